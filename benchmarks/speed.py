@@ -1,0 +1,66 @@
+"""Race each strategy against imbalanced-learn, and the split against scikit-learn.
+
+    python benchmarks/speed.py [job ...]
+
+We take and return a DataFrame with default options. The peer gets ready NumPy arrays.
+"""
+
+import subprocess
+import sys
+
+from harness import chosen, gaussian_table, print_header, print_machine, race
+from imblearn import over_sampling, under_sampling
+from sklearn.model_selection import train_test_split
+
+# Strategy, rows, columns, minority share, peer, and how many times faster we mean to be.
+JOBS = [
+    ("random_under", 1_000_000, 30, 0.01, under_sampling.RandomUnderSampler, 10),
+    ("random_over", 1_000_000, 30, 0.01, over_sampling.RandomOverSampler, 6),
+    ("smote", 1_000_000, 30, 0.01, over_sampling.SMOTE, 2.5),
+    ("smote", 1_000_000, 12, 0.02, over_sampling.SMOTE, 12),
+    ("borderline_smote", 200_000, 30, 0.02, over_sampling.BorderlineSMOTE, 2),
+    ("svm_smote", 20_000, 30, 0.02, over_sampling.SVMSMOTE, 10),
+]
+
+
+def race_strategy(name, rows, columns, minority, peer, target):
+    frame, X, y = gaussian_table(rows, columns, minority)
+    race(
+        name,
+        f"{rows:,} x {columns}, {minority:.0%}",
+        lambda: frame.imbalance.resample("y", name),
+        lambda: peer().fit_resample(X, y),
+        target,
+    )
+
+
+def race_split():
+    frame, X, y = gaussian_table(1_000_000, 30, 0.01)
+    race(
+        "split",
+        "1,000,000 x 30, 1%",
+        lambda: frame.imbalance.split("y"),
+        lambda: train_test_split(X, y, test_size=0.2, stratify=y),
+        target=4,
+    )
+
+
+def time_import():
+    code = (
+        "import polars, time; start = time.perf_counter(); import imbalance_plugin; "
+        "print(time.perf_counter() - start)"
+    )
+    best = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
+    print(f"\nImporting the package after Polars: {best * 1000:.0f} ms (target: under 100)")
+
+
+if __name__ == "__main__":
+    print_machine("scikit-learn", "imbalanced-learn")
+    print_header()
+    for job in JOBS:
+        if chosen(job[0]):
+            race_strategy(*job)
+    if chosen("split"):
+        race_split()
+    if chosen("import"):
+        time_import()

@@ -1,0 +1,85 @@
+"""Measure class imbalance, find sampling bias, and resample and split Polars frames.
+
+Importing the package adds ``.imbalance`` to DataFrames, LazyFrames and expressions.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from imbalance_plugin.errors import (
+    ImbalanceError,
+    ImbalanceWarning,
+    PluginError,
+    SamplingBiasWarning,
+)
+from imbalance_plugin.namespace import Imbalance
+from imbalance_plugin.namespace.expressions import ImbalanceExpr
+from imbalance_plugin.plugins.hookspecs import hookimpl
+from imbalance_plugin.plugins.registry import plugins, register, strategies
+
+# These need NumPy, which takes longer to import than everything above. They load on first use.
+_ON_DEMAND = {
+    "neighbors.points": ["Points"],
+    "neighbors.search": ["Neighbors", "nearest_neighbors"],
+    "plugins.smote_family": [
+        "Surroundings",
+        "class_neighbors",
+        "interpolate",
+        "plain_smote",
+        "surroundings",
+    ],
+    "plugins.strategy": ["Blend", "Copy", "Edit", "Keep", "Shift", "Strategy"],
+    "plugins.task": ["Task"],
+}
+
+if TYPE_CHECKING:
+    from imbalance_plugin.neighbors.points import Points
+    from imbalance_plugin.neighbors.search import Neighbors, nearest_neighbors
+    from imbalance_plugin.plugins.smote_family import (
+        Surroundings,
+        class_neighbors,
+        interpolate,
+        plain_smote,
+        surroundings,
+    )
+    from imbalance_plugin.plugins.strategy import Blend, Copy, Edit, Keep, Shift, Strategy
+    from imbalance_plugin.plugins.task import Task
+else:
+
+    def __getattr__(name):
+        for module, names in _ON_DEMAND.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "Blend",
+    "Copy",
+    "Edit",
+    "Imbalance",
+    "ImbalanceError",
+    "ImbalanceExpr",
+    "ImbalanceWarning",
+    "Keep",
+    "Neighbors",
+    "PluginError",
+    "Points",
+    "SamplingBiasWarning",
+    "Shift",
+    "Strategy",
+    "Surroundings",
+    "Task",
+    "class_neighbors",
+    "hookimpl",
+    "interpolate",
+    "nearest_neighbors",
+    "plain_smote",
+    "plugins",
+    "register",
+    "strategies",
+    "surroundings",
+]

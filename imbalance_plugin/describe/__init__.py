@@ -1,0 +1,1 @@
+"""Measure class imbalance. Everything here is a plain Polars query."""

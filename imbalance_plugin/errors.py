@@ -1,0 +1,89 @@
+"""What we raise, what we warn, and the phrases that such messages share."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class ImbalanceError(ValueError):
+    """The input or an option cannot give a right result."""
+
+
+class PluginError(ImbalanceError):
+    """A plugin broke its contract, or its name is ambiguous."""
+
+
+class ImbalanceWarning(UserWarning):
+    """The result is right, but may surprise you. ``code`` names the cause."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class SamplingBiasWarning(ImbalanceWarning):
+    """The rows differ from the population that they should stand for."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The user's line that asked for a step.
+
+    A lazy step runs later and on another thread, where ``stacklevel`` finds nothing useful. So
+    each method notes its caller first, and warns through it.
+    """
+
+    filename: str
+    line: int
+    module: str
+
+    @classmethod
+    def find(cls) -> Caller:
+        """Return the nearest line on the stack that is neither ours nor Polars'."""
+        frame = inspect.currentframe()
+        while frame is not None:
+            module = str(frame.f_globals.get("__name__", ""))
+            if module.partition(".")[0] not in ("imbalance_plugin", "polars"):
+                return cls(frame.f_code.co_filename, frame.f_lineno, module)
+            frame = frame.f_back
+        return cls("<unknown>", 0, "")
+
+    def warn(
+        self, code: str, message: str, category: type[ImbalanceWarning] = ImbalanceWarning
+    ) -> None:
+        warnings.warn_explicit(
+            category(message, code), category, self.filename, self.line, self.module
+        )
+
+
+def listed(values: Iterable[object], most: int = 10) -> str:
+    """Quote values for a message, cutting a long list short."""
+    values = list(values)
+    shown = ", ".join(quoted(value) for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def quoted(value: object) -> str:
+    """Show a label so that ``1``, ``'1'`` and ``'1 '`` can be told apart."""
+    return repr(value) if isinstance(value, str) else str(value)
+
+
+def counted(count: int, noun: str = "row") -> str:
+    """Give ``1 row`` or ``1,200 rows``."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Point to the known name nearest a wrong one, or else list them all."""
+    known = list(known)
+    folded = {candidate.strip().casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.strip().casefold(), folded, n=1)
+    if nearest:
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    return f"Choose from {listed(known, most=30)}." if known else "There are none to choose from."

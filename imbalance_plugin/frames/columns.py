@@ -1,0 +1,69 @@
+"""Refer to the user's columns by name, whatever the name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError, suggestion
+from imbalance_plugin.lazy import AnyFrame, Frame
+
+Names = str | Sequence[str]
+
+
+def column(name: str) -> pl.Expr:
+    """Select exactly this column. ``pl.col`` would read ``*`` and ``^a.*$`` as patterns."""
+    return pl.selectors.by_name(name).as_expr()
+
+
+def existing(schema: pl.Schema, option: str, name: object) -> str:
+    """Return the name of one column, or raise if the frame lacks it."""
+    if not isinstance(name, str):
+        raise ImbalanceError(f"{option} must be the name of a column; got {type(name).__name__}.")
+    if name not in schema:
+        raise ImbalanceError(f"{option}: there is no column {name!r}. {suggestion(name, schema)}")
+    return name
+
+
+def all_existing(schema: pl.Schema, option: str, names: Names | None) -> tuple[str, ...]:
+    """Return an option that takes a name, a list of names or ``None`` as distinct names."""
+    if names is None:
+        return ()
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        names = [names]
+    return tuple(dict.fromkeys(existing(schema, option, name) for name in names))
+
+
+def grouping(schema: pl.Schema, option: str, names: Names | None, target: str) -> tuple[str, ...]:
+    """Return the columns whose values divide the rows into groups."""
+    chosen = all_existing(schema, option, names)
+    for name in chosen:
+        if name == target:
+            raise ImbalanceError(f"{option} names the target {name!r}. Leave it out.")
+        if schema[name] == pl.Object:
+            raise ImbalanceError(
+                f"{option}: column {name!r} holds Python objects, which Polars cannot group. "
+                "Convert it to text or numbers."
+            )
+    return chosen
+
+
+def refuse_clash(names: Iterable[str], added: Iterable[str]) -> None:
+    """Raise if a column that we would add shares its name with one of the user's."""
+    taken = set(names)
+    for name in added:
+        if name in taken:
+            raise ImbalanceError(
+                f"The result gets a column {name!r}, and the frame has one already. "
+                f"Rename it first: .rename({{{name!r}: {name + '_'!r}}})."
+            )
+
+
+def like(frame: Frame, result: pl.LazyFrame) -> Frame:
+    """Return a query as the kind of frame that came in."""
+    return result.collect() if isinstance(frame, pl.DataFrame) else result
+
+
+def collected(frame: AnyFrame) -> pl.DataFrame:
+    return frame if isinstance(frame, pl.DataFrame) else frame.collect()

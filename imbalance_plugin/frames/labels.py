@@ -1,0 +1,83 @@
+"""What counts as a class label."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError, counted, listed
+from imbalance_plugin.frames.columns import column, existing
+
+FEW_ROWS = 50
+"""A class with fewer rows than this is too small to learn from or to measure with confidence."""
+
+_MANY_CLASSES = 50
+_BINNING = "To use it as a target, bin it first, with qcut or cut."
+
+
+def label_column(schema: pl.Schema, target: object, option: str = "target") -> str:
+    """Return the name of a column that can hold labels, or raise."""
+    name = existing(schema, option, target)
+    dtype = schema[name]
+    plain = dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Null)
+    if not (plain or dtype.is_integer() or dtype.is_float()):
+        raise ImbalanceError(
+            f"Column {name!r} is {dtype}, which cannot hold class labels. Bin it, or cast it to "
+            "String, Categorical, Enum, Boolean, Date or an integer type."
+        )
+    return name
+
+
+def nan_as_null(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    return expr.fill_nan(None) if dtype.is_float() else expr
+
+
+def values(schema: pl.Schema, name: str) -> pl.Expr:
+    """Select a column of labels or group keys, in which NaN counts as null."""
+    return nan_as_null(column(name), schema[name])
+
+
+def why_not_categorical(target: str, labels: pl.Series, rows: int) -> str | None:
+    """Say why a target looks like an id or a measurement, given its distinct labels."""
+    if labels.dtype.is_float():
+        fractional = labels.filter((labels != labels.floor()) | labels.is_infinite())
+        if fractional.len():
+            return (
+                f"Column {target!r} holds {counted(fractional.len(), 'fractional value')}, such "
+                f"as {fractional[0]}, so it is a measurement and not a class label."
+            )
+    if labels.len() > max(_MANY_CLASSES, rows / 2):
+        return (
+            f"Column {target!r} has {labels.len():,} different values in {counted(rows)}, so it "
+            "is an id or a measurement and not a class label."
+        )
+    return None
+
+
+def require_categorical(target: str, labels: pl.Series, rows: int) -> None:
+    if reason := why_not_categorical(target, labels, rows):
+        raise ImbalanceError(f"{reason} {_BINNING}")
+
+
+def variants(labels: Iterable[object]) -> list[list[str]]:
+    """Return each set of labels that differ only in letter case or spacing."""
+    spellings = defaultdict(list)
+    for label in labels:
+        if isinstance(label, str):
+            spellings[" ".join(label.split()).casefold()].append(label)
+    return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+def variants_message(target: str, labels: Iterable[object]) -> str | None:
+    """Warn of labels that are probably one class, if there are any."""
+    found = variants(labels)
+    if not found:
+        return None
+    return (
+        f"Column {target!r} has labels that differ only in case or spacing, and each counts as "
+        f"its own class: {'; '.join(listed(alike) for alike in found[:5])}. If they mean the "
+        f"same, merge them first: pl.col({target!r}).cast(pl.String).str.strip_chars()"
+        ".str.to_lowercase()."
+    )

@@ -1,0 +1,67 @@
+"""Keep batches for a second read, in memory while they are small and on disk after that."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.lazy import streamed, to_bytes
+
+MEMORY_BYTES = 32 * 2**20
+
+
+class Spool:
+    """Batches that can be read again, any number of times and from any thread.
+
+    The file has no name, so no other user can open it, and the system frees it with the spool
+    even if the process is killed.
+    """
+
+    def __init__(self, batches: Iterable[pl.DataFrame] = ()) -> None:
+        self._entries: list[pl.DataFrame | tuple[int, int]] = []
+        self._bytes = 0.0
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+        for batch in batches:
+            self.append(batch)
+
+    def append(self, batch: pl.DataFrame) -> None:
+        self._bytes += batch.estimated_size()
+        fits = self._bytes <= MEMORY_BYTES or pl.Object in batch.dtypes
+        self._entries.append(batch if fits else self._write(batch))
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        for entry in self._entries:
+            batch = entry if isinstance(entry, pl.DataFrame) else self._read(*entry)
+            yield batch if columns is None else batch[list(columns)]
+
+    def lazy(self, schema: pl.Schema) -> pl.LazyFrame:
+        return streamed(schema, self.batches)
+
+    def _write(self, batch: pl.DataFrame) -> tuple[int, int]:
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the spool)
+                weakref.finalize(self, self._file.close)
+            start = self._file.seek(0, 2)
+            size = self._file.write(to_bytes(batch))
+            self._file.flush()
+        except OSError as error:
+            raise ImbalanceError(
+                f"Could not write a temporary copy of the rows in {tempfile.gettempdir()}: "
+                f"{error.strerror}. Free some space there, or point TMPDIR at a larger disk."
+            ) from error
+        return start, size
+
+    def _read(self, start: int, size: int) -> pl.DataFrame:
+        assert self._file is not None
+        with self._lock:
+            self._file.seek(start)
+            data = self._file.read(size)
+        return pl.read_ipc(data)

@@ -1,0 +1,149 @@
+"""Python steps inside a lazy query. This is the only module that uses Polars' unstable APIs.
+
+A step has two halves. Its *plan* runs while Polars plans the query: it may read the input, warn
+and refuse, all before a sink has opened its file. The plan returns a LazyFrame, often a *stream*
+that makes batches while the query runs.
+
+A plan that reads its input three times would run the plan before it three times, and a chain of
+them exponentially often. So each run of a plan remembers the plans that it read from. That memory
+travels in a context variable and belongs to the one run: another collect, later or on another
+thread, looks at the data afresh.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import io
+import queue
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import polars as pl
+from polars.io.plugins import register_io_source
+from polars.lazyframe.resolver import LazyFrameResolver, ResolvedLazyFrameProps
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+AnyFrame = pl.DataFrame | pl.LazyFrame
+
+_upstream: contextvars.ContextVar[dict[str, pl.LazyFrame] | None] = contextvars.ContextVar(
+    "upstream", default=None
+)
+
+
+def deferred(schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> pl.LazyFrame:
+    """Return a LazyFrame that calls ``plan`` at each collect, and gives the rows of its result.
+
+    The result must not hold the step's input as it is: wrap that in `passed_through`, or read it
+    inside `streamed`. The query can be pickled if ``plan`` can.
+    """
+    return _Step(schema, plan).lazy()
+
+
+def streamed(
+    schema: pl.Schema, produce: Callable[[list[str]], Iterator[pl.DataFrame]]
+) -> pl.LazyFrame:
+    """Return a LazyFrame of the batches that ``produce`` yields, called anew on each read.
+
+    ``produce`` is told which columns are wanted, never none. It may yield more of them.
+    """
+    context = contextvars.copy_context()
+
+    def source(
+        wanted: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        wanted = schema.names() if wanted is None else wanted
+        needed = {*wanted, *(() if predicate is None else predicate.meta.root_names())}
+        produced = produce([name for name in schema if name in needed] or schema.names()[:1])
+        resume = context.copy().run
+        while limit != 0 and (batch := resume(next, produced, None)) is not None:
+            if limit is not None:
+                batch = batch.head(limit)
+                limit -= batch.height
+            if predicate is not None:
+                batch = batch.filter(predicate)
+            yield batch[wanted] if wanted else batch.drop("*")
+
+    return register_io_source(source, schema=schema, explain_name="imbalance")
+
+
+def passed_through(frame: pl.LazyFrame) -> pl.LazyFrame:
+    """Return a plan's input, which it has read already, as its result."""
+    if not _upstream.get():
+        return frame  # No step of ours lies before it, so Polars may optimize straight through.
+    return streamed(frame.collect_schema(), lambda columns: batches(frame, columns))
+
+
+def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+    """Yield a frame's rows in order, holding a few batches at most. A DataFrame is one batch."""
+    if isinstance(frame, pl.DataFrame):
+        yield frame if columns is None else frame[list(columns)]
+        return
+    query = frame if columns is None else frame.select(pl.selectors.by_name(columns))
+    handover: queue.Queue[pl.DataFrame | BaseException | None] = queue.Queue(maxsize=1)
+    abandoned = threading.Event()
+
+    def hand_over(item: pl.DataFrame | BaseException | None) -> bool:
+        if not abandoned.is_set():
+            handover.put(item)
+        return abandoned.is_set()
+
+    def read() -> None:
+        try:
+            query.sink_batches(hand_over)
+        except BaseException as error:
+            hand_over(error)
+        else:
+            hand_over(None)
+
+    # `collect_batches` would plan on a thread of its own, which lacks our context.
+    threading.Thread(target=contextvars.copy_context().run, args=(read,), daemon=True).start()
+    try:
+        while (item := handover.get()) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            yield item
+    finally:
+        abandoned.set()
+        if handover.full():
+            handover.get()
+
+
+def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -> pl.Expr:
+    """Let ``choose`` build an expression once the dtype of ``expr`` is known."""
+    return expr.pipe_with_dtype(choose)
+
+
+def to_bytes(frame: pl.DataFrame) -> memoryview:
+    """Serialize a frame, dtypes and all, for `polars.read_ipc` in this process."""
+    buffer = io.BytesIO()
+    frame.write_ipc(buffer, compat_level=pl.CompatLevel.newest())
+    return buffer.getbuffer()
+
+
+class _Step(LazyFrameResolver):
+    def __init__(self, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> None:
+        self._schema = schema
+        self._plan = plan
+        self._key = uuid.uuid4().hex
+
+    def schema(self) -> pl.Schema:
+        return self._schema
+
+    @property
+    def resolve_lazyframe(self) -> Callable[..., tuple[pl.LazyFrame, ResolvedLazyFrameProps]]:
+        # Polars looks this up on the thread that collects, then calls it on another one. The
+        # lookup is thus the one moment at which we can tell who is asking.
+        context = contextvars.copy_context()
+        return lambda **_: context.run(self._resolve)
+
+    def _resolve(self) -> tuple[pl.LazyFrame, Any]:
+        known = _upstream.get()
+        if known is None:
+            known = {}
+        if self._key not in known:
+            _upstream.set({})
+            known[self._key] = self._plan()
+        # Under a key that it has seen, Polars would reuse the plan of an earlier collect.
+        return known[self._key], ResolvedLazyFrameProps(version_key=uuid.uuid4().hex)

@@ -1,0 +1,127 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from imbalance_plugin.lazy import Frame
+from imbalance_plugin.namespace.base import Methods
+
+if TYPE_CHECKING:
+    from imbalance_plugin.frames.columns import Names
+    from imbalance_plugin.frames.features import Features
+    from imbalance_plugin.plugins.strategy import Strategy
+    from imbalance_plugin.resample.goal import Counts
+
+
+class _Options(TypedDict, total=False):
+    balance: float | None
+    counts: Counts | None
+    features: Features | None
+    by: Names | None
+    scale: bool
+    provenance: bool
+    seed: int | None
+
+
+class _SmoteOptions(_Options, total=False):
+    k_neighbors: int
+    categorical: Literal["nearer", "vote"]
+
+
+class ResampleMethods(Methods[Frame]):
+    def resample(
+        self,
+        target: str,
+        strategy: str | Strategy,
+        *,
+        balance: float | None = None,
+        counts: Counts | None = None,
+        features: Features | None = None,
+        by: Names | None = None,
+        scale: bool = True,
+        provenance: bool = False,
+        seed: int | None = None,
+        **options: Any,
+    ) -> Frame:
+        """Change the class sizes. Split first, and resample the training part alone.
+
+        The schema is kept. Rows that stay are untouched and in order, and new rows follow them.
+
+        Parameters
+        ----------
+        target
+            The column of class labels. Rows where it is null stay as they are.
+        strategy
+            A name from ``imb.strategies()``, or a `Strategy` object.
+        balance
+            The wanted size of the smallest class over the largest, above 0 and by default 1.
+        counts
+            Instead of ``balance``: one size for every class, or ``{label: size}`` for some.
+        features
+            Names or selectors of the columns that are measured and blended. A new row copies the
+            others from its source row. By default: all but identifiers, dates and nested columns.
+        by
+            Columns within whose groups sizes are set and neighbors are found.
+        scale
+            Standardize the features before measuring distances.
+        provenance
+            Append ``imb_origin``, ``imb_source``, ``imb_neighbor`` and ``imb_step``, which say
+            where each row came from.
+        seed
+            Fixes the result. By default one is drawn at this call.
+        **options
+            Go to the strategy, such as ``k_neighbors=5``.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"x": range(130), "y": ["a"] * 100 + ["b"] * 20 + ["c"] * 10})
+        >>> grown = df.imbalance.resample("y", "smote", balance=0.5, seed=0)
+        >>> grown.imbalance.distribution("y").select("y", "count").rows()
+        [('a', 100), ('b', 50), ('c', 50)]
+        """
+        from imbalance_plugin.resample.run import resample
+
+        return resample(
+            self._frame,
+            target,
+            strategy,
+            balance=balance,
+            counts=counts,
+            features=features,
+            by=by,
+            scale=scale,
+            provenance=provenance,
+            seed=seed,
+            **options,
+        )
+
+    def oversample(self, target: str, **options: Unpack[_Options]) -> Frame:
+        """Copy rows of the smaller classes: `resample` with ``"random_over"``, and its options.
+
+        Examples
+        --------
+        >>> pl.DataFrame({"y": [0, 0, 0, 1]}).imbalance.oversample("y")["y"].to_list()
+        [0, 0, 0, 1, 1, 1]
+        """
+        return self.resample(target, "random_over", **options)
+
+    def undersample(self, target: str, **options: Unpack[_Options]) -> Frame:
+        """Drop rows of the larger classes: `resample` with ``"random_under"``, and its options.
+
+        Examples
+        --------
+        >>> pl.DataFrame({"y": [0, 0, 0, 1]}).imbalance.undersample("y")["y"].to_list()
+        [0, 1]
+        """
+        return self.resample(target, "random_under", **options)
+
+    def smote(self, target: str, **options: Unpack[_SmoteOptions]) -> Frame:
+        """Add rows between neighbors of a class: `resample` with ``"smote"``, and its options.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"x": [7, 8, 9, 0, 100], "y": [0, 0, 0, 1, 1]})
+        >>> x, y = df.imbalance.smote("y", k_neighbors=1).row(-1)
+        >>> 0 <= x <= 100, y
+        (True, 1)
+        """
+        return self.resample(target, "smote", **options)

@@ -1,0 +1,1 @@
+"""The one nearest-neighbor search that every strategy and check uses."""

@@ -1,0 +1,117 @@
+"""Rows as points, and the distance between two of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.frames.strata import Ints
+
+Floats = NDArray[np.float64]
+
+_INDICATED_LEVELS = 32
+
+
+@dataclass(frozen=True)
+class Points:
+    """Rows of mixed features, with a distance between them.
+
+    The squared distance is the sum of ``((a - b) * weight) ** 2`` over the numbers, plus 1 for
+    each category that differs and for each null that faces a value.
+
+    Attributes
+    ----------
+    numbers
+        One column for each numeric feature, in its own units. NaN stands for null.
+    categories
+        One column of integer codes for each categorical feature. Null has a code of its own.
+    weights
+        What each column of ``numbers`` is multiplied by.
+    """
+
+    numbers: Floats
+    categories: NDArray[np.int32]
+    weights: Floats
+
+    @classmethod
+    def of(cls, numbers: ArrayLike) -> Points:
+        """Take a plain matrix as points, at their Euclidean distances."""
+        numbers = np.asarray(numbers, dtype=np.float64)
+        if numbers.ndim != 2 or np.isinf(numbers).any():
+            raise ImbalanceError("Points must be a matrix without infinities, one row a point.")
+        return cls(numbers, np.empty((len(numbers), 0), np.int32), np.ones(numbers.shape[1]))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: Ints | NDArray[np.bool_] | slice) -> Points:
+        """Return some of the points, at the same distances from each other."""
+        return Points(self.numbers[rows], self.categories[rows], self.weights)
+
+    @cached_property
+    def nullable(self) -> NDArray[np.bool_]:
+        """Which columns of ``numbers`` hold a null."""
+        return np.asarray(np.isnan(self.numbers.sum(axis=0)))
+
+    @cached_property
+    def center(self) -> Floats:
+        """A typical value of each numeric column, which outliers do not move."""
+        sample = np.sort(self.numbers[:: max(1, len(self) // 256)], axis=0)
+        if not len(sample):
+            return np.zeros(self.numbers.shape[1])
+        middle = np.count_nonzero(~np.isnan(sample), axis=0) // 2
+        medians: Floats = sample[middle, np.arange(sample.shape[1])]
+        return np.nan_to_num(medians)
+
+    def standardized(self) -> Points:
+        """Return the points weighted so that each numeric column has a variance of 1, or 0."""
+        totals = np.zeros((3, self.numbers.shape[1]))
+        for start in range(0, len(self), 4096):
+            block = self.numbers[start : start + 4096] - self.center
+            if self.nullable.any():
+                totals[0] -= np.count_nonzero(np.isnan(block), axis=0)
+                block = np.nan_to_num(block)
+            totals[0] += len(block)
+            totals[1] += block.sum(axis=0)
+            totals[2] += np.einsum("ij,ij->j", block, block)
+        mean, mean_square = totals[1:] / np.maximum(totals[0], 1)
+        spread = np.sqrt(np.maximum(mean_square - mean**2, 0))
+        weights = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        return Points(self.numbers, self.categories, weights)
+
+    def squared_distances(self, rows: Ints, others: Ints) -> Floats:
+        """Return the squared distance from each of ``rows`` to the matching one of ``others``."""
+        gaps = self.numbers.take(rows, axis=0)
+        facing = self.numbers.take(others, axis=0)
+        mismatches: Any = 0
+        if self.nullable.any():
+            mismatches = np.count_nonzero(np.isnan(gaps) != np.isnan(facing), axis=1)
+        if self.categories.shape[1]:
+            differ = self.categories.take(rows, axis=0) != self.categories.take(others, axis=0)
+            mismatches = mismatches + np.count_nonzero(differ, axis=1)
+        # Subtracting before weighting keeps equal gaps exactly equal, so ties stay ties.
+        gaps -= facing
+        gaps *= self.weights
+        if self.nullable.any():
+            np.nan_to_num(gaps, copy=False)
+        squared: Floats = np.einsum("ij,ij->i", gaps, gaps) + mismatches
+        return squared
+
+    def matrix(self) -> Floats:
+        """Return plain coordinates for a model, at about the same distances.
+
+        The first columns are ``(numbers - center) * weights``, with 0 for null. Then come an
+        indicator for each column with nulls, and one for each of a category's 32 commonest levels.
+        """
+        parts = [np.nan_to_num((self.numbers - self.center) * self.weights)]
+        parts.append(np.isnan(self.numbers[:, self.nullable]))
+        for codes in self.categories.T:
+            levels, sizes = np.unique(codes, return_counts=True)
+            commonest = levels[np.argsort(-sizes, kind="stable")[:_INDICATED_LEVELS]]
+            parts.append((codes[:, None] == commonest) * np.sqrt(0.5))
+        return np.hstack(parts)

@@ -1,0 +1,84 @@
+"""Exact k-nearest-neighbor search."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.neighbors import tiles, tree
+from imbalance_plugin.neighbors.points import Floats, Points
+from imbalance_plugin.options import whole_number
+
+
+class Neighbors(NamedTuple):
+    """One line for each query, nearest first: the neighbors' ``rows`` and their ``distances``."""
+
+    rows: Ints
+    distances: Floats
+
+
+def nearest_neighbors(
+    points: Points | ArrayLike,
+    k: int,
+    *,
+    of: ArrayLike | None = None,
+    among: ArrayLike | None = None,
+) -> Neighbors:
+    """Find the ``k`` points nearest to each point, exactly.
+
+    A point is never its own neighbor, though its duplicates are. Ties go to the earlier row. The
+    search runs on Polars' number of threads, and its memory grows linearly with the points.
+
+    Parameters
+    ----------
+    points
+        What `Task.points` returns, or a plain matrix with one row for each point.
+    k
+        How many neighbors to find.
+    of
+        Positions in ``points`` whose neighbors are wanted. By default, all.
+    among
+        Positions in ``points`` that may be neighbors. By default, all.
+
+    Examples
+    --------
+    >>> imb.nearest_neighbors([[0.0], [1.0], [5.0]], k=1).rows.tolist()
+    [[1], [0], [1]]
+    """
+    if not isinstance(points, Points):
+        points = Points.of(points)
+    k = whole_number("k", k)
+    queries = positions(points, of)
+    is_candidate = np.zeros(len(points), bool)
+    is_candidate[positions(points, among)] = True
+    candidates = np.flatnonzero(is_candidate)
+    wanted = k + bool(is_candidate[queries].any())
+    if not len(queries):
+        return Neighbors(np.empty((0, k), np.int64), np.empty((0, k)))
+    if wanted > len(candidates):
+        raise ImbalanceError(
+            f"Cannot find {counted(k, 'neighbor')} among {counted(len(candidates))}, since a row "
+            "is not its own neighbor. Ask for fewer."
+        )
+
+    method = tree if tree.suits(points, len(queries), len(candidates)) else tiles
+    rows, squared = method.search(points, queries, candidates, wanted)
+    if wanted > k:
+        # Drop the query itself, or the spare neighbor if earlier duplicates crowded it out.
+        spare = rows == queries[:, None]
+        spare[:, -1] |= ~spare.any(axis=1)
+        rows, squared = rows[~spare].reshape(-1, k), squared[~spare].reshape(-1, k)
+    return Neighbors(rows, np.sqrt(squared))
+
+
+def positions(points: Points, chosen: ArrayLike | None) -> Ints:
+    """Return an argument that picks points, by position or by mask, as positions."""
+    every = np.arange(len(points))
+    if chosen is None:
+        return every
+    chosen = np.asarray(chosen)
+    return every[chosen] if chosen.size else every[:0]

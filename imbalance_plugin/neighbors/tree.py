@@ -1,0 +1,53 @@
+"""Search by k-d tree, which wins over brute force when there are few columns and many rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.neighbors import tiles
+from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.threads import parallel_map
+
+_QUERY_BLOCK = 4096
+_SPARE = 2
+
+
+def suits(points: Points, queries: int, candidates: int) -> bool:
+    """Tell whether a tree repays its cost, which about triples with every second column."""
+    columns = int(np.count_nonzero(points.weights))
+    plain = not points.categories.shape[1] and not points.nullable.any()
+    return plain and 0 < columns <= 12 and queries > 2000 and candidates > 500 * 1.9**columns
+
+
+def search(points: Points, queries: Ints, candidates: Ints, k: int) -> tiles.Found:
+    """Return the rows and squared distances of each query's ``k`` nearest candidates."""
+    from scipy.spatial import KDTree
+
+    if k + _SPARE > len(candidates):
+        return tiles.search(points, queries, candidates, k)
+    coordinates = ((points.numbers - points.center) * points.weights)[:, points.weights > 0]
+    tree = KDTree(coordinates[candidates], balanced_tree=False)
+    found = np.empty((len(queries), k), np.int64)
+    squared = np.empty((len(queries), k))
+    unsure = np.empty(len(queries), bool)
+
+    def search_block(start: int) -> None:
+        place = slice(start, start + _QUERY_BLOCK)
+        block = queries[place]
+        distances, nearest = tree.query(coordinates[block], k + _SPARE)
+        rows = candidates[nearest]
+        exact = tiles.exact_distances(points, block.repeat(k + _SPARE), rows.ravel())
+        exact = exact.reshape(rows.shape)
+        best = np.lexsort((rows, exact))[:, :k]
+        found[place] = np.take_along_axis(rows, best, axis=1)
+        squared[place] = np.take_along_axis(exact, best, axis=1)
+        # The tree rounds its coordinates and breaks ties as it likes. A row that it left out can
+        # matter only if the last row that it returned is about as near as the k-th.
+        rounding = 1e-14 * (np.abs(coordinates[block]).sum(axis=1) + distances[:, -1])
+        unsure[place] = distances[:, -1] - rounding <= np.sqrt(squared[place, -1])
+
+    parallel_map(search_block, range(0, len(queries), _QUERY_BLOCK), progress="Neighbors")
+    if unsure.any():
+        found[unsure], squared[unsure] = tiles.search(points, queries[unsure], candidates, k)
+    return found, squared

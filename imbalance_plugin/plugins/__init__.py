@@ -1,0 +1,1 @@
+"""The hooks, the registry, and the contracts that plugins implement."""

@@ -1,0 +1,84 @@
+"""The contract of a resampling strategy: it decides, and the core builds.
+
+A strategy never sees or makes a frame. It reads a `Task` and yields edits, which name rows by
+their numbers in that task. The core checks the edits and turns them into rows, so dtypes, nulls,
+carried columns, provenance, ``by`` and laziness are the same for every strategy.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from numpy.typing import ArrayLike
+
+from imbalance_plugin.plugins.task import Task
+
+Effect = Literal["grow", "shrink", "clean", "free"]
+Needs = Literal["counts", "grown", "all"]
+
+
+@dataclass(frozen=True)
+class Keep:
+    """These rows stay. A strategy that does not only grow loses every row that it never keeps.
+
+    A shrinking strategy need not name the rows of a class that has its wanted size already.
+    """
+
+    rows: ArrayLike
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Add a copy of each of these rows, once for each time that it is named."""
+
+    rows: ArrayLike
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Add rows at ``source + step * (neighbor - source)``, each in its source's class.
+
+    A negative step moves away from the neighbor, and the neighbor may be of another class.
+    Categories come from the nearer parent, unless ``donors`` names a row to take each from: one
+    line for each new row, one column for each column of `Points.categories`.
+    """
+
+    source: ArrayLike
+    neighbor: ArrayLike
+    step: ArrayLike
+    donors: ArrayLike | None = None
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Add each of these rows moved by its offset: a line in the units of `Points.numbers`."""
+
+    rows: ArrayLike
+    offsets: ArrayLike
+
+
+Edit = Keep | Copy | Blend | Shift
+
+
+class Strategy(ABC):
+    """A way to rebalance classes. Set ``effect`` and ``needs``, and implement `edits`.
+
+    Attributes
+    ----------
+    effect
+        ``"grow"`` adds rows and ``"shrink"`` removes them, until each class has its wanted size.
+        ``"clean"`` only removes rows, and ``"free"`` may do anything; neither takes sizes.
+    needs
+        What the strategy must see, which sets the memory of a lazy query: only the class
+        ``"counts"``, the features of the classes that are ``"grown"``, or those of ``"all"`` rows.
+    """
+
+    effect: Effect = "grow"
+    needs: Needs = "all"
+
+    @abstractmethod
+    def edits(self, task: Task) -> Iterable[Edit]:
+        """Yield the edits for one frame or ``by`` group, drawing only on ``task.rng``."""

@@ -1,0 +1,135 @@
+"""What a strategy is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from imbalance_plugin.errors import PluginError, quoted
+from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.neighbors.points import Points
+
+BATCH_ROWS = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One frame, or one ``by`` group, to resample. It has two classes or more.
+
+    A class is known by its *code*, which indexes ``labels``, ``counts`` and ``sizes``. The rows
+    that the strategy needs are numbered from 0, in the frame's order. Rows without a label are
+    not among them.
+
+    Attributes
+    ----------
+    labels
+        The label of each class, in sorted order.
+    counts
+        How many rows each class has.
+    sizes
+        How many rows each class must end with. They equal ``counts`` where no sizes are taken.
+    rng
+        The only source of randomness that a strategy may use.
+    """
+
+    labels: tuple[Any, ...]
+    counts: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    rng: np.random.Generator
+    _classes: Ints | None  # None where no rows are held: they are then numbered class by class.
+    _points: Callable[[], Points] | None
+    _scale: bool
+    _group: str
+    _warn: Callable[[str, str], None]
+
+    @cached_property
+    def classes(self) -> Ints:
+        """The class code of each row."""
+        if self._classes is None:
+            return np.arange(len(self.counts)).repeat(self.counts)
+        return self._classes.astype(np.int32)
+
+    def rows(self, code: int) -> Ints:
+        """Return the numbers of a class's rows."""
+        rows = np.flatnonzero(self.classes == code)
+        if not len(rows):
+            raise PluginError(
+                f"it asked for the rows of {self.name(code)}, which does not grow. "
+                "Declare needs = 'all' to see every class."
+            )
+        return rows
+
+    def points(self, rows: Ints | None = None) -> Points:
+        """Return the features of some rows, or all, standardized on them unless ``scale=False``."""
+        if self._points is None:
+            raise PluginError("it asked for features. Declare needs = 'grown' or 'all'.")
+        points = self._unscaled if rows is None else self._unscaled[rows]
+        return points.standardized() if self._scale else points
+
+    def growing(self) -> Iterator[tuple[int, int]]:
+        """Yield the code of each class that must grow, and how many rows it must gain."""
+        for code in np.flatnonzero(self.sizes > self.counts):
+            yield int(code), int(self.sizes[code] - self.counts[code])
+
+    def shrinking(self) -> Iterator[tuple[int, int]]:
+        """Yield the code of each class that must shrink, and how many rows it must keep."""
+        for code in np.flatnonzero(self.sizes < self.counts):
+            yield int(code), int(self.sizes[code])
+
+    def draw(self, code: int, size: int) -> Iterator[Ints]:
+        """Yield ``size`` different rows of a class in batches, every such set equally likely."""
+        rows = None if self._classes is None else self.rows(code)
+        first = int(self.counts[:code].sum())
+        for ranks in _random_subset(self.rng, int(self.counts[code]), size):
+            yield ranks + first if rows is None else rows[ranks]
+
+    def spread(self, among: int, total: int, weights: Any = None) -> Iterator[Ints]:
+        """Yield ``total`` positions below ``among`` in batches, each within one of its fair share.
+
+        Shares are equal, or in proportion to ``weights``. They are rounded by largest remainder.
+        """
+        weights = np.ones(among) if weights is None else np.asarray(weights, np.float64)
+        quotas = total * weights / weights.sum()
+        times = np.floor(quotas).astype(np.int64)
+        by_remainder = np.lexsort((self.rng.random(among), times - quotas))
+        times[by_remainder[: total - times.sum()]] += 1
+        ends = np.cumsum(times)
+        for start in range(0, total, BATCH_ROWS):
+            low, high = np.searchsorted(ends, [start, start + BATCH_ROWS], side="right")
+            positions = np.arange(low, min(high + 1, among))
+            reached = np.minimum(ends[positions], start + BATCH_ROWS)
+            yield positions.repeat(np.diff(reached, prepend=start))
+
+    def name(self, code: int) -> str:
+        """Name a class for a message: ``class 'fraud'``, and its group if there is one."""
+        return f"class {quoted(self.labels[code])}{self._group}"
+
+    def warn(self, code: str, message: str) -> None:
+        """Tell the user of a fallback or a loss. ``code`` is a short name for its cause."""
+        self._warn(code, message[:1].upper() + message[1:])
+
+    @cached_property
+    def _unscaled(self) -> Points:
+        assert self._points is not None
+        return self._points()
+
+
+def _random_subset(rng: np.random.Generator, count: int, size: int) -> Iterator[Ints]:
+    """Choose ``size`` numbers below ``count`` without holding more than a batch of them."""
+    starts = np.arange(0, count, BATCH_ROWS)
+    lengths = np.minimum(BATCH_ROWS, count - starts)
+    # Toss a coin for each number, then flip a few at random to make the total exact. No number is
+    # favored, and unlike NumPy's hypergeometric draw this works past a billion.
+    taken = rng.binomial(lengths, size / count)
+    surplus = int(taken.sum()) - size
+    flippable = taken if surplus > 0 else lengths - taken
+    flips = rng.choice(flippable.sum(), abs(surplus), replace=False)
+    flipped = np.searchsorted(np.cumsum(flippable), flips, side="right")
+    taken -= np.sign(surplus) * np.bincount(flipped, minlength=len(starts))
+    for start, length, wanted in zip(starts, lengths, taken, strict=True):
+        yield start + rng.choice(length, wanted, replace=False, shuffle=False)

@@ -1,0 +1,1 @@
+"""Change class sizes: check the request, let a strategy decide, and build the rows."""

@@ -1,0 +1,107 @@
+"""Run a strategy over every group, and record what it decides."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from imbalance_plugin.errors import PluginError
+from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.neighbors.encoding import Encoding
+from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.plugins.task import Task
+from imbalance_plugin.resample.cautions import note_drastic_changes
+from imbalance_plugin.resample.census import Census, Group
+from imbalance_plugin.resample.ledger import Ledger
+from imbalance_plugin.resample.notes import Notes
+from imbalance_plugin.resample.recipes import Recipes
+from imbalance_plugin.resample.request import Request
+
+_SEED_PURPOSE = 1  # So that a split and a resample with one seed draw unrelated numbers.
+
+
+@dataclass(frozen=True)
+class Held:
+    """The rows in memory, in the input's order: each one's stratum and its number in the input.
+
+    ``numbers`` is None where all rows are held.
+    """
+
+    frame: pl.DataFrame
+    strata: Ints
+    numbers: Ints | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """``kept`` marks the held rows that stay; with none held, all rows in stratum order."""
+
+    kept: NDArray[np.bool_] | None
+    recipes: Recipes
+    encoding: Encoding
+
+
+def decide(
+    request: Request, census: Census, held: Held | None, recipes: Recipes, notes: Notes
+) -> Decision:
+    strategy = request.strategy
+    encoding = Encoding.of(held.frame, request.features) if held else Encoding((), ())
+    kept = None if strategy.effect == "grow" else np.ones(census.strata.counts.sum(), bool)
+
+    for group, rows in _rows_of_groups(census, held):
+        if strategy.effect in ("grow", "shrink") and group.sizes == group.counts:
+            continue
+        classes = None if held is None or rows is None else held.strata[rows] - group.first
+        task = Task(
+            group.labels,
+            np.array(group.counts),
+            np.array(group.sizes),
+            np.random.default_rng([_SEED_PURPOSE, group.first, request.seed]),
+            classes,
+            functools.partial(_points, held, rows, encoding) if request.features else None,
+            request.scale,
+            group.where,
+            notes.add,
+        )
+        ledger = Ledger(strategy, group, classes, encoding)
+        try:
+            for edit in strategy.edits(task) or ():
+                if additions := ledger.enter(edit):
+                    assert rows is not None
+                    recipes.add(additions, rows)
+            note_drastic_changes(group, ledger.close(), notes)
+        except PluginError as error:
+            raise PluginError(
+                f"The strategy {request.strategy_name!r} broke its contract: {error}"
+            ) from None
+        if kept is not None:
+            start = census.strata.starts[group.first]
+            kept[slice(start, start + sum(group.counts)) if rows is None else rows] = ledger.kept
+    recipes.close()
+    return Decision(kept, recipes, encoding)
+
+
+def _rows_of_groups(census: Census, held: Held | None) -> Iterator[tuple[Group, Ints | None]]:
+    """Yield each group with the positions of its labelled rows among those held."""
+    if held is None:
+        yield from ((group, None) for group in census.groups)
+        return
+    group_of = np.full(len(census.strata), len(census.groups), held.strata.dtype)
+    for number, group in enumerate(census.groups):
+        group_of[group.strata] = number
+    groups = group_of[held.strata]
+    order = np.argsort(groups, kind="stable")
+    ends = np.cumsum(np.bincount(groups, minlength=len(census.groups)))
+    yield from zip(census.groups, np.split(order, ends), strict=False)
+
+
+def _points(held: Held | None, rows: Ints | None, encoding: Encoding) -> Points:
+    assert held is not None
+    assert rows is not None
+    features = held.frame[[*encoding.numbers, *encoding.categories]]
+    return encoding.points(features if len(rows) == features.height else features.gather(rows))

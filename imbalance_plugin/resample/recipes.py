@@ -1,0 +1,69 @@
+"""The new rows of a resample, written down as a few numbers each until they are built.
+
+A lazy query records them all while it is planned, so that a strategy can fail or warn before a
+sink opens its file. They wait in a spool, and become rows a batch at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.frames.spool import Spool
+from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.resample.ledger import Additions
+
+_ROW_NUMBERS = ("source", "neighbor", "donors")
+
+
+class Recipes:
+    """Frames of `Additions`, whose row numbers point into the held rows.
+
+    With ``batch_rows``, they are spooled in batches of that size. Without, they stay in memory.
+    """
+
+    def __init__(self, batch_rows: int | None) -> None:
+        self._batch_rows = batch_rows
+        # One for each set of columns. Many small groups thus still make few batches.
+        self._kinds: dict[tuple[str, ...], _Kind] = {}
+        self.leaves_parents = False
+        """Whether any new row may lie outside the span of its parents."""
+
+    def add(self, additions: Additions, held_rows: Ints) -> None:
+        """Record new rows, given the position among the held rows of each row of their task."""
+        if not len(additions["source"]):
+            return
+        steps = additions.get("step", np.zeros(1))
+        if "offsets" in additions or steps.min() < 0 or steps.max() > 1:
+            self.leaves_parents = True
+        recipes = pl.DataFrame(
+            {
+                name: held_rows[values].astype(np.uint32) if name in _ROW_NUMBERS else values
+                for name, values in additions.items()
+            }
+        )
+        kind = self._kinds.setdefault(tuple(additions), _Kind())
+        kind.waiting.append(recipes)
+        kind.waiting_rows += recipes.height
+        if self._batch_rows and kind.waiting_rows >= self._batch_rows:
+            for batch in pl.concat(kind.waiting, rechunk=True).iter_slices(self._batch_rows):
+                kind.spool.append(batch)
+            kind.waiting, kind.waiting_rows = [], 0
+
+    def close(self) -> None:
+        for kind in self._kinds.values():
+            kind.waiting = [pl.concat(kind.waiting, rechunk=True)] if kind.waiting else []
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        for kind in self._kinds.values():
+            yield from kind.spool.batches()
+            yield from kind.waiting
+
+
+class _Kind:
+    def __init__(self) -> None:
+        self.spool = Spool()
+        self.waiting: list[pl.DataFrame] = []
+        self.waiting_rows = 0

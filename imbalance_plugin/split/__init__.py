@@ -1,0 +1,1 @@
+"""Divide rows into parts that keep the class shares and cannot overlap."""
