@@ -17,7 +17,7 @@ from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.plugins.hookspecs import hookimpl
 from imbalance_plugin.plugins.registry import plugins, register, strategies
 
-# These need NumPy, which takes longer to import than everything above. They load on first use.
+# What plugin authors use. It needs NumPy, which is slow to import, so it loads on first use.
 _ON_DEMAND = {
     "neighbors.points": ["Points"],
     "neighbors.search": ["Neighbors", "nearest_neighbors"],
@@ -30,6 +30,7 @@ _ON_DEMAND = {
     ],
     "plugins.strategy": ["Blend", "Copy", "Edit", "Keep", "Shift", "Strategy"],
     "plugins.task": ["Task"],
+    "threads": ["parallel_map"],
 }
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     )
     from imbalance_plugin.plugins.strategy import Blend, Copy, Edit, Keep, Shift, Strategy
     from imbalance_plugin.plugins.task import Task
+    from imbalance_plugin.threads import parallel_map
 else:
 
     def __getattr__(name):
@@ -77,6 +79,7 @@ __all__ = [
     "hookimpl",
     "interpolate",
     "nearest_neighbors",
+    "parallel_map",
     "plain_smote",
     "plugins",
     "register",

@@ -14,7 +14,7 @@ Rows = NDArray[np.integer[Any]]
 
 # Fitting takes quadratic time, so past these sizes it is done near the boundary, patch by patch.
 _FULL_FIT_ROWS = 2_000
-_PATCH_ROWS = 500
+_PATCH_ROWS = 300
 
 
 @imb.hookimpl
@@ -63,11 +63,10 @@ class SvmSmote(imb.Strategy):
 
     def _support(self, task: imb.Task, code: int, around: imb.Surroundings) -> Rows:
         """Return the support vectors of an SVM that tells this class from the rest."""
-        from joblib import Parallel, delayed
         from sklearn.svm import SVC
 
         points, is_member = task.points(), task.classes == code
-        sample = points[:: max(1, len(points) // 20_000)].matrix()
+        sample = points[:: max(1, len(points) // 5_000)].matrix()
         gamma = 1 / (sample.var(axis=0).sum() or 1)
 
         def fit(rows: Rows) -> Rows:
@@ -77,8 +76,8 @@ class SvmSmote(imb.Strategy):
 
         if self.full_fit or len(points) <= _FULL_FIT_ROWS:
             return fit(np.arange(len(points)))
-        patches = _boundary_patches(points, is_member, around)
-        return np.concatenate(Parallel(n_jobs=-1, prefer="threads")(map(delayed(fit), patches)))
+        patches = list(_boundary_patches(points, is_member, around))
+        return np.concatenate(imb.parallel_map(fit, patches, progress="Fitting SVMs"))
 
 
 def _boundary_patches(

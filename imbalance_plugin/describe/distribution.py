@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import Names, grouping, like, refuse_clash
+from imbalance_plugin.frames.columns import Names, grouping, like, quotient, refuse_clash
 from imbalance_plugin.lazy import Frame
 
 
@@ -22,7 +22,9 @@ def distribution(frame: Frame, target: str, *, by: Names | None) -> Frame:
     table = (
         label_counts(frame.lazy(), target, groups)
         .drop_nulls("label")
-        .with_columns(share=count / per_group(count.sum()), ratio=per_group(count.max()) / count)
+        .with_columns(
+            share=quotient(count, per_group(count.sum())), ratio=per_group(count.max()) / count
+        )
     )
     return like(frame, table.rename({**groups, "label": target}))
 

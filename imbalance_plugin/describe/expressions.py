@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import polars as pl
 
+from imbalance_plugin.frames.columns import quotient
 from imbalance_plugin.frames.labels import nan_as_null
 from imbalance_plugin.lazy import by_dtype
 
 
 def share(expr: pl.Expr) -> pl.Expr:
     label = as_label(expr)
-    return class_size(label) / label.count()
+    return quotient(class_size(label), label.count())
 
 
 def is_minority(expr: pl.Expr) -> pl.Expr:
@@ -19,8 +20,9 @@ def is_minority(expr: pl.Expr) -> pl.Expr:
 
 
 def ratio(expr: pl.Expr) -> pl.Expr:
-    sizes = as_label(expr).drop_nulls().unique_counts()
-    return pl.when(sizes.len() > 1).then(sizes.max() / sizes.min())
+    # Not `unique_counts`, which the streaming engine of Polars 2.2 cannot reduce after a filter.
+    sizes = as_label(expr).drop_nulls().value_counts(name=" count").struct[1]
+    return pl.when(sizes.count() > 1).then(sizes.max() / sizes.min()).name.keep()
 
 
 def as_label(expr: pl.Expr) -> pl.Expr:

@@ -17,6 +17,16 @@ def column(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr()
 
 
+def series(frame: pl.DataFrame, name: str) -> pl.Series:
+    """Return a column without its name, which Series methods would also read as a pattern."""
+    return frame[name].alias("")
+
+
+def quotient(dividend: pl.Expr, divisor: pl.Expr) -> pl.Expr:
+    """Divide each row exactly. Given a scalar, Polars may multiply by its inverse instead."""
+    return dividend / (divisor + 0 * dividend)
+
+
 def existing(schema: pl.Schema, option: str, name: object) -> str:
     """Return the name of one column, or raise if the frame lacks it."""
     if not isinstance(name, str):

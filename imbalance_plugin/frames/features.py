@@ -9,7 +9,7 @@ import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.frames import provenance
-from imbalance_plugin.frames.columns import existing
+from imbalance_plugin.frames.columns import existing, series
 
 Features = str | pl.Expr | Sequence[str | pl.Expr]
 
@@ -63,8 +63,9 @@ def feature_columns(
     return tuple(name for name in schema if name in chosen)
 
 
-def numbers_as_text_message(text: pl.Series) -> str | None:
+def numbers_as_text_message(frame: pl.DataFrame, name: str) -> str | None:
     """Warn of a String column that a few cells such as ``?`` kept from being read as numbers."""
+    text = series(frame, name)
     if text.dtype != pl.String:
         return None
     cells = text.drop_nulls().str.strip_chars()
@@ -75,8 +76,8 @@ def numbers_as_text_message(text: pl.Series) -> str | None:
         return None
     cause = f", beside {listed(others.unique(maintain_order=True), most=3)}" if len(others) else ""
     return (
-        f"Column {text.name!r} holds numbers as text{cause}, so each value counts as its own "
-        f"category. Convert it with pl.col({text.name!r}).str.strip_chars().cast(pl.Float64, "
+        f"Column {name!r} holds numbers as text{cause}, so each value counts as its own "
+        f"category. Convert it with pl.col({name!r}).str.strip_chars().cast(pl.Float64, "
         "strict=False), or cast it to Categorical if these are codes."
     )
 

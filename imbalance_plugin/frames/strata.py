@@ -23,6 +23,7 @@ Ints = NDArray[np.integer[Any]]
 
 # Up to here, one comparison for each stratum is faster than a join or a sort.
 _FEW_STRATA = 6
+_MANY_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,11 @@ class Strata:
         """Count the strata in one pass over those columns."""
         keys = _keys(frame.collect_schema(), columns)
         names = [key.meta.output_name() for key in keys]
-        table = frame.lazy().group_by(keys).len().collect().sort(names, nulls_last=True)
+        if isinstance(frame, pl.DataFrame) and len(keys) == 1 and frame.height > _MANY_ROWS:
+            table = _counts_of_skewed(frame.select(keys).to_series())
+        else:
+            table = frame.lazy().group_by(keys).len().collect()
+        table = table.sort(names, nulls_last=True)
         return cls(tuple(columns), table.drop("len"), table["len"].to_numpy().astype(np.int64))
 
     def __len__(self) -> int:
@@ -83,7 +88,7 @@ class Cursor:
     def advance(self, batch: pl.DataFrame) -> Ints:
         """Count the next batch, and return the stratum of each of its rows."""
         codes = self._strata.codes(batch)
-        self._seen = self._seen + np.bincount(codes, minlength=len(self._strata))
+        self._seen = self._seen + _sizes(codes, len(self._strata))
         if (self._seen > self._strata.counts).any():
             raise _changed()
         return codes
@@ -110,8 +115,24 @@ class Cursor:
 def rows_where(frame: pl.DataFrame, mask: NDArray[np.bool_]) -> pl.DataFrame:
     """Filter a frame by a NumPy mask."""
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
-        return frame.gather(np.flatnonzero(mask))
+        return frame.gather(pl.Series(np.flatnonzero(mask), dtype=pl.get_index_type()))
     return frame.filter(pl.Series(mask))
+
+
+def _counts_of_skewed(key: pl.Series) -> pl.DataFrame:
+    """Count values faster than ``group_by``, by not hashing the one that seems the commonest."""
+    if key.dtype.is_nested():
+        return key.value_counts(name="len")
+    commonest = key.gather_every(key.len() // 100).value_counts(sort=True).to_series().head(1)
+    others = key.filter(key.ne_missing(commonest))
+    count = pl.Series("len", [key.len() - others.len()], pl.get_index_type())
+    return pl.concat([others.value_counts(name="len"), pl.DataFrame([commonest, count])])
+
+
+def _sizes(codes: Ints, strata: int) -> Ints:
+    if strata <= _FEW_STRATA:
+        return np.array([np.count_nonzero(codes == code) for code in range(strata)], np.int64)
+    return np.bincount(codes, minlength=strata)
 
 
 def _keys(schema: pl.Schema, columns: Sequence[str]) -> list[pl.Expr]:

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.frames.columns import series
 from imbalance_plugin.frames.features import is_category
 from imbalance_plugin.neighbors.points import Floats, Points
 from imbalance_plugin.threads import parallel_map
@@ -27,7 +28,7 @@ class Encoding:
 
     @classmethod
     def of(cls, frame: pl.DataFrame, features: Sequence[str]) -> Encoding:
-        flags = {name: _is_categorical(frame[name]) for name in features}
+        flags = {name: _is_categorical(series(frame, name)) for name in features}
         return cls(
             numbers=tuple(name for name in features if not flags[name]),
             categories=tuple(name for name in features if flags[name]),
@@ -35,7 +36,7 @@ class Encoding:
 
     def points(self, frame: pl.DataFrame) -> Points:
         """Encode a frame's rows, each feature with a weight of 1."""
-        columns = [_as_floats(frame[name]) for name in self.numbers]
+        columns = [_as_floats(name, series(frame, name)) for name in self.numbers]
         numbers = np.empty((frame.height, len(columns)))
 
         def transpose(start: int) -> None:
@@ -47,7 +48,9 @@ class Encoding:
         categories = np.empty((frame.height, len(self.categories)), np.int32)
         for place, name in enumerate(self.categories):
             # Ranks of the text, since a Categorical's own codes depend on the whole process.
-            categories[:, place] = frame[name].cast(pl.String).rank("dense").fill_null(0).to_numpy()
+            categories[:, place] = (
+                series(frame, name).cast(pl.String).rank("dense").fill_null(0).to_numpy()
+            )
         return Points(numbers, categories, np.ones(len(columns)))
 
 
@@ -57,21 +60,20 @@ def _is_categorical(values: pl.Series) -> bool:
     return is_category(values.dtype)
 
 
-def _as_floats(values: pl.Series) -> Floats:
+def _as_floats(name: str, values: pl.Series) -> Floats:
     if values.dtype.is_temporal():
         values = values.to_physical()
     numbers = values.cast(pl.Float64).to_numpy()
     largest = float(np.fmax.reduce(np.abs(numbers), initial=0))
     if largest == np.inf:
         raise ImbalanceError(
-            f"Feature {values.name!r} is infinite in {counted(int(np.isinf(numbers).sum()))}, so "
+            f"Feature {name!r} is infinite in {counted(int(np.isinf(numbers).sum()))}, so "
             "distances are undefined. Replace those values with null or a finite number, or leave "
             "the column out of features."
         )
     if values.dtype.is_integer() and largest > 2**53:
         # A float cannot tell such integers apart, but it can hold their distances from the least.
-        least = values.filter(values == values.min()).head(1)
-        spread = values - least
+        spread = values - values.bottom_k(1)
         if not (spread < 0).any():  # Negative only where the subtraction wrapped around.
             return spread.cast(pl.Float64).to_numpy()
     return numbers.clip(-_LARGEST, _LARGEST) if largest > _LARGEST else numbers

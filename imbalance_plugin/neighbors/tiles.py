@@ -23,8 +23,8 @@ from imbalance_plugin.threads import parallel_map
 Found = tuple[Ints, Floats]
 
 QUERY_BLOCK = 256
-TILE_ROWS = 4096
-_GROUP = 16
+TILE_ROWS = 8192
+_GROUP = 32
 _RANKED_NUMBERS = 2**16
 _SHORTLIST_PAIRS = 2**16
 _FEW_PAIRS = 2**13

@@ -2,77 +2,101 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors.encoding import Encoding
-from imbalance_plugin.resample import lineage
-from imbalance_plugin.resample.arithmetic import Arithmetic, nearer
-from imbalance_plugin.threads import parallel_map
+from imbalance_plugin.resample import floats, lineage
+from imbalance_plugin.resample.ticks import Ticks
 
-_THREADED_ROWS = 10_000
+Columns = Iterator[tuple[str, pl.Series]]
 
 
+@dataclass(frozen=True)
 class Builder:
-    """Makes new rows from ``parents``. ``bounds`` has each number's least and greatest value."""
+    """Makes new rows from ``parents``.
 
-    def __init__(
-        self, parents: pl.DataFrame, encoding: Encoding, bounds: pl.DataFrame | None
-    ) -> None:
-        self._parents = parents
-        self._encoding = encoding
-        self._bounds = bounds
-        self._arithmetic: dict[str, Arithmetic] = {}
+    ``bounds`` has the least and greatest value of each numeric feature in the whole input, and
+    new values are clipped to them. It is None where all lie between their parents anyway.
+    """
+
+    parents: pl.DataFrame
+    encoding: Encoding
+    bounds: pl.DataFrame | None
 
     def rows(self, recipes: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         """Build these columns of one batch. What a recipe does not change is its source's."""
-        made = lineage.of_new_rows(self._parents, recipes)
+        made = lineage.of_new_rows(self.parents, recipes)
         if "neighbor" in recipes:
-            made |= self._blended(recipes, columns)
+            made.update(self._blended_numbers(recipes, set(columns)))
+            made.update(self._blended_categories(recipes, set(columns)))
         elif "offsets" in recipes:
-            made |= self._shifted(recipes, columns)
+            made.update(self._shifted(recipes, set(columns)))
         if carried := [name for name in columns if name not in made]:
-            made |= self._parents[carried].gather(recipes["source"]).to_dict()
+            made |= self.parents[carried].gather(recipes["source"]).to_dict()
         return pl.DataFrame({name: made[name] for name in columns})
 
-    def _blended(self, recipes: pl.DataFrame, columns: Sequence[str]) -> dict[str, pl.Series]:
-        source = recipes["source"].to_numpy().astype(np.intp)
-        neighbor = recipes["neighbor"].to_numpy().astype(np.intp)
+    def _blended_numbers(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
+        names = [name for name in self.encoding.numbers if name in wanted]
+        parents, (source, neighbor) = self._used(names, recipes["source"], recipes["neighbor"])
         step = recipes["step"].to_numpy()
-        parent = functools.cache(lambda: pl.Series(nearer(source, neighbor, step), dtype=pl.UInt32))
-        categories = {name: place for place, name in enumerate(self._encoding.categories)}
+        reals = [values for values in parents.values() if values.dtype.is_float()]
+        blended_reals = iter(floats.blend(reals, source, neighbor, step))
+        for name, values in parents.items():
+            if values.dtype.is_float():
+                made = floats.as_series(next(blended_reals), values.dtype, self._bounds(name))
+            else:
+                made = Ticks(values, self._bounds(name)).blend(source, neighbor, step)
+            if (missing := _missing(values)).any():
+                nearer = values.gather(np.where(step > 0.5, neighbor, source))
+                made = nearer.zip_with(missing.gather(source) | missing.gather(neighbor), made)
+            yield name, made
 
-        def blend(name: str) -> pl.Series:
-            if name not in categories:
-                return self._arithmetic_of(name).blend(source, neighbor, step)
-            if "donors" in recipes:
-                return self._parents[name].gather(recipes["donors"].arr.get(categories[name]))
-            return self._parents[name].gather(parent())
+    def _blended_categories(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
+        places = {name: i for i, name in enumerate(self.encoding.categories) if name in wanted}
+        if "donors" in recipes:
+            for name, place in places.items():
+                yield name, series(self.parents, name).gather(recipes["donors"].arr.get(place))
+        elif places:
+            nearer = recipes["neighbor"].zip_with(recipes["step"] > 0.5, recipes["source"])
+            yield from self.parents[list(places)].gather(nearer).to_dict().items()
 
-        return _each(blend, [*self._encoding.numbers, *categories], columns, recipes.height)
+    def _shifted(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
+        offsets = dict(zip(self.encoding.numbers, recipes["offsets"].to_numpy().T, strict=True))
+        parents, (source,) = self._used([n for n in offsets if n in wanted], recipes["source"])
+        for name, values in parents.items():
+            if values.dtype.is_float():
+                moved = floats.shift(values, source, offsets[name])
+                made = floats.as_series(moved, values.dtype, self._bounds(name))
+            else:
+                made = Ticks(values, self._bounds(name)).shift(source, offsets[name])
+            if (missing := _missing(values)).any():
+                made = values.gather(source).zip_with(missing.gather(source), made)
+            yield name, made
 
-    def _shifted(self, recipes: pl.DataFrame, columns: Sequence[str]) -> dict[str, pl.Series]:
-        source = recipes["source"].to_numpy().astype(np.intp)
-        offsets = dict(zip(self._encoding.numbers, recipes["offsets"].to_numpy().T, strict=True))
+    def _used(self, names: list[str], *rows: pl.Series) -> tuple[dict[str, pl.Series], list[Ints]]:
+        """Return these columns of just the parents in ``rows``, and ``rows`` renumbered to fit."""
+        numbers = [part.to_numpy().astype(np.intp) for part in rows]
+        parents = self.parents[names] if names else pl.DataFrame()
+        if names and parents.height > len(rows[0]) // 8:
+            is_used = np.zeros(parents.height, bool)
+            for part in numbers:
+                is_used[part] = True
+            used = np.flatnonzero(is_used)
+            renumbered = np.empty(parents.height, np.intp)
+            renumbered[used] = np.arange(len(used))
+            parents, numbers = parents.gather(used), [renumbered[part] for part in numbers]
+        return {name: series(parents, name) for name in names}, list(numbers)
 
-        def shift(name: str) -> pl.Series:
-            return self._arithmetic_of(name).shift(source, offsets[name])
-
-        return _each(shift, self._encoding.numbers, columns, recipes.height)
-
-    def _arithmetic_of(self, name: str) -> Arithmetic:
-        if name not in self._arithmetic:
-            bounds = None if self._bounds is None else self._bounds[name]
-            self._arithmetic[name] = Arithmetic.of(self._parents[name], bounds)
-        return self._arithmetic[name]
+    def _bounds(self, name: str) -> pl.Series | None:
+        return None if self.bounds is None else series(self.bounds, name)
 
 
-def _each(
-    make: Callable[[str], pl.Series], features: Sequence[str], wanted: Sequence[str], rows: int
-) -> dict[str, pl.Series]:
-    names = sorted(set(features).intersection(wanted))
-    made = parallel_map(make, names) if rows >= _THREADED_ROWS else map(make, names)
-    return dict(zip(names, made, strict=True))
+def _missing(values: pl.Series) -> pl.Series:
+    """Mark the nulls. No value is invented for one: such a row takes a parent's value as it is."""
+    return values.is_nan().fill_null(True) if values.dtype.is_float() else values.is_null()

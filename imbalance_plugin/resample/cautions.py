@@ -63,7 +63,7 @@ def note_mixed_parts(frame: AnyFrame, request: Request, notes: Notes) -> None:
 
 def note_numbers_as_text(held: pl.DataFrame, request: Request, notes: Notes) -> None:
     for name in request.features:
-        if message := numbers_as_text_message(held[name]):
+        if message := numbers_as_text_message(held, name):
             notes.add("numbers_as_text", message)
 
 

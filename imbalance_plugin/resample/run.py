@@ -149,6 +149,5 @@ def _bounds(source: AnyFrame, names: Sequence[str]) -> pl.DataFrame:
     """Return each column's least value in one row, and its greatest in a second."""
     schema = source.collect_schema()
     columns = [labels.values(schema, name) for name in names]
-    extremes = [pl.concat_list(values.min(), values.max()) for values in columns]
-    found = source.lazy().select(extremes).collect()
-    return pl.DataFrame({values.name: values[0] for values in found})
+    extremes = [values.min().append(values.max()) for values in columns]
+    return source.lazy().select(extremes).collect() if names else pl.DataFrame()

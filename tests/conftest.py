@@ -1,0 +1,41 @@
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, settings
+
+from imbalance_plugin.frames import spool
+from imbalance_plugin.plugins import registry
+from imbalance_plugin.resample import run
+from tests.tables import in_batches
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    max_examples=15,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=300)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def streaming(monkeypatch):
+    """Treat even a small lazy input as one too large to hold."""
+    monkeypatch.setattr(run, "BATCH_CELLS", 200)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 500)
+
+
+@pytest.fixture(params=["eager", "lazy", "streamed"])
+def frame(request):
+    """Turn a DataFrame into each kind of input in turn."""
+    if request.param == "streamed":
+        request.getfixturevalue("streaming")
+        return in_batches
+    return pl.DataFrame.lazy if request.param == "lazy" else pl.DataFrame.clone
+
+
+@pytest.fixture
+def fresh_registry(monkeypatch):
+    """Discover plugins anew, and forget the ones that the test registers."""
+    monkeypatch.setattr(registry, "_plugins", None)

@@ -1,0 +1,96 @@
+"""Tables and small helpers that many tests use."""
+
+import warnings
+from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+from polars.io.plugins import register_io_source
+
+import imbalance_plugin as imb
+
+
+def blobs(*sizes, columns=2, gap=1.0, seed=0):
+    """Gaussian classes 0, 1, ... of these sizes, ``gap`` apart in each column, in random order."""
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.arange(len(sizes)).repeat(sizes))
+    values = rng.normal(size=(columns, len(y))) + gap * y
+    return pl.DataFrame({f"x{i}": column for i, column in enumerate(values)}).with_columns(y=y)
+
+
+def every_dtype(rows, seed=0):
+    """One column of each dtype, with a null in about every tenth cell."""
+    rng = np.random.default_rng(seed)
+
+    def column(make, dtype):
+        values = [None if rng.random() < 0.1 else make(int(n)) for n in rng.integers(0, 100, rows)]
+        return pl.Series(values, dtype=dtype)
+
+    moment = datetime(2024, 3, 30)
+    return pl.DataFrame(
+        {
+            "f64": column(lambda n: float("nan") if n < 5 else n / 7, pl.Float64),
+            "f32": column(lambda n: n / 3, pl.Float32),
+            "f16": column(lambda n: n / 4, pl.Float16),
+            "i8": column(lambda n: 2 * n - 100, pl.Int8),
+            "i64": column(lambda n: 2**60 + n, pl.Int64),
+            "u64": column(lambda n: n * 2**57, pl.UInt64),
+            "i128": column(lambda n: (n - 50) * 2**121, pl.Int128),
+            "u128": column(lambda n: 2**127 + n, pl.UInt128),
+            "bit": column(lambda n: n % 2, pl.UInt8),
+            "flag": column(lambda n: n < 50, pl.Boolean),
+            "price": column(lambda n: Decimal(n) / 4, pl.Decimal(10, 2)),
+            "day": column(lambda n: date(2024, 1, 1) + timedelta(n), pl.Date),
+            "at": column(lambda n: moment + timedelta(hours=n), pl.Datetime("ns", "Europe/Rome")),
+            "wait": column(lambda n: timedelta(seconds=n), pl.Duration("ms")),
+            "clock": column(lambda n: time(n % 24), pl.Time),
+            "text": column(lambda n: f"a rather long word {n % 5}", pl.String),
+            "kind": column(lambda n: "zyx"[n % 3], pl.Categorical),
+            "grade": column(lambda n: "ba"[n % 2], pl.Enum(["b", "a", "unused"])),
+            "tags": column(lambda n: [n] * (n % 3), pl.List(pl.Int64)),
+            "pair": column(lambda n: [n, -n], pl.Array(pl.Int64, 2)),
+            "record": column(lambda n: {"n": n}, pl.Struct({"n": pl.Int64})),
+            "blob": column(lambda n: bytes([n]), pl.Binary),
+            "nothing": column(lambda n: None, pl.Null),
+        }
+    )
+
+
+def source(read, schema, rows=37):
+    """A LazyFrame that calls ``read`` on each read, and gives its rows a few at a time."""
+
+    def batches(columns, predicate, limit, _):
+        for batch in read().slice(0, limit).iter_slices(rows):
+            batch = batch if predicate is None else batch.filter(predicate)
+            yield batch if columns is None else batch[columns] if columns else batch.drop("*")
+
+    return register_io_source(batches, schema=schema)
+
+
+def in_batches(table):
+    return source(lambda: table, table.schema)
+
+
+def collect(frame):
+    return frame.lazy().collect()
+
+
+def sizes(frame, target="y"):
+    """The size of each class, in the order of the labels."""
+    return collect(frame)[target].drop_nulls().value_counts().sort(target)["count"].to_list()
+
+
+@contextmanager
+def warned(*codes):
+    """Expect warnings of exactly these codes. Yields their messages by code, once it ends."""
+    messages = {}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", imb.ImbalanceWarning)
+        yield messages
+    for warning in caught:
+        if isinstance(warning.message, imb.ImbalanceWarning):
+            code = warning.message.code
+            messages[code] = f"{messages.get(code, '')}{warning.message}\n"
+    assert set(messages) == set(codes), messages

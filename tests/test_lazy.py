@@ -1,0 +1,152 @@
+"""How lazy steps read their input."""
+
+import gc
+import pickle
+import threading
+import weakref
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import imbalance_plugin as imb
+from imbalance_plugin.lazy import batches, deferred, passed_through
+from tests.tables import blobs, in_batches, sizes, source, warned
+
+pytestmark = pytest.mark.usefixtures("streaming")
+
+
+class Counted:
+    def __init__(self, table):
+        self.table, self.reads = table, 0
+        self.frame = source(self._read, table.schema)
+
+    def _read(self):
+        self.reads += 1
+        return self.table
+
+
+def gate(frame):
+    def plan():
+        frame.select(pl.len()).collect()
+        return passed_through(frame)
+
+    return deferred(frame.collect_schema(), plan)
+
+
+@pytest.mark.parametrize(
+    ("step", "reads_per_step"),
+    [
+        (lambda q, i: q.imbalance.smote("y", counts=200 + i), 2),
+        (lambda q, i: q.imbalance.undersample("y", counts=150 - i), 1),
+        (lambda q, i: gate(q), 1),
+    ],
+    ids=["smote", "undersample", "gate"],
+)
+def test_a_chain_reads_its_source_linearly_often(step, reads_per_step):
+    counted = Counted(blobs(190, 60))
+    query = counted.frame
+    for i in range(6):
+        query = step(query, i).filter(pl.col("x0") > -99)
+    assert counted.reads == 0
+    query.collect()
+    assert counted.reads == 6 * reads_per_step + 1
+
+
+def test_a_strategy_that_needs_all_rows_reads_them_once():
+    counted = Counted(blobs(190, 60))
+    counted.frame.imbalance.resample("y", "borderline_smote").collect()
+    assert counted.reads == 1
+
+
+def test_each_collect_sees_the_data_of_its_time_while_another_thread_is_planning():
+    counted = Counted(blobs(190, 60))
+    inner = counted.frame.imbalance.oversample("y")
+    planning, release = threading.Event(), threading.Event()
+
+    def slow_plan():
+        rows = inner.collect()
+        planning.set()
+        release.wait(30)
+        return rows.lazy()
+
+    other = threading.Thread(target=deferred(counted.table.schema, slow_plan).collect)
+    other.start()
+    try:
+        assert planning.wait(30)
+        counted.table = blobs(100, 70)
+        assert sizes(inner) == [100, 100]
+    finally:
+        release.set()
+        other.join()
+
+
+@pytest.mark.parametrize("strategy", ["random_over", "random_under", "smote"])
+def test_any_order_gives_exact_counts_and_true_provenance(strategy):
+    table = blobs(190, 60)
+    shuffled = source(lambda: table.sample(fraction=1, shuffle=True), table.schema)
+    assert len(set(sizes(shuffled.imbalance.resample("y", strategy)))) == 1
+    result = shuffled.imbalance.oversample("y", provenance=True).collect()
+    assert result[result["imb_source"]]["x0"].equals(result["x0"])
+
+
+@pytest.mark.parametrize("strategy", ["random_over", "random_under", "smote"])
+@pytest.mark.parametrize("change", [(189, 60), (190, 61), (190, 60, 1)])
+def test_other_counts_on_a_later_read_raise(strategy, change):
+    tables = [blobs(190, 60)]
+    changing = source(lambda: tables.pop() if tables else blobs(*change), tables[0].schema)
+    with pytest.raises(imb.ImbalanceError, match="different class counts"):
+        changing.imbalance.resample("y", strategy).collect()
+
+
+def test_a_refusal_leaves_the_previous_output_intact(tmp_path):
+    path = tmp_path / "out.parquet"
+    path.write_bytes(b"yesterday")
+    table = blobs(190, 60).with_columns(x0=float("inf"))
+    with pytest.raises(imb.ImbalanceError, match="infinite"):
+        in_batches(table).imbalance.smote("y").sink_parquet(path)
+    assert path.read_bytes() == b"yesterday"
+
+
+def test_a_warning_points_at_the_call():
+    query = blobs(463, 5).lazy().imbalance.oversample("y")
+    with pytest.warns(imb.ImbalanceWarning) as caught:
+        query.collect()
+    assert caught[0].filename == __file__
+    assert pickle.loads(pickle.dumps(caught[0].message)).code == "steep_growth"
+
+
+def test_a_query_can_be_joined_to_itself_and_collected_with_others():
+    query = blobs(190, 60).lazy().imbalance.smote("y")
+    joined, counted = pl.collect_all([query.join(query, on="x0"), query.select(pl.len())])
+    assert joined.height == counted.item() == 380
+
+
+def test_a_query_survives_pickling_before_and_after_a_collect():
+    query = blobs(190, 60).lazy().imbalance.smote("y").imbalance.undersample("y", counts=99)
+    assert_frame_equal(pickle.loads(pickle.dumps(query)).collect(), query.collect())
+    assert_frame_equal(pickle.loads(pickle.dumps(query)).collect(), query.collect())
+
+
+def test_an_abandoned_read_ends_its_thread():
+    before = set(threading.enumerate())
+    stream = batches(in_batches(blobs(20_000)))
+    next(stream)
+    readers = [thread for thread in set(threading.enumerate()) - before if "read" in thread.name]
+    stream.close()
+    for thread in readers:
+        thread.join(10)
+    assert [thread.is_alive() for thread in readers] == [False]
+
+
+def test_the_namespace_keeps_no_frame_alive():
+    gc.disable()
+    try:
+        table = blobs(90, 60)
+        with warned():
+            table.imbalance.smote("y")
+        alive = weakref.ref(table)
+        del table
+        assert alive() is None
+    finally:
+        gc.enable()
