@@ -36,9 +36,16 @@ class Spool:
         fits = self._bytes <= MEMORY_BYTES or pl.Object in batch.dtypes
         self._entries.append(batch if fits else self._write(batch))
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, index: int) -> pl.DataFrame:
+        entry = self._entries[index]
+        return entry if isinstance(entry, pl.DataFrame) else self._read(*entry)
+
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        for entry in self._entries:
-            batch = entry if isinstance(entry, pl.DataFrame) else self._read(*entry)
+        for index in range(len(self)):
+            batch = self[index]
             yield batch if columns is None else batch[list(columns)]
 
     def lazy(self, schema: pl.Schema) -> pl.LazyFrame:

@@ -74,7 +74,7 @@ class Strata:
             )
             codes, matched = found["code"].to_numpy().astype(dtype), found.height
         if matched != batch.height:
-            raise _changed()
+            raise changed()
         return codes
 
 
@@ -90,7 +90,7 @@ class Cursor:
         codes = self._strata.codes(batch)
         self._seen = self._seen + _sizes(codes, len(self._strata))
         if (self._seen > self._strata.counts).any():
-            raise _changed()
+            raise changed()
         return codes
 
     def look_up(self, batch: pl.DataFrame, values: NDArray[Any]) -> NDArray[Any]:
@@ -109,7 +109,7 @@ class Cursor:
 
     def finish(self) -> None:
         if (self._seen != self._strata.counts).any():
-            raise _changed()
+            raise changed()
 
 
 def rows_where(frame: pl.DataFrame, mask: NDArray[np.bool_]) -> pl.DataFrame:
@@ -139,7 +139,7 @@ def _keys(schema: pl.Schema, columns: Sequence[str]) -> list[pl.Expr]:
     return [labels.values(schema, name).alias(f"key{i}") for i, name in enumerate(columns)]
 
 
-def _changed() -> ImbalanceError:
+def changed() -> ImbalanceError:
     return ImbalanceError(
         "The lazy input gave different class counts on two reads, so the result would be wrong. "
         "A file may have changed, or an earlier step picks rows freely: give unique() "

@@ -1,21 +1,53 @@
 from __future__ import annotations
 
+from collections.abc import Mapping
+from datetime import timedelta
+
+from imbalance_plugin.frames.columns import Names
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace.base import Methods
 
 
 class SplitMethods(Methods[Frame]):
     def split(
-        self, target: str, *, test_size: float = 0.2, seed: int | None = None
+        self,
+        target: Names,
+        *,
+        test_size: float = 0.2,
+        group: Names | None = None,
+        time: str | None = None,
+        gap: str | timedelta | float | None = None,
+        key: Names | None = None,
+        stable: bool = False,
+        bins: int | Mapping[str, int] | None = None,
+        seed: int | None = None,
     ) -> tuple[Frame, Frame]:
         """Split into ``(train, test)``, with each class within one row of its quota.
 
         Parameters
         ----------
         target
-            The column of class labels. Null is one more stratum.
+            The column of class labels, several such columns, or one column of lists of labels.
+            Null is one more stratum.
         test_size
-            The share of the rows that go to test.
+            The share of the rows that go to test, or their number.
+        group
+            Columns whose rows stay together, such as a customer. Shares and sizes come as close
+            as the groups allow. A row whose group is null is a group of its own.
+        time
+            Test follows train in this column, and no timestamp is cut. With ``group``, test rows
+            whose group is in train are left out.
+        gap
+            Leaves out the training rows this close to test: ``"7d"``, a timedelta, or a number
+            if ``time`` holds numbers.
+        key
+            Columns that identify each row. The parts then do not depend on the order of the
+            rows, and a lazy split takes no snapshot and can be pickled.
+        stable
+            Keeps each row in its part when rows are added, at the price of exact counts. It
+            needs ``seed``, and ``key`` or ``group``.
+        bins
+            Stratifies a continuous target by this many quantiles. A dict names the columns.
         seed
             Fixes the result. By default one is drawn at this call.
 
@@ -28,4 +60,202 @@ class SplitMethods(Methods[Frame]):
         """
         from imbalance_plugin.split.run import split
 
-        return split(self._frame, target, test_size=test_size, seed=seed)
+        return split(
+            self._frame,
+            target,
+            test_size,
+            group=group,
+            time=time,
+            gap=gap,
+            key=key,
+            stable=stable,
+            bins=bins,
+            seed=seed,
+        )
+
+    def with_split(
+        self,
+        target: Names,
+        sizes: Mapping[str, float],
+        *,
+        name: str = "split",
+        group: Names | None = None,
+        time: str | None = None,
+        gap: str | timedelta | float | None = None,
+        key: Names | None = None,
+        stable: bool = False,
+        bins: int | Mapping[str, int] | None = None,
+        seed: int | None = None,
+    ) -> Frame:
+        """Add an Enum column with each row's part. It is null where ``time`` leaves a row out.
+
+        Parameters
+        ----------
+        sizes
+            Each part's name and share. The shares sum to 1. With ``time``, the parts follow one
+            another in this order.
+        name
+            The name of the new column.
+        target, group, time, gap, key, stable, bins, seed
+            As in `split`.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": [0] * 80 + [1] * 20})
+        >>> marked = df.imbalance.with_split("y", {"train": 0.7, "valid": 0.15, "test": 0.15})
+        >>> marked.group_by("split").agg(pl.len(), pl.sum("y")).sort("split").rows()
+        [('train', 70, 14), ('valid', 15, 3), ('test', 15, 3)]
+        """
+        from imbalance_plugin.split.run import with_split
+
+        return with_split(
+            self._frame,
+            target,
+            sizes,
+            name,
+            group=group,
+            time=time,
+            gap=gap,
+            key=key,
+            stable=stable,
+            bins=bins,
+            seed=seed,
+        )
+
+    def folds(
+        self,
+        target: Names,
+        k: int = 5,
+        *,
+        group: Names | None = None,
+        time: str | None = None,
+        gap: str | timedelta | float | None = None,
+        key: Names | None = None,
+        stable: bool = False,
+        bins: int | Mapping[str, int] | None = None,
+        seed: int | None = None,
+    ) -> list[tuple[Frame, Frame]]:
+        """Return ``(train, test)`` for each fold of a stratified cross-validation.
+
+        Parameters
+        ----------
+        k
+            The number of folds. With ``time``, the rows are cut into ``k + 1`` windows. Each but
+            the first is tested once, against all that came before it.
+        target, group, time, gap, key, stable, bins, seed
+            As in `split`.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"day": range(8), "y": [0, 1] * 4})
+        >>> for train, test in df.imbalance.folds("y", 3, time="day"):
+        ...     print(train["day"].to_list(), test["day"].to_list())
+        [0, 1] [2, 3]
+        [0, 1, 2, 3] [4, 5]
+        [0, 1, 2, 3, 4, 5] [6, 7]
+        """
+        from imbalance_plugin.split.run import folds
+
+        return folds(
+            self._frame,
+            target,
+            k,
+            group=group,
+            time=time,
+            gap=gap,
+            key=key,
+            stable=stable,
+            bins=bins,
+            seed=seed,
+        )
+
+    def with_fold(
+        self,
+        target: Names,
+        k: int = 5,
+        *,
+        name: str = "fold",
+        group: Names | None = None,
+        time: str | None = None,
+        gap: str | timedelta | float | None = None,
+        key: Names | None = None,
+        stable: bool = False,
+        bins: int | Mapping[str, int] | None = None,
+        seed: int | None = None,
+    ) -> Frame:
+        """Add a column with the fold, from 0 to ``k - 1``, in which `folds` tests each row.
+
+        With ``time``, it is null for rows that are never tested: the first window, and rows whose
+        group was seen earlier. Take the training parts of such folds from `folds`.
+
+        Parameters
+        ----------
+        k
+            The number of folds.
+        name
+            The name of the new column.
+        target, group, time, gap, key, stable, bins, seed
+            As in `split`.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": [0] * 90 + [1] * 9})
+        >>> df.imbalance.with_fold("y", 3).group_by("fold").sum().sort("fold").rows()
+        [(0, 3), (1, 3), (2, 3)]
+        """
+        from imbalance_plugin.split.run import with_fold
+
+        return with_fold(
+            self._frame,
+            target,
+            k,
+            name,
+            group=group,
+            time=time,
+            gap=gap,
+            key=key,
+            stable=stable,
+            bins=bins,
+            seed=seed,
+        )
+
+    def sample(
+        self,
+        target: Names,
+        *,
+        n: int | None = None,
+        fraction: float | None = None,
+        group: Names | None = None,
+        key: Names | None = None,
+        stable: bool = False,
+        bins: int | Mapping[str, int] | None = None,
+        seed: int | None = None,
+    ) -> Frame:
+        """Draw rows without replacement, with each class within one row of its share.
+
+        Parameters
+        ----------
+        n, fraction
+            The size of the sample, in rows or as a share. Pass one of them.
+        target, group, key, stable, bins, seed
+            As in `split`.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": [0] * 900 + [1] * 100})
+        >>> df.imbalance.sample("y", n=50)["y"].sum()
+        5
+        """
+        from imbalance_plugin.split.run import sample
+
+        return sample(
+            self._frame,
+            target,
+            n,
+            fraction,
+            group=group,
+            key=key,
+            stable=stable,
+            bins=bins,
+            seed=seed,
+        )

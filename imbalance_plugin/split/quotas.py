@@ -1,31 +1,64 @@
-"""How many rows of each stratum go to the test part."""
+"""How many rows of each stratum go to each part."""
 
 from __future__ import annotations
 
-from fractions import Fraction
+import itertools
 
 import numpy as np
 from numpy.typing import NDArray
 
-from imbalance_plugin.options import round_half_up
+from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.split.classes import Table
+from imbalance_plugin.split.sizes import Sizes
+
+Mask = NDArray[np.bool_]
 
 
-def held_out_counts(
-    counts: NDArray[np.int64], share: Fraction, rng: np.random.Generator
-) -> NDArray[np.int64]:
-    """Round each stratum's quota up or down, so that the total is as near its own as can be.
+def rounded_quotas(counts: Ints, sizes: Sizes, rng: np.random.Generator) -> Table:
+    """Round each stratum's quota in each part up or down.
 
-    A stratum of two rows or more is in both parts, and a single row goes to train.
+    Rows that are left after rounding down go first to parts that lack the stratum, then by the
+    largest remainder. They then shift between parts until the parts' sizes are right.
     """
-    quotas = [int(count) * share for count in counts]
-    floors = np.array([int(quota) for quota in quotas], np.int64)
-    remainders = np.array([float(quota % 1) for quota in quotas])
-    least, most = (
-        np.minimum(np.maximum(bound, 1), counts - 1)
-        for bound in (floors, floors + (remainders > 0))
-    )
-    missing = round_half_up(int(counts.sum()) * share) - least.sum()
-    movable = np.flatnonzero(most > least)
-    by_remainder = movable[np.lexsort((rng.random(len(movable)), -remainders[movable]))]
-    least[by_remainder[: max(0, missing)]] += 1
-    return least
+    floors, remainders = whole_quotas(counts, sizes)
+    is_open = remainders > 0
+    claims = np.where(floors == 0, sizes.claims, 0)
+    merit = np.where(is_open, claims + remainders + 1e-9 * rng.random(floors.shape), -1)
+    extra = (-merit).argsort().argsort() < (counts - floors.sum(axis=1))[:, None]
+    room = np.array(sizes.totals(int(counts.sum()))) - floors.sum(axis=0)
+
+    keeps_classes = (claims == 0) | (sizes.kind == "folds")  # One fold is as good as another.
+    for may_leave in [keeps_classes, *([is_open] if sizes.is_exact else [])]:
+        while chain := _chain(extra & may_leave, is_open & ~extra, extra.sum(axis=0) - room):
+            surplus = extra.sum(axis=0) - room
+            most = min(surplus[chain[0]], -surplus[chain[-1]]) if len(chain) == 2 else 1
+            for source, sink in reversed(list(itertools.pairwise(chain))):
+                can = extra[:, source] & may_leave[:, source] & is_open[:, sink] & ~extra[:, sink]
+                movable = np.flatnonzero(can)
+                moved = movable[np.argsort(merit[movable, source] - merit[movable, sink])[:most]]
+                extra[moved, source], extra[moved, sink] = False, True
+    quotas: Table = floors + extra
+    return quotas
+
+
+def whole_quotas(counts: Ints, sizes: Sizes) -> tuple[Table, NDArray[np.float64]]:
+    """Return the whole and the fractional part of each stratum's quota in each part."""
+    distinct, which = np.unique(counts, return_inverse=True)
+    tops, bottoms = np.array([share.as_integer_ratio() for share in sizes.shares], object).T
+    products = distinct.astype(object)[:, None] * tops  # Python's integers do not overflow.
+    floors, remainders = products // bottoms, products % bottoms / bottoms
+    return floors.astype(np.int64)[which], remainders.astype(np.float64)[which]
+
+
+def _chain(gives: Mask, takes: Mask, surplus: Ints) -> list[int]:
+    """Find the fewest parts through which a row can pass from a full part to one with room."""
+    paths = [[int(part)] for part in np.flatnonzero(surplus > 0)]
+    seen = surplus > 0
+    for path in paths:
+        reached = np.flatnonzero(takes[gives[:, path[-1]]].any(axis=0) & ~seen)
+        seen[reached] = True
+        for part in reached.tolist():
+            if surplus[part] < 0:
+                return [*path, part]
+            paths.append([*path, part])
+    return []

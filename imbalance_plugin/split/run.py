@@ -1,127 +1,187 @@
-"""A stratified hold-out split."""
+"""Turn an assignment into frames, at once or when a lazy query runs."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
-from imbalance_plugin.frames import labels, provenance
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.frames.columns import Names, refuse_clash
 from imbalance_plugin.frames.spool import Spool
-from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
-from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
-from imbalance_plugin.options import fixed_seed, proportion, round_half_up
-from imbalance_plugin.split.quotas import held_out_counts
+from imbalance_plugin.frames.strata import Ints, changed, rows_where
+from imbalance_plugin.lazy import Frame, batches, deferred, streamed
+from imbalance_plugin.split.assignment import Assignment, assign
+from imbalance_plugin.split.request import Request
+from imbalance_plugin.split.scan import LocalScan
+from imbalance_plugin.split.sizes import Sizes
 
-_SEED_PURPOSE = 2  # So that a split and a resample with one seed draw unrelated numbers.
-
-
-@dataclass(frozen=True)
-class _Request:
-    target: str
-    share: Fraction
-    seed: int
-    caller: Caller
+Read = Callable[[Sequence[str]], Iterable[pl.DataFrame]]
 
 
-def split(frame: Frame, target: str, *, test_size: float, seed: int | None) -> tuple[Frame, Frame]:
-    schema = frame.collect_schema()
-    request = _Request(
-        labels.label_column(schema, target),
-        proportion("test_size", test_size),
-        fixed_seed(seed),
-        Caller.find(),
-    )
-    if isinstance(frame, pl.DataFrame):
-        strata, in_test = _assign(frame, request)
-        mask = Cursor(strata).look_up(frame, in_test)
-        return rows_where(frame, ~mask), rows_where(frame, mask)
-    snapshot = _Snapshot(frame, request)
-    train, test = (deferred(schema, functools.partial(snapshot.part, t)) for t in (False, True))
+def split(frame: Frame, target: Names, test_size: float, **options: Any) -> tuple[Frame, Frame]:
+    request = Request.of(frame.collect_schema(), Sizes.hold_out(test_size), target, **options)
+    train, test = _results(frame, request, [_Part(0), _Part(1)])
     return train, test
 
 
-class _Snapshot:
-    """One read of a lazy input, which both parts share.
+def with_split(frame: Frame, target: Names, sizes: object, name: str, **options: Any) -> Frame:
+    request = Request.of(frame.collect_schema(), Sizes.named(sizes), target, **options)
+    names = pl.Series(request.sizes.names, dtype=pl.Enum(request.sizes.names))
+    return _results(frame, request, [_Marked.of(frame.collect_schema(), name, names)])[0]
+
+
+def folds(frame: Frame, target: Names, k: int, **options: Any) -> list[tuple[Frame, Frame]]:
+    request = Request.of(frame.collect_schema(), Sizes.folds(k), target, **options)
+    train = _Others if request.time is None else _Past
+    results = _results(frame, request, [kind(i) for i in range(k) for kind in (train, _Part)])
+    return list(zip(results[::2], results[1::2], strict=True))
+
+
+def with_fold(frame: Frame, target: Names, k: int, name: str, **options: Any) -> Frame:
+    request = Request.of(frame.collect_schema(), Sizes.folds(k), target, **options)
+    marked = _Marked.of(frame.collect_schema(), name, pl.Series(range(k), dtype=pl.Int32))
+    if request.gap is not None:
+        request.caller.warn(
+            "gap_not_marked",
+            "The fold column marks the test windows. It cannot show the gap, whose rows are "
+            "tested in one fold and withheld from the next. folds() gives the training parts.",
+        )
+    return _results(frame, request, [marked])[0]
+
+
+def sample(
+    frame: Frame, target: Names, n: int | None, fraction: float | None, **options: Any
+) -> Frame:
+    request = Request.of(frame.collect_schema(), Sizes.sample(n, fraction), target, **options)
+    return _results(frame, request, [_Part(1)])[0]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The rows of one part. ``rows`` are the wanted columns of ``batch``."""
+
+    number: int
+
+    def __call__(
+        self, rows: pl.DataFrame, batch: pl.DataFrame, parts: Ints, assignment: Assignment
+    ) -> pl.DataFrame:
+        return rows_where(rows, self.mask(batch, parts, assignment))
+
+    def mask(self, batch: pl.DataFrame, parts: Ints, assignment: Assignment) -> Any:
+        return parts == self.number
+
+
+class _Others(_Part):
+    def mask(self, batch: pl.DataFrame, parts: Ints, assignment: Assignment) -> Any:
+        return parts != self.number
+
+
+class _Past(_Part):
+    def mask(self, batch: pl.DataFrame, parts: Ints, assignment: Assignment) -> Any:
+        from imbalance_plugin.split.times import ByTime
+
+        return cast(ByTime, assignment.rule).stages(batch) <= self.number
+
+
+@dataclass(frozen=True)
+class _Marked:
+    """All rows, with a column that names their part."""
+
+    marks: pl.Series
+
+    @classmethod
+    def of(cls, schema: pl.Schema, name: object, marks: pl.Series) -> _Marked:
+        if not isinstance(name, str):
+            raise ImbalanceError(f"name must be the name of the new column; got {name!r}.")
+        refuse_clash(schema, [name])
+        return cls(marks.extend_constant(None, 1).alias(name))
+
+    def __call__(
+        self, rows: pl.DataFrame, batch: pl.DataFrame, parts: Ints, assignment: Assignment
+    ) -> pl.DataFrame:
+        return rows.hstack([self.marks.alias("").gather(parts).alias(self.marks.name)])
+
+
+def _results(frame: Frame, request: Request, outputs: Sequence[_Part | _Marked]) -> list[Frame]:
+    if isinstance(frame, pl.DataFrame):
+        deciding = frame[request.schema.names()]
+        assignment = assign(LocalScan(lambda: [deciding]), request)
+        parts = assignment.rule.reader()(deciding)
+        return [output(frame, deciding, parts, assignment) for output in outputs]
+    needs_snapshot = not request.key and request.sizes.kind != "sample"
+    source = (_Snapshot if needs_snapshot else _Source)(frame, request)
+    results = []
+    for output in outputs:
+        schema = pl.Schema(frame.collect_schema())
+        if isinstance(output, _Marked):
+            schema[output.marks.name] = output.marks.dtype
+        results.append(deferred(schema, functools.partial(source.plan, schema, output)))
+    return results
+
+
+class _Source:
+    """A lazy input that each collect reads twice: to assign its rows, then to give them."""
+
+    def __init__(self, frame: pl.LazyFrame, request: Request) -> None:
+        self._frame = frame
+        self._request = request
+
+    def plan(self, schema: pl.Schema, output: _Part | _Marked) -> pl.LazyFrame:
+        read, assignment = self._prepare()
+        own, deciding = self._frame.collect_schema(), self._request.schema
+        expected = assignment.placed.sum(axis=0)
+
+        def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
+            place, seen = assignment.rule.reader(), np.zeros_like(expected)
+            shown = [name for name in wanted if name in own] or deciding.names()[:1]
+            for batch in read(list(dict.fromkeys([*shown, *deciding]))):
+                parts = place(batch)
+                seen += np.bincount(parts, minlength=len(seen))[: len(seen)]
+                yield output(batch[shown], batch, parts, assignment)
+            if (seen != expected).any():
+                raise changed()
+
+        return streamed(schema, produce)
+
+    def _prepare(self) -> tuple[Read, Assignment]:
+        deciding = Spool(batches(self._frame, self._request.schema.names()))
+        return functools.partial(batches, self._frame), self._assign(deciding)
+
+    def _assign(self, deciding: Spool) -> Assignment:
+        if not len(deciding):
+            deciding.append(self._request.schema.to_frame())
+        return assign(LocalScan(deciding.batches), self._request)
+
+
+class _Snapshot(_Source):
+    """One read of a lazy input, which all parts share.
 
     Two reads may give the rows in two orders, and parts drawn from each would overlap.
     """
 
-    def __init__(self, frame: pl.LazyFrame, request: _Request) -> None:
-        self._frame = frame
-        self._request = request
+    def __init__(self, frame: pl.LazyFrame, request: Request) -> None:
+        super().__init__(frame, request)
         self._lock = threading.Lock()
-        self._taken: tuple[Spool, Strata, NDArray[np.bool_]] | None = None
+        self._taken: tuple[Read, Assignment] | None = None
 
-    def part(self, test: bool) -> pl.LazyFrame:
-        schema = self._frame.collect_schema()
+    def _prepare(self) -> tuple[Read, Assignment]:
         with self._lock:
             if self._taken is None:
-                rows = Spool(batches(self._frame))
-                self._taken = (rows, *_assign(rows.lazy(schema), self._request))
-        rows, strata, in_test = self._taken
-
-        def produce(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-            cursor = Cursor(strata)
-            for batch in rows.batches():
-                yield rows_where(batch[list(columns)], cursor.look_up(batch, in_test) == test)
-
-        return streamed(schema, produce)
+                rows, deciding = Spool(), Spool()
+                for batch in batches(self._frame):
+                    rows.append(batch)
+                    deciding.append(batch[self._request.schema.names()])
+                self._taken = rows.batches, self._assign(deciding)
+            return self._taken
 
     def __reduce__(self) -> NoReturn:
         raise ImbalanceError(
             "The parts of a lazy split share a snapshot that lives in this process, so they "
             "cannot be pickled. Pass key= with a column of unique ids, or collect them first."
-        )
-
-
-def _assign(frame: AnyFrame, request: _Request) -> tuple[Strata, NDArray[np.bool_]]:
-    """Return the strata, and which rows are in test, in stratum order."""
-    strata = Strata.of(frame, [request.target])
-    classes = strata.keys.to_series()
-    labelled = int(strata.counts[classes.is_not_null().to_numpy()].sum())
-    labels.require_categorical(request.target, classes.drop_nulls(), labelled)
-    rng = np.random.default_rng([_SEED_PURPOSE, request.seed])
-    sizes = held_out_counts(strata.counts, request.share, rng)
-    _warn(frame, request, strata, int(sizes.sum()))
-
-    in_test = np.zeros(strata.counts.sum(), bool)
-    for start, count, size in zip(strata.starts, strata.counts, sizes, strict=True):
-        in_test[start + rng.choice(count, size, replace=False, shuffle=False)] = True
-    return strata, in_test
-
-
-def _warn(frame: AnyFrame, request: _Request, strata: Strata, test_rows: int) -> None:
-    warn, classes = request.caller.warn, strata.keys.to_series()
-    if message := labels.variants_message(request.target, classes):
-        warn("label_variants", message)
-    if lone := classes.filter(strata.counts == 1).drop_nulls().to_list():
-        warn(
-            "class_missing_from_part",
-            f"Column {request.target!r} has only 1 row of {listed(lone)}. Such a row goes to "
-            "train, so test lacks the class. Collect more rows, or merge it with another class.",
-        )
-    wanted = round_half_up(int(strata.counts.sum()) * request.share)
-    if test_rows != wanted:
-        warn(
-            "size_moved",
-            f"Test has {counted(test_rows)} and not {wanted:,}, so that each class is in train, "
-            "and in test if it has two rows. Merge the rare classes to get the size you asked for.",
-        )
-    if provenance.ORIGIN in provenance.present(frame.collect_schema()) and (
-        new := frame.lazy().select(provenance.is_new_row().sum()).collect().item()
-    ):
-        warn(
-            "split_after_resample",
-            f"This frame has {counted(new)} made by resampling. Their parents will land in the "
-            "other part, so that even pure noise scores well. Split first, then resample the "
-            "training part alone.",
         )

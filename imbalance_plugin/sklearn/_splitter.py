@@ -1,0 +1,134 @@
+"""Our folds as a scikit-learn ``cv=`` object."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from sklearn.model_selection import BaseCrossValidator
+
+from imbalance_plugin.errors import ImbalanceError, counted, suggestion
+from imbalance_plugin.frames.columns import Names, series
+from imbalance_plugin.options import fixed_seed
+from imbalance_plugin.split.request import Gap
+from imbalance_plugin.split.run import folds
+from imbalance_plugin.split.sizes import Sizes
+
+
+class Splitter(BaseCrossValidator):  # type: ignore[misc]
+    """The folds of ``df.imbalance.folds``, for the ``cv=`` of scikit-learn.
+
+    ``y`` is the target: labels, numbers with ``bins``, lists of labels, a 0/1 array with a column
+    for each label, or a frame of several targets.
+
+    Parameters
+    ----------
+    k
+        The number of folds.
+    group, time, key
+        Columns of ``X``, which must then be a Polars or pandas frame. Groups may instead come as
+        scikit-learn's ``groups=``.
+    gap, stable, bins
+        As in ``df.imbalance.split``.
+    seed
+        Fixes the folds. By default one is drawn now, so that every use gives the same folds.
+
+    Examples
+    --------
+    >>> X, y = [[row] for row in range(12)], [0] * 9 + [1] * 3
+    >>> [sum(y[row] for row in test) for _, test in Splitter(3).split(X, y)]
+    [1, 1, 1]
+    """
+
+    __metadata_request__split = {"groups": True}  # noqa: RUF012 (scikit-learn's routing protocol)
+
+    def __init__(
+        self,
+        k: int = 5,
+        *,
+        group: Names | None = None,
+        time: str | None = None,
+        gap: Gap | None = None,
+        key: Names | None = None,
+        stable: bool = False,
+        bins: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.k = len(Sizes.folds(k))
+        self.group = group
+        self.time = time
+        self.gap = gap
+        self.key = key
+        self.stable = stable
+        self.bins = bins
+        self.seed = seed if stable else fixed_seed(seed)
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of folds."""
+        return self.k
+
+    def split(
+        self, X: Any, y: Any = None, groups: Any = None
+    ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+        """Yield the row numbers of each fold's training and test parts."""
+        if groups is not None and self.group is not None:
+            raise ImbalanceError(f"Got both group={self.group!r} and groups=. Pass one of them.")
+        rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        columns = {
+            name: _column_of(X, option, name)
+            for option, names in (("group", self.group), ("time", self.time), ("key", self.key))
+            for name in ([names] if isinstance(names, str) else names or [])
+        }
+
+        def add(name: str, values: pl.Series) -> str:
+            if len(values) != rows:
+                raise ImbalanceError(f"X has {counted(rows)}, but {name} has {len(values):,}.")
+            while name in columns:
+                name += "_"
+            columns[name] = values
+            return name
+
+        targets = [add(name, values) for name, values in _targets(y, rows).items()]
+        group = self.group if groups is None else add("groups", _values(groups))
+        row = add("row", pl.int_range(rows, eager=True))
+        options = {name: getattr(self, name) for name in ("time", "gap", "key", "stable", "bins")}
+        frame = pl.DataFrame(columns)
+        for train, test in folds(frame, targets, self.k, group=group, seed=self.seed, **options):
+            yield train[row].to_numpy(writable=True), test[row].to_numpy(writable=True)
+
+
+def _column_of(X: Any, option: str, name: str) -> pl.Series:
+    if not hasattr(X, "columns"):
+        raise ImbalanceError(
+            f"{option}={name!r} names a column, so X must be a Polars or pandas frame; got "
+            f"{type(X).__name__}."
+        )
+    if name not in X.columns:
+        hint = suggestion(str(name), map(str, X.columns))
+        raise ImbalanceError(f"{option}: X has no column {name!r}. {hint}")
+    return _values(X[name])
+
+
+def _targets(y: Any, rows: int) -> dict[str, pl.Series]:
+    if y is None:
+        return {"y": pl.zeros(rows, pl.Int8, eager=True)}
+    if isinstance(y, pl.DataFrame):
+        return {name: series(y, name) for name in y.columns}
+    if hasattr(y, "columns"):
+        return {str(name): _values(y[name]) for name in y.columns}
+    y = y.toarray() if hasattr(y, "toarray") else y
+    if getattr(y, "ndim", 1) == 1:
+        return {"y": _values(y)}
+    if y.shape[1] == 1 or not np.isin(y, (0, 1)).all():
+        return {f"y{i}": _values(values) for i, values in enumerate(y.T)}
+    marks = pl.Series(np.where(y, np.arange(y.shape[1]), -1)).arr.to_list()
+    return {"y": marks.list.filter(pl.element() >= 0)}
+
+
+def _values(values: Any) -> pl.Series:
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        values = [None if value != value else value for value in values]  # NaN among text
+    return pl.Series(values).alias("")

@@ -1,0 +1,128 @@
+"""Say what is surprising about a split."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.frames import labels, provenance
+from imbalance_plugin.split.classes import Classes, Table
+from imbalance_plugin.split.request import Request
+from imbalance_plugin.split.scan import Scan
+
+_SHOWN = 5
+_NOTABLE = 0.1  # Groups and timestamps rarely divide evenly. Say so when a size is this far off.
+
+
+def warn(
+    scan: Scan, request: Request, classes: Classes, placed: Table, trained: Table | None
+) -> None:
+    """``trained`` counts each stratum in the training part of each fold that goes by time."""
+    messages = [
+        *(("label_variants", message) for message in _variants(classes)),
+        ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
+        ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
+        ("split_after_resample", _resampled(scan, request)),
+    ]
+    for code, message in messages:
+        if message:
+            request.caller.warn(code, message)
+
+
+def _variants(classes: Classes) -> list[str | None]:
+    return [
+        labels.variants_message(name, classes.members[2] if classes.is_multilabel else key.unique())
+        for name, key in zip(classes.targets, classes.strata.keys, strict=True)
+    ]
+
+
+def _missing_classes(
+    request: Request, classes: Classes, placed: Table, trained: Table | None
+) -> str | None:
+    parts, needs = list(request.sizes.names), [claim > 0 for claim in request.sizes.claims]
+    if trained is not None and trained.size:
+        placed = np.hstack([placed, trained])
+        parts, needs = parts + [f"the training part of {part}" for part in parts], needs * 2
+    lacking = (classes.by_class(placed) == 0) & needs
+    names = classes.members[2]
+    short = [i for i in np.flatnonzero(lacking.any(axis=1)) if names[i] is not None]
+    if not short:
+        return None
+    rows = classes.by_class(classes.strata.counts[:, None])[:, 0].tolist()
+    cases = [
+        f"{quoted(names[i])} ({counted(rows[i])}) is missing from "
+        + _several([parts[part] for part in np.flatnonzero(lacking[i])], ", ")
+        for i in short
+    ]
+    if request.time is not None:
+        remedy = "A cut by time cannot move rows. Use fewer or larger parts, or a longer period."
+    elif request.stable:
+        remedy = "stable=True ignores the labels. Leave it out to stratify."
+    elif request.group:
+        remedy = "Too few groups hold such a class. Use fewer parts, or collect more groups."
+    else:
+        merge = "use fewer bins" if classes.edges else "merge such a class with another"
+        remedy = f"Collect more rows, ask for fewer or larger parts, or {merge}."
+    return (
+        f"Not every class of {listed(classes.targets)} reaches every part: "
+        f"{_several(cases, '; ')}. {remedy}"
+    )
+
+
+def _moved_size(request: Request, rows: int, found: list[int]) -> str | None:
+    sizes = request.sizes
+    wanted = sizes.totals(rows)
+    slack = [_NOTABLE * size * (sizes.count is None) for size in wanted]
+    if request.stable:
+        moved = [size == 0 < goal for size, goal in zip(found, wanted, strict=True)]
+        cause = "since stable=True leaves the sizes to chance. Collect more rows or groups."
+    elif request.time is not None and (sizes.kind == "folds" or request.group):
+        return None  # These leave rows out, and warn of that.
+    elif request.time is not None or request.group:
+        least = sizes.count is None
+        moved = [abs(f - w) > max(s, least) for f, w, s in zip(found, wanted, slack, strict=True)]
+        if request.gap is not None:
+            moved[:-1] = [False] * (len(sizes) - 1)
+        whole = "each group" if request.time is None else "each timestamp"
+        cause = f"so that {whole} stays whole. Finer ones would come closer."
+    else:
+        moved = [
+            size != goal and (len(sizes) == 2 or abs(size - rows * share) >= 1)
+            for size, goal, share in zip(found, wanted, sizes.shares, strict=True)
+        ]
+        cause = (
+            "so that each class is in as many parts as it can be. Merge the rare classes to get "
+            "the size you asked for."
+        )
+    parts = [part for part in np.flatnonzero(moved) if sizes.claims[part]]
+    if not parts:
+        return None
+    last = parts[-1]
+    name = sizes.names[last]
+    return (
+        f"{name[:1].upper()}{name[1:]} has {counted(found[last])} and not {wanted[last]:,}, {cause}"
+    )
+
+
+def _resampled(scan: Scan, request: Request) -> str | None:
+    if request.sizes.kind == "sample" or provenance.ORIGIN not in provenance.present(
+        request.schema
+    ):
+        return None
+    if not (new := sum(scan.map(_count_new))):
+        return None
+    return (
+        f"This frame has {counted(new)} made by resampling. Their parents will land in other "
+        "parts, so that even pure noise scores well. Split first, then resample the training "
+        "part alone."
+    )
+
+
+def _count_new(batch: pl.DataFrame) -> int:
+    return int(batch.select(provenance.is_new_row().sum()).item())
+
+
+def _several(phrases: list[str], separator: str) -> str:
+    more = f"{separator}and {len(phrases) - _SHOWN:,} more" if len(phrases) > _SHOWN else ""
+    return separator.join(phrases[:_SHOWN]) + more

@@ -1,0 +1,47 @@
+"""Make sure that a key tells every row apart."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError, counted, listed
+from imbalance_plugin.frames.columns import series
+from imbalance_plugin.split.hashing import hashed
+from imbalance_plugin.split.scan import Scan, Words, merged
+
+_INSPECTED = 1000
+
+
+def require_unique(scan: Scan, key: tuple[str, ...], rows: int) -> None:
+    nulls = np.sum(list(scan.map(functools.partial(_null_counts, key))), axis=0)
+    for name, count in zip(key, nulls.tolist(), strict=True):
+        if count:
+            raise ImbalanceError(
+                f"key: column {name!r} is null in {counted(count)}, and each row needs an id of "
+                "its own. Fill the nulls, or pass the column as group=, which allows them."
+            )
+    suspects = scan.repeats(functools.partial(hashed, columns=key, seed=0), rows)
+    if not len(suspects):
+        return
+    # Among a billion keys, two different ones may well share a hash.
+    tables = scan.map(functools.partial(_with_hashes, key, suspects[:_INSPECTED]))
+    repeats = merged(tables, pl.col("len").sum()).filter(pl.col("len") > 1)
+    if repeats.height:
+        *example, count = repeats.row(0)
+        raise ImbalanceError(
+            f"key: {listed(key)} has {counted(len(suspects), 'repeated value')}, such as "
+            f"{listed(example)} in {counted(count)}. A key must be unique. To keep rows with the "
+            "same value together, pass it as group=."
+        )
+
+
+def _null_counts(key: tuple[str, ...], batch: pl.DataFrame) -> list[int]:
+    return [batch[name].null_count() for name in key]
+
+
+def _with_hashes(key: tuple[str, ...], hashes: Words, batch: pl.DataFrame) -> pl.DataFrame:
+    keys = pl.DataFrame({f"key{i}": series(batch, name) for i, name in enumerate(key)})
+    return keys.filter(np.isin(hashed(batch, key, 0), hashes)).group_by(keys.columns).len()

@@ -1,0 +1,172 @@
+"""The options of a split, checked against the schema alone."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from numbers import Real
+
+import polars as pl
+
+from imbalance_plugin.errors import Caller, ImbalanceError, listed
+from imbalance_plugin.frames import labels, provenance
+from imbalance_plugin.frames.columns import Names, all_existing, existing
+from imbalance_plugin.options import fixed_seed, whole_number
+from imbalance_plugin.split.sizes import Sizes
+
+Gap = str | timedelta | float
+Bins = int | Mapping[str, int]
+
+_DURATION = re.compile(r"(\d+(ns|us|ms|s|mo|m|h|d|w|q|y))+")
+
+
+@dataclass(frozen=True)
+class Request:
+    sizes: Sizes
+    targets: tuple[str, ...]
+    bins: dict[str, int]
+    group: tuple[str, ...]
+    time: str | None
+    gap: Gap | None
+    key: tuple[str, ...]
+    stable: bool
+    seed: int
+    schema: pl.Schema
+    """The columns that decide a row's part, or that a warning needs."""
+    caller: Caller
+
+    @classmethod
+    def of(
+        cls,
+        schema: pl.Schema,
+        sizes: Sizes,
+        target: Names,
+        *,
+        group: Names | None = None,
+        time: str | None = None,
+        gap: Gap | None = None,
+        key: Names | None = None,
+        stable: bool = False,
+        bins: Bins | None = None,
+        seed: int | None = None,
+    ) -> Request:
+        targets = all_existing(schema, "target", target)
+        binned = _bins(schema, targets, bins)
+        _check_targets(schema, targets, binned)
+        groups, keys = _identifiers(schema, "group", group), _identifiers(schema, "key", key)
+        if shared := [name for name in groups if name in targets]:
+            raise ImbalanceError(f"group names the target {shared[0]!r}. Leave it out.")
+        _check_time(schema, time, gap)
+        if not isinstance(stable, bool):
+            raise ImbalanceError(f"stable must be True or False; got {stable!r}.")
+        if stable:
+            _check_stable(sizes, bool(groups or keys), time, seed)
+        used = {*targets, *groups, *keys, time, *provenance.present(schema)[:1]}
+        return cls(
+            sizes=sizes,
+            targets=targets,
+            bins=binned,
+            group=groups,
+            time=time,
+            gap=gap,
+            key=keys,
+            stable=stable,
+            seed=fixed_seed(seed),
+            schema=pl.Schema({name: dtype for name, dtype in schema.items() if name in used}),
+            caller=Caller.find(),
+        )
+
+
+def _has_order(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype.is_temporal()
+
+
+def _bins(schema: pl.Schema, targets: tuple[str, ...], bins: Bins | None) -> dict[str, int]:
+    if bins is None:
+        return {}
+    candidates = [name for name in targets if _has_order(schema[name])]
+    wanted = dict(bins) if isinstance(bins, Mapping) else dict.fromkeys(candidates, bins)
+    if not wanted or not set(wanted) <= set(candidates):
+        wrong = [name for name in wanted or targets if name not in candidates]
+        raise ImbalanceError(
+            f"bins needs a target of numbers or times, and {listed(wrong) or 'this'} is not one. "
+            "Leave bins out to stratify by label."
+        )
+    return {name: whole_number("bins", count, least=2) for name, count in wanted.items()}
+
+
+def _check_targets(schema: pl.Schema, targets: tuple[str, ...], bins: dict[str, int]) -> None:
+    if not targets:
+        raise ImbalanceError("target must name at least one column.")
+    for name in targets:
+        dtype = schema[name]
+        if isinstance(dtype, pl.List):
+            if len(targets) > 1:
+                raise ImbalanceError(
+                    f"Column {name!r} holds lists of labels, so it must be the only target. "
+                    "Add the other labels to its lists with pl.concat_list."
+                )
+            labels.label_column(pl.Schema({name: dtype.inner}), name)
+        elif name not in bins:
+            if dtype in (pl.Decimal, pl.Datetime, pl.Duration, pl.Time):
+                raise ImbalanceError(
+                    f"Column {name!r} is {dtype}, which cannot hold class labels. Pass bins=10 "
+                    "to stratify by its quantiles."
+                )
+            labels.label_column(schema, name)
+
+
+def _identifiers(schema: pl.Schema, option: str, names: Names | None) -> tuple[str, ...]:
+    chosen = all_existing(schema, option, names)
+    for name in chosen:
+        dtype = schema[name]
+        # A computed float may differ in its last bits between reads, and its row would move.
+        if dtype.is_nested() or dtype == pl.Object or (option == "key" and dtype.is_float()):
+            raise ImbalanceError(
+                f"{option}: column {name!r} is {dtype}, which cannot serve as an id. Cast it to "
+                "String or an integer type."
+            )
+    return chosen
+
+
+def _check_time(schema: pl.Schema, time: str | None, gap: object) -> None:
+    if time is None:
+        if gap is not None:
+            raise ImbalanceError("gap needs time=, the column that orders the rows.")
+        return
+    dtype = schema[existing(schema, "time", time)]
+    if not _has_order(dtype):
+        raise ImbalanceError(
+            f"time: column {time!r} is {dtype}, and must hold dates, times or numbers. Parse text "
+            f"first: pl.col({time!r}).str.to_datetime()."
+        )
+    if gap is None:
+        return
+    if dtype.is_numeric():
+        valid = isinstance(gap, Real) and not isinstance(gap, bool) and 0 <= float(gap) < math.inf
+        expected = "a number, 0 or more"
+    else:
+        valid = isinstance(gap, timedelta) and gap >= timedelta(0)
+        expected = "a timedelta, 0 or more"
+        if dtype in (pl.Date, pl.Datetime):
+            valid = valid or (isinstance(gap, str) and bool(_DURATION.fullmatch(gap)))
+            expected = f"a duration such as '7d' or '1h30m', or {expected}"
+    if not valid:
+        raise ImbalanceError(f"Column {time!r} is {dtype}, so gap must be {expected}; got {gap!r}.")
+
+
+def _check_stable(sizes: Sizes, has_ids: bool, time: str | None, seed: int | None) -> None:
+    if time is not None:
+        raise ImbalanceError(
+            "stable=True cannot go with time=, since new rows move the cut. Filter on a fixed "
+            "date instead."
+        )
+    if not has_ids:
+        raise ImbalanceError("stable=True needs key= or group=, to know a row when it returns.")
+    if seed is None:
+        raise ImbalanceError("stable=True needs a seed, or each call would give other parts.")
+    if sizes.count is not None:
+        raise ImbalanceError("stable=True cannot meet a row count. Pass a fraction.")

@@ -1,0 +1,129 @@
+"""Rules that place single rows: by position, by the rank of a key's hash, or by the hash alone."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.frames.strata import Cursor, Ints
+from imbalance_plugin.split.classes import Classes, Table
+from imbalance_plugin.split.hashing import hashed, lacks_id
+from imbalance_plugin.split.ranks import values_at
+from imbalance_plugin.split.request import Request
+from imbalance_plugin.split.scan import Scan, Words
+
+Reader = Callable[[pl.DataFrame], Ints]
+
+SEED_PURPOSE = 2  # So that a split and a resample with one seed draw unrelated numbers.
+
+
+class Rule(Protocol):
+    def reader(self) -> Reader:
+        """Begin a read. The result gives the part of each row of one batch after another.
+
+        A row that is left out gets the number after the last part's.
+        """
+
+
+@dataclass(frozen=True)
+class ByPosition:
+    """Deals each stratum's quotas to its rows in a random order, at one byte a row.
+
+    This is the one rule that depends on the batches before. To run it on several files at once,
+    give each a copy with its own share of ``quotas`` and its own ``seed``.
+    """
+
+    classes: Classes
+    quotas: Table
+    seed: int
+
+    def reader(self) -> Reader:
+        cursor = Cursor(replace(self.classes.strata, counts=self.quotas.sum(axis=1)))
+        return lambda batch: cursor.look_up(self.classes.keys(batch), self._dealt)
+
+    @functools.cached_property
+    def _dealt(self) -> Ints:
+        rng = np.random.default_rng([SEED_PURPOSE, self.seed, 1])
+        strata, parts = self.quotas.shape
+        numbers = np.arange(parts, dtype=np.min_scalar_type(parts))
+        dealt = np.tile(numbers, strata).repeat(self.quotas.ravel())
+        for stratum in np.split(dealt, self.quotas.sum(axis=1).cumsum()[:-1]):
+            rng.shuffle(stratum)
+        return dealt
+
+
+@dataclass(frozen=True)
+class ByKey:
+    """Lines the rows up by stratum and then by their key's hash, and cuts the line at quotas."""
+
+    place: Callable[[pl.DataFrame], Words]
+    cuts: Words
+    parts: Ints
+
+    @classmethod
+    def of(cls, scan: Scan, request: Request, classes: Classes, quotas: Table) -> ByKey:
+        """With ``group``, the quotas are those of the rows that have none."""
+        place = functools.partial(_place, classes, request.key, request.seed)
+        cells = np.flatnonzero(quotas)
+        ends = quotas.ravel()[cells].cumsum()
+        measure = functools.partial(_place_ungrouped, place, request.group)
+        cuts = values_at(scan, measure, int(quotas.sum()), ends[:-1])
+        parts = (cells % quotas.shape[1]).astype(np.min_scalar_type(quotas.shape[1]))
+        return cls(place, cuts, parts)
+
+    def reader(self) -> Reader:
+        return lambda batch: self.parts[count_reached(self.cuts, self.place(batch))]
+
+
+@dataclass(frozen=True)
+class ByHash:
+    """Gives each part a fixed range of hashes, so that no row's part depends on another row."""
+
+    request: Request
+
+    def reader(self) -> Reader:
+        return self._parts
+
+    def _parts(self, batch: pl.DataFrame) -> Ints:
+        group, key, seed = self.request.group, self.request.key, self.request.seed
+        hashes = hashed(batch, group or key, seed)
+        if group and (loose := lacks_id(batch, group)).any():
+            if not key:
+                raise ImbalanceError(
+                    f"Column {group[0]!r} has nulls, and stable=True cannot tell such rows apart. "
+                    "Pass key= as well, or fill the nulls."
+                )
+            hashes[loose] = hashed(batch.filter(loose), key, seed)
+        bounds = itertools.accumulate(self.request.sizes.shares[:-1])
+        return count_reached(np.array([int(b * 2**64) for b in bounds], np.uint64), hashes)
+
+
+def count_reached(cuts: Words, values: Words) -> Ints:
+    """Count the sorted cuts at or below each value."""
+    if len(cuts) > 16:
+        return cuts.searchsorted(values, side="right")
+    reached = np.zeros(len(values), np.uint8)
+    for cut in cuts:  # A binary search of random values mispredicts every other branch.
+        reached += values >= cut
+    return reached
+
+
+def _place(classes: Classes, key: tuple[str, ...], seed: int, batch: pl.DataFrame) -> Words:
+    bits = len(classes.strata).bit_length()
+    places = hashed(batch, key, seed)
+    places >>= bits
+    places |= classes.codes(batch).astype(np.uint64) << (64 - bits)
+    return places
+
+
+def _place_ungrouped(
+    place: Callable[[pl.DataFrame], Words], group: tuple[str, ...], batch: pl.DataFrame
+) -> Words:
+    return place(batch.filter(lacks_id(batch, group)) if group else batch)

@@ -1,0 +1,118 @@
+"""The parts that were asked for, and how large each should be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from numbers import Integral
+from typing import Literal
+
+from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.options import proportion, whole_number
+
+MOST_FOLDS = 10_000
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """``claims`` ranks the parts for a class too small to be in all. At 0, a part needs no rows.
+
+    With ``count``, the last part has that many rows, and the shares wait for `resolved`.
+    """
+
+    kind: Literal["split", "folds", "sample"]
+    names: tuple[str, ...]
+    shares: tuple[Fraction, ...]
+    claims: tuple[int, ...]
+    count: int | None = None
+
+    @classmethod
+    def hold_out(cls, test_size: object) -> Sizes:
+        names, claims = ("train", "test"), (2, 1)
+        if isinstance(test_size, Integral):
+            return cls("split", names, (), claims, whole_number("test_size", test_size))
+        share = proportion("test_size", test_size)
+        return cls("split", names, (1 - share, share), claims)
+
+    @classmethod
+    def named(cls, sizes: object) -> Sizes:
+        if not (
+            isinstance(sizes, Mapping)
+            and len(sizes) > 1
+            and all(isinstance(name, str) for name in sizes)
+        ):
+            raise ImbalanceError(
+                "sizes must give two or more named parts their shares, such as "
+                f"{{'train': 0.8, 'test': 0.2}}; got {sizes!r}."
+            )
+        shares = {name: proportion(f"sizes[{name!r}]", size) for name, size in sizes.items()}
+        total = sum(shares.values())
+        if not math.isclose(total, 1):
+            raise ImbalanceError(f"sizes must sum to 1; these sum to {float(total):.10g}.")
+        first = "train" if "train" in shares else max(shares, key=shares.__getitem__)
+        claims = tuple(2 if name == first else 1 for name in shares)
+        return cls("split", tuple(shares), tuple(s / total for s in shares.values()), claims)
+
+    @classmethod
+    def folds(cls, k: object) -> Sizes:
+        k = whole_number("k", k, least=2)
+        if k > MOST_FOLDS:
+            raise ImbalanceError(f"k can be {MOST_FOLDS:,} at most; got {k:,}.")
+        return cls("folds", tuple(f"fold {i}" for i in range(k)), (Fraction(1, k),) * k, (1,) * k)
+
+    @classmethod
+    def sample(cls, n: object, fraction: object) -> Sizes:
+        if (n is None) == (fraction is None):
+            raise ImbalanceError("sample takes either n, a number of rows, or fraction.")
+        names, claims = ("the rest", "the sample"), (0, 1)
+        if n is not None:
+            return cls("sample", names, (), claims, whole_number("n", n))
+        share = proportion("fraction", fraction, allow_one=True)
+        return cls("sample", names, (1 - share, share), claims)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the parts' sizes matter more than having each class in each part."""
+        return self.count is not None or self.kind == "sample"
+
+    def resolved(self, rows: int) -> Sizes:
+        """Return these sizes for a frame of this many rows, or raise if it is too small."""
+        if self.kind == "folds":
+            self.require(rows, "row")
+        if self.count is None:
+            return self
+        if self.kind == "sample" and self.count > rows:
+            raise ImbalanceError(
+                f"n={self.count:,}, but the frame has only {counted(rows)}. Ask for fewer."
+            )
+        if self.kind == "split" and self.count >= rows:
+            raise ImbalanceError(
+                f"test_size={self.count:,} leaves none of the frame's {counted(rows)} for train. "
+                "Ask for fewer, or pass a fraction."
+            )
+        share = Fraction(self.count, rows)
+        return replace(self, shares=(1 - share, share))
+
+    def require(self, found: int, noun: str) -> None:
+        """Raise unless there is a row or group for each part that needs one."""
+        needed = sum(claim > 0 for claim in self.claims)
+        if found < needed:
+            parts = counted(needed, "fold" if self.kind == "folds" else "part")
+            raise ImbalanceError(
+                f"Cannot make {parts} from {counted(found, noun)}. Each needs a {noun} of its "
+                f"own, so ask for fewer, or collect more {noun}s."
+            )
+
+    def totals(self, rows: int) -> list[int]:
+        """Round the parts' sizes so that they sum to ``rows``. Ties favor the later part."""
+        quotas = [rows * share for share in self.shares]
+        totals = [int(quota) for quota in quotas]
+        by_remainder = sorted(range(len(self)), key=lambda i: (quotas[i] % 1, i), reverse=True)
+        for part in by_remainder[: rows - sum(totals)]:
+            totals[part] += 1
+        return totals

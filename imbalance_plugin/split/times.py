@@ -1,0 +1,189 @@
+"""Cut the rows into windows of time. Times are compared as `ranks.ordinals`."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from fractions import Fraction
+from typing import NoReturn
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.frames import labels
+from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.split.classes import Classes, Table, cross_table
+from imbalance_plugin.split.groups import GroupValues
+from imbalance_plugin.split.hashing import hashed, lacks_id
+from imbalance_plugin.split.ranks import from_ordinals, ordinals, values_at
+from imbalance_plugin.split.request import Request
+from imbalance_plugin.split.rules import Reader, count_reached
+from imbalance_plugin.split.scan import Scan, Words, merged
+
+
+@dataclass(frozen=True)
+class ByTime:
+    """Each window is a part. Folds have one window more, the first, which is only trained on."""
+
+    time: str
+    is_folds: bool
+    starts: Words
+    """The first time of each window but the first."""
+    stops: Words
+    """Each start less the gap. What a window is tested against lies before its stop."""
+    first_stages: GroupValues | None = None
+
+    def reader(self) -> Reader:
+        return lambda batch: self.place(batch)[0]
+
+    def place(self, batch: pl.DataFrame) -> tuple[Ints, NDArray[np.bool_]]:
+        """Return each row's part, and whether it was left out for its group."""
+        windows = count_reached(self.starts, _times(self.time, batch)).astype(np.int32)
+        if self.is_folds:
+            left_out = len(self.starts)
+            parts = np.where(windows == 0, left_out, windows - 1)
+        else:
+            left_out = len(self.starts) + 1
+            parts = self.stages(batch)
+        is_known = np.zeros(batch.height, bool)
+        if self.first_stages is not None:
+            tested = ~lacks_id(batch, self.first_stages.group) & (parts != left_out)
+            is_known[tested] = self.first_stages.look_up(batch.filter(tested)) < windows[tested]
+        return np.where(is_known, left_out, parts), is_known
+
+    def stages(self, batch: pl.DataFrame) -> Ints:
+        """Return the first fold that trains on each row. In a split, return its part by time."""
+        times = _times(self.time, batch)
+        stages = count_reached(self.stops, times).astype(np.int32)
+        if self.is_folds:
+            return stages
+        return np.where(stages == count_reached(self.starts, times), stages, len(self.starts) + 1)
+
+
+def by_time(scan: Scan, request: Request, classes: Classes) -> tuple[ByTime, Table, Table]:
+    """Return the rule, each stratum's rows in each part, and the same for each fold's train."""
+    time, sizes = request.time, request.sizes
+    assert time is not None
+    if nulls := sum(scan.map(functools.partial(_count_nulls, time))):
+        raise ImbalanceError(
+            f"time: column {time!r} is null in {counted(nulls)}, which are neither before nor "
+            "after a cut. Fill or drop them first."
+        )
+    is_folds = sizes.kind == "folds"
+    windows = len(sizes) + is_folds
+    wanted = replace(sizes, names=("",) * windows, shares=(Fraction(1, windows),) * windows)
+    starts = _starts(scan, time, (wanted if is_folds else sizes).totals(classes.rows))
+    rule = ByTime(time, is_folds, starts, _less_gap(starts, request))
+    if request.group:
+        tables = scan.map(functools.partial(_first_stages, rule, request))
+        hashes, stages = (c.to_numpy() for c in merged(tables, pl.col("stage").min()))
+        rule = replace(rule, first_stages=GroupValues(request.group, 0, hashes, stages))
+
+    summaries = scan.map(functools.partial(_count, rule, classes, len(sizes)))
+    placed, known, stages = functools.reduce(np.add, summaries)[:, :, :-1]
+    trained = stages.cumsum(axis=1) if is_folds else placed[:, :0]
+    _refuse_empty(request, placed, known, trained)
+    if dropped := int(known.sum()):
+        request.caller.warn(
+            "rows_left_out",
+            f"Left out {counted(dropped)} whose {', '.join(map(repr, request.group))} was seen "
+            "earlier, in training, so that only new groups are tested. To test on returning "
+            "groups too, leave out group=.",
+        )
+    return rule, placed, trained
+
+
+def _starts(scan: Scan, time: str, totals: list[int]) -> Words:
+    """Cut just before or just after the timestamp at each wanted rank, whichever is nearer."""
+    rows, measure = sum(totals), functools.partial(_times, time)
+    if rows < len(totals):
+        _too_few_times(time, len(totals))
+    ranks = np.cumsum(totals[:-1])
+    found = np.unique(values_at(scan, measure, rows, ranks.clip(max=rows - 1)))
+    counts = functools.reduce(np.add, scan.map(functools.partial(_around, time, found)))
+    options = np.setdiff1d(counts.cumsum(), [0, rows]).tolist()
+    if len(options) < len(ranks):
+        _too_few_times(time, len(totals))
+    cuts = []
+    for later, rank in zip(reversed(range(len(ranks))), ranks, strict=True):
+        nearest = int(np.abs(np.array(options[: len(options) - later]) - rank).argmin())
+        cuts.append(options[nearest])
+        options = options[nearest + 1 :]
+    return values_at(scan, measure, rows, cuts)
+
+
+def _less_gap(starts: Words, request: Request) -> Words:
+    gap = request.gap
+    if gap is None or request.time is None:
+        return starts
+    times = from_ordinals(starts, request.schema[request.time])
+    if times.dtype.is_float():
+        return ordinals(times - gap)
+    if isinstance(gap, str):
+        if times.dtype == pl.Date:  # Less 12 hours, a date must not round down to the day before.
+            moments = times.cast(pl.Datetime).dt.offset_by(f"-{gap}")
+            return ordinals((moments - timedelta(microseconds=1)).cast(pl.Date)) + 1
+        return ordinals(times.dt.offset_by(f"-{gap}"))
+    if isinstance(gap, timedelta):
+        tick = "d" if times.dtype == pl.Date else getattr(times.dtype, "time_unit", "ns")
+        nanoseconds = {"d": 86_400 * 10**9, "ms": 10**6, "us": 10**3, "ns": 1}[tick]
+        gap = gap // timedelta(microseconds=1) * 1000 // nanoseconds
+    return np.array([max(0, start - int(gap)) for start in starts.tolist()], np.uint64)
+
+
+def _refuse_empty(request: Request, placed: Table, known: Table, trained: Table) -> None:
+    names = request.sizes.names
+    too_wide = f"The gap of {request.gap} covers all of its time. Pass a smaller gap."
+    if trained.size and not trained[:, 0].any():
+        raise ImbalanceError(f"The training part of {names[0]} would be empty. {too_wide}")
+    for name, rows, dropped in zip(names, placed.sum(axis=0), known.sum(axis=0), strict=True):
+        if not rows:
+            all_known = (
+                f"Each of its {counted(int(dropped))} has a group that was seen earlier. Split "
+                "by time alone, or by group alone."
+            )
+            raise ImbalanceError(
+                f"Part {name!r} would be empty. {all_known if dropped else too_wide}"
+            )
+
+
+def _too_few_times(time: str, windows: int) -> NoReturn:
+    raise ImbalanceError(
+        f"time: column {time!r} has too few different values to fill {windows} windows of about "
+        "the wanted size, so a part would be empty: rows with the same time are never parted. "
+        "Ask for fewer parts, or use a finer time."
+    )
+
+
+def _times(time: str, batch: pl.DataFrame) -> Words:
+    return ordinals(series(batch, time))
+
+
+def _count_nulls(time: str, batch: pl.DataFrame) -> int:
+    return batch.select(labels.values(batch.schema, time)).to_series().null_count()
+
+
+def _around(time: str, marks: Words, batch: pl.DataFrame) -> Ints:
+    """Count the times before the first mark, at it, between it and the next, and so on."""
+    times = _times(time, batch)
+    places = marks.searchsorted(times) + marks.searchsorted(times, side="right")
+    return np.bincount(places, minlength=2 * len(marks) + 1)
+
+
+def _first_stages(rule: ByTime, request: Request, batch: pl.DataFrame) -> pl.DataFrame:
+    rows = pl.DataFrame({"group": hashed(batch, request.group, 0), "stage": rule.stages(batch)})
+    return rows.group_by("group").min()
+
+
+def _count(rule: ByTime, classes: Classes, parts: int, batch: pl.DataFrame) -> Table:
+    """Count each stratum by part, by the part that it left for its group, and by stage."""
+    codes, shape = classes.codes(batch), (len(classes.strata), parts + 1)
+    placed, is_known = rule.place(batch)
+    by_time_alone, _ = replace(rule, first_stages=None).place(batch)
+    known = cross_table(codes[is_known], by_time_alone[is_known], shape)
+    stages = cross_table(codes, rule.stages(batch), shape)
+    return np.stack([cross_table(codes, placed, shape), known, stages])
