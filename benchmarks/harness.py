@@ -25,12 +25,12 @@ def gaussian_table(rows, columns, minority, seed=0):
     return frame.with_columns(y=y), X, y
 
 
-def best_seconds(job, runs=7, budget=20):
-    """Return the best of several runs. A slow job stops after ``budget`` seconds, or two runs."""
+def best_seconds(job, runs=7, budget=10):
+    """Return the best of several runs. A slow job stops once it has had ``budget`` seconds."""
     times = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", imb.ImbalanceWarning)
-        while len(times) < runs and (len(times) < 2 or sum(times) < budget):
+        while len(times) < runs and sum(times) < budget:
             start = time.perf_counter()
             job()
             times.append(time.perf_counter() - start)

@@ -5,12 +5,17 @@
 We take and return a DataFrame with default options. The peer gets ready NumPy arrays.
 """
 
+import json
 import subprocess
 import sys
+from functools import partial
 
 from harness import chosen, gaussian_table, print_header, print_machine, race
-from imblearn import over_sampling, under_sampling
+from imblearn import combine, over_sampling, under_sampling
 from sklearn.model_selection import train_test_split
+
+# By default the peer raises on this table, as the minority dominates no cluster.
+KMEANS_SMOTE = partial(over_sampling.KMeansSMOTE, cluster_balance_threshold=0.02)
 
 # Strategy, rows, columns, minority share, peer, and how many times faster we mean to be.
 JOBS = [
@@ -20,15 +25,34 @@ JOBS = [
     ("smote", 1_000_000, 12, 0.02, over_sampling.SMOTE, 12),
     ("borderline_smote", 200_000, 30, 0.02, over_sampling.BorderlineSMOTE, 2),
     ("svm_smote", 20_000, 30, 0.02, over_sampling.SVMSMOTE, 10),
+    ("adasyn", 200_000, 30, 0.02, over_sampling.ADASYN, 2),
+    ("kmeans_smote min_share=0.02", 50_000, 30, 0.02, KMEANS_SMOTE, 1),
+    ("rose", 50_000, 30, 0.02, partial(over_sampling.RandomOverSampler, shrinkage=1), 1),
+    ("near_miss", 50_000, 30, 0.02, under_sampling.NearMiss, 1),
+    ("near_miss version=2", 50_000, 30, 0.02, partial(under_sampling.NearMiss, version=2), 1),
+    ("near_miss version=3", 50_000, 30, 0.02, partial(under_sampling.NearMiss, version=3), 1),
+    ("cluster_centroids", 50_000, 30, 0.02, under_sampling.ClusterCentroids, 1),
+    ("instance_hardness", 50_000, 30, 0.02, under_sampling.InstanceHardnessThreshold, 1),
+    ("tomek", 50_000, 30, 0.02, under_sampling.TomekLinks, 30),
+    ("enn", 50_000, 30, 0.02, under_sampling.EditedNearestNeighbours, 10),
+    ("repeated_enn", 50_000, 30, 0.02, under_sampling.RepeatedEditedNearestNeighbours, 1),
+    ("all_knn", 50_000, 30, 0.02, under_sampling.AllKNN, 1),
+    ("condensed_nn", 5_000, 30, 0.02, under_sampling.CondensedNearestNeighbour, 10),
+    ("one_sided_selection", 50_000, 30, 0.02, under_sampling.OneSidedSelection, 1),
+    ("neighborhood_cleaning", 50_000, 30, 0.02, under_sampling.NeighbourhoodCleaningRule, 1),
+    ("smote_tomek", 50_000, 30, 0.02, combine.SMOTETomek, 2.5),
+    ("smote_enn", 50_000, 30, 0.02, combine.SMOTEENN, 3),
 ]
 
 
 def race_strategy(name, rows, columns, minority, peer, target):
     frame, X, y = gaussian_table(rows, columns, minority)
+    strategy, *settings = name.split()
+    options = {key: json.loads(value) for key, value in (pair.split("=") for pair in settings)}
     race(
         name,
         f"{rows:,} x {columns}, {minority:.0%}",
-        lambda: frame.imbalance.resample("y", name),
+        lambda: frame.imbalance.resample("y", strategy, **options),
         lambda: peer().fit_resample(X, y),
         target,
     )
@@ -58,7 +82,7 @@ if __name__ == "__main__":
     print_machine("scikit-learn", "imbalanced-learn")
     print_header()
     for job in JOBS:
-        if chosen(job[0]):
+        if chosen(job[0].split()[0]):
             race_strategy(*job)
     if chosen("split"):
         race_split()

@@ -15,7 +15,7 @@ from imbalance_plugin.errors import (
 from imbalance_plugin.namespace import Imbalance
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.plugins.hookspecs import hookimpl
-from imbalance_plugin.plugins.registry import plugins, register, strategies
+from imbalance_plugin.plugins.registry import plugins, register, strategies, strategy
 
 # What plugin authors use. It needs NumPy, which is slow to import, so it loads on first use.
 _ON_DEMAND = {
@@ -28,7 +28,7 @@ _ON_DEMAND = {
         "plain_smote",
         "surroundings",
     ],
-    "plugins.strategy": ["Blend", "Copy", "Edit", "Keep", "Shift", "Strategy"],
+    "plugins.strategy": ["Blend", "Chain", "Copy", "Edit", "Keep", "Shift", "Strategy"],
     "plugins.task": ["Task"],
     "threads": ["parallel_map"],
 }
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
         plain_smote,
         surroundings,
     )
-    from imbalance_plugin.plugins.strategy import Blend, Copy, Edit, Keep, Shift, Strategy
+    from imbalance_plugin.plugins.strategy import Blend, Chain, Copy, Edit, Keep, Shift, Strategy
     from imbalance_plugin.plugins.task import Task
     from imbalance_plugin.threads import parallel_map
 else:
@@ -60,6 +60,7 @@ else:
 
 __all__ = [
     "Blend",
+    "Chain",
     "Copy",
     "Edit",
     "Imbalance",
@@ -84,5 +85,6 @@ __all__ = [
     "plugins",
     "register",
     "strategies",
+    "strategy",
     "surroundings",
 ]

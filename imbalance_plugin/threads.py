@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PROGRESS_DELAY_SECONDS = 2
+_WORKER = "imbalance-worker"
 
 
 def parallel_map(
@@ -23,12 +25,12 @@ def parallel_map(
     """Apply a function to each item on a thread pool, and return the results in order.
 
     With ``progress``, a long run shows a bar of that title on a terminal or in a notebook.
-    Ctrl-C drops the items that have not started.
+    Ctrl-C drops the items that have not started. A map inside a map stays on its thread.
     """
-    if len(items) < 2:
+    if len(items) < 2 or threading.current_thread().name.startswith(_WORKER):
         return [function(item) for item in items]
     with _blas.single_threaded():
-        pool = ThreadPoolExecutor(pl.thread_pool_size())
+        pool = ThreadPoolExecutor(pl.thread_pool_size(), _WORKER)
         try:
             results = pool.map(function, items)
             return list(with_progress(results, progress, len(items)) if progress else results)
@@ -38,11 +40,26 @@ def parallel_map(
 
 def with_progress(items: Iterator[Item], title: str, total: int | None = None) -> Iterator[Item]:
     """Pass items through, with a progress bar once that has taken a while. Logs get no bar."""
-    from tqdm.auto import tqdm
+    if "ipykernel" not in sys.modules and not (sys.stderr and sys.stderr.isatty()):
+        return items
+    from tqdm import tqdm
 
-    yield from tqdm(
-        items, desc=title, total=total, delay=_PROGRESS_DELAY_SECONDS, disable=None, leave=False
-    )
+    bar: Iterable[Item] = tqdm(items, title, total, leave=False, delay=_PROGRESS_DELAY_SECONDS)
+    return iter(bar)
+
+
+@contextmanager
+def one_openmp_thread() -> Iterator[None]:
+    """Hold scikit-learn, once imported, to one thread. The limit is this thread's alone."""
+    with _blas.single_threaded(), _pools_of("openmp").limit(limits=1):
+        yield
+
+
+@functools.cache
+def _pools_of(api: str) -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api=api)
 
 
 class _Blas:
@@ -56,17 +73,11 @@ class _Blas:
         self._pools = 0
         self._limit: Any = None
 
-    @functools.cached_property
-    def _controller(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController()
-
     @contextmanager
     def single_threaded(self) -> Iterator[None]:
         with self._lock:
             if not self._pools:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
+                self._limit = _pools_of("blas").limit(limits=1)
             self._pools += 1
         try:
             yield

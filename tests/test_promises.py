@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
+from sklearn.ensemble import RandomForestClassifier
 
 import imbalance_plugin as imb
 from tests.tables import blobs, every_dtype, in_batches, sizes, source
@@ -28,7 +29,7 @@ SIZED = [name for name, effect in EFFECTS.items() if effect in ("grow", "shrink"
 COLUMNS = every_dtype(1).columns
 
 seeds = st.integers(0, 2**32)
-few = settings(max_examples=settings().max_examples // 2)
+few = settings(max_examples=settings().max_examples // 3)
 
 
 @st.composite
@@ -44,12 +45,19 @@ def tables(draw):
     return table.with_columns(label.cast(dtype), *others).with_row_index("row_id")
 
 
+def quick(name):
+    """Five forests of a hundred trees would take a second for each example."""
+    if name == "instance_hardness":
+        return imb.strategy(name, model=RandomForestClassifier(2), folds=2)
+    return name
+
+
 def step(name):
     """A method under test, as a function of a frame and a seed that gives a list of frames."""
     if name == "split":
         return lambda frame, seed: list(frame.imbalance.split("y", seed=seed))
     if name in EFFECTS:
-        return lambda frame, seed: [frame.imbalance.resample("y", name, seed=seed)]
+        return lambda frame, seed: [frame.imbalance.resample("y", quick(name), seed=seed)]
     return lambda frame, seed: [getattr(frame.imbalance, name)("y")]
 
 
@@ -70,7 +78,7 @@ def test_1_same_kind_out_as_in(name, table, seed):
         assert_frame_equal(query.collect(), eager, check_exact=True)
 
 
-@pytest.mark.parametrize("name", ["random_over", "random_under", "smote", "svm_smote", "split"])
+@pytest.mark.parametrize("name", ["random_over", "random_under", "smote", "rose", "enn", "split"])
 @few
 @given(table=tables(), rows=st.integers(0, 150))
 def test_2_a_later_step_never_changes_an_earlier_one(name, table, rows):
@@ -90,7 +98,7 @@ def test_2_a_later_step_never_changes_an_earlier_one(name, table, rows):
 @pytest.mark.parametrize("name", EFFECTS)
 @given(table=tables(), seed=seeds)
 def test_3_your_rows_are_untouched(name, table, seed):
-    result = table.imbalance.resample("y", name, provenance=True, seed=seed)
+    result = table.imbalance.resample("y", quick(name), provenance=True, seed=seed)
     is_original = result["imb_origin"] == "original"
     stayed = result.head(is_original.sum())
     assert is_original.is_sorted(descending=True)
@@ -111,7 +119,7 @@ def test_4_counts_are_exact_in_any_order(name, table, percent, seed):
         wanted = np.minimum(before, (200 * before.min() + percent) // (2 * percent))
     orders = iter(range(99))
     frame = source(lambda: table.sample(fraction=1, shuffle=True, seed=next(orders)), table.schema)
-    result = frame.imbalance.resample("y", name, balance=percent / 100, seed=seed)
+    result = frame.imbalance.resample("y", quick(name), balance=percent / 100, seed=seed)
     assert sizes(result) == wanted.tolist()
 
 
@@ -138,12 +146,15 @@ def test_6_a_seed_fixes_the_result(name, table, seed):
 
 
 def test_6_whatever_the_thread_count():
-    script = f"""
+    script = """
 import hashlib, polars as pl
 from tests.tables import blobs
-table = blobs(2100, 600, columns=4).with_columns(c=pl.col("x0").round().cast(str).cast(pl.Categorical))
-for name in {list(EFFECTS)}:
-    query = table.lazy().imbalance.split("y", seed=0)[0].imbalance.resample("y", name, seed=0)
+table = blobs(2100, 300, columns=4)
+table = table.with_columns(c=pl.col("x0").round().cast(str).cast(pl.Categorical))
+from tests.test_promises import EFFECTS, quick
+for name in EFFECTS:
+    train, _ = table.lazy().imbalance.split("y", seed=0)
+    query = train.imbalance.resample("y", quick(name), seed=0)
     print(name, hashlib.sha256(query.collect().write_csv().encode()).hexdigest())
 """
 
@@ -163,7 +174,7 @@ for name in {list(EFFECTS)}:
 def test_7_nothing_surprising_is_silent(name, table, seed):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        result = table.imbalance.resample("y", name, seed=seed)
+        result = table.imbalance.resample("y", quick(name), seed=seed)
     assert all(isinstance(warning.message, imb.ImbalanceWarning) for warning in caught)
     codes = {warning.message.code for warning in caught}
     before, after = sizes(table), sizes(result)

@@ -88,7 +88,7 @@ class Cursor:
     def advance(self, batch: pl.DataFrame) -> Ints:
         """Count the next batch, and return the stratum of each of its rows."""
         codes = self._strata.codes(batch)
-        self._seen = self._seen + _sizes(codes, len(self._strata))
+        self._seen = self._seen + sizes_of(codes, len(self._strata))
         if (self._seen > self._strata.counts).any():
             raise changed()
         return codes
@@ -129,7 +129,8 @@ def _counts_of_skewed(key: pl.Series) -> pl.DataFrame:
     return pl.concat([others.value_counts(name="len"), pl.DataFrame([commonest, count])])
 
 
-def _sizes(codes: Ints, strata: int) -> Ints:
+def sizes_of(codes: Ints, strata: int) -> Ints:
+    """Count how often each code occurs."""
     if strata <= _FEW_STRATA:
         return np.array([np.count_nonzero(codes == code) for code in range(strata)], np.int64)
     return np.bincount(codes, minlength=strata)

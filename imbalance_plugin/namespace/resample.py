@@ -6,9 +6,11 @@ from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace.base import Methods
 
 if TYPE_CHECKING:
+    import pyarrow
+
     from imbalance_plugin.frames.columns import Names
     from imbalance_plugin.frames.features import Features
-    from imbalance_plugin.plugins.strategy import Strategy
+    from imbalance_plugin.plugins.strategy import Chain, Strategy
     from imbalance_plugin.resample.goal import Counts
 
 
@@ -18,6 +20,7 @@ class _Options(TypedDict, total=False):
     features: Features | None
     by: Names | None
     scale: bool
+    approximate: bool
     provenance: bool
     seed: int | None
 
@@ -31,13 +34,14 @@ class ResampleMethods(Methods[Frame]):
     def resample(
         self,
         target: str,
-        strategy: str | Strategy,
+        strategy: str | Strategy | Chain,
         *,
         balance: float | None = None,
         counts: Counts | None = None,
         features: Features | None = None,
         by: Names | None = None,
         scale: bool = True,
+        approximate: bool = False,
         provenance: bool = False,
         seed: int | None = None,
         **options: Any,
@@ -51,7 +55,7 @@ class ResampleMethods(Methods[Frame]):
         target
             The column of class labels. Rows where it is null stay as they are.
         strategy
-            A name from ``imb.strategies()``, or a `Strategy` object.
+            A name from ``imb.strategies()``, a `Strategy` object or a `Chain`.
         balance
             The wanted size of the smallest class over the largest, above 0 and by default 1.
         counts
@@ -63,6 +67,8 @@ class ResampleMethods(Methods[Frame]):
             Columns within whose groups sizes are set and neighbors are found.
         scale
             Standardize the features before measuring distances.
+        approximate
+            Let large neighbor searches miss about 2% of the true neighbors, to save time.
         provenance
             Append ``imb_origin``, ``imb_source``, ``imb_neighbor`` and ``imb_step``, which say
             where each row came from.
@@ -89,6 +95,7 @@ class ResampleMethods(Methods[Frame]):
             features=features,
             by=by,
             scale=scale,
+            approximate=approximate,
             provenance=provenance,
             seed=seed,
             **options,
@@ -125,3 +132,32 @@ class ResampleMethods(Methods[Frame]):
         (True, 1)
         """
         return self.resample(target, "smote", **options)
+
+    def batches(
+        self, target: str, batch_size: int, *, n_batches: int | None = None, seed: int | None = None
+    ) -> pyarrow.RecordBatchReader:
+        """Give class-balanced Arrow batches for a training loop.
+
+        Each class is drawn in a random order without repeats, and reshuffled when it runs out.
+        A LazyFrame is collected at this call.
+
+        Parameters
+        ----------
+        target
+            The column of class labels. Rows where it is null are left out, with a warning.
+        batch_size
+            The rows in each batch. Its classes differ in size by one row at most.
+        n_batches
+            By default, enough for one pass over the largest class.
+        seed
+            Fixes the result. By default one is drawn at this call.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": [0] * 12 + [1] * 2})
+        >>> [sum(batch["y"].to_pylist()) for batch in df.imbalance.batches("y", 8)]
+        [4, 4, 4]
+        """
+        from imbalance_plugin.resample.batches import balanced_batches
+
+        return balanced_batches(self._frame, target, batch_size, n_batches=n_batches, seed=seed)

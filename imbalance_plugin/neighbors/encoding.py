@@ -47,10 +47,7 @@ class Encoding:
             parallel_map(transpose, range(0, frame.height, _BLOCK_ROWS))
         categories = np.empty((frame.height, len(self.categories)), np.int32)
         for place, name in enumerate(self.categories):
-            # Ranks of the text, since a Categorical's own codes depend on the whole process.
-            categories[:, place] = (
-                series(frame, name).cast(pl.String).rank("dense").fill_null(0).to_numpy()
-            )
+            categories[:, place] = _as_codes(series(frame, name)).fill_null(0).to_numpy()
         return Points(numbers, categories, np.ones(len(columns)))
 
 
@@ -58,6 +55,13 @@ def _is_categorical(values: pl.Series) -> bool:
     if values.dtype.is_integer():
         return values.min() in (0, 1, None) and values.max() in (0, 1, None)
     return is_category(values.dtype)
+
+
+def _as_codes(values: pl.Series) -> pl.Series:
+    if values.dtype.is_integer() or values.dtype == pl.Boolean:
+        return values.cast(pl.Int32) + 1
+    # Ranks of the text, since a Categorical's own codes depend on the whole process.
+    return values.cast(pl.String).rank("dense")
 
 
 def _as_floats(name: str, values: pl.Series) -> Floats:

@@ -36,14 +36,17 @@ class Probe:
     wide_codes: NDArray[np.int32]
     slack: Floats
 
-    def __getitem__(self, kept: NDArray[np.bool_]) -> Probe:
-        return Probe(self.columns[:, kept], self.wide_codes[:, kept], self.slack[kept])
-
 
 class Estimator:
-    """Estimates the squared distances from any queries to a fixed set of candidates."""
+    """Estimates the squared distances from any queries to a fixed set of candidates.
 
-    def __init__(self, points: Points, candidates: Ints, dtype: type[np.floating[Any]]) -> None:
+    It works in float32, unless asked to be precise or the squares could overflow that.
+    """
+
+    def __init__(self, points: Points, candidates: Ints, *, precise: bool = False) -> None:
+        dtype: type[np.floating[Any]] = (
+            np.float64 if precise or points.extent > 1e15 else np.float32
+        )
         self.size = len(candidates)
         self.padded_size = -(-self.size // PADDING) * PADDING
         self._points = points
@@ -95,9 +98,9 @@ class Estimator:
     def scratch(self, size: int) -> Estimates:
         return np.empty(size, self._dtype)
 
-    def ceiling(self, probe: Probe, estimates: Estimates) -> Floats:
-        """Return, for one estimate from each query, the most that the true value can be."""
-        return np.asarray((estimates + probe.slack) / (1 - 4 * self._error))
+    def ceiling(self, estimates: Estimates, slack: Floats) -> Floats:
+        """Return the most that the true values can be, given the slack of each one's query."""
+        return np.asarray((estimates + slack) / (1 - 4 * self._error))
 
     def as_limit(self, squared: Floats) -> Estimates:
         """Round true squared distances up, so that they can be compared with estimates."""
@@ -135,11 +138,3 @@ class Estimator:
             places = self._points.categories[rows][:, ~self._wide]
             np.put_along_axis(indicators, places + np.cumsum(self._levels) - self._levels, 1, 1)
         return indicators
-
-
-def fits_float32(points: Points) -> bool:
-    """Tell whether the squares of these points are far from overflowing a float32."""
-    if not points.numbers.size:
-        return True
-    low, high = np.fmin.reduce(points.numbers, axis=None), np.fmax.reduce(points.numbers, axis=None)
-    return not (high - low) * points.weights.max() > 1e15

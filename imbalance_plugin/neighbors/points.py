@@ -29,7 +29,8 @@ class Points:
     numbers
         One column for each numeric feature, in its own units. NaN stands for null.
     categories
-        One column of integer codes for each categorical feature. Null has a code of its own.
+        One column of integer codes for each categorical feature. Null is 0, and a Boolean or
+        0/1 flag is its value plus 1.
     weights
         What each column of ``numbers`` is multiplied by.
     """
@@ -67,6 +68,13 @@ class Points:
         middle = np.count_nonzero(~np.isnan(sample), axis=0) // 2
         medians: Floats = sample[middle, np.arange(sample.shape[1])]
         return np.nan_to_num(medians)
+
+    @cached_property
+    def extent(self) -> float:
+        """A bound on the weighted gap between any two numbers."""
+        low = np.fmin.reduce(self.numbers, axis=None, initial=0)
+        high = np.fmax.reduce(self.numbers, axis=None, initial=0)
+        return float(high - low) * float(self.weights.max(initial=0))
 
     def standardized(self) -> Points:
         """Return the points weighted so that each numeric column has a variance of 1, or 0."""

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.frames.strata import Ints
-from imbalance_plugin.neighbors import tiles, tree
+from imbalance_plugin.neighbors import partitions, tiles, tree
 from imbalance_plugin.neighbors.points import Floats, Points
+from imbalance_plugin.neighbors.settings import current_settings, warn_if_slow
 from imbalance_plugin.options import whole_number
 
 
@@ -27,8 +28,9 @@ def nearest_neighbors(
     *,
     of: ArrayLike | None = None,
     among: ArrayLike | None = None,
+    approximate: bool | None = None,
 ) -> Neighbors:
-    """Find the ``k`` points nearest to each point, exactly.
+    """Find the ``k`` points nearest to each point.
 
     A point is never its own neighbor, though its duplicates are. Ties go to the earlier row. The
     search runs on Polars' number of threads, and its memory grows linearly with the points.
@@ -43,6 +45,9 @@ def nearest_neighbors(
         Positions in ``points`` whose neighbors are wanted. By default, all.
     among
         Positions in ``points`` that may be neighbors. By default, all.
+    approximate
+        Look only in nearby partitions, enough of them to find about 98% of the true neighbors.
+        By default the search is exact, unless ``resample`` was given ``approximate=True``.
 
     Examples
     --------
@@ -65,14 +70,29 @@ def nearest_neighbors(
             "is not its own neighbor. Ask for fewer."
         )
 
-    method = tree if tree.suits(points, len(queries), len(candidates)) else tiles
-    rows, squared = method.search(points, queries, candidates, wanted)
+    rows, squared = _search(points, queries, candidates, wanted, approximate)
     if wanted > k:
         # Drop the query itself, or the spare neighbor if earlier duplicates crowded it out.
         spare = rows == queries[:, None]
         spare[:, -1] |= ~spare.any(axis=1)
         rows, squared = rows[~spare].reshape(-1, k), squared[~spare].reshape(-1, k)
     return Neighbors(rows, np.sqrt(squared))
+
+
+def _search(
+    points: Points, queries: Ints, candidates: Ints, k: int, approximate: bool | None
+) -> tiles.Found:
+    settings = current_settings()
+    if tree.suits(points, len(queries), len(candidates)):
+        method = tree.search
+    elif settings.approximate if approximate is None else approximate:
+        if partitions.suits(len(queries), len(candidates), k):
+            return partitions.search(points, queries, candidates, k, settings.run)
+        method = tiles.search
+    else:
+        warn_if_slow(points, len(queries), len(candidates))
+        method = tiles.search
+    return settings.run(method, points, [(queries, candidates)], k)[0]
 
 
 def positions(points: Points, chosen: ArrayLike | None) -> Ints:

@@ -15,7 +15,6 @@ from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors.estimates import (
     Estimates,
     Estimator,
-    fits_float32,
 )
 from imbalance_plugin.neighbors.points import Floats, Points
 from imbalance_plugin.threads import parallel_map
@@ -39,8 +38,8 @@ def search(points: Points, queries: Ints, candidates: Ints, k: int) -> Found:
         )
         return ranking.rows, ranking.squared
 
-    precise = functools.cache(lambda: Estimator(points, candidates, np.float64))
-    fast = Estimator(points, candidates, np.float32) if fits_float32(points) else precise()
+    precise = functools.cache(lambda: Estimator(points, candidates, precise=True))
+    fast = Estimator(points, candidates)
 
     def search_block(start: int) -> Found:
         block = queries[start : start + QUERY_BLOCK]
@@ -125,7 +124,7 @@ def _walk(
         # Later rows lose ties, so they must be strictly nearer than a neighbor already ranked.
         ranked = ranking.squared[:, -1]
         limit = np.minimum(
-            estimator.as_limit(estimator.ceiling(probe, kth)),
+            estimator.as_limit(estimator.ceiling(kth, probe.slack)),
             np.where(ranked > 0, np.nextafter(estimator.as_limit(ranked), -1), -np.inf),
         )
         rows, askers, estimates = within(tile, minima, limit)

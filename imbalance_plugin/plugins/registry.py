@@ -5,13 +5,16 @@ from __future__ import annotations
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, listed, suggestion
 from imbalance_plugin.plugins import discovery
 from imbalance_plugin.plugins.discovery import Kind, Plugin
+
+if TYPE_CHECKING:
+    from imbalance_plugin.plugins.strategy import Chain, Strategy
 
 _lock = threading.RLock()
 _plugins: list[Plugin] | None = None
@@ -76,6 +79,12 @@ def strategies() -> pl.DataFrame:
     ]
     schema = dict.fromkeys(["name", "plugin", "effect", "needs", "summary"], pl.String)
     return pl.DataFrame(rows, schema=schema, orient="row")
+
+
+def strategy(name: str, **options: Any) -> Strategy | Chain:
+    """Create the strategy of this name with its options, for a `Chain` or for later use."""
+    created: Strategy | Chain = create("strategy", name, options)
+    return created
 
 
 def factories(kind: Kind) -> dict[str, Callable[..., Any]]:

@@ -14,6 +14,7 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
+from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.plugins.task import Task
 
 Effect = Literal["grow", "shrink", "clean", "free"]
@@ -24,7 +25,8 @@ Needs = Literal["counts", "grown", "all"]
 class Keep:
     """These rows stay. A strategy that does not only grow loses every row that it never keeps.
 
-    A shrinking strategy need not name the rows of a class that has its wanted size already.
+    A shrinking strategy need not name the rows of a class that has its wanted size already, nor a
+    cleaning one those of a spared class.
     """
 
     rows: ArrayLike
@@ -82,3 +84,30 @@ class Strategy(ABC):
     @abstractmethod
     def edits(self, task: Task) -> Iterable[Edit]:
         """Yield the edits for one frame or ``by`` group, drawing only on ``task.rng``."""
+
+
+class Chain:
+    """Strategies that run one after another, each on the rows that the one before it left.
+
+    ``balance`` and ``counts`` describe the first growing step, or else the first shrinking one.
+    A cleaner that follows a growing step cleans every class. Provenance points into the frame
+    that the chain was given.
+
+    Examples
+    --------
+    >>> df = pl.DataFrame({"x": range(300), "y": [0] * 280 + [1] * 20})
+    >>> both_ways = imb.Chain(imb.strategy("smote", k_neighbors=3), "random_under")
+    >>> df.imbalance.resample("y", both_ways, balance=0.25)["y"].unique_counts().to_list()
+    [70, 70]
+    """
+
+    effect = "chain"
+    needs = "all"
+
+    def __init__(self, *steps: str | Strategy | Chain) -> None:
+        if not steps:
+            raise ImbalanceError("A Chain needs at least one step.")
+        self.steps = steps
+
+    def __repr__(self) -> str:
+        return f"Chain({', '.join(map(repr, self.steps))})"

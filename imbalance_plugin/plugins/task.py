@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from imbalance_plugin.errors import PluginError, quoted
@@ -15,6 +16,7 @@ from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors.points import Points
 
 BATCH_ROWS = 2**17
+_BATCH_CELLS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +37,22 @@ class Task:
         How many rows each class must end with. They equal ``counts`` where no sizes are taken.
     rng
         The only source of randomness that a strategy may use.
+    spared
+        Which classes a cleaning strategy must leave whole: the smallest, or none where it follows
+        a growing step in a `Chain`.
+    features
+        The name and dtype of each feature, in the frame's order.
+    categorical
+        The names of the columns of `Points.categories`. The other features are `Points.numbers`.
     """
 
     labels: tuple[Any, ...]
     counts: NDArray[np.int64]
     sizes: NDArray[np.int64]
     rng: np.random.Generator
+    spared: NDArray[np.bool_]
+    features: Mapping[str, pl.DataType]
+    categorical: tuple[str, ...]
     _classes: Ints | None  # None where no rows are held: they are then numbered class by class.
     _points: Callable[[], Points] | None
     _scale: bool
@@ -68,7 +80,9 @@ class Task:
         """Return the features of some rows, or all, standardized on them unless ``scale=False``."""
         if self._points is None:
             raise PluginError("it asked for features. Declare needs = 'grown' or 'all'.")
-        points = self._unscaled if rows is None else self._unscaled[rows]
+        if rows is None or (len(rows) == len(self._unscaled) and (np.diff(rows) == 1).all()):
+            return self._all_points
+        points = self._unscaled[rows]
         return points.standardized() if self._scale else points
 
     def growing(self) -> Iterator[tuple[int, int]]:
@@ -99,10 +113,11 @@ class Task:
         by_remainder = np.lexsort((self.rng.random(among), times - quotas))
         times[by_remainder[: total - times.sum()]] += 1
         ends = np.cumsum(times)
-        for start in range(0, total, BATCH_ROWS):
-            low, high = np.searchsorted(ends, [start, start + BATCH_ROWS], side="right")
+        batch = min(BATCH_ROWS, _BATCH_CELLS // max(1, len(self.features)))
+        for start in range(0, total, batch):
+            low, high = np.searchsorted(ends, [start, start + batch], side="right")
             positions = np.arange(low, min(high + 1, among))
-            reached = np.minimum(ends[positions], start + BATCH_ROWS)
+            reached = np.minimum(ends[positions], start + batch)
             yield positions.repeat(np.diff(reached, prepend=start))
 
     def name(self, code: int) -> str:
@@ -112,6 +127,10 @@ class Task:
     def warn(self, code: str, message: str) -> None:
         """Tell the user of a fallback or a loss. ``code`` is a short name for its cause."""
         self._warn(code, message[:1].upper() + message[1:])
+
+    @cached_property
+    def _all_points(self) -> Points:
+        return self._unscaled.standardized() if self._scale else self._unscaled
 
     @cached_property
     def _unscaled(self) -> Points:

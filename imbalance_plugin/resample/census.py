@@ -16,6 +16,8 @@ from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.request import Request
 
+_KEPT = "kept as they are. To leave them out, filter them away first."
+
 
 @dataclass(frozen=True)
 class Group:
@@ -45,7 +47,7 @@ class Census:
     @classmethod
     def of(cls, strata: Strata, request: Request, notes: Notes) -> Census:
         """Set the sizes, refusing a target that cannot be rebalanced."""
-        _check_labels(strata, request, notes)
+        request.goal.require_named_among(request.target, checked_labels(strata, notes, _KEPT))
         groups, skipped = [], []
         first = 0
         for key, rows in itertools.groupby(strata.keys.iter_rows(), key=lambda row: row[:-1]):
@@ -83,8 +85,9 @@ class Census:
         return growing
 
 
-def _check_labels(strata: Strata, request: Request, notes: Notes) -> None:
-    target = request.target
+def checked_labels(strata: Strata, notes: Notes, fate_of_nulls: str) -> list[Any]:
+    """Return the labels in the last column of the strata, if they can be rebalanced."""
+    target = strata.columns[-1]
     column = strata.keys.to_series(-1)
     unlabelled = int(strata.counts[column.is_null().to_numpy()].sum())
     labelled = int(strata.counts.sum()) - unlabelled
@@ -101,15 +104,15 @@ def _check_labels(strata: Strata, request: Request, notes: Notes) -> None:
             f"Column {target!r} has a single class, {quoted(labels[0])} ({counted(labelled)}), "
             "and rebalancing needs two. Check the steps that come before."
         )
-    request.goal.require_named_among(target, labels)
     if message := label_rules.variants_message(target, labels):
         notes.add("label_variants", message)
     if unlabelled:
         notes.add(
             "null_labels",
             f"Column {target!r} is null in {counted(unlabelled)}. Null is no class, so those are "
-            "kept as they are. To leave them out, filter them away first.",
+            f"{fate_of_nulls}",
         )
+    return labels
 
 
 def _note_absent(group: Group, request: Request, notes: Notes) -> None:

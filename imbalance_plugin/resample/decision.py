@@ -21,6 +21,7 @@ from imbalance_plugin.resample.ledger import Ledger
 from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.recipes import Recipes
 from imbalance_plugin.resample.request import Request
+from imbalance_plugin.threads import with_progress
 
 _SEED_PURPOSE = 1  # So that a split and a resample with one seed draw unrelated numbers.
 
@@ -53,22 +54,27 @@ def decide(
     encoding = Encoding.of(held.frame, request.features) if held else Encoding((), ())
     kept = None if strategy.effect == "grow" else np.ones(census.strata.counts.sum(), bool)
 
-    for group, rows in _rows_of_groups(census, held):
+    for group, rows in with_progress(_rows_of_groups(census, held), "Groups", len(census.groups)):
         if strategy.effect in ("grow", "shrink") and group.sizes == group.counts:
             continue
         classes = None if held is None or rows is None else held.strata[rows] - group.first
+        cleans = strategy.effect == "clean" and request.spares_smallest
+        spared = np.equal(group.counts, min(group.counts)) & cleans
         task = Task(
             group.labels,
             np.array(group.counts),
             np.array(group.sizes),
-            np.random.default_rng([_SEED_PURPOSE, group.first, request.seed]),
+            np.random.default_rng([_SEED_PURPOSE, group.first, *request.seed]),
+            spared,
+            {name: request.schema[name] for name in request.features},
+            encoding.categories,
             classes,
             functools.partial(_points, held, rows, encoding) if request.features else None,
             request.scale,
             group.where,
             notes.add,
         )
-        ledger = Ledger(strategy, group, classes, encoding)
+        ledger = Ledger(strategy, group, classes, encoding, spared.copy())
         try:
             for edit in strategy.edits(task) or ():
                 if additions := ledger.enter(edit):
@@ -95,7 +101,7 @@ def _rows_of_groups(census: Census, held: Held | None) -> Iterator[tuple[Group, 
     for number, group in enumerate(census.groups):
         group_of[group.strata] = number
     groups = group_of[held.strata]
-    order = np.argsort(groups, kind="stable")
+    order = np.argsort(groups, kind="stable").astype(np.uint32)
     ends = np.cumsum(np.bincount(groups, minlength=len(census.groups)))
     yield from zip(census.groups, np.split(order, ends), strict=False)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from imbalance_plugin.errors import PluginError, counted
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.frames.strata import Ints, sizes_of
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.points import Floats
 from imbalance_plugin.plugins.strategy import Blend, Copy, Keep, Shift, Strategy
@@ -22,12 +22,18 @@ class Ledger:
     """The edits of one group. ``classes`` has the class of each row, unless no rows are held."""
 
     def __init__(
-        self, strategy: Strategy, group: Group, classes: Ints | None, encoding: Encoding
+        self,
+        strategy: Strategy,
+        group: Group,
+        classes: Ints | None,
+        encoding: Encoding,
+        spared: NDArray[np.bool_],
     ) -> None:
         self._strategy = strategy
         self._group = group
         self._classes = classes
         self._encoding = encoding
+        self._whole = np.equal(group.sizes, group.counts) if self._takes_sizes else spared
         self._row_count = sum(group.counts) if classes is None else len(classes)
         self._added = np.zeros(len(group.counts), np.int64)
         self.kept = None if strategy.effect == "grow" else np.zeros(self._row_count, bool)
@@ -42,7 +48,7 @@ class Ledger:
         additions = self._additions(edit)
         if self._classes is None or self._strategy.effect == "clean":
             raise PluginError(f"it yielded {type(edit).__name__}, but may only keep rows.")
-        self._added += np.bincount(self._classes[additions["source"]], minlength=len(self._added))
+        self._added += sizes_of(self._classes.take(additions["source"]), len(self._added))
         if self._takes_sizes and (self._added > self._group.sizes).any():
             self.close()  # Raises now, since the strategy might never stop.
         return additions
@@ -70,7 +76,7 @@ class Ledger:
         rows = (
             slice(first, first + counts[code]) if self._classes is None else self._classes == code
         )
-        if self._takes_sizes and self._group.sizes[code] == counts[code]:
+        if self._whole[code]:
             self.kept[rows] = True
         return int(np.count_nonzero(self.kept[rows]))
 

@@ -40,7 +40,7 @@ class Recipes:
             self.leaves_parents = True
         recipes = pl.DataFrame(
             {
-                name: held_rows[values].astype(np.uint32) if name in _ROW_NUMBERS else values
+                name: held_rows.take(values) if name in _ROW_NUMBERS else values
                 for name, values in additions.items()
             }
         )

@@ -15,10 +15,10 @@ from imbalance_plugin.frames.features import Features, feature_columns
 from imbalance_plugin.frames.labels import label_column
 from imbalance_plugin.options import fixed_seed, one_of
 from imbalance_plugin.plugins import registry
-from imbalance_plugin.plugins.strategy import Effect, Needs, Strategy
+from imbalance_plugin.plugins.strategy import Chain, Effect, Needs, Strategy
 from imbalance_plugin.resample.goal import Counts, Goal
 
-_OWN_OPTIONS = ("balance", "counts", "features", "by", "scale", "provenance", "seed")
+_OWN_OPTIONS = ("balance", "counts", "features", "by", "scale", "approximate", "provenance", "seed")
 _RENAMED_OPTIONS = {"random_state": "seed", "sampling_strategy": "balance or counts"}
 
 
@@ -31,56 +31,12 @@ class Request:
     strategy: Strategy
     strategy_name: str
     goal: Goal
+    spares_smallest: bool
     scale: bool
+    approximate: bool
     adds_provenance: bool
-    seed: int
+    seed: tuple[int, int]  # The place in the chain, and the seed of the call.
     caller: Caller
-
-    @classmethod
-    def checked(
-        cls,
-        schema: pl.Schema,
-        target: str,
-        strategy: str | Strategy,
-        *,
-        balance: float | None = None,
-        counts: Counts | None = None,
-        features: Features | None = None,
-        by: Names | None = None,
-        scale: bool = True,
-        provenance: bool = False,
-        seed: int | None = None,
-        **options: Any,
-    ) -> Request:
-        target = label_column(schema, target)
-        by = grouping(schema, "by", by, target)
-        name, strategy = chosen_strategy(strategy, options)
-        one_of("scale", scale, [True, False])
-        one_of("provenance", provenance, [True, False])
-
-        columns = feature_columns(schema, features, target=target, excluded=by)
-        if strategy.needs != "counts" and not columns:
-            raise ImbalanceError(
-                f"The strategy {name!r} needs features, and there are none: identifiers, dates and "
-                "nested columns are only carried along. Name columns in features, or use "
-                "oversample or undersample."
-            )
-        has_provenance = provenance_columns.present(schema) == provenance_columns.SCHEMA.names()
-        if provenance and not has_provenance:
-            refuse_clash(schema, provenance_columns.SCHEMA)
-        return cls(
-            schema=schema,
-            target=target,
-            by=by,
-            features=() if strategy.needs == "counts" else columns,
-            strategy=strategy,
-            strategy_name=name,
-            goal=Goal.checked(name, strategy.effect, balance, counts),
-            scale=scale,
-            adds_provenance=provenance and not has_provenance,
-            seed=fixed_seed(seed),
-            caller=Caller.find(),
-        )
 
     @property
     def result_schema(self) -> pl.Schema:
@@ -88,20 +44,83 @@ class Request:
         return pl.Schema({**self.schema, **added})
 
 
-def chosen_strategy(strategy: object, options: Mapping[str, Any]) -> tuple[str, Strategy]:
-    """Return the strategy that a name or an object stands for, and what to call it."""
+def checked_requests(
+    schema: pl.Schema,
+    target: str,
+    strategy: str | Strategy | Chain,
+    *,
+    balance: float | None = None,
+    counts: Counts | None = None,
+    features: Features | None = None,
+    by: Names | None = None,
+    scale: bool = True,
+    approximate: bool = False,
+    provenance: bool = False,
+    seed: int | None = None,
+    **options: Any,
+) -> list[Request]:
+    """Return one request for a strategy, or one for each step of a chain."""
+    target = label_column(schema, target)
+    by = grouping(schema, "by", by, target)
+    steps = steps_of(strategy, options)
+    for option, value in {
+        "scale": scale,
+        "approximate": approximate,
+        "provenance": provenance,
+    }.items():
+        one_of(option, value, [True, False])
+    columns = feature_columns(schema, features, target=target, excluded=by)
+    has_provenance = provenance_columns.present(schema) == provenance_columns.SCHEMA.names()
+    if provenance and not has_provenance:
+        refuse_clash(schema, provenance_columns.SCHEMA)
+    seed = fixed_seed(seed)
+
+    effects = [step.effect for _, step in steps]
+    sized = next((effects.index(effect) for effect in ("grow", "shrink") if effect in effects), 0)
+    requests = []
+    for place, (name, step) in enumerate(steps):
+        if step.needs != "counts" and not columns:
+            raise ImbalanceError(
+                f"The strategy {name!r} needs features, and there are none: identifiers, dates and "
+                "nested columns are only carried along. Name columns in features, or use "
+                "oversample or undersample."
+            )
+        sizes = (balance, counts) if place == sized else (None, None)
+        request = Request(
+            schema=schema,
+            target=target,
+            by=by,
+            features=() if step.needs == "counts" else columns,
+            strategy=step,
+            strategy_name=name,
+            goal=Goal.checked(name, step.effect, *sizes),
+            spares_smallest="grow" not in effects[:place],
+            scale=scale,
+            approximate=approximate,
+            adds_provenance=provenance and not has_provenance and place == 0,
+            seed=(place, seed),
+            caller=Caller.find(),
+        )
+        requests.append(request)
+        schema = request.result_schema
+    return requests
+
+
+def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, Strategy]]:
+    """Return the strategies that a name or an object stands for, and what to call each."""
     for theirs, ours in _RENAMED_OPTIONS.items():
         if theirs in options:
             raise ImbalanceError(f"There is no option {theirs!r}. Pass {ours}.")
     if isinstance(strategy, str):
         name = strategy
         strategy = registry.create("strategy", name, options, other_options=_OWN_OPTIONS)
-        if not isinstance(strategy, Strategy):
+        if not isinstance(strategy, Strategy | Chain):
             raise PluginError(f"The factory of {name!r} gave {strategy!r}, not an imb.Strategy.")
-    elif not isinstance(strategy, Strategy):
+    elif not isinstance(strategy, Strategy | Chain):
+        hint = " Run it with strategy='imblearn', sampler=..." * hasattr(strategy, "fit_resample")
         raise ImbalanceError(
-            f"strategy must be a name from imb.strategies() or an imb.Strategy object; "
-            f"got {strategy!r}."
+            "strategy must be a name from imb.strategies(), an imb.Strategy object or an "
+            f"imb.Chain; got {strategy!r}.{hint}"
         )
     elif options:
         raise ImbalanceError(
@@ -110,6 +129,8 @@ def chosen_strategy(strategy: object, options: Mapping[str, Any]) -> tuple[str, 
         )
     else:
         name = type(strategy).__name__
+    if isinstance(strategy, Chain):
+        return [step for link in strategy.steps for step in steps_of(link, {})]
 
     effect, needs = strategy.effect, strategy.needs
     sees_enough = effect == "grow" or needs == "all" or (needs == "counts" and effect != "free")
@@ -119,4 +140,4 @@ def chosen_strategy(strategy: object, options: Mapping[str, Any]) -> tuple[str, 
             f"are {listed(get_args(Effect))}, and the needs {listed(get_args(Needs))}. Only a "
             "growing strategy can need 'grown', and a free one needs 'all'."
         )
-    return name, strategy
+    return [(name, strategy)]

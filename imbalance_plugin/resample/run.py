@@ -19,30 +19,43 @@ from imbalance_plugin.frames.columns import collected
 from imbalance_plugin.frames.spool import Spool
 from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
-from imbalance_plugin.plugins.strategy import Strategy
+from imbalance_plugin.neighbors.settings import searching
+from imbalance_plugin.plugins.strategy import Chain, Strategy
 from imbalance_plugin.resample import cautions, lineage
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.census import Census
 from imbalance_plugin.resample.decision import Decision, Held, decide
 from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.recipes import Recipes
-from imbalance_plugin.resample.request import Request
+from imbalance_plugin.resample.request import Request, checked_requests
 
 BATCH_CELLS = 2**21
 """A lazy query builds this many values at a time, and holds an input this small whole."""
 
 
-def resample(frame: Frame, target: str, strategy: str | Strategy, **options: Any) -> Frame:
-    request = Request.checked(frame.collect_schema(), target, strategy, **options)
+def resample(frame: Frame, target: str, strategy: str | Strategy | Chain, **options: Any) -> Frame:
+    requests = checked_requests(frame.collect_schema(), target, strategy, **options)
     if isinstance(frame, pl.LazyFrame):
-        return deferred(request.result_schema, functools.partial(_plan, frame, request))
-    result = _Result.of(frame, request, batch_rows=None)
-    return pl.concat(result.batches(request.result_schema.names()), rechunk=False)
+        return deferred(requests[-1].result_schema, functools.partial(_plan, frame, requests))
+    return _in_memory(frame, requests)
 
 
-def _plan(frame: pl.LazyFrame, request: Request) -> pl.LazyFrame:
-    batch_rows = max(1, BATCH_CELLS // len(request.schema))
-    return streamed(request.result_schema, _Result.of(frame, request, batch_rows).batches)
+def _in_memory(frame: pl.DataFrame, requests: list[Request]) -> pl.DataFrame:
+    notes = Notes()
+    for request in requests:
+        result = _Result.of(frame, request, notes, batch_rows=None)
+        frame = pl.concat(result.batches(request.result_schema.names()), rechunk=False)
+    notes.warn(request.caller)
+    return frame
+
+
+def _plan(frame: pl.LazyFrame, requests: list[Request]) -> pl.LazyFrame:
+    if len(requests) > 1:
+        return _in_memory(frame.collect(), requests).lazy()
+    (request,), notes = requests, Notes()
+    result = _Result.of(frame, request, notes, max(1, BATCH_CELLS // len(request.schema)))
+    notes.warn(request.caller)
+    return streamed(request.result_schema, result.batches)
 
 
 @dataclass(frozen=True)
@@ -54,10 +67,9 @@ class _Result:
     builder: Builder | None
 
     @classmethod
-    def of(cls, frame: AnyFrame, request: Request, batch_rows: int | None) -> _Result:
-        """Decide everything, and give every warning and refusal, without building a row."""
+    def of(cls, frame: AnyFrame, request: Request, notes: Notes, batch_rows: int | None) -> _Result:
+        """Decide everything, and find every warning and refusal, without building a row."""
         source, strata = _counted(frame, request)
-        notes = Notes()
         census = Census.of(strata, request, notes)
         cautions.refuse_too_many_rows(census)
         if isinstance(frame, pl.DataFrame):
@@ -65,14 +77,14 @@ class _Result:
         cautions.note_mixed_parts(source, request, notes)
 
         held = _hold(source, request, census)
-        decision = decide(request, census, held, Recipes(batch_rows), notes)
+        with searching(approximate=request.approximate, caller=request.caller):
+            decision = decide(request, census, held, Recipes(batch_rows), notes)
         builder = None
         if held is not None:
             cautions.note_numbers_as_text(held.frame, request, notes)
             numbers = decision.encoding.numbers
             bounds = _bounds(source, numbers) if decision.recipes.leaves_parents else None
             builder = Builder(_parents(held, request), decision.encoding, bounds)
-        notes.warn(request.caller)
         return cls(source, request, strata, decision, builder)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -121,15 +133,15 @@ def _hold(source: AnyFrame, request: Request, census: Census) -> Held | None:
     if request.strategy.needs == "all":
         frame = collected(source)
         return Held(frame, census.strata.codes(frame))
-    growing = census.growing()
-    if not growing.any():
+    growing = np.flatnonzero(census.growing()).astype(np.min_scalar_type(len(census.strata)))
+    if not len(growing):
         return None
     cursor = Cursor(census.strata)
     frames, strata, numbers = [], [], []
     start = 0
     for batch in batches(source):
         codes = cursor.advance(batch)
-        rows = np.flatnonzero(growing.take(codes))
+        rows = np.flatnonzero(np.isin(codes, growing, kind=None if len(growing) > 8 else "sort"))
         frames.append(batch.gather(rows))
         strata.append(codes[rows])
         numbers.append(rows + start)

@@ -4,19 +4,19 @@ from typing import Literal
 
 import numpy as np
 
-from imbalance_plugin.options import one_of, whole_number
 from imbalance_plugin.plugins.smote_family import (
     class_neighbors,
     interpolate,
     plain_smote,
     surroundings,
 )
-from imbalance_plugin.plugins.strategy import Edit, Strategy
+from imbalance_plugin.plugins.strategy import Edit
 from imbalance_plugin.plugins.task import Task
+from imbalance_plugin.resample.strategies.base import BuiltIn
 
 
 @dataclass(kw_only=True)
-class BorderlineSmote(Strategy):
+class BorderlineSmote(BuiltIn):
     """SMOTE from the rows in danger: those with half or more, but not all, neighbors foreign.
 
     Han, Wang and Mao (2005), "Borderline-SMOTE: A New Over-Sampling Method in Imbalanced Data
@@ -26,11 +26,6 @@ class BorderlineSmote(Strategy):
     kind: Literal[1, 2] = 1
     k_neighbors: int = 5
     m_neighbors: int = 10
-
-    def __post_init__(self) -> None:
-        one_of("kind", self.kind, [1, 2])
-        whole_number("k_neighbors", self.k_neighbors)
-        whole_number("m_neighbors", self.m_neighbors)
 
     def edits(self, task: Task) -> Iterator[Edit]:
         for code, gain in task.growing():

@@ -1,0 +1,62 @@
+"""How searches run during one resample. A strategy need not pass any of this along."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from imbalance_plugin.errors import Caller, counted
+from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.tiles import Found
+from imbalance_plugin.threads import parallel_map
+
+Method = Callable[[Points, Ints, Ints, int], Found]
+Jobs = Sequence[tuple[Ints, Ints]]
+Runner = Callable[[Method, Points, Jobs, int], list[Found]]
+"""Applies a search method to each job, which is a pair of queries and candidates."""
+
+_SECONDS_PER_TERM = 3e-11  # On one core. A pair costs a term for each column, and ten more.
+_SLOW_SECONDS = 90
+
+
+def run_here(method: Method, points: Points, jobs: Jobs, k: int) -> list[Found]:
+    return parallel_map(lambda job: method(points, *job, k), jobs, progress="Neighbors")
+
+
+@dataclass(frozen=True)
+class Settings:
+    approximate: bool = False
+    run: Runner = run_here
+    caller: Caller | None = None
+
+
+_settings = contextvars.ContextVar("search_settings", default=Settings())  # noqa: B039 (frozen)
+current_settings = _settings.get
+
+
+@contextmanager
+def searching(**changes: Any) -> Iterator[None]:
+    """Change some of the `Settings` for the searches inside this block."""
+    token = _settings.set(replace(_settings.get(), **changes))
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
+def warn_if_slow(points: Points, queries: int, candidates: int) -> None:
+    terms = points.numbers.shape[1] + 4 * points.categories.shape[1] + 10
+    seconds = queries * candidates * terms * _SECONDS_PER_TERM / pl.thread_pool_size()
+    if seconds > _SLOW_SECONDS:
+        (current_settings().caller or Caller.find()).warn(
+            "slow_search",
+            f"An exact search for the neighbors of {counted(queries)} among {candidates:,} takes "
+            f"about {counted(round(seconds / 60), 'minute')} on one machine like this. Pass "
+            "approximate=True to find about 98% of them, which is much faster on clustered data.",
+        )

@@ -1,0 +1,79 @@
+"""Class-balanced Arrow batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from imbalance_plugin.errors import Caller, ImbalanceError, counted
+from imbalance_plugin.frames.columns import collected
+from imbalance_plugin.frames.labels import label_column
+from imbalance_plugin.frames.strata import Ints, Strata
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.options import fixed_seed, whole_number
+from imbalance_plugin.resample.census import checked_labels
+from imbalance_plugin.resample.notes import Notes
+
+_GATHERED_CELLS = 2**18
+_NOT_IN_ARROW = (pl.Object, pl.Int128, pl.UInt128)
+
+
+def balanced_batches(
+    frame: AnyFrame, target: str, batch_size: int, *, n_batches: int | None, seed: int | None
+) -> pa.RecordBatchReader:
+    schema = frame.collect_schema()
+    target = label_column(schema, target)
+    batch_size = whole_number("batch_size", batch_size)
+    n_batches = None if n_batches is None else whole_number("n_batches", n_batches)
+    rng = np.random.default_rng(fixed_seed(seed))
+    for name, dtype in schema.items():
+        if dtype in _NOT_IN_ARROW:
+            raise ImbalanceError(f"Column {name!r} is {dtype}, which Arrow lacks. Cast or drop it.")
+
+    table = collected(frame)
+    strata, notes = Strata.of(table, [target]), Notes()
+    classes = len(checked_labels(strata, notes, "in no batch. Filter them away first."))
+    if batch_size < classes:
+        raise ImbalanceError(
+            f"A batch of {counted(batch_size)} cannot hold each of the {classes:,} classes of "
+            f"{target!r}. Raise batch_size."
+        )
+    notes.warn(Caller.find())
+    by_class = np.split(np.argsort(strata.codes(table), kind="stable"), strata.starts[1:])
+    decks = [_Deck(rows, rng) for rows in by_class[:classes]]
+    if n_batches is None:
+        n_batches = -(-int(strata.counts[:classes].max()) * classes // batch_size)
+    return pa.RecordBatchReader.from_batches(
+        table.clear().to_arrow().schema, _deal(table, decks, batch_size, n_batches, rng)
+    )
+
+
+def _deal(
+    table: pl.DataFrame, decks: list[_Deck], size: int, count: int, rng: np.random.Generator
+) -> Iterator[pa.RecordBatch]:
+    """Deal from the classes in turn, so that the odd rows of a batch go round them."""
+    at_once = max(1, _GATHERED_CELLS // (size * table.width))
+    for first in range(0, count, at_once):
+        rows = np.empty(min(at_once, count - first) * size, np.int64)
+        for code, deck in enumerate(decks):
+            turns = rows[(code - first * size) % len(decks) :: len(decks)]
+            turns[:] = deck.draw(len(turns))
+        shuffled = rng.permuted(rows.reshape(-1, size), axis=1).ravel()
+        yield from table.gather(shuffled).rechunk().to_arrow().to_batches(max_chunksize=size)
+
+
+class _Deck:
+    """The rows of one class, shuffled anew each time that they have all been drawn."""
+
+    def __init__(self, rows: Ints, rng: np.random.Generator) -> None:
+        self._rows, self._rng, self._left = rows, rng, rows[:0]
+
+    def draw(self, count: int) -> Ints:
+        if (short := count - len(self._left)) > 0:
+            passes = np.tile(self._rows, (-(-short // len(self._rows)), 1))
+            self._left = np.append(self._left, self._rng.permuted(passes, axis=1))
+        drawn, self._left = self._left[:count], self._left[count:]
+        return drawn

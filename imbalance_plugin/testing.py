@@ -1,0 +1,208 @@
+"""Conformance checks for resampling strategies. Every strategy that we ship passes them.
+
+Call `check_strategy` for all at once, or get one pytest case for each check::
+
+    @pytest.mark.parametrize("case", strategy_cases("my_strategy"), ids=str)
+    def test_conformance(case):
+        case()
+"""
+
+from __future__ import annotations
+
+import pickle
+import random
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from polars.testing import assert_frame_equal
+
+from imbalance_plugin.errors import ImbalanceWarning
+from imbalance_plugin.lazy import Frame
+from imbalance_plugin.namespace import Imbalance
+from imbalance_plugin.plugins import registry
+from imbalance_plugin.plugins.strategy import Chain, Strategy
+from imbalance_plugin.resample.request import steps_of
+
+__all__ = ["StrategyCase", "check_strategy", "strategy_cases"]
+
+
+def check_strategy(strategy: str | Strategy | Chain, **options: Any) -> None:
+    """Run every check, and raise an `AssertionError` that lists those that fail.
+
+    Parameters
+    ----------
+    strategy
+        A registered name, or a strategy object.
+    **options
+        Go to the strategy of that name.
+
+    Examples
+    --------
+    >>> check_strategy("smote", k_neighbors=3)
+    """
+    failures = []
+    for case in strategy_cases(strategy, **options):
+        try:
+            case()
+        except AssertionError as failure:
+            failures.append(failure)
+    if failures:
+        raise AssertionError("\n".join(map(str, failures))) from failures[0]
+
+
+def strategy_cases(strategy: str | Strategy | Chain, **options: Any) -> list[StrategyCase]:
+    """Return one named, callable case for each check. It takes what `check_strategy` takes."""
+    name = strategy if isinstance(strategy, str) else type(strategy).__name__
+    effects = {step.effect for _, step in steps_of(strategy, options)}
+    if isinstance(strategy, str):
+        strategy = registry.strategy(strategy, **options)
+    subject = _Subject(strategy, effects.pop() if len(effects) == 1 else "free")
+    return [StrategyCase(f"{name}-{check.__name__[1:]}", check, subject) for check in _CHECKS]
+
+
+@dataclass(frozen=True)
+class StrategyCase:
+    """One check of one strategy. Calling it raises an `AssertionError` if the check fails."""
+
+    name: str
+    _check: Callable[[_Subject], None]
+    _subject: _Subject
+
+    def __call__(self) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ImbalanceWarning)
+            try:
+                self._check(self._subject)
+            except Exception as error:
+                raise AssertionError(f"{self.name}: {type(error).__name__}: {error}") from error
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class _Subject:
+    strategy: Strategy | Chain
+    effect: str
+
+    def run(self, table: Frame, seed: int = 0, **options: Any) -> Frame:
+        return Imbalance(table).resample("y", self.strategy, seed=seed, **options)
+
+    def run_and_verify(self, table: pl.DataFrame, **options: Any) -> pl.DataFrame:
+        """Resample, and check the promises that hold for any table."""
+        result = self.run(table, provenance=True, **options)
+        stayed = result.filter(imb_origin="original")
+        assert_frame_equal(stayed[table.columns], table[stayed["imb_source"]], check_exact=True)
+        if not options and self.effect in ("grow", "shrink"):
+            wanted = (max if self.effect == "grow" else min)(_sizes(table))
+            _expect_sizes(result, [wanted] * len(_sizes(table)))
+        return result
+
+
+def _table(*sizes: int, gap: float = 1.0) -> pl.DataFrame:
+    rng = np.random.default_rng(0)
+    classes = rng.permutation(np.arange(len(sizes)).repeat(sizes))
+    a, b = rng.normal(size=(2, len(classes))) + gap * classes
+    return pl.DataFrame({"a": a, "b": b, "y": np.array(["mid", "low", "top"])[classes]})
+
+
+def _sizes(table: pl.DataFrame) -> list[int]:
+    return [table.filter(y=label).height for label in ("mid", "low", "top") if label in table["y"]]
+
+
+def _expect_sizes(result: pl.DataFrame, wanted: list[int]) -> None:
+    if _sizes(result) != wanted:
+        raise AssertionError(f"the classes have {_sizes(result)} rows, and not {wanted}")
+
+
+def _two_classes(subject: _Subject) -> None:
+    subject.run_and_verify(_table(90, 20))
+
+
+def _three_classes(subject: _Subject) -> None:
+    subject.run_and_verify(_table(90, 15, 30))
+
+
+def _chosen_sizes(subject: _Subject) -> None:
+    table = _table(90, 15, 30)
+    if subject.effect == "grow":
+        _expect_sizes(subject.run(table, balance=0.5), [90, 45, 45])
+        _expect_sizes(subject.run(table, counts={"mid": 97, "top": 31}), [97, 15, 31])
+    elif subject.effect == "shrink":
+        _expect_sizes(subject.run(table, balance=0.4), [38, 15, 30])
+        _expect_sizes(subject.run(table, counts={"mid": 89, "low": 9}), [89, 9, 30])
+
+
+def _mixed_dtypes_and_nulls(subject: _Subject) -> None:
+    row = pl.int_range(pl.len())
+    subject.run_and_verify(
+        _table(90, 20).with_columns(
+            gaps=pl.when(row % 4 > 0).then(pl.col("a") * 100).cast(pl.Int16),
+            word=pl.when(row % 5 > 0).then(pl.format("level {}", row % 3)),
+            flag=row % 2 == 0,
+            constant=1.5,
+            day=row.cast(pl.Date),
+            tags=pl.concat_list(row),
+        )
+    )
+
+
+def _tiny_classes(subject: _Subject) -> None:
+    subject.run_and_verify(_table(40, 3, 1))
+
+
+def _identical_rows(subject: _Subject) -> None:
+    subject.run_and_verify(_table(40, 12).with_columns(a=1.0, b=2.0))
+
+
+def _classes_far_apart(subject: _Subject) -> None:
+    subject.run_and_verify(_table(90, 20, gap=100))
+
+
+def _groups(subject: _Subject) -> None:
+    table = _table(90, 40).with_columns(group=pl.int_range(pl.len()) % 2)
+    result = subject.run_and_verify(table, by="group")
+    if subject.effect in ("grow", "shrink"):
+        for part in result.partition_by("group"):
+            _expect_sizes(part, _sizes(part)[:1] * 2)
+
+
+def _lazy_equals_eager(subject: _Subject) -> None:
+    table = _table(90, 20)
+    assert_frame_equal(subject.run(table.lazy()).collect(), subject.run(table), check_exact=True)
+
+
+def _seed_fixes_the_result(subject: _Subject) -> None:
+    table = _table(90, 20)
+    first = subject.run(table)
+    subject.run(_table(30, 12), seed=1)  # A strategy that remembers its last task shows it now.
+    assert_frame_equal(subject.run(table), first, check_exact=True)
+
+
+def _global_random_state_is_left_alone(subject: _Subject) -> None:
+    def state() -> bytes:
+        return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
+
+    before = state()
+    subject.run(_table(90, 20))
+    if state() != before:
+        raise AssertionError("it drew from a global generator; use task.rng")
+
+
+_CHECKS = (
+    _two_classes,
+    _three_classes,
+    _chosen_sizes,
+    _mixed_dtypes_and_nulls,
+    _tiny_classes,
+    _identical_rows,
+    _classes_far_apart,
+    _groups,
+    _lazy_equals_eager,
+    _seed_fixes_the_result,
+    _global_random_state_is_left_alone,
+)
