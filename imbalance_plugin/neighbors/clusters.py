@@ -9,11 +9,11 @@ from imbalance_plugin.neighbors.estimates import Estimates
 from imbalance_plugin.neighbors.points import Floats
 from imbalance_plugin.threads import one_openmp_thread, parallel_map
 
-_FITTED_ROWS = 10_000
+_FITTED_ROWS = 5_000
 _FITTED_ROWS_PER_CLUSTER = 50
 _MOST_SPREAD_STARTS = 64  # k-means++ costs more than the fit itself for many clusters.
 _ITERATIONS = 20
-_BLOCK_CELLS = 2**19
+_BLOCK_CELLS = 2**17
 
 
 def cluster(matrix: Floats, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:

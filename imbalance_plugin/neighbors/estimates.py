@@ -81,7 +81,7 @@ class Estimator:
         parts = [np.ones(len(queries)), constant, -2 * values, squares + 1 - 2 * known, known]
         columns = np.column_stack([*parts, -self._indicators(queries)])
         return Probe(
-            np.ascontiguousarray(columns.T, self._dtype),
+            columns.astype(self._dtype).T,
             np.ascontiguousarray(self._points.categories[queries][:, self._wide].T),
             6 * self._error * norms + 2 * self._unit_slack,
         )

@@ -14,7 +14,7 @@ _TILE_CELLS = 2**18
 
 
 def farthest_distances(points: Points, k: int, *, of: Ints, among: Ints) -> Floats:
-    """Return, for each row in ``of``, its distances to the ``k`` farthest in ``among``, unsorted.
+    """Return, for each row in ``of``, its distances to the ``k`` farthest in ``among``.
 
     These are large next to the rounding of a float64 estimate, so the estimates can choose them.
     """
@@ -29,4 +29,4 @@ def farthest_distances(points: Points, k: int, *, of: Ints, among: Ints) -> Floa
         return exact_distances(points, queries.repeat(k), farthest.ravel()).reshape(-1, k)
 
     blocks = parallel_map(measure, range(0, len(of), width), progress="Distances")
-    return np.sqrt(np.concatenate(blocks))
+    return np.sqrt(np.sort(np.concatenate(blocks), axis=1))

@@ -13,10 +13,14 @@ from numpy.typing import NDArray
 from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors.estimates import PADDING, Estimator
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.neighbors.tiles import TILE_ROWS, exact_distances, group_minima, within
+from imbalance_plugin.neighbors.tiles import (
+    TILE_CELLS,
+    TILE_ROWS,
+    exact_distances,
+    group_minima,
+    within,
+)
 from imbalance_plugin.threads import parallel_map, with_progress
-
-_TILE_CELLS = 2**20
 
 
 def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> NDArray[np.bool_]:
@@ -51,7 +55,7 @@ def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> 
     rounds = zip([0, *stops], stops, strict=False)
     for start, stop in with_progress(rounds, "Neighbors", len(stops)):
         unsettled = np.flatnonzero(counts < k)
-        width = _TILE_CELLS // min(TILE_ROWS, stop - start)
+        width = TILE_CELLS // min(TILE_ROWS, stop - start)
         blocks = [unsettled[first : first + width] for first in range(0, len(unsettled), width)]
         parallel_map(functools.partial(count, start, stop), blocks)
     return counts >= k
@@ -59,7 +63,7 @@ def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> 
 
 def _round_stops(candidates: int) -> list[int]:
     """Let each round look at as many candidates as all the rounds before it."""
-    stops = [PADDING]
+    stops = [2 * PADDING]
     while stops[-1] < candidates:
         stops.append(2 * stops[-1])
     return [min(stop, candidates) for stop in stops]

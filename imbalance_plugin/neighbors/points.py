@@ -116,10 +116,13 @@ class Points:
         The first columns are ``(numbers - center) * weights``, with 0 for null. Then come an
         indicator for each column with nulls, and one for each of a category's 32 commonest levels.
         """
-        parts = [np.nan_to_num((self.numbers - self.center) * self.weights)]
-        parts.append(np.isnan(self.numbers[:, self.nullable]))
+        scaled = self.numbers - self.center
+        scaled *= self.weights
+        parts = [scaled]
+        if self.nullable.any():
+            parts = [np.nan_to_num(scaled), np.isnan(scaled[:, self.nullable])]
         for codes in self.categories.T:
             levels, sizes = np.unique(codes, return_counts=True)
             commonest = levels[np.argsort(-sizes, kind="stable")[:_INDICATED_LEVELS]]
             parts.append((codes[:, None] == commonest) * np.sqrt(0.5))
-        return np.hstack(parts)
+        return np.hstack(parts) if len(parts) > 1 else scaled

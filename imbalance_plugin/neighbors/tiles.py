@@ -21,8 +21,8 @@ from imbalance_plugin.threads import parallel_map
 
 Found = tuple[Ints, Floats]
 
-QUERY_BLOCK = 256
 TILE_ROWS = 8192
+TILE_CELLS = 2**21
 _GROUP = 32
 _RANKED_NUMBERS = 2**16
 _SHORTLIST_PAIRS = 2**16
@@ -41,14 +41,17 @@ def search(points: Points, queries: Ints, candidates: Ints, k: int) -> Found:
     precise = functools.cache(lambda: Estimator(points, candidates, precise=True))
     fast = Estimator(points, candidates)
 
+    # With few candidates, wider blocks spend less of their time in Python.
+    width = min(TILE_CELLS // min(TILE_ROWS, fast.padded_size), max(256, len(queries) // 8))
+
     def search_block(start: int) -> Found:
-        block = queries[start : start + QUERY_BLOCK]
+        block = queries[start : start + width]
         found = _walk(points, block, candidates, k, fast, patient=False)
         found = found or _walk(points, block, candidates, k, precise(), patient=True)
         assert found is not None
         return found
 
-    starts = range(0, len(queries), QUERY_BLOCK)
+    starts = range(0, len(queries), width)
     rows, squared = zip(*parallel_map(search_block, starts, progress="Neighbors"), strict=True)
     return np.concatenate(rows), np.concatenate(squared)
 
@@ -66,9 +69,13 @@ class Ranking:
         """Weigh each of ``rows`` as a neighbor of the query at the matching one of ``askers``."""
         count, k = self.rows.shape
         squared = exact_distances(self._points, self._queries[askers], rows)
-        askers = np.concatenate([np.arange(count).repeat(k), askers])
-        rows = np.concatenate([self.rows.ravel(), rows])
-        squared = np.concatenate([self.squared.ravel(), squared])
+        # Each query brings its ranking so far, unless that is empty and it has enough without.
+        lines = np.flatnonzero(
+            (self.squared[:, 0] < np.inf) | (np.bincount(askers, minlength=count) < k)
+        )
+        askers = np.concatenate([lines.repeat(k), askers]).astype(np.min_scalar_type(count))
+        rows = np.concatenate([self.rows[lines].ravel(), rows])
+        squared = np.concatenate([self.squared[lines].ravel(), squared])
         sizes = np.bincount(askers)
         best = np.lexsort((rows, squared, askers))[
             (np.cumsum(sizes) - sizes)[:, None] + np.arange(k)
@@ -111,7 +118,7 @@ def _walk(
     scratch = estimator.scratch(min(TILE_ROWS, estimator.padded_size) * len(queries))
     ranking = Ranking(points, queries, k)
     # Candidates are dealt into slots. The k-th least of the slots' minima bounds the k-th neighbor.
-    slot_minima = np.full((max(64, 4 * k), len(queries)), np.inf, scratch.dtype)
+    slot_minima = np.full((max(32, 6 * k), len(queries)), np.inf, scratch.dtype)
     next_slot = 0
     shortlist: list[tuple[Ints, Ints, Estimates]] = []
     crowded_tiles = 0

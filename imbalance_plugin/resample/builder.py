@@ -67,14 +67,18 @@ class Builder:
             yield from self.parents[list(places)].gather(nearer).to_dict().items()
 
     def _shifted(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
-        offsets = dict(zip(self.encoding.numbers, recipes["offsets"].to_numpy().T, strict=True))
-        parents, (source,) = self._used([n for n in offsets if n in wanted], recipes["source"])
+        offsets = recipes["offsets"].to_numpy()
+        places = {name: i for i, name in enumerate(self.encoding.numbers) if name in wanted}
+        parents, (source,) = self._used(list(places), recipes["source"])
+        reals = {
+            places[name]: values for name, values in parents.items() if values.dtype.is_float()
+        }
+        shifted_reals = iter(floats.shift([*reals.values()], source, offsets, np.array([*reals])))
         for name, values in parents.items():
             if values.dtype.is_float():
-                moved = floats.shift(values, source, offsets[name])
-                made = floats.as_series(moved, values.dtype, self._bounds(name))
+                made = floats.as_series(next(shifted_reals), values.dtype, self._bounds(name))
             else:
-                made = Ticks(values, self._bounds(name)).shift(source, offsets[name])
+                made = Ticks(values, self._bounds(name)).shift(source, offsets[:, places[name]])
             if (missing := _missing(values)).any():
                 made = values.gather(source).zip_with(missing.gather(source), made)
             yield name, made
@@ -99,4 +103,4 @@ class Builder:
 
 def _missing(values: pl.Series) -> pl.Series:
     """Mark the nulls. No value is invented for one: such a row takes a parent's value as it is."""
-    return values.is_nan().fill_null(True) if values.dtype.is_float() else values.is_null()
+    return pl.Series(np.isnan(values.to_numpy())) if values.dtype.is_float() else values.is_null()

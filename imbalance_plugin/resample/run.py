@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import collected
+from imbalance_plugin.frames.columns import collected, column
 from imbalance_plugin.frames.spool import Spool
 from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
@@ -83,7 +82,9 @@ class _Result:
         if held is not None:
             cautions.note_numbers_as_text(held.frame, request, notes)
             numbers = decision.encoding.numbers
-            bounds = _bounds(source, numbers) if decision.recipes.leaves_parents else None
+            bounds = (
+                _bounds(source, numbers) if numbers and decision.recipes.leaves_parents else None
+            )
             builder = Builder(_parents(held, request), decision.encoding, bounds)
         return cls(source, request, strata, decision, builder)
 
@@ -159,7 +160,6 @@ def _parents(held: Held, request: Request) -> pl.DataFrame:
 
 def _bounds(source: AnyFrame, names: Sequence[str]) -> pl.DataFrame:
     """Return each column's least value in one row, and its greatest in a second."""
-    schema = source.collect_schema()
-    columns = [labels.values(schema, name) for name in names]
-    extremes = [values.min().append(values.max()) for values in columns]
-    return source.lazy().select(extremes).collect() if names else pl.DataFrame()
+    plain = source.lazy().select(column(name).alias(str(i)) for i, name in enumerate(names))
+    ends = plain.select(least=pl.struct(pl.all().min()), most=pl.struct(pl.all().max())).collect()
+    return pl.concat(ends.get_columns()).struct.rename_fields(names).struct.unnest()

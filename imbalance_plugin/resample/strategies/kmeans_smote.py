@@ -15,7 +15,7 @@ from imbalance_plugin.plugins.strategy import Edit
 from imbalance_plugin.plugins.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn
 
-_MEASURED_ROWS = 500
+_MEASURED_ROWS = 200
 
 
 @dataclass(kw_only=True)

@@ -75,4 +75,4 @@ class NearMiss(BuiltIn):
 
 
 def _least(distances: Floats, count: int) -> Ints:
-    return np.argsort(np.sort(distances, axis=1).sum(axis=1), kind="stable")[:count]
+    return np.argsort(distances.sum(axis=1), kind="stable")[:count]
