@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from imbalance_plugin.errors import (
+    CheckError,
     ImbalanceError,
     ImbalanceWarning,
     PluginError,
@@ -19,8 +20,10 @@ from imbalance_plugin.plugins.registry import plugins, register, strategies, str
 
 # What plugin authors use. It needs NumPy, which is slow to import, so it loads on first use.
 _ON_DEMAND = {
+    "audit.report": ["Report"],
     "neighbors.points": ["Points"],
     "neighbors.search": ["Neighbors", "nearest_neighbors"],
+    "plugins.check": ["Check", "Finding"],
     "plugins.smote_family": [
         "Surroundings",
         "class_neighbors",
@@ -29,13 +32,16 @@ _ON_DEMAND = {
         "surroundings",
     ],
     "plugins.strategy": ["Blend", "Chain", "Copy", "Edit", "Keep", "Shift", "Strategy"],
+    "plugins.subject": ["Subject"],
     "plugins.task": ["Task"],
     "threads": ["parallel_map"],
 }
 
 if TYPE_CHECKING:
+    from imbalance_plugin.audit.report import Report
     from imbalance_plugin.neighbors.points import Points
     from imbalance_plugin.neighbors.search import Neighbors, nearest_neighbors
+    from imbalance_plugin.plugins.check import Check, Finding
     from imbalance_plugin.plugins.smote_family import (
         Surroundings,
         class_neighbors,
@@ -44,6 +50,7 @@ if TYPE_CHECKING:
         surroundings,
     )
     from imbalance_plugin.plugins.strategy import Blend, Chain, Copy, Edit, Keep, Shift, Strategy
+    from imbalance_plugin.plugins.subject import Subject
     from imbalance_plugin.plugins.task import Task
     from imbalance_plugin.threads import parallel_map
 else:
@@ -61,8 +68,11 @@ else:
 __all__ = [
     "Blend",
     "Chain",
+    "Check",
+    "CheckError",
     "Copy",
     "Edit",
+    "Finding",
     "Imbalance",
     "ImbalanceError",
     "ImbalanceExpr",
@@ -71,9 +81,11 @@ __all__ = [
     "Neighbors",
     "PluginError",
     "Points",
+    "Report",
     "SamplingBiasWarning",
     "Shift",
     "Strategy",
+    "Subject",
     "Surroundings",
     "Task",
     "class_neighbors",

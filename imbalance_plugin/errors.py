@@ -7,10 +7,25 @@ import inspect
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from imbalance_plugin.audit.report import Report
 
 
 class ImbalanceError(ValueError):
     """The input or an option cannot give a right result."""
+
+
+class CheckError(ImbalanceError):
+    """A table failed the gate that ``check`` set. ``report`` holds all that was found."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.report), vars(self)
 
 
 class PluginError(ImbalanceError):

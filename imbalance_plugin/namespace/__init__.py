@@ -9,13 +9,16 @@ from __future__ import annotations
 import polars as pl
 
 from imbalance_plugin.lazy import Frame
+from imbalance_plugin.namespace.audit import AuditMethods
 from imbalance_plugin.namespace.describe import DescribeMethods
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.namespace.resample import ResampleMethods
 from imbalance_plugin.namespace.split import SplitMethods
 
 
-class Imbalance(DescribeMethods[Frame], ResampleMethods[Frame], SplitMethods[Frame]):
+class Imbalance(
+    DescribeMethods[Frame], AuditMethods[Frame], ResampleMethods[Frame], SplitMethods[Frame]
+):
     """The methods of ``df.imbalance`` and ``lf.imbalance``.
 
     Type checkers cannot see a namespace that is added at run time. ``imb.Imbalance(df)`` and

@@ -27,6 +27,7 @@ BLOCK_VARIABLE = "IMBALANCE_PLUGIN_BLOCK"
 _DISTRIBUTION = "imbalance-plugin"
 _BUILT_IN = {
     "builtin_strategies": "imbalance_plugin.resample.strategies",
+    "builtin_checks": "imbalance_plugin.audit.checks",
 }
 
 

@@ -1,0 +1,71 @@
+"""Whether a value is missing depends on the class."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.audit import statistics as stats
+from imbalance_plugin.audit.phrases import percent
+from imbalance_plugin.audit.statistics import Array, Share
+from imbalance_plugin.errors import quoted
+from imbalance_plugin.frames.columns import series
+from imbalance_plugin.plugins.check import Check, Finding
+from imbalance_plugin.plugins.subject import Subject
+
+
+class LabelDependentMissingness(Check):
+    """Compares each class with the largest. Null, NaN and blank text all count as missing."""
+
+    needs = ("features",)
+    least_classes = 2
+    floors: ClassVar = {"label_dependent_missingness": 2.0, "missingness_gap": 0.05}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        sample, floors, names = subject.sample(), subject.options.floors, list(subject.counts)
+        classes = sample.classes[sample.independent]
+        sizes = np.bincount(classes, minlength=len(names))
+        for name in subject.columns:
+            missing = _is_missing(series(sample.rows, name))[sample.independent]
+            if not missing.any() or missing.all():
+                continue
+            counts = np.bincount(classes[missing], minlength=len(names))
+            each, largest = Share(counts[1:], sizes[1:]), Share(counts[0], sizes[0])
+            p_values = stats.two_share_test(each, largest)
+            subject.tested(p_values)
+            ratios = stats.ratio(stats.odds(each.value), stats.odds(largest.value))
+            wide = np.abs(each.value - largest.value) >= floors["missingness_gap"]
+            effects = np.where(wide, stats.fold_change(ratios), 0)
+            floor = floors["label_dependent_missingness"]
+            for (at,) in stats.strongest_first(effects, floor, p_values)[:1]:
+                yield Finding(
+                    column=name,
+                    message=f"Column {name!r} is missing in {percent(each.value[at])} of class "
+                    f"{quoted(names[at + 1])}, against {percent(largest.value)} of class "
+                    f"{quoted(names[0])}.",
+                    remedy="If it is filled in after the outcome, or the classes come from "
+                    f"different sources, leave it out: .drop({name!r}). Dropping the rows with "
+                    "nulls would change the class shares.",
+                    evidence={
+                        "label": names[at + 1],
+                        "null_rate": each.value[at],
+                        "null_rate_interval": each.interval()[at],
+                        "majority_null_rate": largest.value,
+                        "odds_ratio": ratios[at],
+                        "odds_ratio_interval": stats.ratio_interval(each, largest, of_odds=True)[
+                            at
+                        ],
+                    },
+                    p_value=p_values[at],
+                )
+
+
+def _is_missing(values: pl.Series) -> Array:
+    if values.dtype.is_float():
+        return values.is_nan().fill_null(True).to_numpy()
+    if values.dtype in (pl.String, pl.Categorical, pl.Enum):
+        return (values.cast(pl.String).str.strip_chars() == "").fill_null(True).to_numpy()
+    return values.is_null().to_numpy()

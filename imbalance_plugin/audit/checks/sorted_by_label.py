@@ -1,0 +1,83 @@
+"""Row order predicts the label."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.audit import statistics as stats
+from imbalance_plugin.audit.tally import tally
+from imbalance_plugin.errors import counted, quoted
+from imbalance_plugin.frames import labels
+from imbalance_plugin.frames.samples import group_key
+from imbalance_plugin.plugins.check import Check, Finding
+from imbalance_plugin.plugins.subject import Subject
+
+
+class SortedByLabel(Check):
+    """A class's rows lie toward one end (Mann-Whitney), or in few runs (Wald-Wolfowitz).
+
+    Both effects go from 0 for shuffled rows to 1 for sorted ones.
+    """
+
+    least_classes = 2
+    floors: ClassVar = {"sorted_by_label": 0.5}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        table = _tally_of_groups(subject) if subject.options.group else subject.tally
+        if table.height < 2:
+            return
+        counts, runs, ranks = (
+            table[name].to_numpy().astype(float) for name in ("count", "runs", "rank_sum")
+        )
+        total = counts.sum()
+        others = total - counts
+        lean = (2 * ranks - counts * (total + 1)) / (counts * others)
+        shuffled_runs = counts * (others + 1) / total
+        clumping = (shuffled_runs - runs) / np.maximum(shuffled_runs - 1, 1)
+        effects = np.array([np.abs(lean), clumping])
+
+        floor = subject.options.floors["sorted_by_label"]
+        p_values = np.ones_like(effects)
+        if (effects >= floor).any():
+            from scipy.special import ndtr
+
+            z = effects[0] * np.sqrt(3 * counts * others / (total + 1))
+            few_runs = stats.at_least(counts - runs, total, counts - 1, counts)
+            p_values = np.array([2 * ndtr(-z), few_runs])
+        subject.tested(p_values[:, -1] if table.height == 2 else p_values)
+        if table.height == 2:
+            effects[:, 0] = 0  # The larger class mirrors the smaller.
+
+        for kind, at in stats.strongest_first(effects, floor, p_values)[:1]:
+            label, unit = table["label"][at], "group" if subject.options.group else "row"
+            if clumping[at] >= floor:
+                where = f"in {counted(int(runs[at]), 'unbroken run')}, where shuffling would give "
+                where += f"about {shuffled_runs[at]:,.0f}"
+            else:
+                where = f"mostly toward the {'end' if lean[at] > 0 else 'start'} of the table"
+            yield Finding(
+                column=subject.target,
+                message=f"Row order predicts the label: the {counted(int(counts[at]), unit)} of "
+                f"class {quoted(label)} lie {where}.",
+                remedy="Do not split with head, tail or unshuffled folds, and use no row number "
+                f"as a feature. Split with .imbalance.split({subject.target!r}).",
+                evidence={
+                    "label": label,
+                    "runs": int(runs[at]),
+                    "runs_if_shuffled": shuffled_runs[at],
+                    "rank_correlation": lean[at],
+                },
+                p_value=p_values[kind, at],
+            )
+
+
+def _tally_of_groups(subject: Subject) -> pl.DataFrame:
+    """Let the first row of each group stand for it."""
+    label = labels.values(subject.schema, subject.target).alias("label")
+    rows = subject.frame.lazy().select(group_key(subject.schema, subject.options.group), label)
+    firsts = rows.drop_nulls("label").unique("group", keep="first", maintain_order=True)
+    return tally(firsts, "label").sort("count", "label", descending=[True, False])

@@ -1,0 +1,82 @@
+"""How much less the rows of one ``group`` tell than independent rows would.
+
+Kish's design effect is ``1 + (size - 1) * correlation``, where ``size`` is that of the average
+row's group and the correlation is that of two rows in a group. Counts are divided by it before
+any test or interval.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.audit.statistics import Array
+from imbalance_plugin.frames.samples import group_key
+from imbalance_plugin.lazy import AnyFrame
+
+
+def design_effect(size: Any, correlation: Any) -> Array:
+    return np.asarray(1 + (np.maximum(size, 1) - 1) * correlation)
+
+
+def level_clustering(
+    frame: AnyFrame, key: pl.Expr, group: Sequence[str], levels: Sequence[Any]
+) -> tuple[float, Array]:
+    """Return the typical group size, and for each level of ``key`` its correlation in a group.
+
+    A level with no rows gets the highest correlation of the others.
+    """
+    schema = frame.collect_schema()
+    if not group or any(name not in schema for name in group):
+        return 1.0, np.zeros(len(levels))
+    hits, size = pl.col("hits"), pl.col("size")
+    cells = (
+        frame.lazy()
+        .select(group_key(schema, group), key.alias("level"))
+        .group_by("group", "level")
+        .agg(hits=pl.len().cast(pl.Float64))
+        .collect()
+    )
+    sizes = cells.group_by("group").agg(hits.sum())["hits"].to_numpy()
+    sums = (
+        cells.with_columns(size=hits.sum().over("group"))
+        .group_by("level")
+        .agg(hits.sum(), squares=(hits * hits / size).sum().round(6))
+    )
+    total, squares = sums["hits"].to_numpy(), sums["squares"].to_numpy()
+    found = _correlation(squares - total**2 / max(sizes.sum(), 1), total - squares, sizes)
+    known = dict(zip(sums["level"], found, strict=True))
+    highest = found.max() if len(found) else 1.0
+    return _typical(sizes), np.array([known.get(level, highest) for level in levels])
+
+
+def mean_design_effect(values: Array, groups: Array) -> float:
+    """Return the design effect of the mean of some values, given the group of each."""
+    _, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    sizes = counts.astype(float)
+    centered = values - values.mean()
+    between = (np.bincount(codes, centered) ** 2 / sizes).sum()
+    correlation = _correlation(between, (centered**2).sum() - between, sizes)
+    return float(design_effect(_typical(sizes), correlation))
+
+
+def _typical(sizes: Array) -> float:
+    return float((sizes**2).sum() / max(sizes.sum(), 1))
+
+
+def _correlation(between: Any, within: Any, sizes: Array) -> Array:
+    """Estimate it from sums of squares. Few groups tell little, so this errs on the high side."""
+    from scipy.special import chdtri
+
+    groups, rows = len(sizes), sizes.sum()
+    if groups < 2 or rows == groups:
+        return np.ones(np.shape(between))
+    between = between / chdtri(groups - 1, 0.95)
+    within = within / (rows - groups)
+    size = (rows - _typical(sizes)) / (groups - 1)
+    spread = between + (size - 1) * within
+    estimate = np.divide(between - within, spread, out=np.ones_like(spread), where=spread > 0)
+    return np.asarray(estimate.clip(0, 1))

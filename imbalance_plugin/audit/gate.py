@@ -1,0 +1,109 @@
+"""Stop a pipeline on what an audit finds."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import polars as pl
+
+from imbalance_plugin.audit.request import Request, known_codes
+from imbalance_plugin.audit.run import Outcome, excused, inspect_counts, inspect_frame
+from imbalance_plugin.errors import (
+    CheckError,
+    ImbalanceError,
+    ImbalanceWarning,
+    SamplingBiasWarning,
+    counted,
+)
+from imbalance_plugin.frames.columns import Names
+from imbalance_plugin.lazy import AnyFrame, Frame, deferred, passed_through
+from imbalance_plugin.plugins.check import Finding
+
+_MOST_TOLD = 10
+
+
+def check(frame: Frame, target: str, **options: Any) -> Frame:
+    schema = frame.collect_schema()
+    gate = Gate.of(schema, target, **options)
+    if isinstance(frame, pl.DataFrame):
+        gate.judge_frame(frame)
+        return frame
+    return deferred(schema, functools.partial(_plan, gate, frame))
+
+
+@dataclasses.dataclass(frozen=True)
+class Gate:
+    """Which checks to leave out, and which severities and codes fail."""
+
+    request: Request
+    skipped: dict[str, str]
+    severities: frozenset[str]
+    codes: frozenset[str]
+
+    @classmethod
+    def of(
+        cls, schema: pl.Schema, target: str, *, fail_on: Names = "error", **options: Any
+    ) -> Gate:
+        request = Request.of(schema, target, **options)
+        chosen = known_codes("fail_on", fail_on, ["error", "warning", *request.checks])
+        codes = chosen - {"error", "warning"}
+        # Naming a check in fail_on asks for it, so the default features will do for that one.
+        unable = excused(request, {*request.named, "features"})
+        for code in sorted(codes & set(unable)):
+            raise ImbalanceError(f"fail_on names {code!r}, which would never run. {unable[code]}")
+        skipped = excused(request, request.named)
+        skipped = {code: reason for code, reason in skipped.items() if code not in codes}
+        return cls(request, skipped, (chosen - codes) | {"error"}, codes)
+
+    def judge_frame(self, frame: AnyFrame) -> None:
+        self._enforce(inspect_frame(frame, self.request, self.skipped))
+
+    def judge_counts(self, counts: pl.DataFrame) -> None:
+        """Warn or raise from the ``count`` of each ``label``, null included, and nothing else."""
+        self._enforce(inspect_counts(counts, self.request, self.skipped))
+
+    def _enforce(self, outcome: Outcome) -> None:
+        report, caller = outcome.report, self.request.caller
+        # The gate cannot vouch for what it failed to look at.
+        unchecked = [code for code in report.skipped if code in {*outcome.crashed, *self.codes}]
+        errors = [_unchecked(code, report.skipped[code]) for code in unchecked]
+        report = dataclasses.replace(report, findings=(*errors, *report.findings))
+        failures = [
+            finding
+            for finding in report.findings
+            if finding.severity in self.severities or finding.code in self.codes
+        ]
+        if failures:
+            cause = next(iter(outcome.crashed.values()), None)
+            raise CheckError(_explained(report.target, failures), report) from cause
+
+        for finding in report.findings:
+            if finding.severity == "warning":
+                category = SamplingBiasWarning if finding.bias else ImbalanceWarning
+                caller.warn(finding.code, f"{finding.message} {finding.remedy}", category)
+        for code in outcome.impossible:
+            caller.warn("check_skipped", f"The check {code!r} did not run. {report.skipped[code]}")
+
+
+def _plan(gate: Gate, frame: pl.LazyFrame) -> pl.LazyFrame:
+    gate.judge_frame(frame)
+    return passed_through(frame)
+
+
+def _unchecked(code: str, reason: str) -> Finding:
+    return Finding(
+        code=code,
+        severity="error",
+        message=f"The check could not run. {reason}",
+        remedy=f"Remove the cause, or go without the check: ignore=[{code!r}].",
+    )
+
+
+def _explained(target: str, failures: list[Finding]) -> str:
+    lines = [f"The check of {target!r} failed on {counted(len(failures), 'finding')}:"]
+    lines += [f"- {each.code}: {each.message} {each.remedy}" for each in failures[:_MOST_TOLD]]
+    if len(failures) > _MOST_TOLD:
+        lines.append("The others are in this error's .report.")
+    return "\n".join(lines)

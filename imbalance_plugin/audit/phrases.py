@@ -1,0 +1,32 @@
+"""How findings say their numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from imbalance_plugin.errors import quoted
+
+
+def percent(share: Any) -> str:
+    """Give a share with enough digits to tell it from 0% and from 100%."""
+    margin = 100 * float(min(share, 1 - share))
+    digits = max(1, 1 - math.floor(math.log10(margin))) if margin > 1e-9 else 0
+    text = f"{100 * float(share):.{digits}f}"
+    return f"{text.rstrip('0').rstrip('.') if digits else text}%"
+
+
+def times(ratio: Any) -> str:
+    """Give ``1.25``, ``12.5`` or ``1,250``."""
+    return f"{float(ratio):.3g}" if ratio < 100 else f"{float(ratio):,.0f}"
+
+
+def class_sizes(counts: Mapping[Any, int], most: int = 5) -> str:
+    """Give ``'a' (3), 'b' (12)``."""
+    shown = [f"{quoted(label)} ({count:,})" for label, count in list(counts.items())[:most]]
+    return ", ".join(shown) + (f" and {len(counts) - most:,} more" if len(counts) > most else "")
+
+
+def segment_name(value: object) -> str:
+    return "null" if value is None else quoted(value)

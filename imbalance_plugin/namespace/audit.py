@@ -1,0 +1,224 @@
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from imbalance_plugin.frames.columns import Names
+from imbalance_plugin.frames.features import Features
+from imbalance_plugin.lazy import AnyFrame, Frame
+from imbalance_plugin.namespace.base import Methods
+
+if TYPE_CHECKING:
+    import altair
+    import pyarrow
+
+    from imbalance_plugin.audit.report import Report
+
+
+class AuditMethods(Methods[Frame]):
+    def audit(
+        self,
+        target: str,
+        *,
+        features: Features | None = None,
+        segments: Names | None = None,
+        time: str | None = None,
+        every: str | float | None = None,
+        group: Names | None = None,
+        classes: Iterable[Any] | None = None,
+        expected: Mapping[Any, float] | None = None,
+        reference: AnyFrame | pyarrow.Table | None = None,
+        test: AnyFrame | pyarrow.Table | None = None,
+        max_ratio: float | None = None,
+        min_count: int | None = None,
+        floors: Mapping[str, float] | None = None,
+        ignore: Names = (),
+        seed: int | None = 0,
+    ) -> Report:
+        """Find imbalance, sampling bias and leaks, and say what to do about each.
+
+        A statistical finding needs both a significant test, Holm-corrected at 1% across the
+        report, and an effect past a floor. A LazyFrame is read at once, in bounded memory.
+
+        Parameters
+        ----------
+        target
+            The column of class labels.
+        features
+            The columns by which rows are compared. Leaks are sought in every column regardless.
+        segments
+            Columns whose values are compared with each other, and with ``reference``.
+        time
+            A Date, Datetime or numeric column along which to look for drift.
+        every
+            The length of a period: ``"1w"`` or ``"1mo"``, or a number for a numeric ``time``. By
+            default there are 12 periods at most.
+        group
+            Columns such as a customer's id, whose rows are not independent evidence.
+        classes
+            The labels that must occur, and the only ones that may.
+        expected
+            The share of each class in the population, as in ``{"fraud": 0.002}``.
+        reference
+            Rows that stand for the population. They need not hold the target.
+        test
+            The held-out rows, which should share nothing with this frame.
+        max_ratio
+            The largest class over the smallest, past which imbalance is an error.
+        min_count
+            The number of rows under which a class is an error.
+        floors
+            The smallest effect worth a finding, by code, as in ``{"label_drift": 2}``.
+        ignore
+            The codes of checks to leave out.
+        seed
+            Fixes the samples and folds.
+
+        Returns
+        -------
+        Report
+            The findings, worst first. Print it, or use ``to_html``, ``to_json`` or ``to_frame``.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": (["ok"] * 19 + ["fraud"]) * 100})
+        >>> report = df.imbalance.audit("y", expected={"fraud": 0.01})
+        >>> report.sampling_bias
+        'differs'
+        >>> report.findings[0].message
+        "Class 'fraud' is 5% of the rows (100 of 2,000), against 1% in expected."
+        """
+        from imbalance_plugin.audit.run import audit
+
+        return audit(
+            self._frame,
+            target,
+            features=features,
+            segments=segments,
+            time=time,
+            every=every,
+            group=group,
+            classes=classes,
+            expected=expected,
+            reference=reference,
+            test=test,
+            max_ratio=max_ratio,
+            min_count=min_count,
+            floors=floors,
+            ignore=ignore,
+            seed=seed,
+        )
+
+    def check(
+        self,
+        target: str,
+        *,
+        fail_on: Names = "error",
+        features: Features | None = None,
+        segments: Names | None = None,
+        time: str | None = None,
+        every: str | float | None = None,
+        group: Names | None = None,
+        classes: Iterable[Any] | None = None,
+        expected: Mapping[Any, float] | None = None,
+        reference: AnyFrame | pyarrow.Table | None = None,
+        test: AnyFrame | pyarrow.Table | None = None,
+        max_ratio: float | None = None,
+        min_count: int | None = None,
+        floors: Mapping[str, float] | None = None,
+        ignore: Names = (),
+        seed: int | None = 0,
+    ) -> Frame:
+        """Pass the frame through, but warn or raise on what `audit` would find.
+
+        It runs the checks that need only the target, and those whose inputs are named here. On a
+        LazyFrame that happens at each collect, before any row flows, so a failed gate leaves an
+        existing sink file as it was. The other options are those of `audit`.
+
+        Parameters
+        ----------
+        target
+            The column of class labels.
+        fail_on
+            What raises besides errors: ``"warning"``, or a list of codes. A check that is named
+            here runs even without ``features``.
+
+        Returns
+        -------
+        Frame
+            The frame, unchanged.
+
+        Raises
+        ------
+        CheckError
+            If a finding fails the gate, or a check crashes. Its ``report`` has every finding.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": (["ok"] * 19 + ["fraud"]) * 100})
+        >>> df.imbalance.check("y", max_ratio=25).height
+        2000
+        >>> try:
+        ...     df.imbalance.check("y", max_ratio=10)
+        ... except imb.CheckError as error:
+        ...     print(error.report.findings[0].code)
+        class_imbalance
+        """
+        from imbalance_plugin.audit.gate import check
+
+        return check(
+            self._frame,
+            target,
+            fail_on=fail_on,
+            features=features,
+            segments=segments,
+            time=time,
+            every=every,
+            group=group,
+            classes=classes,
+            expected=expected,
+            reference=reference,
+            test=test,
+            max_ratio=max_ratio,
+            min_count=min_count,
+            floors=floors,
+            ignore=ignore,
+            seed=seed,
+        )
+
+    def plot(
+        self,
+        target: str,
+        *,
+        by: Names | None = None,
+        time: str | None = None,
+        every: str | float | None = None,
+    ) -> altair.LayerChart | altair.FacetChart:
+        """Draw the share of each class. This needs the ``plot`` extra.
+
+        Parameters
+        ----------
+        target
+            The column of class labels.
+        by
+            Columns whose segments are drawn apart.
+        time
+            A Date, Datetime or numeric column along which to draw the shares.
+        every
+            The length of a period, as in `audit`.
+
+        Returns
+        -------
+        altair.LayerChart or altair.FacetChart
+            With ``by`` or ``time``, each class has a panel with a scale of its own. The chart
+            holds only the counts, however large the frame.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": ["ok", "ok", "ok", "fraud"]})
+        >>> [row["share"] for row in df.imbalance.plot("y").data.values]
+        [0.75, 0.25]
+        """
+        from imbalance_plugin.audit.plot import plot
+
+        return plot(self._frame, target, by=by, time=time, every=every)
