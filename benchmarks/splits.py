@@ -89,7 +89,8 @@ def balance(seeds=30):
 
 def write_table(path, rows):
     pieces = (gaussian_table(10**6, 10, 0.002, seed)[0] for seed in range(rows // 10**6))
-    pl.concat(pieces).with_row_index("id").cast({"id": pl.Int64}).write_parquet(path)
+    ids = np.random.default_rng(0).permutation(rows)
+    pl.concat(pieces).with_columns(id=ids).write_parquet(path)
 
 
 def run_file_job(name, path):
@@ -116,7 +117,12 @@ def files():
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "rows.parquet")
             alone(write_table, path, rows)
-            results = {name: alone(run_file_job, name, path) for name in FILE_JOBS}
+            results = {}
+            for name in FILE_JOBS:
+                seconds, peaks = zip(
+                    *(alone(run_file_job, name, path) for _ in range(2)), strict=True
+                )
+                results[name] = min(seconds), max(peaks)
         for name, (seconds, peak) in results.items():
             ratio = seconds / results["copy"][0]
             print(f"| {name} | {rows:,} | {seconds:.2f} | {ratio:.2f} | {peak:.0f} |", flush=True)

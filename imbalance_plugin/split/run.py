@@ -111,7 +111,7 @@ class _Marked:
 def _results(frame: Frame, request: Request, outputs: Sequence[_Part | _Marked]) -> list[Frame]:
     if isinstance(frame, pl.DataFrame):
         deciding = frame[request.schema.names()]
-        assignment = assign(LocalScan(lambda: [deciding]), request)
+        assignment = assign(LocalScan([deciding]), request)
         parts = assignment.rule.reader()(deciding)
         return [output(frame, deciding, parts, assignment) for output in outputs]
     needs_snapshot = not request.key and request.sizes.kind != "sample"
@@ -131,6 +131,7 @@ class _Source:
     def __init__(self, frame: pl.LazyFrame, request: Request) -> None:
         self._frame = frame
         self._request = request
+        self._last: tuple[int, Assignment] | None = None
 
     def plan(self, schema: pl.Schema, output: _Part | _Marked) -> pl.LazyFrame:
         read, assignment = self._prepare()
@@ -151,12 +152,25 @@ class _Source:
 
     def _prepare(self) -> tuple[Read, Assignment]:
         deciding = Spool(batches(self._frame, self._request.schema.names()))
-        return functools.partial(batches, self._frame), self._assign(deciding)
+        read = functools.partial(batches, self._frame)
+        if not self._request.key:
+            return read, self._assign(deciding)
+        # The parts of a keyed split need the same rule, unless the rows changed between them.
+        digest = sum(LocalScan(deciding).map(_digest)) % 2**64
+        last = self._last
+        if last is None or last[0] != digest:
+            self._last = last = digest, self._assign(deciding)
+        return read, last[1]
 
     def _assign(self, deciding: Spool) -> Assignment:
         if not len(deciding):
             deciding.append(self._request.schema.to_frame())
-        return assign(LocalScan(deciding.batches), self._request)
+        return assign(LocalScan(deciding), self._request)
+
+
+def _digest(batch: pl.DataFrame) -> int:
+    """Sum the rows' hashes, which tells other rows from the same rows in another order."""
+    return int(batch.hash_rows().to_numpy().sum())
 
 
 class _Snapshot(_Source):

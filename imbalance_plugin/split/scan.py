@@ -6,7 +6,8 @@ may as well be files on other machines: anything with the methods of `Scan` will
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -14,12 +15,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from imbalance_plugin.frames.spool import Spool
+from imbalance_plugin.threads import parallel_map
 
 Summary = TypeVar("Summary")
 Words = NDArray[np.uint64]
 Measure = Callable[[pl.DataFrame], Words]
 
-HELD_VALUES = 2**21
+HELD_VALUES = 2**20
 
 
 class Scan(Protocol):
@@ -31,31 +33,46 @@ class Scan(Protocol):
 
 
 class LocalScan:
-    def __init__(self, batches: Callable[[], Iterable[pl.DataFrame]]) -> None:
+    def __init__(self, batches: Spool | Sequence[pl.DataFrame]) -> None:
         self._batches = batches
 
     def map(self, summarize: Callable[[pl.DataFrame], Summary]) -> Iterator[Summary]:
-        return map(summarize, self._batches())
+        def summarize_one(index: int) -> Summary:
+            return summarize(self._batches[index])
+
+        return _in_parallel(summarize_one, len(self._batches), 4 * pl.thread_pool_size())
 
     def repeats(self, hashes: Measure, rows: int) -> Words:
-        """Sort the hashes in runs, set the runs aside, then compare them a range at a time."""
-        ranges = rows // HELD_VALUES + 1
-        edges = np.array([(i << 64) // ranges for i in range(1, ranges)], np.uint64)
+        """Set the hashes aside in piles by their first bits, then search a pile at a time."""
+        piles = min(2**16, 2 * rows // HELD_VALUES + 1)
         pieces = Spool()
-        for run in _runs(self.map(hashes)):
-            for piece in np.split(run, run.searchsorted(edges)):
-                pieces.append(pl.DataFrame({"hash": piece}))
-        found = []
-        for first in range(ranges):
-            within = [pieces[i]["hash"].to_numpy() for i in range(first, len(pieces), ranges)]
-            found.append(repeated(np.concatenate(within)))
-        return np.concatenate(found)
+        for run in _runs(self.map(functools.partial(_piled, hashes, piles))):
+            for pile in zip(*run, strict=True):
+                pieces.append(pl.DataFrame({"hash": np.concatenate(pile)}))
+
+        def search(pile: int) -> Words:
+            own = range(pile, len(pieces), piles)
+            return repeated(np.concatenate([pieces[i]["hash"].to_numpy() for i in own]))
+
+        return np.concatenate(list(_in_parallel(search, piles, 2)))
 
 
-def repeated(values: Words) -> Words:
-    """Sort values in place, and return those that occur more than once."""
-    values.sort()
-    return np.unique(values[1:][values[1:] == values[:-1]])
+def repeated(hashes: Words) -> Words:
+    """Return the hashes that occur more than once, several times faster than a sort.
+
+    Each is written to a slot of a table. Only those that share their slot can be repeats.
+    """
+    for shift in (0, 16):
+        slots = (hashes >> shift).view(np.int64) & (2 ** len(hashes).bit_length() * 2 - 1)
+        numbers = np.arange(len(hashes), dtype=np.uint32)
+        table = np.empty(2 ** len(hashes).bit_length() * 2, np.uint32)
+        table[slots] = numbers
+        winners = table[slots]
+        contested = winners != numbers
+        contested[winners[contested]] = True
+        hashes = hashes[contested]
+    hashes.sort()
+    return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
 
 
 def merged(tables: Iterable[pl.DataFrame], total: pl.Expr) -> pl.DataFrame:
@@ -76,12 +93,26 @@ def merged(tables: Iterable[pl.DataFrame], total: pl.Expr) -> pl.DataFrame:
     return whole.sort(whole.columns[:-1], nulls_last=True)
 
 
-def _runs(arrays: Iterable[Words]) -> Iterator[Words]:
-    pending, size = [np.empty(0, np.uint64)], 0
-    for array in arrays:
-        pending.append(array)
-        size += len(array)
+def _in_parallel(job: Callable[[int], Summary], count: int, at_once: int) -> Iterator[Summary]:
+    for first in range(0, count, at_once):
+        yield from parallel_map(job, range(first, min(first + at_once, count)))
+
+
+def _piled(hashes: Measure, piles: int, batch: pl.DataFrame) -> list[Words]:
+    values = hashes(batch)
+    numbers = ((values >> 48) * piles >> 16).astype(np.min_scalar_type(piles - 1))
+    ends = np.bincount(numbers, minlength=piles).cumsum()
+    return np.split(values[numbers.argsort(kind="stable")], ends[:-1])
+
+
+def _runs(piled: Iterable[list[Words]]) -> Iterator[list[list[Words]]]:
+    """Gather batches, so that the pieces that are set aside are not too small."""
+    pending, size = [], 0
+    for piles in piled:
+        pending.append(piles)
+        size += sum(map(len, piles))
         if size >= HELD_VALUES:
-            yield np.sort(np.concatenate(pending))
-            pending, size = pending[:1], 0
-    yield np.sort(np.concatenate(pending))
+            yield pending
+            pending, size = [], 0
+    if pending:
+        yield pending

@@ -88,6 +88,15 @@ def test_different_keys_that_share_a_hash_are_not_called_repeats(monkeypatch):
     assert TABLE.imbalance.split("y", key="text")[1].height == 40
 
 
+def test_a_keyed_query_sees_a_rewritten_file(tmp_path):
+    path = tmp_path / "rows.csv"
+    TABLE.write_csv(path)
+    test = pl.scan_csv(path).imbalance.split("y", key="id", seed=0)[1]
+    for table in (TABLE, TABLE.with_columns(pl.col("y").reverse())):
+        table.write_csv(path)
+        assert ids(test) == ids(table.imbalance.split("y", key="id", seed=0)[1])
+
+
 def test_an_input_that_changes_between_reads_is_refused():
     reads = iter([TABLE, TABLE.head(150)])
     with pytest.raises(imb.ImbalanceError, match="two reads"):
@@ -166,6 +175,6 @@ def test_every_plain_dtype_can_be_a_group():
 @given(bits=st.integers(1, 64), seed=st.integers(0, 99), ranks=st.lists(st.integers(0, 299)))
 def test_values_at_ranks_agree_with_a_sort(bits, seed, ranks):
     values = np.random.default_rng(seed).integers(2**bits, size=300, dtype=np.uint64)
-    scan = LocalScan(lambda: pl.DataFrame({"v": values}).iter_slices(70))
+    scan = LocalScan(list(pl.DataFrame({"v": values}).iter_slices(70)))
     found = values_at(scan, lambda batch: batch["v"].to_numpy(), 300, ranks)
     assert found.tolist() == np.sort(values)[ranks].tolist()
