@@ -19,7 +19,8 @@ from harness import best_seconds, chosen, gaussian_table, print_header, print_ma
 FILE_JOBS = {
     "copy": lambda rows: [rows],
     "split": lambda rows: rows.imbalance.split("y"),
-    "split, key": lambda rows: rows.imbalance.split("y", key="id"),
+    "split, rising key": lambda rows: rows.imbalance.split("y", key="id"),
+    "split, shuffled key": lambda rows: rows.imbalance.split("y", key="code"),
     "with_fold": lambda rows: [rows.imbalance.with_fold("y")],
     "sample": lambda rows: [rows.imbalance.sample("y", fraction=0.1)],
 }
@@ -89,8 +90,8 @@ def balance(seeds=30):
 
 def write_table(path, rows):
     pieces = (gaussian_table(10**6, 10, 0.002, seed)[0] for seed in range(rows // 10**6))
-    ids = np.random.default_rng(0).permutation(rows)
-    pl.concat(pieces).with_columns(id=ids).write_parquet(path)
+    codes = np.random.default_rng(0).permutation(rows)
+    pl.concat(pieces).with_columns(id=np.arange(rows), code=codes).write_parquet(path)
 
 
 def run_file_job(name, path):

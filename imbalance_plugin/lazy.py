@@ -18,7 +18,7 @@ import queue
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -118,8 +118,13 @@ def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -
 def to_bytes(frame: pl.DataFrame) -> memoryview:
     """Serialize a frame, dtypes and all, for `polars.read_ipc` in this process."""
     buffer = io.BytesIO()
-    frame.write_ipc(buffer, compat_level=pl.CompatLevel.newest())
+    write_exactly(frame, buffer)
     return buffer.getbuffer()
+
+
+def write_exactly(frame: pl.DataFrame, file: IO[bytes]) -> None:
+    """Write what `to_bytes` would return, without a copy in between."""
+    frame.write_ipc(file, compat_level=pl.CompatLevel.newest())
 
 
 class _Step(LazyFrameResolver):

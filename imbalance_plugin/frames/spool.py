@@ -11,7 +11,7 @@ from typing import IO
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import streamed, to_bytes
+from imbalance_plugin.lazy import streamed, write_exactly
 
 MEMORY_BYTES = 32 * 2**20
 
@@ -57,12 +57,13 @@ class Spool:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the spool)
                 weakref.finalize(self, self._file.close)
             start = self._file.seek(0, 2)
-            size = self._file.write(to_bytes(batch))
-            self._file.flush()
+            write_exactly(batch, self._file)
+            size = self._file.seek(0, 2) - start
         except OSError as error:
             raise ImbalanceError(
                 f"Could not write a temporary copy of the rows in {tempfile.gettempdir()}: "
-                f"{error.strerror}. Free some space there, or point TMPDIR at a larger disk."
+                f"{error.strerror or error}. Free some space there, or point TMPDIR at a larger "
+                "disk."
             ) from error
         return start, size
 

@@ -73,6 +73,8 @@ def _missing_classes(
 def _moved_size(request: Request, rows: int, found: list[int]) -> str | None:
     sizes = request.sizes
     wanted = sizes.totals(rows)
+    if sizes.kind == "sample" and rows and not wanted[-1] + found[-1]:
+        return f"The sample is empty: that fraction of {counted(rows)} rounds to 0. Pass n=."
     slack = [_NOTABLE * size * (sizes.count is None) for size in wanted]
     if request.stable:
         moved = [size == 0 < goal for size, goal in zip(found, wanted, strict=True)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 
 import numpy as np
 import polars as pl
@@ -16,13 +17,17 @@ _INSPECTED = 1000
 
 
 def require_unique(scan: Scan, key: tuple[str, ...], rows: int) -> None:
-    nulls = np.sum(list(scan.map(functools.partial(_null_counts, key))), axis=0)
-    for name, count in zip(key, nulls.tolist(), strict=True):
+    nulls, spans = zip(*scan.map(functools.partial(_glance, key)), strict=True)
+    for name, count in zip(key, np.sum(nulls, axis=0).tolist(), strict=True):
         if count:
             raise ImbalanceError(
                 f"key: column {name!r} is null in {counted(count)}, and each row needs an id of "
                 "its own. Fill the nulls, or pass the column as group=, which allows them."
             )
+    if None not in spans:  # Ids that count up, as most do, are plainly unique.
+        ordered = sorted(span for span in spans if span)
+        if all(before[1] < after[0] for before, after in itertools.pairwise(ordered)):
+            return
     suspects = scan.repeats(functools.partial(hashed, columns=key, seed=0), rows)
     if not len(suspects):
         return
@@ -38,8 +43,12 @@ def require_unique(scan: Scan, key: tuple[str, ...], rows: int) -> None:
         )
 
 
-def _null_counts(key: tuple[str, ...], batch: pl.DataFrame) -> list[int]:
-    return [batch[name].null_count() for name in key]
+def _glance(key: tuple[str, ...], batch: pl.DataFrame) -> tuple[list[int], list[int] | None]:
+    """Return each column's nulls, and the first and last id if they are rising integers."""
+    ids = series(batch, key[0])
+    rising = ids.dtype.is_integer() and not ids.has_nulls() and (ids[1:] > ids[:-1]).all()
+    span = [*ids.head(1), *ids.tail(1)] if rising else None
+    return [batch[name].null_count() for name in key], span
 
 
 def _with_hashes(key: tuple[str, ...], hashes: Words, batch: pl.DataFrame) -> pl.DataFrame:

@@ -73,10 +73,11 @@ def test_summaries_and_rules_can_cross_processes_in_any_order(options):
     ("key", "message"),
     [
         (pl.col("id").replace(199, 0), "1 repeated value, such as 0 in 2 rows.*group="),
+        (pl.col("id") % 185, "15 repeated values"),
         (pl.col("high").cast(str), "29 repeated values.*group="),
         (pl.col("id").replace(5, None), "null in 1 row.*group="),
     ],
-    ids=["one", "many", "null"],
+    ids=["one", "restarting", "many", "null"],
 )
 def test_a_repeated_or_null_key_is_refused(frame, key, message):
     with pytest.raises(imb.ImbalanceError, match=message):

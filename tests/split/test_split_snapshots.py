@@ -1,13 +1,12 @@
 """Parts never overlap, and a lazy split gives what an eager one does."""
 
-import errno
 import gc
-import io
 import os
 import pickle
 import stat
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -98,15 +97,15 @@ def test_a_snapshot_is_private_and_goes_with_its_last_part(monkeypatch, tmp_path
 
 @pytest.mark.usefixtures("streaming")
 def test_a_full_disk_is_a_clear_error_and_spares_the_old_output(monkeypatch, tmp_path):
-    class Full(io.BytesIO):
-        def write(self, data):
-            raise OSError(errno.ENOSPC, "No space left on device")
+    full = Path("/dev/full")
+    if not full.exists():
+        pytest.skip("needs a device that is always full")
 
     output = tmp_path / "train.csv"
     output.write_text("old")
     train, _ = in_batches(blobs(80, 20)).imbalance.split("y")
     with monkeypatch.context() as patch:
-        patch.setattr(tempfile, "TemporaryFile", Full)
+        patch.setattr(tempfile, "TemporaryFile", lambda: full.open("r+b"))
         with pytest.raises(imb.ImbalanceError, match=r"No space left.*TMPDIR"):
             train.sink_csv(output)
     assert output.read_text() == "old"

@@ -84,6 +84,8 @@ def test_sample(frame):
     assert_frame_equal(collect(frame(table).imbalance.sample("y", n=250)), table)
     with warned("class_missing_from_part"):
         assert sizes(frame(table).imbalance.sample("y", n=1)) == [1]
+    with warned("class_missing_from_part", "size_moved"):
+        assert sizes(frame(table).imbalance.sample("y", fraction=0.001)) == []
 
 
 @pytest.mark.parametrize("options", [{}, {"key": "row"}, {"group": "row"}], ids=str)
