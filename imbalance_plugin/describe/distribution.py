@@ -10,23 +10,30 @@ from imbalance_plugin.lazy import Frame
 
 
 def distribution(frame: Frame, target: str, *, by: Names | None) -> Frame:
-    schema = frame.collect_schema()
-    target = labels.label_column(schema, target)
-    groups: dict[str, str] = group_aliases(schema, by, target)
+    groups = checked_groups(frame.collect_schema(), target, by)
+    return like(frame, with_shares(label_counts(frame.lazy(), target, groups), target, groups))
+
+
+def checked_groups(schema: pl.Schema, target: str, by: Names | None) -> dict[str, str]:
+    groups = group_aliases(schema, by, labels.label_column(schema, target))
     refuse_clash([*groups.values(), target], ["count", "share", "ratio"])
+    return groups
+
+
+def with_shares(counts: pl.LazyFrame, target: str, groups: dict[str, str]) -> pl.LazyFrame:
+    """Turn what `label_counts` gives into the distribution."""
 
     def per_group(expr: pl.Expr) -> pl.Expr:
         return expr.over(list(groups)) if groups else expr
 
     count = pl.col("count")
-    table = (
-        label_counts(frame.lazy(), target, groups)
-        .drop_nulls("label")
+    return (
+        counts.drop_nulls("label")
         .with_columns(
             share=quotient(count, per_group(count.sum())), ratio=per_group(count.max()) / count
         )
+        .rename({**groups, "label": target})
     )
-    return like(frame, table.rename({**groups, "label": target}))
 
 
 def group_aliases(schema: pl.Schema, by: Names | None, target: str) -> dict[str, str]:
@@ -38,14 +45,10 @@ def label_counts(frame: pl.LazyFrame, target: str, groups: dict[str, str]) -> pl
     """Count each ``label``, null included: by group, then largest first, then by label."""
     schema = frame.collect_schema()
     keys = {**groups, "label": target}
-    return (
-        frame.group_by(labels.values(schema, name).alias(alias) for alias, name in keys.items())
-        .len("count")
-        .sort(
-            *groups,
-            "count",
-            "label",
-            descending=[*(False for _ in groups), True, False],
-            nulls_last=True,
-        )
-    )
+    aliased = (labels.values(schema, name).alias(alias) for alias, name in keys.items())
+    return largest_first(frame.group_by(aliased).len("count"), groups)
+
+
+def largest_first(counts: pl.LazyFrame, groups: dict[str, str]) -> pl.LazyFrame:
+    descending = [*(False for _ in groups), True, False]
+    return counts.sort(*groups, "count", "label", descending=descending, nulls_last=True)

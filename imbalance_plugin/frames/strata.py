@@ -112,6 +112,19 @@ class Cursor:
             raise changed()
 
 
+def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
+    """Draw ``size`` rows at random from blocks of these lengths, and count those from each."""
+    # Toss a coin for each row, then flip a few at random to make the total exact. No row is
+    # favored, and unlike NumPy's hypergeometric draw this works past a billion.
+    taken: Ints = rng.binomial(lengths, size / max(1, lengths.sum()))
+    surplus = int(taken.sum()) - size
+    flippable = taken if surplus > 0 else lengths - taken
+    flips = rng.choice(flippable.sum(), abs(surplus), replace=False)
+    flipped = np.searchsorted(np.cumsum(flippable), flips, side="right")
+    taken -= np.sign(surplus) * np.bincount(flipped, minlength=len(lengths))
+    return taken
+
+
 def rows_where(frame: pl.DataFrame, mask: NDArray[np.bool_]) -> pl.DataFrame:
     """Filter a frame by a NumPy mask."""
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from imbalance_plugin.errors import PluginError, quoted
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.frames.strata import Ints, drawn_from_each
 from imbalance_plugin.neighbors.points import Points
 
 BATCH_ROWS = 2**17
@@ -142,13 +142,6 @@ def _random_subset(rng: np.random.Generator, count: int, size: int) -> Iterator[
     """Choose ``size`` numbers below ``count`` without holding more than a batch of them."""
     starts = np.arange(0, count, BATCH_ROWS)
     lengths = np.minimum(BATCH_ROWS, count - starts)
-    # Toss a coin for each number, then flip a few at random to make the total exact. No number is
-    # favored, and unlike NumPy's hypergeometric draw this works past a billion.
-    taken = rng.binomial(lengths, size / count)
-    surplus = int(taken.sum()) - size
-    flippable = taken if surplus > 0 else lengths - taken
-    flips = rng.choice(flippable.sum(), abs(surplus), replace=False)
-    flipped = np.searchsorted(np.cumsum(flippable), flips, side="right")
-    taken -= np.sign(surplus) * np.bincount(flipped, minlength=len(starts))
+    taken = drawn_from_each(rng, lengths, size)
     for start, length, wanted in zip(starts, lengths, taken, strict=True):
         yield start + rng.choice(length, wanted, replace=False, shuffle=False)

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, counted, listed
-from imbalance_plugin.frames.columns import column
 from imbalance_plugin.frames.features import PART_COLUMNS, numbers_as_text_message
 from imbalance_plugin.frames.labels import FEW_ROWS
-from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.resample.census import Census, Group
 from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.request import Request
+from imbalance_plugin.resample.source import Source
 
 _STEEP_GROWTH = 20
 
@@ -44,15 +43,12 @@ def refuse_too_much_memory(frame: pl.DataFrame, census: Census) -> None:
         )
 
 
-def note_mixed_parts(frame: AnyFrame, request: Request, notes: Notes) -> None:
+def note_mixed_parts(source: Source, request: Request, notes: Notes) -> None:
     """Warn if rows of train and test are resampled as one."""
     for name in PART_COLUMNS:
-        if request.schema.get(name, pl.Object) == pl.Object or name in (
-            *request.by,
-            request.target,
-        ):
+        if request.schema.get(name, pl.Object) == pl.Object or name in request.strata_columns:
             continue
-        if frame.lazy().select(column(name).drop_nulls().n_unique()).collect().item() > 1:
+        if source.some_values(name).n_unique() > 1:
             notes.add(
                 "resampled_across_parts",
                 f"Column {name!r} divides these rows into parts, and resampling across them leaks "

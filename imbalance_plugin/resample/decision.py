@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from imbalance_plugin.errors import PluginError
@@ -21,37 +19,25 @@ from imbalance_plugin.resample.ledger import Ledger
 from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.recipes import Recipes
 from imbalance_plugin.resample.request import Request
+from imbalance_plugin.resample.source import Held
 from imbalance_plugin.threads import with_progress
 
 _SEED_PURPOSE = 1  # So that a split and a resample with one seed draw unrelated numbers.
 
 
-@dataclass(frozen=True)
-class Held:
-    """The rows in memory, in the input's order: each one's stratum and its number in the input.
-
-    ``numbers`` is None where all rows are held.
-    """
-
-    frame: pl.DataFrame
-    strata: Ints
-    numbers: Ints | None = None
-
-
-@dataclass(frozen=True)
-class Decision:
-    """``kept`` marks the held rows that stay; with none held, all rows in stratum order."""
-
-    kept: NDArray[np.bool_] | None
-    recipes: Recipes
-    encoding: Encoding
-
-
 def decide(
-    request: Request, census: Census, held: Held | None, recipes: Recipes, notes: Notes
-) -> Decision:
+    request: Request,
+    census: Census,
+    held: Held | None,
+    encoding: Encoding,
+    recipes: Recipes,
+    notes: Notes,
+) -> NDArray[np.bool_] | None:
+    """Record the new rows in ``recipes``, and mark the rows that stay, unless all do.
+
+    The marks are in the order of the held rows. With none held, they are in stratum order.
+    """
     strategy = request.strategy
-    encoding = Encoding.of(held.frame, request.features) if held else Encoding((), ())
     kept = None if strategy.effect == "grow" else np.ones(census.strata.counts.sum(), bool)
 
     for group, rows in with_progress(_rows_of_groups(census, held), "Groups", len(census.groups)):
@@ -89,7 +75,7 @@ def decide(
             start = census.strata.starts[group.first]
             kept[slice(start, start + sum(group.counts)) if rows is None else rows] = ledger.kept
     recipes.close()
-    return Decision(kept, recipes, encoding)
+    return kept
 
 
 def _rows_of_groups(census: Census, held: Held | None) -> Iterator[tuple[Group, Ints | None]]:

@@ -39,6 +39,10 @@ class Request:
     caller: Caller
 
     @property
+    def strata_columns(self) -> tuple[str, ...]:
+        return (*self.by, self.target)
+
+    @property
     def result_schema(self) -> pl.Schema:
         added = provenance_columns.SCHEMA if self.adds_provenance else {}
         return pl.Schema({**self.schema, **added})

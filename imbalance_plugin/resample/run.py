@@ -1,32 +1,27 @@
 """One resample from start to end. Eager and lazy frames take the same steps.
 
-The input is read up to three times: to count the classes, to hold the rows that the strategy
-needs, and to pass on the rows that stay. Only the last read happens while a lazy query runs.
+The input is read to count the classes, to hold the rows that the strategy needs, and to pass on
+the rows that stay. Only that last read happens while a lazy query runs.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from imbalance_plugin.frames.columns import collected, column
 from imbalance_plugin.frames.spool import Spool
-from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
-from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
-from imbalance_plugin.neighbors.settings import searching
+from imbalance_plugin.frames.strata import Strata
+from imbalance_plugin.lazy import Frame, batches, deferred, streamed
 from imbalance_plugin.plugins.strategy import Chain, Strategy
-from imbalance_plugin.resample import cautions, lineage
-from imbalance_plugin.resample.builder import Builder
+from imbalance_plugin.resample import cautions
 from imbalance_plugin.resample.census import Census
-from imbalance_plugin.resample.decision import Decision, Held, decide
 from imbalance_plugin.resample.notes import Notes
-from imbalance_plugin.resample.recipes import Recipes
+from imbalance_plugin.resample.plan import Plan
 from imbalance_plugin.resample.request import Request, checked_requests
+from imbalance_plugin.resample.source import FrameSource
 
 BATCH_CELLS = 2**21
 """A lazy query builds this many values at a time, and holds an input this small whole."""
@@ -35,131 +30,59 @@ BATCH_CELLS = 2**21
 def resample(frame: Frame, target: str, strategy: str | Strategy | Chain, **options: Any) -> Frame:
     requests = checked_requests(frame.collect_schema(), target, strategy, **options)
     if isinstance(frame, pl.LazyFrame):
-        return deferred(requests[-1].result_schema, functools.partial(_plan, frame, requests))
+        return deferred(requests[-1].result_schema, functools.partial(_lazily, frame, requests))
     return _in_memory(frame, requests)
 
 
 def _in_memory(frame: pl.DataFrame, requests: list[Request]) -> pl.DataFrame:
     notes = Notes()
     for request in requests:
-        result = _Result.of(frame, request, notes, batch_rows=None)
-        frame = pl.concat(result.batches(request.result_schema.names()), rechunk=False)
+        source = FrameSource(frame, Strata.of(frame, request.strata_columns))
+        census = _census(source, request, notes)
+        cautions.refuse_too_much_memory(frame, census)
+        plan = Plan.of(source, request, census, notes, batch_rows=None)
+        result = _batches(source, request, plan, request.result_schema.names())
+        frame = pl.concat(result, rechunk=False)
     notes.warn(request.caller)
     return frame
 
 
-def _plan(frame: pl.LazyFrame, requests: list[Request]) -> pl.LazyFrame:
+def _lazily(frame: pl.LazyFrame, requests: list[Request]) -> pl.LazyFrame:
     if len(requests) > 1:
         return _in_memory(frame.collect(), requests).lazy()
     (request,), notes = requests, Notes()
-    result = _Result.of(frame, request, notes, max(1, BATCH_CELLS // len(request.schema)))
+    source = _counted(frame, request)
+    batch_rows = max(1, BATCH_CELLS // len(request.schema))
+    plan = Plan.of(source, request, _census(source, request, notes), notes, batch_rows)
     notes.warn(request.caller)
-    return streamed(request.result_schema, result.batches)
+    return streamed(request.result_schema, functools.partial(_batches, source, request, plan))
 
 
-@dataclass(frozen=True)
-class _Result:
-    source: AnyFrame
-    request: Request
-    strata: Strata
-    decision: Decision
-    builder: Builder | None
-
-    @classmethod
-    def of(cls, frame: AnyFrame, request: Request, notes: Notes, batch_rows: int | None) -> _Result:
-        """Decide everything, and find every warning and refusal, without building a row."""
-        source, strata = _counted(frame, request)
-        census = Census.of(strata, request, notes)
-        cautions.refuse_too_many_rows(census)
-        if isinstance(frame, pl.DataFrame):
-            cautions.refuse_too_much_memory(frame, census)
-        cautions.note_mixed_parts(source, request, notes)
-
-        held = _hold(source, request, census)
-        with searching(approximate=request.approximate, caller=request.caller):
-            decision = decide(request, census, held, Recipes(batch_rows), notes)
-        builder = None
-        if held is not None:
-            cautions.note_numbers_as_text(held.frame, request, notes)
-            numbers = decision.encoding.numbers
-            bounds = (
-                _bounds(source, numbers) if numbers and decision.recipes.leaves_parents else None
-            )
-            builder = Builder(_parents(held, request), decision.encoding, bounds)
-        return cls(source, request, strata, decision, builder)
-
-    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """Yield these columns of the rows that stay, and then of the new rows."""
-        for batch in self._staying({*columns, *self.strata.columns}):
-            yield batch[list(columns)]
-        for recipes in self.decision.recipes.batches():
-            assert self.builder is not None
-            yield self.builder.rows(recipes, columns)
-
-    def _staying(self, needed: set[str]) -> Iterator[pl.DataFrame]:
-        kept = self.decision.kept
-        may_change = isinstance(self.source, pl.LazyFrame)
-        cursor = Cursor(self.strata)
-        start = 0
-        for batch in batches(self.source, [name for name in self.request.schema if name in needed]):
-            if self.request.adds_provenance:
-                numbers = pl.int_range(start, start + batch.height, eager=True)
-                batch = lineage.as_originals(batch, numbers)
-            start += batch.height
-            if kept is not None:
-                in_row_order = self.request.strategy.needs == "all"
-                batch = rows_where(batch, kept if in_row_order else cursor.look_up(batch, kept))
-            elif may_change:
-                cursor.advance(batch)
-            yield batch
-        if may_change:
-            cursor.finish()
-
-
-def _counted(frame: AnyFrame, request: Request) -> tuple[AnyFrame, Strata]:
-    """Count the strata. Return them with the input, fixed to one read where that is called for."""
-    columns = [*request.by, request.target]
-    if isinstance(frame, pl.LazyFrame) and request.strategy.needs != "all":
+def _counted(frame: pl.LazyFrame, request: Request) -> FrameSource:
+    """Count the strata, and fix the input to a single read where that is cheap or called for."""
+    if request.strategy.needs != "all":
         if request.adds_provenance:  # Row numbers mean nothing if each read has its own order.
             frame = Spool(batches(frame)).lazy(request.schema)
-        strata = Strata.of(frame, columns)
+        strata = Strata.of(frame, request.strata_columns)
         if strata.counts.sum() * len(request.schema) > BATCH_CELLS:
-            return frame, strata
-    frame = collected(frame)
-    return frame, Strata.of(frame, columns)
+            return FrameSource(frame, strata)
+    table = frame.collect()
+    return FrameSource(table, Strata.of(table, request.strata_columns))
 
 
-def _hold(source: AnyFrame, request: Request, census: Census) -> Held | None:
-    """Gather the rows that the strategy looks at or copies."""
-    if request.strategy.needs == "all":
-        frame = collected(source)
-        return Held(frame, census.strata.codes(frame))
-    growing = np.flatnonzero(census.growing()).astype(np.min_scalar_type(len(census.strata)))
-    if not len(growing):
-        return None
-    cursor = Cursor(census.strata)
-    frames, strata, numbers = [], [], []
-    start = 0
-    for batch in batches(source):
-        codes = cursor.advance(batch)
-        rows = np.flatnonzero(np.isin(codes, growing, kind=None if len(growing) > 8 else "sort"))
-        frames.append(batch.gather(rows))
-        strata.append(codes[rows])
-        numbers.append(rows + start)
-        start += batch.height
-    cursor.finish()
-    return Held(pl.concat(frames, rechunk=True), np.concatenate(strata), np.concatenate(numbers))
+def _census(source: FrameSource, request: Request, notes: Notes) -> Census:
+    census = Census.of(source.strata, request, notes)
+    cautions.refuse_too_many_rows(census)
+    return census
 
 
-def _parents(held: Held, request: Request) -> pl.DataFrame:
-    if not request.adds_provenance:
-        return held.frame
-    numbers = np.arange(held.frame.height) if held.numbers is None else held.numbers
-    return lineage.as_originals(held.frame, pl.Series(numbers))
-
-
-def _bounds(source: AnyFrame, names: Sequence[str]) -> pl.DataFrame:
-    """Return each column's least value in one row, and its greatest in a second."""
-    plain = source.lazy().select(column(name).alias(str(i)) for i, name in enumerate(names))
-    ends = plain.select(least=pl.struct(pl.all().min()), most=pl.struct(pl.all().max())).collect()
-    return pl.concat(ends.get_columns()).struct.rename_fields(names).struct.unnest()
+def _batches(
+    source: FrameSource, request: Request, plan: Plan, columns: Sequence[str]
+) -> Iterator[pl.DataFrame]:
+    """Yield these columns of the rows that stay, and then of the new rows."""
+    holds_all = request.strategy.needs == "all"
+    yield from source.staying(
+        columns, plan.kept, in_row_order=holds_all, numbered=request.adds_provenance
+    )
+    for recipes in plan.recipes.batches():
+        yield plan.builder.rows(recipes, columns)

@@ -1,0 +1,16 @@
+"""Describe, check, split and resample Parquet files on a Dask cluster.
+
+Dask schedules, retries and moves data. Polars does the work inside each piece of a file, with the
+code that runs on one machine. The client and every worker must see the files at the same paths.
+"""
+
+try:
+    import distributed  # noqa: F401
+except ImportError as error:
+    raise ImportError("imbalance_plugin.dask needs Dask: install the extra 'dask'.") from error
+
+from imbalance_plugin.dask._counts import check, distribution
+from imbalance_plugin.dask._resample import resample
+from imbalance_plugin.dask._split import split
+
+__all__ = ["check", "distribution", "resample", "split"]

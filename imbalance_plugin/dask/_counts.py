@@ -1,0 +1,88 @@
+"""The methods that need only class counts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import polars as pl
+from distributed import Client
+
+from imbalance_plugin.audit.gate import Gate
+from imbalance_plugin.dask._cluster import Cluster
+from imbalance_plugin.dask._files import Files, Locations, Piece
+from imbalance_plugin.describe.distribution import (
+    checked_groups,
+    label_counts,
+    largest_first,
+    with_shares,
+)
+from imbalance_plugin.frames.columns import Names
+
+
+def distribution(
+    source: Locations, target: str, *, by: Names | None = None, client: Client | None = None
+) -> pl.DataFrame:
+    """Count the rows of each class across all files, as ``df.imbalance.distribution`` does.
+
+    Parameters
+    ----------
+    source
+        A Parquet file, folder or glob, or a list of them.
+    target
+        The column of class labels.
+    by
+        Columns whose groups are counted apart.
+    client
+        By default, the current Dask client.
+    """
+    cluster = Cluster(client)
+    files = Files.of(cluster, source)
+    groups = checked_groups(files.schema, target, by)
+    return with_shares(_counts(cluster, files, target, groups), target, groups).collect()
+
+
+def check(
+    source: Locations,
+    target: str,
+    *,
+    fail_on: Names = "error",
+    classes: Iterable[Any] | None = None,
+    expected: Mapping[Any, float] | None = None,
+    max_ratio: float | None = None,
+    min_count: int | None = None,
+    floors: Mapping[str, float] | None = None,
+    ignore: Names = (),
+    client: Client | None = None,
+) -> Locations:
+    """Run the checks that need only class counts. Warn or raise `CheckError`; return ``source``.
+
+    The options are those of ``df.imbalance.check``, and ``source`` and ``client`` those of
+    `distribution`.
+    """
+    cluster = Cluster(client)
+    files = Files.of(cluster, source)
+    gate = Gate.of(
+        files.schema,
+        target,
+        fail_on=fail_on,
+        classes=classes,
+        expected=expected,
+        max_ratio=max_ratio,
+        min_count=min_count,
+        floors=floors,
+        ignore=ignore,
+    )
+    gate.judge_counts(_counts(cluster, files, target, {}).collect())
+    return source
+
+
+def _counts(cluster: Cluster, files: Files, target: str, groups: dict[str, str]) -> pl.LazyFrame:
+    tables = cluster.map(_piece_counts, ((piece, target, groups) for piece in files.pieces))
+    rows = sum(piece.rows for piece in files.pieces)
+    total = pl.col("count").cast(pl.get_index_type() if rows < 2**32 else pl.UInt64).sum()
+    return largest_first(pl.concat(tables).lazy().group_by(*groups, "label").agg(total), groups)
+
+
+def _piece_counts(piece: Piece, target: str, groups: dict[str, str]) -> pl.DataFrame:
+    return label_counts(piece.scan(), target, groups).collect()

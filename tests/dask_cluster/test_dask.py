@@ -1,0 +1,214 @@
+"""On a real cluster of worker processes."""
+
+import os
+import signal
+
+import numpy as np
+import polars as pl
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
+from polars.testing import assert_frame_equal
+
+import imbalance_plugin as imb
+from imbalance_plugin import dask as imb_dask
+from imbalance_plugin.dask import _files, _resample, _search, _split
+from tests.tables import blobs, sizes, warned
+
+
+def start_cluster(workers):
+    return LocalCluster(
+        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    with start_cluster(2) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def _small_pieces(monkeypatch):
+    monkeypatch.setattr(_files, "PIECE_CELLS", 4000)
+    monkeypatch.setattr(_resample, "PIECE_CELLS", 16_000)
+    monkeypatch.setattr(_search, "LEAST_PAIRS", 1)
+    monkeypatch.setattr(_split, "_COMPARED_HASHES", 1000)
+
+
+@pytest.fixture(scope="module")
+def table():
+    """Its first 300 rows have no minority."""
+    row = pl.int_range(pl.len())
+    return pl.concat([blobs(300), blobs(1500, 120, 80)]).with_columns(
+        id=row * 7,
+        customer_id=pl.when(row % 11 > 0).then(row % 97),
+        kind=pl.format("k{}", row % 3).cast(pl.Categorical),
+    )
+
+
+@pytest.fixture(scope="module")
+def files(table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("input")
+    for number, (start, stop) in enumerate([(0, 300), (300, 300), (300, 1900), (1900, 2000)]):
+        table[start:stop].write_parquet(folder / f"{number}.parquet")
+    return folder / "*.parquet"
+
+
+class Midpoints(imb.Strategy):
+    needs = "grown"
+
+    def edits(self, task):
+        for code, gain in task.growing():
+            rows = task.rows(code)
+            nearest = rows[imb.nearest_neighbors(task.points(rows), 1).rows[:, 0]]
+            for chosen in task.spread(len(rows), gain):
+                yield imb.Blend(rows[chosen], nearest[chosen], 0.5)
+
+
+@pytest.mark.usefixtures("client")
+class TestSameAsLocal:
+    @pytest.mark.parametrize("by", [None, "kind"])
+    def test_distribution(self, table, files, by):
+        found = imb_dask.distribution(files, "y", by=by)
+        assert_frame_equal(found, table.imbalance.distribution("y", by=by), check_exact=True)
+
+    def test_check(self, files):
+        with warned("class_imbalance"):
+            assert imb_dask.check(files, "y") == files
+        with pytest.raises(imb.CheckError, match="too_few_minority"):
+            imb_dask.check(files, "y", min_count=100)
+
+    @pytest.mark.parametrize(
+        ("strategy", "options"),
+        [
+            ("random_under", {"by": "kind", "balance": 0.3, "provenance": True}),
+            ("random_over", {"counts": {2: 500}}),
+            ("smote", {"provenance": True}),
+            ("smote", {"counts": 5}),
+            ("rose", {"by": "kind", "balance": 0.5}),
+            (Midpoints(), {}),
+        ],
+    )
+    def test_resample(self, table, files, tmp_path, strategy, options):
+        folder = imb_dask.resample(files, "y", strategy, tmp_path / "out", seed=0, **options)
+        expected = table.imbalance.resample("y", strategy, seed=0, **options)
+        assert_frame_equal(pl.read_parquet(folder), expected, check_exact=True)
+        assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+    @pytest.mark.parametrize(
+        "options",
+        [
+            {"key": "id"},
+            {"key": "id", "stable": True},
+            {"group": "customer_id", "key": "id"},
+            {"time": "id"},
+        ],
+        ids=str,
+    )
+    def test_split(self, table, files, tmp_path, options):
+        folders = imb_dask.split(files, "y", tmp_path / "out", seed=0, **options)
+        for folder, part in zip(
+            folders, table.imbalance.split("y", seed=0, **options), strict=True
+        ):
+            assert_frame_equal(pl.read_parquet(folder), part)
+
+    def test_a_hive_folder_keeps_its_columns(self, table, tmp_path):
+        source = tmp_path / "run=1" / "input"
+        for name in ("01", "b"):
+            (source / f"site={name}").mkdir(parents=True)
+            table.write_parquet(source / f"site={name}" / "0.parquet")
+        folder = imb_dask.resample(source, "y", "random_under", tmp_path / "out", by="site", seed=0)
+        expected = pl.read_parquet(source).imbalance.undersample("y", by="site", seed=0)
+        assert_frame_equal(pl.read_parquet(folder), expected)
+
+
+@pytest.mark.parametrize("group", [None, "customer_id"])
+def test_a_split_by_position_is_exact_across_files(client, table, files, tmp_path, group):
+    folders = imb_dask.split(files, "y", tmp_path / "out", group=group, seed=0)
+    train, test = map(pl.read_parquet, folders)
+    assert_frame_equal(pl.concat([train, test]).sort("id"), table)
+    assert sizes(test) == sizes(table.imbalance.split("y", group=group, seed=0)[1])
+    assert np.histogram(test["id"], 2, (0, 14_000))[0] == pytest.approx(200, abs=40)
+    if group:
+        assert set(train[group]) & set(test[group]) == {None}
+
+
+def test_the_queries_are_spread_over_the_workers(client, files, tmp_path):
+    with get_task_stream(client) as stream:
+        imb_dask.resample(files, "y", "smote", tmp_path / "out")
+    assert sum(task["key"].startswith("search") for task in stream.data) == 8
+
+
+class DieOnce(WorkerPlugin):
+    """Kills the first worker that begins to write new rows."""
+
+    def __init__(self, marker):
+        self.marker = marker
+
+    def transition(self, key, start, finish, **_):
+        if "write_new" in str(key) and finish == "executing" and not self.marker.exists():
+            self.marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_one_worker_that_dies_gives_the_rows_of_two(client, files, tmp_path):
+    def run(name, client):
+        train, _ = imb_dask.split(files, "y", tmp_path / name / "parts", seed=0, client=client)
+        folder = imb_dask.resample(
+            train, "y", "smote", tmp_path / name / "out", seed=0, client=client
+        )
+        return pl.read_parquet(folder)
+
+    with start_cluster(1) as cluster, Client(cluster, set_as_default=False) as alone:
+        alone.register_plugin(DieOnce(tmp_path / "died"))
+        survived = run("one", alone)
+    assert (tmp_path / "died").exists()
+    assert_frame_equal(survived, run("two", client), check_exact=True)
+
+
+@pytest.mark.usefixtures("client")
+class TestRefusals:
+    @pytest.mark.parametrize("strategy", ["enn", "borderline_smote", "smote_tomek"])
+    def test_a_strategy_that_needs_all_rows(self, files, tmp_path, strategy):
+        with pytest.raises(imb.ImbalanceError, match=f"'{strategy}' needs all rows.*'smote'"):
+            imb_dask.resample(files, "y", strategy, tmp_path / "out")
+
+    def test_a_differing_schema(self, table, tmp_path):
+        table.write_parquet(tmp_path / "a.parquet")
+        table.with_columns(pl.col("x1").cast(pl.Float32)).write_parquet(tmp_path / "b.parquet")
+        with pytest.raises(imb.ImbalanceError, match=r"b\.parquet has 'x1' \(Float32\)"):
+            imb_dask.distribution(tmp_path, "y")
+
+    def test_no_files_and_no_rows(self, table, tmp_path):
+        with pytest.raises(imb.ImbalanceError, match="no Parquet file"):
+            imb_dask.distribution(tmp_path / "*.parquet", "y")
+        table.clear().write_parquet(tmp_path / "a.parquet")
+        assert imb_dask.distribution(tmp_path, "y").is_empty()
+        with pytest.raises(imb.ImbalanceError, match="no labelled rows"):
+            imb_dask.resample(tmp_path / "a.parquet", "y", "smote", tmp_path / "out")
+
+    def test_a_key_repeated_in_another_file(self, table, tmp_path):
+        table.write_parquet(tmp_path / "a.parquet")
+        table.tail(1).write_parquet(tmp_path / "b.parquet")
+        with pytest.raises(imb.ImbalanceError, match="1 repeated value"):
+            imb_dask.split(tmp_path / "*.parquet", "y", tmp_path / "out", key="id")
+
+    def test_data_is_replaced_only_when_asked_and_only_by_a_whole_result(
+        self, files, tmp_path, monkeypatch
+    ):
+        output = tmp_path / "out"
+        output.mkdir()
+        (output / "yesterday.parquet").touch()
+        with pytest.raises(imb.ImbalanceError, match="overwrite=True"):
+            imb_dask.resample(files, "y", "random_over", output)
+        with monkeypatch.context() as patch:
+            patch.setattr(_resample, "_write_new", lambda *_: 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                imb_dask.resample(files, "y", "random_over", output, overwrite=True)
+        assert [path.name for path in output.iterdir()] == ["yesterday.parquet"]
+        imb_dask.resample(files, "y", "random_over", output, overwrite=True)
+        assert sizes(pl.read_parquet(output)) == [1800] * 3
+
+    def test_the_input_is_never_overwritten(self, files):
+        with pytest.raises(imb.ImbalanceError, match="holds the input"):
+            imb_dask.split(files, "y", files.parent, overwrite=True)
