@@ -1,0 +1,163 @@
+"""How often the audit raises a false alarm, and how often it finds a planted fault.
+
+    python benchmarks/audit_simulation.py [clean | trivial | grouped | faults | clean:200 | CODE ...]
+
+Every table is seeded by its number, so a run can be repeated. An audit is given every input that
+it can test: segments, time, expected shares, a reference and a test frame.
+"""
+
+import sys
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+import imbalance_plugin  # noqa: F401 (adds the namespace)
+
+REGIONS = np.array(["north", "south", "east", "west"])
+MIX = np.array([0.4, 0.3, 0.2, 0.1])
+
+# Rows, minority share, and how many audits to run.
+SIZES = [
+    (200, 0.1, 400),
+    (2_000, 0.1, 400),
+    (10_000, 0.05, 200),
+    (100_000, 0.01, 100),
+    (1_000_000, 0.005, 50),
+]
+FAULT_ROWS, FAULT_RATE, FAULT_RUNS = 100_000, 0.005, 40
+
+
+def table(rng, rows, rate, *, mix=MIX, shift=0.0, late=1.0, south=1.0, first_id=0):
+    """Draw a year of payments. ``late`` and ``south`` multiply the rate in those rows."""
+    region = rng.choice(len(REGIONS), rows, p=mix / mix.sum())
+    is_late = np.arange(rows) >= 0.75 * rows
+    y = rng.random(rows) < rate * np.where(is_late, late, 1) * np.where(region == 1, south, 1)
+    frame = pl.DataFrame(
+        {
+            "id": first_id + rng.permutation(rows),
+            "day": np.datetime64(date(2025, 1, 1)) + np.arange(rows) * 365 // rows,
+            "region": pl.Series(REGIONS).gather(region),
+            "score": rng.normal(shift, size=rows),
+            "amount": rng.lognormal(3, size=rows).round(2),
+            "items": rng.poisson(2, rows),
+            "card": rng.random(rows) < 0.3,
+            "age": np.where(rng.random(rows) < 0.1, np.nan, rng.integers(18, 90, rows)),
+            "y": y,
+        }
+    )
+    return frame.fill_nan(None)
+
+
+def inputs(rng, rows, rate):
+    """The options of an audit of a table from the undisturbed population."""
+    return {
+        "segments": "region",
+        "time": "day",
+        "expected": {True: rate, False: 1 - rate},
+        "reference": table(rng, rows, rate),
+        "test": table(rng, rows // 4, rate, first_id=rows),
+    }
+
+
+def clean(rng, rows, rate):
+    return table(rng, rows, rate), inputs(rng, rows, rate)
+
+
+def trivial(rng, rows, rate):
+    """Prevalence, one segment's share and rate, the late rate and a feature are all 5% off."""
+    mix = MIX * [1, 1, 1.05, 1]
+    frame = table(rng, rows, rate * 1.05, mix=mix, late=1.05, south=1.05)
+    return frame.with_columns(pl.col("amount") * 1.05), inputs(rng, rows, rate)
+
+
+def grouped(rng, rows, rate):
+    """Customers have 10 rows on average, which share a label, a region and a score."""
+
+    def customers():
+        people = table(rng, rows // 10, rate).rename({"id": "customer"})
+        frame = people[np.arange(people.height).repeat(rng.geometric(0.1, people.height))]
+        return frame.with_columns(amount=rng.lognormal(3, size=frame.height))
+
+    options = {"group": "customer", "reference": customers(), "test": None}
+    return customers(), inputs(rng, rows, rate) | options
+
+
+def planted(rng, rows, rate):
+    """Map each code to a function that returns a table with that fault, and further options."""
+    y, noise = pl.col("y"), pl.lit(pl.Series(rng.random(rows)))
+
+    def draw(rate=rate, **changes):
+        return table(rng, rows, rate, **changes)
+
+    def with_rare_rows_again(**changes):
+        frame = draw()
+        again = frame.filter(y).head(round(0.03 * rows * rate))
+        both = pl.concat([frame, again.with_columns(pl.col("id") + 2 * rows, **changes)])
+        return both.sort("day", maintain_order=True), {}
+
+    def overlapping():
+        frame = draw()
+        test = table(rng, rows // 4, rate, first_id=rows)
+        return frame, {"test": pl.concat([test, frame.head(rows // 100)]).drop("id")}
+
+    hidden = pl.when(noise >= pl.when(y).then(0.2).otherwise(0.05)).then("score")
+    return {
+        "prevalence_mismatch": lambda: (draw(2 * rate), {"reference": None}),
+        "label_drift": lambda: (draw(late=2), {}),
+        "missing_class": lambda: (draw(0), {}),
+        "segment_coverage": lambda: (draw(mix=MIX * [1, 1, 1, 0.7]), {}),
+        "covariate_shift": lambda: (draw(shift=0.15), {}),
+        "segment_label_rate": lambda: (draw(south=2), {}),
+        "sorted_by_label": lambda: (draw().sort(pl.col("day").dt.month(), y), {}),
+        "identifier_leak": lambda: (draw().with_columns(pl.col("id") + y * 0.7 * rows), {}),
+        "target_proxy": lambda: (draw().with_columns(refund=y ^ (noise < 0.005)), {}),
+        "label_dependent_missingness": lambda: (draw().with_columns(score=hidden), {}),
+        "duplicate_rows": with_rare_rows_again,
+        "conflicting_labels": lambda: with_rare_rows_again(y=False),
+        "split_contamination": overlapping,
+    }
+
+
+def false_alarms(scenario, rows, rate, runs):
+    """Return the statistical warnings and errors of each audit that had any."""
+    alarms = []
+    for seed in range(runs):
+        frame, options = scenario(np.random.default_rng([rows, seed]), rows, rate)
+        report = frame.imbalance.audit("y", ignore="minority_overlap", **options)
+        tested = [finding for finding in report.findings if finding.p_value is not None]
+        if codes := {finding.code for finding in tested if finding.severity != "info"}:
+            alarms.append(codes)
+    return alarms
+
+
+def times_found(code, runs, rows=FAULT_ROWS, rate=FAULT_RATE):
+    found = 0
+    for seed in range(runs):
+        rng = np.random.default_rng(seed)
+        frame, options = planted(rng, rows, rate)[code]()
+        report = frame.imbalance.audit(
+            "y", ignore="minority_overlap", **inputs(rng, rows, rate) | options
+        )
+        found += any(finding.code == code for finding in report.findings)
+    return found
+
+
+def main(jobs):
+    print("| Table | Rows | Audits | Result | Target |\n|---|---|---|---|---|")
+    for scenario in (clean, trivial, grouped):
+        for rows, rate, runs in SIZES:
+            if not jobs or {scenario.__name__, f"{scenario.__name__}:{rows}"} & jobs:
+                alarms = false_alarms(scenario, rows, rate, runs)
+                codes = ", ".join(sorted(set().union(*alarms)))
+                result = f"{len(alarms) / runs:.1%} warn" + (f" ({codes})" if codes else "")
+                row = f"| {scenario.__name__} | {rows:,} | {runs} | {result} | at most 2% |"
+                print(row, flush=True)
+    for code in planted(np.random.default_rng(0), 1, FAULT_RATE):
+        if not jobs or {"faults", code} & jobs:
+            result = f"{times_found(code, FAULT_RUNS) / FAULT_RUNS:.1%} found"
+            print(f"| `{code}` | {FAULT_ROWS:,} | {FAULT_RUNS} | {result} | 95% |", flush=True)
+
+
+if __name__ == "__main__":
+    main(set(sys.argv[1:]))
