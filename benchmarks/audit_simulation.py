@@ -1,7 +1,8 @@
 """How often the audit raises a false alarm, and how often it finds a planted fault.
 
-    python benchmarks/audit_simulation.py [clean | trivial | grouped | faults | clean:200 | CODE ...]
+    python benchmarks/audit_simulation.py [job ...]
 
+A job is clean, trivial or grouped, one size of them such as clean:200, faults, or a check's code.
 Every table is seeded by its number, so a run can be repeated. An audit is given every input that
 it can test: segments, time, expected shares, a reference and a test frame.
 """

@@ -1,35 +1,34 @@
-"""Time the gate and the audit beside plain Polars, and measure their peak memory.
+"""Time the gate and the audit beside plain Polars, and measure the audit's peak memory.
 
     python benchmarks/audit_speed.py [check] [audit] [large]
 
 Each job on the large file runs in a process of its own, on Linux, so that its peak is its own.
+scale.py measures the gate from scan to sink.
 """
 
-import subprocess
-import sys
+import multiprocessing
 import tempfile
+import time
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from harness import best_seconds, chosen, gaussian_table, print_machine
+from scale import memory_mb, write_table
 
 LARGE_ROWS = 20_000_000
 LARGE_JOBS = {
-    "copy": "rows.sink_parquet(output)",
-    "check": "rows.imbalance.check('y', max_ratio=1000).sink_parquet(output)",
-    "audit": "rows.imbalance.audit('y')",
-    "audit with a reference": "rows.imbalance.audit('y', reference=rows, expected={1: 0.002})",
+    "target only": lambda rows: {},
+    "every input": lambda rows: {
+        "segments": "region",
+        "time": "id",
+        "expected": {True: 0.002},
+        "reference": rows,
+        "test": rows.tail(LARGE_ROWS // 5),
+    },
+    "2M groups": lambda rows: {"group": "customer", "segments": "region", "time": "id"},
 }
-CHILD = """
-import re, sys, time
-import polars as pl, imbalance_plugin
-rows, output = pl.scan_parquet(sys.argv[1]), sys.argv[2]
-start = time.perf_counter()
-{job}
-print(time.perf_counter() - start, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-"""
 
 
 def print_row(job, table, ours, plain, yardstick, target):
@@ -78,17 +77,19 @@ def time_audit(folder):
         print_row(job, "1M x 30", ours, plain, "a Parquet round trip", "at most 10")
 
 
+def audit_large(path, job):
+    rows = pl.scan_parquet(path).with_columns(region=pl.col("id") % 7, customer=pl.col("id") // 10)
+    start = time.perf_counter()
+    rows.imbalance.audit("y", **LARGE_JOBS[job](rows))
+    return time.perf_counter() - start, memory_mb("VmHWM")
+
+
 def measure_large(folder):
-    (folder / "large").mkdir()
-    for part in range(LARGE_ROWS // 2_000_000):
-        frame, _, _ = gaussian_table(2_000_000, 10, 0.002, seed=part)
-        frame.write_parquet(folder / "large" / f"{part}.parquet")
-    print("\n| Job on 20M x 10, lazy | Seconds | Peak MB |\n|---|---|---|")
-    for name, job in LARGE_JOBS.items():
-        paths = [folder / "large", folder / "output.parquet"]
-        command = [sys.executable, "-c", CHILD.format(job=job), *paths]
-        seconds, peak_kb = subprocess.check_output(command).split()
-        print(f"| {name} | {float(seconds):.1f} | {int(peak_kb) / 1024:.0f} |", flush=True)
+    write_table(folder / "large.parquet", LARGE_ROWS, "parquet")
+    for job in LARGE_JOBS:
+        with multiprocessing.get_context("spawn").Pool(1) as process:
+            seconds, peak = process.apply(audit_large, (folder / "large.parquet", job))
+        print(f"| `audit`, {job} | 20M x 13, lazy | {seconds:.1f} | {peak:.0f} MB | under 1 GB |")
 
 
 if __name__ == "__main__":

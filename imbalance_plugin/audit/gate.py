@@ -19,7 +19,7 @@ from imbalance_plugin.errors import (
 )
 from imbalance_plugin.frames.columns import Names
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, passed_through
-from imbalance_plugin.plugins.check import Finding
+from imbalance_plugin.plugins.check import Finding, worst_first
 
 _MOST_TOLD = 10
 
@@ -69,7 +69,7 @@ class Gate:
         # The gate cannot vouch for what it failed to look at.
         unchecked = [code for code in report.skipped if code in {*outcome.crashed, *self.codes}]
         errors = [_unchecked(code, report.skipped[code]) for code in unchecked]
-        report = dataclasses.replace(report, findings=(*errors, *report.findings))
+        report = dataclasses.replace(report, findings=worst_first([*report.findings, *errors]))
         failures = [
             finding
             for finding in report.findings

@@ -9,6 +9,7 @@ from imbalance_plugin.frames.features import is_identifier, is_measurable
 from imbalance_plugin.plugins.subject import Subject
 
 _FEWEST_ROWS = 50
+_MOSTLY = 0.8
 _WIDEST_STEP = 3
 
 
@@ -21,20 +22,29 @@ def identifiers(subject: Subject) -> list[str]:
         for name in subject.columns
         if is_measurable(subject.schema[name])
         and name != subject.options.time
-        and (is_identifier(name) or _names_rows(series(rows, name).drop_nulls(), thinning))
+        and (is_identifier(name) or _names_rows(rows, name, thinning))
     ]
 
 
-def _names_rows(values: pl.Series, thinning: float) -> bool:
+def _names_rows(rows: pl.DataFrame, name: str, thinning: float) -> bool:
     """Distinct integers count if they lie close, as a counter's do, and distinct words always."""
+    values = series(rows, name).drop_nulls()
     if values.dtype == pl.Categorical:
         values = values.cast(pl.String)
     if not (values.dtype.is_integer() or values.dtype == pl.String):
         return False
-    if values.len() < _FEWEST_ROWS or values.n_unique() < values.len():
+    distinct = values.n_unique()
+    if distinct < max(_FEWEST_ROWS, _MOSTLY * values.len()):
         return False
+    # An id may repeat where its whole row does.
+    if distinct < values.len():
+        repeated = rows.filter(
+            series(rows, name).is_duplicated() & series(rows, name).is_not_null()
+        )
+        if repeated.hash_rows().n_unique() > series(repeated, name).n_unique():
+            return False
     if values.dtype == pl.String:
         # Not prose, a decimal number or a date.
         return not values.str.strip_chars().str.contains(r"\s|^-?\d*\.\d+$|^\d{4}-\d\d-\d\d").any()
-    step = values.cast(pl.Float64).sort().diff().median()
+    step = values.unique().cast(pl.Float64).sort().diff().median()
     return isinstance(step, float) and step <= _WIDEST_STEP * thinning

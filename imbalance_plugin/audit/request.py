@@ -22,7 +22,7 @@ from imbalance_plugin.options import fixed_seed, one_of, whole_number
 from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.subject import AuditOptions
 
-SHARE_SLACK = 0.011
+_ROUNDING = 0.011
 """Shares that were rounded, such as three of 0.33, still count as adding up to 1."""
 
 
@@ -156,14 +156,15 @@ def _shares(expected: object, schema: pl.Schema, target: str) -> dict[Any, float
         )
     }
     total = math.fsum(shares.values())
-    if total > 1 + SHARE_SLACK:
+    if total > 1 + _ROUNDING:
         raise ImbalanceError(
             f"The shares in expected add up to {total:g}, and can be 1 at most. "
             "Write 2% as 0.02, and divide counts by their total."
         )
-    if total > 1 or (total > 1 - SHARE_SLACK and len(shares) > 1):
+    # A remainder as large as a named share is no rounding error, but a class left unnamed.
+    if total > 1 - min(_ROUNDING, min(shares.values()) / 2) and len(shares) > 1:
         return {label: share / total for label, share in shares.items()}
-    return shares
+    return {label: min(share, 1.0) for label, share in shares.items()}
 
 
 def _number(name: str, value: object, *, least: float) -> float:

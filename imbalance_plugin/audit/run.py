@@ -17,7 +17,7 @@ from imbalance_plugin.audit.statistics import holm_cutoff
 from imbalance_plugin.audit.tally import tally
 from imbalance_plugin.errors import ImbalanceError, PluginError
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.plugins.check import SEVERITIES, Check, Finding
+from imbalance_plugin.plugins.check import Check, Finding, worst_first
 from imbalance_plugin.plugins.subject import Log, Subject
 
 _MOST_ALIKE = 10
@@ -107,11 +107,11 @@ def _inspect(subject: Subject, request: Request, skipped: dict[str, str]) -> Out
     cutoff = holm_cutoff([p for log in logs.values() for p in log.p_values])
     sure = [each for each in found if each.p_value is None or each.p_value <= cutoff]
     notes = {code: list(log.notes) for code, log in logs.items() if log.notes}
-    kept = sorted(_thinned(sure, notes), key=lambda each: SEVERITIES.index(each.severity))
+    kept = worst_first(_thinned(sure, notes))
     report = Report(
         target=subject.target,
         rows=subject.rows,
-        findings=tuple(kept),
+        findings=kept,
         sampling_bias=_verdict(kept, logs.values(), request, bool(crashed)),
         skipped=skipped | impossible,
         notes=notes,
@@ -144,7 +144,7 @@ def _thinned(findings: list[Finding], notes: dict[str, list[str]]) -> list[Findi
 
 
 def _verdict(
-    findings: list[Finding], logs: Iterable[Log], request: Request, crashed: bool
+    findings: Iterable[Finding], logs: Iterable[Log], request: Request, crashed: bool
 ) -> Verdict:
     if not request.named & {"expected", "reference"}:
         return "undetermined"

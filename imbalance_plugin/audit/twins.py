@@ -23,6 +23,7 @@ from imbalance_plugin.plugins.subject import Subject
 
 # A row that expects this many equal rows by chance tells nothing by having one.
 _LIKELY = 0.05
+_MEASURED = 0.9
 _PARENTS = 8
 _ROWS_PER_LEVEL = 10
 
@@ -132,12 +133,17 @@ def _chances(subject: Subject, columns: tuple[str, ...]) -> Array:
     coded = sorted((rank.to_numpy().astype(np.int64) for rank in ranked), key=lambda c: -c.max())
     given = [np.zeros_like(sample.classes), sample.classes]
     parents = [(codes, _others_alike(codes)) for codes in given]
+    found = subject.shared(twins, columns)
+    distinct = len(np.unique(found.hashes))
     chance = np.ones(sample.rows.height)
     for codes in coded:
         alike, best = _others_alike(codes), np.zeros_like(chance)
         for parent, peers in parents:
             both = _others_alike(parent * (codes.max() + 1) + codes)
             np.maximum(best, both / np.maximum(peers, _ROWS_PER_LEVEL), out=best)
+        if codes.max() >= max(_MEASURED * distinct, len(codes) / _ROWS_PER_LEVEL):
+            # A measurement that only copies share must not pass for a common value.
+            best[found.conflicting == 0] = 0
         # A value that the sample holds once is no rarer than one that it holds twice.
         chance *= np.maximum(best, 1 / len(codes))
         if len(parents) < _PARENTS and codes.max() * _ROWS_PER_LEVEL <= len(codes):

@@ -61,6 +61,10 @@ class Finding:
         one_of("severity", self.severity, SEVERITIES)
 
 
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)))
+
+
 class Check(ABC):
     """One question about a table. Implement `findings`.
 

@@ -41,13 +41,14 @@ class LabelDrift(Check):
         sizes = np.array([table.group_sizes[a] if b == a + 1 else overall for a, b in spans])
 
         floor = subject.options.floors["label_drift"]
-        told: dict[Any, set[int]] = {}
+        told: dict[Any, bool] = {}
         for line, p_value, evidence in differing_rates(subject, counts, sizes, table.totals, floor):
             start, stop = spans[line]
             lasting, label = stop > start + 1, evidence["label"]
-            if told.setdefault(label, set()) & set(range(start, stop)):
+            # A lasting change explains the single periods that differ, and the other way round.
+            if label in told and (lasting or told[label]):
                 continue
-            told[label] |= set(range(periods) if lasting else [start])
+            told[label] = lasting
             name = period_name(table.levels[start])
             when = f"from {name} on" if lasting else f"in the period that starts at {name}"
             yield Finding(

@@ -39,7 +39,8 @@ class MissingClass(Check):
                         column=subject.target,
                         message=f"No row has the label {quoted(label)}. Its share in "
                         f"{baseline.source}, {percent(share)}, would give about "
-                        f"{counted(round(share * subject.labelled))}.",
+                        f"{counted(round(share * subject.labelled))}. The labels found are "
+                        f"{listed(subject.counts)}.",
                         remedy=_REMEDY,
                         evidence={
                             "labels": [label],

@@ -1,0 +1,227 @@
+"""``check`` as a step of a pipeline, and checks that plugins bring."""
+
+import pickle
+import warnings
+from typing import ClassVar
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import imbalance_plugin as imb
+from examples import etl_gate
+from imbalance_plugin.audit.gate import Gate
+from imbalance_plugin.describe.distribution import label_counts
+from tests.audit.cases import codes, labelled, with_noise
+from tests.tables import collect, source, warned
+
+TABLE = with_noise(labelled(a=900, b=100))
+LEAKY = TABLE.with_columns(refund=pl.col("y") == "b")
+
+
+def test_the_frame_passes_through_and_later_steps_do_not_reach_the_gate(frame):
+    gated = frame(TABLE).imbalance.check("y", max_ratio=10)
+    assert type(gated) is type(frame(TABLE))
+    assert_frame_equal(collect(gated), TABLE)
+    for step in (lambda q: q.filter(y="a"), lambda q: q.head(3), lambda q: q.select("x0")):
+        assert_frame_equal(collect(step(gated)), step(TABLE))
+
+
+@pytest.mark.parametrize(
+    "step", [lambda q: q.select("x0"), lambda q: q.head(1), lambda q: q.select(pl.len())]
+)
+def test_no_later_step_lets_a_bad_table_by(step):
+    with pytest.raises(imb.CheckError):
+        step(TABLE.lazy().imbalance.check("y", max_ratio=2)).collect()
+
+
+def test_the_gate_sees_the_frame_at_its_place_in_a_chain(frame):
+    balanced = frame(TABLE).imbalance.undersample("y", seed=0).imbalance.check("y", max_ratio=1)
+    assert collect(balanced).height == 200
+
+
+def test_warnings_carry_a_code_a_category_and_the_callers_line(frame):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        collect(frame(TABLE).imbalance.check("y", expected={"b": 0.5}))
+    assert [(each.message.code, each.category, each.filename) for each in caught] == [
+        ("prevalence_mismatch", imb.SamplingBiasWarning, __file__),
+        ("class_imbalance", imb.ImbalanceWarning, __file__),
+    ]
+
+
+def test_fail_on_adds_to_errors():
+    for options in (
+        {"fail_on": "warning"},
+        {"fail_on": ["prevalence_mismatch"], "expected": {"b": 0.5}},
+        {"fail_on": "class_imbalance", "max_ratio": 100},
+        {"fail_on": ["null_labels"], "min_count": 101},
+    ):
+        with pytest.raises(imb.CheckError):
+            TABLE.imbalance.check("y", **options)
+    with warned("class_imbalance"):
+        TABLE.imbalance.check("y", fail_on=["null_labels"])
+    TABLE.imbalance.check("y", fail_on="warning", ignore="class_imbalance")
+
+
+def test_columns_are_inspected_only_if_asked_for():
+    LEAKY.imbalance.check("y", max_ratio=10)
+    with warned("target_proxy"):
+        LEAKY.imbalance.check("y", max_ratio=10, features=pl.selectors.all())
+    with pytest.raises(imb.CheckError, match="refund"):
+        LEAKY.imbalance.check("y", max_ratio=10, fail_on=["target_proxy"])
+
+
+def test_a_lazy_gate_reads_nothing_at_the_call_and_once_more_at_each_collect():
+    reads = []
+    rows = source(lambda: reads.append(1) or TABLE, TABLE.schema)
+    query = rows.imbalance.check("y", classes=["a", "b"], expected={"b": 0.1})
+    assert not reads
+    query.collect()
+    assert len(reads) == 2
+
+
+@pytest.mark.parametrize("sink", ["sink_parquet", "sink_csv", "sink_ipc"])
+def test_a_failed_gate_leaves_the_last_output_intact(tmp_path, sink):
+    extract, output = tmp_path / "in.parquet", tmp_path / "out"
+    TABLE.write_parquet(extract)
+    query = pl.scan_parquet(extract).imbalance.check("y", max_ratio=10).filter(pl.col("x0") > 0)
+    getattr(query, sink)(output)
+    published = output.read_bytes()
+
+    TABLE.with_columns(y=pl.lit("a")).write_parquet(extract)
+    query = pl.scan_parquet(extract).imbalance.check("y", max_ratio=10).filter(pl.col("x0") > 0)
+    with pytest.raises(imb.CheckError, match="single_class"):
+        getattr(query, sink)(output)
+    assert output.read_bytes() == published
+
+
+def test_one_query_judges_the_data_anew_at_each_collect():
+    tables = [TABLE]
+    query = source(lambda: tables[-1], TABLE.schema).imbalance.check("y", max_ratio=10)
+    query.collect()
+    tables.append(TABLE.filter(y="a"))
+    with pytest.raises(imb.CheckError):
+        query.collect()
+
+
+def test_the_query_and_its_error_pickle():
+    query = pickle.loads(pickle.dumps(TABLE.lazy().imbalance.check("y", max_ratio=2, time="x0")))
+    with pytest.raises(imb.CheckError) as caught:
+        query.collect()
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (str(copy), copy.report) == (str(caught.value), caught.value.report)
+    assert codes(copy.report) == ["class_imbalance"]
+
+
+def test_counts_made_elsewhere_get_the_same_judgement():
+    table = labelled(a=900, b=30, B=5)["y"].extend_constant(None, 3).to_frame()
+    options = {"expected": {"b": 0.2}, "min_count": 10}
+    with pytest.raises(imb.CheckError) as local:
+        table.imbalance.check("y", **options)
+    with pytest.raises(imb.CheckError) as remote:
+        Gate.of(table.schema, "y", **options).judge_counts(
+            label_counts(table.lazy(), "y", {}).collect()
+        )
+    assert remote.value.report.findings == local.value.report.findings
+    assert "sorted_by_label" in remote.value.report.skipped
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fail_on": "warnings"}, "Did you mean 'warning'"),
+        ({"fail_on": ["label_drift"]}, "never run. It needs time"),
+        ({"fail_on": ["null_labels"], "ignore": ["null_labels"]}, "never run"),
+        ({"ignore": ["class_imbalanse"]}, "Did you mean 'class_imbalance'"),
+        ({"segments": "X0"}, "Did you mean 'x0'"),
+        ({"expected": {"a": 90, "b": 10}}, "add up to 100"),
+        ({"expected": {"a": -0.1}}, "0 or more"),
+        ({"expected": {"a": float("nan")}}, "0 or more"),
+        ({"expected": {1: 0.1}}, "is String"),
+        ({"expected": 0.1}, "must be a dict"),
+        ({"classes": "a"}, "list of labels"),
+        ({"max_ratio": 0.1}, "1 or more"),
+        ({"min_count": 2.5}, "whole number"),
+        ({"floors": {"label_drift": 0.5}}, "1 or more"),
+        ({"floors": {"label_drif": 2}}, "Did you mean 'label_drift'"),
+        ({"every": "1d"}, "Pass time too"),
+        ({"time": "x0", "every": "1d"}, "a number above 0"),
+        ({"time": "day", "every": "monthly"}, "such as '1d'"),
+        ({"time": "day", "every": "0d"}, "such as '1d'"),
+        ({"time": "word"}, "to_datetime"),
+        ({"reference": "file.parquet"}, "Polars frame or a PyArrow table"),
+        ({"reference": pl.DataFrame({"y": [1]})}, "no value would match"),
+        ({"reference": pl.DataFrame({"z": [1]})}, "no column in common"),
+        ({"test": TABLE, "group": "word"}, "lacks the group column"),
+    ],
+)
+def test_bad_options_are_refused_at_the_call(options, message):
+    query = TABLE.lazy().with_columns(day=pl.date(2025, 1, 1), word=pl.lit("w"))
+    with pytest.raises(imb.ImbalanceError, match=message):
+        query.imbalance.check("y", **options)
+
+
+def register(findings, **traits):
+    check = type("Custom", (imb.Check,), {"findings": findings, **traits})
+
+    class Plugin:
+        @imb.hookimpl
+        def imbalance_checks(self):
+            return {"custom": check}
+
+    imb.register(Plugin)
+
+
+@pytest.mark.usefixtures("fresh_registry")
+class TestPlugins:
+    quiet: ClassVar = {"max_ratio": 10}
+
+    def test_a_check_runs_like_a_built_in(self):
+        def findings(self, subject):
+            if subject.counts["b"] < subject.options.floors["custom"]:
+                yield imb.Finding(
+                    message="Few.", remedy="Add.", evidence={"x": subject.frame["y"][:1]}
+                )
+
+        register(findings, floors={"custom": 200})
+        assert "custom" in codes(TABLE.imbalance.audit("y"))
+        with warned("custom"):
+            TABLE.imbalance.check("y", **self.quiet)
+        with pytest.raises(imb.CheckError, match="custom: Few"):
+            TABLE.imbalance.check("y", fail_on="custom")
+        TABLE.imbalance.check("y", ignore="custom", **self.quiet)
+        TABLE.imbalance.check("y", floors={"custom": 100}, **self.quiet)
+
+    def test_its_p_values_are_corrected(self):
+        register(
+            lambda self, subject: [
+                imb.Finding(message=str(p), remedy="", p_value=p) for p in (1e-6, 0.009)
+            ]
+        )
+        findings = TABLE.imbalance.audit("y").findings
+        assert [each.p_value for each in findings if each.code == "custom"] == [1e-6]
+
+    @pytest.mark.parametrize(
+        ("findings", "cause"),
+        [
+            (lambda self, subject: 1 / 0, ZeroDivisionError),
+            (lambda self, subject: ["words"], imb.PluginError),
+            (lambda *_: [imb.Finding(message="", remedy="", severity="bad")], imb.ImbalanceError),
+        ],
+    )
+    def test_a_crash_is_skipped_by_an_audit_and_fails_a_gate(self, frame, findings, cause):
+        register(findings)
+        with warned("check_crashed"):
+            report = frame(TABLE).imbalance.audit("y")
+        assert cause.__name__ in report.skipped["custom"]
+        assert "class_imbalance" in codes(report)
+        with pytest.raises(imb.CheckError, match=cause.__name__):
+            collect(frame(TABLE).imbalance.check("y", **self.quiet))
+
+
+def test_the_nightly_example(tmp_path, capsys):
+    etl_gate.main(tmp_path)
+    assert capsys.readouterr().out.count("Readers see the rows of night 1.") == 3
+    assert "prevalence_mismatch" in (tmp_path / "night2.json").read_text()
+    assert "missing_class" in (tmp_path / "night3.html").read_text()
