@@ -21,9 +21,11 @@ from imbalance_plugin.plugins.registry import plugins, register, strategies, str
 # What plugin authors use. It needs NumPy, which is slow to import, so it loads on first use.
 _ON_DEMAND = {
     "audit.report": ["Report"],
+    "model.comparison": ["Comparison"],
     "neighbors.points": ["Points"],
     "neighbors.search": ["Neighbors", "nearest_neighbors"],
     "plugins.check": ["Check", "Finding"],
+    "plugins.detector": ["Detector"],
     "plugins.smote_family": [
         "Surroundings",
         "class_neighbors",
@@ -39,9 +41,11 @@ _ON_DEMAND = {
 
 if TYPE_CHECKING:
     from imbalance_plugin.audit.report import Report
+    from imbalance_plugin.model.comparison import Comparison
     from imbalance_plugin.neighbors.points import Points
     from imbalance_plugin.neighbors.search import Neighbors, nearest_neighbors
     from imbalance_plugin.plugins.check import Check, Finding
+    from imbalance_plugin.plugins.detector import Detector
     from imbalance_plugin.plugins.smote_family import (
         Surroundings,
         class_neighbors,
@@ -70,7 +74,9 @@ __all__ = [
     "Chain",
     "Check",
     "CheckError",
+    "Comparison",
     "Copy",
+    "Detector",
     "Edit",
     "Finding",
     "Imbalance",

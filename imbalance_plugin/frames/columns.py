@@ -70,6 +70,14 @@ def refuse_clash(names: Iterable[str], added: Iterable[str]) -> None:
             )
 
 
+def new_column(schema: pl.Schema, name: object) -> str:
+    """Return the ``name`` option of a method that appends a column, or raise."""
+    if not isinstance(name, str):
+        raise ImbalanceError(f"name must be the name of the new column; got {name!r}.")
+    refuse_clash(schema, [name])
+    return name
+
+
 def like(frame: Frame, result: pl.LazyFrame) -> Frame:
     """Return a query as the kind of frame that came in."""
     return result.collect() if isinstance(frame, pl.DataFrame) else result

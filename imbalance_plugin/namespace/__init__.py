@@ -12,12 +12,21 @@ from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace.audit import AuditMethods
 from imbalance_plugin.namespace.describe import DescribeMethods
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
+from imbalance_plugin.namespace.metrics import MetricMethods
+from imbalance_plugin.namespace.model import ModelMethods
 from imbalance_plugin.namespace.resample import ResampleMethods
 from imbalance_plugin.namespace.split import SplitMethods
+from imbalance_plugin.namespace.weights import WeightMethods
 
 
 class Imbalance(
-    DescribeMethods[Frame], AuditMethods[Frame], ResampleMethods[Frame], SplitMethods[Frame]
+    DescribeMethods[Frame],
+    AuditMethods[Frame],
+    ResampleMethods[Frame],
+    SplitMethods[Frame],
+    WeightMethods[Frame],
+    MetricMethods[Frame],
+    ModelMethods[Frame],
 ):
     """The methods of ``df.imbalance`` and ``lf.imbalance``.
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 import polars as pl
 
 from imbalance_plugin.describe import expressions
+from imbalance_plugin.model.expressions import Scheme, correct_prior, weight
 
 
 class ImbalanceExpr:
@@ -44,3 +45,35 @@ class ImbalanceExpr:
         3.0
         """
         return expressions.ratio(self._expr)
+
+    def weight(self, scheme: Scheme = "balanced", *, beta: float | None = None) -> pl.Expr:
+        """The weight of each row's class, as in ``class_weights``.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": ["a", "a", "a", "b", None]})
+        >>> df.select(pl.col("y").imbalance.weight("majority"))["y"].to_list()
+        [1.0, 1.0, 1.0, 3.0, None]
+        """
+        return weight(self._expr, scheme, beta)
+
+    def correct_prior(self, *, trained: float, actual: float) -> pl.Expr:
+        """Turn a probability learned on rebalanced rows into one for the real class shares.
+
+        This suits logistic regression. For trees, recalibrate on held-out rows instead. A value
+        outside 0 to 1 is no probability, and gives null.
+
+        Parameters
+        ----------
+        trained
+            The share of the positive class in the rows that the model learned from.
+        actual
+            Its share where the model is used.
+
+        Examples
+        --------
+        >>> corrected = pl.col("p").imbalance.correct_prior(trained=0.5, actual=0.2)
+        >>> pl.DataFrame({"p": [0.0, 0.5, 1.0]}).select(corrected)["p"].to_list()
+        [0.0, 0.2, 1.0]
+        """
+        return correct_prior(self._expr, trained, actual)

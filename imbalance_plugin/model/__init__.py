@@ -1,0 +1,1 @@
+"""Remedies that change the model or the measure, and `compare` to choose among them."""

@@ -1,0 +1,107 @@
+"""The built-in detectors, offered through the same hook as any plugin's.
+
+Looking up any plugin imports this module, so scikit-learn is imported only when one is fitted.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from imbalance_plugin.model.encoders import Matrix
+from imbalance_plugin.options import whole_number
+from imbalance_plugin.plugins.detector import Detector
+from imbalance_plugin.plugins.hookspecs import Factories, hookimpl
+
+_BATCH_ROWS = 128
+
+
+@hookimpl
+def imbalance_detectors() -> Factories:
+    return {"robust_z": RobustZ, "isolation_forest": IsolationForest, "autoencoder": Autoencoder}
+
+
+class RobustZ(Detector):
+    """Score a row by the feature that is furthest from its median, in median deviations.
+
+    Iglewicz and Hoaglin (1993), "How to Detect and Handle Outliers".
+    """
+
+    def fit(self, normal: Matrix, rng: np.random.Generator) -> None:
+        """Do nothing: features arrive measured from the normal rows' medians, in these units."""
+
+    def score(self, rows: Matrix) -> Matrix:
+        return np.asarray(np.abs(rows).max(axis=1))
+
+
+@dataclass(kw_only=True)
+class IsolationForest(Detector):
+    """Score a row by how few random cuts set it apart.
+
+    Liu, Ting and Zhou (2008), "Isolation Forest".
+    """
+
+    trees: int = 100
+
+    def __post_init__(self) -> None:
+        whole_number("trees", self.trees)
+
+    def fit(self, normal: Matrix, rng: np.random.Generator) -> None:
+        from sklearn import ensemble
+
+        self._forest = ensemble.IsolationForest(n_estimators=self.trees, random_state=_seed(rng))
+        self._forest.fit(normal)
+
+    def score(self, rows: Matrix) -> Matrix:
+        return np.asarray(-self._forest.score_samples(rows))
+
+
+@dataclass(kw_only=True)
+class Autoencoder(Detector):
+    """Score a row by how badly a network with a bottleneck rebuilds it.
+
+    Hawkins, He, Williams and Baxter (2002), "Outlier Detection Using Replicator Neural Networks".
+    """
+
+    bottleneck: int | None = None
+    steps: int = 1000
+
+    def __post_init__(self) -> None:
+        whole_number("steps", self.steps)
+        if self.bottleneck is not None:
+            whole_number("bottleneck", self.bottleneck)
+
+    def fit(self, normal: Matrix, rng: np.random.Generator) -> None:
+        from sklearn.neural_network import MLPRegressor
+
+        varying = np.count_nonzero(np.ptp(normal, axis=0))
+        narrow = self.bottleneck or max(1, min(math.ceil(varying / 3), 32))
+        wide = max(32, 2 * narrow)
+        # Bounded units cannot pass a far value through the bottleneck, so it is rebuilt badly.
+        self._network = MLPRegressor(
+            hidden_layer_sizes=(wide, narrow, wide),
+            activation="tanh",
+            learning_rate_init=0.005,
+            batch_size=_BATCH_ROWS,
+            shuffle=False,
+            random_state=_seed(rng),
+        )
+        tamed = _tamed(normal)
+        for done in range(0, self.steps, 100):
+            drawn = tamed[rng.integers(len(tamed), size=min(100, self.steps - done) * _BATCH_ROWS)]
+            self._network.partial_fit(drawn, drawn)
+
+    def score(self, rows: Matrix) -> Matrix:
+        tamed = _tamed(rows)
+        return np.asarray(np.square(self._network.predict(tamed) - tamed).mean(axis=1))
+
+
+def _tamed(rows: Matrix) -> Matrix:
+    """Shorten long tails, so that a few extreme rows do not decide what the network learns."""
+    return np.arcsinh(rows / 3) * 3
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**32))

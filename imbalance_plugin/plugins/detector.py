@@ -1,0 +1,27 @@
+"""The contract of an anomaly detector: it learns what is normal, and scores what is not."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class Detector(ABC):
+    """A way to tell how unusual a row is. Implement `fit` and `score`.
+
+    A detector never sees a frame. It gets a matrix of finite floats, in which 0 is typical of the
+    normal rows and 1 is about one standard deviation away, whatever the feature's dtype. A
+    category or a null lies the further from 0 the rarer it is among the normal rows.
+
+    The core fits a deep copy, so the user's object never changes.
+    """
+
+    @abstractmethod
+    def fit(self, normal: NDArray[np.float64], rng: np.random.Generator) -> None:
+        """Learn from rows of the majority class, drawing only on ``rng``."""
+
+    @abstractmethod
+    def score(self, rows: NDArray[np.float64]) -> ArrayLike:
+        """Return a finite number for each row, from that row alone. Higher is more unusual."""
