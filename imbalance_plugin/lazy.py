@@ -17,7 +17,8 @@ import io
 import queue
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import polars as pl
@@ -113,6 +114,12 @@ def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Iterator[p
 def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -> pl.Expr:
     """Let ``choose`` build an expression once the dtype of ``expr`` is known."""
     return expr.pipe_with_dtype(choose)
+
+
+def scan_hive_file(path: Path, folder_columns: Mapping[str, pl.DataType]) -> pl.LazyFrame:
+    """Scan one Parquet file, with the columns that its folders' names spell in these dtypes."""
+    schema = dict(folder_columns) or None
+    return pl.scan_parquet(path, glob=False, hive_partitioning=bool(schema), hive_schema=schema)
 
 
 def to_bytes(frame: pl.DataFrame) -> memoryview:

@@ -13,6 +13,7 @@ import polars as pl
 
 from imbalance_plugin.dask._cluster import Cluster
 from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.lazy import scan_hive_file
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
@@ -32,11 +33,8 @@ class Piece:
 
     def scan(self) -> pl.LazyFrame:
         hive = {name: dtype or pl.String() for name, dtype in self.hive_schema.items()}
-        file = pl.scan_parquet(
-            self.path, glob=False, hive_partitioning=bool(hive), hive_schema=hive or None
-        )
         outer = [name for name, dtype in self.hive_schema.items() if dtype is None]
-        return file.slice(self.offset, self.rows).drop(outer)
+        return scan_hive_file(self.path, hive).slice(self.offset, self.rows).drop(outer)
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
 def rows_where(frame: pl.DataFrame, mask: NDArray[np.bool_]) -> pl.DataFrame:
     """Filter a frame by a NumPy mask."""
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
-        return frame.gather(pl.Series(np.flatnonzero(mask), dtype=pl.get_index_type()))
+        return frame[np.flatnonzero(mask)]
     return frame.filter(pl.Series(mask))
 
 

@@ -62,7 +62,7 @@ def _deal(
             turns = rows[(code - first * size) % len(decks) :: len(decks)]
             turns[:] = deck.draw(len(turns))
         shuffled = rng.permuted(rows.reshape(-1, size), axis=1).ravel()
-        yield from table.gather(shuffled).rechunk().to_arrow().to_batches(max_chunksize=size)
+        yield from table[shuffled].rechunk().to_arrow().to_batches(max_chunksize=size)
 
 
 class _Deck:

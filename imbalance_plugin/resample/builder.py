@@ -38,7 +38,7 @@ class Builder:
         elif "offsets" in recipes:
             made.update(self._shifted(recipes, set(columns)))
         if carried := [name for name in columns if name not in made]:
-            made |= self.parents[carried].gather(recipes["source"]).to_dict()
+            made |= self.parents[carried][recipes["source"]].to_dict()
         return pl.DataFrame({name: made[name] for name in columns})
 
     def _blended_numbers(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
@@ -64,7 +64,7 @@ class Builder:
                 yield name, series(self.parents, name).gather(recipes["donors"].arr.get(place))
         elif places:
             nearer = recipes["neighbor"].zip_with(recipes["step"] > 0.5, recipes["source"])
-            yield from self.parents[list(places)].gather(nearer).to_dict().items()
+            yield from self.parents[list(places)][nearer].to_dict().items()
 
     def _shifted(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
         offsets = recipes["offsets"].to_numpy()
@@ -94,7 +94,7 @@ class Builder:
             used = np.flatnonzero(is_used)
             renumbered = np.empty(parents.height, np.intp)
             renumbered[used] = np.arange(len(used))
-            parents, numbers = parents.gather(used), [renumbered[part] for part in numbers]
+            parents, numbers = parents[used], [renumbered[part] for part in numbers]
         return {name: series(parents, name) for name in names}, list(numbers)
 
     def _bounds(self, name: str) -> pl.Series | None:

@@ -83,6 +83,6 @@ def note_drastic_changes(group: Group, sizes: Sequence[int], notes: Notes) -> No
         notes.add(
             "heavy_loss",
             f"Only {sum(sizes):,} of {counted(sum(group.counts))} remain, {listed(sizes)} by "
-            f"class; the smallest, {group.name(smallest)}, had {group.counts[smallest]:,}. Set "
-            "the sizes with counts, leave that class out, or grow the small classes instead.",
+            f"class; the smallest, {group.name(smallest)}, had {group.counts[smallest]:,}. Grow "
+            "the small classes instead, leave that class out, or ask to keep more rows.",
         )

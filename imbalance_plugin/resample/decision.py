@@ -96,4 +96,4 @@ def _points(held: Held | None, rows: Ints | None, encoding: Encoding) -> Points:
     assert held is not None
     assert rows is not None
     features = held.frame[[*encoding.numbers, *encoding.categories]]
-    return encoding.points(features if len(rows) == features.height else features.gather(rows))
+    return encoding.points(features if len(rows) == features.height else features[rows])

@@ -29,11 +29,11 @@ def of_new_rows(parents: pl.DataFrame, recipes: pl.DataFrame) -> dict[str, pl.Se
     known = parents[names].with_columns(
         pl.lit(None, SCHEMA[name]).alias(name) for name in SCHEMA if name not in names
     )
-    source = known.gather(recipes["source"])
+    source = known[recipes["source"]]
     is_synthetic = pl.col(ORIGIN).cast(pl.String).eq_missing("synthetic")
     nothing = pl.lit(None)
     if "neighbor" in recipes:
-        neighbor = known.gather(recipes["neighbor"])
+        neighbor = known[recipes["neighbor"]]
         indirect = is_synthetic | neighbor.select(is_synthetic).to_series()
         changes = {
             ORIGIN: pl.lit("synthetic"),

@@ -67,7 +67,7 @@ class FrameSource:
                 codes, strata.astype(codes.dtype), kind="sort" if len(strata) < 9 else None
             )
             rows = np.flatnonzero(wanted)
-            parts.append(Held(batch.gather(rows), codes[rows], rows + start))
+            parts.append(Held(batch[rows], codes[rows], rows + start))
             start += batch.height
         cursor.finish()
         return Held.joined(parts)
