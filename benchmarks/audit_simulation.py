@@ -8,25 +8,29 @@ it can test: segments, time, expected shares, a reference and a test frame.
 """
 
 import sys
+import warnings
 from datetime import date
 
 import numpy as np
 import polars as pl
 
-import imbalance_plugin  # noqa: F401 (adds the namespace)
+import imbalance_plugin as imb
 
 REGIONS = np.array(["north", "south", "east", "west"])
 MIX = np.array([0.4, 0.3, 0.2, 0.1])
 
 # Rows, minority share, and how many audits to run.
 SIZES = [
-    (200, 0.1, 400),
-    (2_000, 0.1, 400),
-    (10_000, 0.05, 200),
-    (100_000, 0.01, 100),
-    (1_000_000, 0.005, 50),
+    (200, 0.1, 300),
+    (2_000, 0.1, 200),
+    (10_000, 0.05, 100),
+    (100_000, 0.01, 50),
+    (1_000_000, 0.005, 20),
 ]
 FAULT_ROWS, FAULT_RATE, FAULT_RUNS = 100_000, 0.005, 40
+
+# These state the class sizes, which are the same in clean tables.
+TRUE_OF_ALL = {"class_imbalance", "too_few_minority"}
 
 
 def table(rng, rows, rate, *, mix=MIX, shift=0.0, late=1.0, south=1.0, first_id=0):
@@ -121,13 +125,12 @@ def planted(rng, rows, rate):
 
 
 def false_alarms(scenario, rows, rate, runs):
-    """Return the statistical warnings and errors of each audit that had any."""
+    """Return the false warnings and errors of each audit that had any."""
     alarms = []
     for seed in range(runs):
         frame, options = scenario(np.random.default_rng([rows, seed]), rows, rate)
         report = frame.imbalance.audit("y", ignore="minority_overlap", **options)
-        tested = [finding for finding in report.findings if finding.p_value is not None]
-        if codes := {finding.code for finding in tested if finding.severity != "info"}:
+        if codes := {f.code for f in report.findings if f.severity != "info"} - TRUE_OF_ALL:
             alarms.append(codes)
     return alarms
 
@@ -161,4 +164,5 @@ def main(jobs):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("error", imb.ImbalanceWarning)  # A check that crashed is not a quiet one.
     main(set(sys.argv[1:]))

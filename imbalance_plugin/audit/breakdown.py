@@ -100,7 +100,7 @@ def _cells(subject: Subject, key: pl.Expr) -> pl.DataFrame:
     keys = [key.alias("level"), labels.values(subject.schema, subject.target).alias("label")]
     if subject.options.group:
         keys.append(group_key(subject.schema, subject.options.group))
-    counted = subject.frame.lazy().group_by(keys).agg(rows=pl.len().cast(pl.Int64))
+    counted = subject.frame.lazy().select(keys).group_by(pl.all()).agg(rows=pl.len().cast(pl.Int64))
     return counted.drop_nulls("label").collect()
 
 

@@ -107,9 +107,11 @@ def uniform_sample(frame: AnyFrame, columns: Sequence[str], seed: int) -> tuple[
 
 
 def group_key(schema: pl.Schema, group: Sequence[str]) -> pl.Expr:
-    """Hash the ``group`` columns into one number for each group. Null is a group."""
-    parts = (labels.values(schema, name).alias(f"part{i}") for i, name in enumerate(group))
-    return pl.struct(parts).hash().alias("group")
+    """Give each group one number. As in a split, a row that is null throughout stands alone."""
+    parts = [labels.values(schema, name).alias(f"part{i}") for i, name in enumerate(group)]
+    alone = pl.all_horizontal(part.is_null() for part in parts)
+    key = pl.when(alone).then(alone.cum_sum().cast(pl.UInt64)).otherwise(pl.struct(parts).hash())
+    return key.alias("group")
 
 
 def _budget(width: int) -> int:

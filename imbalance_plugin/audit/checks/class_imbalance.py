@@ -8,9 +8,7 @@ from typing import Any
 import polars as pl
 
 from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.baselines import (
-    baselines,
-)
+from imbalance_plugin.audit.baselines import baselines
 from imbalance_plugin.audit.phrases import percent, times
 from imbalance_plugin.describe.summary import level
 from imbalance_plugin.errors import counted, quoted

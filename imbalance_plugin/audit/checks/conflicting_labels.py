@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from imbalance_plugin.audit.phrases import percent
-from imbalance_plugin.audit.twins import (
-    unexplained_twins,
-)
+from imbalance_plugin.audit.twins import unexplained_twins
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject

@@ -15,9 +15,7 @@ from imbalance_plugin.audit.identifiers import identifiers
 from imbalance_plugin.audit.phrases import percent, segment_name
 from imbalance_plugin.audit.request import comparable, schema_of
 from imbalance_plugin.audit.statistics import Array, Share
-from imbalance_plugin.audit.twins import (
-    canonical,
-)
+from imbalance_plugin.audit.twins import canonical
 from imbalance_plugin.errors import listed
 from imbalance_plugin.frames.features import is_category
 from imbalance_plugin.frames.samples import group_key, uniform_sample

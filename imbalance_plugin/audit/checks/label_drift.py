@@ -7,9 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from imbalance_plugin.audit.baselines import (
-    class_clustering,
-)
+from imbalance_plugin.audit.baselines import class_clustering
 from imbalance_plugin.audit.breakdown import by_period, differing_rates
 from imbalance_plugin.audit.periods import period_name
 from imbalance_plugin.audit.phrases import percent

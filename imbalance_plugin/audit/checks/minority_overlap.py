@@ -8,9 +8,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.audit.statistics import Array, Share
-from imbalance_plugin.audit.twins import (
-    compared_columns,
-)
+from imbalance_plugin.audit.twins import compared_columns
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.frames.columns import series
 from imbalance_plugin.neighbors.encoding import Encoding

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from imbalance_plugin.audit.baselines import (
-    baselines,
-)
+from imbalance_plugin.audit.baselines import baselines
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.plugins.check import Check, Finding

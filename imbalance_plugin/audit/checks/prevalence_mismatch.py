@@ -8,9 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.baselines import (
-    baselines,
-)
+from imbalance_plugin.audit.baselines import baselines
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.plugins.check import Check, Finding

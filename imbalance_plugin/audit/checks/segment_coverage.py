@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.baselines import (
-    level_counts,
-    shares,
-)
+from imbalance_plugin.audit.baselines import level_counts, shares
 from imbalance_plugin.audit.breakdown import MOST_LEVELS
 from imbalance_plugin.audit.phrases import percent, segment_name
 from imbalance_plugin.audit.request import schema_of

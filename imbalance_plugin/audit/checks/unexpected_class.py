@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from imbalance_plugin.audit.baselines import (
-    baselines,
-)
+from imbalance_plugin.audit.baselines import baselines
 from imbalance_plugin.audit.phrases import class_sizes
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
