@@ -37,18 +37,21 @@ def validate_time(schema: pl.Schema, time: object, every: object, target: str) -
         raise ImbalanceError(f"every must be {wanted}, since {name!r} is {dtype}; got {every!r}.")
 
 
-def period_start(frame: AnyFrame, time: str, every: str | float | None) -> pl.Expr:
+def period_start(frame: AnyFrame, time: str, every: str | timedelta | float | None) -> pl.Expr:
     """Give each row the start of its period: by default, the shortest that makes 12 at most."""
     dtype = frame.collect_schema()[time]
     moment = column(time).alias("moment")
     if dtype.is_numeric():
         moment = moment.cast(pl.Float64)
         moment = pl.when(moment.is_finite()).then(moment)
+        assert not isinstance(every, str | timedelta)
         width = float(every or _round_width(frame, moment, dtype.is_integer()))
         start = quotient(moment, pl.lit(width)).round(9).floor() * width
         whole = dtype.is_integer() and width.is_integer()
         return start.cast(pl.Int128) if whole else start.round_sig_figs(12)
-    return moment.dt.truncate(str(every or _calendar_width(frame, moment, dtype == pl.Date)))
+    if not isinstance(every, str | timedelta):
+        every = _calendar_width(frame, moment, dtype == pl.Date)
+    return moment.dt.truncate(every)
 
 
 def period_name(start: object) -> str:
@@ -65,7 +68,7 @@ def _is_period(every: object, dtype: pl.DataType) -> bool:
         pl.Series([datetime(2000, 1, 1)]).cast(dtype).dt.truncate(every)  # type: ignore[arg-type]
     except (pl.exceptions.PolarsError, TypeError):
         return False
-    return isinstance(every, str)
+    return isinstance(every, str | timedelta)
 
 
 def _round_width(frame: AnyFrame, moment: pl.Expr, whole: bool) -> float:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from imbalance_plugin.errors import quoted
+from imbalance_plugin.errors import counted, quoted
 
 
 def percent(share: Any) -> str:
@@ -23,8 +23,8 @@ def times(ratio: Any) -> str:
 
 
 def class_sizes(counts: Mapping[Any, int], most: int = 5) -> str:
-    """Give ``'a' (3), 'b' (12)``."""
-    shown = [f"{quoted(label)} ({count:,})" for label, count in list(counts.items())[:most]]
+    """Give ``'a' (1 row), 'b' (12 rows)``."""
+    shown = [f"{quoted(label)} ({counted(count)})" for label, count in list(counts.items())[:most]]
     return ", ".join(shown) + (f" and {len(counts) - most:,} more" if len(counts) > most else "")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
@@ -22,7 +23,12 @@ _WIDTH = 480
 
 
 def plot(
-    frame: AnyFrame, target: str, *, by: Names | None, time: str | None, every: str | float | None
+    frame: AnyFrame,
+    target: str,
+    *,
+    by: Names | None,
+    time: str | None,
+    every: str | timedelta | float | None,
 ) -> LayerChart | FacetChart:
     schema = frame.collect_schema()
     target = labels.label_column(schema, target)
@@ -71,7 +77,11 @@ def plot(
 
 
 def _shares(
-    frame: AnyFrame, target: str, by: tuple[str, ...], time: str | None, every: str | float | None
+    frame: AnyFrame,
+    target: str,
+    by: tuple[str, ...],
+    time: str | None,
+    every: str | timedelta | float | None,
 ) -> list[dict[str, Any]]:
     """Give each class's share of each segment and period, zeros included, largest class first."""
     schema = frame.collect_schema()

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from numbers import Real
 from typing import Any
 
@@ -45,7 +45,7 @@ class Request:
         features: Features | None = None,
         segments: Names | None = None,
         time: str | None = None,
-        every: str | float | None = None,
+        every: str | timedelta | float | None = None,
         group: Names | None = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,

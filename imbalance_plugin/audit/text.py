@@ -10,13 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from imbalance_plugin.audit.phrases import percent
-from imbalance_plugin.errors import counted, quoted
+from imbalance_plugin.errors import counted, listed, quoted
 
 if TYPE_CHECKING:
     from imbalance_plugin.audit.report import Report
     from imbalance_plugin.plugins.check import Finding
 
 _MOST_CLASSES = 12
+_MOST_FINDINGS = 5
 _BAR = 30
 
 VERDICTS = {
@@ -43,9 +44,14 @@ def render(report: Report) -> str:
     for findings in sections(report):
         first = findings[0]
         lines = [f"{first.severity.upper()} {first.code}"]
-        for remedy, alike in itertools.groupby(findings, key=lambda each: each.remedy):
+        shown, rest = findings[:_MOST_FINDINGS], findings[_MOST_FINDINGS:]
+        for remedy, alike in itertools.groupby(shown, key=lambda each: each.remedy):
             lines += [wrapped(each.message, "  - ") for each in alike]
             lines.append(wrapped(remedy, "    Remedy: "))
+        if rest:
+            columns = listed(dict.fromkeys(each.column for each in rest if each.column))
+            about = f", about {columns}" if columns else ""
+            lines.append(wrapped(f"{len(rest):,} more in .findings{about}.", "  + "))
         blocks.append(lines)
     verdict = f"Sampling bias: {report.sampling_bias}. {VERDICTS[report.sampling_bias]}"
     blocks.append([wrapped(verdict, "")])

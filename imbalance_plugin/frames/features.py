@@ -64,7 +64,13 @@ def feature_columns(
 
 
 def numbers_as_text_message(frame: pl.DataFrame, name: str) -> str | None:
-    """Warn of a String column that a few cells such as ``?`` kept from being read as numbers."""
+    """Warn of a column that holds numbers as text, and say how to convert it."""
+    reason = why_numbers_as_text(frame, name)
+    return reason and f"{reason} {conversion_to_numbers([name])}"
+
+
+def why_numbers_as_text(frame: pl.DataFrame, name: str) -> str | None:
+    """Describe a String column that a few cells such as ``?`` kept from being read as numbers."""
     text = series(frame, name)
     if text.dtype != pl.String:
         return None
@@ -76,9 +82,15 @@ def numbers_as_text_message(frame: pl.DataFrame, name: str) -> str | None:
         return None
     cause = f", beside {listed(others.unique(maintain_order=True), most=3)}" if len(others) else ""
     return (
-        f"Column {name!r} holds numbers as text{cause}, so each value counts as its own "
-        f"category. Convert it with pl.col({name!r}).str.strip_chars().cast(pl.Float64, "
-        "strict=False), or cast it to Categorical if these are codes."
+        f"Column {name!r} holds numbers as text{cause}, so each value counts as its own category."
+    )
+
+
+def conversion_to_numbers(names: Sequence[str]) -> str:
+    them = "it" if len(names) == 1 else "them"
+    return (
+        f"Convert {them} with pl.col({', '.join(map(repr, names))}).str.strip_chars()"
+        f".cast(pl.Float64, strict=False), or cast {them} to Categorical if these are codes."
     )
 
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from imbalance_plugin.frames.columns import Names
@@ -23,7 +24,7 @@ class AuditMethods(Methods[Frame]):
         features: Features | None = None,
         segments: Names | None = None,
         time: str | None = None,
-        every: str | float | None = None,
+        every: str | timedelta | float | None = None,
         group: Names | None = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
@@ -51,8 +52,8 @@ class AuditMethods(Methods[Frame]):
         time
             A Date, Datetime or numeric column along which to look for drift.
         every
-            The length of a period: ``"1w"`` or ``"1mo"``, or a number for a numeric ``time``. By
-            default there are 12 periods at most.
+            The length of a period: ``"1w"``, ``"1mo"`` or a ``timedelta``, or a number for a
+            numeric ``time``. By default there are 12 periods at most.
         group
             Columns such as a customer's id, whose rows are not independent evidence.
         classes
@@ -86,7 +87,7 @@ class AuditMethods(Methods[Frame]):
         >>> report.sampling_bias
         'differs'
         >>> report.findings[0].message
-        "Class 'fraud' is 5% of the rows (100 of 2,000), against 1% in expected."
+        "Class 'fraud' is 5% of the rows (100 of 2,000), against the expected share of 1%."
         """
         from imbalance_plugin.audit.run import audit
 
@@ -117,7 +118,7 @@ class AuditMethods(Methods[Frame]):
         features: Features | None = None,
         segments: Names | None = None,
         time: str | None = None,
-        every: str | float | None = None,
+        every: str | timedelta | float | None = None,
         group: Names | None = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
@@ -192,7 +193,7 @@ class AuditMethods(Methods[Frame]):
         *,
         by: Names | None = None,
         time: str | None = None,
-        every: str | float | None = None,
+        every: str | timedelta | float | None = None,
     ) -> altair.LayerChart | altair.FacetChart:
         """Draw the share of each class. This needs the ``plot`` extra.
 

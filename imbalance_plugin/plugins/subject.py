@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -27,7 +28,7 @@ class AuditOptions:
     features: tuple[str, ...]
     segments: tuple[str, ...]
     time: str | None
-    every: str | float | None
+    every: str | timedelta | float | None
     group: tuple[str, ...]
     classes: tuple[Any, ...] | None
     expected: Mapping[Any, float] | None
@@ -58,6 +59,12 @@ class Subject:
         The whole table, which may be a LazyFrame larger than memory. Aggregate it, or use `sample`.
     options
         The arguments of the call.
+    target, schema
+        The column of labels, and the frame's schema.
+    rows, labelled
+        The number of rows, and of those that have a label.
+    tally
+        A DataFrame with the ``count`` of each ``label``, largest first. `counts` is its dict.
     """
 
     def __init__(self, frame: AnyFrame, options: AuditOptions, tally: pl.DataFrame) -> None:

@@ -95,6 +95,12 @@ def test_an_absent_class_is_missing_unless_chance_explains_it(share, missing):
         assert bool(found(table, "missing_class", **options)) == missing
 
 
+def test_chance_does_not_explain_a_misspelt_label():
+    table = labelled(ok=198, fraud=2)
+    [finding] = found(table, "missing_class", expected={"Fraud": 0.005})
+    assert (finding.severity, finding.bias) == ("error", False)
+
+
 def test_shares_that_leave_a_remainder_allow_other_labels():
     table = labelled(a=980, b=10, c=10)
     assert not found(table, "unexpected_class", expected={"a": 0.98, "b": 0.01})
@@ -151,6 +157,13 @@ def test_rows_of_one_group_are_not_independent_evidence():
     # Groups whose rows have nothing in common cost little.
     mixed = table.with_columns(pl.col("customer").shuffle(0))
     assert found(mixed, "prevalence_mismatch", group="customer", **options)
+
+
+def test_a_row_without_a_group_stands_alone(frame):
+    table = labelled(a=850, b=150).with_columns(customer=pl.lit(None, pl.String))
+    options = {"expected": {"b": 0.1}}
+    [alone] = found(frame(table), "prevalence_mismatch", group="customer", **options)
+    assert [alone] == found(table, "prevalence_mismatch", **options)
 
 
 def test_row_order(frame):

@@ -108,7 +108,16 @@ def test_numbers_as_text(table):
     table = table.with_columns(charge=text, order_id=pl.int_range(pl.len()).cast(str))
     [finding] = found(table, "numbers_as_text")
     assert finding.column == "charge"
-    assert finding.remedy.startswith("Convert it with pl.col('charge')")
+
+
+def test_one_remedy_converts_every_column_and_the_text_names_those_that_it_cuts():
+    table = labelled(a=60, b=60).with_columns(
+        **{f"c{i}": pl.Series(["1", " 2", "?"] * 40) for i in range(7)}
+    )
+    [remedy] = {finding.remedy for finding in found(table, "numbers_as_text")}
+    convert = eval(remedy.partition(" with ")[2].partition(", or cast")[0])
+    assert table.select(convert).sum().row(0) == (120,) * 7
+    assert "2 more in .findings, about 'c5', 'c6'." in str(table.imbalance.audit("y"))
 
 
 def test_duplicates_and_conflicts_are_measured_against_the_class(frame, table):
@@ -168,6 +177,11 @@ def test_contamination(frame, table):
     assert contamination(train, table.tail(550).drop("id").to_arrow()) == [("warning", None)]
     grown = test.imbalance.smote("y", balance=0.2, provenance=True, seed=0)
     assert contamination(train, grown) == [("error", "imb_origin")]
+
+
+def test_an_empty_test_frame_is_not_called_clean(table):
+    report = table.imbalance.audit("y", test=table.clear())
+    assert "no rows" in report.skipped["split_contamination"]
 
 
 def test_overlap_follows_the_gap_and_survives_infinity():

@@ -90,6 +90,7 @@ def test_drift_in_one_period_and_from_one_on(frame):
     [
         ([date(2025, 1, 1) + timedelta(n) for n in range(365)], None, 12),
         ([date(2025, 1, 1) + timedelta(n) for n in range(365)], "1q", 4),
+        ([datetime(2025, 1, 1, hour) for hour in range(24)], timedelta(hours=8), 3),
         ([date(1900, 1, 1), None, *(date(2025, 1, 1) + timedelta(n) for n in range(7))], None, 8),
         ([datetime(2025, 1, 1) + timedelta(minutes=n) for n in range(600)], None, 10),
         (pl.Series([datetime(2025, 3, n) for n in (28, 31)]).dt.replace_time_zone("CET"), None, 2),
@@ -124,7 +125,7 @@ def test_covariate_shift(frame):
 
     table = draw(2, card=0.6, nulls=0.2).with_columns(pl.col("x0") + 0.3, pl.col("x1") + 0.05)
     shifts = {f.column: f.evidence for f in found(table, "covariate_shift", reference=reference)}
-    assert set(shifts) == {"x0", "kind", "age"}
+    assert list(shifts) == ["x0", "age", "kind"]  # By size: about 0.3, 0.28 and 0.2.
     ours, theirs = table["x0"], reference["x0"]
     oracle = (ours.mean() - theirs.mean()) / np.sqrt((ours.var() + theirs.var()) / 2)
     assert shifts["x0"]["standardized_difference"] == pytest.approx(oracle, 1e-4)

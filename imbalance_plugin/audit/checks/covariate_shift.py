@@ -50,12 +50,14 @@ class CovariateShift(Check):
         if not theirs.rows.height:
             subject.skip("The reference has no rows.")
             return
+        found: list[Finding] = []
         for name in names:
             numeric = not is_category(subject.schema[name])
             shifts = _level_shifts(name, ours, theirs, nulls_only=numeric)
             if numeric:
                 shifts += _mean_shift(name, ours, theirs)
-            yield from _judge(subject, name, shifts)
+            found += _judge(subject, name, shifts)
+        yield from sorted(found, key=lambda each: -abs(each.evidence["standardized_difference"]))
 
 
 class _Side:

@@ -23,9 +23,10 @@ class DuplicateRows(Check):
                 column=subject.target,
                 message=f"In class {quoted(evidence['label'])}, {percent(evidence['share'])} of "
                 f"the rows ({evidence['count']:,}) repeat another row in every feature, beyond "
-                "what chance explains. Copies on both sides of a split inflate scores.",
-                remedy="Look for a join that multiplied rows, or a file loaded twice. Drop the "
-                "copies with .unique(...), or resample only after splitting.",
+                "what chance explains.",
+                remedy="Copies on both sides of a split inflate scores. Look for a join that "
+                "multiplied rows, or a file loaded twice, and drop the copies with .unique(...). "
+                "Resample only after splitting.",
                 evidence=evidence,
                 p_value=p_value,
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -24,43 +24,45 @@ class LabelDependentMissingness(Check):
     least_classes = 2
     floors: ClassVar = {"label_dependent_missingness": 2.0, "missingness_gap": 0.05}
 
-    def findings(self, subject: Subject) -> Iterator[Finding]:
-        sample, floors, names = subject.sample(), subject.options.floors, list(subject.counts)
-        classes = sample.classes[sample.independent]
-        sizes = np.bincount(classes, minlength=len(names))
-        for name in subject.columns:
-            missing = _is_missing(series(sample.rows, name))[sample.independent]
-            if not missing.any() or missing.all():
-                continue
-            counts = np.bincount(classes[missing], minlength=len(names))
-            each, largest = Share(counts[1:], sizes[1:]), Share(counts[0], sizes[0])
-            p_values = stats.two_share_test(each, largest)
-            subject.tested(p_values)
-            ratios = stats.ratio(stats.odds(each.value), stats.odds(largest.value))
-            wide = np.abs(each.value - largest.value) >= floors["missingness_gap"]
-            effects = np.where(wide, stats.fold_change(ratios), 0)
-            floor = floors["label_dependent_missingness"]
-            for (at,) in stats.strongest_first(effects, floor, p_values)[:1]:
-                yield Finding(
-                    column=name,
-                    message=f"Column {name!r} is missing in {percent(each.value[at])} of class "
-                    f"{quoted(names[at + 1])}, against {percent(largest.value)} of class "
-                    f"{quoted(names[0])}.",
-                    remedy="If it is filled in after the outcome, or the classes come from "
-                    f"different sources, leave it out: .drop({name!r}). Dropping the rows with "
-                    "nulls would change the class shares.",
-                    evidence={
-                        "label": names[at + 1],
-                        "null_rate": each.value[at],
-                        "null_rate_interval": each.interval()[at],
-                        "majority_null_rate": largest.value,
-                        "odds_ratio": ratios[at],
-                        "odds_ratio_interval": stats.ratio_interval(each, largest, of_odds=True)[
-                            at
-                        ],
-                    },
-                    p_value=p_values[at],
-                )
+    def findings(self, subject: Subject) -> Iterable[Finding]:
+        found = [finding for name in subject.columns for finding in _compare(subject, name)]
+        return sorted(found, key=lambda finding: finding.p_value or 0)
+
+
+def _compare(subject: Subject, name: str) -> Iterator[Finding]:
+    sample, floors, names = subject.sample(), subject.options.floors, list(subject.counts)
+    missing = _is_missing(series(sample.rows, name))[sample.independent]
+    if not missing.any() or missing.all():
+        return
+    classes = sample.classes[sample.independent]
+    counts, sizes = (np.bincount(c, minlength=len(names)) for c in (classes[missing], classes))
+    each, largest = Share(counts[1:], sizes[1:]), Share(counts[0], sizes[0])
+    p_values = stats.two_share_test(each, largest)
+    subject.tested(p_values)
+
+    ratios = stats.ratio(stats.odds(each.value), stats.odds(largest.value))
+    wide = np.abs(each.value - largest.value) >= floors["missingness_gap"]
+    effects = np.where(wide, stats.fold_change(ratios), 0)
+    for (at,) in stats.strongest_first(effects, floors["label_dependent_missingness"], p_values)[
+        :1
+    ]:
+        yield Finding(
+            column=name,
+            message=f"Column {name!r} is missing in {percent(each.value[at])} of class "
+            f"{quoted(names[at + 1])}, against {percent(largest.value)} of class "
+            f"{quoted(names[0])}.",
+            remedy="Drop such a column if it is filled in after the outcome, or if the classes "
+            "come from different sources. Dropping its null rows would change the class shares.",
+            evidence={
+                "label": names[at + 1],
+                "null_rate": each.value[at],
+                "null_rate_interval": each.interval()[at],
+                "majority_null_rate": largest.value,
+                "odds_ratio": ratios[at],
+                "odds_ratio_interval": stats.ratio_interval(each, largest, of_odds=True)[at],
+            },
+            p_value=p_values[at],
+        )
 
 
 def _is_missing(values: pl.Series) -> Array:

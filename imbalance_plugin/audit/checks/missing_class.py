@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from imbalance_plugin.audit.baselines import baselines
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.frames import labels
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
 
@@ -32,20 +34,26 @@ class MissingClass(Check):
             p_values = baseline.p_values / 2
             for label, share, p in zip(baseline.labels, baseline.theirs, p_values, strict=True):
                 if share and label not in subject.counts and label not in absent:
-                    yield Finding(
-                        severity="error",
-                        column=subject.target,
-                        message=f"No row has the label {quoted(label)}. Its share in "
-                        f"{baseline.source}, {percent(share)}, would give about "
-                        f"{counted(round(share * subject.labelled))}. The labels found are "
-                        f"{listed(subject.counts)}.",
-                        remedy=_REMEDY,
-                        evidence={
-                            "labels": [label],
-                            "source": baseline.source,
-                            "expected_share": share,
-                            "expected_count": share * subject.labelled,
-                        },
-                        p_value=p,
-                        bias=True,
-                    )
+                    yield _absence(subject, baseline.source, label, share, p)
+
+
+def _absence(subject: Subject, source: str, label: Any, share: float, p_value: float) -> Finding:
+    # Chance does not explain a label in expected that the frame spells another way.
+    spellings = labels.variants([label, *subject.counts]) if source == "expected" else []
+    misspelt = any(label in alike for alike in spellings)
+    return Finding(
+        severity="error",
+        column=subject.target,
+        message=f"No row has the label {quoted(label)}, where the {source} share of "
+        f"{percent(share)} would give about {counted(round(share * subject.labelled))}. The "
+        f"labels found are {listed(subject.counts)}.",
+        remedy="Spell the label as the frame does." if misspelt else _REMEDY,
+        evidence={
+            "labels": [label],
+            "source": source,
+            "expected_share": share,
+            "expected_count": share * subject.labelled,
+        },
+        p_value=None if misspelt else p_value,
+        bias=not misspelt,
+    )

@@ -8,7 +8,7 @@ import polars as pl
 
 from imbalance_plugin.audit.identifiers import identifiers
 from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.features import numbers_as_text_message
+from imbalance_plugin.frames.features import conversion_to_numbers, why_numbers_as_text
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
 
@@ -17,16 +17,18 @@ class NumbersAsText(Check):
     needs = ("features",)
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        options = subject.options
-        for name in subject.columns:
-            if subject.schema[name] != pl.String or name in (*options.group, *options.segments):
-                continue
-            warning = numbers_as_text_message(subject.sample().rows, name)
-            if warning and name not in subject.shared(identifiers):
-                message, convert, how = warning.partition(" Convert it with ")
-                yield Finding(
-                    column=name,
-                    message=message,
-                    remedy=convert.lstrip() + how,
-                    evidence={"distinct_values": series(subject.sample().rows, name).n_unique()},
-                )
+        codes = (*subject.options.group, *subject.options.segments)
+        reasons = {
+            name: reason
+            for name in subject.columns
+            if subject.schema[name] == pl.String
+            and name not in codes
+            and (reason := why_numbers_as_text(subject.sample().rows, name))
+            and name not in subject.shared(identifiers)
+        }
+        remedy = conversion_to_numbers(list(reasons))
+        for name, reason in reasons.items():
+            distinct = series(subject.sample().rows, name).n_unique()
+            yield Finding(
+                column=name, message=reason, remedy=remedy, evidence={"distinct_values": distinct}
+            )

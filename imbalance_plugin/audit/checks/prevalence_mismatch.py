@@ -43,7 +43,7 @@ class PrevalenceMismatch(Check):
                     column=subject.target,
                     message=f"Class {quoted(label)} is {percent(share)} of the rows "
                     f"({ours.hits[at]:,} of {ours.rows:,}), against "
-                    f"{percent(baseline.theirs[at])} in {baseline.source}.",
+                    f"the {baseline.source} share of {percent(baseline.theirs[at])}.",
                     remedy="Find out how the rows were picked. If it was by class alone, weight "
                     f"them back: .imbalance.with_weights({subject.target!r}, expected=...).",
                     evidence={

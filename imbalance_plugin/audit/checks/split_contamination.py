@@ -37,6 +37,9 @@ class SplitContamination(Check):
     def findings(self, subject: Subject) -> Iterator[Finding]:
         test, group = subject.options.test, subject.options.group
         assert test is not None
+        if test.lazy().head(1).collect().is_empty():
+            subject.skip("The test frame has no rows.")
+            return
         schema = schema_of(test)
         shared = [
             name

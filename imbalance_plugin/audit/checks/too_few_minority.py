@@ -17,7 +17,7 @@ class TooFewMinority(Check):
     def findings(self, subject: Subject) -> Iterator[Finding]:
         required = subject.options.min_count or 0
         limits: list[tuple[Severity, int, int, str]] = [
-            ("error", 0, required, f"min_count={required:,}"),
+            ("error", 0, required, f"min_count={required}"),
             ("warning", required, labels.FEW_ROWS, str(labels.FEW_ROWS)),
         ]
         for severity, low, high, limit in limits:
