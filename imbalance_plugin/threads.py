@@ -40,12 +40,22 @@ def parallel_map(
 
 def with_progress(items: Iterator[Item], title: str, total: int | None = None) -> Iterator[Item]:
     """Pass items through, with a progress bar once that has taken a while. Logs get no bar."""
+    if threading.current_thread() is not threading.main_thread():
+        items = _until_interrupted(items)
     if "ipykernel" not in sys.modules and not (sys.stderr and sys.stderr.isatty()):
         return items
     from tqdm import tqdm
 
     bar: Iterable[Item] = tqdm(items, title, total, leave=False, delay=_PROGRESS_DELAY_SECONDS)
     return iter(bar)
+
+
+def _until_interrupted(items: Iterator[Item]) -> Iterator[Item]:
+    """Let Ctrl-C stop a lazy step. Python tells only the main thread, which waits in Polars."""
+    probe = pl.Series([0])
+    for item in items:
+        probe.sum()  # Once a running query is interrupted, any call into Polars raises.
+        yield item
 
 
 @contextmanager

@@ -146,3 +146,9 @@ def test_a_thousand_classes(strategy):
     assert sizes(test) == (counts // 5).tolist()
     result = train.imbalance.resample("y", strategy)
     assert sizes(result) == [8 if strategy == "random_under" else 32] * 1000
+
+
+def test_more_neighbors_than_memory_holds_are_refused():
+    table = blobs(1_000_001, 1_000_000, columns=1)
+    with pytest.raises(imb.ImbalanceError, match=r"900,000 neighbors for each.*GB of memory"):
+        table.imbalance.smote("y", k_neighbors=900_000)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.frames.memory import require_memory
 from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors import partitions, tiles, tree
 from imbalance_plugin.neighbors.points import Floats, Points
@@ -69,6 +70,11 @@ def nearest_neighbors(
             f"Cannot find {counted(k, 'neighbor')} among {counted(len(candidates))}, since a row "
             "is not its own neighbor. Ask for fewer."
         )
+    require_memory(
+        32 * len(queries) * wanted,  # A row and a distance, and a copy of each.
+        f"{counted(k, 'neighbor')} for each of {counted(len(queries))}",
+        "Ask for fewer neighbors.",
+    )
 
     rows, squared = _search(points, queries, candidates, wanted, approximate)
     if wanted > k:

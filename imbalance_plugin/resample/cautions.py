@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import polars as pl
@@ -10,6 +9,7 @@ import polars as pl
 from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.frames.features import PART_COLUMNS, numbers_as_text_message
 from imbalance_plugin.frames.labels import FEW_ROWS
+from imbalance_plugin.frames.memory import require_memory
 from imbalance_plugin.resample.census import Census, Group
 from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.request import Request
@@ -29,18 +29,13 @@ def refuse_too_many_rows(census: Census) -> None:
 
 
 def refuse_too_much_memory(frame: pl.DataFrame, census: Census) -> None:
-    if not hasattr(os, "sysconf"):
-        return
     # Polars' estimate leaves out the 16 bytes by which each string is referred to.
     row_bytes = frame.estimated_size() / frame.height + 16 * frame.dtypes.count(pl.String())
-    needed = census.added_rows * (row_bytes + 16)  # The edit that makes a row is held too.
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if needed > memory:
-        raise ImbalanceError(
-            f"The {counted(census.added_rows, 'new row')} would take about {needed / 1e9:,.0f} GB "
-            f"of memory, and this machine has {memory / 1e9:,.0f} GB. Lower balance or counts, or "
-            "call .lazy() first and write the result with sink_parquet."
-        )
+    require_memory(
+        census.added_rows * (row_bytes + 16),  # The edit that makes a row is held too.
+        f"The {counted(census.added_rows, 'new row')}",
+        "Lower balance or counts, or call .lazy() first and write the result with sink_parquet.",
+    )
 
 
 def note_mixed_parts(source: Source, request: Request, notes: Notes) -> None:

@@ -1,0 +1,55 @@
+"""Progress bars and Ctrl-C."""
+
+import io
+import subprocess
+import sys
+
+import pytest
+
+from imbalance_plugin import threads
+from tests.tables import blobs
+
+INTERRUPTED = """
+import atexit, os, signal, sys, time
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+
+import polars as pl
+import imbalance_plugin as imb
+
+done = []
+atexit.register(lambda: print(len(done)))
+
+def work(number):
+    if number == 5:
+        os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(0.01)
+    done.append(number)
+
+class Slow(imb.Strategy):
+    effect = "clean"
+
+    def edits(self, task):
+        yield imb.Keep(imb.parallel_map(work, range(2000), progress="Work"))
+
+table = pl.DataFrame({"x": range(9), "y": [0, 0, 1] * 3})
+getattr(table, sys.argv[1])().imbalance.resample("y", Slow()).lazy().collect()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.parametrize("kind", ["clone", "lazy"])
+def test_ctrl_c_drops_the_work_that_is_left(kind):
+    run = subprocess.run([sys.executable, "-c", INTERRUPTED, kind], capture_output=True, text=True)
+    assert "KeyboardInterrupt" in run.stderr
+    assert int(run.stdout) < 2000
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_bar_shows_on_a_terminal_and_not_in_a_log(monkeypatch, is_terminal):
+    stderr = io.StringIO()
+    stderr.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stderr)
+    monkeypatch.setattr(threads, "_PROGRESS_DELAY_SECONDS", 0)
+    blobs(3000, 2000, columns=20).imbalance.smote("y")
+    assert ("Neighbors" in stderr.getvalue()) == is_terminal == bool(stderr.getvalue())
