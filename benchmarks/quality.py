@@ -3,7 +3,7 @@
     python benchmarks/quality.py [strategy ...]
 
 Each side resamples the same standardized training folds of real tables. The figure is the mean
-balanced accuracy of a logistic regression and a decision tree on the untouched test folds. Folds
+balanced accuracy of a logistic regression and a decision tree on 4 x 5 untouched test folds. Folds
 on which the peer raises are left out for both.
 """
 
@@ -19,7 +19,7 @@ from imblearn import over_sampling as over
 from imblearn import under_sampling as under
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
@@ -52,7 +52,7 @@ def folds():
     for name in TABLES:
         table = getattr(tables, f"load_{name}")()
         X, y = table["data"], table["target"]
-        for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(X, y):
+        for train, test in RepeatedStratifiedKFold(n_repeats=4, random_state=0).split(X, y):
             scale = StandardScaler().fit(X[train]).transform
             yield name, scale(X[train]), y[train], scale(X[test]), y[test]
 
@@ -77,9 +77,10 @@ def compare(strategy, peer, all_folds):
         pl.DataFrame(scores, ["table", "ours", "peer"], orient="row").group_by("table").mean()
     )
     gain = (by_table["ours"] - by_table["peer"]).to_numpy()
+    error = gain.std(ddof=1) / len(gain) ** 0.5
     print(
         f"| `{strategy}` | {len(gain)} | {by_table['ours'].mean():.3f} | "
-        f"{by_table['peer'].mean():.3f} | {gain.mean():+.3f} ± {gain.std(ddof=1) / len(gain) ** 0.5:.3f} |",
+        f"{by_table['peer'].mean():.3f} | {gain.mean():+.3f} ± {error:.3f} |",
         flush=True,
     )
 

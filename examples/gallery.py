@@ -1,6 +1,8 @@
 """Draw what each strategy does to one 2-D table. Needs the extra `plot`.
 
 python examples/gallery.py [gallery.html]
+
+A name that ends in .png needs the package vl-convert-python.
 """
 
 import sys
@@ -25,13 +27,13 @@ def two_islands():
     rng = np.random.default_rng(1)
     points = np.vstack(
         [
-            rng.normal([0, 0], [1.2, 1.0], (260, 2)),
-            rng.normal([1.7, 1.2], 0.65, (28, 2)),
-            rng.normal([-2.6, 3.0], 0.4, (12, 2)),
+            rng.normal([0, 0], [1.2, 1.0], (280, 2)),
+            rng.normal([1.7, 1.2], 0.65, (36, 2)),
+            rng.normal([-2.6, 3.0], 0.4, (14, 2)),
         ]
     )
     return pl.DataFrame(points, ["a", "b"]).with_columns(
-        y=pl.Series(["majority"] * 260 + ["minority"] * 40)
+        y=pl.Series(["majority"] * 280 + ["minority"] * 50)
     )
 
 
@@ -48,10 +50,9 @@ def panel(table, strategy):
 
 def gallery():
     table = two_islands()
-    names = (
-        imb.strategies().filter(pl.col("name") != "imblearn").sort("effect", maintain_order=True)
-    )
-    before = table.with_columns(panel=pl.lit("before  260/40"))
+    effect = pl.col("effect").cast(pl.Enum(["grow", "shrink", "clean", "chain"]), strict=False)
+    names = imb.strategies().filter(effect.is_not_null()).sort(effect, maintain_order=True)
+    before = table.with_columns(panel=pl.lit("before  280/50"))
     rows = pl.concat([before, *(panel(table, name) for name in names["name"])])
     alt.data_transformers.disable_max_rows()
     colors = alt.Scale(domain=list(STYLES), range=list(STYLES.values()))

@@ -7,6 +7,7 @@ import weakref
 
 import polars as pl
 import pytest
+from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
@@ -51,12 +52,6 @@ def test_a_chain_reads_its_source_linearly_often(step, reads_per_step):
     assert counted.reads == 0
     query.collect()
     assert counted.reads == 6 * reads_per_step + 1
-
-
-def test_a_strategy_that_needs_all_rows_reads_them_once():
-    counted = Counted(blobs(190, 60))
-    counted.frame.imbalance.resample("y", "borderline_smote").collect()
-    assert counted.reads == 1
 
 
 def test_each_collect_sees_the_data_of_its_time_while_another_thread_is_planning():
@@ -150,3 +145,31 @@ def test_the_namespace_keeps_no_frame_alive():
         assert alive() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("step", "narrow", "full"),
+    [
+        (lambda q: q.imbalance.summary("y"), 1, 0),
+        (lambda q: q.imbalance.check("y", max_ratio=9), 1, 1),
+        (lambda q: q.imbalance.with_weights("y"), 1, 1),
+        (lambda q: q.imbalance.with_fold("y"), 0, 1),
+        (lambda q: q.imbalance.with_fold("y", key="id"), 1, 1),
+        (lambda q: q.imbalance.sample("y", n=50), 1, 1),
+        (lambda q: q.imbalance.undersample("y"), 1, 1),
+        (lambda q: q.imbalance.oversample("y"), 1, 2),
+        (lambda q: q.imbalance.smote("y"), 1, 2),
+        (lambda q: q.imbalance.resample("y", "rose", features=["x0"]), 2, 2),
+        (lambda q: q.imbalance.resample("y", "borderline_smote"), 0, 1),
+        (lambda q: q.imbalance.resample("y", "smote_tomek"), 0, 1),
+    ],
+)
+def test_the_reads_are_those_of_the_manual(step, narrow, full):
+    table, is_full = blobs(190, 60).with_row_index("id"), []
+
+    def read(columns, *_):
+        is_full.append(len(columns or table.columns) == table.width)
+        yield table[columns or table.columns]
+
+    step(register_io_source(read, schema=table.schema)).collect()
+    assert (is_full.count(False), is_full.count(True)) == (narrow, full)

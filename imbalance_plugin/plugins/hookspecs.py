@@ -15,6 +15,7 @@ Factories = Mapping[str, Callable[..., Any]]
 
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
+"""Marks a function or method as the implementation of the hook of its name."""
 
 
 @hookspec

@@ -63,6 +63,7 @@ class Shift:
 
 
 Edit = Keep | Copy | Blend | Shift
+"""What a strategy yields."""
 
 
 class Strategy(ABC):

@@ -1,0 +1,39 @@
+site_name: imbalance-plugin
+theme: readthedocs
+
+nav:
+  - index.md
+  - auditing.md
+  - splitting.md
+  - resampling.md
+  - strategies.md
+  - metrics.md
+  - remedies.md
+  - scale.md
+  - plugins.md
+  - migrating.md
+  - performance.md
+  - architecture.md
+  - api.md
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false

@@ -1,0 +1,76 @@
+"""What is public must keep working, so every change to it shows in `public_surface.txt`.
+
+After an addition, rewrite that file: python -m tests.test_public_surface
+"""
+
+import importlib
+import inspect
+from pathlib import Path
+
+import imbalance_plugin as imb
+from imbalance_plugin.plugins import registry
+
+PINNED = Path(__file__).with_name("public_surface.txt")
+MODULES = ["", ".dask", ".sklearn", ".testing"]
+# Only we create these, so their constructors are private.
+GIVEN = {"Comparison", "Points", "Report", "StrategyCase", "Subject", "Task"}
+
+
+def public_names():
+    for suffix in MODULES:
+        module = importlib.import_module(f"imbalance_plugin{suffix}")
+        for name in module.__all__:
+            yield f"imb{suffix}", name, getattr(module, name)
+
+
+def parameters(function):
+    bare = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    return str(inspect.Signature(bare))
+
+
+def members(cls):
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("imbalance_plugin")]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    for name in sorted(names):
+        member = getattr(cls, name, None)
+        # scikit-learn adds the set_*_request methods.
+        if not name.startswith("_") and not name.endswith("_request"):
+            yield name + (parameters(member) if callable(member) else "")
+
+
+def surface():
+    for module, name, value in public_names():
+        is_class = inspect.isclass(value)
+        is_made = is_class and name not in GIVEN and not issubclass(value, Exception)
+        yield f"{module}.{name}" + (
+            parameters(value) if is_made or inspect.isfunction(value) else ""
+        )
+        if is_class:
+            yield from (f"{module}.{name}.{member}" for member in members(value))
+    for kind in ("strategy", "check", "detector"):
+        shipped = [p for p in registry._all() if p.ships_with_us]
+        for name, factory in sorted(pair for p in shipped for pair in p.offers[kind].items()):
+            yield f"{kind} {name}{parameters(factory)}"
+
+
+def test_names_and_signatures_are_the_pinned_ones():
+    assert list(surface()) == PINNED.read_text().splitlines()
+
+
+def test_each_public_name_is_in_the_api_reference():
+    page = (PINNED.parent.parent / "docs" / "api.md").read_text("utf-8")
+    shown = [line.rpartition(".")[2] for line in page.splitlines() if line.startswith(":::")]
+    assert sorted(shown) == sorted(name for _, name, _ in public_names())
+
+
+def test_plugins_stays_a_function_beside_the_package_of_that_name():
+    importlib.import_module("imbalance_plugin.plugins.task")
+    assert "builtin_strategies" in imb.plugins()["name"]
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in surface()))
