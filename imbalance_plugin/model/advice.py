@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.frames.labels import FEW_ROWS
 from imbalance_plugin.model.candidates import Candidate
 from imbalance_plugin.model.contest import Contest
+from imbalance_plugin.plugins.check import Finding
 
 _METRIC_NAMES = {"roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
+
+
+def about_leaks(leaks: Sequence[Finding], used: Collection[str]) -> str:
+    """Say whether the leaks reach the scores."""
+    if any(leak.column in used for leak in leaks):
+        return "Look into the leaks first, since they can make any score too good."
+    return f"The models here do not see {listed(dict.fromkeys(leak.column for leak in leaks))}."
 
 
 def too_few(label: Any, rows: int, folds: int) -> str:
@@ -48,9 +57,14 @@ def verdict(contest: Contest, winner: Candidate, metric: str, smallest: tuple[An
             f"{opening} no remedy is clearly better than plain {winner.name}, whose {name} is "
             f"{score(winner)}."
         ]
+        if len(contest.leaders) > 1:
+            simpler = contest.leaders[-2]
+            said.append(f"That model is clearly better than {simpler.name}, at {score(simpler)}.")
     best = max(contest.merits, key=contest.mean)
     if score(best) != score(winner) and contest.mean(best) > contest.mean(winner):
-        said.append(f"{best.name} scores {score(best)}, but that lead could be luck.")
+        said.append(
+            f"The best score, {score(best)}, is that of {best.name}, but that lead could be luck."
+        )
     if harmful := [each.name for each, gain in contest.gains.items() if gain.high < 0]:
         said.append(f"Clearly worse than doing nothing: {listed(harmful, most=4)}.")
     return " ".join(said)

@@ -23,7 +23,8 @@ from imbalance_plugin.plugins.detector import Detector
 class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
     """A classifier of two classes that learns the larger, and calls what is unlike it the other.
 
-    The rare rows only set ``threshold_``, for the best F1, and the curve of `predict_proba`.
+    The detector sees only ``normal_class_``. The rare rows set ``threshold_``, for the best F1,
+    and the curve of `predict_proba`.
 
     Parameters
     ----------
@@ -65,6 +66,7 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
             )
         detector, options, seed = self._settled()
         self._rare = int(counts[1] <= counts[0])
+        self.normal_class_ = self.classes_[1 - self._rare]
         self._columns = frame.columns
         is_rare = labels == self.classes_[self._rare]
         rng = np.random.default_rng(seed)
@@ -87,10 +89,6 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         check_is_fitted(self)
         frame = containers.to_polars(containers.checked_table(self, X, reset=False))
         return self._scorer.scores(pl.DataFrame(dict(zip(self._columns, frame, strict=True))))
-
-    def class_scores(self, X: Any) -> Matrix:
-        """Return a score for each of ``classes_``: the anomaly score, and its negative."""
-        return np.outer(self.anomaly_score(X), [-1, 1] if self._rare else [1, -1])
 
     def decision_function(self, X: Any) -> Matrix:
         """Return a score that is above 0 for the second of ``classes_``."""

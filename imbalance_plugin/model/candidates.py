@@ -30,8 +30,10 @@ NOTHING = "none"
 
 _MODELS = {
     "logistic_regression": LogisticRegression(max_iter=1000),
-    # Early stopping would validate on resampled rows.
-    "gradient_boosting": HistGradientBoostingClassifier(max_leaf_nodes=15, early_stopping=False),
+    # Small trees and few bins suit a small class. Early stopping would validate on resampled rows.
+    "gradient_boosting": HistGradientBoostingClassifier(
+        max_leaf_nodes=15, max_bins=63, early_stopping=False
+    ),
     # Without the smoothing, a flag that one class never shows would overrule every other feature.
     "naive_bayes": GaussianNB(var_smoothing=1e-2),
 }

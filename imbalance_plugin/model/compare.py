@@ -33,7 +33,7 @@ from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.check import Finding
 from imbalance_plugin.threads import with_progress
 
-_LEAKS = ("identifier_leak", "target_proxy", "duplicate_rows")
+_LEAKS = ("identifier_leak", "target_proxy", "label_dependent_missingness", "duplicate_rows")
 _MOST_CLASSES = 100
 # With fewer rows outside the largest class, a fold's score is too coarse for a t-test.
 _LEAST_RARE_ROWS = 20
@@ -90,7 +90,7 @@ def compare(
     else:
         said = f"No candidate could be scored by {metric}. The table's error column says why."
     if leaks:
-        said = f"Mend the leaks first, since they can make any score too good. {said}"
+        said = f"{advice.about_leaks(leaks, [target, *columns])} {said}"
     return Comparison(
         table=results.table(),
         advice=said,
@@ -143,7 +143,7 @@ def _class_sizes(rows: pl.DataFrame, target: str) -> dict[Any, int]:
 def _leaks(
     rows: pl.DataFrame, target: str, features: Sequence[str], folding: Folding
 ) -> tuple[Finding, ...]:
-    """Audit for the leaks that reach the models. A column that is no feature cannot."""
+    """Audit for leaks, apart from those that the folds already guard against."""
     report = audit(
         rows,
         target,

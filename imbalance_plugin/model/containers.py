@@ -101,7 +101,7 @@ def _from_pandas(values: Any) -> pl.Series:
     if values.dtype != "category":
         return pl.Series(pa.array(values, from_pandas=True))
     # Categories may be numbers or intervals, which must not be blended.
-    categories = pl.Series([None, *map(str, values.cat.categories)], dtype=pl.String)
+    categories = pl.Series([None, *map(str, values.cat.categories)], dtype=pl.Categorical)
     return categories.gather(values.cat.codes.to_numpy().astype(np.int64) + 1)
 
 
@@ -111,5 +111,5 @@ def _to_pandas(values: pl.Series, like: Any) -> Any:
         exact = values.dtype.is_integer() and values.has_nulls()
         return values.to_pandas(use_pyarrow_extension_array=exact).astype(like.dtype)
     codes = {str(category): code for code, category in enumerate(like.cat.categories)}
-    found = values.replace_strict(codes, default=-1, return_dtype=pl.Int64).to_numpy()
+    found = values.cast(pl.String).replace_strict(codes, default=-1).to_numpy()
     return sys.modules["pandas"].Categorical.from_codes(found, dtype=like.dtype)

@@ -97,15 +97,18 @@ class Contest:
         return [each for each in self.merits if each in self.gains and self.gains[each].low > 0]
 
     @cached_property
-    def winner(self) -> Candidate | None:
-        """The simplest baseline or proven candidate that no other of them really beats."""
+    def leaders(self) -> list[Candidate]:
+        """The simplest candidate, then each baseline or proven one that really beats the last."""
         field = self.baselines + self.proven or list(self.merits)
-        unbeaten = (
-            each
-            for each in field
-            if not any(self._beats(rival, each, rivals=len(field) - 1) for rival in field)
-        )
-        return next(unbeaten, None)
+        leaders = field[:1]
+        for rival in field[1:]:
+            if self._beats(rival, leaders[-1], rivals=len(field) - 1):
+                leaders.append(rival)
+        return leaders
+
+    @property
+    def winner(self) -> Candidate | None:
+        return self.leaders[-1] if self.leaders else None
 
     def mean(self, candidate: Candidate) -> float:
         return float(self.merits[candidate].mean())
@@ -116,6 +119,4 @@ class Contest:
     def _beats(self, first: Candidate, second: Candidate, rivals: int) -> bool:
         if first in self.gains and self.gains[first].against is second:
             return self.gains[first].low > 0
-        return (
-            first is not second and self.difference(first, second).interval(ALPHA / rivals)[0] > 0
-        )
+        return self.difference(first, second).interval(ALPHA / rivals)[0] > 0

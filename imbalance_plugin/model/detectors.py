@@ -14,6 +14,7 @@ from imbalance_plugin.model.encoders import Matrix
 from imbalance_plugin.options import whole_number
 from imbalance_plugin.plugins.detector import Detector
 from imbalance_plugin.plugins.hookspecs import Factories, hookimpl
+from imbalance_plugin.threads import one_openmp_thread
 
 _BATCH_ROWS = 128
 
@@ -63,6 +64,8 @@ class Autoencoder(Detector):
     """Score a row by how badly a network with a bottleneck rebuilds it.
 
     Hawkins, He, Williams and Baxter (2002), "Outlier Detection Using Replicator Neural Networks".
+    It learns to remove noise (Vincent et al., 2008), and so pulls a row toward the normal ones.
+    One that learned only to copy would also copy an anomaly that lies along the bottleneck.
     """
 
     bottleneck: int | None = None
@@ -89,13 +92,16 @@ class Autoencoder(Detector):
             random_state=_seed(rng),
         )
         tamed = _tamed(normal)
-        for done in range(0, self.steps, 100):
-            drawn = tamed[rng.integers(len(tamed), size=min(100, self.steps - done) * _BATCH_ROWS)]
-            self._network.partial_fit(drawn, drawn)
+        with one_openmp_thread():  # More would be slower, and could change the last bits.
+            for done in range(0, self.steps, 100):
+                rows = min(100, self.steps - done) * _BATCH_ROWS
+                drawn = tamed[rng.integers(len(tamed), size=rows)]
+                self._network.partial_fit(drawn + rng.normal(size=drawn.shape), drawn)
 
     def score(self, rows: Matrix) -> Matrix:
         tamed = _tamed(rows)
-        return np.asarray(np.square(self._network.predict(tamed) - tamed).mean(axis=1))
+        with one_openmp_thread():
+            return np.asarray(np.square(self._network.predict(tamed) - tamed).mean(axis=1))
 
 
 def _tamed(rows: Matrix) -> Matrix:

@@ -58,15 +58,13 @@ class DetectorEncoder:
 
     def __init__(self, normal: pl.DataFrame) -> None:
         self._schema = normal.schema
-        self._numbers: dict[str, tuple[float, float, float]] = {}
+        self._numbers: dict[str, _Scale] = {}
         self._levels: dict[str, _Levels] = {}
         for name, dtype in normal.schema.items():
             if is_category(dtype):
                 self._levels[name] = _Levels.of(normal, name)
             else:
-                known = _known(numbers(normal, name))
-                null_surprise = float(_surprise(normal.height - len(known), len(known)))
-                self._numbers[name] = (*_median_and_spread(known), null_surprise)
+                self._numbers[name] = _Scale.of(numbers(normal, name))
 
     def encode(self, frame: pl.DataFrame) -> Matrix:
         require_like(frame.schema, self._schema)
@@ -77,10 +75,10 @@ class DetectorEncoder:
                 surprises = _surprise(np.append(levels.counts, 0), levels.counts[0])
                 columns.append(surprises[levels.ranks(frame, name)])
             else:
-                median, spread, null_surprise = self._numbers[name]
-                values = (numbers(frame, name) - median) / spread
+                scale = self._numbers[name]
+                values = scale.deviations(numbers(frame, name))
                 columns.append(np.nan_to_num(values))
-                missing = np.maximum(missing, np.isnan(values) * null_surprise)
+                missing = np.maximum(missing, np.isnan(values) * scale.null_surprise)
         return _matrix([*columns, missing])
 
 
@@ -114,6 +112,27 @@ def numbers(frame: pl.DataFrame, name: str) -> Matrix:
             "or a finite number, or leave the column out of features."
         )
     return np.asarray(floats.clip(-_FARTHEST, _FARTHEST))
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """How a number varies among normal rows. If it never does, any change is ``least`` far."""
+
+    median: float
+    spread: float
+    least: float
+    null_surprise: float
+
+    @classmethod
+    def of(cls, values: Matrix) -> _Scale:
+        known = _known(values)
+        least = float(_surprise(0, len(known))) if len(known) and not np.ptp(known) else 0
+        null_surprise = float(_surprise(len(values) - len(known), len(known)))
+        return cls(*_median_and_spread(known), least, null_surprise)
+
+    def deviations(self, values: Matrix) -> Matrix:
+        away = (values - self.median) / self.spread
+        return np.asarray(np.sign(away) * np.maximum(np.abs(away), self.least))
 
 
 @dataclass(frozen=True)

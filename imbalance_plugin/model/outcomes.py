@@ -89,14 +89,11 @@ class Outcomes:
         """Return the ``count``, and sum of ``squares`` of the weights, of each pair that occurs."""
         assert self.prediction is not None
         rows = self._rows(frame, "predicted", labels.values(self.schema, self.prediction))
-        keys, weight = [*self.groups, "actual", "predicted"], pl.col("weight")
+        keys = [*self.groups, "actual", "predicted"]
         if self.weight is None:
-            table = rows.group_by(keys).agg(rows=pl.len())
-            table = table.with_columns(count="rows", squares="rows", weight=pl.lit(1.0))
+            table = rows.group_by(keys).agg(rows=pl.len(), count=pl.len(), squares=pl.len())
         else:
-            table = rows.group_by(*keys, _usable(weight).alias("usable")).agg(
-                rows=pl.len(), count=weight.sum(), squares=weight.pow(2).sum(), weight=weight.min()
-            )
+            table = _weighed(rows, keys)
         cells = self._complete(table.collect(), "predicted", self.prediction, pl.col("rows"))
         total = int(cells["rows"].sum())
         labels.require_categorical(self.target, cells["actual"].unique(), total)
@@ -113,26 +110,34 @@ class Outcomes:
                 f"case or spacing, and each counts as its own class: {listed(alike[0])}. If they "
                 "mean the same, merge them first.",
             )
-        return cells.sort(keys).lazy().select(*keys, "count", "squares")
+        return (
+            cells.sort(*keys, "count", "squares")
+            .lazy()
+            .group_by(keys, maintain_order=True)
+            .agg(pl.col("count", "squares").sum())
+        )
 
     def curve(self, frame: AnyFrame) -> pl.LazyFrame:
         """Return each ``score``, its ``hits`` and ``misses``, and ``tp`` and ``fp`` down to it."""
         assert self.score is not None
-        score = labels.values(self.schema, self.score).cast(pl.Float64)
-        rows = self._rows(frame, "score", score).collect()
+        scores = labels.values(self.schema, self.score).cast(pl.Float64)
+        rows = self._rows(frame, "score", scores).collect().rechunk()
         rows = self._complete(rows, "score", self.score, pl.col("weight").is_null() | True)
-        hit = self._is_positive(rows["actual"])
-        weight = pl.col("weight")
+        weight, hit = pl.col("weight"), pl.col("hit")
+        score, tp, fp = map(pl.col, ("score", "tp", "fp"))
         return (
-            rows.with_columns(hit=hit)
+            rows.with_columns(hit=self._is_positive(rows["actual"]))
             .lazy()
             .filter(weight > 0)
-            .group_by(*self.groups, "score")
-            .agg(hits=(weight * pl.col("hit")).sum(), misses=(weight * ~pl.col("hit")).sum())
-            .sort(*self.groups, "score", descending=True)
+            .sort(*self.groups, "score", descending=True, maintain_order=True)
             .with_columns(
-                tp=self.per_group(pl.col("hits").cum_sum()),
-                fp=self.per_group(pl.col("misses").cum_sum()),
+                tp=self.per_group((weight * hit).cum_sum()),
+                fp=self.per_group((weight * ~hit).cum_sum()),
+            )
+            .filter(self.per_group(score.ne_missing(score.shift(-1))))
+            .with_columns(
+                hits=self.per_group(tp - tp.shift(fill_value=0)),
+                misses=self.per_group(fp - fp.shift(fill_value=0)),
             )
         )
 
@@ -207,6 +212,32 @@ class Outcomes:
                 f"The labels found are {listed(found)}."
             )
         return actual.is_null()
+
+
+def _weighed(rows: pl.LazyFrame, keys: list[str]) -> pl.LazyFrame:
+    """Total the weights of each key, in a line for each power of two.
+
+    Streamed sums of floats differ in their last bits from run to run. Weights of one binary
+    exponent are whole multiples of one unit, so they can be summed as integers, in any order.
+    """
+    weight, power, step = pl.col("weight"), pl.col("power"), 2**52
+    exponent_bits = weight.reinterpret(dtype=pl.Int64) & (0x7FF * step)
+    lines = rows.with_columns(
+        power=pl.when(_usable(weight)).then(exponent_bits.clip(step).reinterpret(dtype=pl.Float64))
+    )
+    sums = {
+        name: ((weight / power).pow(degree) * step).cast(pl.Int64).cast(pl.Int128).sum()
+        for name, degree in (("count", 1), ("squares", 2))
+    }
+    return (
+        lines.group_by(*keys, "power")
+        .agg(rows=pl.len(), **sums)
+        .with_columns(
+            count=pl.col("count").cast(pl.Float64) / step * power,
+            squares=pl.col("squares").cast(pl.Float64) / step * power * power,
+            weight=power,
+        )
+    )
 
 
 def _usable(weight: pl.Expr) -> pl.Expr:

@@ -53,7 +53,7 @@ class Results:
                 "remedy": candidate.remedy,
                 "seconds": sum(trial.seconds for trial in trials),
                 "error": next((trial.error for trial in trials if trial.error), None),
-                "warning": next((text for trial in trials for text in trial.warnings), None),
+                "warning": next((trial.warning for trial in trials if trial.warning), None),
             }
             if trials:
                 row |= {name: self._by_fold(candidate, name).mean() for name in METRICS}

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.model import containers
 from imbalance_plugin.model.parameters import WithOptions
 from imbalance_plugin.plugins.strategy import Chain, Strategy
@@ -57,6 +59,8 @@ class Sampler(WithOptions):
         """
         table = containers.checked_table(self, X, reset=True)
         labels = containers.checked_labels(y, table)
+        if len(np.unique(labels)) < 2:
+            raise ImbalanceError("y has only one class, and rebalancing needs two.")
         frame = containers.to_polars(table)
         target, source = (containers.unused(name, frame.columns) for name in ("y", "source"))
         # A Struct is never a feature, so each new row copies its source's number.

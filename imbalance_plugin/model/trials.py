@@ -11,24 +11,26 @@ import numpy as np
 import polars as pl
 from sklearn import metrics
 from sklearn.base import clone
-from threadpoolctl import threadpool_limits
 
 from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.model.containers import Labels
 from imbalance_plugin.model.tuned import TunedClassifier
+from imbalance_plugin.threads import one_openmp_thread
 
 Metric = Literal["average_precision", "roc_auc", "balanced_accuracy", "f1", "brier"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
 
+_TOLD = ("label_variants", "numbers_as_text")  # `compare` has warned of these itself.
+
 
 @dataclass(frozen=True)
 class Trial:
-    """The ``scores`` of a trial, or its ``error``, and what it warned of."""
+    """The ``scores`` of a trial, or its ``error``, and the first thing that it warned of."""
 
     seconds: float
     scores: dict[str, float] = field(default_factory=dict)
     error: str | None = None
-    warnings: tuple[str, ...] = ()
+    warning: str | None = None
 
 
 def run_trial(
@@ -36,15 +38,16 @@ def run_trial(
 ) -> Trial:
     start = time.perf_counter()
     # One thread: n_jobs sets the parallelism, and small fits lose more to threads than they gain.
-    with warnings.catch_warnings(record=True) as caught, threadpool_limits(1):
+    with warnings.catch_warnings(record=True) as caught, one_openmp_thread():
         warnings.simplefilter("always")
         try:
             trained = clone(model).fit(frame[train], labels[train])
             scores = _scores(trained, frame[test], labels[test])
         except Exception as error:
             return Trial(time.perf_counter() - start, error=f"{type(error).__name__}: {error}")
-    messages = (str(warning.message).strip().partition("\n")[0] for warning in caught)
-    return Trial(time.perf_counter() - start, scores, warnings=tuple(dict.fromkeys(messages)))
+    fresh = (each.message for each in caught if getattr(each.message, "code", "") not in _TOLD)
+    first_line = str(next(fresh, "")).strip().partition("\n")[0]
+    return Trial(time.perf_counter() - start, scores, warning=first_line or None)
 
 
 def _scores(model: TunedClassifier, rows: pl.DataFrame, labels: Labels) -> dict[str, float]:

@@ -132,7 +132,8 @@ class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 def _class_scores(model: Any, rows: pl.DataFrame) -> Matrix:
     if isinstance(model, AnomalyClassifier):
-        return model.class_scores(rows)
+        signs = np.where(model.classes_ == model.normal_class_, -1, 1)
+        return np.outer(model.anomaly_score(rows), signs)
     if hasattr(model, "predict_proba"):
         return np.asarray(model.predict_proba(rows))
     margins = model.decision_function(rows)

@@ -1,0 +1,224 @@
+import pickle
+from datetime import date
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn import metrics
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.compose import ColumnTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+
+import imbalance_plugin as imb
+from tests.tables import blobs, every_dtype, warned
+
+LINEAR = "logistic_regression"
+
+
+def compare(table, target="y", **options):
+    defaults = {"model": LINEAR, "candidates": [], "k": 2, "seed": 0}
+    return table.imbalance.compare(target, **defaults | options)
+
+
+class Spy(ClassifierMixin, BaseEstimator):
+    """Notes the raw rows that each of its copies learns from and is asked about."""
+
+    calls: ClassVar = []
+
+    def __init__(self, encoder=None):
+        self.encoder = encoder
+
+    def fit(self, X, y):
+        self.seen_, self.classes_ = X, np.unique(y)
+        return self
+
+    def predict_proba(self, X):
+        self.calls.append((self.seen_, X))
+        chance = 1 / (1 + np.exp(-X["x0"].to_numpy()))
+        return np.column_stack([1 - chance, chance])
+
+
+@pytest.fixture
+def spy():
+    Spy.calls.clear()
+    return Spy(ColumnTransformer([]))
+
+
+def test_the_defaults_on_a_raw_frame_of_every_dtype():
+    table = blobs(180, 60, gap=2).hstack(every_dtype(240))
+    result = table.imbalance.compare("y", k=2, seed=0)
+    remedies = ["none", "class_weights", "random_over", "random_under", "smote", "borderline_smote"]
+    assert set(result.table.select("model", "remedy").rows()) == {
+        *((model, remedy) for model in (LINEAR, "gradient_boosting") for remedy in remedies),
+        *((name, "anomaly_detection") for name in ("robust_z", "isolation_forest", "autoencoder")),
+        ("naive_bayes", "none"),
+    }
+    assert result.table["error"].is_null().all()
+    assert result.table["average_precision"].is_sorted(descending=True)
+    best = result.table.filter(pl.col("against").is_null())["model"][0]
+    for model, against in result.table.drop_nulls("against").select("model", "against").rows():
+        assert against == (model if model in (LINEAR, "gradient_boosting") else best)
+    assert result.winner == (LINEAR, "none")
+    assert str(result).split()[-3:] == result.advice.split()[-3:]
+    assert len(result.plot().to_dict()["layer"][1]["data"]["values"]) == 14
+
+
+@pytest.mark.parametrize("sizes", [(60, 240), (200, 60, 40)])
+def test_scores_equal_a_cross_validation_by_hand(sizes):
+    table, expected = blobs(*sizes), []
+    for train, test in table.imbalance.folds("y", 3, seed=0):
+        model = make_pipeline(StandardScaler(), LogisticRegression())
+        chances = model.fit(train.drop("y"), train["y"]).predict_proba(test.drop("y"))
+        for label in [0] if len(sizes) == 2 else range(3):
+            pair = test["y"] == label, chances[:, label]
+            expected.append(
+                [metrics.average_precision_score(*pair), metrics.brier_score_loss(*pair)]
+            )
+    ours = compare(table, k=3).table.select("average_precision", "brier").row(0)
+    assert ours == pytest.approx(np.mean(expected, axis=0))
+
+
+def test_no_model_is_asked_about_a_group_that_it_learned_from_or_about_new_rows(spy):
+    table = blobs(240, 60).with_columns(shop=pl.int_range(300).cast(str).str.slice(-2))
+    table = table.cast({"shop": pl.Categorical})
+    compare(table, model=spy, candidates=["smote"], group="shop", features=["x0", "shop"])
+    assert any(not seen["x0"].is_in(table["x0"].implode()).all() for seen, _ in spy.calls)
+    for seen, asked in spy.calls:
+        assert set(seen["shop"]).isdisjoint(asked["shop"])
+        assert set(asked["x0"]) <= set(table["x0"])
+
+
+def test_no_model_is_asked_about_its_past(spy):
+    table = blobs(240, 60).with_columns(day=(pl.int_range(300) * 7 % 100).cast(pl.Date))
+    compare(table, model=spy, time="day", features=["x0", "day"])
+    assert len({seen.height for seen, _ in spy.calls}) > 2
+    assert all(seen["day"].max() < asked["day"].min() for seen, asked in spy.calls)
+
+
+def test_the_threshold_is_tuned_so_doing_nothing_gets_a_fair_trial():
+    table = blobs(1900, 100, gap=0.8)
+    rows = compare(table, candidates=["class_weights"], metric="balanced_accuracy").table
+    assert rows["balanced_accuracy"].min() > 0.65  # At 0.5, the plain model would score 0.5.
+
+
+def test_a_remedy_that_really_helps_wins():
+    result = compare(
+        blobs(1800, 100, 100), candidates=["class_weights"], metric="balanced_accuracy", k=5
+    )
+    assert result.winner == (LINEAR, "class_weights")
+    assert result.advice.startswith("Use logistic_regression with class_weights.")
+
+
+def test_a_model_that_really_is_better_wins_and_the_advice_says_so():
+    ring = blobs(600).with_columns(y=pl.col("x0") ** 2 + pl.col("x1") ** 2 < 0.4)
+    result = compare(ring, model={"line": LINEAR, "neighbors": KNeighborsClassifier()}, k=5)
+    assert result.winner == ("neighbors", "none")
+    assert "clearly better than line" in result.advice
+
+
+def test_pure_noise_rarely_has_a_winner():
+    options = {"model": "naive_bayes", "candidates": ["random_under", "robust_z"], "k": 3}
+    results = [compare(blobs(200, 50, gap=0, seed=seed), **options) for seed in range(10)]
+    assert sum(result.winner[1] != "none" for result in results) <= 1
+    assert sum("guessing" in result.advice for result in results) >= 9
+
+
+def test_too_few_rows_is_an_answer():
+    result = compare(blobs(200, 8, gap=2), candidates=["class_weights"])
+    assert result.advice.startswith("Too few rows to tell: class 1 has 8 rows.")
+    assert result.winner == (LINEAR, "none")
+
+
+def test_a_single_rare_row_is_an_answer_too():
+    with warned("class_missing_from_part", "folds_skipped"):
+        assert "Too few rows to tell" in str(compare(blobs(50, 1)))
+
+
+def test_a_candidate_that_fails_gets_a_row_with_its_reason():
+    result = compare(blobs(200, 50), model=KNeighborsClassifier(), candidates=["class_weights"])
+    failed = result.table.row(1, named=True)
+    assert (failed["remedy"], failed["average_precision"]) == ("class_weights", None)
+    assert "takes no sample_weight" in failed["error"]
+    assert "1 candidate could not be scored" in result.advice
+
+
+def test_with_no_candidate_left_there_is_nothing_to_fit():
+    result = compare(blobs(200, 50), model=LogisticRegression(C=-1))
+    assert result.winner is None
+    with pytest.raises(imb.ImbalanceError, match="no winner"):
+        result.fit()
+
+
+def test_leaks_come_first():
+    table = blobs(240, 60).sort("y").with_row_index("id")
+    assert compare(table).advice.startswith("The models here do not see 'id'.")
+    result = compare(table.with_columns(refund=pl.col("y") * 5 + pl.col("x0") / 9).drop("id"))
+    assert [(leak.code, leak.column) for leak in result.leaks] == [("target_proxy", "refund")]
+    assert str(result).startswith("Leak: Column 'refund'")
+    assert result.advice.startswith("Look into the leaks first")
+
+
+@pytest.mark.parametrize(
+    "labels", [("ok", "bad"), (True, False), (2.0, 7.0), (date(2024, 1, 1), date(2024, 1, 2))]
+)
+def test_the_winner_pickles_and_predicts_the_users_labels_from_a_raw_frame(labels):
+    def raw(seed):
+        table = blobs(200, 50, gap=3, seed=seed)
+        target = pl.Series([labels[code] for code in table["y"]])
+        kinds = pl.Series([f"kind {seed}", "a"] + ["b", None] * 124)
+        return pl.DataFrame({"*": table["x0"], "^x.*$": table["x1"], "count": kinds, "y": target})
+
+    result, new = compare(raw(0), candidates=["smote", "robust_z"]), raw(1)
+    assert result.table["error"].is_null().all()
+    for model in result.fit(), result.fit(remedy="smote"), result.fit("robust_z"):
+        model = pickle.loads(pickle.dumps(model))
+        assert (model.predict(new) == new["y"].to_numpy()).mean() > 0.9
+        assert (model.predict(new.drop("y").to_pandas()) == model.predict(new)).all()
+
+
+def test_the_users_own_candidates_in_worker_processes_give_the_same_table():
+    candidates = {
+        "chain": imb.Chain("smote", "tomek"),
+        "near": imb.strategy("smote", k_neighbors=2),
+        "plugin": "svm_smote",
+        "tree": DecisionTreeClassifier(max_features=1),
+        "margin": LinearSVC(),
+    }
+    table = blobs(200, 50)
+    here = compare(table, candidates=candidates).table.drop("seconds")
+    there = compare(table.lazy(), candidates=candidates, n_jobs=2).table.drop("seconds")
+    assert here["average_precision"].count() == 6
+    assert here.filter(pl.col("brier").is_null())["model"].to_list() == ["margin"]
+    assert_frame_equal(here, there, check_exact=True)
+
+
+def test_messy_columns_warn_once():
+    table = blobs(200, 50, 3).with_columns(pl.col("y").replace(2, None), pl.col("x1").cast(str))
+    with warned("null_labels", "numbers_as_text") as messages:
+        result = compare(table, candidates=["smote"])
+    assert [text.count("\n") for text in messages.values()] == [1, 1]
+    assert result.table["warning"].is_null().all()
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (blobs(90, 30), {"candidates": ["smoet"]}, "Did you mean 'smote'"),
+        (blobs(90, 30), {"model": LogisticRegression}, "scikit-learn classifier"),
+        (blobs(90, 30), {"metric": "accuracy"}, "Did you mean 'balanced_accuracy'"),
+        (blobs(90, 30), {"n_jobs": 0}, "n_jobs must be"),
+        (blobs(90, 30).select("y"), {}, "no features"),
+        (blobs(90), {}, "'y' has 1"),
+        (blobs(90, 30).imbalance.smote("y", provenance=True), {}, "60 rows made by resampling"),
+    ],
+)
+def test_mistakes_are_explained(table, options, message):
+    with pytest.raises(imb.ImbalanceError, match=message):
+        compare(table, **options)
