@@ -124,10 +124,10 @@ def planted(rng, rows, rate):
     }
 
 
-def false_alarms(scenario, rows, rate, runs):
+def false_alarms(scenario, rows, rate, seeds):
     """Return the false warnings and errors of each audit that had any."""
     alarms = []
-    for seed in range(runs):
+    for seed in seeds:
         frame, options = scenario(np.random.default_rng([rows, seed]), rows, rate)
         report = frame.imbalance.audit("y", ignore="minority_overlap", **options)
         if codes := {f.code for f in report.findings if f.severity != "info"} - TRUE_OF_ALL:
@@ -135,9 +135,9 @@ def false_alarms(scenario, rows, rate, runs):
     return alarms
 
 
-def times_found(code, runs, rows=FAULT_ROWS, rate=FAULT_RATE):
+def times_found(code, seeds, rows=FAULT_ROWS, rate=FAULT_RATE):
     found = 0
-    for seed in range(runs):
+    for seed in seeds:
         rng = np.random.default_rng(seed)
         frame, options = planted(rng, rows, rate)[code]()
         report = frame.imbalance.audit(
@@ -152,14 +152,14 @@ def main(jobs):
     for scenario in (clean, trivial, grouped):
         for rows, rate, runs in SIZES:
             if not jobs or {scenario.__name__, f"{scenario.__name__}:{rows}"} & jobs:
-                alarms = false_alarms(scenario, rows, rate, runs)
+                alarms = false_alarms(scenario, rows, rate, range(runs))
                 codes = ", ".join(sorted(set().union(*alarms)))
                 result = f"{len(alarms) / runs:.1%} warn" + (f" ({codes})" if codes else "")
                 row = f"| {scenario.__name__} | {rows:,} | {runs} | {result} | at most 2% |"
                 print(row, flush=True)
     for code in planted(np.random.default_rng(0), 1, FAULT_RATE):
         if not jobs or {"faults", code} & jobs:
-            result = f"{times_found(code, FAULT_RUNS) / FAULT_RUNS:.1%} found"
+            result = f"{times_found(code, range(FAULT_RUNS)) / FAULT_RUNS:.1%} found"
             print(f"| `{code}` | {FAULT_ROWS:,} | {FAULT_RUNS} | {result} | 95% |", flush=True)
 
 

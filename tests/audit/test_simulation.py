@@ -12,10 +12,10 @@ def test_false_alarms_are_rare():
         (simulation.trivial, 5000, 15),
         (simulation.grouped, 2000, 15),
     ]
-    alarms = [simulation.false_alarms(kind, rows, 0.1, count) for kind, rows, count in runs]
+    alarms = [simulation.false_alarms(kind, rows, 0.1, range(n)) for kind, rows, n in runs]
     assert sum(map(len, alarms)) <= 1, alarms
 
 
 @pytest.mark.parametrize("code", simulation.planted(np.random.default_rng(0), 1, 0.1))
 def test_a_planted_fault_is_found(code):
-    assert simulation.times_found(code, runs=1) == 1
+    assert simulation.times_found(code, seeds=[0]) == 1
