@@ -29,8 +29,8 @@ SIZES = [
 ]
 FAULT_ROWS, FAULT_RATE, FAULT_RUNS = 100_000, 0.005, 40
 
-# These state the class sizes, which are the same in clean tables.
-TRUE_OF_ALL = {"class_imbalance", "too_few_minority"}
+# These only state class counts, so they are never false. Twenty customers often hold no fraud.
+FACTS = {"class_imbalance", "too_few_minority", "single_class", "unexpected_class"}
 
 
 def table(rng, rows, rate, *, mix=MIX, shift=0.0, late=1.0, south=1.0, first_id=0):
@@ -130,7 +130,7 @@ def false_alarms(scenario, rows, rate, seeds):
     for seed in seeds:
         frame, options = scenario(np.random.default_rng([rows, seed]), rows, rate)
         report = frame.imbalance.audit("y", ignore="minority_overlap", **options)
-        if codes := {f.code for f in report.findings if f.severity != "info"} - TRUE_OF_ALL:
+        if codes := {f.code for f in report.findings if f.severity != "info"} - FACTS:
             alarms.append(codes)
     return alarms
 

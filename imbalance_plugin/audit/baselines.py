@@ -64,8 +64,8 @@ def baselines(subject: Subject) -> list[Baseline]:
 def class_clustering(subject: Subject) -> tuple[float, Array]:
     """Return the typical group size, and the correlation in a group of each class's rows."""
     key = labels.values(subject.schema, subject.target)
-    labelled = subject.frame.lazy().filter(key.is_not_null())
-    return level_clustering(labelled, key, subject.options.group, list(subject.counts))
+    labelled, group = subject.frame.lazy().filter(key.is_not_null()), subject.options.group
+    return level_clustering(labelled, key, group, list(subject.counts), subject.labelled)
 
 
 def class_shares(subject: Subject, names: Sequence[Any]) -> Share:
@@ -86,5 +86,6 @@ def shares(
     frame: AnyFrame, key: pl.Expr, group: Sequence[str], counts: dict[Any, int], levels: list[Any]
 ) -> Share:
     """Return the share that each of some ``levels`` has of a frame's ``counts``."""
-    effect = design_effect(*level_clustering(frame, key, group, levels))
-    return Share(np.array([counts.get(level, 0) for level in levels]), sum(counts.values()), effect)
+    rows = sum(counts.values())
+    effect = design_effect(*level_clustering(frame, key, group, levels, rows))
+    return Share(np.array([counts.get(level, 0) for level in levels]), rows, effect)

@@ -11,12 +11,11 @@ import polars as pl
 
 from imbalance_plugin.audit import statistics as stats
 from imbalance_plugin.audit.baselines import class_clustering
-from imbalance_plugin.audit.clustering import design_effect
+from imbalance_plugin.audit.clustering import design_effect, typical_sizes
 from imbalance_plugin.audit.periods import period_start
 from imbalance_plugin.audit.statistics import Array, Share
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.samples import group_key
 from imbalance_plugin.plugins.subject import Subject
 
 MOST_LEVELS = 1000
@@ -39,8 +38,8 @@ class Breakdown:
 
 def by_segment(subject: Subject, name: str) -> Breakdown:
     """Break the classes down by the commonest values of a column. Null is a segment."""
-    cells = _cells(subject, labels.values(subject.schema, name))
-    levels = _levels(cells).sort("rows", "level", descending=[True, False], nulls_last=True)
+    cells, levels = _count(subject, labels.values(subject.schema, name))
+    levels = levels.sort("rows", "level", descending=[True, False], nulls_last=True)
     return _breakdown(subject, cells, levels)
 
 
@@ -48,8 +47,8 @@ def by_period(subject: Subject) -> Breakdown:
     """Break the classes down by period, in order. Rows without a time are left out."""
     time, every = subject.options.time, subject.options.every
     assert time is not None
-    cells = _cells(subject, period_start(subject.frame, time, every)).drop_nulls("level")
-    levels = _levels(cells).sort("level")
+    cells, levels = _count(subject, period_start(subject.frame, time, every))
+    cells, levels = cells.drop_nulls("level"), levels.drop_nulls("level").sort("level")
     if levels.height > MOST_LEVELS:
         raise ImbalanceError(
             f"every={every!r} cuts {time!r} into {levels.height:,} periods, and the limit is "
@@ -96,20 +95,16 @@ def differing_rates(
         yield at[0], p_values[at], evidence
 
 
-def _cells(subject: Subject, key: pl.Expr) -> pl.DataFrame:
-    keys = [key.alias("level"), labels.values(subject.schema, subject.target).alias("label")]
-    if subject.options.group:
-        keys.append(group_key(subject.schema, subject.options.group))
-    counted = subject.frame.lazy().select(keys).group_by(pl.all()).agg(rows=pl.len().cast(pl.Int64))
-    return counted.drop_nulls("label").collect()
-
-
-def _levels(cells: pl.DataFrame) -> pl.DataFrame:
-    rows = pl.col("rows")
-    if "group" not in cells:
-        return cells.group_by("level").agg(rows.sum(), size=pl.lit(1.0))
-    groups = cells.group_by("level", "group").agg(rows.sum())
-    return groups.group_by("level").agg(rows.sum(), size=(rows * rows).sum() / rows.sum())
+def _count(subject: Subject, key: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Count the ``rows`` of each label in each level, and of each level with its group ``size``."""
+    label = labels.values(subject.schema, subject.target)
+    labelled = subject.frame.lazy().filter(label.is_not_null())
+    cells = labelled.group_by(level=key, label=label).agg(rows=pl.len().cast(pl.Int64)).collect()
+    levels = cells.group_by("level").agg(pl.sum("rows"))
+    if not subject.options.group:
+        return cells, levels.with_columns(size=1.0)
+    sizes = typical_sizes(labelled, key, subject.options.group, subject.labelled)
+    return cells, levels.join(sizes, on="level", nulls_equal=True)
 
 
 def _breakdown(subject: Subject, cells: pl.DataFrame, levels: pl.DataFrame) -> Breakdown:

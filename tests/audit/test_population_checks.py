@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import imbalance_plugin as imb
+from imbalance_plugin.audit import shards
 from imbalance_plugin.audit.statistics import Share, holm_cutoff, two_share_test
 from tests.audit.cases import cells, found, labelled, with_noise
 from tests.tables import warned
@@ -70,6 +71,19 @@ def test_one_group_cannot_make_a_segment_or_period_differ():
     for code in ("segment_label_rate", "label_drift"):
         assert found(table, code, segments="day", time="day")
         assert not found(table, code, segments="day", time="day", group="user")
+
+
+def test_many_groups_are_counted_a_slice_at_a_time_with_the_same_result(frame, monkeypatch):
+    people = cells("day", {0: (10, 290), 1: (10, 290), 2: (80, 220)}).sort("y")
+    table = people.with_row_index("user")[np.arange(900).repeat(np.arange(900) % 4 + 1)]
+    options = {"segments": "day", "time": "day", "group": "user", "test": table.head(500)}
+    whole = table.imbalance.audit("y", **options).findings
+    monkeypatch.setattr(shards, "_SHARD_ROWS", 800)
+    sliced = frame(table).imbalance.audit("y", **options).findings
+    assert {"label_drift", "sorted_by_label", "split_contamination"} <= {f.code for f in whole}
+    assert [f.message for f in sliced] == [f.message for f in whole]
+    for ours, theirs in zip(sliced, whole, strict=True):
+        assert (ours.p_value or 0) == pytest.approx(theirs.p_value or 0, abs=0, rel=1e-6)
 
 
 def test_drift_in_one_period_and_from_one_on(frame):

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.audit import statistics as stats
+from imbalance_plugin.audit.shards import shards
 from imbalance_plugin.audit.tally import tally
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.frames import labels
@@ -79,5 +80,8 @@ def _tally_of_groups(subject: Subject) -> pl.DataFrame:
     """Let the first row of each group stand for it."""
     label = labels.values(subject.schema, subject.target).alias("label")
     rows = subject.frame.lazy().select(group_key(subject.schema, subject.options.group), label)
-    firsts = rows.drop_nulls("label").unique("group", keep="first", maintain_order=True)
-    return tally(firsts, "label").sort("count", "label", descending=[True, False])
+    firsts = pl.concat(
+        shard.unique("group", keep="first").drop("group").collect()
+        for shard in shards(rows.with_row_index().drop_nulls(), pl.col("group"), subject.labelled)
+    )
+    return tally(firsts.sort("index"), "label").sort("count", "label", descending=[True, False])

@@ -11,6 +11,7 @@ from imbalance_plugin.audit import statistics as stats
 from imbalance_plugin.audit.identifiers import identifiers
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.audit.request import comparable, schema_of
+from imbalance_plugin.audit.shards import shards
 from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.audit.twins import (
     canonical,
@@ -93,8 +94,10 @@ def _shared_keys(
         .drop_nulls()
         for frame in (subject.frame, test)
     )
-    both = ours.join(theirs.unique(), on=ours.collect_schema().names(), how="semi").unique()
-    if count := both.select(pl.len()).collect().item():
+    keys = ours.collect_schema().names()
+    sides = (shards(side, pl.struct(keys).hash(), subject.rows) for side in (ours, theirs))
+    common = (a.join(b, on=keys, how="semi").unique() for a, b in zip(*sides, strict=True))
+    if count := sum(both.select(pl.len()).collect().item() for both in common):
         option = f"group={names[0] if len(names) == 1 else list(names)!r}"
         yield Finding(
             severity="error",
