@@ -213,7 +213,8 @@ class TestPlugins:
     def test_a_crash_is_skipped_by_an_audit_and_fails_a_gate(self, frame, findings, cause):
         register(findings)
         with warned("check_crashed"):
-            report = frame(TABLE).imbalance.audit("y")
+            report = frame(pl.concat([TABLE] * 5)).imbalance.audit("y", expected={"b": 0.1})
+        assert report.sampling_bias == "undetermined"
         assert cause.__name__ in report.skipped["custom"]
         assert "class_imbalance" in codes(report)
         with pytest.raises(imb.CheckError, match=cause.__name__):
