@@ -11,21 +11,20 @@ from imbalance_plugin.lazy import AnyFrame
 def tally(frame: AnyFrame, target: str) -> pl.DataFrame:
     """Give each ``label``, null included, its ``count``, and say where its rows lie.
 
-    ``runs`` counts its unbroken stretches of rows. ``rank_sum`` adds up the places of its rows
-    among the labelled ones, from 1. Only the last row of each run is aggregated.
+    ``runs`` counts its unbroken stretches of rows. ``rank_sum`` adds up the places of its rows,
+    from 1. Only the last row of each run is aggregated.
     """
     label, place, length = pl.col("label"), pl.col("place"), pl.col("length")
     # Not `rle`, which panics in the streaming engine of Polars 2.2 on input of several chunks.
     ends_a_run = label.ne_missing(label.shift(-1)) | place.shift(-1).is_null()
-    last = (length * label.is_not_null()).cum_sum().cast(pl.Float64)
     return (
         frame.lazy()
         .select(labels.values(frame.collect_schema(), target).alias("label"))
         .with_row_index("place", offset=1)
         .filter(ends_a_run)
-        .with_columns(length=(place - place.shift(fill_value=0)).cast(pl.Int64))
-        .with_columns(rank_sum=length * (last - (length - 1) * 0.5))
+        .with_columns(length=place - place.shift(fill_value=0))
+        .with_columns(rank_sum=length * (place - (length - 1) * 0.5))
         .group_by("label")
-        .agg(count=length.sum(), runs=pl.len(), rank_sum=pl.col("rank_sum").sum())
+        .agg(count=length.sum().cast(pl.Int64), runs=pl.len(), rank_sum=pl.col("rank_sum").sum())
         .collect()
     )

@@ -182,9 +182,11 @@ def test_row_order(frame):
     assert finding.evidence["rank_correlation"] == pytest.approx(2 * u / (100 * 1900) - 1)
 
 
-def test_unlabelled_rows_at_the_end_are_not_an_order():
+def test_unlabelled_rows_neither_make_an_order_nor_hide_one():
     table = labelled(a=900, b=100)["y"].extend_constant(None, 5000).to_frame()
     assert not found(table, "sorted_by_label")
+    gaps = pl.DataFrame({"y": ["a", None] * 450 + ["b", None] * 100 + ["a", None] * 450})
+    assert found(gaps, "sorted_by_label")[0].evidence["runs"] == 1
 
 
 @pytest.mark.parametrize(

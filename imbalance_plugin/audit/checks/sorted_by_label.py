@@ -28,7 +28,7 @@ class SortedByLabel(Check):
     floors: ClassVar = {"sorted_by_label": 0.5}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        table = _tally_of_groups(subject) if subject.options.group else subject.tally
+        table = _tally_of_units(subject)
         if table.height < 2:
             return
         counts, runs, ranks = (
@@ -76,12 +76,17 @@ class SortedByLabel(Check):
             )
 
 
-def _tally_of_groups(subject: Subject) -> pl.DataFrame:
-    """Let the first row of each group stand for it."""
-    label = labels.values(subject.schema, subject.target).alias("label")
-    rows = subject.frame.lazy().select(group_key(subject.schema, subject.options.group), label)
-    firsts = pl.concat(
-        shard.unique("group", keep="first").drop("group").collect()
-        for shard in shards(rows.with_row_index().drop_nulls(), pl.col("group"), subject.labelled)
-    )
-    return tally(firsts.sort("index"), "label").sort("count", "label", descending=[True, False])
+def _tally_of_units(subject: Subject) -> pl.DataFrame:
+    """Tally the labelled rows alone, and let the first row of each group stand for it."""
+    group, label = subject.options.group, labels.values(subject.schema, subject.target)
+    if not group and subject.rows == subject.labelled:
+        return subject.tally
+    keys = [group_key(subject.schema, group)] if group else []
+    rows = subject.frame.lazy().select(*keys, label=label).drop_nulls()
+    if group:
+        firsts = pl.concat(
+            shard.unique("group", keep="first").drop("group").collect()
+            for shard in shards(rows.with_row_index(), pl.col("group"), subject.labelled)
+        )
+        rows = firsts.sort("index").lazy()
+    return tally(rows, "label").sort("count", "label", descending=[True, False])
