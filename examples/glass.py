@@ -9,7 +9,6 @@ from importlib.resources import files
 import polars as pl
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.model_selection import train_test_split
 from sklearn.multiclass import OneVsRestClassifier
 
@@ -23,13 +22,20 @@ def load_glass():
     return pl.read_csv(path.read_bytes(), has_header=False, new_columns=["Id", *MEASURES, "Type"])
 
 
-def scores(train, test, features):
+def predictions(train, test, features):
     model = OneVsRestClassifier(LogisticRegression(max_iter=1000))
-    predicted = model.fit(train[features], train["Type"]).predict(test[features])
-    return {
-        "accuracy": accuracy_score(test["Type"], predicted),
-        "balanced_accuracy": balanced_accuracy_score(test["Type"], predicted),
-    }
+    model.fit(train[features], train["Type"])
+    return test.select("Type", predicted=model.predict(test[features]))
+
+
+def show(title, tested):
+    """Print how each class fares, and return the accuracy."""
+    cells = tested.imbalance.confusion("Type", "predicted")
+    report = tested.imbalance.class_report("Type", "predicted")
+    print(f"\n{title}: the confusion matrix, with a column for each prediction, and the report.")
+    print(cells.pivot("predicted", index="actual", values="count"))
+    print(report.select("Type", "precision", "recall", "f1", "support"))
+    return tested.imbalance.metrics("Type", "predicted")["accuracy"].item()
 
 
 def the_tutorial_result(glass):
@@ -39,7 +45,8 @@ def the_tutorial_result(glass):
     balanced = train.imbalance.smote("Type", features=features, scale=False, seed=0)
     print("\nThe training rows after SMOTE:")
     print(balanced.imbalance.distribution("Type"))
-    before, after = (scores(rows, test, features)["accuracy"] for rows in (train, balanced))
+    before = show("Before SMOTE", predictions(train, test, features))
+    after = show("After SMOTE", predictions(balanced, test, features))
     print(f"\nWith Id as a feature, accuracy goes from {before:.1%} to {after:.1%}.")
     print("That is the leak that the audit found: the rows are sorted, so Id gives the class away.")
 
@@ -49,11 +56,12 @@ def the_honest_result(glass, splits=30):
     results = []
     for seed in range(splits):
         train, test = glass.imbalance.split("Type", test_size=0.3, seed=seed)
-        results.append({"remedy": "none", **scores(train, test, MEASURES)})
         balanced = train.imbalance.smote("Type", seed=seed)
-        results.append({"remedy": "smote", **scores(balanced, test, MEASURES)})
+        for remedy, rows in {"none": train, "smote": balanced}.items():
+            scores = predictions(rows, test, MEASURES).imbalance.metrics("Type", "predicted")
+            results.append(scores.select("accuracy", "balanced_accuracy", remedy=pl.lit(remedy)))
     print(f"\nWithout Id, the mean of {splits} splits:")
-    print(pl.DataFrame(results).group_by("remedy", maintain_order=True).mean())
+    print(pl.concat(results).group_by("remedy", maintain_order=True).mean())
     print("SMOTE gives up some accuracy to find more of the rare classes.")
 
 
