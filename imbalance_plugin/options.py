@@ -1,14 +1,17 @@
-"""Checks on the scalar options that many methods share."""
+"""Checks on the options that many methods share."""
 
 from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from numbers import Integral, Real
+from typing import Any
 
-from imbalance_plugin.errors import ImbalanceError, suggestion
+from imbalance_plugin.errors import ImbalanceError, quoted, suggestion
+
+_ROUNDING = 0.011  # Published shares are rounded, so they may add up to 0.99 or 1.01.
 
 
 def whole_number(name: str, value: object, *, least: int = 1) -> int:
@@ -24,13 +27,38 @@ def proportion(name: str, value: object, *, allow_one: bool = False) -> Fraction
     ``0.29 * 100`` is 28.999... in floats, and the user meant 29.
     """
     if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
-        if 0 < number < 1 or (allow_one and number == 1):
+        share = float(value)
+        if 0 < share < 1 or (allow_one and share == 1):
             typed = Fraction(str(value))
             simple = typed.limit_denominator(1000)
-            return simple if float(simple) == number else typed
+            return simple if float(simple) == share else typed
     upper = "at most 1" if allow_one else "below 1"
     raise ImbalanceError(f"{name} must be a number above 0 and {upper}; got {value!r}.")
+
+
+def number(name: str, value: object, *, least: float) -> float:
+    """Return an option as a ``float`` of at least ``least``, or raise."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= least:
+        raise ImbalanceError(f"{name} must be a number, {least} or more; got {value!r}.")
+    return float(value)
+
+
+def known_shares(name: str, value: object) -> dict[Any, float]:
+    """Return ``{value: share}``, or raise. Values that are left out share what remains of 1."""
+    if not isinstance(value, Mapping) or not value:
+        raise ImbalanceError(f"{name} must be a dict of values to shares; got {value!r}.")
+    shares = {key: number(f"{name}[{quoted(key)}]", share, least=0) for key, share in value.items()}
+    total = math.fsum(shares.values())
+    if total > 1 + _ROUNDING:
+        raise ImbalanceError(
+            f"The shares in {name} add up to {total:g}, and can be 1 at most. "
+            "Write 2% as 0.02, and divide counts by their total."
+        )
+    # A remainder as large as a named share is no rounding error, but a value left out.
+    smallest = min((share for share in shares.values() if share), default=0)
+    if total > 1 or (len(shares) > 1 and total > 1 - min(_ROUNDING, smallest / 2)):
+        return {key: share / total for key, share in shares.items()}
+    return shares
 
 
 def one_of(name: str, value: object, choices: Iterable[object]) -> None:

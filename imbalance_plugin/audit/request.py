@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -18,12 +17,9 @@ from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, grouping
 from imbalance_plugin.frames.features import Features, feature_columns, is_measurable
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.options import fixed_seed, one_of, whole_number
+from imbalance_plugin.options import fixed_seed, known_shares, number, one_of, whole_number
 from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.subject import AuditOptions
-
-_ROUNDING = 0.011
-"""Shares that were rounded, such as three of 0.33, still count as adding up to 1."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,7 @@ class Request:
             expected=None if expected is None else _shares(expected, schema, target),
             reference=_other_frame("reference", reference),
             test=_other_frame("test", test),
-            max_ratio=None if max_ratio is None else _number("max_ratio", max_ratio, least=1),
+            max_ratio=None if max_ratio is None else number("max_ratio", max_ratio, least=1),
             min_count=None if min_count is None else whole_number("min_count", min_count),
             floors=_floors(checks, floors),
             seed=fixed_seed(seed),
@@ -147,30 +143,8 @@ def _labels(option: str, given: object, schema: pl.Schema, target: str) -> tuple
 
 
 def _shares(expected: object, schema: pl.Schema, target: str) -> dict[Any, float]:
-    if not isinstance(expected, Mapping):
-        raise ImbalanceError(f"expected must be a dict of labels to shares; got {expected!r}.")
-    shares = {
-        label: _number(f"expected[{quoted(label)}]", share, least=0)
-        for label, share in zip(
-            _labels("expected", expected, schema, target), expected.values(), strict=True
-        )
-    }
-    total = math.fsum(shares.values())
-    if total > 1 + _ROUNDING:
-        raise ImbalanceError(
-            f"The shares in expected add up to {total:g}, and can be 1 at most. "
-            "Write 2% as 0.02, and divide counts by their total."
-        )
-    # A remainder as large as a named share is no rounding error, but a class left unnamed.
-    if total > 1 - min(_ROUNDING, min(shares.values()) / 2) and len(shares) > 1:
-        return {label: share / total for label, share in shares.items()}
-    return {label: min(share, 1.0) for label, share in shares.items()}
-
-
-def _number(name: str, value: object, *, least: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= least:
-        raise ImbalanceError(f"{name} must be a number, {least} or more; got {value!r}.")
-    return float(value)
+    shares = known_shares("expected", expected)
+    return dict(zip(_labels("expected", shares, schema, target), shares.values(), strict=True))
 
 
 def _floors(checks: Mapping[str, Any], given: object) -> dict[str, float]:
@@ -183,7 +157,7 @@ def _floors(checks: Mapping[str, Any], given: object) -> dict[str, float]:
         raise ImbalanceError(f"floors must be a dict of codes to numbers; got {given!r}.")
     for name, floor in (given or {}).items():
         one_of("floors", name, floors)
-        floors[name] = _number(f"floors[{name!r}]", floor, least=int(floors[name] > 1))
+        floors[name] = number(f"floors[{name!r}]", floor, least=int(floors[name] > 1))
     return floors
 
 

@@ -122,7 +122,7 @@ class Outcomes:
         assert self.score is not None
         scores = labels.values(self.schema, self.score).cast(pl.Float64)
         rows = self._rows(frame, "score", scores).collect().rechunk()
-        rows = self._complete(rows, "score", self.score, pl.col("weight").is_null() | True)
+        rows = self._complete(rows, "score", self.score, pl.repeat(1, pl.len()))
         weight, hit = pl.col("weight"), pl.col("hit")
         score, tp, fp = map(pl.col, ("score", "tp", "fp"))
         return (

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,9 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.errors import Caller, ImbalanceError, SamplingBiasWarning, counted, listed
 from imbalance_plugin.frames.labels import label_column
+from imbalance_plugin.options import known_shares
 
 _MOST_ROUNDS = 1000
-_ROUNDING = 0.011  # Published shares are rounded, so they may sum to 0.99 or 1.01.
 _EXACT = 1e-12
 _CLOSE_ENOUGH = 1e-6
 _LARGE_DESIGN_EFFECT = 2
@@ -33,8 +32,14 @@ class Margin:
     column: str
     shares: dict[Any, float]
 
+    @property
+    def goals(self) -> NDArray[np.float64]:
+        """The named shares, then the remainder, which all other levels have between them."""
+        remainder = 1 - sum(self.shares.values())
+        return np.array([*self.shares.values(), remainder if remainder > _EXACT else 0])
+
     def codes(self, levels: pl.Series) -> NDArray[np.intp]:
-        """Number each stratum's level as ``shares`` does, or raise if the two do not match."""
+        """Give each stratum its level's place in ``goals``, or raise if the two do not match."""
         found = levels.unique(maintain_order=True).to_list()
         places = {level: place for place, level in enumerate(self.shares)}
         present = set(found)
@@ -44,12 +49,18 @@ class Margin:
                 f"{self.column!r}, and no weight can make up for missing rows. The values found "
                 f"are {listed(found, most=30)}."
             )
-        if unnamed := [level for level in found if level not in places]:
+        unnamed, remainder = [level for level in found if level not in places], self.goals[-1]
+        if unnamed and not remainder:
             raise ImbalanceError(
-                f"{self.option} has no share for {listed(unnamed)}, found in {self.column!r}. "
+                f"{self.option} leaves no share for {listed(unnamed)}, found in {self.column!r}. "
                 "Give every value a share, or filter those rows out."
             )
-        return np.array([places[level] for level in levels], np.intp)
+        if remainder and not unnamed:
+            raise ImbalanceError(
+                f"The shares in {self.option} add up to {1 - remainder:g}, and {self.column!r} has "
+                "no other value to take the rest. Make them add up to 1."
+            )
+        return np.array([places.get(level, len(places)) for level in levels], np.intp)
 
 
 def checked_margins(
@@ -66,18 +77,7 @@ def checked_margins(
         if target in (margins or {}):
             raise ImbalanceError(f"expected and margins both give shares for {target!r}. Keep one.")
         wanted.append(("expected", target, expected))
-    return [Margin(option, name, _shares(option, levels)) for option, name, levels in wanted]
-
-
-def _shares(option: str, levels: object) -> dict[Any, float]:
-    if not isinstance(levels, Mapping) or not all(
-        isinstance(share, Real) and 0 <= float(share) <= 1 for share in levels.values()
-    ):
-        raise ImbalanceError(f"{option} must give each value a share from 0 to 1; got {levels!r}.")
-    total = sum(map(float, levels.values()))
-    if abs(total - 1) > _ROUNDING:
-        raise ImbalanceError(f"The shares of {option} sum to {total:g}. Make them sum to 1.")
-    return {level: float(share) / total for level, share in levels.items()}
+    return [Margin(option, name, known_shares(option, levels)) for option, name, levels in wanted]
 
 
 def rake(
@@ -88,7 +88,7 @@ def rake(
 ) -> NDArray[np.float64]:
     """Return the weight of a row in each stratum. The weights of all rows have a mean of 1."""
     codes = [margin.codes(levels[margin.column]) for margin in margins]
-    goals = [np.array(list(margin.shares.values())) for margin in margins]
+    goals = [margin.goals for margin in margins]
     observed = counts / counts.sum()
     mass = observed.copy()
 

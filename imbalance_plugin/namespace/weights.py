@@ -55,7 +55,8 @@ class WeightMethods(Methods[Frame]):
         scheme, beta
             As in `class_weights`. Unused with ``expected`` or ``margins``.
         expected
-            ``{label: share}``: the class shares that the weighted rows must have.
+            ``{label: share}``: the class shares that the weighted rows must have. Classes that
+            are left out share the remainder.
         margins
             ``{column: {level: share}}``: the shares that they must have in other columns.
         name

@@ -73,6 +73,16 @@ def test_expected_and_margins_are_met_together(frame):
     assert collect(result)["sample_weight"].mean() == pytest.approx(1)
 
 
+def test_values_that_are_left_out_share_the_remainder_as_their_rows_do(frame):
+    result = frame(blobs(60, 20, 20)).imbalance.with_weights("y", expected={2: 0.1})
+    assert shares(result, "y") == pytest.approx({0: 0.675, 1: 0.225, 2: 0.1})
+
+
+def test_rounded_shares_count_as_whole():
+    result = blobs(50, 30, 20).imbalance.with_weights("y", expected=dict.fromkeys(range(3), 0.33))
+    assert shares(result, "y") == pytest.approx(dict.fromkeys(range(3), 1 / 3))
+
+
 def test_raking_keeps_the_odds_ratio():
     table = survey().imbalance.with_weights(
         "y", expected={0: 0.5, 1: 0.5}, margins={"old": {True: 0.4, False: 0.6}}
@@ -101,11 +111,11 @@ def test_a_large_design_effect_warns():
         ({"scheme": "balance"}, "Did you mean 'balanced'"),
         ({"beta": 0.9}, "beta belongs"),
         ({"name": "x0"}, "Rename it"),
-        ({"expected": {0: 0.5, 1: 0.2}}, "sum to 0.7"),
+        ({"expected": {0: 0.5, 1: 0.2}}, "add up to 0.7"),
         ({"expected": {"0": 0.5, "1": 0.5}}, "found are 0, 1"),
         ({"expected": {0: 1}}, "no share for 1"),
         ({"expected": {0: 0.5, 1: 0.5}, "scheme": "majority"}, "one or the other"),
-        ({"margins": {"regoin": {}}}, "Did you mean 'region'"),
+        ({"margins": {"regoin": {"north": 1}}}, "Did you mean 'region'"),
         ({"margins": {"region": {"north": 0.5, "south": 0.5}}}, "no share for None"),
     ],
 )
