@@ -20,6 +20,7 @@ from polars.io.plugins import register_io_source
 
 import imbalance_plugin  # noqa: F401 (adds .imbalance)
 
+SHUFFLED_ID = pl.col("id") * 1_103_515_245 % 2**31  # An odd factor keeps the ids unique.
 JOBS = {
     "copy": lambda rows: [rows],
     "distribution": lambda rows: [rows.imbalance.distribution("y")],
@@ -27,6 +28,7 @@ JOBS = {
     "with_weights": lambda rows: [rows.imbalance.with_weights("y")],
     "split": lambda rows: rows.imbalance.split("y"),
     "split_by_key": lambda rows: rows.imbalance.split("y", key="id"),
+    "split_by_shuffled_key": lambda rows: JOBS["split_by_key"](rows.with_columns(SHUFFLED_ID)),
     "with_fold": lambda rows: [rows.imbalance.with_fold("y")],
     "sample": lambda rows: [rows.imbalance.sample("y", fraction=0.1)],
     "undersample": lambda rows: [rows.imbalance.undersample("y")],

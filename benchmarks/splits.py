@@ -1,29 +1,14 @@
-"""Measure splits: grouped folds against scikit-learn, and large files against a plain copy.
+"""Grouped folds against scikit-learn's: their speed, and how even they are.
 
-    python benchmarks/splits.py [speed] [growth] [balance] [files]
-
-``files`` writes about 5 GB to the temporary folder, and runs each job in a process of its own.
+python benchmarks/splits.py [speed] [growth] [balance]
 """
 
-import multiprocessing
-import sys
-import tempfile
-import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import best_seconds, chosen, gaussian_table, print_header, print_machine, race
-
-FILE_JOBS = {
-    "copy": lambda rows: [rows],
-    "split": lambda rows: rows.imbalance.split("y"),
-    "split, rising key": lambda rows: rows.imbalance.split("y", key="id"),
-    "split, shuffled key": lambda rows: rows.imbalance.split("y", key="code"),
-    "with_fold": lambda rows: [rows.imbalance.with_fold("y")],
-    "sample": lambda rows: [rows.imbalance.sample("y", fraction=0.1)],
-}
+from harness import best_seconds, chosen, print_header, print_machine, race
+from sklearn.model_selection import StratifiedGroupKFold
 
 
 def grouped_table(rows, groups, classes=2, seed=0):
@@ -37,8 +22,6 @@ def grouped_table(rows, groups, classes=2, seed=0):
 
 
 def peer_folds(table, seed=None):
-    from sklearn.model_selection import StratifiedGroupKFold
-
     y, fold = table["y"].to_numpy(), np.empty(table.height, int)
     peer = StratifiedGroupKFold(5, shuffle=seed is not None, random_state=seed)
     for number, (_, test) in enumerate(peer.split(y, y, table["group"].to_numpy())):
@@ -88,49 +71,8 @@ def balance(seeds=30):
         print(f"| {groups:,} | {classes} | {means} | {wins} of {seeds} |", flush=True)
 
 
-def write_table(path, rows):
-    pieces = (gaussian_table(10**6, 10, 0.002, seed)[0] for seed in range(rows // 10**6))
-    codes = np.random.default_rng(0).permutation(rows)
-    pl.concat(pieces).with_columns(id=np.arange(rows), code=codes).write_parquet(path)
-
-
-def run_file_job(name, path):
-    """Return the seconds from scan to sink, for all parts, and the peak resident megabytes."""
-    import resource
-
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        for number, part in enumerate(FILE_JOBS[name](pl.scan_parquet(path))):
-            part.sink_parquet(Path(folder, f"{number}.parquet"))
-        seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, peak / (10**6 if sys.platform == "darwin" else 10**6 / 1024)
-
-
-def files():
-    def alone(job, *arguments):
-        with multiprocessing.get_context("forkserver").Pool(1) as pool:
-            return pool.apply(job, arguments)
-
-    print("\n| Job | Rows | Seconds | Times a copy (target 2) | Peak MB (target 600) |")
-    print("|---|---|---|---|---|")
-    for rows in (2_000_000, 20_000_000):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "rows.parquet")
-            alone(write_table, path, rows)
-            results = {}
-            for name in FILE_JOBS:
-                seconds, peaks = zip(
-                    *(alone(run_file_job, name, path) for _ in range(2)), strict=True
-                )
-                results[name] = min(seconds), max(peaks)
-        for name, (seconds, peak) in results.items():
-            ratio = seconds / results["copy"][0]
-            print(f"| {name} | {rows:,} | {seconds:.2f} | {ratio:.2f} | {peak:.0f} |", flush=True)
-
-
 if __name__ == "__main__":
     print_machine("scikit-learn")
-    for job in (speed, growth, balance, files):
+    for job in (speed, growth, balance):
         if chosen(job.__name__):
             job()

@@ -16,6 +16,17 @@ if TYPE_CHECKING:
 class ImbalanceError(ValueError):
     """The input or an option cannot give a right result."""
 
+    # Polars makes an error from a lazy step its own cause. Hide that loop: it would break any code
+    # that follows causes, as pickle does once Dask is imported.
+    @property
+    def __cause__(self) -> BaseException | None:
+        cause = super().__cause__
+        return None if cause is self else cause
+
+    @__cause__.setter
+    def __cause__(self, cause: BaseException | None) -> None:
+        vars(BaseException)["__cause__"].__set__(self, cause)
+
 
 class CheckError(ImbalanceError):
     """A table failed the gate that ``check`` set. ``report`` holds all that was found."""

@@ -109,6 +109,7 @@ def test_the_query_and_its_error_pickle():
     query = pickle.loads(pickle.dumps(TABLE.lazy().imbalance.check("y", max_ratio=2, time="x0")))
     with pytest.raises(imb.CheckError) as caught:
         query.collect()
+    assert caught.value.__cause__ is None
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (str(copy), copy.report) == (str(caught.value), caught.value.report)
     assert codes(copy.report) == ["class_imbalance"]
