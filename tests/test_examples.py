@@ -1,0 +1,58 @@
+"""Run each example as a user would. The gate's own tests cover etl_gate.py."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def output_of(name):
+        command = [sys.executable, "-X", "utf8", EXAMPLES / name]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return output_of
+
+
+def cells(output, first):
+    """Return the numbers of each table row that begins with ``first``."""
+    rows = re.findall(rf"^│ {first} +┆(.*)│$", output, re.MULTILINE)
+    return [[float(cell) for cell in row.split("┆")] for row in rows]
+
+
+def test_glass_gives_the_known_results(run):
+    output = run("glass.py")
+    assert "WARNING identifier_leak" in output
+    assert len(re.findall(r"┆ 55 +┆ 0.17", output)) == 6
+    before, after = map(float, re.search(r"from (\S+)% to (\S+)%", output).groups())
+    assert (before, after) == (89.2, pytest.approx(92, abs=2))
+    (plain,), (smote,) = cells(output, "none"), cells(output, "smote")
+    assert plain == pytest.approx([0.58, 0.46], abs=0.03)
+    assert smote == pytest.approx([0.52, 0.63], abs=0.03)
+
+
+def test_choose_a_remedy_finds_most_of_the_ill(run):
+    output = run("choose_a_remedy.py")
+    assert "Leak: Column 'TSH' is missing" in output
+    precision, recall, *_ = cells(output, "hypothyroid")[-1]
+    assert min(precision, recall) > 0.6
+
+
+def test_the_cluster_grows_fraud_to_a_quarter(run):
+    output = run("dask_cluster.py")
+    (*_, majority), (*_, fraud) = cells(output, "false"), cells(output, "true")
+    assert fraud[0] == pytest.approx(majority[0] / 4, abs=0.5)
+
+
+def test_the_gallery_has_a_panel_for_a_plugin_too(run, tmp_path):
+    run("gallery.py")
+    page = (tmp_path / "gallery.html").read_text("utf-8")
+    for panel in ["before  280/50", "svm_smote  280/280", "random_under  50/50"]:
+        assert panel in page
