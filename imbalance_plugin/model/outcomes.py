@@ -62,7 +62,7 @@ class Outcomes:
             raise ImbalanceError("positive is the label that a score rises with. Pass score too.")
         if score is not None and positive is None and not _is_number(schema[target]):
             raise ImbalanceError(
-                f"Pass positive: the label of {target!r} that {score!r} rises with."
+                f"Which label of {target!r} does {score!r} rise with? Pass it as positive=."
             )
         groups = group_aliases(schema, by, target)
         return cls(schema, target, prediction, score, positive, weight, groups, Caller.find())
@@ -200,8 +200,8 @@ class Outcomes:
         found = classes.to_list()
         if self.positive is None and not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
             raise ImbalanceError(
-                f"Pass positive: the label of {self.target!r} that {self.score!r} rises with. "
-                f"The labels found are {listed(found)}."
+                f"Which label of {self.target!r} does {self.score!r} rise with? Pass it as "
+                f"positive=. The labels found are {listed(found)}."
             )
         positive = 1 if self.positive is None else self.positive
         if positive in found:

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.errors import ImbalanceError, ImbalanceWarning, counted
-from imbalance_plugin.frames.columns import existing
+from imbalance_plugin.frames.columns import all_existing
 from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.model import containers
 from imbalance_plugin.model.anomaly_classifier import AnomalyClassifier
@@ -142,4 +142,4 @@ def _class_scores(model: Any, rows: pl.DataFrame) -> Matrix:
 
 def _with_columns(X: Any, names: Sequence[str]) -> pl.DataFrame:
     frame = containers.named_frame(X)
-    return frame[list(dict.fromkeys(existing(frame.schema, "X", name) for name in names))]
+    return frame[list(all_existing(frame.schema, "X", names))]

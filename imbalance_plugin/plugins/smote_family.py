@@ -123,7 +123,7 @@ def plain_smote(task: Task, code: int, k_neighbors: int, *, because: str) -> Ite
     rows = task.rows(code)
     task.warn(
         "smote_fallback",
-        f"None of the {counted(len(rows))} of {task.name(code)} {because}, so plain SMOTE grew "
+        f"No row of {task.name(code)} ({counted(len(rows))}) {because}, so plain SMOTE grew "
         "the class. Use 'smote' to ask for that.",
     )
     gain = int(task.sizes[code] - task.counts[code])

@@ -178,7 +178,7 @@ def test_labels_that_differ_in_case_warn():
         ({}, "Name a column"),
         ({"prediction": "s"}, "score="),
         ({"prediction": "part"}, "no prediction can equal"),
-        ({"score": "s"}, "Pass positive.* 0, 1, 2"),
+        ({"score": "s"}, "Pass it as positive.* 0, 1, 2"),
         ({"score": "s", "positive": "1"}, "'1', which no row"),
         ({"score": "part"}, "Cast it to numbers"),
         ({"prediction": "p", "weight": "bad"}, "negative or infinite in 3 rows"),

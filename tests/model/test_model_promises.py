@@ -119,7 +119,7 @@ for name in STEPS:
 def test_7_nothing_surprising_is_silent(frame, name):
     rows = table().with_columns(pl.col("y", "p").replace_strict({0: "ok", 1: "Ok"}))
     if name == "metrics":
-        with pytest.raises(imb.ImbalanceError, match="Pass positive"):
+        with pytest.raises(imb.ImbalanceError, match="Pass it as positive"):
             run(name, frame(rows))
     else:
         with warned("label_variants"):

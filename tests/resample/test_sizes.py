@@ -27,7 +27,7 @@ GROWING = ["random_over", "smote", "borderline_smote", "svm_smote"]
         ((100, 20, 10), {"counts": {0: 120, 2: 11}}, [120, 20, 11]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:None of the")
+@pytest.mark.filterwarnings("ignore:No row of")
 @pytest.mark.parametrize("strategy", GROWING)
 def test_growing(frame, strategy, before, options, after):
     assert sizes(frame(blobs(*before)).imbalance.resample("y", strategy, **options)) == after

@@ -88,7 +88,7 @@ def test_classes_far_apart_still_reach_their_size(frame):
     assert sizes(table.imbalance.resample("y", "svm_smote")) == [2400, 2400]
 
 
-@pytest.mark.filterwarnings("ignore:None of the")
+@pytest.mark.filterwarnings("ignore:No row of")
 @pytest.mark.parametrize("strategy", FAMILY)
 class TestSmallClasses:
     def test_fewer_neighbors_are_used(self, frame, strategy):
@@ -98,7 +98,7 @@ class TestSmallClasses:
 
     @pytest.mark.filterwarnings("ignore:The 1 row of class 1 grew")
     def test_a_single_row_is_copied(self, frame, strategy):
-        with pytest.warns(UserWarning, match="new rows are copies|None of the|grew"):
+        with pytest.warns(UserWarning, match="new rows are copies|No row of|grew"):
             result = collect(frame(blobs(40, 1)).imbalance.resample("y", strategy))
         assert result.filter(y=1).n_unique() == 1
         assert sizes(result) == [40, 40]

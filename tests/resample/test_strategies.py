@@ -71,7 +71,7 @@ def test_one_sided_selection_drops_the_interior_and_the_links():
     assert run(table, "one_sided_selection").filter(y=0)["x"].sort().to_list()[1:] == [90]
 
 
-@pytest.mark.filterwarnings("ignore:None of the")
+@pytest.mark.filterwarnings("ignore:No row of")
 @pytest.mark.parametrize("name", ["adasyn", "kmeans_smote"])
 @pytest.mark.parametrize("before", [(100, 95), (300, 30)])
 def test_weighted_growth_is_exact(frame, name, before):

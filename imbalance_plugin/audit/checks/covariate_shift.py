@@ -69,14 +69,16 @@ class _Side:
         self.rows, total = uniform_sample(frame, columns, subject.options.seed)
         if self.rows.height < total:
             subject.note(f"compared samples of up to {self.rows.height:,} rows")
-        self._schema = subject.schema
+        self._schema, self._own_schema = subject.schema, self.rows.schema
         self._groups = None
         if group:
-            self._groups = self.rows.select(group_key(self.rows.schema, group))["group"].to_numpy()
+            self._groups = self.rows.select(group_key(self._own_schema, group))["group"].to_numpy()
 
     def values(self, name: str) -> pl.Series:
         dtype = pl.Float64() if self._schema[name].is_numeric() else self._schema[name]
-        return self.rows.select(canonical(self.rows.schema, name, dtype).alias("")).to_series()
+        return (
+            self.rows[[name]].select(canonical(self._own_schema, name, dtype).alias("")).to_series()
+        )
 
     def design_effect(self, values: Array, among: Any = slice(None)) -> float:
         return 1.0 if self._groups is None else mean_design_effect(values, self._groups[among])

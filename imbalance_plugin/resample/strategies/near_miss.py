@@ -41,10 +41,11 @@ class NearMiss(BuiltIn):
             )
             k = min(self.k_neighbors, len(rivals))
             if k < self.k_neighbors:
+                rival = "the other classes" if code == smallest else task.name(smallest)
                 task.warn(
                     "few_neighbors",
-                    f"{task.name(code)} is measured against {counted(k)}, too few for k_neighbors="
-                    f"{self.k_neighbors}. Collect more rows, or pass k_neighbors={k}.",
+                    f"Rows are measured against {counted(k)} of {rival}, too few for "
+                    f"k_neighbors={self.k_neighbors}. Collect more rows, or pass k_neighbors={k}.",
                 )
             if self.version == 3:
                 yield from self._shortlisted(task, code, size, rivals, k)
