@@ -157,5 +157,5 @@ class _Step(LazyFrameResolver):
         if self._key not in known:
             _upstream.set({})
             known[self._key] = self._plan()
-        # Under a key that it has seen, Polars would reuse the plan of an earlier collect.
+        # Without a version, Polars would reuse the plan of an earlier collect.
         return known[self._key], ResolvedLazyFrameProps(version_key=uuid.uuid4().hex)

@@ -11,7 +11,7 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin.lazy import batches, deferred, passed_through
+from imbalance_plugin.lazy import batches, deferred, passed_through, streamed
 from tests.tables import blobs, in_batches, sizes, source, warned
 
 pytestmark = pytest.mark.usefixtures("streaming")
@@ -173,3 +173,23 @@ def test_the_reads_are_those_of_the_manual(step, narrow, full):
 
     step(register_io_source(read, schema=table.schema)).collect()
     assert (is_full.count(False), is_full.count(True)) == (narrow, full)
+
+
+def test_a_query_that_is_collected_again_is_planned_again():
+    counted = Counted(blobs(190, 60))
+    query = counted.frame.imbalance.oversample("y")
+    assert sizes(query) == [190, 190]
+    counted.table = blobs(60, 250)
+    assert sizes(query) == [250, 250]
+
+
+def test_head_stops_a_stream_at_its_row():
+    made = []
+
+    def produce(_):
+        for batch in blobs(100).iter_slices(10):
+            made.append(batch)
+            yield batch
+
+    assert_frame_equal(streamed(blobs(1).schema, produce).head(25).collect(), blobs(100).head(25))
+    assert len(made) == 3

@@ -118,6 +118,8 @@ def test_steep_growth_warns(frame):
     with warned("steep_growth") as messages:
         collect(frame(blobs(463, 5)).imbalance.oversample("y"))
     assert "5 rows of class 1" in messages["steep_growth"]
+    with warned():
+        collect(frame(blobs(100, 5)).imbalance.oversample("y"))
 
 
 @pytest.mark.parametrize("name", ["split", "fold"])

@@ -188,3 +188,22 @@ def test_provenance_stays_true_through_later_steps(frame):
     blends = result.drop_nulls("imb_step")
     a, b = (table["x0"][blends[parent]] for parent in ("imb_source", "imb_neighbor"))
     assert blends["x0"].to_numpy() == pytest.approx((a + blends["imb_step"] * (b - a)).to_numpy())
+
+
+def test_a_step_backwards_is_clipped_to_the_range_of_all_rows(frame):
+    class Backwards(imb.Strategy):
+        effect, needs = "grow", "grown"
+
+        def edits(self, task):
+            first, second = task.rows(1)
+            yield imb.Blend([first], [second], [-1.0])
+
+    table = pl.DataFrame({"x": [*np.linspace(4, 9, 200), 5, 8], "y": [0] * 200 + [1, 1]})
+    result = collect(frame(table).imbalance.resample("y", Backwards(), counts={1: 3}))
+    assert result["x"][-1] == 4
+
+
+def test_equal_groups_get_different_draws():
+    table = pl.concat(blobs(100, 60).with_columns(g=group) for group in range(2))
+    first, second = table.imbalance.undersample("y", by="g", seed=0).partition_by("g")
+    assert first["x0"].to_list() != second["x0"].to_list()

@@ -84,6 +84,12 @@ def test_a_repeated_or_null_key_is_refused(frame, key, message):
         collect(frame(TABLE.with_columns(k=key)).imbalance.split("y", key="k")[0])
 
 
+def test_a_key_repeated_only_across_two_batches_is_refused():
+    table = pl.DataFrame({"k": [*range(50), *range(49, 99)], "y": [0, 1] * 50})
+    with pytest.raises(imb.ImbalanceError, match="such as 49 in 2 rows"):
+        source(lambda: table, table.schema, rows=50).imbalance.split("y", key="k")[0].collect()
+
+
 def test_different_keys_that_share_a_hash_are_not_called_repeats(monkeypatch):
     monkeypatch.setattr(keys, "hashed", lambda batch, columns, seed: np.zeros(len(batch), "u8"))
     assert TABLE.imbalance.split("y", key="text")[1].height == 40
