@@ -77,9 +77,9 @@ class Bridge(imb.Strategy):
         """Return a copy of a scikit-learn style sampler, in which no seed is left open."""
         if not hasattr(self.sampler, "get_params"):
             return self.sampler
-        from sklearn.base import clone
+        from sklearn import base
 
-        sampler = clone(self.sampler)
+        sampler = base.clone(self.sampler)
         for name, value in sampler.get_params().items():
             if name.endswith("random_state") and value is None:
                 sampler.set_params(**{name: int(task.rng.integers(2**31))})

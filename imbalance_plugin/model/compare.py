@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import sklearn  # noqa: F401 (before its modules, or two threads could each half import it)
 from joblib import Parallel, delayed
 
 from imbalance_plugin.audit.run import audit

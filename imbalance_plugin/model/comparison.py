@@ -57,7 +57,7 @@ class Comparison:
         The result is a scikit-learn classifier that can be pickled. It predicts from a raw Polars,
         pandas or Arrow table, at the ``threshold_`` that it tuned.
         """
-        from sklearn.base import clone
+        from sklearn import base
 
         if self.winner is None:
             raise ImbalanceError(f"There is no winner to fit. {self.advice}")
@@ -70,7 +70,7 @@ class Comparison:
                 f"{model!r} with {remedy!r} was not compared. Choose from "
                 f"{listed(self._models, most=30)}."
             )
-        trained: TunedClassifier = clone(self._models[model, remedy]).fit(*self._training)
+        trained: TunedClassifier = base.clone(self._models[model, remedy]).fit(*self._training)
         return trained
 
     def plot(self) -> alt.LayerChart:

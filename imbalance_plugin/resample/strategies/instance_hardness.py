@@ -45,8 +45,7 @@ class InstanceHardness(BuiltIn):
 
     def _ease(self, task: Task) -> Floats:
         """Return the probability of each row's own class, by a model that did not see the row."""
-        from sklearn.base import clone
-        from sklearn.ensemble import RandomForestClassifier
+        from sklearn import base, ensemble
 
         matrix, classes = task.points().matrix().clip(-1e30, 1e30), task.classes
         folds = min(self.folds, len(classes))
@@ -61,9 +60,9 @@ class InstanceHardness(BuiltIn):
             held_out = fold_of == fold
             if self.model is None:
                 capped = _TREE_ROWS if np.count_nonzero(~held_out) > _TREE_ROWS else None
-                model = RandomForestClassifier(max_samples=capped)
+                model = ensemble.RandomForestClassifier(max_samples=capped)
             else:
-                model = clone(self.model)
+                model = base.clone(self.model)
             unseeded = [name for name, value in model.get_params().items() if value is None]
             model.set_params(**{name: seed for name in unseeded if name.endswith("random_state")})
             model.fit(matrix[~held_out], classes[~held_out])
