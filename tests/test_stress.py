@@ -4,9 +4,11 @@ For a longer search: pytest tests/test_stress.py --hypothesis-profile=thorough
 """
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -152,3 +154,12 @@ def test_more_neighbors_than_memory_holds_are_refused():
     table = blobs(1_000_001, 1_000_000, columns=1)
     with pytest.raises(imb.ImbalanceError, match=r"900,000 neighbors for each.*GB of memory"):
         table.imbalance.smote("y", k_neighbors=900_000)
+
+
+def test_imports_inside_functions_wait_for_their_package():
+    """Otherwise the test of many threads above fails, but only one time in twenty."""
+    root = Path(imb.__file__).parent.parent
+    unsafe = re.compile(r"^ +from (sklearn|scipy)\.", re.MULTILINE)
+    files = [*root.glob("imbalance_plugin/**/*.py"), *root.glob("hooks/**/*.py")]
+    assert files
+    assert [file.name for file in files if unsafe.search(file.read_text("utf-8"))] == []

@@ -63,15 +63,16 @@ class SvmSmote(imb.Strategy):
 
     def _support(self, task: imb.Task, code: int, around: imb.Surroundings) -> Rows:
         """Return the support vectors of an SVM that tells this class from the rest."""
-        from sklearn.svm import SVC
+        from sklearn import svm
 
         points, is_member = task.points(), task.classes == code
         sample = points[:: max(1, len(points) // 5_000)].matrix()
         gamma = 1 / (sample.var(axis=0).sum() or 1)
 
         def fit(rows: Rows) -> Rows:
-            svm = SVC(gamma=gamma, random_state=0).fit(points[rows].matrix(), is_member[rows])
-            support: Rows = rows[svm.support_]
+            model = svm.SVC(gamma=gamma, random_state=0)
+            model.fit(points[rows].matrix(), is_member[rows])
+            support: Rows = rows[model.support_]
             return support
 
         if self.full_fit or len(points) <= _FULL_FIT_ROWS:

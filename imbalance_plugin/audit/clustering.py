@@ -82,12 +82,12 @@ def _typical(sizes: Array) -> float:
 
 def _correlation(between: Any, within: Any, sizes: Array) -> Array:
     """Estimate it from sums of squares. Few groups tell little, so this errs on the high side."""
-    from scipy.special import chdtri
+    from scipy import special
 
     groups, rows = len(sizes), sizes.sum()
     if groups < 2 or rows == groups:
         return np.ones(np.shape(between))
-    between = between / chdtri(groups - 1, 0.95)
+    between = between / special.chdtri(groups - 1, 0.95)
     within = within / (rows - groups)
     size = (rows - _typical(sizes)) / (groups - 1)
     spread = between + (size - 1) * within

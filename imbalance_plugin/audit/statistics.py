@@ -44,35 +44,39 @@ class Share:
 
     def interval(self) -> Array:
         """Clopper and Pearson's exact interval, along a last axis."""
-        from scipy.special import betaincinv
+        from scipy import special
 
         hits, misses = self.cells
-        low = np.where(hits > 0, betaincinv(hits, misses + 1, ALPHA / 2), 0)
-        high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - ALPHA / 2), 1)
+        low = np.where(hits > 0, special.betaincinv(hits, misses + 1, ALPHA / 2), 0)
+        high = np.where(misses > 0, special.betaincinv(hits + 1, misses, 1 - ALPHA / 2), 1)
         return np.stack([low, high], axis=-1)
 
 
 def binomial_test(share: Share, expected: Array) -> Array:
     """The exact two-sided test of a share against a known one."""
-    from scipy.special import betainc
+    from scipy import special
 
     hits, misses = share.cells
-    above = np.where(hits > 0, betainc(hits, misses + 1, expected), 1)
-    below = np.where(misses > 0, betainc(misses, hits + 1, 1 - expected), 1)
+    above = np.where(hits > 0, special.betainc(hits, misses + 1, expected), 1)
+    below = np.where(misses > 0, special.betainc(misses, hits + 1, 1 - expected), 1)
     return np.asarray(np.minimum(1, 2 * np.minimum(above, below)))
 
 
 def two_share_test(first: Share, second: Share) -> Array:
     """The two-sided test that two shares are equal: Fisher's if counts are small, else a G-test."""
-    from scipy.special import chdtrc, xlogy
+    from scipy import special
 
     cells = np.rint(np.broadcast_arrays(*first.cells, *second.cells))
     shape = cells.shape[1:]
     a, b, c, d = cells = cells.reshape(4, -1)
     total = a + b + c + d
     margins = np.array([a + b, c + d, a + c, b + d])
-    g = xlogy(cells, cells).sum(0) - xlogy(margins, margins).sum(0) + xlogy(total, total)
-    p = chdtrc(1, np.maximum(2 * g, 0))
+    g = (
+        special.xlogy(cells, cells).sum(0)
+        - special.xlogy(margins, margins).sum(0)
+        + special.xlogy(total, total)
+    )
+    p = special.chdtrc(1, np.maximum(2 * g, 0))
     exact = (cells.min(0) < _SMALL_CELL) & (p < _MIGHT_MATTER)
     if exact.any():
         rows, hits, total, a = (a + b)[exact], (a + c)[exact], total[exact], a[exact]
@@ -84,9 +88,9 @@ def two_share_test(first: Share, second: Share) -> Array:
 
 def at_least(hits: ArrayLike, total: ArrayLike, marked: ArrayLike, drawn: ArrayLike) -> Array:
     """The chance of so many marked rows, or more, among rows drawn without replacement."""
-    from scipy.stats import hypergeom
+    from scipy import stats
 
-    return np.asarray(hypergeom.sf(np.asarray(hits) - 1, total, marked, drawn))
+    return np.asarray(stats.hypergeom.sf(np.asarray(hits) - 1, total, marked, drawn))
 
 
 def ratio(first: ArrayLike, second: ArrayLike) -> Array:

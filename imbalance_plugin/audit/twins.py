@@ -84,7 +84,7 @@ def unexplained_twins(
     subject: Subject, floor: float, *, conflicting: bool
 ) -> Iterator[tuple[float, dict[str, Any]]]:
     """Yield a p-value and evidence for each class with a floor's share of such rows."""
-    from scipy.special import pdtrc
+    from scipy import special
 
     sample, columns = subject.sample(), compared_columns(subject)
     if not columns:
@@ -106,7 +106,7 @@ def unexplained_twins(
     distinct = pl.DataFrame({"class": sample.classes, "hash": found.hashes})
     distinct = distinct.filter(pl.Series(telling & (affected > 0))).unique()
     cases = np.bincount(distinct["class"].to_numpy(), minlength=len(sizes))
-    p_values = np.where(cases > 0, pdtrc(np.maximum(cases - 1, 0), expected), 1)
+    p_values = np.where(cases > 0, special.pdtrc(np.maximum(cases - 1, 0), expected), 1)
     subject.tested(p_values)
 
     names, shares = list(subject.counts), Share(observed, sampled)

@@ -77,13 +77,13 @@ class Autoencoder(Detector):
             whole_number("bottleneck", self.bottleneck)
 
     def fit(self, normal: Matrix, rng: np.random.Generator) -> None:
-        from sklearn.neural_network import MLPRegressor
+        from sklearn import neural_network
 
         varying = np.count_nonzero(np.ptp(normal, axis=0))
         narrow = self.bottleneck or max(1, min(math.ceil(varying / 3), 32))
         wide = max(32, 2 * narrow)
         # Bounded units cannot pass a far value through the bottleneck, so it is rebuilt badly.
-        self._network = MLPRegressor(
+        self._network = neural_network.MLPRegressor(
             hidden_layer_sizes=(wide, narrow, wide),
             activation="tanh",
             learning_rate_init=0.005,

@@ -18,7 +18,7 @@ _BLOCK_CELLS = 2**17
 
 def cluster(matrix: Floats, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
     """Return each row's cluster, and the centers. There are fewer where too few rows differ."""
-    from sklearn.cluster import KMeans
+    from sklearn import cluster
 
     fitted = max(_FITTED_ROWS, _FITTED_ROWS_PER_CLUSTER * count)
     sample = matrix[rng.choice(len(matrix), min(len(matrix), fitted), replace=False)]
@@ -27,7 +27,7 @@ def cluster(matrix: Floats, count: int, rng: np.random.Generator) -> tuple[Ints,
     if len(distinct) > count:
         start = "k-means++" if count <= _MOST_SPREAD_STARTS else "random"
         seed = int(rng.integers(2**31))
-        model = KMeans(count, init=start, n_init=1, max_iter=_ITERATIONS, random_state=seed)
+        model = cluster.KMeans(count, init=start, n_init=1, max_iter=_ITERATIONS, random_state=seed)
         with one_openmp_thread():  # Threads would add up the centers in any order.
             distinct = model.fit(distinct, sample_weight=repeats).cluster_centers_
     centers = distinct.astype(np.float64) * unit

@@ -29,13 +29,13 @@ def suits(queries: int, candidates: int, k: int) -> bool:
 
 def search(points: Points, queries: Ints, candidates: Ints, k: int, run: Runner) -> tiles.Found:
     """Return the rows and squared distances of ``k`` near candidates for each query."""
-    from scipy.spatial import distance
+    from scipy import spatial
 
     rng = np.random.default_rng(0)  # Fixed, so that the result depends on the points alone.
     count = min(_MOST_PARTITIONS, len(candidates) // _PARTITION_ROWS)
     home, centers = cluster(points.matrix(), count, rng)
     # skipped[a, b]: how many candidates lie in partitions that are nearer to a than b is.
-    order = distance.cdist(centers, centers).argsort(axis=1, kind="stable")
+    order = spatial.distance.cdist(centers, centers).argsort(axis=1, kind="stable")
     sizes = np.bincount(home[candidates], minlength=len(centers))[order]
     skipped = np.empty_like(sizes)
     np.put_along_axis(skipped, order, sizes.cumsum(axis=1) - sizes, axis=1)

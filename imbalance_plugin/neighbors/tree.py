@@ -22,12 +22,12 @@ def suits(points: Points, queries: int, candidates: int) -> bool:
 
 def search(points: Points, queries: Ints, candidates: Ints, k: int) -> tiles.Found:
     """Return the rows and squared distances of each query's ``k`` nearest candidates."""
-    from scipy.spatial import KDTree
+    from scipy import spatial
 
     if k + _SPARE > len(candidates):
         return tiles.search(points, queries, candidates, k)
     coordinates = ((points.numbers - points.center) * points.weights)[:, points.weights > 0]
-    tree = KDTree(coordinates[candidates], balanced_tree=False)
+    tree = spatial.KDTree(coordinates[candidates], balanced_tree=False)
     found = np.empty((len(queries), k), np.int64)
     squared = np.empty((len(queries), k))
     unsure = np.empty(len(queries), bool)

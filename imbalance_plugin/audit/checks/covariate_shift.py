@@ -120,7 +120,7 @@ def _judge(subject: Subject, name: str, shifts: list[_Shift]) -> Iterator[Findin
 
 
 def _mean_shift(name: str, *sides: _Side) -> list[_Shift]:
-    from scipy.special import stdtr
+    from scipy import special
 
     moments = []
     for side in sides:
@@ -141,7 +141,7 @@ def _mean_shift(name: str, *sides: _Side) -> list[_Shift]:
     pooled = np.average(variances, weights=sizes) * (1 / sizes).sum()
     error = np.sqrt(max((variances / sizes).sum(), pooled)) / spread
     error = error or float(np.sqrt((1 / sizes).sum()))
-    p_value = 2 * stdtr(max(sizes.min() - 1, 1), -abs(gap) / spread / error)
+    p_value = 2 * special.stdtr(max(sizes.min() - 1, 1), -abs(gap) / spread / error)
     if values.dtype.is_temporal():
         words = f"is {'higher' if gap > 0 else 'lower'} on average than"
     else:

@@ -44,11 +44,11 @@ class SortedByLabel(Check):
         floor = subject.options.floors["sorted_by_label"]
         p_values = np.ones_like(effects)
         if (effects >= floor).any():
-            from scipy.special import ndtr
+            from scipy import special
 
             z = effects[0] * np.sqrt(3 * counts * others / (total + 1))
             few_runs = stats.at_least(counts - runs, total, counts - 1, counts)
-            p_values = np.array([2 * ndtr(-z), few_runs])
+            p_values = np.array([2 * special.ndtr(-z), few_runs])
         subject.tested(p_values[:, -1] if table.height == 2 else p_values)
         if table.height == 2:
             effects[:, 0] = 0  # The larger class mirrors the smaller.
