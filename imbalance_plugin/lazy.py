@@ -17,7 +17,8 @@ import io
 import queue
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -27,6 +28,9 @@ from polars.lazyframe.resolver import LazyFrameResolver, ResolvedLazyFrameProps
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
+
+ENOUGH_ROWS = 2**15
+ENOUGH_BYTES = 4 * 2**20
 
 _upstream: contextvars.ContextVar[dict[str, pl.LazyFrame] | None] = contextvars.ContextVar(
     "upstream", default=None
@@ -82,6 +86,24 @@ def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Iterator[p
         yield frame if columns is None else frame[list(columns)]
         return
     query = frame if columns is None else frame.select(pl.selectors.by_name(columns))
+    with closing(_read(query)) as stream:
+        yield from _joined(stream)
+
+
+def _joined(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Join small batches, as text files give, because a step pays a fixed cost for each."""
+    waiting, rows, size = [], 0, 0.0
+    for batch in stream:
+        waiting.append(batch)
+        rows, size = rows + batch.height, size + batch.estimated_size()
+        if rows >= ENOUGH_ROWS or size >= ENOUGH_BYTES:
+            yield pl.concat(waiting, rechunk=True)
+            waiting, rows, size = [], 0, 0.0
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)
+
+
+def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
     handover: queue.Queue[pl.DataFrame | BaseException | None] = queue.Queue(maxsize=1)
     abandoned = threading.Event()
 

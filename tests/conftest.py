@@ -2,6 +2,7 @@ import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
 
+from imbalance_plugin import lazy
 from imbalance_plugin.frames import spool
 from imbalance_plugin.plugins import registry
 from imbalance_plugin.resample import run
@@ -17,6 +18,12 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=300)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    """Leave small batches unjoined, so that a small table still crosses their boundaries."""
+    monkeypatch.setattr(lazy, "ENOUGH_ROWS", 0)
 
 
 @pytest.fixture

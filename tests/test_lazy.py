@@ -11,6 +11,7 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
+from imbalance_plugin import lazy
 from imbalance_plugin.lazy import batches, deferred, passed_through, streamed
 from tests.tables import blobs, in_batches, sizes, source, warned
 
@@ -121,6 +122,19 @@ def test_a_query_survives_pickling_before_and_after_a_collect():
     query = blobs(190, 60).lazy().imbalance.smote("y").imbalance.undersample("y", counts=99)
     assert_frame_equal(pickle.loads(pickle.dumps(query)).collect(), query.collect())
     assert_frame_equal(pickle.loads(pickle.dumps(query)).collect(), query.collect())
+
+
+@pytest.mark.parametrize(
+    ("rows", "size", "heights"),
+    [(100, 10**6, [111, 111, 28]), (10**6, 500, [74, 74, 74, 28]), (10, 10**6, [37] * 6 + [28])],
+)
+def test_small_batches_are_joined_until_long_or_large_enough(monkeypatch, rows, size, heights):
+    monkeypatch.setattr(lazy, "ENOUGH_ROWS", rows)
+    monkeypatch.setattr(lazy, "ENOUGH_BYTES", size)
+    table = pl.DataFrame({"n": range(250)})
+    found = list(batches(in_batches(table)))
+    assert [batch.height for batch in found] == heights
+    assert_frame_equal(pl.concat(found), table)
 
 
 def test_an_abandoned_read_ends_its_thread():

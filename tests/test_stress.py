@@ -126,6 +126,7 @@ def run_from_many_threads():
 def test_calls_from_many_threads_neither_mix_nor_deadlock(polars_threads):
     script = (
         "from imbalance_plugin.resample import run; run.BATCH_CELLS = 2000; "
+        "from imbalance_plugin import lazy; lazy.ENOUGH_ROWS = 0; "
         "from tests.test_stress import run_from_many_threads; run_from_many_threads()"
     )
     environment = {**os.environ, "POLARS_MAX_THREADS": polars_threads}
