@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import pickle
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import dask
+from dask.utils import funcname
 from distributed import Client, get_client
 
 from imbalance_plugin.errors import ImbalanceError
@@ -32,13 +34,14 @@ class Cluster:
         return max(1, int(sum(self._client.nthreads().values())))
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        key = f"{funcname(function)}-{uuid.uuid4()}"
         # Our large arguments are meant: unlike scattered data, Dask can send them again.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            return self._client.submit(function, *arguments, pure=False, retries=_RETRIES)
+            return self._client.submit(_call, function, *arguments, key=key, retries=_RETRIES)
 
     def share(self, value: object) -> Any:
         """Send a value once. As an argument of a task, the result stands for that value."""
-        return self.submit(pickle.loads, pickle.dumps(value))
+        return self.submit(_Shared, pickle.dumps(value))
 
     def map(
         self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]
@@ -55,3 +58,22 @@ class Cluster:
                 yield running.popleft().result()
         finally:
             self._client.cancel(list(running))
+
+
+class _Shared:
+    """A value that goes on to other workers as the bytes that it came in.
+
+    A worker sends a value on one thread while a task reads it on another, and Polars deadlocks if
+    a frame is pickled while its dtypes are being read.
+    """
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+        self.value = pickle.loads(pickled)
+
+    def __reduce__(self) -> tuple[type[_Shared], tuple[bytes]]:
+        return _Shared, (self._pickled,)
+
+
+def _call(function: Callable[..., Result], *arguments: Any) -> Result:
+    return function(*(each.value if isinstance(each, _Shared) else each for each in arguments))

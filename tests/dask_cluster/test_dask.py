@@ -12,6 +12,7 @@ from polars.testing import assert_frame_equal
 import imbalance_plugin as imb
 from imbalance_plugin import dask as imb_dask
 from imbalance_plugin.dask import _files, _resample, _search, _split
+from imbalance_plugin.dask._cluster import Cluster
 from tests.tables import blobs, sizes, warned
 
 
@@ -141,6 +142,22 @@ def test_the_queries_are_spread_over_the_workers(client, files, tmp_path):
     with get_task_stream(client) as stream:
         imb_dask.resample(files, "y", "smote", tmp_path / "out")
     assert sum(task["key"].startswith("search") for task in stream.data) == 8
+
+
+class CountsPicklings:
+    def __init__(self, times=0):
+        self.times = times
+
+    def __reduce__(self):
+        return CountsPicklings, (self.times + 1,)
+
+
+def test_no_worker_pickles_a_value_that_its_tasks_are_reading(client):
+    """If it did, one that holds a frame would freeze the worker now and then."""
+    cluster = Cluster(client)
+    shared = cluster.share(CountsPicklings())
+    client.replicate(shared)
+    assert set(cluster.map(lambda value: value.times, [(shared,)] * 40)) == {1}
 
 
 class DieOnce(WorkerPlugin):
