@@ -14,12 +14,12 @@ from __future__ import annotations
 
 import contextvars
 import io
-import queue
 import threading
 import uuid
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
 import polars as pl
@@ -104,11 +104,15 @@ def _joined(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
-    handover: queue.Queue[pl.DataFrame | BaseException | None] = queue.Queue(maxsize=1)
+    # Not a Queue of size one: Ctrl-C can leave its lock held, and the cleanup would wait for it.
+    handover: SimpleQueue[pl.DataFrame | BaseException | None] = SimpleQueue()
+    room: SimpleQueue[None] = SimpleQueue()
+    room.put(None)
     abandoned = threading.Event()
 
     def hand_over(item: pl.DataFrame | BaseException | None) -> bool:
         if not abandoned.is_set():
+            room.get()
             handover.put(item)
         return abandoned.is_set()
 
@@ -126,11 +130,11 @@ def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
         while (item := handover.get()) is not None:
             if isinstance(item, BaseException):
                 raise item
+            room.put(None)
             yield item
     finally:
         abandoned.set()
-        if handover.full():
-            handover.get()
+        room.put(None)
 
 
 def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -> pl.Expr:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import polars as pl
@@ -29,13 +30,43 @@ def parallel_map(
     """
     if len(items) < 2 or threading.current_thread().name.startswith(_WORKER):
         return [function(item) for item in items]
-    with _blas.single_threaded():
-        pool = ThreadPoolExecutor(pl.thread_pool_size(), _WORKER)
-        try:
-            results = pool.map(function, items)
-            return list(with_progress(results, progress, len(items)) if progress else results)
-        finally:
-            pool.shutdown(cancel_futures=True)
+    with _blas.single_threaded(), closing(_on_threads(function, items)) as results:
+        return list(with_progress(results, progress, len(items)) if progress else results)
+
+
+def _on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result]:
+    """Not a ThreadPoolExecutor: Ctrl-C can leave one of its locks held, and then it never ends."""
+    waiting = deque(enumerate(items))
+    finished: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
+
+    def work() -> None:
+        with suppress(IndexError):  # Nothing is waiting.
+            while True:
+                place, item = waiting.popleft()
+                try:
+                    finished.put((place, function(item), None))
+                except BaseException as error:
+                    finished.put((place, None, error))
+
+    started = []
+    outcomes: dict[int, tuple[Result, BaseException | None]] = {}
+    try:
+        for _ in range(min(len(items), pl.thread_pool_size())):
+            worker = threading.Thread(target=work, name=_WORKER, daemon=True)
+            worker.start()
+            started.append(worker)
+        for wanted in range(len(items)):
+            while wanted not in outcomes:
+                place, result, error = finished.get()
+                outcomes[place] = result, error
+            result, error = outcomes.pop(wanted)
+            if error is not None:
+                raise error
+            yield result
+    finally:
+        waiting.clear()
+        for worker in started:
+            worker.join()
 
 
 def with_progress(items: Iterator[Item], title: str, total: int | None = None) -> Iterator[Item]:

@@ -36,13 +36,58 @@ table = pl.DataFrame({"x": range(9), "y": [0, 0, 1] * 3})
 getattr(table, sys.argv[1])().imbalance.resample("y", Slow()).lazy().collect()
 """
 
+# Python raises KeyboardInterrupt as a call into C returns. Try each such moment in turn.
+INTERRUPTED_ANYWHERE = """
+import itertools, sys, time
+
+import polars as pl
+import imbalance_plugin as imb
+from imbalance_plugin.lazy import batches
+
+query = pl.LazyFrame({"x": range(9)})
+job = {
+    "map": lambda: imb.parallel_map(time.sleep, [0.001] * 6),
+    "read": lambda: list(batches(query)),
+}[sys.argv[1]]
+job()
+
+for moment in itertools.count():
+    returns = itertools.count()
+
+    def interrupt(frame, event, _):
+        if event == "c_return" and next(returns) == moment:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(interrupt)
+        job()
+        sys.setprofile(None)
+    except (KeyboardInterrupt, RuntimeError):  # Thread.start may turn one into the other.
+        continue
+    if next(returns) <= moment:
+        break
+print(moment)
+"""
+
+
+def run_script(script, argument):
+    command = [sys.executable, "-c", script, argument]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 @pytest.mark.parametrize("kind", ["clone", "lazy"])
 def test_ctrl_c_drops_the_work_that_is_left(kind):
-    run = subprocess.run([sys.executable, "-c", INTERRUPTED, kind], capture_output=True, text=True)
+    run = run_script(INTERRUPTED, kind)
     assert "KeyboardInterrupt" in run.stderr
     assert int(run.stdout) < 2000
+
+
+@pytest.mark.parametrize("job", ["map", "read"])
+def test_ctrl_c_at_any_moment_leaves_nothing_stuck(job):
+    run = run_script(INTERRUPTED_ANYWHERE, job)
+    assert run.returncode == 0, run.stderr
+    assert int(run.stdout) > 10
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
