@@ -1,0 +1,200 @@
+"""What users can store with a release, and what each thing does.
+
+This file uses only the API of 0.1.0, since it also runs on that release:
+
+    python tests/compatibility/stored.py files FOLDER      # The report and the stable parts.
+    python tests/compatibility/stored.py pickles FOLDER
+"""
+
+import json
+import pickle
+import sys
+import warnings
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+
+import imbalance_plugin as imb
+from imbalance_plugin.sklearn import AnomalyClassifier, ResampledClassifier, Sampler, Splitter
+
+NUMBERS = ["a", "b"]
+
+
+def table(seed=0):
+    rng = np.random.default_rng(seed)
+    rare = np.arange(240) % 4 == 0
+    return pl.DataFrame(
+        {
+            "a": rng.normal(size=240) + 1.5 * rare,
+            "b": rng.normal(size=240) - rare,
+            "gappy": np.where(rng.random(240) < 0.1, np.nan, rng.normal(size=240)),
+            "count": rng.poisson(3, 240),
+            "shop": rng.choice(["north", "south", "east"], 240),
+            "flag": rng.random(240) < 0.3,
+            "day": [date(2024, 1, 1) + timedelta(days) for days in range(240)],
+            "y": np.where(rare, "bad", "ok"),
+        }
+    )
+
+
+def report():
+    rows = table().with_columns(y=pl.when(pl.int_range(pl.len()) > 4).then("y"))
+    return rows.imbalance.audit("y", segments="shop", time="day", expected={"bad": 0.02})
+
+
+def keys():
+    """A key of each dtype that a stable split takes."""
+    whole = pl.Series(range(0, 120, 2))
+    text = pl.Series([f"cüstomer-{'x' * (i % 11)}{i}" for i in range(60)])
+    moments = pl.Series([datetime(2024, 1, 1) + timedelta(hours=7 * i) for i in range(60)])
+    spans = moments - datetime(2024, 1, 3)
+    integers = [pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.Int128]
+    integers += [pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64, pl.UInt128]
+    return {
+        **{str(dtype): whole.cast(dtype) for dtype in integers},
+        "negative": -whole,
+        "past Int64": pl.Series([2**63 + i for i in range(60)], dtype=pl.UInt64),
+        "past UInt64": pl.Series([2**70 + i for i in range(60)], dtype=pl.Int128),
+        "String": text,
+        "Categorical": text.cast(pl.Categorical),
+        "Enum": text.cast(pl.Enum(text.reverse())),
+        "Binary": text.cast(pl.Binary),
+        "whole Decimal": whole.cast(pl.Decimal(38, 0)),
+        "Decimal": pl.Series([Decimal(i) / 4 for i in range(60)], dtype=pl.Decimal(10, 2)),
+        "Date": pl.Series([date(2024, 1, 1) + timedelta(i) for i in range(60)]),
+        "Time": pl.Series([time(i // 6, i) for i in range(60)]),
+        "zoned Datetime": moments.dt.replace_time_zone("Asia/Tokyo"),
+        **{f"Datetime {unit}": moments.cast(pl.Datetime(unit)) for unit in ("ms", "us", "ns")},
+        **{f"Duration {unit}": spans.cast(pl.Duration(unit)) for unit in ("ms", "us", "ns")},
+    }
+
+
+def stable_parts():
+    """Spell the part of each row as one character, for each kind of id and each method."""
+    place = pl.int_range(pl.len())
+    ids = {name: ("key", [key.alias("id")]) for name, key in keys().items()}
+    ids |= {
+        "two columns": ("key", [(place // 2).alias("id"), (place % 2 == 0).alias("even")]),
+        "group": ("group", [(place // 3).alias("id")]),
+        "float group": ("group", [(place // 2 / 2).alias("id")]),
+    }
+    parts = {}
+    for name, (option, columns) in ids.items():
+        rows = pl.DataFrame({"y": [0, 1] * 30}).with_columns(columns)
+        options = {option: rows.columns[1:], "stable": True, "seed": 7}
+        methods = rows.with_row_index("row").imbalance
+        named = methods.with_split("y", {"train": 0.5, "valid": 0.2, "hold": 0.3}, **options)
+        parts[name] = {
+            "split": _marks(methods.split("y", test_size=0.3, **options)[1]),
+            "sample": _marks(methods.sample("y", fraction=0.4, **options)),
+            "with_split": "".join(part[0] for part in named["split"]),
+            "with_fold": "".join(map(str, methods.with_fold("y", 3, **options)["fold"])),
+        }
+    return parts
+
+
+def _marks(part):
+    chosen = set(part["row"])
+    return "".join("x" if row in chosen else "." for row in range(60))
+
+
+def objects():
+    rows = table()
+    numbers, mixed, y = rows[NUMBERS], rows.drop("y", "day"), rows["y"]
+    candidates = ["smote", "class_weights", "naive_bayes", "robust_z"]
+    comparison = rows.imbalance.compare("y", candidates=candidates, k=3, seed=0)
+    by_time = rows.imbalance.compare(
+        "y", model="logistic_regression", candidates=["random_under"], time="day", k=2, seed=0
+    )
+    try:
+        rows.imbalance.check("y", max_ratio=2, fail_on="warning")
+    except imb.CheckError as error:
+        failure = error
+    names = imb.strategies().filter(pl.col("plugin") != "imblearn_bridge")["name"]
+    return {
+        "Sampler": Sampler("smote", k_neighbors=3, random_state=0).fit(numbers, y),
+        "Splitter": Splitter(3, time="day"),
+        "shuffled Splitter": Splitter(3, seed=0),
+        **{
+            f"ResampledClassifier {calibrate}": ResampledClassifier(
+                LogisticRegression(), calibrate=calibrate, k_neighbors=3, random_state=0
+            ).fit(numbers, y)
+            for calibrate in (False, True, "isotonic")
+        },
+        **{
+            f"AnomalyClassifier {name}": AnomalyClassifier(name, random_state=0).fit(mixed, y)
+            for name in ("robust_z", "isolation_forest", "autoencoder")
+        },
+        "Comparison": comparison,
+        "Comparison by time": by_time,
+        **{
+            f"model {model} {remedy}": comparison.fit(model, remedy)
+            for model, remedy in sorted(comparison.table.select("model", "remedy").rows())
+        },
+        "Report": report(),
+        "CheckError": failure,
+        **{f"strategy {name}": imb.strategy(name) for name in names},
+        "strategy with options": imb.strategy("smote", k_neighbors=2),
+        "strategy Chain": imb.Chain(imb.strategy("smote"), imb.strategy("tomek")),
+    }
+
+
+def behavior(name, thing):
+    """Use a stored object, and return what came of it as plain values."""
+    rows = table(seed=1)
+    kind = name.removeprefix("shuffled ").split()[0]
+    if kind == "strategy":
+        return {"rows": rows[[*NUMBERS, "y"]].imbalance.resample("y", thing, seed=0).rows()}
+    if kind == "Sampler":
+        kept = thing.sample_indices_.tolist()
+        return {"kept": kept, "rows": thing.fit_resample(rows[NUMBERS], rows["y"])[0].rows()}
+    if kind == "Splitter":
+        return {"tests": [test.tolist() for _, test in thing.split(rows, rows["y"])]}
+    if kind == "CheckError":
+        return {"message": str(thing), **behavior("Report", thing.report)}
+    if kind == "Report":
+        assert thing.findings[0].code in thing.to_html()
+        assert thing.findings[0].code in repr(thing)
+        return {"json": json.loads(thing.to_json()), "findings": thing.to_frame().rows()}
+    if kind == "Comparison":
+        assert thing.winner[0] in repr(thing)
+        assert thing.plot().to_dict()
+        for candidate in thing.table.select("model", "remedy").rows():
+            assert len(thing.fit(*candidate).predict(rows)) == rows.height
+        plain = thing.fit("logistic_regression", "none")
+        return {
+            "table": thing.table.to_dict(as_series=False),
+            "conclusion": [thing.advice, thing.winner, thing.metric, len(thing.leaks)],
+            "refitted": plain.predict_proba(rows).round(6).tolist(),
+        }
+    X = {"ResampledClassifier": rows[NUMBERS], "model": rows}.get(kind, rows.drop("y", "day"))
+    assert type(thing).__name__ in repr(thing)
+    assert len(clone(thing).fit(X, rows["y"]).predict(X)) == rows.height
+    return {
+        "classes": thing.classes_.tolist(),
+        "threshold": getattr(thing, "threshold_", None),
+        "predictions": thing.predict(X).tolist(),
+        "probabilities": thing.predict_proba(X).round(10).tolist(),
+    }
+
+
+def save_files(folder):
+    report().to_json(folder / "report.json")
+    (folder / "stable_parts.json").write_text(json.dumps(stable_parts(), indent=1) + "\n")
+
+
+def save_pickles(folder):
+    saved = {
+        name: (pickle.dumps(thing), behavior(name, thing)) for name, thing in objects().items()
+    }
+    (folder / "objects.pickle").write_bytes(pickle.dumps((imb.__file__, saved)))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", imb.ImbalanceWarning)
+    {"files": save_files, "pickles": save_pickles}[sys.argv[1]](Path(sys.argv[2]))

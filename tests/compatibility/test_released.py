@@ -1,0 +1,83 @@
+"""What users stored with 0.1.0 still opens, whole, and does what it did."""
+
+import io
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.compatibility import stored
+
+RELEASE = "80f93b9"
+FILES = Path(__file__).with_name("0.1.0")
+
+pytestmark = pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
+
+
+def assert_holds(new, old, path):
+    """A later release may add keys. All that was there stays as it was."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert key in new, f"{path} lacks {key!r}"
+            assert_holds(new[key], value, f"{path}.{key}")
+    elif isinstance(old, list) and old and isinstance(old[0], dict):
+        for place, (item, value) in enumerate(zip(new, old, strict=True)):
+            assert_holds(item, value, f"{path}[{place}]")
+    else:
+        assert new == (pytest.approx(old) if isinstance(old, float) else old), path
+
+
+def test_stable_splits_give_the_released_parts():
+    assert stored.stable_parts() == json.loads((FILES / "stable_parts.json").read_text())
+
+
+def test_report_json_keeps_each_released_key_and_value():
+    old = json.loads((FILES / "report.json").read_text("utf-8"))
+    new = json.loads(stored.report().to_json())
+    assert len(old["findings"]) >= 2
+    # Sentences may be reworded. Programs read the codes and the numbers.
+    for content in (old, new):
+        for finding in content["findings"]:
+            finding.update({key: type(finding[key]) for key in ("message", "remedy")})
+        for key in ("skipped", "notes"):
+            content[key] = {code: type(words) for code, words in content[key].items()}
+    assert_holds(new, old, "report")
+
+
+@pytest.fixture
+def released_pickles(tmp_path):
+    """Pickles hold only among equal dependencies, so the release makes them here and now."""
+    archive = shutil.which("git") and subprocess.run(
+        ["git", "archive", RELEASE, "imbalance_plugin", "hooks"],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        check=False,
+    )
+    if not archive or archive.returncode:
+        pytest.skip(f"Pickles of 0.1.0 are untested: that needs git, and a clone with {RELEASE}.")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path, filter="data")
+    path = os.pathsep.join([str(tmp_path), str(tmp_path / "hooks")])
+    subprocess.run(
+        [sys.executable, stored.__file__, "pickles", tmp_path],
+        env={**os.environ, "PYTHONPATH": path},
+        check=True,
+    )
+    maker, saved = pickle.loads((tmp_path / "objects.pickle").read_bytes())
+    assert Path(maker).is_relative_to(tmp_path)
+    return saved
+
+
+@pytest.mark.slow
+def test_released_pickles_load_and_behave_as_they_did(released_pickles, subtests):
+    for name, (data, behavior) in released_pickles.items():
+        with subtests.test(name):
+            thing = pickle.loads(data)
+            assert_holds(stored.behavior(name, thing), behavior, name)
+            assert type(pickle.loads(pickle.dumps(thing))) is type(thing)
