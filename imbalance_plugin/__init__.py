@@ -6,8 +6,8 @@ Importing the package adds ``.imbalance`` to DataFrames, LazyFrames and expressi
 import importlib
 from typing import TYPE_CHECKING
 
+from imbalance_plugin import moved
 from imbalance_plugin.errors import (
-    CheckError,
     ImbalanceError,
     ImbalanceWarning,
     PluginError,
@@ -18,10 +18,13 @@ from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.plugins.hookspecs import hookimpl
 from imbalance_plugin.plugins.registry import plugins, register, strategies, strategy
 
-# What plugin authors use. It needs NumPy, which is slow to import, so it loads on first use.
+moved.install()
+
+# These need NumPy, which is slow to import, so they load on first use.
 _ON_DEMAND = {
+    "audit.check_error": ["CheckError"],
     "audit.report": ["Report"],
-    "model.comparison": ["Comparison"],
+    "compare.comparison": ["Comparison"],
     "neighbors.points": ["Points"],
     "neighbors.search": ["Neighbors", "nearest_neighbors"],
     "plugins.check": ["Check", "Finding"],
@@ -40,8 +43,9 @@ _ON_DEMAND = {
 }
 
 if TYPE_CHECKING:
+    from imbalance_plugin.audit.check_error import CheckError
     from imbalance_plugin.audit.report import Report
-    from imbalance_plugin.model.comparison import Comparison
+    from imbalance_plugin.compare.comparison import Comparison
     from imbalance_plugin.neighbors.points import Points
     from imbalance_plugin.neighbors.search import Neighbors, nearest_neighbors
     from imbalance_plugin.plugins.check import Check, Finding

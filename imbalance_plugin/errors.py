@@ -7,10 +7,6 @@ import inspect
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from imbalance_plugin.audit.report import Report
 
 
 class ImbalanceError(ValueError):
@@ -26,17 +22,6 @@ class ImbalanceError(ValueError):
     @__cause__.setter
     def __cause__(self, cause: BaseException | None) -> None:
         vars(BaseException)["__cause__"].__set__(self, cause)
-
-
-class CheckError(ImbalanceError):
-    """A table failed the gate that ``check`` set. ``report`` holds all that was found."""
-
-    def __init__(self, message: str, report: Report) -> None:
-        super().__init__(message)
-        self.report = report
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.report), vars(self)
 
 
 class PluginError(ImbalanceError):

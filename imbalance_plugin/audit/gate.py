@@ -8,10 +8,10 @@ from typing import Any
 
 import polars as pl
 
+from imbalance_plugin.audit.check_error import CheckError
 from imbalance_plugin.audit.request import Request, known_codes
-from imbalance_plugin.audit.run import Outcome, excused, inspect_counts, inspect_frame
+from imbalance_plugin.audit.run import Outcome, inspect_counts, inspect_frame, skip_reasons
 from imbalance_plugin.errors import (
-    CheckError,
     ImbalanceError,
     ImbalanceWarning,
     SamplingBiasWarning,
@@ -50,10 +50,10 @@ class Gate:
         chosen = known_codes("fail_on", fail_on, ["error", "warning", *request.checks])
         codes = chosen - {"error", "warning"}
         # Naming a check in fail_on asks for it, so the default features will do for that one.
-        unable = excused(request, {*request.named, "features"})
+        unable = skip_reasons(request, {*request.named, "features"})
         for code in sorted(codes & set(unable)):
             raise ImbalanceError(f"fail_on names {code!r}, which would never run. {unable[code]}")
-        skipped = excused(request, request.named)
+        skipped = skip_reasons(request, request.named)
         skipped = {code: reason for code, reason in skipped.items() if code not in codes}
         return cls(request, skipped, (chosen - codes) | {"error"}, codes)
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.audit.periods import validate_time
 from imbalance_plugin.errors import Caller, ImbalanceError, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, grouping
 from imbalance_plugin.frames.features import Features, feature_columns, is_measurable
+from imbalance_plugin.frames.periods import validate_time
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, known_shares, number, one_of, whole_number
 from imbalance_plugin.plugins import registry

@@ -9,9 +9,9 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.audit.overview import overview
-from imbalance_plugin.audit.plain import plain
 from imbalance_plugin.audit.report import Report, Verdict
+from imbalance_plugin.audit.report.chart_data import counts_for_charts
+from imbalance_plugin.audit.report.json_values import plain
 from imbalance_plugin.audit.request import Request
 from imbalance_plugin.audit.statistics import holm_cutoff
 from imbalance_plugin.audit.tally import tally
@@ -35,14 +35,14 @@ class Outcome:
 
 def audit(frame: AnyFrame, target: str, **options: Any) -> Report:
     request = Request.of(frame.collect_schema(), target, **options)
-    outcome = inspect_frame(frame, request, excused(request, {*request.named, "features"}))
+    outcome = inspect_frame(frame, request, skip_reasons(request, {*request.named, "features"}))
     for code in outcome.crashed:
         message = f"The check {code!r} is left out of the report. {outcome.report.skipped[code]}"
         request.caller.warn("check_crashed", message)
     return outcome.report
 
 
-def excused(request: Request, inputs: Iterable[str]) -> dict[str, str]:
+def skip_reasons(request: Request, inputs: Iterable[str]) -> dict[str, str]:
     """Say why each check that is ignored, or needs more than these inputs, will not run."""
     reasons = {}
     for code, factory in request.checks.items():
@@ -74,7 +74,7 @@ def inspect_counts(
         for code, factory in request.checks.items()
         if not getattr(factory, "counts_only", False)
     }
-    reasons |= excused(request, request.named) if skipped is None else skipped
+    reasons |= skip_reasons(request, request.named) if skipped is None else skipped
     no_rows = pl.DataFrame(schema={options.target: counts["label"].dtype})
     return _inspect(Subject(no_rows, options, counts), request, reasons)
 
@@ -115,7 +115,7 @@ def _inspect(subject: Subject, request: Request, skipped: dict[str, str]) -> Out
         sampling_bias=_verdict(kept, logs.values(), request, bool(crashed)),
         skipped=skipped | impossible,
         notes=notes,
-        **overview(subject, logs if classes else None),
+        **counts_for_charts(subject, logs if classes else None),
     )
     return Outcome(report, crashed, tuple(impossible))
 

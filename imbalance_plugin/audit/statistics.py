@@ -11,11 +11,10 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from imbalance_plugin.arrays import Array
 from imbalance_plugin.plugins.check import ALPHA
-
-Array = NDArray[Any]
 
 Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 

@@ -17,18 +17,19 @@ import polars as pl
 from distributed import Client
 from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.dask._cluster import Cluster
 from imbalance_plugin.dask._files import PIECE_CELLS, Files, Location, Locations, Piece
 from imbalance_plugin.dask._output import Output
 from imbalance_plugin.dask._search import search_on
 from imbalance_plugin.errors import ImbalanceError, listed
-from imbalance_plugin.frames.strata import Ints, Strata
+from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.neighbors.settings import searching
 from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.strategy import Strategy
-from imbalance_plugin.resample import cautions
+from imbalance_plugin.resample import safeguards
 from imbalance_plugin.resample.builder import Builder
-from imbalance_plugin.resample.census import Census
+from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.plan import Plan
 from imbalance_plugin.resample.request import checked_requests
@@ -81,12 +82,12 @@ def resample(
     destination = Output.checked(output, files.paths, overwrite=overwrite)
 
     pieces, notes = _Pieces.counted(cluster, files, request.strata_columns), Notes()
-    census = Census.of(pieces.strata, request, notes)
+    class_sizes = ClassSizes.of(pieces.strata, request, notes)
     if request.adds_provenance:  # Row numbers have Polars' index type.
-        cautions.refuse_too_many_rows(census)
+        safeguards.refuse_too_many_rows(class_sizes)
     with searching(run=functools.partial(search_on, cluster)):
         plan = Plan.of(
-            pieces, request, census, notes, max(1, PIECE_CELLS // 4 // len(files.schema))
+            pieces, request, class_sizes, notes, max(1, PIECE_CELLS // 4 // len(files.schema))
         )
     notes.warn(request.caller)
 
@@ -141,7 +142,7 @@ class _Pieces:
         for piece, counts in zip(self.files.pieces, self.counts, strict=True):
             yield _Counted(piece, replace(self.strata, counts=counts))
 
-    def cut(self, kept: NDArray[np.bool_] | None) -> Iterator[NDArray[np.uint8] | None]:
+    def cut(self, kept: Mask | None) -> Iterator[NDArray[np.uint8] | None]:
         """Yield each piece's part of a mask in stratum order, packed to a bit a row."""
         starts = self.strata.starts + self.counts.cumsum(axis=0) - self.counts
         for firsts, counts in zip(starts, self.counts, strict=True):

@@ -13,18 +13,19 @@ import numpy as np
 import polars as pl
 from distributed import Client
 
+from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.dask._cluster import Cluster
 from imbalance_plugin.dask._files import Files, Location, Locations, Piece
 from imbalance_plugin.dask._output import Output
 from imbalance_plugin.frames.columns import Names
-from imbalance_plugin.frames.strata import Ints, changed, drawn_from_each, rows_where, sizes_of
+from imbalance_plugin.frames.strata import changed, drawn_from_each, rows_where, sizes_of
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.classes import Classes
 from imbalance_plugin.split.groups import ByGroup
 from imbalance_plugin.split.hashing import lacks_id
 from imbalance_plugin.split.request import Bins, Gap, Request
 from imbalance_plugin.split.rules import SEED_PURPOSE, ByPosition, Rule
-from imbalance_plugin.split.scan import Measure, Words, repeated
+from imbalance_plugin.split.scan import Measure, repeated
 from imbalance_plugin.split.sizes import Sizes
 
 Summary = TypeVar("Summary")

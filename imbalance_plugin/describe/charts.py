@@ -1,20 +1,117 @@
-"""Altair is optional, so every chart gets it from here."""
+"""Draw class shares: overall, by segment, or over time."""
 
 from __future__ import annotations
 
-from types import ModuleType
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, cast
+
+import polars as pl
+
+from imbalance_plugin.charting import altair
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.frames import labels
+from imbalance_plugin.frames.columns import Names, grouping
+from imbalance_plugin.frames.periods import period_name, period_start, validate_time
+from imbalance_plugin.lazy import AnyFrame
+
+if TYPE_CHECKING:
+    from altair import FacetChart, LayerChart
+
+_MOST_MARKS = 5000
+_MOST_PANELS = 12
+_WIDTH = 480
 
 
-def altair() -> ModuleType:
-    """Import Altair, or say how to install it."""
-    try:
-        import altair
-    except ModuleNotFoundError as error:
-        if error.name != "altair":
-            raise
-        raise ModuleNotFoundError(
-            "Charts need Altair, which is not installed. Install the plot extra of "
-            "imbalance-plugin, or run: pip install altair",
-            name="altair",
-        ) from None
-    return altair
+def plot(
+    frame: AnyFrame,
+    target: str,
+    *,
+    by: Names | None,
+    time: str | None,
+    every: str | timedelta | float | None,
+) -> LayerChart | FacetChart:
+    schema = frame.collect_schema()
+    target = labels.label_column(schema, target)
+    segments = grouping(schema, "by", by, target)
+    validate_time(schema, time, every, target)
+    alt = altair()
+
+    rows = _shares(frame, target, segments, time, every)
+    classes = list(dict.fromkeys(row["class"] for row in rows))
+    if (segments or time) and len(classes) > _MOST_PANELS:
+        raise ImbalanceError(
+            f"Column {target!r} has {len(classes):,} classes, and a chart by segment or time has "
+            f"room for {_MOST_PANELS}. Filter or merge some."
+        )
+    # The fields have names of our own, since Vega-Lite reads dots, brackets and colons in one.
+    title = ", ".join(segments)
+    share = {"field": "share", "type": "quantitative", "title": "share of rows"}
+    percent = alt.Axis(format="~%", tickCount=5)
+    tooltip = [
+        "class:N",
+        *(["segment:N"] if segments else []),
+        *(["period:N"] if time else []),
+        alt.Tooltip("count:Q", format=","),
+        alt.Tooltip("share:Q", format=".3~%"),
+    ]
+    chart = alt.Chart(alt.Data(values=rows)).encode(tooltip=tooltip)
+    if time:
+        order = [row["period"] for row in sorted(rows, key=lambda row: row["place"])]
+        axis = alt.Axis(labelAngle=-40, labelOverlap=True)
+        chart = chart.mark_line(point=True).encode(
+            x=alt.X("period:O", title=time, sort=list(dict.fromkeys(order)), axis=axis),
+            y=alt.Y(**share, axis=percent),
+            **({"color": alt.Color("segment:N", title=title)} if segments else {}),
+        )
+        chart = chart.properties(width=_WIDTH, height=140)
+    else:
+        name = alt.Y("segment:N", title=title) if segments else alt.Y("class:N", title=target)
+        bars = chart.mark_bar().encode(x=alt.X(**share, axis=percent), y=name.sort(None))
+        figures = bars.mark_text(align="left", dx=4).encode(text=alt.Text("share:Q", format=".3~p"))
+        chart = (bars + figures).properties(width=_WIDTH)
+    if not segments and not time:
+        return cast("LayerChart", chart)
+    # A panel and a scale for each class, or the rare ones would lie flat along the axis.
+    panels = chart.facet(row=alt.Row("class:N", title=target, sort=classes[::-1]))
+    return cast("FacetChart", panels.resolve_scale(**{"y" if time else "x": "independent"}))
+
+
+def _shares(
+    frame: AnyFrame,
+    target: str,
+    by: tuple[str, ...],
+    time: str | None,
+    every: str | timedelta | float | None,
+) -> list[dict[str, Any]]:
+    """Give each class's share of each segment and period, zeros included, largest class first."""
+    schema = frame.collect_schema()
+    keys = {f"by{i}": labels.values(schema, name) for i, name in enumerate(by)}
+    keys["start"] = period_start(frame, time, every) if time else pl.lit(0)
+    rows = frame.lazy().select(label=labels.values(schema, target), **keys)
+    counts = rows.drop_nulls(["label", "start"]).group_by(pl.all()).len("count").collect()
+    count = pl.col("count").sum()
+    classes = counts.group_by("label").agg(count).sort("count", "label", descending=[True, False])
+    labels.require_categorical(target, classes["label"], int(classes["count"].sum()))
+    cells = counts.group_by(list(keys)).agg(rows=count).sort(list(keys), nulls_last=True)
+    if classes.height * cells.height > _MOST_MARKS:
+        raise ImbalanceError(
+            f"The chart would have {classes.height * cells.height:,} marks, and the limit is "
+            f"{_MOST_MARKS:,}. Bin the columns in by, or pass a longer every."
+        )
+    table = (
+        classes.select("label")
+        .join(cells, how="cross", maintain_order="left_right")
+        .join(counts, on=["label", *keys], how="left", nulls_equal=True, maintain_order="left")
+        .with_columns(pl.col("count").fill_null(0), place=pl.col("start").rank("dense"))
+    )
+    return [
+        {
+            "class": str(row["label"]),
+            "segment": ", ".join("null" if row[k] is None else str(row[k]) for k in [*keys][:-1]),
+            "period": period_name(row["start"]),
+            "place": row["place"],
+            "count": row["count"],
+            "share": row["count"] / row["rows"],
+        }
+        for row in table.iter_rows(named=True)
+    ]

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.frames import labels, provenance
-from imbalance_plugin.frames.strata import Cursor, Ints, Strata, rows_where
+from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
 from imbalance_plugin.lazy import AnyFrame, batches, to_bytes
 
 MOST_ROWS = 100_000
@@ -40,7 +40,7 @@ class ClassSample:
 
     rows: pl.DataFrame
     classes: Ints
-    proportional: NDArray[np.bool_]
+    proportional: Mask
     least: int
     _group: tuple[str, ...]
     _seed: int

@@ -15,11 +15,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames import labels
 from imbalance_plugin.lazy import AnyFrame
-
-Ints = NDArray[np.integer[Any]]
 
 # Up to here, one comparison for each stratum is faster than a join or a sort.
 _FEW_STRATA = 6
@@ -125,7 +124,7 @@ def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
     return taken
 
 
-def rows_where(frame: pl.DataFrame, mask: NDArray[np.bool_]) -> pl.DataFrame:
+def rows_where(frame: pl.DataFrame, mask: Mask) -> pl.DataFrame:
     """Filter a frame by a NumPy mask."""
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
         return frame[np.flatnonzero(mask)]

@@ -10,7 +10,6 @@ from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.namespace.base import Methods
 
 if TYPE_CHECKING:
-    import altair
     import pyarrow
 
     from imbalance_plugin.audit.report import Report
@@ -186,40 +185,3 @@ class AuditMethods(Methods[Frame]):
             ignore=ignore,
             seed=seed,
         )
-
-    def plot(
-        self,
-        target: str,
-        *,
-        by: Names | None = None,
-        time: str | None = None,
-        every: str | timedelta | float | None = None,
-    ) -> altair.LayerChart | altair.FacetChart:
-        """Draw the share of each class. This needs the ``plot`` extra.
-
-        Parameters
-        ----------
-        target
-            The column of class labels.
-        by
-            Columns whose segments are drawn apart.
-        time
-            A Date, Datetime or numeric column along which to draw the shares.
-        every
-            The length of a period, as in `audit`.
-
-        Returns
-        -------
-        altair.LayerChart or altair.FacetChart
-            With ``by`` or ``time``, each class has a panel with a scale of its own. The chart
-            holds only the counts, however large the frame.
-
-        Examples
-        --------
-        >>> df = pl.DataFrame({"y": ["ok", "ok", "ok", "fraud"]})
-        >>> [row["share"] for row in df.imbalance.plot("y").data.values]
-        [0.75, 0.25]
-        """
-        from imbalance_plugin.audit.plot import plot
-
-        return plot(self._frame, target, by=by, time=time, every=every)

@@ -1,10 +1,17 @@
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from imbalance_plugin.describe.distribution import distribution
 from imbalance_plugin.describe.summary import summary
 from imbalance_plugin.frames.columns import Names
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace.base import Methods
+
+if TYPE_CHECKING:
+    from datetime import timedelta
+
+    import altair
 
 
 class DescribeMethods(Methods[Frame]):
@@ -56,3 +63,40 @@ class DescribeMethods(Methods[Frame]):
         ('fraud', 49.0, 'moderate')
         """
         return summary(self._frame, target, by=by)
+
+    def plot(
+        self,
+        target: str,
+        *,
+        by: Names | None = None,
+        time: str | None = None,
+        every: str | timedelta | float | None = None,
+    ) -> altair.LayerChart | altair.FacetChart:
+        """Draw the share of each class. This needs the ``plot`` extra.
+
+        Parameters
+        ----------
+        target
+            The column of class labels.
+        by
+            Columns whose segments are drawn apart.
+        time
+            A Date, Datetime or numeric column along which to draw the shares.
+        every
+            The length of a period, as in `audit`.
+
+        Returns
+        -------
+        altair.LayerChart or altair.FacetChart
+            With ``by`` or ``time``, each class has a panel with a scale of its own. The chart
+            holds only the counts, however large the frame.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": ["ok", "ok", "ok", "fraud"]})
+        >>> [row["share"] for row in df.imbalance.plot("y").data.values]
+        [0.75, 0.25]
+        """
+        from imbalance_plugin.describe.charts import plot
+
+        return plot(self._frame, target, by=by, time=time, every=every)

@@ -3,7 +3,7 @@ from __future__ import annotations
 import polars as pl
 
 from imbalance_plugin.describe import expressions
-from imbalance_plugin.model.expressions import Scheme, correct_prior, weight
+from imbalance_plugin.weights.schemes import Scheme, correct_prior, weight
 
 
 class ImbalanceExpr:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import altair as alt
 
     from imbalance_plugin.frames.columns import Names
-    from imbalance_plugin.model.threshold import ThresholdMetric
+    from imbalance_plugin.metrics.thresholds import ThresholdMetric
 
 
 class MetricMethods(Methods[Frame]):
@@ -26,7 +26,7 @@ class MetricMethods(Methods[Frame]):
         >>> pl.DataFrame({"y": [0, 0, 1], "p": [0, 1, 1]}).imbalance.confusion("y", "p").rows()
         [(0, 0, 1), (0, 1, 1), (1, 0, 0), (1, 1, 1)]
         """
-        from imbalance_plugin.model.metrics import confusion
+        from imbalance_plugin.metrics.measures import confusion
 
         return confusion(self._frame, target, prediction, weight=weight, by=by)
 
@@ -48,7 +48,7 @@ class MetricMethods(Methods[Frame]):
         >>> df.imbalance.class_report("y", "p").select("y", "precision", "recall").rows()
         [(0, 0.75, 1.0), (1, None, 0.0)]
         """
-        from imbalance_plugin.model.metrics import class_report
+        from imbalance_plugin.metrics.measures import class_report
 
         return class_report(self._frame, target, prediction, weight=weight, by=by)
 
@@ -89,7 +89,7 @@ class MetricMethods(Methods[Frame]):
         >>> df.imbalance.metrics("y", "p").select("accuracy", "balanced_accuracy").row(0)
         (0.99, 0.5)
         """
-        from imbalance_plugin.model.metrics import metrics
+        from imbalance_plugin.metrics.measures import metrics
 
         return metrics(
             self._frame,
@@ -141,7 +141,7 @@ class MetricMethods(Methods[Frame]):
         >>> df.imbalance.best_threshold("y", "p", costs={"fp": 1, "fn": 20})
         0.2
         """
-        from imbalance_plugin.model.threshold import best_threshold
+        from imbalance_plugin.metrics.thresholds import best_threshold
 
         return best_threshold(
             self._frame,
@@ -166,7 +166,7 @@ class MetricMethods(Methods[Frame]):
         >>> df = pl.DataFrame({"y": [0, 0, 1], "p": [0, 1, 1]})
         >>> chart = df.imbalance.plot_confusion("y", "p")
         """
-        from imbalance_plugin.model.charts import plot_confusion
+        from imbalance_plugin.metrics.charts import plot_confusion
 
         return plot_confusion(self._frame, target, prediction, weight=weight)
 
@@ -180,6 +180,6 @@ class MetricMethods(Methods[Frame]):
         >>> df = pl.DataFrame({"y": [0, 0, 1], "p": [0.1, 0.6, 0.8]})
         >>> chart = df.imbalance.plot_precision_recall("y", "p")
         """
-        from imbalance_plugin.model.charts import plot_precision_recall
+        from imbalance_plugin.metrics.charts import plot_precision_recall
 
         return plot_precision_recall(self._frame, target, score, positive=positive, weight=weight)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from imbalance_plugin.lazy import Frame
-from imbalance_plugin.model.expressions import Scheme
 from imbalance_plugin.namespace.base import Methods
+from imbalance_plugin.weights.schemes import Scheme
 
 
 class WeightMethods(Methods[Frame]):
@@ -32,7 +32,7 @@ class WeightMethods(Methods[Frame]):
         >>> df.imbalance.class_weights("y", scheme="majority")
         {'fraud': 9.0, 'ok': 1.0}
         """
-        from imbalance_plugin.model.weights import class_weights
+        from imbalance_plugin.weights.run import class_weights
 
         return class_weights(self._frame, target, scheme=scheme, beta=beta)
 
@@ -68,7 +68,7 @@ class WeightMethods(Methods[Frame]):
         >>> df.imbalance.with_weights("y", expected={0: 0.75, 1: 0.25})["sample_weight"].to_list()
         [1.5, 1.5, 0.5, 0.5]
         """
-        from imbalance_plugin.model.weights import with_weights
+        from imbalance_plugin.weights.run import with_weights
 
         return with_weights(
             self._frame,

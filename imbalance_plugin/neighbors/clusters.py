@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.neighbors.estimates import Estimates
-from imbalance_plugin.neighbors.points import Floats
 from imbalance_plugin.threads import one_openmp_thread, parallel_map
 
 _FITTED_ROWS = 5_000

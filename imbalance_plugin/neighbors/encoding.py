@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Floats
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.frames.columns import series
 from imbalance_plugin.frames.features import is_category
-from imbalance_plugin.neighbors.points import Floats, Points
+from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.threads import parallel_map
 
 # Beyond this, a sum of squares would overflow. Such a value is far from all others either way.

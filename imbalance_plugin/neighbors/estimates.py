@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from imbalance_plugin.frames.strata import Ints
-from imbalance_plugin.neighbors.points import Floats, Points
+from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.threads import parallel_map
 
 Estimates = NDArray[np.floating[Any]]
@@ -116,7 +116,7 @@ class Estimator:
         rows = self._rows[start : start + len(block)]
         np.concatenate([*parts, self._indicators(block)], axis=1, out=rows, casting="same_kind")
 
-    def _centered(self, rows: Ints) -> tuple[Floats, NDArray[np.bool_]]:
+    def _centered(self, rows: Ints) -> tuple[Floats, Mask]:
         """Return weighted numbers with 0 for null, and which of the nullable ones are known."""
         points = self._points
         values = points.numbers.take(rows, axis=0)

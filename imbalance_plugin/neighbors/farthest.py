@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.neighbors.estimates import Estimator
-from imbalance_plugin.neighbors.points import Floats, Points
+from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.tiles import exact_distances
 from imbalance_plugin.threads import parallel_map
 

@@ -8,9 +8,8 @@ from __future__ import annotations
 import functools
 
 import numpy as np
-from numpy.typing import NDArray
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.neighbors.estimates import PADDING, Estimator
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.tiles import (
@@ -23,7 +22,7 @@ from imbalance_plugin.neighbors.tiles import (
 from imbalance_plugin.threads import parallel_map, with_progress
 
 
-def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> NDArray[np.bool_]:
+def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> Mask:
     """Tell, for each row in ``of``, whether ``k`` rows of ``among`` precede its rival in ``than``.
 
     The order is that of `nearest_neighbors`: by distance, then by row, and without the row itself.

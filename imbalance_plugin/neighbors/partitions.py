@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.neighbors import tiles
 from imbalance_plugin.neighbors.clusters import cluster
 from imbalance_plugin.neighbors.points import Points

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.strata import Ints
-
-Floats = NDArray[np.float64]
 
 _INDICATED_LEVELS = 32
 
@@ -50,12 +48,12 @@ class Points:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, rows: Ints | NDArray[np.bool_] | slice) -> Points:
+    def __getitem__(self, rows: Ints | Mask | slice) -> Points:
         """Return some of the points, at the same distances from each other."""
         return Points(self.numbers[rows], self.categories[rows], self.weights)
 
     @cached_property
-    def nullable(self) -> NDArray[np.bool_]:
+    def nullable(self) -> Mask:
         """Which columns of ``numbers`` hold a null."""
         return np.asarray(np.isnan(self.numbers.sum(axis=0)))
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.frames.memory import require_memory
-from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors import partitions, tiles, tree
-from imbalance_plugin.neighbors.points import Floats, Points
+from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.settings import current_settings, warn_if_slow
 from imbalance_plugin.options import whole_number
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.errors import Caller, counted
-from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.tiles import Found
 from imbalance_plugin.threads import parallel_map

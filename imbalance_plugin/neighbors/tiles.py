@@ -11,12 +11,12 @@ import functools
 
 import numpy as np
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.neighbors.estimates import (
     Estimates,
     Estimator,
 )
-from imbalance_plugin.neighbors.points import Floats, Points
+from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.threads import parallel_map
 
 Found = tuple[Ints, Floats]

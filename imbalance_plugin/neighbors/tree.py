@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.neighbors import tiles
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.threads import parallel_map

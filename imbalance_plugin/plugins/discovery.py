@@ -28,7 +28,7 @@ _DISTRIBUTION = "imbalance-plugin"
 _BUILT_IN = {
     "builtin_strategies": "imbalance_plugin.resample.strategies",
     "builtin_checks": "imbalance_plugin.audit.checks",
-    "builtin_detectors": "imbalance_plugin.model.detectors",
+    "builtin_detectors": "imbalance_plugin.anomaly.detectors",
 }
 
 

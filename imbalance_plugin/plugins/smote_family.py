@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import counted
-from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors.search import nearest_neighbors
 from imbalance_plugin.plugins.strategy import Blend, Copy
 from imbalance_plugin.plugins.task import Task
@@ -23,14 +22,14 @@ class Surroundings(NamedTuple):
     """
 
     rows: Ints
-    foreign: NDArray[np.bool_]
+    foreign: Mask
 
     @property
-    def safe(self) -> NDArray[np.bool_]:
+    def safe(self) -> Mask:
         return np.asarray(2 * self.foreign.sum(axis=1) < self.foreign.shape[1])
 
     @property
-    def danger(self) -> NDArray[np.bool_]:
+    def danger(self) -> Mask:
         return np.logical_not(self.safe | self.foreign.all(axis=1))
 
 

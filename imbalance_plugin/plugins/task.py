@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import PluginError, quoted
-from imbalance_plugin.frames.strata import Ints, drawn_from_each
+from imbalance_plugin.frames.strata import drawn_from_each
 from imbalance_plugin.neighbors.points import Points
 
 BATCH_ROWS = 2**17
@@ -50,7 +51,7 @@ class Task:
     counts: NDArray[np.int64]
     sizes: NDArray[np.int64]
     rng: np.random.Generator
-    spared: NDArray[np.bool_]
+    spared: Mask
     features: Mapping[str, pl.DataType]
     categorical: tuple[str, ...]
     _classes: Ints | None  # None where no rows are held: they are then numbered class by class.

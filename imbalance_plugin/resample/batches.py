@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.errors import Caller, ImbalanceError, counted
 from imbalance_plugin.frames.columns import collected
 from imbalance_plugin.frames.labels import label_column
-from imbalance_plugin.frames.strata import Ints, Strata
+from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, whole_number
-from imbalance_plugin.resample.census import checked_labels
+from imbalance_plugin.resample.class_sizes import checked_labels
 from imbalance_plugin.resample.notes import Notes
 
 _GATHERED_CELLS = 2**18

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors.encoding import Encoding
-from imbalance_plugin.resample import floats, lineage
-from imbalance_plugin.resample.ticks import Ticks
+from imbalance_plugin.resample import blend_floats, provenance_columns
+from imbalance_plugin.resample.blend_integers import IntegerColumn
 
 Columns = Iterator[tuple[str, pl.Series]]
 
@@ -31,7 +31,7 @@ class Builder:
 
     def rows(self, recipes: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         """Build these columns of one batch. What a recipe does not change is its source's."""
-        made = lineage.of_new_rows(self.parents, recipes)
+        made = provenance_columns.of_new_rows(self.parents, recipes)
         if "neighbor" in recipes:
             made.update(self._blended_numbers(recipes, set(columns)))
             made.update(self._blended_categories(recipes, set(columns)))
@@ -46,12 +46,12 @@ class Builder:
         parents, (source, neighbor) = self._used(names, recipes["source"], recipes["neighbor"])
         step = recipes["step"].to_numpy()
         reals = [values for values in parents.values() if values.dtype.is_float()]
-        blended_reals = iter(floats.blend(reals, source, neighbor, step))
+        blended_reals = iter(blend_floats.blend(reals, source, neighbor, step))
         for name, values in parents.items():
             if values.dtype.is_float():
-                made = floats.as_series(next(blended_reals), values.dtype, self._bounds(name))
+                made = blend_floats.as_series(next(blended_reals), values.dtype, self._bounds(name))
             else:
-                made = Ticks(values, self._bounds(name)).blend(source, neighbor, step)
+                made = IntegerColumn(values, self._bounds(name)).blend(source, neighbor, step)
             if (missing := _missing(values)).any():
                 nearer = values.gather(np.where(step > 0.5, neighbor, source))
                 made = nearer.zip_with(missing.gather(source) | missing.gather(neighbor), made)
@@ -73,12 +73,16 @@ class Builder:
         reals = {
             places[name]: values for name, values in parents.items() if values.dtype.is_float()
         }
-        shifted_reals = iter(floats.shift([*reals.values()], source, offsets, np.array([*reals])))
+        shifted_reals = iter(
+            blend_floats.shift([*reals.values()], source, offsets, np.array([*reals]))
+        )
         for name, values in parents.items():
             if values.dtype.is_float():
-                made = floats.as_series(next(shifted_reals), values.dtype, self._bounds(name))
+                made = blend_floats.as_series(next(shifted_reals), values.dtype, self._bounds(name))
             else:
-                made = Ticks(values, self._bounds(name)).shift(source, offsets[:, places[name]])
+                made = IntegerColumn(values, self._bounds(name)).shift(
+                    source, offsets[:, places[name]]
+                )
             if (missing := _missing(values)).any():
                 made = values.gather(source).zip_with(missing.gather(source), made)
             yield name, made

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Mask
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
-from imbalance_plugin.resample import cautions, lineage
+from imbalance_plugin.resample import provenance_columns, safeguards
 from imbalance_plugin.resample.builder import Builder
-from imbalance_plugin.resample.census import Census
+from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.decision import decide
 from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.recipes import Recipes
@@ -24,25 +24,30 @@ from imbalance_plugin.resample.source import Source
 class Plan:
     """Which rows stay, as `decide` marks them, and the new rows with what builds them."""
 
-    kept: NDArray[np.bool_] | None
+    kept: Mask | None
     recipes: Recipes
     builder: Builder
 
     @classmethod
     def of(
-        cls, source: Source, request: Request, census: Census, notes: Notes, batch_rows: int | None
+        cls,
+        source: Source,
+        request: Request,
+        class_sizes: ClassSizes,
+        notes: Notes,
+        batch_rows: int | None,
     ) -> Plan:
-        cautions.note_mixed_parts(source, request, notes)
-        growing = None if request.strategy.needs == "all" else np.flatnonzero(census.growing())
+        safeguards.note_mixed_parts(source, request, notes)
+        growing = None if request.strategy.needs == "all" else np.flatnonzero(class_sizes.growing())
         held = source.hold(growing) if growing is None or len(growing) else None
         parents = request.schema.to_frame() if held is None else held.frame
-        cautions.note_numbers_as_text(parents, request, notes)
+        safeguards.note_numbers_as_text(parents, request, notes)
 
         encoding, recipes = Encoding.of(parents, request.features), Recipes(batch_rows)
         with searching(approximate=request.approximate, caller=request.caller):
-            kept = decide(request, census, held, encoding, recipes, notes)
+            kept = decide(request, class_sizes, held, encoding, recipes, notes)
         clipped = encoding.numbers if recipes.leaves_parents else ()
         if held is not None and request.adds_provenance:
-            parents = lineage.as_originals(parents, pl.Series(held.numbers))
+            parents = provenance_columns.as_originals(parents, pl.Series(held.numbers))
         builder = Builder(parents, encoding, source.bounds(clipped) if clipped else None)
         return cls(kept, recipes, builder)

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.frames.spool import Spool
-from imbalance_plugin.frames.strata import Ints
-from imbalance_plugin.resample.ledger import Additions
+from imbalance_plugin.resample.edit_checks import Additions
 
 _ROW_NUMBERS = ("source", "neighbor", "donors")
 

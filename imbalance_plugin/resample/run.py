@@ -16,8 +16,8 @@ from imbalance_plugin.frames.spool import Spool
 from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.lazy import Frame, batches, deferred, streamed
 from imbalance_plugin.plugins.strategy import Chain, Strategy
-from imbalance_plugin.resample import cautions
-from imbalance_plugin.resample.census import Census
+from imbalance_plugin.resample import safeguards
+from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.plan import Plan
 from imbalance_plugin.resample.request import Request, checked_requests
@@ -38,9 +38,9 @@ def _in_memory(frame: pl.DataFrame, requests: list[Request]) -> pl.DataFrame:
     notes = Notes()
     for request in requests:
         source = FrameSource(frame, Strata.of(frame, request.strata_columns))
-        census = _census(source, request, notes)
-        cautions.refuse_too_much_memory(frame, census)
-        plan = Plan.of(source, request, census, notes, batch_rows=None)
+        class_sizes = _class_sizes(source, request, notes)
+        safeguards.refuse_too_much_memory(frame, class_sizes)
+        plan = Plan.of(source, request, class_sizes, notes, batch_rows=None)
         result = _batches(source, request, plan, request.result_schema.names())
         frame = pl.concat(result, rechunk=False)
     notes.warn(request.caller)
@@ -53,7 +53,7 @@ def _lazily(frame: pl.LazyFrame, requests: list[Request]) -> pl.LazyFrame:
     (request,), notes = requests, Notes()
     source = _counted(frame, request)
     batch_rows = max(1, BATCH_CELLS // len(request.schema))
-    plan = Plan.of(source, request, _census(source, request, notes), notes, batch_rows)
+    plan = Plan.of(source, request, _class_sizes(source, request, notes), notes, batch_rows)
     notes.warn(request.caller)
     return streamed(request.result_schema, functools.partial(_batches, source, request, plan))
 
@@ -70,10 +70,10 @@ def _counted(frame: pl.LazyFrame, request: Request) -> FrameSource:
     return FrameSource(table, Strata.of(table, request.strata_columns))
 
 
-def _census(source: FrameSource, request: Request, notes: Notes) -> Census:
-    census = Census.of(source.strata, request, notes)
-    cautions.refuse_too_many_rows(census)
-    return census
+def _class_sizes(source: FrameSource, request: Request, notes: Notes) -> ClassSizes:
+    class_sizes = ClassSizes.of(source.strata, request, notes)
+    safeguards.refuse_too_many_rows(class_sizes)
+    return class_sizes
 
 
 def _batches(

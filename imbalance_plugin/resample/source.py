@@ -8,12 +8,12 @@ from typing import Protocol
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.frames.columns import column
-from imbalance_plugin.frames.strata import Cursor, Ints, Strata, rows_where
+from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
 from imbalance_plugin.lazy import AnyFrame, batches
-from imbalance_plugin.resample import lineage
+from imbalance_plugin.resample import provenance_columns
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class FrameSource:
     def staying(
         self,
         columns: Sequence[str],
-        kept: NDArray[np.bool_] | None,
+        kept: Mask | None,
         *,
         in_row_order: bool,
         numbered: bool,
@@ -97,7 +97,7 @@ class FrameSource:
         for batch in batches(self.frame, [n for n in self.frame.collect_schema() if n in needed]):
             if numbered:
                 numbers = pl.int_range(start, start + batch.height, eager=True)
-                batch = lineage.as_originals(batch, numbers)
+                batch = provenance_columns.as_originals(batch, numbers)
             start += batch.height
             if kept is not None:
                 batch = rows_where(batch, kept if in_row_order else cursor.look_up(batch, kept))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.split import cautions
+from imbalance_plugin.split import split_warnings
 from imbalance_plugin.split.classes import Classes, Table, cross_table
 from imbalance_plugin.split.keys import require_unique
 from imbalance_plugin.split.multilabel import iterative_quotas
@@ -60,7 +60,7 @@ def assign(scan: Scan, request: Request) -> Assignment:
         else:
             placed = rounded_quotas(classes.strata.counts, request.sizes, rng)
         rule = rule_for(placed)
-    cautions.warn(scan, request, classes, placed, trained)
+    split_warnings.warn(scan, request, classes, placed, trained)
     return Assignment(rule, classes, placed)
 
 

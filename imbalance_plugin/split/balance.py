@@ -11,13 +11,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.split.sizes import Sizes
-
-Floats = NDArray[np.float64]
 
 _POOL = 256
 _ROUNDS = 200
@@ -27,7 +24,7 @@ _LACKING_CLASS, _EMPTY_PART = 10.0, 1e5
 
 
 def balanced_parts(
-    counts: Any, rows: Ints, is_class: NDArray[np.bool_], sizes: Sizes, rng: np.random.Generator
+    counts: Any, rows: Ints, is_class: Mask, sizes: Sizes, rng: np.random.Generator
 ) -> Ints:
     """Return each group's part, given a sparse table of its rows in each class, and its size."""
     problem = _Problem(counts, rows, is_class, sizes)
@@ -50,7 +47,7 @@ def balanced_parts(
 class _Problem:
     """Each group as a vector: its share of each class, and lastly of all rows."""
 
-    def __init__(self, counts: Any, rows: Ints, is_class: NDArray[np.bool_], sizes: Sizes) -> None:
+    def __init__(self, counts: Any, rows: Ints, is_class: Mask, sizes: Sizes) -> None:
         table = sparse.hstack([counts, sparse.csr_array(rows[:, None])], format="csr")
         self.one_row = 1 / table.sum(axis=0)
         if sizes.count is not None:  # A row count was asked for, so it outweighs the classes.

@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.strata import Ints, Strata
+from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.split.ranks import ordinals, values_at
 from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.scan import Scan, Words, merged
+from imbalance_plugin.split.scan import Scan, merged
 
 Table = NDArray[np.int64]
 
@@ -120,7 +121,7 @@ def _count(targets: tuple[str, ...], edges: dict[str, Words], batch: pl.DataFram
 def _edges(scan: Scan, name: str, bins: int) -> Words | None:
     """Return the edges of quantile bins, or None if each value can be a stratum of its own."""
     rows, seen = 0, set[int]()
-    for count, some in scan.map(functools.partial(_glance, name, bins)):
+    for count, some in scan.map(functools.partial(_count_and_list_values, name, bins)):
         rows += count
         seen.update(some if len(seen) <= bins else ())
     if len(seen) <= bins:
@@ -132,7 +133,7 @@ def _edges(scan: Scan, name: str, bins: int) -> Words | None:
     return np.union1d(edges, edges[(spans > 1) & (edges > 0)] - 1)
 
 
-def _glance(name: str, bins: int, batch: pl.DataFrame) -> tuple[int, list[int]]:
+def _count_and_list_values(name: str, bins: int, batch: pl.DataFrame) -> tuple[int, list[int]]:
     values = _known_ordinals(name, batch)
     return len(values), pl.Series(values).unique().head(bins + 1).to_list()
 

@@ -13,13 +13,14 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from imbalance_plugin.frames.strata import Ints, changed
+from imbalance_plugin.arrays import Ints, Words
+from imbalance_plugin.frames.strata import changed
 from imbalance_plugin.split.balance import balanced_parts
 from imbalance_plugin.split.classes import Classes, Table, cross_table
 from imbalance_plugin.split.hashing import hashed, lacks_id
 from imbalance_plugin.split.request import Request
 from imbalance_plugin.split.rules import Reader, Rule
-from imbalance_plugin.split.scan import Scan, Words, merged
+from imbalance_plugin.split.scan import Scan, merged
 
 
 @dataclass(frozen=True)

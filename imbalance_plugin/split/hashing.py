@@ -12,11 +12,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Mask, Words
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import series
-from imbalance_plugin.split.scan import Words
 
 _NULL = np.uint64(0x9E3779B97F4A7C15)
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
@@ -37,7 +36,7 @@ def hashed(batch: pl.DataFrame, columns: Sequence[str], seed: int) -> Words:
     return state
 
 
-def lacks_id(batch: pl.DataFrame, columns: Sequence[str]) -> NDArray[np.bool_]:
+def lacks_id(batch: pl.DataFrame, columns: Sequence[str]) -> Mask:
     """Mark the rows that are null in all these columns."""
     nulls = (labels.values(batch.schema, name).is_null() for name in columns)
     return batch.select(pl.all_horizontal(nulls)).to_series().to_numpy()

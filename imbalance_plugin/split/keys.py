@@ -8,16 +8,17 @@ import itertools
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Words
 from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.frames.columns import series
 from imbalance_plugin.split.hashing import hashed
-from imbalance_plugin.split.scan import Scan, Words, merged
+from imbalance_plugin.split.scan import Scan, merged
 
 _INSPECTED = 1000
 
 
 def require_unique(scan: Scan, key: tuple[str, ...], rows: int) -> None:
-    nulls, spans = zip(*scan.map(functools.partial(_glance, key)), strict=True)
+    nulls, spans = zip(*scan.map(functools.partial(_count_nulls_and_span, key)), strict=True)
     for name, count in zip(key, np.sum(nulls, axis=0).tolist(), strict=True):
         if count:
             raise ImbalanceError(
@@ -43,7 +44,9 @@ def require_unique(scan: Scan, key: tuple[str, ...], rows: int) -> None:
         )
 
 
-def _glance(key: tuple[str, ...], batch: pl.DataFrame) -> tuple[list[int], list[int] | None]:
+def _count_nulls_and_span(
+    key: tuple[str, ...], batch: pl.DataFrame
+) -> tuple[list[int], list[int] | None]:
     """Return each column's nulls, and the first and last id if they are rising integers."""
     ids = series(batch, key[0])
     rising = ids.dtype.is_integer() and not ids.has_nulls() and (ids[1:] > ids[:-1]).all()

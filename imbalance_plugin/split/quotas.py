@@ -5,13 +5,10 @@ from __future__ import annotations
 import itertools
 
 import numpy as np
-from numpy.typing import NDArray
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.split.classes import Table
 from imbalance_plugin.split.sizes import Sizes
-
-Mask = NDArray[np.bool_]
 
 
 def rounded_quotas(counts: Ints, sizes: Sizes, rng: np.random.Generator) -> Table:
@@ -41,7 +38,7 @@ def rounded_quotas(counts: Ints, sizes: Sizes, rng: np.random.Generator) -> Tabl
     return quotas
 
 
-def whole_quotas(counts: Ints, sizes: Sizes) -> tuple[Table, NDArray[np.float64]]:
+def whole_quotas(counts: Ints, sizes: Sizes) -> tuple[Table, Floats]:
     """Return the whole and the fractional part of each stratum's quota in each part."""
     distinct, which = np.unique(counts, return_inverse=True)
     tops, bottoms = np.array([share.as_integer_ratio() for share in sizes.shares], object).T

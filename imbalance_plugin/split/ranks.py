@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.split import scan as scans
-from imbalance_plugin.split.scan import Measure, Scan, Words
+from imbalance_plugin.split.scan import Measure, Scan
 
 _SIGN = np.uint64(2**63)
 

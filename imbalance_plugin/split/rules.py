@@ -11,13 +11,14 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.strata import Cursor, Ints
+from imbalance_plugin.frames.strata import Cursor
 from imbalance_plugin.split.classes import Classes, Table
 from imbalance_plugin.split.hashing import hashed, lacks_id
 from imbalance_plugin.split.ranks import values_at
 from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.scan import Scan, Words
+from imbalance_plugin.split.scan import Scan
 
 Reader = Callable[[pl.DataFrame], Ints]
 

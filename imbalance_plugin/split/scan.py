@@ -12,13 +12,12 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Words
 from imbalance_plugin.frames.spool import Spool
 from imbalance_plugin.threads import parallel_map
 
 Summary = TypeVar("Summary")
-Words = NDArray[np.uint64]
 Measure = Callable[[pl.DataFrame], Words]
 
 HELD_VALUES = 2**20

@@ -10,19 +10,18 @@ from typing import NoReturn
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from imbalance_plugin.arrays import Ints, Mask, Words
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.split.classes import Classes, Table, cross_table
 from imbalance_plugin.split.groups import GroupValues
 from imbalance_plugin.split.hashing import hashed, lacks_id
 from imbalance_plugin.split.ranks import from_ordinals, ordinals, values_at
 from imbalance_plugin.split.request import Request
 from imbalance_plugin.split.rules import Reader, count_reached
-from imbalance_plugin.split.scan import Scan, Words, merged
+from imbalance_plugin.split.scan import Scan, merged
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class ByTime:
     def reader(self) -> Reader:
         return lambda batch: self.place(batch)[0]
 
-    def place(self, batch: pl.DataFrame) -> tuple[Ints, NDArray[np.bool_]]:
+    def place(self, batch: pl.DataFrame) -> tuple[Ints, Mask]:
         """Return each row's part, and whether it was left out for its group."""
         windows = count_reached(self.starts, _times(self.time, batch)).astype(np.int32)
         if self.is_folds:

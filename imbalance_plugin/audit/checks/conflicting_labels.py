@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import ClassVar
 
+from imbalance_plugin.audit.duplicates import unexplained_duplicates
 from imbalance_plugin.audit.phrases import percent
-from imbalance_plugin.audit.twins import unexplained_twins
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
@@ -19,7 +19,7 @@ class ConflictingLabels(Check):
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         floor = subject.options.floors["conflicting_labels"]
-        for p_value, evidence in unexplained_twins(subject, floor, conflicting=True):
+        for p_value, evidence in unexplained_duplicates(subject, floor, conflicting=True):
             yield Finding(
                 column=subject.target,
                 message=f"In class {quoted(evidence['label'])}, {percent(evidence['share'])} of "

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from imbalance_plugin.audit.identifiers import identifiers
-from imbalance_plugin.audit.prediction import predictors
+from imbalance_plugin.audit.predictive_columns import predictors
 from imbalance_plugin.frames.columns import series
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject

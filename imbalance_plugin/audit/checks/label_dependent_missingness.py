@@ -8,9 +8,10 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit import statistics as stats
 from imbalance_plugin.audit.phrases import percent
-from imbalance_plugin.audit.statistics import Array, Share
+from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.frames.columns import series
 from imbalance_plugin.plugins.check import Check, Finding

@@ -9,9 +9,9 @@ import numpy as np
 
 from imbalance_plugin.audit.baselines import class_clustering
 from imbalance_plugin.audit.breakdown import by_period, differing_rates
-from imbalance_plugin.audit.periods import period_name
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.errors import counted, quoted
+from imbalance_plugin.frames.periods import period_name
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.audit.statistics import Array, Share
-from imbalance_plugin.audit.twins import compared_columns
+from imbalance_plugin.arrays import Array
+from imbalance_plugin.audit.duplicates import compared_columns
+from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.frames.columns import series
 from imbalance_plugin.neighbors.encoding import Encoding

@@ -8,18 +8,18 @@ from typing import ClassVar
 import polars as pl
 
 from imbalance_plugin.audit import statistics as stats
+from imbalance_plugin.audit.duplicates import (
+    canonical,
+    compared_columns,
+    duplicates,
+    row_hash,
+    rows_with_hashes,
+)
 from imbalance_plugin.audit.identifiers import identifiers
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.audit.request import comparable, schema_of
 from imbalance_plugin.audit.shards import shards
 from imbalance_plugin.audit.statistics import Share
-from imbalance_plugin.audit.twins import (
-    canonical,
-    compared_columns,
-    row_hash,
-    rows_with_hashes,
-    twins,
-)
 from imbalance_plugin.errors import counted, listed
 from imbalance_plugin.frames import provenance
 from imbalance_plugin.frames.columns import series
@@ -117,7 +117,7 @@ def _equal_rows(subject: Subject, test: AnyFrame, names: tuple[str, ...]) -> Ite
     known = rows_with_hashes(subject.frame, row_hash(subject.schema, names), hashes)["hash"]
     across = Share(int(hashes.is_in(known.implode()).sum()), rows.height)
 
-    own = subject.shared(twins, names)
+    own = subject.shared(duplicates, names)
     repeated = (own.agreeing + own.conflicting > 0)[subject.sample().proportional]
     within = Share(repeated.sum(), len(repeated), design_effect=2)  # They come in pairs.
     p_value = float(stats.two_share_test(across, within))

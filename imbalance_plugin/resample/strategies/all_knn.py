@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.plugins.strategy import Keep
 from imbalance_plugin.plugins.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn

@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.errors import counted
-from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors.nearer import has_nearer
 from imbalance_plugin.neighbors.search import nearest_neighbors
 from imbalance_plugin.plugins.strategy import Keep

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from imbalance_plugin.arrays import Floats
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.neighbors.points import Floats
 from imbalance_plugin.plugins.strategy import Keep
 from imbalance_plugin.plugins.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn

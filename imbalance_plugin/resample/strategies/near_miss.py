@@ -4,10 +4,9 @@ from typing import Literal
 
 import numpy as np
 
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.errors import counted
-from imbalance_plugin.frames.strata import Ints
 from imbalance_plugin.neighbors.farthest import farthest_distances
-from imbalance_plugin.neighbors.points import Floats
 from imbalance_plugin.neighbors.search import nearest_neighbors
 from imbalance_plugin.plugins.strategy import Keep
 from imbalance_plugin.plugins.task import Task

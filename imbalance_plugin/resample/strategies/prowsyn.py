@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.neighbors.search import nearest_neighbors
 from imbalance_plugin.plugins.smote_family import (
     class_neighbors,

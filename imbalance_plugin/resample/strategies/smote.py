@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from imbalance_plugin.frames.strata import Ints
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.plugins.smote_family import (
     class_neighbors,
     interpolate,

@@ -1,0 +1,187 @@
+"""Fit a detector on the majority class, and score rows with it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
+from imbalance_plugin.frames import labels
+from imbalance_plugin.frames.columns import new_column
+from imbalance_plugin.frames.encoding import DetectorEncoder, require_like
+from imbalance_plugin.frames.features import Features, feature_columns, numbers_as_text_message
+from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
+from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
+from imbalance_plugin.options import fixed_seed
+from imbalance_plugin.plugins import registry
+from imbalance_plugin.plugins.detector import Detector
+
+MOST_NORMAL_ROWS = 100_000
+_BLOCK_ROWS = 2**15
+
+
+def with_anomaly_score(
+    frame: Frame,
+    target: str,
+    detector: str | Detector,
+    *,
+    fit_on: AnyFrame | None,
+    features: Features | None,
+    name: str,
+    seed: int | None,
+    **options: Any,
+) -> Frame:
+    if not isinstance(fit_on, AnyFrame | None):
+        raise ImbalanceError(f"fit_on must be a Polars frame; got {type(fit_on).__name__}.")
+    training = frame if fit_on is None else fit_on
+    schema, known = frame.collect_schema(), training.collect_schema()
+    target = labels.label_column(known, target)
+    name = new_column(schema, name)
+    columns = model_features(known, features, target=target)
+    require_like(schema, pl.Schema({column: known[column] for column in columns}))
+    detector = chosen_detector(detector, options)
+    request = _Request(training, target, columns, detector, name, fixed_seed(seed), Caller.find())
+    if isinstance(frame, pl.LazyFrame):
+        result = pl.Schema({**schema, name: pl.Float64()})
+        return deferred(result, functools.partial(_plan, frame, request, result))
+    scores = request.fit().scores(frame)
+    return frame.hstack([pl.Series(name, scores)])
+
+
+def model_features(
+    schema: pl.Schema, features: Features | None, *, target: str, excluded: Iterable[str] = ()
+) -> tuple[str, ...]:
+    """Return the columns that a model learns from, or raise if there are none."""
+    columns = feature_columns(schema, features, target=target, excluded=excluded)
+    if not columns:
+        raise ImbalanceError(
+            "There are no features to learn from: identifiers, dates and nested columns are left "
+            "out by default. Name columns in features."
+        )
+    return columns
+
+
+def chosen_detector(detector: object, options: Mapping[str, Any]) -> Detector:
+    """Return the detector that a name or an object stands for."""
+    if isinstance(detector, str):
+        made = registry.create("detector", detector, options, other_options=["fit_on", "features"])
+        if not isinstance(made, Detector):
+            raise PluginError(f"The factory of {detector!r} gave {made!r}, not an imb.Detector.")
+        return made
+    if not isinstance(detector, Detector):
+        raise ImbalanceError(
+            f"detector must be an imb.Detector object or one of "
+            f"{listed(registry.factories('detector'))}; got {detector!r}."
+        )
+    if options:
+        raise ImbalanceError(
+            f"A detector object has its options already, so {listed(options)} cannot be applied. "
+            "Pass them when you create it."
+        )
+    return detector
+
+
+class Scorer:
+    """A detector that has learned from the features of normal rows."""
+
+    def __init__(self, detector: Detector, normal: pl.DataFrame, rng: np.random.Generator) -> None:
+        self._encoder = DetectorEncoder(normal)
+        self._detector = copy.deepcopy(detector)
+        self._detector.fit(self._encoder.encode(normal), rng)
+
+    def scores(self, frame: pl.DataFrame) -> Floats:
+        return np.concatenate([np.empty(0), *map(self._of_block, frame.iter_slices(_BLOCK_ROWS))])
+
+    def _of_block(self, block: pl.DataFrame) -> Floats:
+        scores = np.asarray(self._detector.score(self._encoder.encode(block)))
+        is_sound = scores.shape == (block.height,) and scores.dtype.kind in "biuf"
+        if not (is_sound and np.isfinite(scores).all()):
+            raise PluginError(
+                f"The detector {type(self._detector).__name__} must give one finite number for "
+                f"each of {counted(block.height)}; it gave {scores!r:.80}."
+            )
+        return scores.astype(np.float64)
+
+
+def normal_sample(rows: int, rng: np.random.Generator) -> np.typing.NDArray[np.int64]:
+    """Return the places, in order, of the normal rows that a detector learns from."""
+    return np.sort(rng.choice(rows, min(rows, MOST_NORMAL_ROWS), replace=False))
+
+
+@dataclass(frozen=True)
+class _Request:
+    training: AnyFrame
+    target: str
+    features: tuple[str, ...]
+    detector: Detector
+    name: str
+    seed: int
+    caller: Caller
+
+    def fit(self) -> Scorer:
+        strata = Strata.of(self.training, [self.target])
+        majority = self._majority(strata)
+        rng = np.random.default_rng(self.seed)
+        chosen = np.zeros(strata.counts.sum(), np.bool_)
+        chosen[strata.starts[majority] + normal_sample(int(strata.counts[majority]), rng)] = True
+        cursor = Cursor(strata)
+        normal = pl.concat(
+            rows_where(batch, cursor.look_up(batch, chosen))[list(self.features)]
+            for batch in batches(self.training, [self.target, *self.features])
+        )
+        cursor.finish()
+        for name in self.features:
+            if message := numbers_as_text_message(normal, name):
+                self.caller.warn("numbers_as_text", message)
+        return Scorer(self.detector, normal, rng)
+
+    def _majority(self, strata: Strata) -> int:
+        classes = strata.keys.to_series().drop_nulls()
+        counts = strata.counts[: classes.len()]
+        if not classes.len():
+            raise ImbalanceError(
+                f"Column {self.target!r} has no labels, so no row is known to be normal. "
+                "Pass labelled rows as fit_on."
+            )
+        labels.require_categorical(self.target, classes, int(counts.sum()))
+        if message := labels.variants_message(self.target, classes):
+            self.caller.warn("label_variants", message)
+        majority = int(counts.argmax())
+        if np.count_nonzero(counts == counts[majority]) > 1:
+            self.caller.warn(
+                "no_majority",
+                f"The largest classes of {self.target!r} tie at {counted(int(counts[majority]))}, "
+                f"and {quoted(classes[majority])} was taken as normal. To choose, pass the normal "
+                "rows as fit_on.",
+            )
+        return majority
+
+
+def _plan(frame: pl.LazyFrame, request: _Request, schema: pl.Schema) -> pl.LazyFrame:
+    scorer = request.fit()
+
+    def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
+        needed = {*wanted, *request.features} - {request.name}
+        for block in _blocks(batches(frame, [name for name in schema if name in needed])):
+            yield block.hstack([pl.Series(request.name, scorer.scores(block))])
+
+    return streamed(schema, produce)
+
+
+def _blocks(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Cut a stream where an eager frame is cut: a matrix product's last bits depend on its size."""
+    rest = None
+    for batch in stream:
+        rest = batch if rest is None else rest.vstack(batch)
+        if whole := rest.height - rest.height % _BLOCK_ROWS:
+            yield rest.head(whole)
+            rest = rest.slice(whole)
+    if rest is not None:
+        yield rest

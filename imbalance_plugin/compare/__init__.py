@@ -1,0 +1,1 @@
+"""Cross-validate remedies, and say which one really helps."""

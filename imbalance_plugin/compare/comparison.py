@@ -1,0 +1,128 @@
+"""The result of `compare`."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from imbalance_plugin.compare.charts import plot_gains
+from imbalance_plugin.errors import ImbalanceError, listed
+from imbalance_plugin.plugins.check import Finding
+
+if TYPE_CHECKING:
+    import altair as alt
+
+    from imbalance_plugin.estimators.tuned_classifier import TunedClassifier
+
+_WIDTH = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """What each remedy is worth on one table. Print it for the leaks, the scores and the advice.
+
+    Attributes
+    ----------
+    table
+        A row for each ``model`` and ``remedy``, best first, with its mean scores over the folds and
+        its ``seconds``. ``gain`` is how much better its ``metric`` is than that of the plain model
+        in ``against``; ``gain_low``, ``gain_high`` and ``p_value`` allow for the overlap of the
+        folds and for the number of candidates. ``error`` says why a candidate failed, and
+        ``warning`` holds the first thing that it warned of.
+    advice
+        The conclusion, in a few sentences.
+    winner
+        The ``(model, remedy)`` to use: the simplest that is not really beaten.
+    leaks
+        The audit's findings that can make every score too good.
+    metric
+        The column of the table that decides.
+    """
+
+    table: pl.DataFrame
+    advice: str
+    winner: tuple[str, str] | None
+    leaks: tuple[Finding, ...]
+    metric: str
+    _models: Mapping[tuple[str, str], TunedClassifier]
+    _training: tuple[pl.DataFrame, Any]
+
+    def fit(self, model: str | None = None, remedy: str | None = None) -> TunedClassifier:
+        """Train the winner on all rows, or else the ``model`` or ``remedy`` that you name.
+
+        The result is a scikit-learn classifier that can be pickled. It predicts from a raw Polars,
+        pandas or Arrow table, at the ``threshold_`` that it tuned.
+        """
+        from sklearn import base
+
+        if self.winner is None:
+            raise ImbalanceError(f"There is no winner to fit. {self.advice}")
+        model = model or self.winner[0]
+        remedies = [each for name, each in self._models if name == model]
+        if remedy is None and remedies:
+            remedy = self.winner[1] if model == self.winner[0] else remedies[0]
+        if remedy is None or remedy not in remedies:
+            raise ImbalanceError(
+                f"{model!r} with {remedy!r} was not compared. Choose from "
+                f"{listed(self._models, most=30)}."
+            )
+        trained: TunedClassifier = base.clone(self._models[model, remedy]).fit(*self._training)
+        return trained
+
+    def plot(self) -> alt.LayerChart:
+        """Draw each candidate's gain over doing nothing, with its interval."""
+        return plot_gains(self.table, self.metric)
+
+    def __repr__(self) -> str:
+        leaks = [f"Leak: {leak.message} {leak.remedy}" for leak in self.leaks]
+        return "\n\n".join(
+            part
+            for part in (
+                _wrapped(leaks),
+                self._scores(),
+                _wrapped(self._notes()),
+                _wrapped([self.advice]),
+            )
+            if part
+        )
+
+    def _scores(self) -> str:
+        shown = dict.fromkeys(
+            [self.metric, "average_precision", "balanced_accuracy", "f1", "brier"]
+        )
+        gains = [
+            "" if gain is None else f"{gain:+.3f} ({low:+.3f} to {high:+.3f})"
+            for gain, low, high in self.table.select("gain", "gain_low", "gain_high").iter_rows()
+        ]
+        table = self.table.select("model", "remedy", *shown, pl.Series("gain", gains))
+        with pl.Config(
+            tbl_formatting="NOTHING",
+            tbl_rows=-1,
+            tbl_cols=-1,
+            tbl_width_chars=-1,
+            fmt_str_lengths=_WIDTH,
+            float_precision=3,
+            tbl_hide_dataframe_shape=True,
+            tbl_hide_column_data_types=True,
+            tbl_cell_numeric_alignment="RIGHT",
+        ):
+            return "\n".join(line.rstrip() for line in str(table).splitlines())
+
+    def _notes(self) -> list[str]:
+        """Tell each error and warning once, with the candidates that gave it."""
+        return [
+            f"{kind.capitalize()} from {', '.join(names)}: {text}"
+            for kind in ("error", "warning")
+            for text, names in self.table.drop_nulls(kind)
+            .group_by(kind, maintain_order=True)
+            .agg(pl.concat_str("model", "remedy", separator="/"))
+            .iter_rows()
+        ]
+
+
+def _wrapped(paragraphs: list[str]) -> str:
+    return "\n".join(textwrap.fill(paragraph, _WIDTH) for paragraph in paragraphs)

@@ -1,0 +1,1 @@
+"""The scikit-learn classes. `imbalance_plugin.sklearn` exports them."""

@@ -1,0 +1,112 @@
+"""An anomaly detector in the shape of a classifier."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import ClassifierMixin
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.validation import check_is_fitted
+
+from imbalance_plugin.anomaly.scoring import Scorer, chosen_detector, model_features, normal_sample
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.errors import ImbalanceError, counted, listed
+from imbalance_plugin.estimators import containers
+from imbalance_plugin.estimators.parameters import WithOptions
+from imbalance_plugin.frames.features import Features
+from imbalance_plugin.metrics.thresholds import tuned_threshold
+from imbalance_plugin.plugins.detector import Detector
+
+
+class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
+    """A classifier of two classes that learns the larger, and calls what is unlike it the other.
+
+    The detector sees only ``normal_class_``. The rare rows set ``threshold_``, for the best F1,
+    and the curve of `predict_proba`.
+
+    Parameters
+    ----------
+    detector, features, **options
+        As in ``df.imbalance.with_anomaly_score``. A search can tune each option by its name.
+    random_state
+        The seed.
+
+    Examples
+    --------
+    >>> model = AnomalyClassifier("robust_z").fit([[1], [2], [3], [50]], ["ok"] * 3 + ["bad"])
+    >>> model.predict([[2], [-70]]).tolist()
+    ['ok', 'bad']
+    """
+
+    _plugin = "detector"
+
+    def __init__(
+        self,
+        detector: str | Detector = "isolation_forest",
+        *,
+        features: Features | None = None,
+        random_state: Any = None,
+        **options: Any,
+    ) -> None:
+        self.detector = detector
+        self.features = features
+        self.random_state = random_state
+        self._options = options
+
+    def fit(self, X: Any, y: Any) -> Self:
+        frame = containers.to_polars(containers.checked_table(self, X, reset=True))
+        labels = containers.checked_labels(y, frame)
+        self.classes_, counts = np.unique(labels, return_counts=True)
+        if len(counts) != 2:
+            raise ImbalanceError(
+                f"Only binary classification is supported. y has {counted(len(counts), 'class')}: "
+                f"{listed(self.classes_.tolist())}. Label each row as normal or not."
+            )
+        detector, options, seed = self._settled()
+        self._rare = int(counts[1] <= counts[0])
+        self.normal_class_ = self.classes_[1 - self._rare]
+        self._columns = frame.columns
+        is_rare = labels == self.classes_[self._rare]
+        rng = np.random.default_rng(seed)
+        normal = np.flatnonzero(~is_rare)[normal_sample(int(counts.max()), rng)]
+        features = model_features(
+            frame.schema, self.features, target=containers.unused("y", frame.columns)
+        )
+        self._scorer = Scorer(
+            chosen_detector(detector, options), frame[normal, list(features)], rng
+        )
+
+        scores = self._scorer.scores(frame)
+        self.threshold_ = tuned_threshold(is_rare, scores, "f1")
+        self._scale = float(np.median(np.abs(scores))) or 1.0
+        self._curve = LogisticRegression(C=100).fit(self._shorten_tails(scores), labels)
+        return self
+
+    def anomaly_score(self, X: Any) -> Floats:
+        """Return how unusual each row is."""
+        check_is_fitted(self)
+        frame = containers.to_polars(containers.checked_table(self, X, reset=False))
+        return self._scorer.scores(pl.DataFrame(dict(zip(self._columns, frame, strict=True))))
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return a score that is above 0 for the second of ``classes_``."""
+        margin = self.anomaly_score(X) - np.nextafter(self.threshold_, -np.inf)
+        return np.asarray(margin if self._rare else -margin)
+
+    def predict(self, X: Any) -> Any:
+        is_rare = self.anomaly_score(X) >= self.threshold_
+        return self.classes_[np.where(is_rare, self._rare, 1 - self._rare)]
+
+    def predict_proba(self, X: Any) -> Any:
+        scores = self.anomaly_score(X)
+        return self._curve.predict_proba(self._shorten_tails(scores))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _shorten_tails(self, scores: Floats) -> Floats:
+        return np.arcsinh(scores / self._scale)[:, None]

@@ -1,0 +1,1 @@
+"""Measure predictions and scores, and choose thresholds."""

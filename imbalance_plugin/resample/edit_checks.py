@@ -1,0 +1,132 @@
+"""Check a strategy's edits for one task, and count the class sizes that they lead to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.errors import PluginError, counted
+from imbalance_plugin.frames.strata import sizes_of
+from imbalance_plugin.neighbors.encoding import Encoding
+from imbalance_plugin.plugins.strategy import Blend, Copy, Keep, Shift, Strategy
+from imbalance_plugin.resample.class_sizes import Group
+
+Additions = dict[str, NDArray[Any]]
+"""New rows as arrays: ``source``, and ``neighbor``, ``step``, ``donors`` or ``offsets``."""
+
+
+class EditChecker:
+    """The edits of one group. ``classes`` has the class of each row, unless no rows are held."""
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        group: Group,
+        classes: Ints | None,
+        encoding: Encoding,
+        spared: Mask,
+    ) -> None:
+        self._strategy = strategy
+        self._group = group
+        self._classes = classes
+        self._encoding = encoding
+        self._whole = np.equal(group.sizes, group.counts) if self._takes_sizes else spared
+        self._row_count = sum(group.counts) if classes is None else len(classes)
+        self._added = np.zeros(len(group.counts), np.int64)
+        self.kept = None if strategy.effect == "grow" else np.zeros(self._row_count, bool)
+
+    def enter(self, edit: object) -> Additions | None:
+        """Check and count one edit. Return the rows that it adds, if any."""
+        if isinstance(edit, Keep):
+            rows = self._rows(edit.rows)
+            if self.kept is not None:
+                self.kept[rows] = True
+            return None
+        additions = self._additions(edit)
+        if self._classes is None or self._strategy.effect == "clean":
+            raise PluginError(f"it yielded {type(edit).__name__}, but may only keep rows.")
+        self._added += sizes_of(self._classes.take(additions["source"]), len(self._added))
+        if self._takes_sizes and (self._added > self._group.sizes).any():
+            self.close()  # Raises now, since the strategy might never stop.
+        return additions
+
+    def close(self) -> list[int]:
+        """Return the size that each class ends with, or raise if that is not the wanted one."""
+        group = self._group
+        sizes = [int(added) + self._kept_count(code) for code, added in enumerate(self._added)]
+        for code, (size, wanted) in enumerate(zip(sizes, group.sizes, strict=True)):
+            if self._takes_sizes and size != wanted:
+                raise PluginError(
+                    f"it gave {group.name(code)} {counted(size)}, where {wanted:,} were wanted."
+                )
+        return sizes
+
+    @property
+    def _takes_sizes(self) -> bool:
+        return self._strategy.effect in ("grow", "shrink")
+
+    def _kept_count(self, code: int) -> int:
+        counts = self._group.counts
+        if self.kept is None:
+            return counts[code]
+        first = sum(counts[:code])
+        rows = (
+            slice(first, first + counts[code]) if self._classes is None else self._classes == code
+        )
+        if self._whole[code]:
+            self.kept[rows] = True
+        return int(np.count_nonzero(self.kept[rows]))
+
+    def _additions(self, edit: object) -> Additions:
+        if isinstance(edit, Copy):
+            return {"source": self._rows(edit.rows)}
+        if not isinstance(edit, Blend | Shift):
+            raise PluginError(f"it yielded {type(edit).__name__}, not Keep, Copy, Blend or Shift.")
+        if self._strategy.needs == "counts":
+            raise PluginError("it makes synthetic rows. Declare needs = 'grown' or 'all'.")
+        if isinstance(edit, Shift):
+            source = self._rows(edit.rows)
+            shape = (len(source), len(self._encoding.numbers))
+            offsets = _finite("offsets", edit.offsets, shape)
+            return {"source": source, "offsets": offsets} if shape[1] else {"source": source}
+        source = self._rows(edit.source)
+        additions: Additions = {
+            "source": source,
+            "neighbor": self._rows(edit.neighbor, source.shape),
+            "step": _finite("steps", edit.step, source.shape),
+        }
+        if edit.donors is not None and self._encoding.categories:
+            shape = (len(source), len(self._encoding.categories))
+            additions["donors"] = self._rows(edit.donors, shape)
+        return additions
+
+    def _rows(self, given: ArrayLike, shape: tuple[int, ...] | None = None) -> Ints:
+        rows = np.asarray(given)
+        shape = shape or (rows.size,)
+        if rows.shape != shape or (rows.size and rows.dtype.kind not in "iu"):
+            raise PluginError(
+                f"its row numbers must be integers of shape {shape}; they are {rows.dtype} of "
+                f"shape {rows.shape}."
+            )
+        if rows.size and not 0 <= rows.min() <= rows.max() < self._row_count:
+            raise PluginError(
+                f"it named rows from {rows.min()} to {rows.max()}, out of range for a task with "
+                f"rows 0 to {self._row_count - 1}."
+            )
+        return rows.astype(np.int64, copy=False)
+
+
+def _finite(what: str, given: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    try:
+        # A copy, since the strategy may fill the same array again for its next edit.
+        values = np.array(np.broadcast_to(given, shape), np.float64)
+    except (TypeError, ValueError):
+        raise PluginError(f"its {what} must be numbers of shape {shape}.") from None
+    if not np.isfinite(values).all():
+        raise PluginError(
+            f"{np.count_nonzero(~np.isfinite(values)):,} of its {what} are not finite."
+        )
+    return values

@@ -1,0 +1,1 @@
+"""Weigh rows, by their class or so that a sample stands for its population."""
