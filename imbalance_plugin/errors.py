@@ -5,8 +5,17 @@ from __future__ import annotations
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
+
+Warn = Callable[[str, str], None]
+"""Takes a warning's code and its message."""
+
+_MOST_OF_A_KIND = 10
+# For each file, the warnings shown so far. Python's default filter shows each only once.
+_shown: dict[str, dict[Any, Any]] = {}
 
 
 class ImbalanceError(ValueError):
@@ -66,9 +75,24 @@ class Caller:
     def warn(
         self, code: str, message: str, category: type[ImbalanceWarning] = ImbalanceWarning
     ) -> None:
-        warnings.warn_explicit(
-            category(message, code), category, self.filename, self.line, self.module
-        )
+        self.issue(category(message, code))
+
+    def issue(self, warning: ImbalanceWarning) -> None:
+        """Every warning of the package leaves through here."""
+        shown = _shown.setdefault(self.filename, {})
+        warnings.warn_explicit(warning, type(warning), self.filename, self.line, self.module, shown)
+
+    @contextmanager
+    def gathering(self) -> Iterator[Warn]:
+        """Warn as the block ends, so that a thousand groups do not give a thousand warnings."""
+        gathered: dict[str, dict[str, None]] = {}
+        yield lambda code, message: gathered.setdefault(code, {}).update({message: None})
+        for code, distinct in gathered.items():
+            messages = list(distinct)[:_MOST_OF_A_KIND]
+            if unshown := len(distinct) - len(messages):
+                messages[-1] += f" The same goes for {unshown:,} more."
+            for message in messages:
+                self.warn(code, message)
 
 
 def listed(values: Iterable[object], most: int = 10) -> str:

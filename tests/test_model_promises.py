@@ -98,7 +98,7 @@ def test_6_without_a_seed_one_is_drawn_at_the_call():
 def test_6_whatever_the_thread_count():
     script = """
 import hashlib
-from tests.model.test_model_promises import STEPS, run, table
+from tests.test_model_promises import STEPS, run, table
 rows = table(40_000).select("s", "x1", "y", "p", "w", "g", "text")
 for name in STEPS:
     print(name, hashlib.sha256(run(name, rows.lazy()).collect().write_csv().encode()).hexdigest())

@@ -150,9 +150,7 @@ class _Request:
                 f"Column {self.target!r} has no labels, so no row is known to be normal. "
                 "Pass labelled rows as fit_on."
             )
-        labels.require_categorical(self.target, classes, int(counts.sum()))
-        if message := labels.variants_message(self.target, classes):
-            self.caller.warn("label_variants", message)
+        labels.check_classes(self.target, classes, int(counts.sum()), self.caller.warn)
         majority = int(counts.argmax())
         if np.count_nonzero(counts == counts[majority]) > 1:
             self.caller.warn(

@@ -82,7 +82,7 @@ class Gate:
         for finding in report.findings:
             if finding.severity == "warning":
                 category = SamplingBiasWarning if finding.bias else ImbalanceWarning
-                caller.warn(finding.code, f"{finding.message} {finding.remedy}", category)
+                caller.issue(category(f"{finding.message} {finding.remedy}", finding.code))
         for code in outcome.impossible:
             caller.warn("check_skipped", f"The check {code!r} did not run. {report.skipped[code]}")
 

@@ -120,8 +120,7 @@ def _usable_rows(
             f"The frame has {counted(new)} made by resampling, and testing on those makes even "
             "noise score well. Pass the original rows: compare resamples inside each fold."
         )
-    if message := labels.variants_message(target, series(rows, target).unique().sort()):
-        caller.warn("label_variants", message)
+    labels.check_classes(target, series(rows, target), rows.height, caller.warn)
     for name in features:
         if message := numbers_as_text_message(rows, name):
             caller.warn("numbers_as_text", message)
@@ -131,7 +130,6 @@ def _usable_rows(
 
 def _class_sizes(rows: pl.DataFrame, target: str) -> dict[Any, int]:
     table = label_counts(rows.lazy(), target, {}).collect()
-    labels.require_categorical(target, table["label"], rows.height)
     if not 2 <= table.height <= _MOST_CLASSES:
         raise ImbalanceError(
             f"compare needs from 2 to {_MOST_CLASSES} classes, and {target!r} has "

@@ -30,7 +30,6 @@ from imbalance_plugin.plugins.strategy import Strategy
 from imbalance_plugin.resample import safeguards
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
-from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.plan import Plan
 from imbalance_plugin.resample.request import checked_requests
 from imbalance_plugin.resample.source import FrameSource, Held, bounds_of
@@ -81,15 +80,15 @@ def resample(
         )
     destination = Output.checked(output, files.paths, overwrite=overwrite)
 
-    pieces, notes = _Pieces.counted(cluster, files, request.strata_columns), Notes()
-    class_sizes = ClassSizes.of(pieces.strata, request, notes)
-    if request.adds_provenance:  # Row numbers have Polars' index type.
-        safeguards.refuse_too_many_rows(class_sizes)
-    with searching(run=functools.partial(search_on, cluster)):
-        plan = Plan.of(
-            pieces, request, class_sizes, notes, max(1, PIECE_CELLS // 4 // len(files.schema))
-        )
-    notes.warn(request.caller)
+    pieces = _Pieces.counted(cluster, files, request.strata_columns)
+    with request.caller.gathering() as warn:
+        class_sizes = ClassSizes.of(pieces.strata, request, warn)
+        if request.adds_provenance:  # Row numbers have Polars' index type.
+            safeguards.refuse_too_many_rows(class_sizes)
+        with searching(run=functools.partial(search_on, cluster)):
+            plan = Plan.of(
+                pieces, request, class_sizes, warn, max(1, PIECE_CELLS // 4 // len(files.schema))
+            )
 
     columns, builder = request.result_schema.names(), cluster.share(plan.builder)
     staying = (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import polars as pl
 
 from imbalance_plugin.charting import altair
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, grouping
 from imbalance_plugin.frames.periods import period_name, period_start, validate_time
@@ -91,7 +91,7 @@ def _shares(
     counts = rows.drop_nulls(["label", "start"]).group_by(pl.all()).len("count").collect()
     count = pl.col("count").sum()
     classes = counts.group_by("label").agg(count).sort("count", "label", descending=[True, False])
-    labels.require_categorical(target, classes["label"], int(classes["count"].sum()))
+    labels.check_classes(target, classes["label"], int(classes["count"].sum()), Caller.find().warn)
     cells = counts.group_by(list(keys)).agg(rows=count).sort(list(keys), nulls_last=True)
     if classes.height * cells.height > _MOST_MARKS:
         raise ImbalanceError(

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+
 import polars as pl
 
+from imbalance_plugin.errors import Caller
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, grouping, like, quotient, refuse_clash
-from imbalance_plugin.lazy import Frame
+from imbalance_plugin.lazy import AnyFrame, Frame, deferred
 
 
 def distribution(frame: Frame, target: str, *, by: Names | None) -> Frame:
     groups = checked_groups(frame.collect_schema(), target, by)
-    return like(frame, with_shares(label_counts(frame.lazy(), target, groups), target, groups))
+    return like(frame, with_shares(checked_counts(frame, target, groups), target, groups))
 
 
 def checked_groups(schema: pl.Schema, target: str, by: Names | None) -> dict[str, str]:
@@ -39,6 +42,21 @@ def with_shares(counts: pl.LazyFrame, target: str, groups: dict[str, str]) -> pl
 def group_aliases(schema: pl.Schema, by: Names | None, target: str) -> dict[str, str]:
     """Map a working name to each ``by`` column, so that no name of the user's can collide."""
     return {f"group{i}": name for i, name in enumerate(grouping(schema, "by", by, target))}
+
+
+def checked_counts(frame: AnyFrame, target: str, groups: dict[str, str]) -> pl.LazyFrame:
+    """Return `label_counts`, with a warning of labels that are probably one class."""
+    counts = label_counts(frame.lazy(), target, groups)
+    if frame.collect_schema()[target] not in labels.TEXT:
+        return counts
+    plan = functools.partial(_warn_of_variants, counts, target, Caller.find())
+    return plan() if isinstance(frame, pl.DataFrame) else deferred(counts.collect_schema(), plan)
+
+
+def _warn_of_variants(counts: pl.LazyFrame, target: str, caller: Caller) -> pl.LazyFrame:
+    table = counts.collect()
+    labels.warn_of_variants(target, table["label"], caller.warn)
+    return table.lazy()
 
 
 def label_counts(frame: pl.LazyFrame, target: str, groups: dict[str, str]) -> pl.LazyFrame:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from imbalance_plugin.describe.distribution import group_aliases, label_counts
+from imbalance_plugin.describe.distribution import checked_counts, group_aliases
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, like, refuse_clash
 from imbalance_plugin.lazy import Frame
@@ -19,7 +19,7 @@ def summary(frame: Frame, target: str, *, by: Names | None) -> Frame:
     measures = _measures()
     refuse_clash(groups.values(), measures)
 
-    counts = label_counts(frame.lazy(), target, groups)
+    counts = checked_counts(frame, target, groups)
     if groups:
         table = counts.group_by(list(groups), maintain_order=True).agg(**measures)
     else:

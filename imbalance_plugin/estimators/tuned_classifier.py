@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.arrays import Floats, Ints, Labels, Mask
-from imbalance_plugin.errors import ImbalanceError, ImbalanceWarning, counted
+from imbalance_plugin.errors import Caller, ImbalanceError, ImbalanceWarning, counted
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.anomaly_classifier import AnomalyClassifier
 from imbalance_plugin.frames.columns import all_existing
@@ -112,7 +112,7 @@ class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(np.unique(is_positive[scored])) == 2:
             return tuned_threshold(is_positive[scored], scores[scored], self.metric)
         message = "Too few rows could be held out, so the threshold was tuned on training rows."
-        warnings.warn(ImbalanceWarning(message, "threshold_in_sample"), stacklevel=3)
+        Caller.find().warn("threshold_in_sample", message)
         return tuned_threshold(is_positive, self.class_scores(rows)[:, place], self.metric)
 
     def _tuning_folds(self, frame: pl.DataFrame, is_positive: Mask) -> list[tuple[Ints, Ints]]:

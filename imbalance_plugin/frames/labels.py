@@ -7,11 +7,13 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from imbalance_plugin.errors import ImbalanceError, counted, listed
+from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed
 from imbalance_plugin.frames.columns import column, existing
 
 FEW_ROWS = 50
 """A class with fewer rows than this is too small to learn from or to measure with confidence."""
+
+TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 _MANY_CLASSES = 50
 _BINNING = "To use it as a target, bin it first, with qcut or cut."
@@ -56,9 +58,17 @@ def why_not_categorical(target: str, labels: pl.Series, rows: int) -> str | None
     return None
 
 
-def require_categorical(target: str, labels: pl.Series, rows: int) -> None:
-    if reason := why_not_categorical(target, labels, rows):
+def check_classes(target: str, labels: pl.Series, rows: int, warn: Warn) -> None:
+    """Refuse a target that holds no classes, given its labels and how many rows have one."""
+    distinct = labels.drop_nulls().unique().sort()
+    if reason := why_not_categorical(target, distinct, rows):
         raise ImbalanceError(f"{reason} {_BINNING}")
+    warn_of_variants(target, distinct, warn)
+
+
+def warn_of_variants(target: str, labels: pl.Series, warn: Warn) -> None:
+    if labels.dtype in TEXT and (message := variants_message(target, labels.unique().sort())):
+        warn("label_variants", message)
 
 
 def variants(labels: Iterable[object]) -> list[list[str]]:

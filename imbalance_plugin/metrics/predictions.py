@@ -19,8 +19,6 @@ from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, existing
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred
 
-_TEXT = (pl.String, pl.Categorical, pl.Enum)
-
 
 @dataclass(frozen=True)
 class Predictions:
@@ -96,14 +94,15 @@ class Predictions:
             table = _weighed(rows, keys)
         cells = self._complete(table.collect(), "predicted", self.prediction, pl.col("rows"))
         total = int(cells["rows"].sum())
-        labels.require_categorical(self.target, cells["actual"].unique(), total)
+        labels.check_classes(self.target, cells["actual"], total, self.caller.warn)
         if reason := labels.why_not_categorical(
             self.prediction, cells["predicted"].unique(), total
         ):
             raise ImbalanceError(f"{reason} If it is a score, pass it to metrics as score=.")
         cells = cells.cast({"actual": self.label_dtype, "predicted": self.label_dtype})
         found = pl.concat([cells["actual"], cells["predicted"]]).unique().sort()
-        if alike := labels.variants(found):
+        actual = set(cells["actual"])
+        if alike := [each for each in labels.variants(found) if not actual.issuperset(each)]:
             self.caller.warn(
                 "label_variants",
                 f"Columns {self.target!r} and {self.prediction!r} have labels that differ only in "
@@ -196,7 +195,8 @@ class Predictions:
 
     def _is_positive(self, actual: pl.Series) -> pl.Series:
         classes = actual.unique().sort()
-        labels.require_categorical(self.target, classes, actual.len())
+        if self.prediction is None:  # Or else the cells have checked the labels.
+            labels.check_classes(self.target, classes, actual.len(), self.caller.warn)
         found = classes.to_list()
         if self.positive is None and not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
             raise ImbalanceError(
@@ -252,7 +252,7 @@ def _shared_dtype(schema: pl.Schema, target: str, prediction: str) -> pl.DataTyp
     actual, predicted = schema[target], schema[prediction]
     if actual == predicted:
         return actual
-    if actual in _TEXT and predicted in _TEXT:
+    if actual in labels.TEXT and predicted in labels.TEXT:
         return pl.String()
     if _is_number(actual) and _is_number(predicted):
         both = [pl.DataFrame(schema={"label": dtype}) for dtype in (actual, predicted)]

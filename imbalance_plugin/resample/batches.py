@@ -16,7 +16,6 @@ from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, whole_number
 from imbalance_plugin.resample.class_sizes import checked_labels
-from imbalance_plugin.resample.notes import Notes
 
 _GATHERED_CELLS = 2**18
 _NOT_IN_ARROW = (pl.Object, pl.Int128, pl.UInt128)
@@ -35,14 +34,14 @@ def balanced_batches(
             raise ImbalanceError(f"Column {name!r} is {dtype}, which Arrow lacks. Cast or drop it.")
 
     table = collected(frame)
-    strata, notes = Strata.of(table, [target]), Notes()
-    classes = len(checked_labels(strata, notes, "in no batch. Filter them away first."))
-    if batch_size < classes:
-        raise ImbalanceError(
-            f"A batch of {counted(batch_size)} cannot hold each of the {classes:,} classes of "
-            f"{target!r}. Raise batch_size."
-        )
-    notes.warn(Caller.find())
+    strata = Strata.of(table, [target])
+    with Caller.find().gathering() as warn:
+        classes = len(checked_labels(strata, warn, "in no batch. Filter them away first."))
+        if batch_size < classes:
+            raise ImbalanceError(
+                f"A batch of {counted(batch_size)} cannot hold each of the {classes:,} classes of "
+                f"{target!r}. Raise batch_size."
+            )
     by_class = np.split(np.argsort(strata.codes(table), kind="stable"), strata.starts[1:])
     decks = [_Deck(rows, rng) for rows in by_class[:classes]]
     if n_batches is None:

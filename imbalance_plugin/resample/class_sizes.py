@@ -10,10 +10,9 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Mask
-from imbalance_plugin.errors import ImbalanceError, counted, listed, quoted
+from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed, quoted
 from imbalance_plugin.frames import labels as label_rules
 from imbalance_plugin.frames.strata import Strata
-from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.request import Request
 
 _KEPT = "kept as they are. To leave them out, filter them away first."
@@ -45,9 +44,9 @@ class ClassSizes:
     groups: list[Group]
 
     @classmethod
-    def of(cls, strata: Strata, request: Request, notes: Notes) -> ClassSizes:
+    def of(cls, strata: Strata, request: Request, warn: Warn) -> ClassSizes:
         """Set the sizes, refusing a target that cannot be rebalanced."""
-        request.goal.require_named_among(request.target, checked_labels(strata, notes, _KEPT))
+        request.goal.require_named_among(request.target, checked_labels(strata, warn, _KEPT))
         groups, skipped = [], []
         first = 0
         for key, rows in itertools.groupby(strata.keys.iter_rows(), key=lambda row: row[:-1]):
@@ -62,10 +61,10 @@ class ClassSizes:
                 group = Group(first, f" in group ({place})" if place else "", classes, counts, [])
                 group.sizes.extend(request.goal.sizes(classes, counts, group.name))
                 groups.append(group)
-                _note_absent(group, request, notes)
+                _warn_of_absent(group, request, warn)
             first += len(found)
         if skipped:
-            notes.add(
+            warn(
                 "single_class_groups",
                 f"{counted(len(skipped), 'group')} of {listed(request.by)} had fewer than two "
                 f"classes and passed unchanged: {', '.join(skipped[:5])}"
@@ -85,14 +84,14 @@ class ClassSizes:
         return growing
 
 
-def checked_labels(strata: Strata, notes: Notes, fate_of_nulls: str) -> list[Any]:
+def checked_labels(strata: Strata, warn: Warn, fate_of_nulls: str) -> list[Any]:
     """Return the labels in the last column of the strata, if they can be rebalanced."""
     target = strata.columns[-1]
     column = strata.keys.to_series(-1)
     unlabelled = int(strata.counts[column.is_null().to_numpy()].sum())
     labelled = int(strata.counts.sum()) - unlabelled
     distinct: pl.Series = column.drop_nulls().unique().sort()
-    label_rules.require_categorical(target, distinct, labelled)
+    label_rules.check_classes(target, distinct, labelled, warn)
     labels = distinct.to_list()
     if not labels:
         raise ImbalanceError(
@@ -104,10 +103,8 @@ def checked_labels(strata: Strata, notes: Notes, fate_of_nulls: str) -> list[Any
             f"Column {target!r} has a single class, {quoted(labels[0])} ({counted(labelled)}), "
             "and rebalancing needs two. Check the steps that come before."
         )
-    if message := label_rules.variants_message(target, labels):
-        notes.add("label_variants", message)
     if unlabelled:
-        notes.add(
+        warn(
             "null_labels",
             f"Column {target!r} is null in {counted(unlabelled)}. Null is no class, so those are "
             f"{fate_of_nulls}",
@@ -115,9 +112,9 @@ def checked_labels(strata: Strata, notes: Notes, fate_of_nulls: str) -> list[Any
     return labels
 
 
-def _note_absent(group: Group, request: Request, notes: Notes) -> None:
+def _warn_of_absent(group: Group, request: Request, warn: Warn) -> None:
     if absent := [label for label in request.goal.named if label not in group.labels]:
-        notes.add(
+        warn(
             "class_absent",
             f"counts names {listed(absent)}, but there are no such rows{group.where}, so none "
             "were made there. Use coarser groups.",

@@ -8,16 +8,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from imbalance_plugin.arrays import Ints, Mask
-from imbalance_plugin.errors import PluginError
+from imbalance_plugin.errors import PluginError, Warn
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.plugins.task import Task
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
 from imbalance_plugin.resample.edit_checks import EditChecker
-from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.recipes import Recipes
 from imbalance_plugin.resample.request import Request
-from imbalance_plugin.resample.safeguards import note_drastic_changes
+from imbalance_plugin.resample.safeguards import warn_of_drastic_changes
 from imbalance_plugin.resample.source import Held
 from imbalance_plugin.threads import with_progress
 
@@ -30,7 +29,7 @@ def decide(
     held: Held | None,
     encoding: Encoding,
     recipes: Recipes,
-    notes: Notes,
+    warn: Warn,
 ) -> Mask | None:
     """Record the new rows in ``recipes``, and mark the rows that stay, unless all do.
 
@@ -59,7 +58,7 @@ def decide(
             functools.partial(_points, held, rows, encoding) if request.features else None,
             request.scale,
             group.where,
-            notes.add,
+            warn,
         )
         checker = EditChecker(strategy, group, classes, encoding, spared.copy())
         try:
@@ -67,7 +66,7 @@ def decide(
                 if additions := checker.enter(edit):
                     assert rows is not None
                     recipes.add(additions, rows)
-            note_drastic_changes(group, checker.close(), notes)
+            warn_of_drastic_changes(group, checker.close(), warn)
         except PluginError as error:
             raise PluginError(
                 f"The strategy {request.strategy_name!r} broke its contract: {error}"

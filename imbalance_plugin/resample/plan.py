@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Mask
+from imbalance_plugin.errors import Warn
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
 from imbalance_plugin.resample import provenance_columns, safeguards
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.decision import decide
-from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.recipes import Recipes
 from imbalance_plugin.resample.request import Request
 from imbalance_plugin.resample.source import Source
@@ -34,18 +34,18 @@ class Plan:
         source: Source,
         request: Request,
         class_sizes: ClassSizes,
-        notes: Notes,
+        warn: Warn,
         batch_rows: int | None,
     ) -> Plan:
-        safeguards.note_mixed_parts(source, request, notes)
+        safeguards.warn_of_mixed_parts(source, request, warn)
         growing = None if request.strategy.needs == "all" else np.flatnonzero(class_sizes.growing())
         held = source.hold(growing) if growing is None or len(growing) else None
         parents = request.schema.to_frame() if held is None else held.frame
-        safeguards.note_numbers_as_text(parents, request, notes)
+        safeguards.warn_of_numbers_as_text(parents, request, warn)
 
         encoding, recipes = Encoding.of(parents, request.features), Recipes(batch_rows)
         with searching(approximate=request.approximate, caller=request.caller):
-            kept = decide(request, class_sizes, held, encoding, recipes, notes)
+            kept = decide(request, class_sizes, held, encoding, recipes, warn)
         clipped = encoding.numbers if recipes.leaves_parents else ()
         if held is not None and request.adds_provenance:
             parents = provenance_columns.as_originals(parents, pl.Series(held.numbers))

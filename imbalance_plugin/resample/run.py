@@ -12,13 +12,13 @@ from typing import Any
 
 import polars as pl
 
+from imbalance_plugin.errors import Warn
 from imbalance_plugin.frames.spool import Spool
 from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.lazy import Frame, batches, deferred, streamed
 from imbalance_plugin.plugins.strategy import Chain, Strategy
 from imbalance_plugin.resample import safeguards
 from imbalance_plugin.resample.class_sizes import ClassSizes
-from imbalance_plugin.resample.notes import Notes
 from imbalance_plugin.resample.plan import Plan
 from imbalance_plugin.resample.request import Request, checked_requests
 from imbalance_plugin.resample.source import FrameSource
@@ -35,26 +35,25 @@ def resample(frame: Frame, target: str, strategy: str | Strategy | Chain, **opti
 
 
 def _in_memory(frame: pl.DataFrame, requests: list[Request]) -> pl.DataFrame:
-    notes = Notes()
-    for request in requests:
-        source = FrameSource(frame, Strata.of(frame, request.strata_columns))
-        class_sizes = _class_sizes(source, request, notes)
-        safeguards.refuse_too_much_memory(frame, class_sizes)
-        plan = Plan.of(source, request, class_sizes, notes, batch_rows=None)
-        result = _batches(source, request, plan, request.result_schema.names())
-        frame = pl.concat(result, rechunk=False)
-    notes.warn(request.caller)
+    with requests[0].caller.gathering() as warn:
+        for request in requests:
+            source = FrameSource(frame, Strata.of(frame, request.strata_columns))
+            class_sizes = _class_sizes(source, request, warn)
+            safeguards.refuse_too_much_memory(frame, class_sizes)
+            plan = Plan.of(source, request, class_sizes, warn, batch_rows=None)
+            result = _batches(source, request, plan, request.result_schema.names())
+            frame = pl.concat(result, rechunk=False)
     return frame
 
 
 def _lazily(frame: pl.LazyFrame, requests: list[Request]) -> pl.LazyFrame:
     if len(requests) > 1:
         return _in_memory(frame.collect(), requests).lazy()
-    (request,), notes = requests, Notes()
+    (request,) = requests
     source = _counted(frame, request)
     batch_rows = max(1, BATCH_CELLS // len(request.schema))
-    plan = Plan.of(source, request, _class_sizes(source, request, notes), notes, batch_rows)
-    notes.warn(request.caller)
+    with request.caller.gathering() as warn:
+        plan = Plan.of(source, request, _class_sizes(source, request, warn), warn, batch_rows)
     return streamed(request.result_schema, functools.partial(_batches, source, request, plan))
 
 
@@ -70,8 +69,8 @@ def _counted(frame: pl.LazyFrame, request: Request) -> FrameSource:
     return FrameSource(table, Strata.of(table, request.strata_columns))
 
 
-def _class_sizes(source: FrameSource, request: Request, notes: Notes) -> ClassSizes:
-    class_sizes = ClassSizes.of(source.strata, request, notes)
+def _class_sizes(source: FrameSource, request: Request, warn: Warn) -> ClassSizes:
+    class_sizes = ClassSizes.of(source.strata, request, warn)
     safeguards.refuse_too_many_rows(class_sizes)
     return class_sizes
 

@@ -19,8 +19,10 @@ def warn(
     scan: Scan, request: Request, classes: Classes, placed: Table, trained: Table | None
 ) -> None:
     """``trained`` counts each stratum in the training part of each fold that goes by time."""
+    for name, key in zip(classes.targets, classes.strata.keys, strict=True):
+        found = pl.Series(classes.members[2]) if classes.is_multilabel else key
+        labels.warn_of_variants(name, found, request.caller.warn)
     messages = [
-        *(("label_variants", message) for message in _variants(classes)),
         ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
         ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
         ("split_after_resample", _resampled(scan, request)),
@@ -28,13 +30,6 @@ def warn(
     for code, message in messages:
         if message:
             request.caller.warn(code, message)
-
-
-def _variants(classes: Classes) -> list[str | None]:
-    return [
-        labels.variants_message(name, classes.members[2] if classes.is_multilabel else key.unique())
-        for name, key in zip(classes.targets, classes.strata.keys, strict=True)
-    ]
 
 
 def _missing_classes(

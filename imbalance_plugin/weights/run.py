@@ -105,10 +105,7 @@ def _labelled(strata: Strata, caller: Caller) -> Mask:
     """Tell which strata have a label, once the target has proved to hold classes."""
     target, keys = strata.columns[0], strata.keys.to_series()
     labelled = keys.is_not_null().to_numpy()
-    classes = keys.drop_nulls().unique(maintain_order=True)
-    labels.require_categorical(target, classes, int(strata.counts[labelled].sum()))
-    if message := labels.variants_message(target, classes):
-        caller.warn("label_variants", message)
+    labels.check_classes(target, keys, int(strata.counts[labelled].sum()), caller.warn)
     return labelled
 
 
