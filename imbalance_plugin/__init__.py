@@ -16,7 +16,16 @@ from imbalance_plugin.errors import (
 from imbalance_plugin.namespace import Imbalance
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.plugins.hookspecs import hookimpl
-from imbalance_plugin.plugins.registry import plugins, register, strategies, strategy
+from imbalance_plugin.plugins.registry import (
+    checks,
+    detectors,
+    plugins,
+    register,
+    strategies,
+    strategy,
+)
+from imbalance_plugin.versions import __version__ as __version__
+from imbalance_plugin.versions import show_versions
 
 moved.install()
 
@@ -70,7 +79,7 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
-        return __all__
+        return [*__all__, "__version__"]
 
 
 __all__ = [
@@ -98,7 +107,9 @@ __all__ = [
     "Subject",
     "Surroundings",
     "Task",
+    "checks",
     "class_neighbors",
+    "detectors",
     "hookimpl",
     "interpolate",
     "nearest_neighbors",
@@ -106,6 +117,7 @@ __all__ = [
     "plain_smote",
     "plugins",
     "register",
+    "show_versions",
     "strategies",
     "strategy",
     "surroundings",

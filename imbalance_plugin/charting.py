@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from types import ModuleType
 from typing import Any
 
 import polars as pl
+
+_MARKUP = re.compile("<(?=/|!--)")
 
 
 def altair() -> ModuleType:
@@ -24,4 +27,17 @@ def altair() -> ModuleType:
 
 
 def chart_data(table: pl.DataFrame) -> Any:
-    return altair().Data(values=table.to_dicts())
+    """Give Altair a table's rows, with their text made `inert`."""
+    rows = [
+        {name: inert(value) if isinstance(value, str) else value for name, value in row.items()}
+        for row in table.iter_rows(named=True)
+    ]
+    return altair().Data(values=rows)
+
+
+def inert(text: str) -> str:
+    """Keep a user's text from closing the script tag in which Altair writes a chart, unescaped.
+
+    An invisible word joiner goes after the ``<``, so the text looks the same.
+    """
+    return _MARKUP.sub("<\u2060", text)

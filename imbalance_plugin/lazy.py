@@ -8,11 +8,15 @@ A plan that reads its input three times would run the plan before it three times
 them exponentially often. So each run of a plan remembers the plans that it read from. That memory
 travels in a context variable and belongs to the one run: another collect, later or on another
 thread, looks at the data afresh.
+
+On a Polars that lacks one of those APIs, a step falls back on stable ones: it collects its input,
+and holds its whole result.
 """
 
 from __future__ import annotations
 
 import contextvars
+import functools
 import io
 import threading
 import uuid
@@ -23,27 +27,43 @@ from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
 import polars as pl
-from polars.io.plugins import register_io_source
-from polars.lazyframe.resolver import LazyFrameResolver, ResolvedLazyFrameProps
+
+from imbalance_plugin.errors import Caller
+
+try:
+    from polars.io.plugins import register_io_source
+    from polars.lazyframe.resolver import LazyFrameResolver, ResolvedLazyFrameProps
+
+    CAN_STREAM = hasattr(pl.LazyFrame, "sink_batches")
+except ImportError:
+    LazyFrameResolver = object  # type: ignore[assignment, misc]
+    CAN_STREAM = False
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
 
 ENOUGH_ROWS = 2**15
 ENOUGH_BYTES = 4 * 2**20
+_FALLBACK_BATCH_ROWS = 2**17
 
 _upstream: contextvars.ContextVar[dict[str, pl.LazyFrame] | None] = contextvars.ContextVar(
     "upstream", default=None
 )
 
 
-def deferred(schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> pl.LazyFrame:
-    """Return a LazyFrame that calls ``plan`` at each collect, and gives the rows of its result.
+def deferred(
+    schema: pl.Schema, plan: Callable[..., pl.LazyFrame], *arguments: object
+) -> pl.LazyFrame:
+    """Return a LazyFrame that calls ``plan(*arguments)`` at each collect, and gives its rows.
 
-    The result must not hold the step's input as it is: wrap that in `passed_through`, or read it
-    inside `streamed`. The query can be pickled if ``plan`` can.
+    Pass the step's input among the arguments. The result must not hold that input as it is: wrap
+    it in `passed_through`, or read it inside `streamed`. The query can be pickled if ``plan`` can.
     """
-    return _Step(schema, plan).lazy()
+    if CAN_STREAM:
+        return _Step(schema, functools.partial(plan, *arguments)).lazy()
+    _warn_of_fallback()
+    one_row = pl.LazyFrame({"row": [0]})
+    return one_row.map_batches(functools.partial(_in_memory, plan, arguments), schema=schema)
 
 
 def streamed(
@@ -53,6 +73,10 @@ def streamed(
 
     ``produce`` is told which columns are wanted, never none. It may yield more of them.
     """
+    if not CAN_STREAM:
+        return pl.concat(
+            [schema.to_frame(), *(b[schema.names()] for b in produce(schema.names()))]
+        ).lazy()
     context = contextvars.copy_context()
 
     def source(
@@ -86,6 +110,9 @@ def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Iterator[p
         yield frame if columns is None else frame[list(columns)]
         return
     query = frame if columns is None else frame.select(pl.selectors.by_name(columns))
+    if not CAN_STREAM:
+        yield from query.collect().iter_slices(_FALLBACK_BATCH_ROWS)
+        return
     with closing(_read(query)) as stream:
         yield from _joined(stream)
 
@@ -139,7 +166,12 @@ def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
 
 def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -> pl.Expr:
     """Let ``choose`` build an expression once the dtype of ``expr`` is known."""
-    return expr.pipe_with_dtype(choose)
+    if hasattr(pl.Expr, "pipe_with_dtype"):
+        return expr.pipe_with_dtype(choose)
+    return expr.map_batches(
+        lambda values: pl.select(choose(pl.lit(values), values.dtype)).to_series(),
+        is_elementwise=True,
+    )
 
 
 def scan_hive_file(path: Path, folder_columns: Mapping[str, pl.DataType]) -> pl.LazyFrame:
@@ -158,6 +190,24 @@ def to_bytes(frame: pl.DataFrame) -> memoryview:
 def write_exactly(frame: pl.DataFrame, file: IO[bytes]) -> None:
     """Write what `to_bytes` would return, without a copy in between."""
     frame.write_ipc(file, compat_level=pl.CompatLevel.newest())
+
+
+def _in_memory(
+    plan: Callable[..., pl.LazyFrame], arguments: Sequence[object], _: pl.DataFrame
+) -> pl.DataFrame:
+    # Collected once, or each read of this plan would run all the steps before it again.
+    held = (each.collect().lazy() if isinstance(each, pl.LazyFrame) else each for each in arguments)
+    return plan(*held).collect()
+
+
+@functools.cache
+def _warn_of_fallback() -> None:
+    Caller.find().warn(
+        "lazy_in_memory",
+        f"Polars {pl.__version__} lacks an API that imbalance-plugin streams with, so each lazy "
+        "step holds its input and its result in memory. The results are the same. For tables "
+        "larger than memory, upgrade imbalance-plugin or install Polars 2.2.",
+    )
 
 
 class _Step(LazyFrameResolver):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import sys
 import threading
@@ -26,7 +27,13 @@ def parallel_map(
     """Apply a function to each item on a thread pool, and return the results in order.
 
     With ``progress``, a long run shows a bar of that title on a terminal or in a notebook.
-    Ctrl-C drops the items that have not started. A map inside a map stays on its thread.
+    Ctrl-C drops the items that have not started. A map inside a map stays on its thread. The
+    function sees the caller's context variables.
+
+    Examples
+    --------
+    >>> imb.parallel_map(len, ["a", "bcd"])
+    [1, 3]
     """
     if len(items) < 2 or threading.current_thread().name.startswith(_WORKER):
         return [function(item) for item in items]
@@ -38,13 +45,14 @@ def _on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ge
     """Not a ThreadPoolExecutor: Ctrl-C can leave one of its locks held, and then it never ends."""
     waiting = deque(enumerate(items))
     finished: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
+    context = contextvars.copy_context()
 
     def work() -> None:
         with suppress(IndexError):  # Nothing is waiting.
             while True:
                 place, item = waiting.popleft()
                 try:
-                    finished.put((place, function(item), None))
+                    finished.put((place, context.copy().run(function, item), None))
                 except BaseException as error:
                     finished.put((place, None, error))
 
@@ -106,7 +114,9 @@ def _pools_of(api: str) -> Any:
 class _Blas:
     """Holds BLAS to one thread while any pool runs, so that the two do not fight for cores.
 
-    The limit is process-wide. Pools overlap, so the first sets it and the last lifts it.
+    The limit is process-wide. Pools overlap, so the first sets it and the last lifts it. While the
+    thread that set a limit lives, threadpoolctl lets no other lift it. So it is set on a thread
+    that ends at once.
     """
 
     def __init__(self) -> None:
@@ -118,7 +128,9 @@ class _Blas:
     def single_threaded(self) -> Iterator[None]:
         with self._lock:
             if not self._pools:
-                self._limit = _pools_of("blas").limit(limits=1)
+                setter = threading.Thread(target=self._set_limit)
+                setter.start()
+                setter.join()
             self._pools += 1
         try:
             yield
@@ -127,6 +139,9 @@ class _Blas:
                 self._pools -= 1
                 if not self._pools:
                     self._limit.restore_original_limits()
+
+    def _set_limit(self) -> None:
+        self._limit = _pools_of("blas").limit(limits=1)
 
 
 _blas = _Blas()

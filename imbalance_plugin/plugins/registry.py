@@ -67,18 +67,32 @@ def strategies() -> pl.DataFrame:
     >>> imb.strategies().filter(name="smote").select("effect", "needs").row(0)
     ('grow', 'grown')
     """
-    rows = [
-        (
-            name,
-            plugin.name,
-            *(_text(getattr(factory, trait, None)) for trait in ("effect", "needs")),
-            (inspect.getdoc(factory) or "").partition("\n")[0],
-        )
-        for plugin in _all()
-        for name, factory in plugin.offers.get("strategy", {}).items()
-    ]
-    schema = dict.fromkeys(["name", "plugin", "effect", "needs", "summary"], pl.String)
-    return pl.DataFrame(rows, schema=schema, orient="row")
+    return _listing("strategy", effect=pl.String(), needs=pl.String())
+
+
+def checks() -> pl.DataFrame:
+    """List every check of the audit: its ``name``, ``plugin``, ``needs`` and ``summary``.
+
+    The name is the code of its findings, and ``needs`` lists the options that it cannot run
+    without.
+
+    Examples
+    --------
+    >>> imb.checks().filter(name="label_drift").select("plugin", "needs").row(0)
+    ('builtin_checks', ['time'])
+    """
+    return _listing("check", needs=pl.List(pl.String))
+
+
+def detectors() -> pl.DataFrame:
+    """List every anomaly detector: its ``name``, ``plugin`` and ``summary``.
+
+    Examples
+    --------
+    >>> "isolation_forest" in imb.detectors()["name"]
+    True
+    """
+    return _listing("detector")
 
 
 def strategy(name: str, **options: Any) -> Strategy | Chain:
@@ -111,6 +125,31 @@ def create(
         hint = suggestion(unknown[0], [*signature.parameters, *other_options])
         raise ImbalanceError(f"The {kind} {name!r} has no option {unknown[0]!r}. {hint}") from None
     return factory(**options)
+
+
+def _listing(kind: Kind, **traits: pl.DataType) -> pl.DataFrame:
+    """List the factories of a kind. A trait is null where only an instance can tell it."""
+
+    def declared(factory: object, trait: str) -> object:
+        value = getattr(factory, trait, None)
+        return (
+            value
+            if isinstance(value, str if traits[trait] == pl.String else tuple | list)
+            else None
+        )
+
+    rows = [
+        (
+            name,
+            plugin.name,
+            *(declared(factory, trait) for trait in traits),
+            (inspect.getdoc(factory) or "").partition("\n")[0],
+        )
+        for plugin in _all()
+        for name, factory in plugin.offers.get(kind, {}).items()
+    ]
+    schema = {"name": pl.String(), "plugin": pl.String(), **traits, "summary": pl.String()}
+    return pl.DataFrame(rows, schema=schema, orient="row")
 
 
 def _factory(kind: Kind, name: str) -> Callable[..., Any]:
@@ -159,7 +198,3 @@ def _warn_of_failures(loaded: list[Plugin]) -> None:
                 f"Plugin {plugin.name!r} did not load, and the others work without it. Repair it, "
                 f"or name it in {discovery.BLOCK_VARIABLE}. The cause: {plugin.reason}",
             )
-
-
-def _text(value: object) -> str | None:
-    return value if isinstance(value, str) else None

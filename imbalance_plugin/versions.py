@@ -1,0 +1,43 @@
+"""The version of the package, and of all that its results depend on."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import platform
+
+import polars as pl
+
+from imbalance_plugin import lazy
+
+__version__ = "0.1.0"
+
+_REQUIRED = ["polars", "numpy", "scikit-learn", "scipy", "pyarrow", "pluggy", "threadpoolctl"]
+_OPTIONAL = ["altair", "dask", "pandas", "imbalanced-learn"]
+
+
+def show_versions() -> None:
+    """Print the versions and settings that a bug report needs.
+
+    Examples
+    --------
+    >>> imb.show_versions()
+    imbalance-plugin: ...
+    polars: ...
+    """
+    facts = {
+        "imbalance-plugin": __version__,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "threads": pl.thread_pool_size(),
+        "lazy steps": "streamed" if lazy.CAN_STREAM else "held in memory",
+        **{package: _version(package) for package in [*_REQUIRED, *_OPTIONAL]},
+    }
+    for name, value in facts.items():
+        print(f"{name + ':':<18}{value}")
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
