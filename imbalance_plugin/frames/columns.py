@@ -17,6 +17,13 @@ def column(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr()
 
 
+def column_code(*names: str) -> str:
+    """Write the code that selects exactly these columns, for a user to paste."""
+    is_pattern = any(name == "*" or (name[:1], name[-1:]) == ("^", "$") for name in names)
+    arguments = ", ".join(map(repr, names))
+    return f"pl.selectors.by_name({arguments}).as_expr()" if is_pattern else f"pl.col({arguments})"
+
+
 def series(frame: pl.DataFrame, name: str) -> pl.Series:
     """Return a column without its name, which Series methods would also read as a pattern."""
     return frame[name].alias("")

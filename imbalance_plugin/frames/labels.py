@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed
-from imbalance_plugin.frames.columns import column, existing
+from imbalance_plugin.frames.columns import column, column_code, existing
 
 FEW_ROWS = 50
 """A class with fewer rows than this is too small to learn from or to measure with confidence."""
@@ -16,6 +17,7 @@ FEW_ROWS = 50
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 _MANY_CLASSES = 50
+_MOST_VARIANTS = 5
 _BINNING = "To use it as a target, bin it first, with qcut or cut."
 
 
@@ -72,12 +74,18 @@ def warn_of_variants(target: str, labels: pl.Series, warn: Warn) -> None:
 
 
 def variants(labels: Iterable[object]) -> list[list[str]]:
-    """Return each set of labels that differ only in letter case or spacing."""
+    """Return each set of labels that differ only in case, spacing or stray punctuation."""
     spellings = defaultdict(list)
     for label in labels:
         if isinstance(label, str):
-            spellings[" ".join(label.split()).casefold()].append(label)
+            spellings[_plain_spelling(label)].append(label)
     return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+def _plain_spelling(label: str) -> str:
+    """Drop enclosing quotes and a closing stop. Other marks have a meaning: ``A+``, ``1.5``."""
+    text = " ".join(label.split()).casefold()
+    return re.sub(r"""^(["'])(.+)\1$""", r"\2", text.rstrip(".,; ")).rstrip(".,; ") or text
 
 
 def variants_message(target: str, labels: Iterable[object]) -> str | None:
@@ -85,9 +93,16 @@ def variants_message(target: str, labels: Iterable[object]) -> str | None:
     found = variants(labels)
     if not found:
         return None
+    shown = found[:_MOST_VARIANTS]
+    more = f"; and {len(found) - len(shown):,} more sets" if found != shown else ""
     return (
-        f"Column {target!r} has labels that differ only in case or spacing, and each counts as "
-        f"its own class: {'; '.join(listed(alike) for alike in found[:5])}. If they mean the "
-        f"same, merge them first: pl.col({target!r}).cast(pl.String).str.strip_chars()"
-        ".str.to_lowercase()."
+        f"Column {target!r} has labels that differ only in case, spacing or punctuation, and each "
+        f"counts as its own class: {'; '.join(listed(alike) for alike in shown)}{more}. If they "
+        f"mean the same, merge them first: {merging_code(target, shown)}."
     )
+
+
+def merging_code(target: str, found: Iterable[list[str]]) -> str:
+    """Write the expression that gives each set of variants the spelling of its first."""
+    merged = {label: alike[0] for alike in found for label in alike[1:]}
+    return f"{column_code(target)}.cast(pl.String).replace({merged!r})"

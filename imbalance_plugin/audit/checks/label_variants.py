@@ -1,4 +1,4 @@
-"""Labels differ only in letter case or spacing."""
+"""Labels differ only in case, spacing or stray punctuation."""
 
 from __future__ import annotations
 
@@ -16,12 +16,11 @@ class LabelVariants(Check):
     def findings(self, subject: Subject) -> Iterator[Finding]:
         for alike in labels.variants(subject.counts):
             counts = {label: subject.counts[label] for label in alike}
-            merge = dict.fromkeys(alike[1:], alike[0])
             yield Finding(
                 column=subject.target,
-                message=f"The labels {class_sizes(counts)} differ only in case or spacing, and "
-                "each counts as its own class.",
-                remedy=f"If they mean the same, merge them: pl.col({subject.target!r})"
-                f".cast(pl.String).replace({merge!r}).",
+                message=f"The labels {class_sizes(counts)} differ only in case, spacing or "
+                "punctuation, and each counts as its own class.",
+                remedy="If they mean the same, merge them: "
+                f"{labels.merging_code(subject.target, [alike])}.",
                 evidence={"labels": alike, "counts": list(counts.values())},
             )
