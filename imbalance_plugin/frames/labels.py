@@ -18,7 +18,6 @@ TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 _MANY_CLASSES = 50
 _MOST_VARIANTS = 5
-_BINNING = "To use it as a target, bin it first, with qcut or cut."
 
 
 def label_column(schema: pl.Schema, target: object, option: str = "target") -> str:
@@ -26,12 +25,30 @@ def label_column(schema: pl.Schema, target: object, option: str = "target") -> s
     name = existing(schema, option, target)
     dtype = schema[name]
     plain = dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Null)
-    if not (plain or dtype.is_integer() or dtype.is_float()):
-        raise ImbalanceError(
-            f"Column {name!r} is {dtype}, which cannot hold class labels. Bin it, or cast it to "
-            "String, Categorical, Enum, Boolean, Date or an integer type."
+    if plain or dtype.is_integer() or dtype.is_float():
+        return name
+    if option == "target" and dtype == pl.List:
+        advice = (
+            "distribution, summary and the splits take lists of labels. Elsewhere, study one "
+            f"label at a time: .with_columns(pl.col({name!r}).list.contains(label))."
         )
-    return name
+    elif option == "target" and (dtype.is_numeric() or dtype.is_temporal()):
+        advice = binning_advice(name, dtype)
+    else:
+        advice = "Cast it to String, Categorical, Enum, Boolean, Date or an integer type."
+    raise ImbalanceError(f"Column {name!r} is {dtype}, which cannot hold class labels. {advice}")
+
+
+def binning_advice(target: str, dtype: pl.DataType) -> str:
+    """Say how to get classes from a target that is a measurement or an id."""
+    if not (dtype.is_numeric() or dtype.is_temporal()):
+        return "Name another target, or merge its values into fewer classes."
+    example = ", such as bins=[0, 1000]" if dtype.is_numeric() else " as bins="
+    return (
+        f"distribution, summary, the splits, resample and with_weights take cut points{example}. "
+        "Elsewhere, make classes first, for example with "
+        f".with_columns(pl.col({target!r}) > pl.col({target!r}).median())."
+    )
 
 
 def nan_as_null(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -64,7 +81,7 @@ def check_classes(target: str, labels: pl.Series, rows: int, warn: Warn) -> None
     """Refuse a target that holds no classes, given its labels and how many rows have one."""
     distinct = labels.drop_nulls().unique().sort()
     if reason := why_not_categorical(target, distinct, rows):
-        raise ImbalanceError(f"{reason} {_BINNING}")
+        raise ImbalanceError(f"{reason} {binning_advice(target, labels.dtype)}")
     warn_of_variants(target, distinct, warn)
 
 
