@@ -3,26 +3,93 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.frames import provenance
 from imbalance_plugin.frames.columns import existing, series
+from imbalance_plugin.frames.embeddings import is_embedding, unpacked_names
+from imbalance_plugin.options import one_of
 
 Features = str | pl.Expr | Sequence[str | pl.Expr]
+Kind = Literal["embedding", "carried", "category", "discrete", "whole", "continuous"]
+Kinds = Mapping[str, Kind]
 
 PART_COLUMNS = ("split", "fold")
 ADDED_COLUMNS = (*provenance.SCHEMA, "sample_weight", *PART_COLUMNS)
 
-_IDENTIFIER = re.compile(r"(?i:^id$|_id$)|[a-z](Id|ID)$")
+_PLAIN_IDENTIFIER = re.compile(r"(?i:^id$|_id$)|[a-z](Id|ID)$")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _PLACEHOLDER = r"(?i)^(\W*|n/?a|#n/a|null|none|missing|unknown)$"
 _MOSTLY = 0.8
 
 
+@dataclass(frozen=True)
+class FeatureChoice:
+    """What ``features=``, ``kinds=`` and the schema say of each column, before any row is read.
+
+    Attributes
+    ----------
+    candidates
+        The columns that are features unless their values say otherwise, in the frame's order.
+    carried
+        Why each other column but the target is no feature.
+    kinds
+        The kinds that the user gave to candidates.
+    by_default
+        Whether ``features=`` was left out.
+    """
+
+    schema: pl.Schema
+    target: str | None
+    candidates: tuple[str, ...]
+    carried: Mapping[str, str]
+    kinds: Kinds
+    by_default: bool
+
+    @classmethod
+    def checked(
+        cls,
+        schema: pl.Schema,
+        *,
+        target: str | None,
+        features: Features | None,
+        kinds: Kinds | None,
+        excluded: Iterable[str] = (),
+    ) -> FeatureChoice:
+        """Check both options. ``excluded`` holds the ``by``, ``group`` and ``time`` columns."""
+        kinds = _checked_kinds(schema, kinds, target)
+        excluded = set(excluded)
+        unfit = {
+            name: reason
+            for name in schema
+            if name != target and (reason := _why_unfit(schema, name, excluded, kinds))
+        }
+        fit = [name for name in schema if name != target and name not in unfit]
+        if features is None:
+            carried = unfit | _carried_by_default(schema, fit, kinds)
+        else:
+            chosen = _chosen(schema, features, fit, target)
+            left_out = dict.fromkeys(fit, "features= leaves it out.") | unfit
+            carried = {name: reason for name, reason in left_out.items() if name not in chosen}
+        carried |= {name: "kinds= says so." for name, kind in kinds.items() if kind == "carried"}
+        candidates = tuple(name for name in schema if name != target and name not in carried)
+        given = {name: kind for name, kind in kinds.items() if name not in carried}
+        return cls(schema, target, candidates, carried, given, features is None)
+
+
+def last_word(name: str) -> str:
+    """Return the last word of a name in lower case, however its words are joined."""
+    words = re.findall(r"[^\W\d_]+|\d+", _CAMEL_HUMP.sub(" ", name))
+    return words[-1].casefold() if words else ""
+
+
 def is_identifier(name: str) -> bool:
-    return _IDENTIFIER.search(name.strip()) is not None
+    return last_word(name) in ("id", "uuid", "guid")
 
 
 def is_category(dtype: pl.DataType) -> bool:
@@ -42,25 +109,10 @@ def feature_columns(
     ``excluded`` holds the ``by``, ``group`` and ``time`` columns. They are no features unless
     named, and a selector never picks them, the target, or a column that we added.
     """
-    unselectable = {target, *excluded, *ADDED_COLUMNS}
-    candidates = {
-        name for name, dtype in schema.items() if name not in unselectable and is_measurable(dtype)
-    }
-    if features is None:
-        chosen = {
-            name
-            for name in candidates
-            if not is_identifier(name) and schema[name] not in (pl.Date, pl.Datetime, pl.Time)
-        }
-    else:
-        chosen = set()
-        several = isinstance(features, Iterable) and not isinstance(features, str | pl.Expr)
-        for item in features if several else [features]:  # type: ignore[union-attr]
-            if isinstance(item, pl.Expr):
-                chosen |= candidates.intersection(_selected(schema, item))
-            else:
-                chosen.add(_named(schema, item, target))
-    return tuple(name for name in schema if name in chosen)
+    choice = FeatureChoice.checked(
+        schema, target=target, features=features, kinds=None, excluded=excluded
+    )
+    return tuple(name for name in choice.candidates if is_measurable(schema[name]))
 
 
 def numbers_as_text_message(frame: pl.DataFrame, name: str) -> str | None:
@@ -94,6 +146,74 @@ def conversion_to_numbers(names: Sequence[str]) -> str:
     )
 
 
+def _checked_kinds(schema: pl.Schema, kinds: Kinds | None, target: str | None) -> dict[str, Kind]:
+    if kinds is None:
+        return {}
+    if not isinstance(kinds, Mapping):
+        raise ImbalanceError(
+            "kinds must be a dict of columns to kinds, such as {'price': 'continuous'}; "
+            f"got {kinds!r}."
+        )
+    for name, kind in kinds.items():
+        if existing(schema, "kinds", name) == target:
+            raise ImbalanceError(f"kinds names the target {name!r}. Leave it out.")
+        one_of(f"kinds[{name!r}]", kind, get_args(Kind))
+        if kind not in (possible := _possible_kinds(schema[name])):
+            raise ImbalanceError(
+                f"kinds: column {name!r} is {schema[name]}, which cannot be {kind!r}. Choose "
+                f"from {listed(possible)}, or cast the column first."
+            )
+    return dict(kinds)
+
+
+def _possible_kinds(dtype: pl.DataType) -> list[Kind]:
+    if dtype.is_numeric():
+        return ["carried", "category", "discrete", "whole", "continuous"]
+    if dtype.is_temporal():
+        return ["carried", "category", "discrete", "continuous"]
+    if is_category(dtype):
+        return ["carried", "category"]
+    return ["carried", "embedding"] if is_embedding(dtype) else ["carried"]
+
+
+def _why_unfit(schema: pl.Schema, name: str, excluded: set[str], kinds: Kinds) -> str | None:
+    """Say why neither the default nor a selector picks a column."""
+    dtype = schema[name]
+    if name in excluded:
+        return "It groups or orders the rows."
+    if name in ADDED_COLUMNS and name not in kinds:
+        return "Splitting, weighting or resampling adds a column of this name."
+    if is_embedding(dtype):
+        taken = [part for part in unpacked_names(name, dtype) if part in schema]
+        return f"The frame holds it unpacked too, as {taken[0]!r}." if taken else None
+    if not is_measurable(dtype):
+        return f"It is {dtype.base_type()}, whose values have no distance."
+    return None
+
+
+def _carried_by_default(schema: pl.Schema, fit: list[str], kinds: Kinds) -> dict[str, str]:
+    free = [name for name in fit if name not in kinds]
+    times = [name for name in free if schema[name] in (pl.Date, pl.Datetime, pl.Time)]
+    named = [name for name in free if is_identifier(name)]
+    if len({*times, *named}) == len(fit):
+        # A looser spelling must not take away the only features, which would make a call fail.
+        named = [name for name in named if _PLAIN_IDENTIFIER.search(name.strip())]
+    return dict.fromkeys(times, "It is a date or a time.") | {
+        name: f"Its name ends in {last_word(name)!r}, so it is an identifier." for name in named
+    }
+
+
+def _chosen(schema: pl.Schema, features: Features, fit: list[str], target: str | None) -> set[str]:
+    chosen: set[str] = set()
+    several = isinstance(features, Iterable) and not isinstance(features, str | pl.Expr)
+    for item in features if several else [features]:  # type: ignore[union-attr]
+        if isinstance(item, pl.Expr):
+            chosen |= set(fit).intersection(_selected(schema, item))
+        else:
+            chosen.add(_named(schema, item, target))
+    return chosen
+
+
 def _selected(schema: pl.Schema, selector: pl.Expr) -> list[str]:
     if not selector.meta.is_column_selection():
         raise ImbalanceError(
@@ -107,11 +227,11 @@ def _selected(schema: pl.Schema, selector: pl.Expr) -> list[str]:
         raise ImbalanceError(f"features: {str(error).splitlines()[0]}") from None
 
 
-def _named(schema: pl.Schema, item: object, target: str) -> str:
+def _named(schema: pl.Schema, item: object, target: str | None) -> str:
     name = existing(schema, "features", item)
     if name == target:
         raise ImbalanceError(f"features names the target {name!r}. Leave it out.")
-    if not is_measurable(schema[name]):
+    if not (is_measurable(schema[name]) or is_embedding(schema[name])):
         raise ImbalanceError(
             f"features: column {name!r} is {schema[name]}, whose values have no distance. "
             "Leave it out, or unpack it into plain columns."

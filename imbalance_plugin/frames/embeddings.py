@@ -1,0 +1,27 @@
+"""Flat Arrays of floats, which count as one feature with many coordinates."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats
+
+
+def is_embedding(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.Array) and dtype.inner.is_float() and dtype.size > 0
+
+
+def unpacked_names(name: str, dtype: pl.DataType) -> list[str]:
+    """Return the names under which a strategy sees a column: ``name[0]`` and on, for an Array."""
+    return [f"{name}[{i}]" for i in range(dtype.size)] if isinstance(dtype, pl.Array) else [name]
+
+
+def as_matrix(embedding: pl.Series) -> Floats:
+    """Return a line of floats for each row, with NaN for null. It may be read-only."""
+    assert isinstance(embedding.dtype, pl.Array)
+    size = embedding.dtype.size
+    matrix = embedding.cast(pl.Array(pl.Float64, size)).to_numpy().reshape(-1, size)
+    if embedding.has_nulls():  # What lies under a null row is arbitrary.
+        return np.where(embedding.is_null().to_numpy()[:, None], np.nan, matrix)
+    return matrix
