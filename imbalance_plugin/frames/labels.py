@@ -45,8 +45,8 @@ def binning_advice(target: str, dtype: pl.DataType) -> str:
         return "Name another target, or merge its values into fewer classes."
     example = ", such as bins=[0, 1000]" if dtype.is_numeric() else " as bins="
     return (
-        f"distribution, summary, the splits, resample and with_weights take cut points{example}. "
-        "Elsewhere, make classes first, for example with "
+        "To get classes, bin it: distribution, summary, the splits, resample and with_weights "
+        f"take cut points{example}. For other methods, make the classes first, for example with "
         f".with_columns(pl.col({target!r}) > pl.col({target!r}).median())."
     )
 
