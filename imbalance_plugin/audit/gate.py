@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from typing import Any
 
 import polars as pl
@@ -30,7 +29,7 @@ def check(frame: Frame, target: str, **options: Any) -> Frame:
     if isinstance(frame, pl.DataFrame):
         gate.judge_frame(frame)
         return frame
-    return deferred(schema, functools.partial(_plan, gate, frame))
+    return deferred(schema, _plan, gate, frame)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,9 +42,7 @@ class Gate:
     codes: frozenset[str]
 
     @classmethod
-    def of(
-        cls, schema: pl.Schema, target: str, *, fail_on: Names = "error", **options: Any
-    ) -> Gate:
+    def of(cls, schema: pl.Schema, target: str, *, fail_on: Names, **options: Any) -> Gate:
         request = Request.of(schema, target, **options)
         chosen = known_codes("fail_on", fail_on, ["error", "warning", *request.checks])
         codes = chosen - {"error", "warning"}

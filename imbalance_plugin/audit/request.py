@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from numbers import Real
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import polars as pl
 
+from imbalance_plugin.audit.floors import floors_by_check
 from imbalance_plugin.errors import Caller, ImbalanceError, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, grouping
@@ -22,58 +23,63 @@ from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.subject import AuditOptions
 
 
+class Arguments(TypedDict, total=False):
+    """The options of ``audit``. `compare` and Dask leave out those that they do not offer."""
+
+    features: Features | None
+    segments: Names | None
+    time: str | None
+    every: str | timedelta | float | None
+    group: Names | None
+    classes: Iterable[Any] | None
+    expected: Mapping[Any, float] | None
+    reference: Any
+    test: Any
+    max_ratio: float | None
+    min_count: int | None
+    floors: Mapping[str, float] | None
+    ignore: Names
+    seed: int | None
+
+
 @dataclass(frozen=True)
 class Request:
-    """The options, which of them the caller ``named``, and the checks by their codes."""
+    """The options, which of them the caller ``named``, and each check and its floors by code."""
 
     options: AuditOptions
     named: frozenset[str]
     checks: Mapping[str, Callable[..., Any]]
+    floors: Mapping[str, Mapping[str, float]]
     ignore: frozenset[str]
     caller: Caller
 
     @classmethod
-    def of(
-        cls,
-        schema: pl.Schema,
-        target: str,
-        *,
-        features: Features | None = None,
-        segments: Names | None = None,
-        time: str | None = None,
-        every: str | timedelta | float | None = None,
-        group: Names | None = None,
-        classes: Iterable[Any] | None = None,
-        expected: Mapping[Any, float] | None = None,
-        reference: Any = None,
-        test: Any = None,
-        max_ratio: float | None = None,
-        min_count: int | None = None,
-        floors: Mapping[str, float] | None = None,
-        ignore: Names = (),
-        seed: int | None = 0,
-    ) -> Request:
+    def of(cls, schema: pl.Schema, target: str, **given: Unpack[Arguments]) -> Request:
         target = labels.label_column(schema, target)
+        features, time, every = given.get("features"), given.get("time"), given.get("every")
+        classes, expected = given.get("classes"), given.get("expected")
+        max_ratio, min_count = given.get("max_ratio"), given.get("min_count")
         validate_time(schema, time, every, target)
-        groups = grouping(schema, "group", group, target)
+        groups = grouping(schema, "group", given.get("group"), target)
         checks = registry.factories("check")
+        floors = floors_by_check(checks, given.get("floors"))
         options = AuditOptions(
             target=target,
             features=feature_columns(
                 schema, features, target=target, excluded=[*groups, *([time] if time else [])]
             ),
-            segments=_segments(schema, segments, target),
+            segments=_segments(schema, given.get("segments"), target),
             time=time,
             every=every,
             group=groups,
             classes=None if classes is None else _labels("classes", classes, schema, target),
             expected=None if expected is None else _shares(expected, schema, target),
-            reference=_other_frame("reference", reference),
-            test=_other_frame("test", test),
+            reference=_other_frame("reference", given.get("reference")),
+            test=_other_frame("test", given.get("test")),
             max_ratio=None if max_ratio is None else number("max_ratio", max_ratio, least=1),
             min_count=None if min_count is None else whole_number("min_count", min_count),
-            floors=_floors(checks, floors),
-            seed=fixed_seed(seed),
+            floors={},
+            seed=fixed_seed(given.get("seed")),
         )
         _require_comparable(schema, options)
         named = {name for name, value in vars(options).items() if _is_given(value)}
@@ -81,8 +87,8 @@ class Request:
             named.discard("features")
         if "expected" in named or target in schema_of(options.reference):
             named.add("baseline")
-        ignored = known_codes("ignore", ignore, checks)
-        return cls(options, frozenset(named), checks, ignored, Caller.find())
+        ignored = known_codes("ignore", given.get("ignore"), checks)
+        return cls(options, frozenset(named), checks, floors, ignored, Caller.find())
 
 
 def known_codes(option: str, codes: Names | None, known: Iterable[str]) -> frozenset[str]:
@@ -132,6 +138,7 @@ def _labels(option: str, given: object, schema: pl.Schema, target: str) -> tuple
     if not plain:
         raise ImbalanceError(f"{option} is empty. Name the classes, or leave it out.")
     dtype = schema[target]
+    plain = [labels.from_text(label, dtype) for label in plain]
     kinds: dict[object, Any] = {"text": str, "number": Real, pl.Date: date}
     for label in plain:
         if label is None or not isinstance(label, kinds.get(_kind(dtype), object)):
@@ -143,22 +150,8 @@ def _labels(option: str, given: object, schema: pl.Schema, target: str) -> tuple
 
 
 def _shares(expected: object, schema: pl.Schema, target: str) -> dict[Any, float]:
-    shares = known_shares("expected", expected)
+    shares = labels.keys_from_text("expected", known_shares("expected", expected), schema[target])
     return dict(zip(_labels("expected", shares, schema, target), shares.values(), strict=True))
-
-
-def _floors(checks: Mapping[str, Any], given: object) -> dict[str, float]:
-    floors = {
-        name: floor
-        for factory in checks.values()
-        for name, floor in getattr(factory, "floors", {}).items()
-    }
-    if given is not None and not isinstance(given, Mapping):
-        raise ImbalanceError(f"floors must be a dict of codes to numbers; got {given!r}.")
-    for name, floor in (given or {}).items():
-        one_of("floors", name, floors)
-        floors[name] = number(f"floors[{name!r}]", floor, least=int(floors[name] > 1))
-    return floors
 
 
 def _other_frame(option: str, frame: object) -> AnyFrame | None:

@@ -59,9 +59,7 @@ def inspect_frame(frame: AnyFrame, request: Request, skipped: Mapping[str, str])
     return _inspect(subject, request, dict(skipped))
 
 
-def inspect_counts(
-    counts: pl.DataFrame, request: Request, skipped: Mapping[str, str] | None = None
-) -> Outcome:
+def inspect_counts(counts: pl.DataFrame, request: Request, skipped: Mapping[str, str]) -> Outcome:
     """Run the checks that read only class counts, on counts that were made elsewhere.
 
     ``counts`` has the ``count`` of each ``label``, null included, as `label_counts` gives it.
@@ -74,7 +72,7 @@ def inspect_counts(
         for code, factory in request.checks.items()
         if not getattr(factory, "counts_only", False)
     }
-    reasons |= skip_reasons(request, request.named) if skipped is None else skipped
+    reasons |= skipped
     no_rows = pl.DataFrame(schema={options.target: counts["label"].dtype})
     return _inspect(Subject(no_rows, options, counts), request, reasons)
 
@@ -92,6 +90,7 @@ def _inspect(subject: Subject, request: Request, skipped: dict[str, str]) -> Out
         if code in skipped:
             continue
         subject.log = Log()
+        subject.options = dataclasses.replace(subject.options, floors=request.floors[code])
         try:
             findings = [_named(code, finding) for finding in factory().findings(subject) or ()]
         except Exception as error:

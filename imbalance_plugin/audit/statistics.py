@@ -127,8 +127,15 @@ def strongest_first(effects: Array, floor: float, p_values: Array) -> list[tuple
     return sorted(map(tuple, places.tolist()), key=lambda at: (p_values[at], -effects[at]))
 
 
+def holm_adjusted(p_values: ArrayLike) -> Array:
+    """Raise each p-value to allow for the number of tests (Holm, 1979). NaN counts as 1."""
+    values = np.nan_to_num(np.asarray(p_values, np.float64), nan=1.0)
+    order = np.argsort(values, kind="stable")
+    adjusted = np.empty(len(values))
+    adjusted[order] = np.maximum.accumulate(values[order] * np.arange(len(values), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
 def holm_cutoff(p_values: Sequence[float]) -> float:
     """Return the largest p-value that Holm's method rejects, or -1 if it rejects none."""
-    ordered = np.sort(np.nan_to_num(p_values, nan=1.0))
-    rejected = np.logical_and.accumulate(ordered <= ALPHA / np.arange(len(ordered), 0, -1))
-    return float(ordered[rejected].max(initial=-1))
+    return float(np.asarray(p_values)[holm_adjusted(p_values) <= ALPHA].max(initial=-1))

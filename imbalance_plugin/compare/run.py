@@ -148,6 +148,7 @@ def _leaks(
         features=features,
         group=folding.group or None,
         ignore=[code for code in registry.factories("check") if code not in _LEAKS],
+        seed=0,
     )
     return tuple(each for each in report.findings if each.column not in folding.columns)
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import date
+from typing import Any
 
 import polars as pl
 
@@ -58,6 +61,35 @@ def nan_as_null(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 def values(schema: pl.Schema, name: str) -> pl.Expr:
     """Select a column of labels or group keys, in which NaN counts as null."""
     return nan_as_null(column(name), schema[name])
+
+
+def from_text(label: Any, dtype: pl.DataType) -> Any:
+    """Read text such as ``"1"`` or ``"true"`` as a label of this dtype. Anything else stays.
+
+    The keys of a TOML or JSON file are always text.
+    """
+    if isinstance(label, str):
+        with suppress(KeyError, ValueError):
+            if dtype == pl.Boolean:
+                return {"true": True, "1": True, "false": False, "0": False}[label.lower()]
+            if dtype.is_integer():
+                return int(label)
+            if dtype.is_float():
+                return float(label)
+            if dtype == pl.Date:
+                return date.fromisoformat(label)
+    return label
+
+
+def keys_from_text(option: str, given: Mapping[Any, Any], dtype: pl.DataType) -> dict[Any, Any]:
+    """Apply `from_text` to the keys of an option, and raise if two of them name one label."""
+    spellings = defaultdict(list)
+    for key in given:
+        spellings[from_text(key, dtype)].append(key)
+    for keys in spellings.values():
+        if len(keys) > 1:
+            raise ImbalanceError(f"{option} names one value twice, as {listed(keys)}. Keep one.")
+    return {label: given[key] for label, (key,) in spellings.items()}
 
 
 def why_not_categorical(target: str, labels: pl.Series, rows: int) -> str | None:

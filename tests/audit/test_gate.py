@@ -121,7 +121,7 @@ def test_counts_made_elsewhere_get_the_same_judgement():
     with pytest.raises(imb.CheckError) as local:
         table.imbalance.check("y", **options)
     with pytest.raises(imb.CheckError) as remote:
-        Gate.of(table.schema, "y", **options).judge_counts(
+        Gate.of(table.schema, "y", fail_on="error", **options).judge_counts(
             label_counts(table.lazy(), "y", {}).collect()
         )
     assert remote.value.report.findings == local.value.report.findings
@@ -163,6 +163,21 @@ def test_bad_options_are_refused_at_the_call(options, message):
         query.imbalance.check("y", **options)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "rare", "common"),
+    [(pl.Int8, "1", "0"), (pl.Boolean, "true", "False"), (pl.Float64, "1", "0.0")],
+)
+def test_text_keys_from_a_file_name_labels_of_other_types(dtype, rare, common):
+    table = TABLE.select((pl.col("y") == "b").cast(dtype))
+    from_file = table.imbalance.audit("y", expected={rare: 0.02}, classes=[rare, common])
+    assert from_file == table.imbalance.audit("y", expected={1: 0.02}, classes=[1, 0])
+    assert codes(from_file) == ["prevalence_mismatch", "class_imbalance"]
+    with pytest.raises(imb.ImbalanceError, match="twice"):
+        table.imbalance.audit("y", expected={rare: 0.02, 1: 0.03})
+    with pytest.raises(imb.ImbalanceError, match="'yes'"):
+        table.imbalance.audit("y", expected={"yes": 0.02})
+
+
 def register(findings, **traits):
     check = type("Custom", (imb.Check,), {"findings": findings, **traits})
 
@@ -193,6 +208,18 @@ class TestPlugins:
             TABLE.imbalance.check("y", fail_on="custom")
         TABLE.imbalance.check("y", ignore="custom", **self.quiet)
         TABLE.imbalance.check("y", floors={"custom": 100}, **self.quiet)
+
+    @pytest.mark.parametrize(
+        ("given", "plugin_reads", "built_in_fires"),
+        [(None, 0.2, False), (1.1, 1.1, True), (0.5, 0.5, False)],
+    )
+    def test_a_floor_key_of_a_built_in_is_not_taken_over(self, given, plugin_reads, built_in_fires):
+        key, seen = "prevalence_mismatch", []
+        register(lambda self, subject: seen.append(subject.options.floors[key]), floors={key: 0.2})
+        table = labelled(a=88_500, b=11_500)  # The odds are 1.17 times those expected.
+        report = table.imbalance.audit("y", expected={"b": 0.1}, floors=given and {key: given})
+        assert seen == [plugin_reads]
+        assert (key in codes(report)) == built_in_fires
 
     def test_its_p_values_are_corrected(self):
         register(
