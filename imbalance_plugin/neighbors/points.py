@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.errors import ImbalanceError, counted
 
 _INDICATED_LEVELS = 32
+_LARGEST = 1e150  # Beyond this, a sum of squares could overflow.
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,15 @@ class Points:
     @classmethod
     def of(cls, numbers: ArrayLike) -> Points:
         """Take a plain matrix as points, at their Euclidean distances."""
-        numbers = np.asarray(numbers, dtype=np.float64)
-        if numbers.ndim != 2 or np.isinf(numbers).any():
-            raise ImbalanceError("Points must be a matrix without infinities, one row a point.")
-        return cls(numbers, np.empty((len(numbers), 0), np.int32), np.ones(numbers.shape[1]))
+        matrix = _as_matrix(numbers)
+        points = cls(matrix, np.empty((len(matrix), 0), np.int32), np.ones(matrix.shape[1]))
+        if points.extent > _LARGEST:
+            too_large = int((np.abs(matrix) > _LARGEST / 2).any(axis=1).sum())
+            raise ImbalanceError(
+                f"points has values that are infinite, or too large to square, in "
+                f"{counted(too_large)}. Replace them with NaN, or scale the columns down."
+            )
+        return points
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -72,7 +78,7 @@ class Points:
         """A bound on the weighted gap between any two numbers."""
         low = np.fmin.reduce(self.numbers, axis=None, initial=0)
         high = np.fmax.reduce(self.numbers, axis=None, initial=0)
-        return float(high - low) * float(self.weights.max(initial=0))
+        return (float(high) - float(low)) * float(self.weights.max(initial=0))
 
     def standardized(self) -> Points:
         """Return the points weighted so that each numeric column has a variance of 1, or 0."""
@@ -124,3 +130,22 @@ class Points:
             commonest = levels[np.argsort(-sizes, kind="stable")[:_INDICATED_LEVELS]]
             parts.append((codes[:, None] == commonest) * np.sqrt(0.5))
         return np.hstack(parts) if len(parts) > 1 else scaled
+
+
+def _as_matrix(numbers: ArrayLike) -> Floats:
+    try:
+        given = np.asarray(numbers)
+        if np.iscomplexobj(given):
+            raise TypeError("complex numbers have no place in a distance")
+        matrix = given.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ImbalanceError(
+            f"points must be a dense matrix of numbers, and this {type(numbers).__name__} is not: "
+            f"{str(error).rstrip('.')}. Pass only numeric columns, with rows of equal length."
+        ) from None
+    if matrix.ndim != 2:
+        raise ImbalanceError(
+            f"points must be a matrix with one row for each point; got the shape {matrix.shape}. "
+            "Write a single column as [[1.0], [2.0]]."
+        )
+    return matrix

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import reprlib
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from imbalance_plugin.frames.memory import require_memory
 from imbalance_plugin.neighbors import partitions, tiles, tree
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.settings import current_settings, warn_if_slow
-from imbalance_plugin.options import whole_number
+from imbalance_plugin.options import one_of, whole_number
 
 
 class Neighbors(NamedTuple):
@@ -43,9 +45,9 @@ def nearest_neighbors(
     k
         How many neighbors to find.
     of
-        Positions in ``points`` whose neighbors are wanted. By default, all.
+        Positions in ``points`` whose neighbors are wanted, or a mask of them. By default, all.
     among
-        Positions in ``points`` that may be neighbors. By default, all.
+        Positions in ``points`` that may be neighbors, or a mask of them. By default, all.
     approximate
         Look only in nearby partitions, enough of them to find about 98% of the true neighbors.
         By default the search is exact, unless ``resample`` was given ``approximate=True``.
@@ -58,9 +60,10 @@ def nearest_neighbors(
     if not isinstance(points, Points):
         points = Points.of(points)
     k = whole_number("k", k)
-    queries = positions(points, of)
+    one_of("approximate", approximate, [None, True, False])
+    queries = _positions("of", of, len(points))
     is_candidate = np.zeros(len(points), bool)
-    is_candidate[positions(points, among)] = True
+    is_candidate[_positions("among", among, len(points))] = True
     candidates = np.flatnonzero(is_candidate)
     wanted = k + bool(is_candidate[queries].any())
     if not len(queries):
@@ -101,10 +104,19 @@ def _search(
     return settings.run(method, points, [(queries, candidates)], k)[0]
 
 
-def positions(points: Points, chosen: ArrayLike | None) -> Ints:
-    """Return an argument that picks points, by position or by mask, as positions."""
-    every = np.arange(len(points))
+def _positions(name: str, chosen: ArrayLike | None, count: int) -> Ints:
+    """Return an argument that picks among ``count`` points, by position or mask, as positions."""
+    every = np.arange(count)
     if chosen is None:
         return every
-    chosen = np.asarray(chosen)
-    return every[chosen] if chosen.size else every[:0]
+    with suppress(TypeError, ValueError):
+        picks = np.atleast_1d(np.asarray(chosen))
+        if not picks.size:
+            return every[:0]
+        is_mask = picks.dtype == bool and picks.shape == every.shape
+        if is_mask or (picks.dtype.kind in "iu" and -count <= picks.min() <= picks.max() < count):
+            return every[picks].ravel()
+    raise ImbalanceError(
+        f"{name} must be whole positions below {count:,}, or a Boolean mask with one value for "
+        f"each point; got {reprlib.repr(chosen)}."
+    )

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 import imbalance_plugin as imb
 from imbalance_plugin.neighbors import tiles, tree
@@ -98,3 +99,44 @@ def test_integers_beyond_floats_are_told_apart():
 def test_too_few_rows_is_an_error():
     with pytest.raises(imb.ImbalanceError, match="2 neighbors among 2 rows"):
         imb.nearest_neighbors([[0], [1]], 2)
+
+
+LINE = [[0.0], [1.0], [5.0]]
+
+
+@pytest.mark.parametrize(
+    ("points", "options", "message"),
+    [
+        ([["a"], ["b"]], {}, "matrix of numbers.*'a'"),
+        (pl.DataFrame({"x": [1, 2], "city": ["Oslo", "Rome"]}), {}, "DataFrame.*'Oslo'"),
+        (pl.LazyFrame({"x": [1, 2]}), {}, "LazyFrame"),
+        ([[1, 2], [3]], {}, "equal length"),
+        ([[1j], [2]], {}, "complex"),
+        ([[10**400], [2]], {}, "matrix of numbers"),
+        (sparse.eye(3), {}, "dense"),
+        ([1.0, 2.0], {}, r"shape \(2,\)"),
+        (None, {}, "shape"),
+        ([[np.inf], [0], [1]], {}, "infinite.* 1 row"),
+        ([[1e308], [-1e308], [1]], {}, "too large.* 2 rows"),
+        (LINE, {"of": [3]}, "of must be whole positions below 3"),
+        (LINE, {"of": [-4]}, "of must"),
+        (LINE, {"of": [0.5]}, "of must"),
+        (LINE, {"of": [[0], [1, 2]]}, "of must"),
+        (LINE, {"of": np.array([2**64 - 1], np.uint64)}, "of must"),
+        (LINE, {"of": True}, "of must"),
+        (LINE, {"among": "a"}, "among must.*'a'"),
+        (LINE, {"among": [True, False]}, "among must.*mask"),
+        (LINE, {"among": pl.Series([0, None])}, "among must"),
+        (LINE, {"among": []}, "among 0 rows"),
+        (LINE, {"approximate": "no"}, "approximate cannot be 'no'"),
+        (LINE, {"k": 1.5}, "k must"),
+    ],
+)
+def test_bad_input_is_named(points, options, message):
+    with pytest.raises(imb.ImbalanceError, match=message):
+        imb.nearest_neighbors(points, **{"k": 1, **options})
+
+
+@pytest.mark.parametrize("of", [[2], [-1], 2, [False, False, True], pl.Series([2]), range(2, 3)])
+def test_each_way_to_pick_a_point(of):
+    assert imb.nearest_neighbors(LINE, 1, of=of).rows.tolist() == [[1]]
