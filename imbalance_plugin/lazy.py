@@ -15,10 +15,13 @@ and holds its whole result.
 
 from __future__ import annotations
 
+import atexit
 import contextvars
 import functools
 import io
+import os
 import threading
+import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -28,7 +31,7 @@ from typing import IO, Any, TypeVar
 
 import polars as pl
 
-from imbalance_plugin.errors import Caller
+from imbalance_plugin.errors import Caller, ImbalanceError
 
 try:
     from polars.io.plugins import register_io_source
@@ -41,11 +44,16 @@ except ImportError:
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
+Result = TypeVar("Result")
 
 ENOUGH_ROWS = 2**15
 ENOUGH_BYTES = 4 * 2**20
 _FALLBACK_BATCH_ROWS = 2**17
+_SECONDS_TO_END_READS = 10
+_THREAD_LIMIT_VARIABLE = "POLARS_MAX_BLOCKING_THREAD_COUNT"
 
+_readers: dict[threading.Thread, Callable[[], None]] = {}  # Each with the way to abandon it.
+_polars_threads_held: set[object] = set()
 _upstream: contextvars.ContextVar[dict[str, pl.LazyFrame] | None] = contextvars.ContextVar(
     "upstream", default=None
 )
@@ -74,9 +82,8 @@ def streamed(
     ``produce`` is told which columns are wanted, never none. It may yield more of them.
     """
     if not CAN_STREAM:
-        return pl.concat(
-            [schema.to_frame(), *(b[schema.names()] for b in produce(schema.names()))]
-        ).lazy()
+        names = schema.names()
+        return pl.concat([schema.to_frame(), *(batch[names] for batch in produce(names))]).lazy()
     context = contextvars.copy_context()
 
     def source(
@@ -85,8 +92,8 @@ def streamed(
         wanted = schema.names() if wanted is None else wanted
         needed = {*wanted, *(() if predicate is None else predicate.meta.root_names())}
         produced = produce([name for name in schema if name in needed] or schema.names()[:1])
-        resume = context.copy().run
-        while limit != 0 and (batch := resume(next, produced, None)) is not None:
+        resume = functools.partial(context.copy().run, _on_polars_thread, next, produced, None)
+        while limit != 0 and (batch := resume()) is not None:
             if limit is not None:
                 batch = batch.head(limit)
                 limit -= batch.height
@@ -143,25 +150,65 @@ def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
             handover.put(item)
         return abandoned.is_set()
 
+    def take(batch: pl.DataFrame) -> bool:
+        return _on_polars_thread(hand_over, batch) if room.empty() else hand_over(batch)
+
+    def abandon() -> None:
+        abandoned.set()
+        room.put(None)
+
     def read() -> None:
         try:
-            query.sink_batches(hand_over)
+            query.sink_batches(take)
         except BaseException as error:
             hand_over(error)
         else:
             hand_over(None)
+        finally:
+            del _readers[reader]
 
     # `collect_batches` would plan on a thread of its own, which lacks our context.
-    threading.Thread(target=contextvars.copy_context().run, args=(read,), daemon=True).start()
+    reader = threading.Thread(target=contextvars.copy_context().run, args=(read,), daemon=True)
+    _readers[reader] = abandon
     try:
+        reader.start()
         while (item := handover.get()) is not None:
             if isinstance(item, BaseException):
                 raise item
             room.put(None)
             yield item
     finally:
-        abandoned.set()
-        room.put(None)
+        abandon()
+
+
+@atexit.register
+def _end_reads() -> None:
+    """A caught error can keep a read open, and a thread still in Polars would abort the exit."""
+    deadline = time.monotonic() + _SECONDS_TO_END_READS
+    while running := [each for each in [*_readers.items()] if each[0].is_alive()]:
+        for _, abandon in running:
+            abandon()
+        running[0][0].join(0.05)
+        if time.monotonic() > deadline:
+            return
+
+
+def _on_polars_thread(wait: Callable[..., Result], *arguments: Any) -> Result:
+    """Call what waits for a nested query, which needs a thread from the pool that we are on."""
+    token = object()
+    _polars_threads_held.add(token)
+    try:
+        most = int(os.environ.get(_THREAD_LIMIT_VARIABLE, 512))
+        if len(_polars_threads_held) >= most:
+            raise ImbalanceError(
+                f"Too many lazy imbalance steps are running at once: they would hold all {most:,} "
+                "of Polars' blocking threads, and wait for ever. Pass fewer queries to each "
+                f"pl.collect_all, use by= in one query, or raise {_THREAD_LIMIT_VARIABLE} before "
+                "Python starts."
+            )
+        return wait(*arguments)
+    finally:
+        _polars_threads_held.discard(token)
 
 
 def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -> pl.Expr:
@@ -189,7 +236,8 @@ def to_bytes(frame: pl.DataFrame) -> memoryview:
 
 def write_exactly(frame: pl.DataFrame, file: IO[bytes]) -> None:
     """Write what `to_bytes` would return, without a copy in between."""
-    frame.write_ipc(file, compat_level=pl.CompatLevel.newest())
+    level = pl.CompatLevel.newest() if hasattr(pl, "CompatLevel") else None
+    frame.write_ipc(file, compat_level=level)
 
 
 def _in_memory(
@@ -224,7 +272,7 @@ class _Step(LazyFrameResolver):
         # Polars looks this up on the thread that collects, then calls it on another one. The
         # lookup is thus the one moment at which we can tell who is asking.
         context = contextvars.copy_context()
-        return lambda **_: context.run(self._resolve)
+        return lambda **_: context.run(_on_polars_thread, self._resolve)
 
     def _resolve(self) -> tuple[pl.LazyFrame, Any]:
         known = _upstream.get()

@@ -143,13 +143,18 @@ def _listing(kind: Kind, **traits: pl.DataType) -> pl.DataFrame:
             name,
             plugin.name,
             *(declared(factory, trait) for trait in traits),
-            (inspect.getdoc(factory) or "").partition("\n")[0],
+            _summary(factory),
         )
         for plugin in _all()
         for name, factory in plugin.offers.get(kind, {}).items()
     ]
     schema = {"name": pl.String(), "plugin": pl.String(), **traits, "summary": pl.String()}
     return pl.DataFrame(rows, schema=schema, orient="row")
+
+
+def _summary(factory: object) -> str:
+    # Not `inspect.getdoc`, which would give a class without a docstring that of its contract.
+    return inspect.cleandoc(factory.__doc__ or "").partition("\n")[0]
 
 
 def _factory(kind: Kind, name: str) -> Callable[..., Any]:
