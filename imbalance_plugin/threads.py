@@ -114,34 +114,48 @@ def _pools_of(api: str) -> Any:
 class _Blas:
     """Holds BLAS to one thread while any pool runs, so that the two do not fight for cores.
 
-    The limit is process-wide. Pools overlap, so the first sets it and the last lifts it. While the
-    thread that set a limit lives, threadpoolctl lets no other lift it. So it is set on a thread
-    that ends at once.
+    The limit is process-wide, and pools overlap. threadpoolctl lets only the thread that set a
+    limit lift it, so a thread of our own keeps it until the last pool ends.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._pools = 0
-        self._limit: Any = None
+        self._pools: set[object] = set()
+        self._keeper: threading.Thread | None = None
+        self._release: SimpleQueue[None] = SimpleQueue()
 
     @contextmanager
     def single_threaded(self) -> Iterator[None]:
-        with self._lock:
-            if not self._pools:
-                setter = threading.Thread(target=self._set_limit)
-                setter.start()
-                setter.join()
-            self._pools += 1
+        pool = object()
         try:
-            yield
+            with self._lock:
+                self._pools.add(pool)
+                if self._keeper is None:
+                    self._start_keeper()
+            with _pools_of("blas").limit(limits=1):  # Some builds have a limit for each thread.
+                yield
         finally:
             with self._lock:
-                self._pools -= 1
-                if not self._pools:
-                    self._limit.restore_original_limits()
+                self._pools.discard(pool)
+                if not self._pools and (keeper := self._keeper):
+                    self._keeper = None
+                    self._release.put(None)
+                    if keeper.is_alive():
+                        keeper.join()
 
-    def _set_limit(self) -> None:
-        self._limit = _pools_of("blas").limit(limits=1)
+    def _start_keeper(self) -> None:
+        blas = _pools_of("blas")
+        is_set: SimpleQueue[None] = SimpleQueue()
+        release = self._release = SimpleQueue()
+
+        def keep() -> None:
+            with blas.limit(limits=1):
+                is_set.put(None)
+                release.get()
+
+        self._keeper = threading.Thread(target=keep, daemon=True)
+        self._keeper.start()
+        is_set.get()
 
 
 _blas = _Blas()

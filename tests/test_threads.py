@@ -4,6 +4,7 @@ import contextvars
 import threading
 import time
 
+import numpy as np
 import pytest
 
 import imbalance_plugin as imb
@@ -36,6 +37,7 @@ def test_the_blas_limit_is_lifted_when_the_map_that_set_it_ends_first():
     def blas_threads(_=None):
         return {pool["num_threads"] for pool in threads._pools_of("blas").info()}
 
+    np.eye(2) @ np.eye(2)  # Loads BLAS.
     first_began, second_began, first_ended = (threading.Event() for _ in range(3))
 
     def second():
