@@ -71,7 +71,8 @@ def deferred(
         return _Step(schema, functools.partial(plan, *arguments)).lazy()
     _warn_of_fallback()
     one_row = pl.LazyFrame({"row": [0]})
-    return one_row.map_batches(functools.partial(_in_memory, plan, arguments), schema=schema)
+    step = functools.partial(_on_polars_thread, _in_memory, plan, arguments)
+    return one_row.map_batches(step, schema=schema)
 
 
 def streamed(

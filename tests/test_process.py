@@ -22,7 +22,7 @@ print(table.imbalance.with_weights("y").collect().height)
 """
 
 FULL_DISK = """
-import resource, signal
+import resource, signal, sys
 import polars as pl
 import imbalance_plugin as imb
 from imbalance_plugin.frames import spool
@@ -30,18 +30,15 @@ from imbalance_plugin.frames import spool
 spool.MEMORY_BYTES = 0
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
-rows = pl.int_range(3_000_000)
-table = pl.select(x=rows, y=rows % 3 == 0).lazy()
 try:
-    table.imbalance.oversample("y", provenance=True).collect()
+    pl.scan_parquet(sys.argv[1]).imbalance.oversample("y", provenance=True).collect()
 except imb.ImbalanceError as error:
-    kept = error
     print(error)
 """
 
 
-def printed_by(program):
-    command = [sys.executable, "-c", program]
+def printed_by(program, *arguments):
+    command = [sys.executable, "-c", program, *arguments]
     run = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert run.returncode == 0, run.stderr
     return run.stdout.splitlines()
@@ -56,9 +53,10 @@ def test_more_queries_than_polars_has_threads_finish_or_are_refused():
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="It limits the size of files by setrlimit.")
-def test_a_caught_error_of_a_full_disk_leaves_a_clean_exit():
-    for _ in range(3):
-        assert "Free some space" in printed_by(FULL_DISK)[0]
+def test_a_caught_error_of_a_full_disk_leaves_a_clean_exit(tmp_path):
+    rows = pl.int_range(6_000_000)
+    pl.select(x=rows, z=rows * 1.5, y=rows % 3 == 0).write_parquet(tmp_path / "rows.parquet")
+    assert "Free some space" in printed_by(FULL_DISK, tmp_path / "rows.parquet")[0]
 
 
 @pytest.mark.parametrize(("action", "shown"), [("default", 1), ("always", 5)])
