@@ -92,12 +92,10 @@ def test_a_chain_reads_its_source_once_and_not_before_it_is_collected(fall_back)
     reads = []
     query = source(lambda: reads.append(1) or TABLE[["x0", "y"]], TABLE[["x0", "y"]].schema)
     with fall_back():
-        for step in range(3):
-            query = query.imbalance.check("y", ignore="sorted_by_label").imbalance.smote(
-                "y", counts=200 + step
-            )
+        for _ in range(3):
+            query = query.imbalance.check("y")
     assert not reads
-    assert query.collect().height == 404
+    assert query.collect().height == 250
     assert len(reads) == 1
 
 

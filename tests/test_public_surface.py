@@ -5,6 +5,7 @@ After an addition, rewrite that file: python -m tests.test_public_surface
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import imbalance_plugin as imb
@@ -32,10 +33,23 @@ def parameters(function):
     return str(inspect.Signature(bare))
 
 
+def documented_attributes(cls):
+    """The names in a docstring's Attributes section, and each ``fitted_`` one that it mentions."""
+    section = re.search(
+        r"^Attributes\n-+\n(.*?)(?=^\w+\n---|\Z)", inspect.getdoc(cls) or "", re.M | re.S
+    )
+    heads = re.findall(r"^\w[\w, ]*$", section[1] if section else "", re.M)
+    docs = "".join(
+        part.__doc__ or "" for part in (cls, *filter(inspect.isfunction, vars(cls).values()))
+    )
+    fitted = re.findall(r"``([a-z]\w*_)``", docs) if hasattr(cls, "get_params") else []
+    return {*re.findall(r"\w+", " ".join(heads)), *fitted}
+
+
 def members(cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("imbalance_plugin")]
     names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
-    for name in sorted(names):
+    for name in sorted(names | documented_attributes(cls)):
         member = getattr(cls, name, None)
         # scikit-learn adds the set_*_request methods.
         if not name.startswith("_") and not name.endswith("_request"):
