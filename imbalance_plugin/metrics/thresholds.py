@@ -64,9 +64,12 @@ def best_threshold(
     return float(allowed["score"][0])
 
 
-def tuned_threshold(is_positive: Mask, scores: Floats, metric: ThresholdMetric) -> float:
+def tuned_threshold(
+    is_positive: Mask, scores: Floats, metric: ThresholdMetric, weights: Floats | None = None
+) -> float:
     """Return the best threshold, moved halfway down to the next score to leave a margin."""
-    best = best_threshold(pl.DataFrame({"y": is_positive, "p": scores}), "y", "p", metric=metric)
+    rows = pl.DataFrame({"y": is_positive, "p": scores, "w": 1.0 if weights is None else weights})
+    best = best_threshold(rows, "y", "p", metric=metric, weight="w")
     below = scores[scores < best]
     return max((best + below.max()) / 2, np.nextafter(below.max(), best)) if len(below) else best
 
