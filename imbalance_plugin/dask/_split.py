@@ -18,6 +18,7 @@ from imbalance_plugin.dask._cluster import Cluster
 from imbalance_plugin.dask._files import Files, Location, Locations, Piece
 from imbalance_plugin.dask._output import Output
 from imbalance_plugin.frames.columns import Names
+from imbalance_plugin.frames.scan import Measure, repeated
 from imbalance_plugin.frames.strata import changed, drawn_from_each, rows_where, sizes_of
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.classes import Classes
@@ -25,7 +26,6 @@ from imbalance_plugin.split.groups import ByGroup
 from imbalance_plugin.split.hashing import lacks_id
 from imbalance_plugin.split.request import Bins, Gap, Request
 from imbalance_plugin.split.rules import SEED_PURPOSE, ByPosition, Rule
-from imbalance_plugin.split.scan import Measure, repeated
 from imbalance_plugin.split.sizes import Sizes
 
 Summary = TypeVar("Summary")
@@ -154,8 +154,8 @@ def _positional_shares(
 
 
 def _count(classes: Classes, group: tuple[str, ...], batch: pl.DataFrame) -> Ints:
-    loose = batch.filter(lacks_id(batch, group)) if group else batch
-    return sizes_of(classes.codes(loose), len(classes.strata))
+    ungrouped = batch.filter(lacks_id(batch, group)) if group else batch
+    return sizes_of(classes.codes(ungrouped), len(classes.strata))
 
 
 def _write_parts(

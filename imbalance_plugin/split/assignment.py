@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.frames.scan import Scan
 from imbalance_plugin.split import split_warnings
 from imbalance_plugin.split.classes import Classes, Table, cross_table
 from imbalance_plugin.split.keys import require_unique
@@ -15,7 +16,6 @@ from imbalance_plugin.split.multilabel import iterative_quotas
 from imbalance_plugin.split.quotas import rounded_quotas
 from imbalance_plugin.split.request import Request
 from imbalance_plugin.split.rules import SEED_PURPOSE, ByHash, ByKey, ByPosition, Rule
-from imbalance_plugin.split.scan import Scan
 
 
 @dataclass(frozen=True)

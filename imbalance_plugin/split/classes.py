@@ -13,10 +13,10 @@ from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.ranks import ordinals, values_at
+from imbalance_plugin.frames.scan import Scan, merged
 from imbalance_plugin.frames.strata import Strata
-from imbalance_plugin.split.ranks import ordinals, values_at
 from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.scan import Scan, merged
 
 Table = NDArray[np.int64]
 

@@ -14,13 +14,13 @@ import polars as pl
 from scipy import sparse
 
 from imbalance_plugin.arrays import Ints, Words
+from imbalance_plugin.frames.scan import Scan, merged
 from imbalance_plugin.frames.strata import changed
-from imbalance_plugin.split.balance import balanced_parts
 from imbalance_plugin.split.classes import Classes, Table, cross_table
+from imbalance_plugin.split.group_balance import balanced_parts
 from imbalance_plugin.split.hashing import hashed, lacks_id
 from imbalance_plugin.split.request import Request
 from imbalance_plugin.split.rules import Reader, Rule
-from imbalance_plugin.split.scan import Scan, merged
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ class GroupValues:
         hashes = hashed(batch, self.group, self.seed)
         # Hashes are spread evenly, so their first bits lead almost straight to their place.
         places: Ints = self._firsts[hashes >> self._shift]
-        astray = np.arange(len(hashes))
-        while len(astray):
-            if places[astray].max() >= len(self.hashes):
+        unfound = np.arange(len(hashes))
+        while len(unfound):
+            if places[unfound].max() >= len(self.hashes):
                 raise changed()
-            found, wanted = self.hashes[places[astray]], hashes[astray]
+            found, wanted = self.hashes[places[unfound]], hashes[unfound]
             if (found > wanted).any():
                 raise changed()
-            astray = astray[found < wanted]
-            places[astray] += 1
+            unfound = unfound[found < wanted]
+            places[unfound] += 1
         return self.values[places]
 
     @property
@@ -68,12 +68,12 @@ class ByGroup:
         return functools.partial(self._parts, self.ungrouped.reader())
 
     def _parts(self, place_ungrouped: Reader, batch: pl.DataFrame) -> Ints:
-        loose = lacks_id(batch, self.parts.group)
-        if not loose.any():
+        ungrouped = lacks_id(batch, self.parts.group)
+        if not ungrouped.any():
             return self.parts.look_up(batch)
         parts = np.empty(batch.height, self.parts.values.dtype)
-        parts[~loose] = self.parts.look_up(batch.filter(~loose))
-        parts[loose] = place_ungrouped(batch.filter(loose))
+        parts[~ungrouped] = self.parts.look_up(batch.filter(~ungrouped))
+        parts[ungrouped] = place_ungrouped(batch.filter(ungrouped))
         return parts
 
 
@@ -86,15 +86,15 @@ def by_group(
 ) -> tuple[ByGroup, Table]:
     """Return the rule, and how many rows of each stratum it puts in each part."""
     table = merged(scan.map(functools.partial(_count, request, classes)), pl.col("len").sum())
-    grouped, loose = (table.filter(pl.col("loose") == flag) for flag in (False, True))
+    grouped, ungrouped = (table.filter(pl.col("ungrouped") == flag) for flag in (False, True))
     hashes, numbers = np.unique(grouped["group"].to_numpy(), return_inverse=True)
-    loose_strata = loose["stratum"].to_numpy().repeat(loose["len"].to_numpy())
-    groups, strata = len(hashes) + len(loose_strata), len(classes.strata)
+    ungrouped_strata = ungrouped["stratum"].to_numpy().repeat(ungrouped["len"].to_numpy())
+    groups, strata = len(hashes) + len(ungrouped_strata), len(classes.strata)
     request.sizes.require(groups, "group")
 
     owners = np.r_[numbers, np.arange(len(hashes), groups)]
-    kinds = np.r_[grouped["stratum"].to_numpy(), loose_strata]
-    counts = np.r_[grouped["len"].to_numpy(), np.ones(len(loose_strata), np.int64)]
+    kinds = np.r_[grouped["stratum"].to_numpy(), ungrouped_strata]
+    counts = np.r_[grouped["len"].to_numpy(), np.ones(len(ungrouped_strata), np.int64)]
     by_stratum = sparse.csr_array((counts, (owners, kinds)), shape=(groups, strata))
     *pairs, names = classes.members
     membership = sparse.csr_array((np.ones(len(pairs[0])), pairs), shape=(strata, len(names)))
@@ -107,7 +107,9 @@ def by_group(
     placed = np.zeros(shape, np.int64)
     np.add.at(placed, (kinds, parts[owners]), counts)
     values = GroupValues(request.group, request.seed, hashes, parts[: len(hashes)])
-    return ByGroup(values, rule_for(cross_table(loose_strata, parts[len(hashes) :], shape))), placed
+    return ByGroup(
+        values, rule_for(cross_table(ungrouped_strata, parts[len(hashes) :], shape))
+    ), placed
 
 
 def _count(request: Request, classes: Classes, batch: pl.DataFrame) -> pl.DataFrame:
@@ -115,7 +117,7 @@ def _count(request: Request, classes: Classes, batch: pl.DataFrame) -> pl.DataFr
         {
             "group": hashed(batch, request.group, request.seed),
             "stratum": classes.codes(batch),
-            "loose": lacks_id(batch, request.group),
+            "ungrouped": lacks_id(batch, request.group),
         }
     )
     return rows.group_by(rows.columns).agg(pl.len().cast(pl.Int64))

@@ -11,8 +11,8 @@ import polars as pl
 from imbalance_plugin.arrays import Words
 from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.scan import Scan, merged
 from imbalance_plugin.split.hashing import hashed
-from imbalance_plugin.split.scan import Scan, merged
 
 _INSPECTED = 1000
 

@@ -31,13 +31,13 @@ def iterative_quotas(classes: Classes, sizes: Sizes, rng: np.random.Generator) -
     while unplaced.any():
         rarest = int(np.where(unplaced > 0, unplaced, np.inf).argmin())
         rows = rng.permutation(sets_with[rarest].repeat(left[sets_with[rarest]]))
-        for row, luck in zip(rows.tolist(), rng.random((len(rows), len(sizes))), strict=True):
+        for row, tiebreak in zip(rows.tolist(), rng.random((len(rows), len(sizes))), strict=True):
             own, has = labels_of[row], placed[rarest].tolist()
             desire = (wanted[rarest] - has).tolist()
             # Where the paper breaks a tie by the part's size alone, the other labels come first.
             others = (1 - placed[own] / wanted[own].clip(1e-9)).sum(axis=0).tolist()
             *_, part = max(
-                (0 if has[p] else sizes.claims[p], round(desire[p]), others[p], luck[p], p)
+                (0 if has[p] else sizes.priorities[p], round(desire[p]), others[p], tiebreak[p], p)
                 for p in range(len(sizes))
                 if room[p]
             )

@@ -19,12 +19,12 @@ def rounded_quotas(counts: Ints, sizes: Sizes, rng: np.random.Generator) -> Tabl
     """
     floors, remainders = whole_quotas(counts, sizes)
     is_open = remainders > 0
-    claims = np.where(floors == 0, sizes.claims, 0)
-    merit = np.where(is_open, claims + remainders + 1e-9 * rng.random(floors.shape), -1)
-    extra = (-merit).argsort().argsort() < (counts - floors.sum(axis=1))[:, None]
+    priorities = np.where(floors == 0, sizes.priorities, 0)
+    need = np.where(is_open, priorities + remainders + 1e-9 * rng.random(floors.shape), -1)
+    extra = (-need).argsort().argsort() < (counts - floors.sum(axis=1))[:, None]
     room = np.array(sizes.totals(int(counts.sum()))) - floors.sum(axis=0)
 
-    keeps_classes = (claims == 0) | (sizes.kind == "folds")  # One fold is as good as another.
+    keeps_classes = (priorities == 0) | (sizes.kind == "folds")  # One fold is as good as another.
     for may_leave in [keeps_classes, *([is_open] if sizes.is_exact else [])]:
         while chain := _chain(extra & may_leave, is_open & ~extra, extra.sum(axis=0) - room):
             surplus = extra.sum(axis=0) - room
@@ -32,7 +32,7 @@ def rounded_quotas(counts: Ints, sizes: Sizes, rng: np.random.Generator) -> Tabl
             for source, sink in reversed(list(itertools.pairwise(chain))):
                 can = extra[:, source] & may_leave[:, source] & is_open[:, sink] & ~extra[:, sink]
                 movable = np.flatnonzero(can)
-                moved = movable[np.argsort(merit[movable, source] - merit[movable, sink])[:most]]
+                moved = movable[np.argsort(need[movable, source] - need[movable, sink])[:most]]
                 extra[moved, source], extra[moved, sink] = False, True
     quotas: Table = floors + extra
     return quotas

@@ -13,12 +13,12 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.frames.ranks import values_at
+from imbalance_plugin.frames.scan import Scan
 from imbalance_plugin.frames.strata import Cursor
 from imbalance_plugin.split.classes import Classes, Table
 from imbalance_plugin.split.hashing import hashed, lacks_id
-from imbalance_plugin.split.ranks import values_at
 from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.scan import Scan
 
 Reader = Callable[[pl.DataFrame], Ints]
 
@@ -95,13 +95,13 @@ class ByHash:
     def _parts(self, batch: pl.DataFrame) -> Ints:
         group, key, seed = self.request.group, self.request.key, self.request.seed
         hashes = hashed(batch, group or key, seed)
-        if group and (loose := lacks_id(batch, group)).any():
+        if group and (ungrouped := lacks_id(batch, group)).any():
             if not key:
                 raise ImbalanceError(
                     f"Column {group[0]!r} has nulls, and stable=True cannot tell such rows apart. "
                     "Pass key= as well, or fill the nulls."
                 )
-            hashes[loose] = hashed(batch.filter(loose), key, seed)
+            hashes[ungrouped] = hashed(batch.filter(ungrouped), key, seed)
         bounds = itertools.accumulate(self.request.sizes.shares[:-1])
         return count_reached(np.array([int(b * 2**64) for b in bounds], np.uint64), hashes)
 

@@ -14,12 +14,12 @@ import polars as pl
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames.columns import Names, refuse_clash
+from imbalance_plugin.frames.scan import LocalScan
 from imbalance_plugin.frames.spool import Spool
 from imbalance_plugin.frames.strata import changed, rows_where
 from imbalance_plugin.lazy import Frame, batches, deferred, streamed
 from imbalance_plugin.split.assignment import Assignment, assign
 from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.scan import LocalScan
 from imbalance_plugin.split.sizes import Sizes
 
 Read = Callable[[Sequence[str]], Iterable[pl.DataFrame]]

@@ -17,7 +17,7 @@ MOST_FOLDS = 10_000
 
 @dataclass(frozen=True)
 class Sizes:
-    """``claims`` ranks the parts for a class too small to be in all. At 0, a part needs no rows.
+    """``priorities`` ranks the parts for a class too small to be in all. At 0, a part needs no rows.
 
     With ``count``, the last part has that many rows, and the shares wait for `resolved`.
     """
@@ -25,16 +25,16 @@ class Sizes:
     kind: Literal["split", "folds", "sample"]
     names: tuple[str, ...]
     shares: tuple[Fraction, ...]
-    claims: tuple[int, ...]
+    priorities: tuple[int, ...]
     count: int | None = None
 
     @classmethod
     def hold_out(cls, test_size: object) -> Sizes:
-        names, claims = ("train", "test"), (2, 1)
+        names, priorities = ("train", "test"), (2, 1)
         if isinstance(test_size, Integral):
-            return cls("split", names, (), claims, whole_number("test_size", test_size))
+            return cls("split", names, (), priorities, whole_number("test_size", test_size))
         share = proportion("test_size", test_size)
-        return cls("split", names, (1 - share, share), claims)
+        return cls("split", names, (1 - share, share), priorities)
 
     @classmethod
     def named(cls, sizes: object) -> Sizes:
@@ -52,8 +52,8 @@ class Sizes:
         if not math.isclose(total, 1):
             raise ImbalanceError(f"sizes must sum to 1; these sum to {float(total):.10g}.")
         first = "train" if "train" in shares else max(shares, key=shares.__getitem__)
-        claims = tuple(2 if name == first else 1 for name in shares)
-        return cls("split", tuple(shares), tuple(s / total for s in shares.values()), claims)
+        priorities = tuple(2 if name == first else 1 for name in shares)
+        return cls("split", tuple(shares), tuple(s / total for s in shares.values()), priorities)
 
     @classmethod
     def folds(cls, k: object) -> Sizes:
@@ -66,11 +66,11 @@ class Sizes:
     def sample(cls, n: object, fraction: object) -> Sizes:
         if (n is None) == (fraction is None):
             raise ImbalanceError("sample takes either n, a number of rows, or fraction.")
-        names, claims = ("the rest", "the sample"), (0, 1)
+        names, priorities = ("the rest", "the sample"), (0, 1)
         if n is not None:
-            return cls("sample", names, (), claims, whole_number("n", n))
+            return cls("sample", names, (), priorities, whole_number("n", n))
         share = proportion("fraction", fraction, allow_one=True)
-        return cls("sample", names, (1 - share, share), claims)
+        return cls("sample", names, (1 - share, share), priorities)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -100,7 +100,7 @@ class Sizes:
 
     def require(self, found: int, noun: str) -> None:
         """Raise unless there is a row or group for each part that needs one."""
-        needed = sum(claim > 0 for claim in self.claims)
+        needed = sum(priority > 0 for priority in self.priorities)
         if found < needed:
             parts = counted(needed, "fold" if self.kind == "folds" else "part")
             raise ImbalanceError(

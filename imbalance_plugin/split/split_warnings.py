@@ -7,9 +7,9 @@ import polars as pl
 
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.frames import labels, provenance
+from imbalance_plugin.frames.scan import Scan
 from imbalance_plugin.split.classes import Classes, Table
 from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.scan import Scan
 
 _SHOWN = 5
 _NOTABLE = 0.1  # Groups and timestamps rarely divide evenly. Say so when a size is this far off.
@@ -35,7 +35,10 @@ def warn(
 def _missing_classes(
     request: Request, classes: Classes, placed: Table, trained: Table | None
 ) -> str | None:
-    parts, needs = list(request.sizes.names), [claim > 0 for claim in request.sizes.claims]
+    parts, needs = (
+        list(request.sizes.names),
+        [priority > 0 for priority in request.sizes.priorities],
+    )
     if trained is not None and trained.size:
         placed = np.hstack([placed, trained])
         parts, needs = parts + [f"the training part of {part}" for part in parts], needs * 2
@@ -92,7 +95,7 @@ def _moved_size(request: Request, rows: int, found: list[int]) -> str | None:
             "so that each class is in as many parts as it can be. Merge the rare classes to get "
             "the size you asked for."
         )
-    parts = [part for part in np.flatnonzero(moved) if sizes.claims[part]]
+    parts = [part for part in np.flatnonzero(moved) if sizes.priorities[part]]
     if not parts:
         return None
     last = parts[-1]

@@ -1,6 +1,6 @@
 import pytest
 
-from imbalance_plugin.split import scan
+from imbalance_plugin.frames import scan
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
+from imbalance_plugin.frames.ranks import values_at
+from imbalance_plugin.frames.scan import LocalScan
 from imbalance_plugin.split import keys
 from imbalance_plugin.split.assignment import assign
-from imbalance_plugin.split.ranks import values_at
 from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.scan import LocalScan
 from imbalance_plugin.split.sizes import Sizes
 from tests.tables import blobs, collect, every_dtype, sizes, source, warned
 

@@ -55,7 +55,7 @@ class _Problem:
         self.vectors = table @ sparse.diags_array(self.one_row)
         self.shares = np.array(sizes.shares, float)
         self.wanted = np.outer(self.shares, self.vectors.sum(axis=0))
-        self.penalties = np.outer(sizes.claims, np.r_[is_class * _LACKING_CLASS, _EMPTY_PART])
+        self.penalties = np.outer(sizes.priorities, np.r_[is_class * _LACKING_CLASS, _EMPTY_PART])
         self.penalties[:, -1] *= max(1, self.one_row[-1] * rows.sum()) ** 2
         self.weights = (counts @ self.one_row[:-1]) + rows / rows.sum()
         self._reach = self.weights.cumsum()

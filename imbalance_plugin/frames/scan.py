@@ -1,4 +1,4 @@
-"""Passes over the rows that decide a split.
+"""Passes over the rows of a table that is too large to hold.
 
 A pass turns each batch into a small summary, and the summaries merge in any order. So the batches
 may as well be files on other machines: anything with the methods of `Scan` will do.

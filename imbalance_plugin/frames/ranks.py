@@ -14,8 +14,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Ints, Words
-from imbalance_plugin.split import scan as scans
-from imbalance_plugin.split.scan import Measure, Scan
+from imbalance_plugin.frames import scan as scans
+from imbalance_plugin.frames.scan import Measure, Scan
 
 _SIGN = np.uint64(2**63)
 
