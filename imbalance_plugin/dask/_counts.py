@@ -11,12 +11,7 @@ from distributed import Client
 from imbalance_plugin.audit.gate import Gate
 from imbalance_plugin.dask._cluster import Cluster
 from imbalance_plugin.dask._files import Files, Locations, Piece
-from imbalance_plugin.describe.distribution import (
-    checked_groups,
-    label_counts,
-    largest_first,
-    with_shares,
-)
+from imbalance_plugin.describe.distribution import ClassCounter, largest_first, with_shares
 from imbalance_plugin.frames.columns import Names
 
 
@@ -38,8 +33,8 @@ def distribution(
     """
     cluster = Cluster(client)
     files = Files.of(cluster, source)
-    groups = checked_groups(files.schema, target, by)
-    return with_shares(_counts(cluster, files, target, groups), target, groups).collect()
+    counter = ClassCounter.of(files.schema, target, by, None)
+    return with_shares(counter.finished(_counts(cluster, files, counter)), counter).collect()
 
 
 def check(
@@ -73,16 +68,19 @@ def check(
         floors=floors,
         ignore=ignore,
     )
-    gate.judge_counts(_counts(cluster, files, target, {}).collect())
+    gate.judge_counts(
+        _counts(cluster, files, ClassCounter.of(files.schema, target, None, None)).drop("rows")
+    )
     return source
 
 
-def _counts(cluster: Cluster, files: Files, target: str, groups: dict[str, str]) -> pl.LazyFrame:
-    tables = cluster.map(_piece_counts, ((piece, target, groups) for piece in files.pieces))
+def _counts(cluster: Cluster, files: Files, counter: ClassCounter) -> pl.DataFrame:
+    tables = cluster.map(_piece_counts, ((piece, counter) for piece in files.pieces))
     rows = sum(piece.rows for piece in files.pieces)
-    total = pl.col("count").cast(pl.get_index_type() if rows < 2**32 else pl.UInt64).sum()
-    return largest_first(pl.concat(tables).lazy().group_by(*groups, "label").agg(total), groups)
+    totals = pl.all().cast(pl.get_index_type() if rows < 2**32 else pl.UInt64).sum()
+    counts = pl.concat(tables).lazy().group_by(*counter.groups, "label").agg(totals)
+    return largest_first(counts, counter.groups).collect()
 
 
-def _piece_counts(piece: Piece, target: str, groups: dict[str, str]) -> pl.DataFrame:
-    return label_counts(piece.scan(), target, groups).collect()
+def _piece_counts(piece: Piece, counter: ClassCounter) -> pl.DataFrame:
+    return counter.counts(piece.scan()).collect()

@@ -24,7 +24,7 @@ from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.classes import Classes
 from imbalance_plugin.split.groups import ByGroup
 from imbalance_plugin.split.hashing import lacks_id
-from imbalance_plugin.split.request import Bins, Gap, Request
+from imbalance_plugin.split.request import BinsOption, Gap, Request
 from imbalance_plugin.split.rules import SEED_PURPOSE, ByPosition, Rule
 from imbalance_plugin.split.sizes import Sizes
 
@@ -45,7 +45,7 @@ def split(
     gap: Gap | None = None,
     key: Names | None = None,
     stable: bool = False,
-    bins: Bins | None = None,
+    bins: BinsOption | None = None,
     seed: int | None = None,
     overwrite: bool = False,
     client: Client | None = None,

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
 import polars as pl
 
+from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames.columns import quotient
-from imbalance_plugin.frames.labels import nan_as_null
+from imbalance_plugin.frames.labels import TEXT, from_text, nan_as_null
 from imbalance_plugin.lazy import by_dtype
 
 
@@ -19,10 +25,25 @@ def is_minority(expr: pl.Expr) -> pl.Expr:
     return class_size(label).cast(pl.Int64) * label.drop_nulls().n_unique() < label.count()
 
 
-def ratio(expr: pl.Expr) -> pl.Expr:
+def ratio(expr: pl.Expr, classes: Iterable[Any] | None) -> pl.Expr:
+    label = as_label(expr).drop_nulls()
     # Not `unique_counts`, which the streaming engine of Polars 2.2 cannot reduce after a filter.
-    sizes = as_label(expr).drop_nulls().value_counts(name=" count").struct[1]
-    return pl.when(sizes.count() > 1).then(sizes.max() / sizes.min()).name.keep()
+    sizes = label.value_counts(name=" count").struct[1]
+    found = pl.when(sizes.count() > 1).then(sizes.max() / sizes.min()).name.keep()
+    if classes is None:
+        return found
+    if isinstance(classes, str) or not isinstance(classes, Iterable):
+        raise ImbalanceError(f"classes must be a list of labels; got {classes!r}.")
+    present = [by_dtype(label.unique(), functools.partial(_equals, each)).any() for each in classes]
+    return pl.when(pl.all_horizontal(True, *present)).then(found).otherwise(math.inf)
+
+
+def _equals(listed: Any, label: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Compare with a label of any type. Polars refuses some, such as a level that an Enum lacks."""
+    value = from_text(listed, dtype)
+    if dtype in TEXT or isinstance(value, str):
+        return label.cast(pl.String) == str(value)
+    return label == value
 
 
 def as_label(expr: pl.Expr) -> pl.Expr:

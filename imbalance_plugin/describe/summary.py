@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import polars as pl
 
-from imbalance_plugin.describe.distribution import checked_counts, group_aliases
-from imbalance_plugin.frames import labels
+from imbalance_plugin.describe.distribution import ClassCounter
+from imbalance_plugin.frames.bins import CutPoints
 from imbalance_plugin.frames.columns import Names, like, refuse_clash
 from imbalance_plugin.lazy import Frame
 
 LEVELS = pl.Enum(["balanced", "mild", "moderate", "extreme"])
 
 
-def summary(frame: Frame, target: str, *, by: Names | None) -> Frame:
-    schema = frame.collect_schema()
-    target = labels.label_column(schema, target)
-    groups = group_aliases(schema, by, target)
-    measures = _measures()
+def summary(frame: Frame, target: str, *, by: Names | None, bins: int | CutPoints | None) -> Frame:
+    counter = ClassCounter.of(frame.collect_schema(), target, by, bins)
+    groups, measures = counter.groups, _measures()
     refuse_clash(groups.values(), measures)
 
-    counts = checked_counts(frame, target, groups)
+    counts = counter.table(frame)
     if groups:
         table = counts.group_by(list(groups), maintain_order=True).agg(**measures)
     else:
@@ -50,7 +48,7 @@ def _measures() -> dict[str, pl.Expr]:
     # Rounded, since a sum of floats moves in its last bits with the order of its terms.
     entropy = (sizes.cast(pl.Float64).entropy() / classes.log()).round(12)
     return {
-        "rows": pl.col("count").sum(),
+        "rows": pl.col("rows").sum(),
         "classes": classes,
         "null_labels": pl.col("count").filter(label.is_null()).sum(),
         "majority": label.drop_nulls().first(),

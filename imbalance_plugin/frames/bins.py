@@ -22,6 +22,7 @@ import polars as pl
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import existing
+from imbalance_plugin.options import whole_number
 
 CutPoints = Sequence[float | Decimal | date | time | timedelta]
 
@@ -43,13 +44,8 @@ class Bins:
     @classmethod
     def of(cls, schema: pl.Schema, target: object, cut_points: object) -> Bins:
         """Check the user's ``bins`` against the schema, and raise unless they are cut points."""
-        name = existing(schema, "target", target)
+        name = _ordered_column(schema, target)
         dtype = schema[name]
-        if not has_order(dtype):
-            raise ImbalanceError(
-                f"bins needs a target of numbers or times, and {name!r} is not one: it is "
-                f"{dtype}. Leave bins out to use its labels as classes."
-            )
         is_list = isinstance(cut_points, Iterable) and not isinstance(
             cut_points, str | bytes | Mapping
         )
@@ -67,6 +63,14 @@ class Bins:
         if dtype.is_float():  # As in Polars, a Float32 0.1 is at the cut point 0.1, not above it.
             return cls(name, dtype, tuple(pl.Series(map(float, positions)).cast(dtype)))
         return cls(name, dtype, tuple(map(math.floor, positions)))
+
+    @classmethod
+    def or_count(cls, schema: pl.Schema, target: object, bins: object) -> Bins | int:
+        """As `of`, but also take a number of quantile bins, whose edges must wait for the rows."""
+        if isinstance(bins, Iterable):
+            return cls.of(schema, target, bins)
+        _ordered_column(schema, target)
+        return whole_number("bins", bins, least=2)
 
     def __len__(self) -> int:
         return len(self.edges) + 1
@@ -113,6 +117,16 @@ class Bins:
         least, greatest = _range(self.dtype, physical)
         within = [edge for edge in self.edges if least <= edge <= greatest]
         return sum(edge < least for edge in self.edges), pl.Series(within, dtype=physical)
+
+
+def _ordered_column(schema: pl.Schema, target: object) -> str:
+    name = existing(schema, "target", target)
+    if not has_order(schema[name]):
+        raise ImbalanceError(
+            f"bins needs a target of numbers or times, and {name!r} is not one: it is "
+            f"{schema[name]}. Leave bins out to use its labels as classes."
+        )
+    return name
 
 
 def _range(dtype: pl.DataType, physical: Any) -> tuple[float, float]:

@@ -27,19 +27,31 @@ def label_column(schema: pl.Schema, target: object, option: str = "target") -> s
     """Return the name of a column that can hold labels, or raise."""
     name = existing(schema, option, target)
     dtype = schema[name]
-    plain = dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Date, pl.Null)
-    if plain or dtype.is_integer() or dtype.is_float():
+    if _can_hold_labels(dtype):
         return name
     if option == "target" and dtype == pl.List:
         advice = (
             "distribution, summary and the splits take lists of labels. Elsewhere, study one "
-            f"label at a time: .with_columns(pl.col({name!r}).list.contains(label))."
+            f"label at a time: .with_columns({column_code(name)}.list.contains(label))."
         )
     elif option == "target" and (dtype.is_numeric() or dtype.is_temporal()):
         advice = binning_advice(name, dtype)
     else:
         advice = "Cast it to String, Categorical, Enum, Boolean, Date or an integer type."
     raise ImbalanceError(f"Column {name!r} is {dtype}, which cannot hold class labels. {advice}")
+
+
+def label_list_column(schema: pl.Schema, name: str) -> None:
+    """Raise unless the lists in this List column can hold labels."""
+    if not _can_hold_labels(schema[name].inner):  # type: ignore[attr-defined]
+        raise ImbalanceError(
+            f"Column {name!r} is {schema[name]}, whose items cannot be class labels. Cast it to "
+            "pl.List(pl.String) or to lists of integers."
+        )
+
+
+def _can_hold_labels(dtype: pl.DataType) -> bool:
+    return dtype in (*TEXT, pl.Boolean, pl.Date, pl.Null) or dtype.is_integer() or dtype.is_float()
 
 
 def binning_advice(target: str, dtype: pl.DataType) -> str:
@@ -50,7 +62,7 @@ def binning_advice(target: str, dtype: pl.DataType) -> str:
     return (
         "To get classes, bin it: distribution, summary, the splits, resample and with_weights "
         f"take cut points{example}. For other methods, make the classes first, for example with "
-        f".with_columns(pl.col({target!r}) > pl.col({target!r}).median())."
+        f".with_columns({column_code(target)} > {column_code(target)}.median())."
     )
 
 
@@ -61,6 +73,12 @@ def nan_as_null(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 def values(schema: pl.Schema, name: str) -> pl.Expr:
     """Select a column of labels or group keys, in which NaN counts as null."""
     return nan_as_null(column(name), schema[name])
+
+
+def label_sets(lists: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Sort each list of labels, and drop its nulls and repeats."""
+    label = nan_as_null(pl.element(), dtype.inner)  # type: ignore[attr-defined]
+    return lists.list.eval(label).list.drop_nulls().list.unique().list.sort()
 
 
 def from_text(label: Any, dtype: pl.DataType) -> Any:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from imbalance_plugin.describe.distribution import distribution
 from imbalance_plugin.describe.summary import summary
+from imbalance_plugin.frames.bins import CutPoints
 from imbalance_plugin.frames.columns import Names
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace.base import Methods
@@ -15,38 +16,52 @@ if TYPE_CHECKING:
 
 
 class DescribeMethods(Methods[Frame]):
-    def distribution(self, target: str, *, by: Names | None = None) -> Frame:
+    def distribution(
+        self, target: str, *, by: Names | None = None, bins: int | CutPoints | None = None
+    ) -> Frame:
         """Count the rows of each class, largest first. Null labels are left out.
 
         Parameters
         ----------
         target
-            The column of class labels.
+            The column of class labels, or of lists of labels.
         by
             Columns whose groups are counted apart.
+        bins
+            For a target of numbers or times: a list of cut points, or a number of quantile bins.
+            Bins are numbered from 0, and each holds its upper edge.
 
         Returns
         -------
         Frame
             The ``by`` columns, the target, ``count``, ``share``, and ``ratio``: the largest
-            class over this one.
+            class over this one. With ``bins``, the target holds each bin's number, ``lower`` and
+            ``upper`` follow it, and the bins come in their order. With lists, ``share`` is the
+            share of the rows that have the label.
 
         Examples
         --------
         >>> pl.DataFrame({"y": ["ok"] * 8 + ["fraud"] * 2}).imbalance.distribution("y").rows()
         [('ok', 8, 0.8, 1.0), ('fraud', 2, 0.2, 4.0)]
+        >>> claims = pl.DataFrame({"amount": [0] * 8 + [120, 9000]})
+        >>> claims.imbalance.distribution("amount", bins=[0]).rows()
+        [(0, None, 0, 8, 0.8, 1.0), (1, 0, None, 2, 0.2, 4.0)]
         """
-        return distribution(self._frame, target, by=by)
+        return distribution(self._frame, target, by=by, bins=bins)
 
-    def summary(self, target: str, *, by: Names | None = None) -> Frame:
+    def summary(
+        self, target: str, *, by: Names | None = None, bins: int | CutPoints | None = None
+    ) -> Frame:
         """Say how imbalanced the target is, in one row for each group.
 
         Parameters
         ----------
         target
-            The column of class labels.
+            The column of class labels, or of lists of labels.
         by
             Columns whose groups are described apart.
+        bins
+            As in `distribution`. The classes are then the bins that hold rows.
 
         Returns
         -------
@@ -62,7 +77,7 @@ class DescribeMethods(Methods[Frame]):
         >>> df.imbalance.summary("y").select("minority", "imbalance_ratio", "level").row(0)
         ('fraud', 49.0, 'moderate')
         """
-        return summary(self._frame, target, by=by)
+        return summary(self._frame, target, by=by, bins=bins)
 
     def plot(
         self,

@@ -1,5 +1,8 @@
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 import polars as pl
 
 from imbalance_plugin.describe import expressions
@@ -36,15 +39,24 @@ class ImbalanceExpr:
         """
         return expressions.is_minority(self._expr)
 
-    def ratio(self) -> pl.Expr:
+    def ratio(self, classes: Iterable[Any] | None = None) -> pl.Expr:
         """The largest class over the smallest: one value, null with fewer than two classes.
+
+        Parameters
+        ----------
+        classes
+            The labels that should be there. If one has no row, the ratio is infinity, so that a
+            rule such as ``ratio() < 100`` also fails when a class has vanished.
 
         Examples
         --------
-        >>> pl.DataFrame({"y": [0, 0, 0, 1]}).select(pl.col("y").imbalance.ratio()).item()
+        >>> df = pl.DataFrame({"y": [0, 0, 0, 1]})
+        >>> df.select(pl.col("y").imbalance.ratio()).item()
         3.0
+        >>> df.head(3).select(pl.col("y").imbalance.ratio(classes=[0, 1])).item()
+        inf
         """
-        return expressions.ratio(self._expr)
+        return expressions.ratio(self._expr, classes)
 
     def weight(self, scheme: Scheme = "balanced", *, beta: float | None = None) -> pl.Expr:
         """The weight of each row's class, as in ``class_weights``.

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from datetime import timedelta
 
+from imbalance_plugin.frames.bins import CutPoints
 from imbalance_plugin.frames.columns import Names
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace.base import Methods
@@ -19,7 +20,7 @@ class SplitMethods(Methods[Frame]):
         gap: str | timedelta | float | None = None,
         key: Names | None = None,
         stable: bool = False,
-        bins: int | Mapping[str, int] | None = None,
+        bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> tuple[Frame, Frame]:
         """Split into ``(train, test)``, with each class within one row of its quota.
@@ -45,9 +46,12 @@ class SplitMethods(Methods[Frame]):
             rows, and a lazy split takes no snapshot and can be pickled.
         stable
             Keeps each row in its part when rows are added, at the price of exact counts. It
-            needs ``seed``, and ``key`` or ``group``.
+            needs ``seed``, and ``key`` or ``group``. The order of the key's columns, and of
+            the parts in `with_split`, must stay the same too.
         bins
-            Stratifies a continuous target by this many quantiles. A dict names the columns.
+            Stratifies a target of numbers or times by bins: a number of quantile bins, or a list
+            of cut points. A bin holds its upper edge, so ``[0]`` parts zero from the rest. With
+            several targets, a dict gives each column its bins.
         seed
             Fixes the result. By default one is drawn at this call.
 
@@ -84,7 +88,7 @@ class SplitMethods(Methods[Frame]):
         gap: str | timedelta | float | None = None,
         key: Names | None = None,
         stable: bool = False,
-        bins: int | Mapping[str, int] | None = None,
+        bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> Frame:
         """Add an Enum column with each row's part. It is null where ``time`` leaves a row out.
@@ -132,7 +136,7 @@ class SplitMethods(Methods[Frame]):
         gap: str | timedelta | float | None = None,
         key: Names | None = None,
         stable: bool = False,
-        bins: int | Mapping[str, int] | None = None,
+        bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> list[tuple[Frame, Frame]]:
         """Return ``(train, test)`` for each fold of a stratified cross-validation.
@@ -180,7 +184,7 @@ class SplitMethods(Methods[Frame]):
         gap: str | timedelta | float | None = None,
         key: Names | None = None,
         stable: bool = False,
-        bins: int | Mapping[str, int] | None = None,
+        bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> Frame:
         """Add a column with the fold, from 0 to ``k - 1``, in which `folds` tests each row.
@@ -228,7 +232,7 @@ class SplitMethods(Methods[Frame]):
         group: Names | None = None,
         key: Names | None = None,
         stable: bool = False,
-        bins: int | Mapping[str, int] | None = None,
+        bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> Frame:
         """Draw rows without replacement, with each class within one row of its share.

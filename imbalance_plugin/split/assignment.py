@@ -12,7 +12,6 @@ from imbalance_plugin.frames.scan import Scan
 from imbalance_plugin.split import split_warnings
 from imbalance_plugin.split.classes import Classes, Table, cross_table
 from imbalance_plugin.split.keys import require_unique
-from imbalance_plugin.split.multilabel import iterative_quotas
 from imbalance_plugin.split.quotas import rounded_quotas
 from imbalance_plugin.split.request import Request
 from imbalance_plugin.split.rules import SEED_PURPOSE, ByHash, ByKey, ByPosition, Rule
@@ -41,7 +40,7 @@ def assign(scan: Scan, request: Request) -> Assignment:
 
     rule: Rule
     trained = None
-    # Groups need SciPy, which takes longer to import than most splits take to run.
+    # Groups and lists need SciPy, which takes longer to import than most splits take to run.
     if request.time is not None:
         from imbalance_plugin.split.times import by_time
 
@@ -56,6 +55,8 @@ def assign(scan: Scan, request: Request) -> Assignment:
         rule, placed = by_group(scan, request, classes, rng, rule_for)
     else:
         if classes.is_multilabel:
+            from imbalance_plugin.split.multilabel import iterative_quotas
+
             placed = iterative_quotas(classes, request.sizes, rng)
         else:
             placed = rounded_quotas(classes.strata.counts, request.sizes, rng)

@@ -107,9 +107,8 @@ def by_group(
     placed = np.zeros(shape, np.int64)
     np.add.at(placed, (kinds, parts[owners]), counts)
     values = GroupValues(request.group, request.seed, hashes, parts[: len(hashes)])
-    return ByGroup(
-        values, rule_for(cross_table(ungrouped_strata, parts[len(hashes) :], shape))
-    ), placed
+    quotas = cross_table(ungrouped_strata, parts[len(hashes) :], shape)
+    return ByGroup(values, rule_for(quotas)), placed
 
 
 def _count(request: Request, classes: Classes, batch: pl.DataFrame) -> pl.DataFrame:

@@ -2,16 +2,24 @@
 
 Sechidis, Tsoumakas and Vlahavas (2011), On the Stratification of Multi-label Data. Rows with the
 same labels are interchangeable, so each such set is first divided in proportion. Only the rows
-left over, fewer than one for each part, are placed one at a time.
+left over, fewer than one for each part, are placed one at a time. That serves the rare labels
+first, and can leave a common one several rows off, so pairs of those rows then trade places.
 """
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+from scipy import sparse
+
+from imbalance_plugin.arrays import Floats
 from imbalance_plugin.split.classes import Classes, Table
 from imbalance_plugin.split.quotas import whole_quotas
 from imbalance_plugin.split.sizes import Sizes
+
+_MOST_TRADES = 2000
+_SHORTLIST = 200
 
 
 def iterative_quotas(classes: Classes, sizes: Sizes, rng: np.random.Generator) -> Table:
@@ -19,6 +27,7 @@ def iterative_quotas(classes: Classes, sizes: Sizes, rng: np.random.Generator) -
     counts = classes.strata.counts
     sets, labels, _ = classes.members
     quotas, _ = whole_quotas(counts, sizes)
+    fixed = quotas.copy()
     left = counts - quotas.sum(axis=1)
     placed = classes.by_class(quotas)
     wanted = classes.by_class(counts[:, None]) * np.array(sizes.shares, float)
@@ -48,4 +57,47 @@ def iterative_quotas(classes: Classes, sizes: Sizes, rng: np.random.Generator) -
         left[sets_with[rarest]] = 0
     unlabelled = rng.permutation(np.arange(len(counts)).repeat(left))
     np.add.at(quotas, (unlabelled, np.arange(len(sizes)).repeat(room)), 1)
-    return quotas
+    return fixed + _after_trades(classes, quotas - fixed, placed, wanted, rng)
+
+
+def _after_trades(
+    classes: Classes, movable: Table, placed: Table, wanted: Floats, rng: np.random.Generator
+) -> Table:
+    """Trade rows until each label is within one row of its quota, or no trade comes closer.
+
+    A trade keeps the parts' sizes, lowers the sum of the labels' squared distances from their
+    quotas, and takes no part's last row of a label.
+    """
+    *pairs, names = classes.members
+    has_label = sparse.csr_array((np.ones(len(pairs[0])), pairs), (len(movable), len(names)))
+    order = rng.permutation(len(movable))  # So that ties favor no label.
+    stuck = np.zeros(placed.shape, bool)
+
+    def shortlist(label: int, source: int, sink: int, holds: bool) -> tuple[Any, Any, Floats]:
+        """Return the sets that are best moved, their labels, and what each move would cost."""
+        gaps = (placed - wanted)[:, sink] - (placed - wanted)[:, source] + 1
+        costs = has_label @ np.where(placed[:, source] > 1, gaps, np.inf)
+        fits = (has_label @ (np.arange(len(names)) == label) == holds) & (movable[:, source] > 0)
+        sets = order[(fits & np.isfinite(costs))[order]]
+        sets = sets[costs[sets].argsort(kind="stable")[:_SHORTLIST]]
+        return sets, has_label[sets], costs[sets]
+
+    for _ in range(_MOST_TRADES):
+        gaps = placed - wanted
+        distances = np.where(stuck, 0, abs(gaps))
+        if not (distances >= 1).any():
+            break
+        label, part = divmod(int(distances.argmax()), gaps.shape[1])
+        other = int((gaps[label] * np.sign(gaps[label, part])).argmin())
+        full, short = (part, other) if gaps[label, part] > 0 else (other, part)
+        given, given_labels, given_costs = shortlist(label, full, short, holds=True)
+        taken, taken_labels, taken_costs = shortlist(label, short, full, holds=False)
+        costs = given_costs[:, None] + taken_costs - 2 * (given_labels @ taken_labels.T).toarray()
+        if not (costs < -1e-9).any():
+            stuck[label, part] = True
+            continue
+        i, j = divmod(int(costs.argmin()), len(taken))
+        for moved, source, sink in ((given[i], full, short), (taken[j], short, full)):
+            movable[moved, [source, sink]] += (-1, 1)
+            placed[np.ix_(has_label[[moved]].indices, [source, sink])] += (-1, 1)
+    return movable

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Real
@@ -13,12 +13,15 @@ import polars as pl
 
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
 from imbalance_plugin.frames import labels, provenance
+from imbalance_plugin.frames.bins import Bins, CutPoints, has_order
 from imbalance_plugin.frames.columns import Names, all_existing, existing
-from imbalance_plugin.options import fixed_seed, whole_number
+from imbalance_plugin.options import fixed_seed
 from imbalance_plugin.split.sizes import Sizes
 
 Gap = str | timedelta | float
-Bins = int | Mapping[str, int]
+BinsOption = int | CutPoints | Mapping[str, int | CutPoints]
+
+BINS_ADVICE = "Pass bins=10 to stratify by its quantiles, or pass a list of cut points as bins=."
 
 _DURATION = re.compile(r"(\d+(ns|us|ms|s|mo|m|h|d|w|q|y))+")
 
@@ -27,7 +30,8 @@ _DURATION = re.compile(r"(\d+(ns|us|ms|s|mo|m|h|d|w|q|y))+")
 class Request:
     sizes: Sizes
     targets: tuple[str, ...]
-    bins: dict[str, int]
+    bins: dict[str, Bins | int]
+    """For each binned target, its bins, or the number of quantile bins to find."""
     group: tuple[str, ...]
     time: str | None
     gap: Gap | None
@@ -50,7 +54,7 @@ class Request:
         gap: Gap | None = None,
         key: Names | None = None,
         stable: bool = False,
-        bins: Bins | None = None,
+        bins: BinsOption | None = None,
         seed: int | None = None,
     ) -> Request:
         targets = all_existing(schema, "target", target)
@@ -80,25 +84,27 @@ class Request:
         )
 
 
-def _has_order(dtype: pl.DataType) -> bool:
-    return dtype.is_numeric() or dtype.is_temporal()
-
-
-def _bins(schema: pl.Schema, targets: tuple[str, ...], bins: Bins | None) -> dict[str, int]:
+def _bins(
+    schema: pl.Schema, targets: tuple[str, ...], bins: BinsOption | None
+) -> dict[str, Bins | int]:
     if bins is None:
         return {}
-    candidates = [name for name in targets if _has_order(schema[name])]
-    wanted = dict(bins) if isinstance(bins, Mapping) else dict.fromkeys(candidates, bins)
-    if not wanted or not set(wanted) <= set(candidates):
-        wrong = [name for name in wanted or targets if name not in candidates]
+    if not isinstance(bins, Mapping):
+        ordered = [name for name in targets if has_order(schema[name])]
+        if len(ordered) > 1 and isinstance(bins, Iterable):
+            raise ImbalanceError(
+                f"The cut points could be meant for any of {listed(ordered)}. Name the column, "
+                f"as in bins={{{ordered[-1]!r}: {bins!r}}}."
+            )
+        bins = dict.fromkeys(ordered or targets, bins)
+    elif not bins or not set(bins) <= set(targets):
         raise ImbalanceError(
-            f"bins needs a target of numbers or times, and {listed(wrong) or 'this'} is not one. "
-            "Leave bins out to stratify by label."
+            f"The keys of bins must be among the targets, {listed(targets)}; got {bins!r}."
         )
-    return {name: whole_number("bins", count, least=2) for name, count in wanted.items()}
+    return {name: Bins.or_count(schema, name, each) for name, each in bins.items()}
 
 
-def _check_targets(schema: pl.Schema, targets: tuple[str, ...], bins: dict[str, int]) -> None:
+def _check_targets(schema: pl.Schema, targets: tuple[str, ...], bins: Collection[str]) -> None:
     if not targets:
         raise ImbalanceError("target must name at least one column.")
     for name in targets:
@@ -109,12 +115,11 @@ def _check_targets(schema: pl.Schema, targets: tuple[str, ...], bins: dict[str, 
                     f"Column {name!r} holds lists of labels, so it must be the only target. "
                     "Add the other labels to its lists with pl.concat_list."
                 )
-            labels.label_column(pl.Schema({name: dtype.inner}), name)
+            labels.label_list_column(schema, name)
         elif name not in bins:
             if dtype in (pl.Decimal, pl.Datetime, pl.Duration, pl.Time):
                 raise ImbalanceError(
-                    f"Column {name!r} is {dtype}, which cannot hold class labels. Pass bins=10 "
-                    "to stratify by its quantiles."
+                    f"Column {name!r} is {dtype}, which cannot hold class labels. {BINS_ADVICE}"
                 )
             labels.label_column(schema, name)
 
@@ -138,7 +143,7 @@ def _check_time(schema: pl.Schema, time: str | None, gap: object) -> None:
             raise ImbalanceError("gap needs time=, the column that orders the rows.")
         return
     dtype = schema[existing(schema, "time", time)]
-    if not _has_order(dtype):
+    if not has_order(dtype):
         raise ImbalanceError(
             f"time: column {time!r} is {dtype}, and must hold dates, times or numbers. Parse text "
             f"first: pl.col({time!r}).str.to_datetime()."

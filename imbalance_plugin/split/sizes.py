@@ -17,8 +17,9 @@ MOST_FOLDS = 10_000
 
 @dataclass(frozen=True)
 class Sizes:
-    """``priorities`` ranks the parts for a class too small to be in all. At 0, a part needs no rows.
+    """The parts' names and shares.
 
+    ``priorities`` ranks the parts for a class too small to be in all. At 0, a part needs no rows.
     With ``count``, the last part has that many rows, and the shares wait for `resolved`.
     """
 

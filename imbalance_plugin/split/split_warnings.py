@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.frames import labels, provenance
+from imbalance_plugin.frames.columns import column_code, series
 from imbalance_plugin.frames.scan import Scan
 from imbalance_plugin.split.classes import Classes, Table
 from imbalance_plugin.split.request import Request
@@ -26,6 +29,8 @@ def warn(
         ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
         ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
         ("split_after_resample", _resampled(scan, request)),
+        ("stable_part_order", _sorted_parts(request)),
+        ("stable_decimal_id", _whole_decimal_ids(scan, request)),
     ]
     for code, message in messages:
         if message:
@@ -60,7 +65,7 @@ def _missing_classes(
     elif request.group:
         remedy = "Too few groups hold such a class. Use fewer parts, or collect more groups."
     else:
-        merge = "use fewer bins" if classes.edges else "merge such a class with another"
+        merge = "use fewer bins" if classes.bins else "merge such a class with another"
         remedy = f"Collect more rows, ask for fewer or larger parts, or {merge}."
     return (
         f"Not every class of {listed(classes.targets)} reaches every part: "
@@ -121,6 +126,36 @@ def _resampled(scan: Scan, request: Request) -> str | None:
 
 def _count_new(batch: pl.DataFrame) -> int:
     return int(batch.select(provenance.is_new_row().sum()).item())
+
+
+def _sorted_parts(request: Request) -> str | None:
+    names = list(request.sizes.names)
+    training = [name for name in names if name.casefold().startswith("train")]
+    if not (request.stable and training and names == sorted(names) and names[0] not in training):
+        return None
+    return (
+        f"The parts in sizes are in alphabetical order, {listed(names)}, as when a YAML or JSON "
+        "writer sorts its keys. With stable=True the order decides which rows each part gets, "
+        f"so these are not the parts that you get with {training[0]!r} first. Keep the order "
+        "that your earlier splits had. If this is the first, put the training part first."
+    )
+
+
+def _whole_decimal_ids(scan: Scan, request: Request) -> str | None:
+    for name in (*request.group, *request.key) if request.stable else ():
+        if request.schema[name] == pl.Decimal and all(scan.map(functools.partial(_is_whole, name))):
+            return (
+                f"Column {name!r} holds whole numbers as {request.schema[name]}. stable=True "
+                "reads a Decimal as text, so it gives other parts than for the same ids as "
+                f"integers. For the parts that integers get, use {column_code(name)}"
+                ".cast(pl.Int128). To keep the parts that you have, cast it to pl.String."
+            )
+    return None
+
+
+def _is_whole(name: str, batch: pl.DataFrame) -> bool:
+    ids = series(batch, name)
+    return bool((ids == ids.floor()).all())
 
 
 def _several(phrases: list[str], separator: str) -> str:

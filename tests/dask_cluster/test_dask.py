@@ -77,6 +77,12 @@ class TestSameAsLocal:
         found = imb_dask.distribution(files, "y", by=by)
         assert_frame_equal(found, table.imbalance.distribution("y", by=by), check_exact=True)
 
+    def test_distribution_warns_of_variants_across_files(self, tmp_path):
+        for name in ("fraud", "Fraud"):
+            pl.DataFrame({"y": [name]}).write_parquet(tmp_path / f"{name[0].isupper()}.parquet")
+        with warned("label_variants"):
+            imb_dask.distribution(tmp_path, "y")
+
     def test_check(self, files):
         with warned("class_imbalance"):
             assert imb_dask.check(files, "y") == files

@@ -117,9 +117,9 @@ def test_any_column_name_works(frame, name):
 
 @pytest.mark.parametrize(
     ("target", "message"),
-    [("count", r"rename\(\{'count'"), ("Fraud", "Did you mean 'fraud'"), ("tags", "cannot hold")],
+    [("count", r"rename\(\{'count'"), ("Fraud", "Did you mean 'fraud'"), ("blob", "cannot hold")],
 )
 def test_mistakes_raise_at_the_call(target, message):
-    table = pl.LazyFrame({"count": [1], "fraud": [1], "tags": [[1]]})
+    table = pl.LazyFrame({"count": [1], "fraud": [1], "blob": [b""]})
     with pytest.raises(imb.ImbalanceError, match=message):
         table.imbalance.distribution(target)

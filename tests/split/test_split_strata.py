@@ -146,6 +146,33 @@ def test_bins_do_not_pool_a_label_beside_the_measurement(bins):
         assert abs(np.array(found) - [10, 200, 10]).max() <= 2
 
 
+@pytest.mark.parametrize("bins", [[0, 1000], {"claim": [0, 1000]}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"key": "row"}, {"group": "row"}], ids=str)
+def test_cut_points_keep_a_rare_tail_on_both_sides(frame, bins, options):
+    claims = [0.0] * 180 + [*np.linspace(0.5, 1000, 15)] + [1000.5, 2e3, 3e3, 4e3, 9e9]
+    table = frame(pl.DataFrame({"claim": claims}).with_row_index("row"))
+    test = collect(table.imbalance.split("claim", bins=bins, **options)[1])["claim"]
+    assert ((test == 0).sum(), (test > 0).sum(), (test > 1000).sum()) == (36, 4, 1)
+
+
+def test_a_small_bin_is_named_by_its_number_and_range():
+    with warned("class_missing_from_part") as messages:
+        pl.DataFrame({"claim": [0] * 19 + [7]}).imbalance.split("claim", bins=[0])
+    assert "'bin 1 (above 0)' (1 row)" in messages["class_missing_from_part"]
+
+
+@pytest.mark.parametrize("shares", [(0.8, 0.2), (0.7, 0.15, 0.15), (0.2,) * 5], ids=str)
+def test_each_of_many_labels_is_within_two_rows_of_its_quota(shares):
+    for seed in range(3):
+        marks = np.random.default_rng(seed).random((1000, 20)) < np.geomspace(0.3, 0.01, 20)
+        table = pl.DataFrame({"tags": [np.flatnonzero(row).tolist() for row in marks]})
+        sizes = dict(zip("abcde", shares, strict=False))
+        parts = table.imbalance.with_split("tags", sizes, seed=seed)["split"].to_numpy()
+        for name, share in sizes.items():
+            assert (parts == name).sum() == round(1000 * share)
+            assert abs(marks[parts == name].sum(axis=0) - share * marks.sum(axis=0)).max() < 2
+
+
 def tagged(rows, seed):
     marks = np.random.default_rng(seed).random((rows, 12)) < np.geomspace(0.02, 0.5, 12)
     tags = [[f"t{i}" for i in np.flatnonzero(row)] for row in marks]
@@ -202,6 +229,9 @@ TABLE = blobs(8, 4).with_columns(day=date(2024, 1, 1), text=pl.lit("a"), tags=pl
         ("split", {"stable": True, "key": "text", "seed": 0, "test_size": 3}, "row count"),
         ("split", {"stable": True, "key": "text", "seed": 0, "time": "day"}, "time="),
         ("split", {"bins": 1}, "bins"),
+        ("split", {"bins": [3, 1]}, "must rise"),
+        ("split", {"bins": {"x0": 3}}, "among the targets"),
+        ("split", {"target": ["y", "x0"], "bins": [0]}, r"bins=\{'x0': \[0\]\}"),
         ("split", {"target": "text", "bins": 3}, "'text' is not one"),
         ("split", {"target": ["tags", "y"]}, "only target"),
         ("split", {"target": []}, "at least one"),
