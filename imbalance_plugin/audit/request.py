@@ -15,7 +15,7 @@ from imbalance_plugin.audit.floors import floors_by_check
 from imbalance_plugin.errors import Caller, ImbalanceError, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, grouping
-from imbalance_plugin.frames.features import Features, feature_columns, is_measurable
+from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds, is_measurable
 from imbalance_plugin.frames.periods import validate_time
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, known_shares, number, one_of, whole_number
@@ -27,6 +27,7 @@ class Arguments(TypedDict, total=False):
     """The options of ``audit``. `compare` and Dask leave out those that they do not offer."""
 
     features: Features | None
+    kinds: Kinds | None
     segments: Names | None
     time: str | None
     every: str | timedelta | float | None
@@ -63,11 +64,17 @@ class Request:
         groups = grouping(schema, "group", given.get("group"), target)
         checks = registry.factories("check")
         floors = floors_by_check(checks, given.get("floors"))
+        choice = FeatureChoice.checked(
+            schema,
+            target=target,
+            features=features,
+            kinds=given.get("kinds"),
+            excluded=[*groups, *([time] if time else [])],
+        )
         options = AuditOptions(
             target=target,
-            features=feature_columns(
-                schema, features, target=target, excluded=[*groups, *([time] if time else [])]
-            ),
+            features=tuple(name for name in choice.candidates if is_measurable(schema[name])),
+            choice=choice,
             segments=_segments(schema, given.get("segments"), target),
             time=time,
             every=every,

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from imbalance_plugin.frames.columns import Names
-from imbalance_plugin.frames.features import Features
+from imbalance_plugin.frames.features import Features, Kinds
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.namespace.base import Methods
 
@@ -21,6 +21,7 @@ class AuditMethods(Methods[Frame]):
         target: str,
         *,
         features: Features | None = None,
+        kinds: Kinds | None = None,
         segments: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
@@ -46,6 +47,8 @@ class AuditMethods(Methods[Frame]):
             The column of class labels.
         features
             The columns by which rows are compared. Leaks are sought in every column regardless.
+        kinds
+            Overrules the kind of a column, as in ``{"price": "continuous"}``. See `features`.
         segments
             Columns whose values are compared with each other, and with ``reference``.
         time
@@ -94,6 +97,7 @@ class AuditMethods(Methods[Frame]):
             self._frame,
             target,
             features=features,
+            kinds=kinds,
             segments=segments,
             time=time,
             every=every,
@@ -115,6 +119,7 @@ class AuditMethods(Methods[Frame]):
         *,
         fail_on: Names = "error",
         features: Features | None = None,
+        kinds: Kinds | None = None,
         segments: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
@@ -171,6 +176,7 @@ class AuditMethods(Methods[Frame]):
             target,
             fail_on=fail_on,
             features=features,
+            kinds=kinds,
             segments=segments,
             time=time,
             every=every,

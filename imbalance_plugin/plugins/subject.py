@@ -13,7 +13,8 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.features import ADDED_COLUMNS
+from imbalance_plugin.frames.features import ADDED_COLUMNS, FeatureChoice, Kind
+from imbalance_plugin.frames.kinds import read_kinds
 from imbalance_plugin.frames.samples import ClassSample
 from imbalance_plugin.lazy import AnyFrame
 
@@ -22,10 +23,15 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class AuditOptions:
-    """The arguments of ``audit`` or ``check``, validated. Columns are given by name."""
+    """The arguments of ``audit`` or ``check``, validated. Columns are given by name.
+
+    ``features`` holds the plain columns that the schema allows. `Subject.features` also knows
+    their values, and includes embeddings.
+    """
 
     target: str
     features: tuple[str, ...]
+    choice: FeatureChoice
     segments: tuple[str, ...]
     time: str | None
     every: str | timedelta | float | None
@@ -86,6 +92,17 @@ class Subject:
     @cached_property
     def why_not_categorical(self) -> str | None:
         return labels.why_not_categorical(self.target, self.tally["label"], self.labelled)
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """The kind of each column but the target, as ``df.imbalance.features`` gives it."""
+        readings = read_kinds(self.frame, self.options.choice)
+        return {name: reading.kind for name, reading in readings.columns.items()}
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """The columns by which rows are compared: those whose kind is not ``"carried"``."""
+        return tuple(name for name, kind in self.kinds.items() if kind != "carried")
 
     @cached_property
     def columns(self) -> list[str]:

@@ -170,7 +170,8 @@ def test_bad_options_are_refused_at_the_call(options, message):
 def test_text_keys_from_a_file_name_labels_of_other_types(dtype, rare, common):
     table = TABLE.select((pl.col("y") == "b").cast(dtype))
     from_file = table.imbalance.audit("y", expected={rare: 0.02}, classes=[rare, common])
-    assert from_file == table.imbalance.audit("y", expected={1: 0.02}, classes=[1, 0])
+    evidence = from_file.findings[0].evidence
+    assert (evidence["label"], evidence["count"], evidence["expected_share"]) == (1, 100, 0.02)
     assert codes(from_file) == ["prevalence_mismatch", "class_imbalance"]
     with pytest.raises(imb.ImbalanceError, match="twice"):
         table.imbalance.audit("y", expected={rare: 0.02, 1: 0.03})
@@ -220,6 +221,15 @@ class TestPlugins:
         report = table.imbalance.audit("y", expected={"b": 0.1}, floors=given and {key: given})
         assert seen == [plugin_reads]
         assert (key in codes(report)) == built_in_fires
+
+    def test_a_check_sees_the_kinds(self, frame):
+        seen = []
+        register(lambda self, subject: seen.append((subject.kinds, subject.features)))
+        table = TABLE.with_columns(policy_number=pl.int_range(1000), flag=pl.col("x0").sign().abs())
+        frame(table).imbalance.audit("y", kinds={"x1": "carried"})
+        kinds = {"x0": "continuous", "x1": "carried", "x2": "continuous"}
+        kinds |= {"policy_number": "carried", "flag": "category"}
+        assert seen == [(kinds, ("x0", "x2", "flag"))]
 
     def test_its_p_values_are_corrected(self):
         register(
