@@ -8,6 +8,8 @@ import platform
 import polars as pl
 
 from imbalance_plugin import lazy
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.neighbors import kernels
 
 __version__ = "0.1.0"
 
@@ -30,10 +32,18 @@ def show_versions() -> None:
         "platform": platform.platform(),
         "threads": pl.thread_pool_size(),
         "lazy steps": "streamed" if lazy.CAN_STREAM else "held in memory",
+        "search kernel": _kernel(),
         **{package: _version(package) for package in [*_REQUIRED, *_OPTIONAL]},
     }
     for name, value in facts.items():
         print(f"{name + ':':<18}{value}")
+
+
+def _kernel() -> str:
+    try:
+        return f"{kernels.current_kernel()} (available: {', '.join(kernels.available_kernels())})"
+    except ImbalanceError as error:
+        return str(error)
 
 
 def _version(package: str) -> str:

@@ -1,20 +1,27 @@
 """Squared distances from one matrix product, with a known error.
 
-Since ``|q - r|² = |q|² - 2 q·r + |r|²``, a row ``[r, |r|², 1]`` times a column ``[-2q, 1, |q|²]``
-is a squared distance. Nulls and small categories fit the same product as further terms. Rounding
-makes the product inexact, so each squared term is shrunk by the most that rounding can add: an
-estimate is never above the true distance, and `Estimator.ceiling` says how far below it can be.
+Since ``|q - r|² = |q|² - 2 q·r + |r|²``, a candidate's terms ``[|r|², 1, r]`` times a query's
+``[1, |q|², -2q]`` are a squared distance. Nulls and small categories fit the same product as
+further terms. Rounding makes the product inexact, so each squared term is shrunk by the most that
+rounding can add: an estimate is never above the true distance, and `Estimator.ceiling` says how
+far below it can be.
+
+The bound: in any order, fused or not, a sum of ``n`` products is off by about ``n * eps / 2`` of
+their absolute sum at most, and that sum is at most ``2 (|q|² + |r|²)``. We shrink by
+``e = 2 (n + 8) eps``, which is twice that, with room for the rounding of the terms themselves. An
+estimate is thus at most ``1.5 e (|q|² + |r|²)`` too low. Since ``|r|² <= 2 |q|² + 2 |q - r|²``,
+that is less than ``6 e |q|²``, the query's slack, plus ``4 e`` of the distance.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.threads import parallel_map
 
@@ -28,79 +35,74 @@ _MOST_INDICATED_LEVELS = 24
 _BLOCK_ROWS = 4096
 
 
-@dataclass(frozen=True)
-class Probe:
-    """A block of queries, laid out for the product."""
+class Probe(NamedTuple):
+    """A block of queries, laid out for the product, one row each."""
 
-    columns: Estimates
-    wide_codes: NDArray[np.int32]
+    terms: Estimates
+    codes: NDArray[np.int32]
     slack: Floats
 
 
 class Estimator:
     """Estimates the squared distances from any queries to a fixed set of candidates.
 
+    With a ``sign`` of -1 it estimates their negatives, so that the farthest count as the nearest.
     It works in float32, unless asked to be precise or the squares could overflow that.
+
+    Attributes
+    ----------
+    terms
+        Each candidate's side of the product.
+    codes
+        Each candidate's categories that are not in the product. Each that differs adds ``sign``.
     """
 
-    def __init__(self, points: Points, candidates: Ints, *, precise: bool = False) -> None:
-        dtype: type[np.floating[Any]] = (
-            np.float64 if precise or points.extent > 1e15 else np.float32
-        )
-        self.size = len(candidates)
-        self.padded_size = -(-self.size // PADDING) * PADDING
+    def __init__(self, points: Points, candidates: Ints, sign: int, *, precise: bool) -> None:
+        precise = precise or points.extent > 1e15
+        self.candidates = candidates
+        self.sign = sign
+        self.kernel = "numpy" if precise else current_kernel()
         self._points = points
-        self._dtype = dtype
-        self._far = np.finfo(dtype).max / 4
+        self._dtype: type[np.floating[Any]] = np.float64 if precise else np.float32
+        self._far = np.finfo(self._dtype).max / 4
 
         levels = points.categories.max(axis=0, initial=0) + 1
-        self._wide = levels > _MOST_INDICATED_LEVELS
-        self._levels = levels[~self._wide]
+        # Compiled code compares a category at the cost of about one term.
+        self._indicated = (levels <= _MOST_INDICATED_LEVELS) & (self.kernel == "numpy")
+        self._levels = levels[self._indicated]
         nullable = np.count_nonzero(points.nullable)
         terms = points.numbers.shape[1] + 2 + 2 * nullable + int(self._levels.sum())
         # Without numbers, every term is a small integer and the product is exact.
         inexact = bool(points.weights.any())
-        self._error = inexact * (terms + len(levels) + 8) * 2 * float(np.finfo(dtype).eps)
-        underflow = inexact * terms * float(np.finfo(dtype).tiny)
+        self.is_coarse = inexact and not precise
+        self._error = inexact * (terms + len(levels) + 8) * 2 * float(np.finfo(self._dtype).eps)
+        underflow = inexact * terms * float(np.finfo(self._dtype).tiny)
         self._unit_slack = self._error * (3 * nullable + 2 * len(levels)) + underflow
+        self.growth: float = (1 - 4 * self._error) ** -sign
 
-        self._rows = np.zeros((self.padded_size, terms), dtype)
-        self._rows[self.size :, 0] = self._far
-        self._wide_codes = np.zeros((np.count_nonzero(self._wide), self.padded_size), np.int32)
-        self._wide_codes[:, : self.size] = points.categories[:, self._wide][candidates].T
-        parallel_map(
-            lambda start: self._lay_out(candidates, start), range(0, self.size, _BLOCK_ROWS)
-        )
+        padded = -(-len(candidates) // PADDING) * PADDING
+        self.terms: Estimates = np.zeros((padded, terms), self._dtype)
+        self.terms[len(candidates) :, 0] = self._far
+        self.codes = np.zeros((padded, np.count_nonzero(~self._indicated)), np.int32)
+        parallel_map(self._lay_out, range(0, len(candidates), _BLOCK_ROWS))
 
     def probe(self, queries: Ints) -> Probe:
         """Lay out a block of queries."""
         values, known = self._centered(queries)
-        norms = np.einsum("ij,ij->i", values, values)
         full, squares = self._squares(values)
-        constant = full + known.sum(axis=1) + len(self._levels) - self._unit_slack
-        parts = [np.ones(len(queries)), constant, -2 * values, squares + 1 - 2 * known, known]
-        columns = np.column_stack([*parts, -self._indicators(queries)])
-        return Probe(
-            columns.astype(self._dtype).T,
-            np.ascontiguousarray(self._points.categories[queries][:, self._wide].T),
-            6 * self._error * norms + 2 * self._unit_slack,
-        )
+        slack = 6 * self._error * (full + squares.sum(axis=1)) + 2 * self._unit_slack
+        indicators, codes = self._categories(queries)
+        constant = full + known.sum(axis=1) + len(self._levels) - self.sign * self._unit_slack
+        values *= -2
+        parts = [np.full(len(queries), self.sign), constant, values, squares + 1 - 2 * known, known]
+        terms = np.empty((len(queries), self.terms.shape[1]), self._dtype)
+        _join([*parts, -indicators], out=terms)
+        terms *= self.sign
+        return Probe(terms, codes, slack * max(1, self.growth))
 
-    def tile(self, probe: Probe, start: int, stop: int, scratch: Estimates) -> Estimates:
-        """Estimate, in ``scratch``, from a range of candidates (down) to the queries (across)."""
-        rows = self._rows[start:stop]
-        tile = scratch[: len(rows) * probe.columns.shape[1]].reshape(len(rows), -1)
-        np.matmul(rows, probe.columns, out=tile)
-        for codes, query_codes in zip(self._wide_codes, probe.wide_codes, strict=True):
-            tile += codes[start:stop, None] != query_codes
-        return tile
-
-    def scratch(self, size: int) -> Estimates:
-        return np.empty(size, self._dtype)
-
-    def ceiling(self, estimates: Estimates, slack: Floats) -> Floats:
-        """Return the most that the true values can be, given the slack of each one's query."""
-        return np.asarray((estimates + slack) / (1 - 4 * self._error))
+    def ceiling(self, estimates: Estimates, probe: Probe) -> Estimates:
+        """Return the most that the true values can be, given one estimate for each query."""
+        return self.as_limit(estimates.astype(np.float64) * self.growth + probe.slack)
 
     def as_limit(self, squared: Floats) -> Estimates:
         """Round true squared distances up, so that they can be compared with estimates."""
@@ -108,13 +110,14 @@ class Estimator:
         limit: Estimates = capped.astype(self._dtype)
         return np.where(limit < capped, np.nextafter(limit, self._dtype(np.inf)), limit)
 
-    def _lay_out(self, candidates: Ints, start: int) -> None:
-        block = candidates[start : start + _BLOCK_ROWS]
+    def _lay_out(self, start: int) -> None:
+        block = self.candidates[start : start + _BLOCK_ROWS]
+        place = slice(start, start + len(block))
         values, known = self._centered(block)
         full, squares = self._squares(values)
-        parts = [full[:, None], np.ones((len(block), 1)), values, known, squares]
-        rows = self._rows[start : start + len(block)]
-        np.concatenate([*parts, self._indicators(block)], axis=1, out=rows, casting="same_kind")
+        indicators, self.codes[place] = self._categories(block)
+        parts = [self.sign * full, np.ones(len(block)), values, known, squares, indicators]
+        _join(parts, out=self.terms[place])
 
     def _centered(self, rows: Ints) -> tuple[Floats, Mask]:
         """Return weighted numbers with 0 for null, and which of the nullable ones are known."""
@@ -129,12 +132,20 @@ class Estimator:
         """Return the shrunk squares: summed over the full columns, and apart for the nullable."""
         nullable = self._points.nullable
         full = values[:, ~nullable] if nullable.any() else values
-        shrink = 1 - self._error
+        shrink = 1 - self.sign * self._error
         return np.einsum("ij,ij->i", full, full) * shrink, values[:, nullable] ** 2 * shrink
 
-    def _indicators(self, rows: Ints) -> Estimates:
+    def _categories(self, rows: Ints) -> tuple[Estimates, NDArray[np.int32]]:
+        """Return indicators of the categories that are in the product, and the others' codes."""
+        codes = self._points.categories.take(rows, axis=0)
         indicators = np.zeros((len(rows), self._levels.sum()), self._dtype)
         if len(self._levels):
-            places = self._points.categories[rows][:, ~self._wide]
-            np.put_along_axis(indicators, places + np.cumsum(self._levels) - self._levels, 1, 1)
-        return indicators
+            places = codes[:, self._indicated] + np.cumsum(self._levels) - self._levels
+            np.put_along_axis(indicators, places, 1, 1)
+        return indicators, np.ascontiguousarray(codes[:, ~self._indicated], np.int32)
+
+
+def _join(parts: list[Any], *, out: Estimates) -> None:
+    """Set columns and blocks of columns side by side, rounding them as they are copied."""
+    blocks = [part if part.ndim == 2 else part[:, None] for part in parts]
+    np.concatenate(blocks, axis=1, out=out, casting="same_kind")

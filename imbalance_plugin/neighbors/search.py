@@ -13,6 +13,7 @@ from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.frames.memory import require_memory
 from imbalance_plugin.neighbors import partitions, tiles, tree
+from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.settings import current_settings, warn_if_slow
 from imbalance_plugin.options import one_of, whole_number
@@ -91,6 +92,7 @@ def nearest_neighbors(
 def _search(
     points: Points, queries: Ints, candidates: Ints, k: int, approximate: bool | None
 ) -> tiles.Found:
+    current_kernel()  # A bad IMBALANCE_KERNEL is an error on small inputs too, which need none.
     settings = current_settings()
     if tree.suits(points, len(queries), len(candidates)):
         method = tree.search

@@ -1,8 +1,7 @@
 """Brute-force search at the speed of a float32 matrix product, with exact results.
 
-Each block of queries walks the candidates in cache-sized tiles of estimated distances. It keeps
-a limit that its k-th neighbor cannot exceed, and shortlists only what is estimated within it: a
-few rows for each query. The shortlist is then ranked by direct differences in float64.
+Each block of queries walks the candidates in tiles. A kernel shortlists the few in each tile that
+could be among a query's nearest, and those are ranked by direct differences in float64.
 """
 
 from __future__ import annotations
@@ -10,151 +9,134 @@ from __future__ import annotations
 import functools
 
 import numpy as np
+import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.neighbors.estimates import (
-    Estimates,
-    Estimator,
-)
+from imbalance_plugin.neighbors.copies import find_copies, without_surplus_copies
+from imbalance_plugin.neighbors.estimates import PADDING, Estimates, Estimator
 from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.ranking import Ranking
+from imbalance_plugin.neighbors.shortlist import DONE, Pairs, shortlister
 from imbalance_plugin.threads import parallel_map
 
 Found = tuple[Ints, Floats]
 
+UNNAMED = -1
+"""Stands in a ranking for a candidate that is known to be nearer, but was not looked for."""
+
 TILE_ROWS = 8192
-TILE_CELLS = 2**21
-_GROUP = 32
-_RANKED_NUMBERS = 2**16
+_TILE_PAIRS = 2**21
+_BLOCK_PAIRS = 2**28  # Ctrl-C waits for the blocks in hand. This many take a fraction of a second.
+_PANEL = 48  # The compiled kernels take queries this many at a time, or a divisor of it.
 _SHORTLIST_PAIRS = 2**16
 _FEW_PAIRS = 2**13
 
 
 def search(points: Points, queries: Ints, candidates: Ints, k: int) -> Found:
     """Return the rows and squared distances of each query's ``k`` nearest candidates."""
-    if len(queries) * len(candidates) <= _FEW_PAIRS:
-        ranking = Ranking(points, queries, k)
-        ranking.add(
-            np.arange(len(queries)).repeat(len(candidates)), np.tile(candidates, len(queries))
-        )
-        return ranking.rows, ranking.squared
-
-    precise = functools.cache(lambda: Estimator(points, candidates, precise=True))
-    fast = Estimator(points, candidates)
-
-    # With few candidates, wider blocks spend less of their time in Python.
-    width = min(TILE_CELLS // min(TILE_ROWS, fast.padded_size), max(256, len(queries) // 8))
-
-    def search_block(start: int) -> Found:
-        block = queries[start : start + width]
-        found = _walk(points, block, candidates, k, fast, patient=False)
-        found = found or _walk(points, block, candidates, k, precise(), patient=True)
-        assert found is not None
-        return found
-
-    starts = range(0, len(queries), width)
-    rows, squared = zip(*parallel_map(search_block, starts, progress="Neighbors"), strict=True)
-    return np.concatenate(rows), np.concatenate(squared)
-
-
-class Ranking:
-    """The ``k`` nearest rows so far of each query, by exact distance and then by row."""
-
-    def __init__(self, points: Points, queries: Ints, k: int) -> None:
-        self._points = points
-        self._queries = queries
-        self.rows: Ints = np.full((len(queries), k), len(points), np.int64)
-        self.squared = np.full((len(queries), k), np.inf)
-
-    def add(self, askers: Ints, rows: Ints) -> None:
-        """Weigh each of ``rows`` as a neighbor of the query at the matching one of ``askers``."""
-        count, k = self.rows.shape
-        squared = exact_distances(self._points, self._queries[askers], rows)
-        # Each query brings its ranking so far, unless that is empty and it has enough without.
-        lines = np.flatnonzero(
-            (self.squared[:, 0] < np.inf) | (np.bincount(askers, minlength=count) < k)
-        )
-        askers = np.concatenate([lines.repeat(k), askers]).astype(np.min_scalar_type(count))
-        rows = np.concatenate([self.rows[lines].ravel(), rows])
-        squared = np.concatenate([self.squared[lines].ravel(), squared])
-        sizes = np.bincount(askers)
-        best = np.lexsort((rows, squared, askers))[
-            (np.cumsum(sizes) - sizes)[:, None] + np.arange(k)
-        ]
-        self.rows, self.squared = rows[best], squared[best]
-
-
-def exact_distances(points: Points, rows: Ints, others: Ints) -> Floats:
-    """Return the squared distances of many pairs, a cache-sized piece at a time."""
-    step = max(1, _RANKED_NUMBERS // max(1, points.numbers.shape[1] + points.categories.shape[1]))
-    squared = np.empty(len(rows))
-    for start in range(0, len(rows), step):
-        piece = slice(start, start + step)
-        squared[piece] = points.squared_distances(rows[piece], others[piece])
-    return squared
-
-
-def group_minima(tile: Estimates) -> Estimates:
-    """Reduce a tile to the least estimate in each group of evenly spaced rows."""
-    minima: Estimates = tile.reshape(_GROUP, -1).min(axis=0).reshape(-1, tile.shape[1])
-    return minima
-
-
-def within(tile: Estimates, minima: Estimates, limit: Estimates) -> tuple[Ints, Ints, Estimates]:
-    """Return the row, column and value of each estimate within its column's limit."""
-    width = tile.shape[1]
-    groups = np.flatnonzero(minima <= limit)
-    members = tile.reshape(_GROUP, -1).take(groups, axis=1)
-    hits = np.flatnonzero(members <= limit[groups % width])
-    member, group = np.divmod(hits, max(1, len(groups)))
-    rows, columns = np.divmod(member * minima.size + groups[group], width)
-    return rows, columns, members.ravel()[hits]
-
-
-def _walk(
-    points: Points, queries: Ints, candidates: Ints, k: int, estimator: Estimator, *, patient: bool
-) -> Found | None:
-    """Search for one block of queries. Unless patient, give up if estimates are too coarse."""
-    probe = estimator.probe(queries)
-    scratch = estimator.scratch(min(TILE_ROWS, estimator.padded_size) * len(queries))
-    ranking = Ranking(points, queries, k)
-    # Candidates are dealt into slots. The k-th least of the slots' minima bounds the k-th neighbor.
-    slot_minima = np.full((max(32, 6 * k), len(queries)), np.inf, scratch.dtype)
-    next_slot = 0
-    shortlist: list[tuple[Ints, Ints, Estimates]] = []
-    crowded_tiles = 0
-
-    for start in range(0, estimator.padded_size, TILE_ROWS):
-        tile = estimator.tile(probe, start, start + TILE_ROWS, scratch)
-        minima = group_minima(tile)
-        next_slot = _deal(minima if k * _GROUP * 2 <= len(tile) else tile, slot_minima, next_slot)
-        kth = np.partition(slot_minima, k - 1, axis=0)[k - 1]
-        # Later rows lose ties, so they must be strictly nearer than a neighbor already ranked.
-        ranked = ranking.squared[:, -1]
-        limit = np.minimum(
-            estimator.as_limit(estimator.ceiling(kth, probe.slack)),
-            np.where(ranked > 0, np.nextafter(estimator.as_limit(ranked), -1), -np.inf),
-        )
-        rows, askers, estimates = within(tile, minima, limit)
-        shortlist.append((rows + start, askers, estimates))
-
-        last = start + TILE_ROWS >= estimator.padded_size
-        crowded = len(rows) > _SHORTLIST_PAIRS + 2 * k * len(queries)
-        crowded_tiles += crowded
-        if crowded_tiles > 1 and not patient:
-            return None
-        if last or sum(len(part[0]) for part in shortlist) > _SHORTLIST_PAIRS:
-            rows, askers, estimates = map(np.concatenate, zip(*shortlist, strict=True))
-            still = estimates <= limit[askers]
-            ranking.add(askers[still], candidates[rows[still]])
-            shortlist.clear()
+    ranking = Ranking.empty(points, queries, k)
+    rank(ranking, candidates)
     return ranking.rows, ranking.squared
 
 
-def _deal(estimates: Estimates, slot_minima: Estimates, next_slot: int) -> int:
-    """Fold rows of estimates into the slots, going round from ``next_slot``."""
-    while len(estimates):
-        slots = slot_minima[next_slot : next_slot + len(estimates)]
-        np.minimum(slots, estimates[: len(slots)], out=slots)
-        estimates = estimates[len(slots) :]
-        next_slot = (next_slot + len(slots)) % len(slot_minima)
-    return next_slot
+def rank(ranking: Ranking, candidates: Ints, *, stop_early: bool = False) -> None:
+    """Add ascending ``candidates`` to every query's ranking.
+
+    With ``stop_early``, a query may stop once it is sure that candidates will displace all the
+    rows that its ranking began with. Its rows are then `UNNAMED`.
+    """
+    points, (count, k) = ranking.points, ranking.rows.shape
+    if count * len(candidates) <= _FEW_PAIRS:
+        ranking.add(np.arange(count).repeat(len(candidates)), np.tile(candidates, count))
+        return
+
+    candidates = without_surplus_copies(points, candidates, k)
+    first = find_copies(points, ranking.queries).first
+    places = np.arange(count)
+    if (first == places).all():
+        _rank_in_blocks(ranking, candidates, stop_early)
+        return
+    alike = (ranking.rows == ranking.rows[first]).all(axis=1)
+    distinct, each = np.unique(np.where(alike, first, places), return_inverse=True)
+    shared = ranking[distinct]
+    _rank_in_blocks(shared, candidates, stop_early)
+    ranking.rows[:], ranking.squared[:] = shared.rows[each], shared.squared[each]
+
+
+def _rank_in_blocks(ranking: Ranking, candidates: Ints, stop_early: bool) -> None:
+    points, count = ranking.points, len(ranking.queries)
+    if points.weights.any():
+        # In a sorted table, row after row would be the nearest so far, and be shortlisted.
+        candidates = np.random.default_rng(0).permutation(candidates)
+    estimator = functools.partial(Estimator, points, candidates, ranking.sign)
+    fast, precise = estimator(precise=False), functools.cache(lambda: estimator(precise=True))
+    width = _block_width(fast, count, stop_early)
+
+    def rank_block(start: int) -> None:
+        block = ranking[start : start + width]
+        began = block.rows.copy(), block.squared.copy()
+        if not _walk(block, fast, stop_early):
+            block.rows[:], block.squared[:] = began
+            _walk(block, precise(), stop_early)
+
+    parallel_map(rank_block, range(0, count, width), progress="Neighbors")
+
+
+def _block_width(estimator: Estimator, queries: int, stop_early: bool) -> int:
+    """Wide blocks spend less of their time in Python, but NumPy is quicker on tall tiles."""
+    pairs = _TILE_PAIRS if estimator.kernel == "numpy" and not stop_early else _BLOCK_PAIRS
+    widest = min(pairs // len(estimator.terms), _TILE_PAIRS // (2 * PADDING))
+    threads = pl.thread_pool_size()
+    rounds = -(-queries // (threads * max(widest, 5 * _PANEL)))
+    return _PANEL * -(-queries // (threads * rounds * _PANEL))
+
+
+def _walk(ranking: Ranking, estimator: Estimator, stop_early: bool) -> bool:
+    """Rank the candidates for one block of queries. Give up if the estimates are too coarse."""
+    count, k = ranking.rows.shape
+    shortlist = shortlister(estimator, estimator.probe(ranking.queries), k)
+    limits = estimator.as_limit(ranking.squared[:, -1])
+    enough = _just_below(estimator.as_limit(ranking.squared[:, 0])) if stop_early else None
+    waiting: list[Pairs] = []
+    start = waiting_pairs = crowded_tiles = 0
+    going = count
+
+    while going and start < len(estimator.candidates):
+        height = min(TILE_ROWS, max(1, _TILE_PAIRS // going // PADDING) * PADDING)
+        pairs = shortlist(slice(start, start + height), limits)
+        start += height
+        crowded_tiles += len(pairs.queries) > _SHORTLIST_PAIRS + 2 * k * count
+        if crowded_tiles > 1 and estimator.is_coarse:
+            return False
+        if enough is not None:
+            limits[limits < enough] = DONE
+            going = int(np.count_nonzero(limits > DONE))
+        waiting.append(pairs)
+        waiting_pairs += len(pairs.queries)
+        if waiting_pairs > _SHORTLIST_PAIRS and start < len(estimator.candidates):
+            _add(ranking, waiting, limits, estimator)
+            waiting, waiting_pairs = [], 0
+            np.minimum(limits, _ranked_limits(ranking, estimator, start), out=limits)
+    if waiting:
+        _add(ranking, waiting, limits, estimator)
+    ranking.rows[limits == DONE] = UNNAMED
+    return True
+
+
+def _add(ranking: Ranking, waiting: list[Pairs], limits: Estimates, estimator: Estimator) -> None:
+    places, candidates, estimates = map(np.concatenate, zip(*waiting, strict=True))
+    still = np.flatnonzero(estimates <= limits.take(places))
+    ranking.add(places[still], estimator.candidates[candidates[still]])
+
+
+def _ranked_limits(ranking: Ranking, estimator: Estimator, start: int) -> Estimates:
+    """Return what the candidates from ``start`` on must be within. A later row loses a tie."""
+    limits = estimator.as_limit(ranking.squared[:, -1])
+    if ranking.points.weights.any():  # The candidates are shuffled.
+        return limits
+    return np.where(ranking.rows[:, -1] < estimator.candidates[start], _just_below(limits), limits)
+
+
+def _just_below(limits: Estimates) -> Estimates:
+    below: Estimates = np.nextafter(limits, -np.inf)
+    return below

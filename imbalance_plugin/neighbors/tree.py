@@ -6,7 +6,9 @@ import numpy as np
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.neighbors import tiles
+from imbalance_plugin.neighbors.copies import without_surplus_copies
 from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.ranking import exact_distances
 from imbalance_plugin.threads import parallel_map
 
 _QUERY_BLOCK = 4096
@@ -24,6 +26,7 @@ def search(points: Points, queries: Ints, candidates: Ints, k: int) -> tiles.Fou
     """Return the rows and squared distances of each query's ``k`` nearest candidates."""
     from scipy import spatial
 
+    candidates = without_surplus_copies(points, candidates, k)
     if k + _SPARE > len(candidates):
         return tiles.search(points, queries, candidates, k)
     coordinates = ((points.numbers - points.center) * points.weights)[:, points.weights > 0]
@@ -37,7 +40,7 @@ def search(points: Points, queries: Ints, candidates: Ints, k: int) -> tiles.Fou
         block = queries[place]
         distances, nearest = tree.query(coordinates[block], k + _SPARE)
         rows = candidates[nearest]
-        exact = tiles.exact_distances(points, block.repeat(k + _SPARE), rows.ravel())
+        exact = exact_distances(points, block.repeat(k + _SPARE), rows.ravel())
         exact = exact.reshape(rows.shape)
         best = np.lexsort((rows, exact))[:, :k]
         found[place] = np.take_along_axis(rows, best, axis=1)

@@ -1,79 +1,19 @@
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse
 
 import imbalance_plugin as imb
-from imbalance_plugin.neighbors import tiles, tree
+from imbalance_plugin.neighbors import tree
 from imbalance_plugin.neighbors.encoding import Encoding
-
-
-def plain_search(numbers, k, categories=None, weights=1.0, of=None, among=None):
-    """The definition, one query at a time in float64."""
-    every = np.arange(len(numbers))
-    among = every if among is None else np.sort(among)
-    found = []
-    for row in every if of is None else of:
-        gaps = np.nan_to_num((numbers[among] - numbers[row]) * weights)
-        squared = (gaps**2).sum(1) + (np.isnan(numbers[among]) != np.isnan(numbers[row])).sum(1)
-        if categories is not None:
-            squared += (categories[among] != categories[row]).sum(1)
-        squared[among == row] = np.inf
-        found.append(among[np.argsort(squared, kind="stable")[:k]])
-    return np.array(found)
-
-
-@pytest.fixture(params=[256, tiles.TILE_ROWS], ids=["many tiles", "one tile"])
-def _tile_size(request, monkeypatch):
-    monkeypatch.setattr(tiles, "TILE_ROWS", request.param)
-    monkeypatch.setattr(tiles, "_SHORTLIST_PAIRS", request.param * 4)
-
-
-HARD = {
-    "gaussian": lambda rng: rng.normal(size=(900, 30)),
-    "large offset": lambda rng: rng.normal(size=(900, 20)) + 1.7e9 * (np.arange(20) == 0),
-    "far clusters": lambda rng: rng.normal(size=(900, 5)) + 1e7 * rng.integers(2, size=(900, 1)),
-    "heavy tails": lambda rng: rng.standard_cauchy(size=(900, 4)) ** 3,
-    "huge": lambda rng: rng.normal(size=(900, 3)) * 1e100,
-    "tiny": lambda rng: rng.normal(size=(900, 3)) * 1e-30,
-    "ties": lambda rng: rng.integers(4, size=(900, 5)).astype(float),
-    "identical": lambda rng: np.ones((900, 3)),
-    "nulls": lambda rng: np.where(rng.random((900, 4)) < 0.2, np.nan, rng.normal(size=(900, 4))),
-}
-
-
-@pytest.mark.usefixtures("_tile_size")
-@pytest.mark.parametrize("k", [1, 5, 300])
-@pytest.mark.parametrize("case", HARD)
-def test_equals_a_plain_search(case, k):
-    numbers = HARD[case](np.random.default_rng(0))
-    assert np.array_equal(imb.nearest_neighbors(numbers, k).rows, plain_search(numbers, k))
+from tests.neighbors.brute_force import HARD, plain_search
 
 
 @pytest.mark.parametrize("case", [case for case in HARD if case != "nulls"])
 def test_the_tree_equals_a_plain_search(case, monkeypatch):
     monkeypatch.setattr(tree, "suits", lambda *_: True)
-    numbers = HARD[case](np.random.default_rng(1))
-    assert np.array_equal(imb.nearest_neighbors(numbers, 5).rows, plain_search(numbers, 5))
-
-
-@pytest.mark.usefixtures("_tile_size")
-@given(
-    seed=st.integers(0, 2**32),
-    rows=st.integers(20, 700),
-    columns=st.integers(0, 4),
-    levels=st.lists(st.sampled_from([1, 2, 7, 300]), min_size=1, max_size=3),
-)
-def test_mixed_points_and_subsets(seed, rows, columns, levels):
-    rng = np.random.default_rng(seed)
-    numbers = np.where(rng.random((rows, columns)) < 0.1, np.nan, rng.normal(size=(rows, columns)))
-    categories = rng.integers(levels, size=(rows, len(levels)), dtype=np.int32)
-    weights = rng.uniform(0.5, 2, columns)
-    of, among = rng.integers(rows, size=rows // 2), rng.permutation(rows)[: rows * 2 // 3]
-    found = imb.nearest_neighbors(imb.Points(numbers, categories, weights), 4, of=of, among=among)
-    assert np.array_equal(found.rows, plain_search(numbers, 4, categories, weights, of, among))
+    points = imb.Points.of(HARD[case](np.random.default_rng(1)))
+    assert np.array_equal(imb.nearest_neighbors(points, 5).rows, plain_search(points, 5))
 
 
 def test_distances_of_a_worked_example():

@@ -5,8 +5,8 @@ import numpy as np
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.neighbors.clusters import cluster
+from imbalance_plugin.neighbors.ranking import exact_distances
 from imbalance_plugin.neighbors.search import nearest_neighbors
-from imbalance_plugin.neighbors.tiles import exact_distances
 from imbalance_plugin.plugins.smote_family import (
     interpolate,
     plain_smote,

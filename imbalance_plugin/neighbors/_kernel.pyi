@@ -1,0 +1,16 @@
+from imbalance_plugin.arrays import Array
+
+def can_run(form: str, /) -> bool: ...
+def shortlist(
+    form: str,
+    candidate_terms: Array,
+    candidate_codes: Array,
+    query_terms: Array,
+    query_codes: Array,
+    mismatch: float,
+    growth: float,
+    slack: Array,
+    least: Array,
+    limits: Array,
+    /,
+) -> bytes: ...

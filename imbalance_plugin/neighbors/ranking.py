@@ -1,0 +1,68 @@
+"""Rank shortlisted rows by their exact distances. This alone decides a search's result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.neighbors.points import Points
+
+_CACHED_NUMBERS = 2**15
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The ``k`` nearest ``rows`` so far of each query, by exact distance and then by row.
+
+    ``squared`` holds their squared distances times ``sign``, so -1 ranks the farthest first.
+    """
+
+    points: Points
+    queries: Ints
+    rows: Ints
+    squared: Floats
+    sign: int = 1
+
+    @classmethod
+    def empty(cls, points: Points, queries: Ints, k: int, sign: int = 1) -> Ranking:
+        shape = len(queries), k
+        return cls(points, queries, np.full(shape, len(points)), np.full(shape, np.inf), sign)
+
+    def __getitem__(self, block: slice | Ints) -> Ranking:
+        """Return some queries' rankings. As in NumPy, a slice gives a view."""
+        return Ranking(
+            self.points, self.queries[block], self.rows[block], self.squared[block], self.sign
+        )
+
+    def add(self, places: Ints, rows: Ints) -> None:
+        """Weigh each of ``rows`` as a neighbor of the query at the matching one of ``places``."""
+        count, k = self.rows.shape
+        squared = self.sign * exact_distances(self.points, self.queries[places], rows)
+        sizes = np.bincount(places, minlength=count)
+        changed = np.flatnonzero(sizes)
+        # Each query brings its ranking so far, unless that is empty and it has enough without.
+        brought = changed[(self.squared[changed, 0] < np.inf) | (sizes[changed] < k)]
+        sizes[brought] += k
+        places = np.concatenate([brought.repeat(k), places]).astype(np.min_scalar_type(count))
+        rows = np.concatenate([self.rows[brought].ravel(), rows])
+        squared = np.concatenate([self.squared[brought].ravel(), squared])
+        by_query, firsts = places.argsort(kind="stable"), np.cumsum(sizes) - sizes
+        # Many short sorts are far quicker than a long one. Queries with as many rows go together.
+        for size in np.flatnonzero(np.bincount(sizes[changed])):
+            lines = np.flatnonzero(sizes == size)
+            pairs = by_query.take(firsts[lines, None] + np.arange(size))
+            order = np.lexsort((rows.take(pairs), squared.take(pairs)))[:, :k]
+            best = by_query.take(firsts[lines, None] + order)
+            self.rows[lines], self.squared[lines] = rows.take(best), squared.take(best)
+
+
+def exact_distances(points: Points, rows: Ints, others: Ints) -> Floats:
+    """Return the squared distances of many pairs, a cache-sized piece at a time."""
+    step = max(1, _CACHED_NUMBERS // max(1, points.numbers.shape[1] + points.categories.shape[1]))
+    squared = np.empty(len(rows))
+    for start in range(0, len(rows), step):
+        piece = slice(start, start + step)
+        squared[piece] = points.squared_distances(rows[piece], others[piece])
+    return squared
