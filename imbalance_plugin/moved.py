@@ -17,7 +17,7 @@ _NEW_HOMES = {
     "model": [],
     "model.anomaly": ["anomaly.scoring"],
     "model.anomaly_classifier": ["estimators.anomaly_classifier"],
-    "model.candidates": ["compare.candidates"],
+    "model.candidates": ["compare.candidates", "compare.models"],
     "model.comparison": ["compare.comparison"],
     "model.detectors": ["anomaly.detectors"],
     "model.encoders": ["frames.encoding"],

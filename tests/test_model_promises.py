@@ -15,15 +15,21 @@ import imbalance_plugin as imb
 from tests.tables import blobs, collect, every_dtype, in_batches, source, warned
 
 NAMES = {"y": "y", "p": "p", "s": "s", "w": "w", "g": "g"}
+
+
+def detect(rows, y, detector, **options):
+    return rows.with_anomaly_score(y, detector, features=pl.all(), **options)
+
+
 STEPS = {
     "with_weights": lambda rows, y, **_: rows.with_weights(y),
     "raked": lambda rows, y, g, **_: rows.with_weights(y, margins={g: {True: 0.5, False: 0.5}}),
     "confusion": lambda rows, y, p, g, **_: rows.confusion(y, p, by=g),
     "class_report": lambda rows, y, p, w, **_: rows.class_report(y, p, weight=w),
     "metrics": lambda rows, y, p, s, w, g: rows.metrics(y, p, score=s, weight=w, by=g),
-    "robust_z": lambda rows, y, **_: rows.with_anomaly_score(y, "robust_z"),
-    "forest": lambda rows, y, **_: rows.with_anomaly_score(y, "isolation_forest", trees=3, seed=0),
-    "network": lambda rows, y, **_: rows.with_anomaly_score(y, "autoencoder", steps=5, seed=0),
+    "robust_z": lambda rows, y, **_: detect(rows, y, "robust_z"),
+    "forest": lambda rows, y, **_: detect(rows, y, "isolation_forest", trees=3, seed=0),
+    "network": lambda rows, y, **_: detect(rows, y, "autoencoder", steps=5, seed=0),
 }
 every_step = pytest.mark.parametrize("name", STEPS)
 

@@ -91,17 +91,17 @@ class Autoencoder(Detector):
             shuffle=False,
             random_state=_seed(rng),
         )
-        tamed = _shorten_tails(normal)
+        shortened = _shorten_tails(normal)
         with one_openmp_thread():  # More would be slower, and could change the last bits.
             for done in range(0, self.steps, 100):
                 rows = min(100, self.steps - done) * _BATCH_ROWS
-                drawn = tamed[rng.integers(len(tamed), size=rows)]
+                drawn = shortened[rng.integers(len(shortened), size=rows)]
                 self._network.partial_fit(drawn + rng.normal(size=drawn.shape), drawn)
 
     def score(self, rows: Floats) -> Floats:
-        tamed = _shorten_tails(rows)
+        shortened = _shorten_tails(rows)
         with one_openmp_thread():
-            return np.asarray(np.square(self._network.predict(tamed) - tamed).mean(axis=1))
+            return np.asarray(np.square(self._network.predict(shortened) - shortened).mean(axis=1))
 
 
 def _shorten_tails(rows: Floats) -> Floats:

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import copy
-import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.anomaly.features import read_features, require_features, warn_of_unused
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import new_column
 from imbalance_plugin.frames.encoding import DetectorEncoder, require_like
-from imbalance_plugin.frames.features import Features, feature_columns, numbers_as_text_message
+from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds, numbers_as_text_message
 from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
 from imbalance_plugin.options import fixed_seed
@@ -34,6 +34,7 @@ def with_anomaly_score(
     *,
     fit_on: AnyFrame | None,
     features: Features | None,
+    kinds: Kinds | None,
     name: str,
     seed: int | None,
     **options: Any,
@@ -44,34 +45,34 @@ def with_anomaly_score(
     schema, known = frame.collect_schema(), training.collect_schema()
     target = labels.label_column(known, target)
     name = new_column(schema, name)
-    columns = model_features(known, features, target=target)
-    require_like(schema, pl.Schema({column: known[column] for column in columns}))
-    detector = chosen_detector(detector, options)
-    request = _Request(training, target, columns, detector, name, fixed_seed(seed), Caller.find())
+    # An embedding that only fit_on has cannot be scored, so it is a feature only if it is named.
+    absent = [column for column in known if known[column] == pl.Array and column not in schema]
+    choice = FeatureChoice.checked(
+        known, target=target, features=features, kinds=kinds, excluded=absent
+    )
+    require_features(choice.candidates)
+    require_like(schema, pl.Schema({column: known[column] for column in choice.candidates}))
+    request = _Request(
+        target,
+        choice,
+        kinds,
+        chosen_detector(detector, options),
+        name,
+        fixed_seed(seed),
+        Caller.find(),
+    )
     if isinstance(frame, pl.LazyFrame):
         result = pl.Schema({**schema, name: pl.Float64()})
-        return deferred(result, functools.partial(_plan, frame, request, result))
-    scores = request.fit().scores(frame)
-    return frame.hstack([pl.Series(name, scores)])
-
-
-def model_features(
-    schema: pl.Schema, features: Features | None, *, target: str, excluded: Iterable[str] = ()
-) -> tuple[str, ...]:
-    """Return the columns that a model learns from, or raise if there are none."""
-    columns = feature_columns(schema, features, target=target, excluded=excluded)
-    if not columns:
-        raise ImbalanceError(
-            "There are no features to learn from: identifiers, dates and nested columns are left "
-            "out by default. Name columns in features."
-        )
-    return columns
+        return deferred(result, _plan, frame, fit_on, request, result)
+    return frame.hstack([pl.Series(name, request.fit(training).scores(frame))])
 
 
 def chosen_detector(detector: object, options: Mapping[str, Any]) -> Detector:
     """Return the detector that a name or an object stands for."""
     if isinstance(detector, str):
-        made = registry.create("detector", detector, options, other_options=["fit_on", "features"])
+        made = registry.create(
+            "detector", detector, options, other_options=["fit_on", "features", "kinds"]
+        )
         if not isinstance(made, Detector):
             raise PluginError(f"The factory of {detector!r} gave {made!r}, not an imb.Detector.")
         return made
@@ -91,10 +92,20 @@ def chosen_detector(detector: object, options: Mapping[str, Any]) -> Detector:
 class Scorer:
     """A detector that has learned from the features of normal rows."""
 
-    def __init__(self, detector: Detector, normal: pl.DataFrame, rng: np.random.Generator) -> None:
-        self._encoder = DetectorEncoder(normal)
+    def __init__(
+        self,
+        detector: Detector,
+        normal: pl.DataFrame,
+        categories: Collection[str],
+        rng: np.random.Generator,
+    ) -> None:
+        self._encoder = DetectorEncoder(normal, categories)
         self._detector = copy.deepcopy(detector)
         self._detector.fit(self._encoder.encode(normal), rng)
+
+    @property
+    def features(self) -> list[str]:
+        return self._encoder.features
 
     def scores(self, frame: pl.DataFrame) -> Floats:
         return np.concatenate([np.empty(0), *map(self._of_block, frame.iter_slices(_BLOCK_ROWS))])
@@ -117,30 +128,32 @@ def normal_sample(rows: int, rng: np.random.Generator) -> np.typing.NDArray[np.i
 
 @dataclass(frozen=True)
 class _Request:
-    training: AnyFrame
     target: str
-    features: tuple[str, ...]
+    choice: FeatureChoice
+    kinds: Kinds | None
     detector: Detector
     name: str
     seed: int
     caller: Caller
 
-    def fit(self) -> Scorer:
-        strata = Strata.of(self.training, [self.target])
+    def fit(self, training: AnyFrame) -> Scorer:
+        strata = Strata.of(training, [self.target])
         majority = self._majority(strata)
+        readings = read_features(training, self.choice)
+        warn_of_unused(self.choice, readings, self.kinds, self.caller.warn)
         rng = np.random.default_rng(self.seed)
         chosen = np.zeros(strata.counts.sum(), np.bool_)
         chosen[strata.starts[majority] + normal_sample(int(strata.counts[majority]), rng)] = True
         cursor = Cursor(strata)
         normal = pl.concat(
-            rows_where(batch, cursor.look_up(batch, chosen))[list(self.features)]
-            for batch in batches(self.training, [self.target, *self.features])
+            rows_where(batch, cursor.look_up(batch, chosen))[list(readings.features)]
+            for batch in batches(training, [self.target, *readings.features])
         )
         cursor.finish()
-        for name in self.features:
+        for name in readings.features:
             if message := numbers_as_text_message(normal, name):
                 self.caller.warn("numbers_as_text", message)
-        return Scorer(self.detector, normal, rng)
+        return Scorer(self.detector, normal, readings.of_kind("category"), rng)
 
     def _majority(self, strata: Strata) -> int:
         classes = strata.keys.to_series().drop_nulls()
@@ -148,7 +161,7 @@ class _Request:
         if not classes.len():
             raise ImbalanceError(
                 f"Column {self.target!r} has no labels, so no row is known to be normal. "
-                "Pass labelled rows as fit_on."
+                "Pass labelled rows as fit_on=."
             )
         labels.check_classes(self.target, classes, int(counts.sum()), self.caller.warn)
         majority = int(counts.argmax())
@@ -157,16 +170,18 @@ class _Request:
                 "no_majority",
                 f"The largest classes of {self.target!r} tie at {counted(int(counts[majority]))}, "
                 f"and {quoted(classes[majority])} was taken as normal. To choose, pass the normal "
-                "rows as fit_on.",
+                "rows as fit_on=.",
             )
         return majority
 
 
-def _plan(frame: pl.LazyFrame, request: _Request, schema: pl.Schema) -> pl.LazyFrame:
-    scorer = request.fit()
+def _plan(
+    frame: pl.LazyFrame, fit_on: AnyFrame | None, request: _Request, schema: pl.Schema
+) -> pl.LazyFrame:
+    scorer = request.fit(frame if fit_on is None else fit_on)
 
     def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
-        needed = {*wanted, *request.features} - {request.name}
+        needed = {*wanted, *scorer.features} - {request.name}
         for block in _blocks(batches(frame, [name for name in schema if name in needed])):
             yield block.hstack([pl.Series(request.name, scorer.scores(block))])
 

@@ -2,16 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from imbalance_plugin.compare.candidates import Candidate
-from imbalance_plugin.compare.significance import PairedScores
+from imbalance_plugin.compare.candidates import NOTHING, Candidate
+from imbalance_plugin.compare.results import Results
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.frames.labels import FEW_ROWS
 from imbalance_plugin.plugins.check import Finding
 
 _METRIC_NAMES = {"roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
+# With fewer rows outside the largest class, a fold's score is too coarse for a t-test.
+_LEAST_RARE_ROWS = 20
+
+
+def conclusion(results: Results, sizes: Mapping[Any, int]) -> tuple[Candidate | None, str]:
+    """Return the winner and the advice, given the sizes of the classes that were tried."""
+    scored, winner = results.paired_scores.by_candidate, results.paired_scores.winner
+    smallest = list(sizes.items())[-1]
+    if sum(sizes.values()) - max(sizes.values()) < _LEAST_RARE_ROWS or results.folds < 2:
+        return next(iter(scored or results.outcomes)), _too_few(*smallest, results.folds)
+    if winner is None:
+        return None, (
+            f"No candidate could be scored by {results.metric}. The table's error column says why."
+        )
+    said = _verdict(results, winner, smallest)
+    if not results.beats_guessing(winner):
+        said.append(
+            "Even the winner is not clearly better than guessing: look for better features."
+        )
+    if failed := len(results.outcomes) - len(scored):
+        said.append(f"{counted(failed, 'candidate')} could not be scored.")
+    return winner, " ".join(said)
+
+
+def about_sample(sizes: Mapping[Any, int], sampled: Mapping[Any, int], whole_groups: bool) -> str:
+    rarest = list(sizes)[-1]
+    return (
+        f"The scores come from a sample of {sum(sampled.values()):,} of the "
+        f"{counted(sum(sizes.values()))}{', in whole groups' * whole_groups}. It holds "
+        f"{sampled[rarest]:,} of the {counted(sizes[rarest])} of class {quoted(rarest)}, and "
+        "weights restore the class shares. fit() uses all rows."
+    )
+
+
+def about_left_out(columns: Sequence[str]) -> str:
+    return (
+        f"Not used as features: {listed(columns, most=30)}. df.imbalance.features() says why, and "
+        "features= chooses the columns."
+    )
 
 
 def about_leaks(leaks: Sequence[Finding], used: Collection[str]) -> str:
@@ -21,7 +60,7 @@ def about_leaks(leaks: Sequence[Finding], used: Collection[str]) -> str:
     return f"The models here do not see {listed(dict.fromkeys(leak.column for leak in leaks))}."
 
 
-def too_few(label: Any, rows: int, folds: int) -> str:
+def _too_few(label: Any, rows: int, folds: int) -> str:
     """Explain why no winner is named."""
     usable = f", and {counted(folds, 'fold')} could be scored" if folds < 2 else ""
     return (
@@ -30,11 +69,10 @@ def too_few(label: Any, rows: int, folds: int) -> str:
     )
 
 
-def verdict(
-    paired_scores: PairedScores, winner: Candidate, metric: str, smallest: tuple[Any, int]
-) -> str:
+def _verdict(results: Results, winner: Candidate, smallest: tuple[Any, int]) -> list[str]:
     """Say who wins, and why those that score higher do not."""
-    name = _METRIC_NAMES.get(metric, metric.replace("_", " "))
+    paired_scores = results.paired_scores
+    name = _METRIC_NAMES.get(results.metric, results.metric.replace("_", " "))
 
     def score(candidate: Candidate) -> str:
         return f"{abs(paired_scores.mean(candidate)):.3f}"
@@ -48,6 +86,10 @@ def verdict(
         ]
     elif not winner.is_baseline:
         said = [f"Use {winner.name}, whose {name} is {score(winner)}. No baseline could be fitted."]
+    elif all(each.remedy == NOTHING for each in paired_scores.by_candidate):
+        said = [f"Use plain {winner.name}, whose {name} is {score(winner)}."]
+        if all(each.remedy == NOTHING for each in results.outcomes):
+            said.append("No remedy was tried: list some in candidates=, or leave that option out.")
     else:
         opening = "Do nothing about the imbalance:"
         if rows < FEW_ROWS:
@@ -59,14 +101,16 @@ def verdict(
             f"{opening} no remedy is clearly better than plain {winner.name}, whose {name} is "
             f"{score(winner)}."
         ]
-        if len(paired_scores.leaders) > 1:
-            simpler = paired_scores.leaders[-2]
-            said.append(f"That model is clearly better than {simpler.name}, at {score(simpler)}.")
-    best = max(paired_scores.merits, key=paired_scores.mean)
+    if winner.is_baseline and len(paired_scores.leaders) > 1:
+        simpler = paired_scores.leaders[-2]
+        said.append(
+            f"Plain {winner.name} is clearly better than {simpler.name}, at {score(simpler)}."
+        )
+    best = max(paired_scores.by_candidate, key=paired_scores.mean)
     if score(best) != score(winner) and paired_scores.mean(best) > paired_scores.mean(winner):
         said.append(
             f"The best score, {score(best)}, is that of {best.name}, but that lead could be luck."
         )
     if harmful := [each.name for each, gain in paired_scores.gains.items() if gain.high < 0]:
         said.append(f"Clearly worse than doing nothing: {listed(harmful, most=4)}.")
-    return " ".join(said)
+    return said

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
-
-import numpy as np
-import polars as pl
-from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
-from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.naive_bayes import GaussianNB
-from sklearn.utils.class_weight import compute_sample_weight
-from sklearn.utils.metaestimators import available_if
+from typing import Any
 
 from imbalance_plugin.anomaly.scoring import chosen_detector
+from imbalance_plugin.compare.models import MODELS, Encoded, seeded_classifier
 from imbalance_plugin.errors import ImbalanceError, suggestion
 from imbalance_plugin.estimators.anomaly_classifier import AnomalyClassifier
-from imbalance_plugin.estimators.resampled_classifier import ResampledClassifier, fitted
-from imbalance_plugin.frames.encoding import ModelEncoder
+from imbalance_plugin.estimators.fitting import takes_weights
+from imbalance_plugin.estimators.resampled_classifier import ResampledClassifier
+from imbalance_plugin.frames.features import Kinds
 from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.detector import Detector
 from imbalance_plugin.plugins.strategy import Chain, Strategy
@@ -28,15 +20,7 @@ from imbalance_plugin.resample.request import steps_of
 
 NOTHING = "none"
 
-_MODELS = {
-    "logistic_regression": LogisticRegression(max_iter=1000),
-    # Small trees and few bins suit a small class. Early stopping would validate on resampled rows.
-    "gradient_boosting": HistGradientBoostingClassifier(
-        max_leaf_nodes=15, max_bins=63, early_stopping=False
-    ),
-    # Without the smoothing, a flag that one class never shows would overrule every other feature.
-    "naive_bayes": GaussianNB(var_smoothing=1e-2),
-}
+_WITH_WEIGHTS = "+weights"
 _DEFAULT_MODELS = ["logistic_regression", "gradient_boosting"]
 _DEFAULT_REMEDIES = ["class_weights", "random_over", "random_under", "smote", "borderline_smote"]
 _DEFAULT_DETECTORS = ["robust_z", "isolation_forest", "autoencoder"]
@@ -50,6 +34,7 @@ class Candidate:
     remedy: str
     estimator: Any
     alone: bool = False
+    takes_weights: bool = True
 
     @property
     def is_baseline(self) -> bool:
@@ -60,64 +45,65 @@ class Candidate:
         return self.model if self.alone or self.is_baseline else f"{self.model} with {self.remedy}"
 
 
-class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A model behind our encoding, unless it selects and encodes columns itself."""
-
-    def __init__(self, model: Any, *, weighted: bool = False) -> None:
-        self.model = model
-        self.weighted = weighted
-
-    def fit(self, X: pl.DataFrame, y: Any) -> Self:
-        parts = self.model.get_params().values()
-        encodes_itself = any(isinstance(part, ColumnTransformer) for part in parts)
-        self.encoder_ = None if encodes_itself else ModelEncoder(X)
-        weights = compute_sample_weight("balanced", y) if self.weighted else None
-        self.model_ = fitted(self.model, self._encoded(X), y, weights)
-        self.classes_ = np.unique(y)
-        return self
-
-    @available_if(lambda self: hasattr(self.model, "predict_proba"))  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: pl.DataFrame) -> Any:
-        return self.model_.predict_proba(self._encoded(X))
-
-    def decision_function(self, X: pl.DataFrame) -> Any:
-        return self.model_.decision_function(self._encoded(X))
-
-    def _encoded(self, X: pl.DataFrame) -> Any:
-        return X if self.encoder_ is None else self.encoder_.encode(X)
-
-
 def list_candidates(
-    model: object, candidates: object, features: tuple[str, ...], *, binary: bool, seed: int
+    model: object, candidates: object, kinds: Kinds, *, binary: bool, seed: int
 ) -> list[Candidate]:
-    """Return the candidates, simplest first. Plugins are looked up here, not in a worker."""
+    """Return the candidates, simplest first, given the kind of each feature.
+
+    Plugins are looked up here, and not in a worker.
+    """
     if candidates is None:
         candidates = [*_DEFAULT_REMEDIES, "naive_bayes", *(_DEFAULT_DETECTORS if binary else [])]
     chosen = _named(_DEFAULT_MODELS if model is None else model)
-    models = {name: _classifier(item, seed) for name, item in chosen.items()}
+    models = {name: seeded_classifier(item, seed) for name, item in chosen.items()}
     if not models:
-        raise ImbalanceError("model is empty. Pass a classifier, or leave the option out.")
-    remedied = [Candidate(name, NOTHING, Encoded(each)) for name, each in models.items()]
-    alone = []
-    shared: dict[str, Any] = {"features": list(features), "random_state": seed}
+        raise ImbalanceError("model= is empty. Pass a classifier, or leave the option out.")
+    categories = [name for name, kind in kinds.items() if kind == "category"]
+    shared: dict[str, Any] = {"features": list(kinds), "kinds": kinds, "random_state": seed}
+
+    def on_each_model(remedy: str, item: object) -> list[Candidate]:
+        return [
+            Candidate(
+                name,
+                remedy,
+                _remedied(Encoded(each, categories), item, shared),
+                takes_weights=takes_weights(each),
+            )
+            for name, each in models.items()
+        ]
+
+    remedied, alone = on_each_model(NOTHING, NOTHING), []
     for label, item in _named(candidates).items():
-        kind = _kind(item)
-        if kind == "nothing" or (kind == "model" and label in models):
+        role = _role(item)
+        if role == "nothing" or (role == "model" and label in models):
             continue
         if label == NOTHING:
             raise ImbalanceError(f"candidates: {NOTHING!r} stands for doing nothing. Rename it.")
-        if kind == "detector":
+        if role == "detector":
             detector = AnomalyClassifier(chosen_detector(item, {}), **shared)
             alone.append(Candidate(label, "anomaly_detection", detector, alone=True))
-        elif kind == "model":
-            alone.append(Candidate(label, NOTHING, Encoded(_classifier(item, seed)), alone=True))
+        elif role == "model":
+            plain = Encoded(seeded_classifier(item, seed), categories)
+            weighs = takes_weights(plain.model)
+            alone.append(Candidate(label, NOTHING, plain, alone=True, takes_weights=weighs))
         else:
-            for name, each in models.items():
-                estimator = Encoded(each, weighted=kind == "weights")
-                if kind == "strategy":
-                    estimator = ResampledClassifier(estimator, _resolved(item), **shared)
-                remedied.append(Candidate(name, label, estimator))
+            remedied += on_each_model(label, item)
     return remedied + alone
+
+
+def _remedied(model: Encoded, remedy: object, options: Mapping[str, Any]) -> Any:
+    if remedy in (NOTHING, "class_weights"):
+        return model.set_params(weighted=remedy != NOTHING)
+    strategy = remedy.removesuffix(_WITH_WEIGHTS) if isinstance(remedy, str) else remedy
+    steps = [step for _, step in steps_of(strategy, {})]
+    reweight = isinstance(remedy, str) and remedy.endswith(_WITH_WEIGHTS)
+    resized = not reweight and any(step.effect != "clean" for step in steps)
+    return ResampledClassifier(
+        model.set_params(resized=resized),
+        steps[0] if len(steps) == 1 else Chain(*steps),
+        reweight=reweight,
+        **{name: value for name, value in options.items() if name != "kinds"},
+    )
 
 
 def _named(items: object) -> dict[str, Any]:
@@ -135,44 +121,21 @@ def _named(items: object) -> dict[str, Any]:
     return named
 
 
-def _kind(item: object) -> str:
+def _role(item: object) -> str:
     if isinstance(item, Strategy | Chain | Detector):
-        return "detector" if isinstance(item, Detector) else "strategy"
+        return "detector" if isinstance(item, Detector) else "remedy"
     if not isinstance(item, str):
         return "nothing" if item is None else "model"
-    kinds = {
+    strategies = list(registry.factories("strategy"))
+    roles = {
         **dict.fromkeys(registry.factories("detector"), "detector"),
-        **dict.fromkeys(registry.factories("strategy"), "strategy"),
-        **dict.fromkeys(_MODELS, "model"),
-        "class_weights": "weights",
+        **dict.fromkeys([*strategies, "class_weights"], "remedy"),
+        **dict.fromkeys(MODELS, "model"),
         NOTHING: "nothing",
     }
-    for known, kind in kinds.items():
-        if known.rpartition(":")[2] == item.rpartition(":")[2]:
-            return kinds.get(item, kind)
-    raise ImbalanceError(f"There is no candidate {item!r}. {suggestion(item, kinds)}")
-
-
-def _resolved(strategy: object) -> Strategy | Chain:
-    """Return a strategy in which no name is left to look up."""
-    steps = [step for _, step in steps_of(strategy, {})]
-    return steps[0] if len(steps) == 1 else Chain(*steps)
-
-
-def _classifier(item: Any, seed: int) -> Any:
-    """Return a copy of a model, with our seed wherever it has none."""
-    if isinstance(item, str):
-        if item not in _MODELS:
-            raise ImbalanceError(f"There is no model {item!r}. {suggestion(item, _MODELS)}")
-        item = _MODELS[item]
-    if not (isinstance(item, BaseEstimator) and is_classifier(item)):
-        raise ImbalanceError(
-            f"Expected a name or a scikit-learn classifier, such as LogisticRegression(); "
-            f"got {item!r}."
-        )
-    unseeded = [
-        name
-        for name, value in item.get_params().items()
-        if name.endswith("random_state") and value is None
-    ]
-    return clone(item).set_params(**dict.fromkeys(unseeded, seed % 2**32))
+    known = roles | {name + _WITH_WEIGHTS: "remedy" for name in strategies}
+    for name, role in known.items():
+        if name.rpartition(":")[2] == item.rpartition(":")[2]:
+            return known.get(item, role)
+    hint = suggestion(item, known if "+" in item else roles)
+    raise ImbalanceError(f"There is no candidate {item!r}. {hint}")

@@ -11,6 +11,7 @@ import polars as pl
 
 from imbalance_plugin.compare.charts import plot_gains
 from imbalance_plugin.errors import ImbalanceError, listed
+from imbalance_plugin.options import one_of
 from imbalance_plugin.plugins.check import Finding
 
 if TYPE_CHECKING:
@@ -49,16 +50,24 @@ class Comparison:
     leaks: tuple[Finding, ...]
     metric: str
     _models: Mapping[tuple[str, str], TunedClassifier]
-    _training: tuple[pl.DataFrame, Any]
+    _training: tuple[Any, ...]  # The arguments of a model's fit.
+    _about_rows: tuple[str, ...] = ()
 
-    def fit(self, model: str | None = None, remedy: str | None = None) -> TunedClassifier:
+    def fit(
+        self, model: str | None = None, remedy: str | None = None, *, calibrate: bool = False
+    ) -> TunedClassifier:
         """Train the winner on all rows, or else the ``model`` or ``remedy`` that you name.
 
         The result is a scikit-learn classifier that can be pickled. It predicts from a raw Polars,
-        pandas or Arrow table, at the ``threshold_`` that it tuned.
+        pandas or Arrow table, at the ``threshold_`` that it tuned. Its ``profile_`` describes
+        the training rows, for ``check(reference=model.profile_)``.
+
+        ``calibrate=True`` makes ``predict_proba`` give true probabilities, learned on held-out
+        rows. Use it after any remedy, since remedies inflate the rare classes' probabilities.
         """
         from sklearn import base
 
+        one_of("calibrate", calibrate, [True, False])
         if self.winner is None:
             raise ImbalanceError(f"There is no winner to fit. {self.advice}")
         model = model or self.winner[0]
@@ -70,8 +79,8 @@ class Comparison:
                 f"{model!r} with {remedy!r} was not compared. Choose from "
                 f"{listed(self._models, most=30)}."
             )
-        trained: TunedClassifier = base.clone(self._models[model, remedy]).fit(*self._training)
-        return trained
+        fresh: TunedClassifier = base.clone(self._models[model, remedy])
+        return fresh.set_params(calibrate=calibrate).fit(*self._training)  # type: ignore[no-any-return]
 
     def plot(self) -> alt.LayerChart:
         """Draw each candidate's gain over doing nothing, with its interval."""
@@ -84,7 +93,7 @@ class Comparison:
             for part in (
                 _wrapped(leaks),
                 self._scores(),
-                _wrapped(self._notes()),
+                _wrapped([*self._about_rows, *self._notes()]),
                 _wrapped([self.advice]),
             )
             if part

@@ -1,4 +1,4 @@
-"""Gather the trials of a comparison into its paired scores and its table."""
+"""Gather the outcomes of a comparison into its paired scores and its table."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.compare.candidates import Candidate
+from imbalance_plugin.compare.scoring import METRICS, Metric, Outcome
 from imbalance_plugin.compare.significance import ALPHA, Difference, PairedScores
-from imbalance_plugin.compare.trials import METRICS, Metric, Trial
-from imbalance_plugin.errors import counted
 
 _SCHEMA = pl.Schema(
     {
@@ -28,55 +27,41 @@ _SCHEMA = pl.Schema(
 class Results:
     def __init__(
         self,
-        trials: Mapping[Candidate, list[Trial]],
+        outcomes: Mapping[Candidate, Outcome],
         folds: Sequence[tuple[Ints, Ints]],
         metric: Metric,
     ) -> None:
-        self._trials, self._metric = trials, metric
+        self.outcomes, self.folds, self.metric = outcomes, len(folds), metric
         sign = -1 if metric == "brier" else 1
-        merits = {each: sign * self._by_fold(each, metric) for each in trials}
         self.paired_scores = PairedScores(
             {
-                each: merit
-                for each, merit in merits.items()
-                if len(folds) > 1 and np.isfinite(merit).all()
+                candidate: sign * outcome.by_fold[metric]
+                for candidate, outcome in outcomes.items()
+                if len(folds) > 1 and np.isfinite(outcome.by_fold[metric]).all()
             },
             sum(len(test) / len(train) for train, test in folds) / max(1, len(folds)),
         )
 
     def table(self) -> pl.DataFrame:
         rows = []
-        for candidate, trials in self._trials.items():
+        for candidate, outcome in self.outcomes.items():
             row: dict[str, Any] = {
                 "model": candidate.model,
                 "remedy": candidate.remedy,
-                "seconds": sum(trial.seconds for trial in trials),
-                "error": next((trial.error for trial in trials if trial.error), None),
-                "warning": next((trial.warning for trial in trials if trial.warning), None),
+                "seconds": outcome.seconds,
+                "error": outcome.error,
+                "warning": outcome.warning,
             }
-            if trials:
-                row |= {name: self._by_fold(candidate, name).mean() for name in METRICS}
+            if self.folds:
+                row |= {name: by_fold.mean() for name, by_fold in outcome.by_fold.items()}
             if gain := self.paired_scores.gains.get(candidate):
                 row |= {"against": gain.against.model, "gain": gain.mean, "p_value": gain.p_value}
                 row |= {"gain_low": gain.low, "gain_high": gain.high}
             rows.append(row)
         table = pl.DataFrame(rows, schema=_SCHEMA).fill_nan(None)
-        best_first = self._metric != "brier"
-        return table.sort(self._metric, descending=best_first, nulls_last=True, maintain_order=True)
+        best_first = self.metric != "brier"
+        return table.sort(self.metric, descending=best_first, nulls_last=True, maintain_order=True)
 
-    def doubts(self, winner: Candidate) -> str:
-        """Say if the winner may be no better than guessing, or if candidates are missing."""
-        said = ""
-        lead = Difference.of(
-            self._by_fold(winner, "roc_auc") - 0.5, self.paired_scores.test_over_train
-        )
-        if lead.interval(ALPHA)[0] <= 0:
-            said += (
-                " Even the winner is not clearly better than guessing: look for better features."
-            )
-        if failed := len(self._trials) - len(self.paired_scores.merits):
-            said += f" {counted(failed, 'candidate')} could not be scored."
-        return said
-
-    def _by_fold(self, candidate: Candidate, metric: str) -> Floats:
-        return np.array([trial.scores.get(metric, np.nan) for trial in self._trials[candidate]])
+    def beats_guessing(self, candidate: Candidate) -> bool:
+        lead = self.outcomes[candidate].by_fold["roc_auc"] - 0.5
+        return Difference.of(lead, self.paired_scores.test_over_train).interval(ALPHA)[0] > 0

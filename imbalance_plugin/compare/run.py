@@ -2,41 +2,59 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import polars as pl
 import sklearn  # noqa: F401 (before its modules, or two threads could each half import it)
 from joblib import Parallel, delayed
+from sklearn.base import clone
 
-from imbalance_plugin.anomaly.scoring import model_features
+from imbalance_plugin.anomaly.features import read_features, require_features
 from imbalance_plugin.arrays import Ints, Labels
 from imbalance_plugin.audit.run import audit
 from imbalance_plugin.compare import advice
 from imbalance_plugin.compare.candidates import Candidate, list_candidates
 from imbalance_plugin.compare.comparison import Comparison
 from imbalance_plugin.compare.results import Results
-from imbalance_plugin.compare.trials import METRICS, Metric, Trial, run_trial
-from imbalance_plugin.describe.distribution import label_counts
-from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
-from imbalance_plugin.estimators.tuned_classifier import Folding, TunedClassifier
-from imbalance_plugin.frames import labels, provenance
+from imbalance_plugin.compare.rows import (
+    Rows,
+    check_features,
+    class_numbers,
+    class_sizes,
+    usable_rows,
+    weight_column,
+    weights_of,
+)
+from imbalance_plugin.compare.sample import sample_rows
+from imbalance_plugin.compare.scoring import METRICS, Metric, Outcome, Scoring
+from imbalance_plugin.compare.trials import run_trial
+from imbalance_plugin.errors import Caller, ImbalanceError, counted
+from imbalance_plugin.estimators.tuned_classifier import TUNING_FOLDS, Folding, TunedClassifier
+from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, collected, existing, grouping, series
-from imbalance_plugin.frames.encoding import ModelEncoder
-from imbalance_plugin.frames.features import Features, numbers_as_text_message
+from imbalance_plugin.frames.embeddings import unpacked_names
+from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.thresholds import ThresholdMetric
 from imbalance_plugin.options import fixed_seed, one_of, whole_number
 from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.check import Finding
+from imbalance_plugin.split.request import Gap
 from imbalance_plugin.threads import with_progress
 
-_LEAKS = ("identifier_leak", "target_proxy", "label_dependent_missingness", "duplicate_rows")
-_MOST_CLASSES = 100
-# With fewer rows outside the largest class, a fold's score is too coarse for a t-test.
-_LEAST_RARE_ROWS = 20
+_LEAKS = (
+    "identifier_leak",
+    "target_proxy",
+    "partial_leak",
+    "label_dependent_missingness",
+    "duplicate_rows",
+)
+_SUGGESTED_ROWS = 50_000
+# Values read, over all fits. The default candidates take some minutes for as many.
+_LONG_RUN = 3e8
 
 
 def compare(
@@ -46,96 +64,120 @@ def compare(
     model: object,
     candidates: object,
     features: Features | None,
+    kinds: Kinds | None,
+    weight: str | None,
     group: Names | None,
     time: str | None,
+    gap: Gap | None,
     k: int,
     metric: Metric,
+    max_rows: int | None,
     seed: int | None,
     n_jobs: int | None,
 ) -> Comparison:
     schema, caller = frame.collect_schema(), Caller.find()
     target = labels.label_column(schema, target)
+    weight = weight_column(schema, weight, target, caller)
     time = None if time is None else existing(schema, "time", time)
-    folding = Folding(grouping(schema, "group", group, target), time, fixed_seed(seed))
-    columns = model_features(schema, features, target=target, excluded=folding.columns)
-    whole_number("k", k, least=2)
-    one_of("metric", metric, METRICS)
-    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
-        raise ImbalanceError(f"n_jobs must be a number of processes, or -1; got {n_jobs!r}.")
+    folding = Folding(grouping(schema, "group", group, target), time, fixed_seed(seed), gap)
+    set_aside = [*folding.columns, *([weight] if weight else [])]
+    choice = FeatureChoice.checked(
+        schema, target=target, features=features, kinds=kinds, excluded=set_aside
+    )
+    require_features(choice.candidates)
+    _check_options(k, metric, max_rows, n_jobs)
 
-    rows = _usable_rows(collected(frame), target, columns, caller)
-    sizes = _class_sizes(rows, target)
-    smallest = list(sizes.items())[-1]
-    binary = len(sizes) == 2
-    goal: ThresholdMetric = "balanced_accuracy" if metric == "balanced_accuracy" else "f1"
+    table = usable_rows(collected(frame), target, weight, caller)
+    weights = weights_of(table, weight)
+    sizes = class_sizes(table, target, weights)
+    readings = read_features(table, choice)
+    used = readings.features
+    check_features(table, used, caller)
+
+    positive = list(sizes)[-1] if len(sizes) == 2 else None
+    tuned_for: ThresholdMetric = "balanced_accuracy" if metric == "balanced_accuracy" else "f1"
+    kinds = {name: readings[name].kind for name in used}
     models = {
         each: TunedClassifier(
-            each.estimator, columns, smallest[0] if binary else None, goal, folding
+            each.estimator, used, positive, tuned_for, folding, target, kinds, calibrate=False
         )
-        for each in list_candidates(model, candidates, columns, binary=binary, seed=folding.seed)
+        for each in list_candidates(
+            model, candidates, kinds, binary=len(sizes) == 2, seed=folding.seed
+        )
     }
-    leaks = _leaks(rows, target, columns, folding)
+    inputs = table[list(dict.fromkeys([*used, *folding.columns]))]
+    all_rows = tried = Rows(inputs, series(table, target).to_numpy(), weights)
+    targets, notes = table[target], []
+    if max_rows is not None and table.height > max_rows:
+        classes = class_numbers(table, target, list(sizes))
+        drawn, restoring = sample_rows(
+            table,
+            classes,
+            weights,
+            group=folding.group,
+            max_rows=max_rows,
+            least_groups=k,
+            seed=folding.seed,
+        )
+        tried = Rows(inputs[drawn], all_rows.labels[drawn], restoring, weights is None)
+        sampled = dict(
+            zip(sizes, np.bincount(classes[drawn], minlength=len(sizes)).tolist(), strict=True)
+        )
+        notes.append(advice.about_sample(sizes, sampled, whole_groups=bool(folding.group)))
+        targets, sizes = targets[drawn], sampled
+    left_out = [name for name in readings.of_kind("carried") if name not in set_aside]
+    if features is None and left_out:
+        notes.append(advice.about_left_out(left_out))
 
-    X, y = rows[list(dict.fromkeys([*columns, *folding.columns]))], series(rows, target).to_numpy()
-    folds = _scorable(folding.rows(rows, rows[target], k), y, caller)
-    results = Results(_trials(models, X, y, folds, n_jobs), folds, metric)
-    rare_rows = rows.height - max(sizes.values())
-    winner = results.paired_scores.winner if rare_rows >= _LEAST_RARE_ROWS else None
-    if winner is not None:
-        said = advice.verdict(results.paired_scores, winner, metric, smallest)
-        said += results.doubts(winner)
-    elif rare_rows < _LEAST_RARE_ROWS or len(folds) < 2:
-        said = advice.too_few(*smallest, len(folds))
-        winner = next(iter(results.paired_scores.merits or models))
-    else:
-        said = f"No candidate could be scored by {metric}. The table's error column says why."
+    folds = _scorable(folding.rows(tried.frame, targets, k), tried.labels, caller)
+    # Inner folds cost three more fits. A threshold needs them only if it decides the winner, or
+    # if the other folds cannot tune it because they lie in the future.
+    tunes_inside = metric in ("f1", "balanced_accuracy") or time is not None or len(folds) < 2
+    fits = len(models) * len(folds) * (1 + TUNING_FOLDS * (tunes_inside and positive is not None))
+    if max_rows is None:
+        _warn_if_long(table[list(used)], fits, caller)
+    leaks = _leaks(table, target, used, folding)
+
+    place = None if positive is None else tried.classes.tolist().index(positive)
+    scoring = Scoring(tried, [test for _, test in folds], place, tuned_for)
+    on_trial = {
+        each: tuned if tunes_inside else clone(tuned).set_params(positive=None)
+        for each, tuned in models.items()
+    }
+    results = Results(_outcomes(on_trial, tried, folds, scoring, n_jobs), folds, metric)
+    winner, said = advice.conclusion(results, sizes)
     if leaks:
-        said = f"{advice.about_leaks(leaks, [target, *columns])} {said}"
+        said = f"{advice.about_leaks(leaks, [target, *used])} {said}"
     return Comparison(
         table=results.table(),
         advice=said,
         winner=None if winner is None else (winner.model, winner.remedy),
         leaks=leaks,
         metric=metric,
-        _models={(each.model, each.remedy): model for each, model in models.items()},
-        _training=(X, y),
+        _models={(each.model, each.remedy): tuned for each, tuned in models.items()},
+        _training=(all_rows.frame, all_rows.labels, all_rows.weights),
+        _about_rows=tuple(notes),
     )
 
 
-def _usable_rows(
-    frame: pl.DataFrame, target: str, features: Sequence[str], caller: Caller
-) -> pl.DataFrame:
-    """Drop the rows with no label, and warn of or refuse what would mislead every candidate."""
-    rows = frame.filter(labels.values(frame.schema, target).is_not_null())
-    if unlabelled := frame.height - rows.height:
+def _check_options(k: int, metric: str, max_rows: int | None, n_jobs: int | None) -> None:
+    whole_number("k", k, least=2)
+    one_of("metric", metric, METRICS)
+    if max_rows is not None:
+        whole_number("max_rows", max_rows, least=100)
+    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
+        raise ImbalanceError(f"n_jobs must be a number of processes, or -1; got {n_jobs!r}.")
+
+
+def _warn_if_long(features: pl.DataFrame, fits: int, caller: Caller) -> None:
+    width = sum(len(unpacked_names(*column)) for column in features.schema.items())
+    if features.height > _SUGGESTED_ROWS and features.height * width * fits > _LONG_RUN:
         caller.warn(
-            "null_labels",
-            f"Column {target!r} has no label in {counted(unlabelled)}, which the comparison "
-            "leaves out.",
+            "long_comparison",
+            f"This comparison fits {counted(fits, 'model')} to {counted(features.height)}, which "
+            f"can take many minutes or more. Pass max_rows={_SUGGESTED_ROWS:_} to compare on a "
+            "sample; fit() then still uses all rows. Fewer candidates= or n_jobs=-1 help too.",
         )
-    if provenance.ORIGIN in provenance.present(rows.schema) and (
-        new := rows.select(provenance.is_new_row().sum()).item()
-    ):
-        raise ImbalanceError(
-            f"The frame has {counted(new)} made by resampling, and testing on those makes even "
-            "noise score well. Pass the original rows: compare resamples inside each fold."
-        )
-    labels.check_classes(target, series(rows, target), rows.height, caller.warn)
-    for name in features:
-        if message := numbers_as_text_message(rows, name):
-            caller.warn("numbers_as_text", message)
-    ModelEncoder(rows[list(features)])  # Refuses infinities once, and not once for each trial.
-    return rows
-
-
-def _class_sizes(rows: pl.DataFrame, target: str) -> dict[Any, int]:
-    table = label_counts(rows.lazy(), target, {}).collect()
-    if not 2 <= table.height <= _MOST_CLASSES:
-        raise ImbalanceError(
-            f"compare needs from 2 to {_MOST_CLASSES} classes, and {target!r} has "
-            f"{table.height:,}: {listed(table['label']) or 'no row has a label'}."
-        )
-    return dict(table.select("label", "count").iter_rows())
 
 
 def _leaks(
@@ -159,26 +201,27 @@ def _scorable(folds: list[tuple[Ints, Ints]], y: Labels, caller: Caller) -> list
         caller.warn(
             "folds_skipped",
             f"{len(folds) - len(kept)} of {len(folds)} folds have a single class in training or in "
-            "test, so they were not scored. Lower k, or collect more rows.",
+            "test, so they were not scored. Lower k=, or collect more rows.",
         )
     return kept
 
 
-def _trials(
+def _outcomes(
     models: Mapping[Candidate, TunedClassifier],
-    X: pl.DataFrame,
-    y: Labels,
+    rows: Rows,
     folds: Sequence[tuple[Ints, Ints]],
+    scoring: Scoring,
     n_jobs: int | None,
-) -> dict[Candidate, list[Trial]]:
-    jobs = [(candidate, fold) for candidate in models for fold in folds]
+) -> dict[Candidate, Outcome]:
     # Processes, since each trial records its own warnings, which threads would share.
     running = Parallel(n_jobs, backend="loky", return_as="generator")(
-        delayed(run_trial)(models[candidate], X, y, *fold) for candidate, fold in jobs
+        delayed(run_trial)(model, candidate.takes_weights, rows, *fold)
+        for candidate, model in models.items()
+        for fold in folds
     )
-    trials: dict[Candidate, list[Trial]] = {candidate: [] for candidate in models}
-    for (candidate, _), trial in zip(
-        jobs, with_progress(running, "compare", len(jobs)), strict=True
-    ):
-        trials[candidate].append(trial)
-    return trials
+    trials = with_progress(running, "compare", len(models) * len(folds))
+    outcomes = {
+        each: scoring.outcome(list(itertools.islice(trials, len(folds)))) for each in models
+    }
+    next(trials, None)  # Lets the bar and the pool close.
+    return outcomes

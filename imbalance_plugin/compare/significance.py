@@ -15,6 +15,7 @@ import numpy as np
 from scipy import stats
 
 from imbalance_plugin.arrays import Floats
+from imbalance_plugin.audit.statistics import holm_adjusted
 from imbalance_plugin.compare.candidates import Candidate
 
 ALPHA = 0.05
@@ -40,7 +41,8 @@ class Difference:
 
     def interval(self, alpha: float) -> tuple[float, float]:
         reach = float(stats.t.isf(alpha / 2, self.freedom)) * self.error
-        return self.mean - reach, self.mean + reach
+        # Every metric runs from 0 to 1, so no difference can be larger.
+        return max(self.mean - reach, -1), min(self.mean + reach, 1)
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,14 @@ class Gain:
 
 @dataclass(frozen=True)
 class PairedScores:
-    """The ``merits`` of each candidate on each fold, simplest first. Higher is better."""
+    """Each candidate's score on each fold, simplest first, signed so that higher is better."""
 
-    merits: Mapping[Candidate, Floats]
+    by_candidate: Mapping[Candidate, Floats]
     test_over_train: float
 
     @cached_property
     def baselines(self) -> list[Candidate]:
-        return [candidate for candidate in self.merits if candidate.is_baseline]
+        return [candidate for candidate in self.by_candidate if candidate.is_baseline]
 
     @cached_property
     def gains(self) -> dict[Candidate, Gain]:
@@ -74,32 +76,33 @@ class PairedScores:
         best = max(self.baselines, key=self.mean)
         against = {
             candidate: best if candidate.alone else own.get(candidate.model, best)
-            for candidate in self.merits
+            for candidate in self.by_candidate
             if not candidate.is_baseline
         }
         differences = {each: self.difference(each, other) for each, other in against.items()}
+        ordered = sorted(differences, key=lambda each: differences[each].p_value)
+        p_values = holm_adjusted([differences[each].p_value for each in ordered])
+        # Holm's level rises with each test that passes, and stays after the first that fails. At
+        # that level, an interval leaves out 0 exactly when the procedure finds a difference.
+        passed = int((p_values < ALPHA).sum())
         gains = {}
-        p_value, alpha = 0.0, ALPHA
-        ordered = sorted(differences.items(), key=lambda pair: pair[1].p_value)
-        for rank, (candidate, difference) in enumerate(ordered):
-            left = len(ordered) - rank
-            # After the first test that fails, the level stays. So an interval leaves out 0
-            # exactly when Holm's procedure finds a difference.
-            alpha = ALPHA / left if p_value < ALPHA else alpha
-            p_value = min(1, max(p_value, left * difference.p_value))
-            low, high = difference.interval(alpha)
+        for rank, (candidate, p_value) in enumerate(zip(ordered, p_values.tolist(), strict=True)):
+            difference = differences[candidate]
+            low, high = difference.interval(ALPHA / (len(ordered) - min(rank, passed)))
             gains[candidate] = Gain(against[candidate], difference.mean, low, high, p_value)
         return gains
 
     @cached_property
     def proven(self) -> list[Candidate]:
         """The candidates that really beat their baseline, simplest first."""
-        return [each for each in self.merits if each in self.gains and self.gains[each].low > 0]
+        return [
+            each for each in self.by_candidate if each in self.gains and self.gains[each].low > 0
+        ]
 
     @cached_property
     def leaders(self) -> list[Candidate]:
         """The simplest candidate, then each baseline or proven one that really beats the last."""
-        field = self.baselines + self.proven or list(self.merits)
+        field = self.baselines + self.proven or list(self.by_candidate)
         leaders = field[:1]
         for rival in field[1:]:
             if self._beats(rival, leaders[-1], rivals=len(field) - 1):
@@ -111,10 +114,12 @@ class PairedScores:
         return self.leaders[-1] if self.leaders else None
 
     def mean(self, candidate: Candidate) -> float:
-        return float(self.merits[candidate].mean())
+        return float(self.by_candidate[candidate].mean())
 
     def difference(self, first: Candidate, second: Candidate) -> Difference:
-        return Difference.of(self.merits[first] - self.merits[second], self.test_over_train)
+        return Difference.of(
+            self.by_candidate[first] - self.by_candidate[second], self.test_over_train
+        )
 
     def _beats(self, first: Candidate, second: Candidate, rivals: int) -> bool:
         if first in self.gains and self.gains[first].against is second:

@@ -1,76 +1,71 @@
-"""Train one candidate on one fold, and score it on the untouched rows."""
+"""Train one candidate on one fold, and let it score the untouched rows."""
 
 from __future__ import annotations
 
 import time
 import warnings
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
-from sklearn import metrics
 from sklearn.base import clone
 
-from imbalance_plugin.arrays import Ints, Labels
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.compare.rows import Rows
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.estimators.fitting import class_scores, for_classes, weights_at
 from imbalance_plugin.estimators.tuned_classifier import TunedClassifier
 from imbalance_plugin.threads import one_openmp_thread
 
-Metric = Literal["average_precision", "roc_auc", "balanced_accuracy", "f1", "brier"]
-METRICS: tuple[Metric, ...] = get_args(Metric)
-
-_TOLD = ("label_variants", "numbers_as_text")  # `compare` has warned of these itself.
+_ALREADY_GIVEN = ("label_variants", "numbers_as_text")  # `compare` has warned of these itself.
+_UNWEIGHTED = (
+    "This model takes no sample_weight, so it was fitted to the sample as it is, in which the rare "
+    "classes are more common than in the table."
+)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The ``scores`` of a trial, or its ``error``, and the first thing that it warned of."""
+    """The outcome on a fold's test rows, or the ``error``, and the first warning.
+
+    ``scores`` has a column for each class. ``chances`` is the same array if they are
+    probabilities, and None if the model gives none.
+    """
 
     seconds: float
-    scores: dict[str, float] = field(default_factory=dict)
+    scores: Floats | None = None
+    chances: Floats | None = None
+    threshold: float | None = None
     error: str | None = None
     warning: str | None = None
 
 
 def run_trial(
-    model: TunedClassifier, frame: pl.DataFrame, labels: Labels, train: Ints, test: Ints
+    model: TunedClassifier, takes_weights: bool, rows: Rows, train: Ints, test: Ints
 ) -> Trial:
     start = time.perf_counter()
     # One thread: n_jobs sets the parallelism, and small fits lose more to threads than they gain.
     with warnings.catch_warnings(record=True) as caught, one_openmp_thread():
         warnings.simplefilter("always")
+        unweighted = rows.weights_optional and not takes_weights
+        weights = None if unweighted else weights_at(rows.weights, train)
         try:
-            trained = clone(model).fit(frame[train], labels[train])
-            scores = _scores(trained, frame[test], labels[test])
+            trained = clone(model).train(rows.frame[train], rows.labels[train], weights)
+            scores, chances = _scores_and_chances(trained, rows, test)
         except Exception as error:
             return Trial(time.perf_counter() - start, error=f"{type(error).__name__}: {error}")
-    fresh = (each.message for each in caught if getattr(each.message, "code", "") not in _TOLD)
-    first_line = str(next(fresh, "")).strip().partition("\n")[0]
-    return Trial(time.perf_counter() - start, scores, warning=first_line or None)
+    fresh = (w.message for w in caught if getattr(w.message, "code", "") not in _ALREADY_GIVEN)
+    warning = _UNWEIGHTED if unweighted else str(next(fresh, "")).strip().partition("\n")[0]
+    seconds = time.perf_counter() - start
+    return Trial(seconds, scores, chances, trained.threshold_, warning=warning or None)
 
 
-def _scores(model: TunedClassifier, rows: pl.DataFrame, labels: Labels) -> dict[str, float]:
-    """Score the positive class, or else take the mean over the classes of these rows."""
-    predicted, scores = model.predict(rows), model.class_scores(rows)
-    chances = model.predict_proba(rows) if hasattr(model, "predict_proba") else scores * np.nan
-    places = {label: place for place, label in enumerate(model.classes_.tolist())}
-    present = np.unique(labels).tolist()
-    by_class = []
-    for label in present if model.positive is None else [model.positive]:
-        truth = labels == label
-        # A class that training never saw gets no chance.
-        score, chance = (
-            table[:, places[label]] if label in places else np.zeros(len(labels))
-            for table in (scores, chances)
-        )
-        by_class.append(
-            {
-                "average_precision": metrics.average_precision_score(truth, score),
-                "roc_auc": metrics.roc_auc_score(truth, score),
-                "f1": metrics.f1_score(truth, predicted == label),
-                "brier": np.mean((chance - truth) ** 2),
-            }
-        )
-    recalls = [np.mean(predicted[labels == label] == label) for label in present]
-    means = {name: float(np.mean([each[name] for each in by_class])) for name in by_class[0]}
-    return {**means, "balanced_accuracy": float(np.mean(recalls))}
+def _scores_and_chances(
+    trained: TunedClassifier, rows: Rows, test: Ints
+) -> tuple[Floats, Floats | None]:
+    model, features = trained.estimator_, rows.frame[test, list(trained.features)]
+    scores = class_scores(model, features, rows.classes)
+    if not np.isfinite(scores).all():
+        raise ImbalanceError("The model gave a score that is NaN or infinite.")
+    if hasattr(model, "anomaly_score"):
+        return scores, for_classes(model.predict_proba(features), model, rows.classes)
+    return scores, scores if hasattr(model, "predict_proba") else None

@@ -10,12 +10,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
-from imbalance_plugin.anomaly.scoring import Scorer, chosen_detector, model_features, normal_sample
-from imbalance_plugin.arrays import Floats
-from imbalance_plugin.errors import ImbalanceError, counted, listed
+from imbalance_plugin.anomaly.features import read_features, warn_of_unused
+from imbalance_plugin.anomaly.scoring import Scorer, chosen_detector, normal_sample
+from imbalance_plugin.arrays import Floats, Mask
+from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
 from imbalance_plugin.estimators import containers
+from imbalance_plugin.estimators.fitting import checked_weights
 from imbalance_plugin.estimators.parameters import WithOptions
-from imbalance_plugin.frames.features import Features
+from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
+from imbalance_plugin.frames.kinds import Readings
 from imbalance_plugin.metrics.thresholds import tuned_threshold
 from imbalance_plugin.plugins.detector import Detector
 
@@ -28,7 +31,7 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
 
     Parameters
     ----------
-    detector, features, **options
+    detector, features, kinds, **options
         As in ``df.imbalance.with_anomaly_score``. A search can tune each option by its name.
     random_state
         The seed.
@@ -41,47 +44,55 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
     """
 
     _plugin = "detector"
+    kinds: Kinds | None = None  # For pickles of 0.1.0.
 
     def __init__(
         self,
         detector: str | Detector = "isolation_forest",
         *,
         features: Features | None = None,
+        kinds: Kinds | None = None,
         random_state: Any = None,
         **options: Any,
     ) -> None:
         self.detector = detector
         self.features = features
+        self.kinds = kinds
         self.random_state = random_state
         self._options = options
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Weights count in the threshold and the probabilities. The detector takes none."""
         frame = containers.to_polars(containers.checked_table(self, X, reset=True))
         labels = containers.checked_labels(y, frame)
+        weights = checked_weights(sample_weight, len(labels))
         self.classes_, counts = np.unique(labels, return_counts=True)
         if len(counts) != 2:
             raise ImbalanceError(
                 f"Only binary classification is supported. y has {counted(len(counts), 'class')}: "
                 f"{listed(self.classes_.tolist())}. Label each row as normal or not."
             )
-        detector, options, seed = self._settled()
+        detector, options, seed = self._plugin_options_and_seed()
         self._rare = int(counts[1] <= counts[0])
         self.normal_class_ = self.classes_[1 - self._rare]
         self._columns = frame.columns
         is_rare = labels == self.classes_[self._rare]
+        if weights is not None and not (weights[is_rare].any() and weights[~is_rare].any()):
+            raise ImbalanceError("sample_weight is zero in every row of a class. Both need weight.")
         rng = np.random.default_rng(seed)
         normal = np.flatnonzero(~is_rare)[normal_sample(int(counts.max()), rng)]
-        features = model_features(
-            frame.schema, self.features, target=containers.unused("y", frame.columns)
-        )
+        readings = self._readings(frame, is_rare)
         self._scorer = Scorer(
-            chosen_detector(detector, options), frame[normal, list(features)], rng
+            chosen_detector(detector, options),
+            frame[normal, list(readings.features)],
+            readings.of_kind("category"),
+            rng,
         )
 
         scores = self._scorer.scores(frame)
-        self.threshold_ = tuned_threshold(is_rare, scores, "f1")
+        self.threshold_ = tuned_threshold(is_rare, scores, "f1", weights)
         self._scale = float(np.median(np.abs(scores))) or 1.0
-        self._curve = LogisticRegression(C=100).fit(self._shorten_tails(scores), labels)
+        self._curve = LogisticRegression(C=100).fit(self._shorten_tails(scores), labels, weights)
         return self
 
     def anomaly_score(self, X: Any) -> Floats:
@@ -107,6 +118,16 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+    def _readings(self, frame: pl.DataFrame, is_rare: Mask) -> Readings:
+        target = containers.unused("y", frame.columns)
+        labelled = frame.hstack([pl.Series(target, is_rare)])
+        choice = FeatureChoice.checked(
+            labelled.schema, target=target, features=self.features, kinds=self.kinds
+        )
+        readings = read_features(labelled, choice)
+        warn_of_unused(choice, readings, self.kinds, Caller.find().warn)
+        return readings
 
     def _shorten_tails(self, scores: Floats) -> Floats:
         return np.arcsinh(scores / self._scale)[:, None]

@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
-from imbalance_plugin.arrays import Labels
+from imbalance_plugin.arrays import Ints, Labels
 from imbalance_plugin.errors import ImbalanceError, counted
-from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.columns import all_existing, series
+
+_UNREAD_STRATEGIES = "The strategies 'random_over' and 'random_under' take it as it is."
+_SPARSE_REMEDY = f"Make it dense, or reduce it with TruncatedSVD. {_UNREAD_STRATEGIES}"
+
+
+class _UnreadableError(ImbalanceError, TypeError):
+    """scikit-learn's own estimators raise a TypeError for such input."""
 
 
 def checked_table(estimator: Any, X: Any, *, reset: bool) -> Any:
-    """Return a Polars or pandas frame, or a numeric array, and note or check its columns."""
+    """Note or check the columns of ``X``, and return it as a frame or a numeric array.
+
+    What is neither, such as a sparse matrix or a list of texts, comes back as it is.
+    """
     if isinstance(X, pl.LazyFrame | pa.Table | pa.RecordBatch):
-        X = named_frame(X)
-    if isinstance(X, pl.DataFrame) or _is_pandas(X, "DataFrame"):
+        X = _polars_frame(X)
+    if isinstance(X, pl.DataFrame) or _is_pandas(X, "DataFrame") or _why_unreadable(X):
         return validate_data(estimator, X, reset=reset, skip_check_array=True)
     return validate_data(estimator, X, reset=reset, ensure_all_finite="allow-nan")
 
@@ -33,6 +43,8 @@ def checked_labels(y: Any, table: Any) -> Labels:
         raise ImbalanceError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(y, pa.Array | pa.ChunkedArray):
         y = pl.Series(y)
+    elif is_named(y) and y.shape[1:] == (1,):
+        y = y.to_series() if isinstance(y, pl.DataFrame) else y.iloc[:, 0]
     nulls = y.null_count() if isinstance(y, pl.Series) else 0
     if nulls := nulls or (int(y.isna().sum()) if _is_pandas(y, "Series") else 0):
         raise ImbalanceError(f"y has no label in {counted(nulls)}. Drop those rows first.")
@@ -48,9 +60,11 @@ def to_polars(table: Any) -> pl.DataFrame:
     """Convert the result of `checked_table`."""
     if isinstance(table, pl.DataFrame):
         return table
-    if isinstance(table, np.ndarray):
-        return pl.DataFrame(table, schema=[f"x{i}" for i in range(table.shape[1])], orient="row")
-    return pl.DataFrame({str(name): _from_pandas(values) for name, values in table.items()})
+    if _is_pandas(table, "DataFrame"):
+        return pl.DataFrame({str(name): _from_pandas(values) for name, values in table.items()})
+    if reason := _why_unreadable(table):
+        raise _UnreadableError(reason)
+    return pl.DataFrame(table, schema=[f"x{i}" for i in range(table.shape[1])], orient="row")
 
 
 def from_polars(frame: pl.DataFrame, like: Any) -> Any:
@@ -63,26 +77,36 @@ def from_polars(frame: pl.DataFrame, like: Any) -> Any:
     return sys.modules["pandas"].DataFrame(columns)
 
 
-def take(values: Any, rows: NDArray[Any], checked: Labels) -> Any:
-    """Return some rows of a column as the kind it is, or else those of its ``checked`` array."""
-    if isinstance(values, pl.Series):
-        return values.gather(rows)
-    if _is_pandas(values, "Series"):
+def take(values: Any, rows: Ints) -> Any:
+    """Return some rows of a table or a column, without reading them, as the kind it is."""
+    if _is_pandas(values, "Series") or _is_pandas(values, "DataFrame"):
         return values.iloc[rows].reset_index(drop=True)
-    return values.take(rows) if isinstance(values, pa.Array | pa.ChunkedArray) else checked[rows]
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values.take(rows)
+    if sparse.issparse(values):
+        return values.tocsr()[rows].asformat(values.format)
+    if isinstance(values, list | tuple):
+        return [values[row] for row in rows]
+    return values[rows]
 
 
-def named_frame(X: Any) -> pl.DataFrame:
-    """Convert a table whose columns have names."""
-    if isinstance(X, pl.LazyFrame):
-        return X.collect()
-    if isinstance(X, pl.DataFrame | pa.Table | pa.RecordBatch):
-        return pl.DataFrame(X)
-    if not _is_pandas(X, "DataFrame"):
+def is_named(values: Any) -> bool:
+    """Tell a frame or a column of Polars, pandas or Arrow from a bare array or list."""
+    is_pandas = _is_pandas(values, "Series") or _is_pandas(values, "DataFrame")
+    return is_pandas or isinstance(values, pl.DataFrame | pl.Series | pa.Array | pa.ChunkedArray)
+
+
+def named_columns(X: Any, names: Sequence[str]) -> pl.DataFrame:
+    """Convert these columns of a table whose columns have names."""
+    if _is_pandas(X, "DataFrame"):
+        all_existing(pl.Schema(dict.fromkeys(map(str, X.columns), pl.Null)), "X", names)
+        return to_polars(X.rename(columns=str)[list(dict.fromkeys(names))])
+    if not isinstance(X, pl.DataFrame | pl.LazyFrame | pa.Table | pa.RecordBatch):
         raise ImbalanceError(
             f"X must be a Polars, pandas or Arrow table with named columns; got {type(X).__name__}."
         )
-    return to_polars(X)
+    frame = _polars_frame(X)
+    return pl.DataFrame({name: frame[name] for name in all_existing(frame.schema, "X", names)})
 
 
 def unused(name: str, taken: Collection[str]) -> str:
@@ -92,13 +116,45 @@ def unused(name: str, taken: Collection[str]) -> str:
     return name
 
 
+def _polars_frame(X: Any) -> pl.DataFrame:
+    return X.collect() if isinstance(X, pl.LazyFrame) else pl.DataFrame(X)
+
+
+def _why_unreadable(X: Any) -> str | None:
+    """Say why something that is no frame cannot be read as an array of numbers, and what to do."""
+    if sparse.issparse(X):
+        return f"X is a sparse matrix, whose features cannot be read. {_SPARSE_REMEDY}"
+    # As objects, since NumPy would pad each text of a list to the length of the longest.
+    cells = np.asarray(X, object if isinstance(X, list | tuple) else None)
+    try:
+        if cells.dtype.kind in "OSU":
+            cells.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        return (
+            f"X holds text or other objects ({error!s:.90}). Pass a Polars or pandas frame, whose "
+            "text columns are read as categories, or turn free text into numbers first. "
+            + _UNREAD_STRATEGIES
+        )
+    return None
+
+
 def _is_pandas(value: object, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
 
 
 def _from_pandas(values: Any) -> pl.Series:
+    if isinstance(values.dtype, sys.modules["pandas"].SparseDtype):
+        raise _UnreadableError(
+            f"Column {values.name!r} is sparse, so its values cannot be read. {_SPARSE_REMEDY}"
+        )
     if values.dtype != "category":
-        return pl.Series(pa.array(values, from_pandas=True))
+        try:
+            return pl.Series(pa.array(values, from_pandas=True))
+        except pa.ArrowException as error:
+            raise _UnreadableError(
+                f"Column {values.name!r} holds values of several types, or Python objects "
+                f"({error!s:.90}). Give it one type, such as with .astype(str), or drop it."
+            ) from None
     # Categories may be numbers or intervals, which must not be blended.
     categories = pl.Series([None, *map(str, values.cat.categories)], dtype=pl.Categorical)
     return categories.gather(values.cat.codes.to_numpy().astype(np.int64) + 1)

@@ -34,7 +34,7 @@ class WithOptions(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _settled(self) -> tuple[Any, dict[str, Any], int | None]:
+    def _plugin_options_and_seed(self) -> tuple[Any, dict[str, Any], int | None]:
         """Return the strategy or detector, the options that it has not taken, and the seed."""
         plugin, options = getattr(self, self._plugin), dict(self._options)
         if dataclasses.is_dataclass(plugin) and not isinstance(plugin, type):

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.calibration import CalibratedClassifierCV
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin
 from sklearn.model_selection import StratifiedKFold
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
-from imbalance_plugin.arrays import Floats, Labels
-from imbalance_plugin.errors import ImbalanceError, counted, quoted
+from imbalance_plugin.arrays import Floats, Ints, Labels
+from imbalance_plugin.errors import ImbalanceError, quoted
 from imbalance_plugin.estimators import containers
+from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
+from imbalance_plugin.estimators.fitting import checked_weights, class_scores, fitted, weights_at
 from imbalance_plugin.estimators.parameters import WithOptions
-from imbalance_plugin.estimators.sampler import Sampler
+from imbalance_plugin.estimators.resampling import label_series, reads_features, resampled
+from imbalance_plugin.frames.labels import keys_from_text
 from imbalance_plugin.options import one_of
 from imbalance_plugin.plugins.strategy import Chain, Strategy
 from imbalance_plugin.resample.goal import Counts
@@ -41,12 +45,17 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
     Parameters
     ----------
     estimator
-        Any classifier or pipeline. It gets the kind of table that came in, Arrow as Polars.
+        Any classifier or pipeline. It gets the kind of table that came in, Arrow as Polars. A
+        strategy that only counts rows also lets a sparse matrix or a list of texts through.
     strategy, balance, counts, **options
         As in ``df.imbalance.resample``. A search can tune each option by its name.
+    reweight
+        Gives the estimator weights under which each class weighs what it did before resampling,
+        so that its probabilities are not inflated.
     calibrate
-        Resampling inflates the rare classes' probabilities. ``"sigmoid"`` (or ``True``) and
-        ``"isotonic"`` mend them on untouched held-out rows, at the cost of five more fits.
+        Resampling inflates the rare classes' probabilities. ``True`` (or ``"sigmoid"``) mends them
+        with the smooth curve of ``df.imbalance.with_probability``, and ``"isotonic"`` with a step
+        function. Both learn from untouched held-out rows, at the cost of five more fits.
     random_state
         The seed.
 
@@ -58,6 +67,12 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
     [1]
     """
 
+    __metadata_request__fit = {"sample_weight": True}  # noqa: RUF012 (scikit-learn's protocol)
+
+    # For pickles of 0.1.0, in which estimator_ itself is calibrated.
+    reweight = False
+    _calibration: ClassCalibration | None = None
+
     def __init__(
         self,
         estimator: Any,
@@ -65,6 +80,7 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         *,
         balance: float | None = None,
         counts: Counts | None = None,
+        reweight: bool = False,
         calibrate: bool | Literal["sigmoid", "isotonic"] = False,
         random_state: Any = None,
         **options: Any,
@@ -73,84 +89,101 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         self.strategy = strategy
         self.balance = balance
         self.counts = counts
+        self.reweight = reweight
         self.calibrate = calibrate
         self.random_state = random_state
         self._options = options
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Resample, then fit. A new row has the weight of the row that it was grown from."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
+        """Resample, then fit. A new row has the weight of the row that it was grown from.
+
+        Other parameters, such as ``eval_set``, go to the estimator's ``fit`` untouched.
+        """
         one_of("calibrate", self.calibrate, [False, None, True, "sigmoid", "isotonic"])
         table = containers.checked_table(self, X, reset=True)
         labels = containers.checked_labels(y, table)
-        weights = _checked_weights(sample_weight, len(labels))
-        if self.calibrate:
-            self.estimator_ = self._calibrated(labels).fit(table, labels, sample_weight=weights)
-        else:
-            strategy, options, seed = self._settled()
-            sampler = Sampler(
-                strategy, balance=self.balance, counts=self.counts, random_state=seed, **options
+        weights = checked_weights(sample_weight, len(labels))
+        strategy, options, seed = self._plugin_options_and_seed()
+        options |= {"balance": self.balance, "seed": seed}
+        if self.reweight is not False:
+            options["reweight"] = self.reweight
+
+        def fit(table: Any, labels: Labels, weights: Floats | None, counts: Counts | None) -> Any:
+            rows = resampled(table, labels, weights, strategy, {**options, "counts": counts})
+            return fitted(
+                self.estimator, rows.table, labels[rows.sources], rows.weights, **fit_params
             )
-            table, labels = sampler.fit_resample(table, labels)
-            weights = None if weights is None else weights[sampler.sample_indices_]
-            self.estimator_ = fitted(self.estimator, table, labels, weights)
+
+        def fit_fold(rows: Ints) -> Any:
+            counts = _scaled_counts(self.counts, labels, rows)
+            return fit(
+                containers.take(table, rows), labels[rows], weights_at(weights, rows), counts
+            )
+
+        folds = _calibration_folds(labels, seed) if self.calibrate else []
+        self.estimator_ = fit(table, labels, weights, self.counts)
         self.classes_ = self.estimator_.classes_
+        self._calibration = None
+        if self.calibrate:
+            scores = held_out_scores(fit_fold, table, labels, folds)
+            isotonic = self.calibrate == "isotonic"
+            self._calibration = ClassCalibration(scores, labels, weights, isotonic=isotonic)
+            self.classes_ = np.unique(labels)
         return self
 
     def predict(self, X: Any) -> Any:
-        return self._forward("predict", X)
+        if self._calibration is None:
+            return self._forward("predict", X)
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
     @available_if(_offers("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
-        return self._forward("predict_proba", X)
+        if self._calibration is None:
+            return self._forward("predict_proba", X)
+        table = containers.checked_table(self, X, reset=False)
+        return self._calibration.probabilities(class_scores(self.estimator_, table, self.classes_))
 
     @available_if(_offers("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
         return self._forward("decision_function", X)
 
+    def get_metadata_routing(self) -> Any:
+        """Ask for ``sample_weight``, and for whatever the estimator's ``fit`` asks for."""
+        to_fit = MethodMapping().add(caller="fit", callee="fit")
+        router = MetadataRouter(owner=self).add_self_request(self)
+        return router.add(estimator=self.estimator, method_mapping=to_fit)
+
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator).input_tags
+        tags.input_tags.allow_nan = inner.allow_nan
+        with contextlib.suppress(ImbalanceError):  # A wrong option is for fit to report.
+            tags.input_tags.sparse = inner.sparse and not reads_features(self.strategy, {})
         return tags
 
     def _forward(self, method: str, X: Any) -> Any:
         check_is_fitted(self)
         return getattr(self.estimator_, method)(containers.checked_table(self, X, reset=False))
 
-    def _calibrated(self, labels: Labels) -> Any:
-        classes, counts = np.unique(labels, return_counts=True)
-        if counts.min() < 2:
-            raise ImbalanceError(
-                f"Class {quoted(classes.tolist()[counts.argmin()])} has 1 sample, so none can be "
-                "held out to calibrate on. Collect more rows, or pass calibrate=False."
-            )
-        seed = int(np.random.default_rng(self._settled()[2]).integers(2**32))
-        folds = min(_CALIBRATION_FOLDS, counts.min())
-        return CalibratedClassifierCV(
-            clone(self).set_params(calibrate=False),
-            method="isotonic" if self.calibrate == "isotonic" else "sigmoid",
-            cv=StratifiedKFold(folds, shuffle=True, random_state=seed),
-            ensemble=False,
+
+def _calibration_folds(labels: Labels, seed: int | None) -> list[tuple[Ints, Ints]]:
+    classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    if counts.min() < 2:
+        raise ImbalanceError(
+            f"Class {quoted(classes.tolist()[counts.argmin()])} has 1 sample, so none can be "
+            "held out to calibrate on. Collect more rows, or pass calibrate=False."
         )
+    state = int(np.random.default_rng(seed).integers(2**32))
+    folds = StratifiedKFold(min(_CALIBRATION_FOLDS, counts.min()), shuffle=True, random_state=state)
+    return list(folds.split(codes, codes))
 
 
-def fitted(estimator: Any, X: Any, y: Any, weights: Floats | None) -> Any:
-    """Fit a clone. A pipeline's weights go to its last step."""
-    model = clone(estimator)
-    if weights is None:
-        return model.fit(X, y)
-    last, route = model, ""
-    while isinstance(last, Pipeline):
-        name, last = last.steps[-1]
-        route += f"{name}__"
-    if not has_fit_parameter(last, "sample_weight"):
-        raise ImbalanceError(f"{type(last).__name__} takes no sample_weight. Resample instead.")
-    return model.fit(X, y, **{f"{route}sample_weight": weights})
-
-
-def _checked_weights(weights: Any, rows: int) -> Floats | None:
-    if weights is None:
-        return None
-    array = np.asarray(weights, np.float64)
-    if array.shape != (rows,):
-        raise ImbalanceError(f"sample_weight has shape {array.shape}, for {counted(rows)}.")
-    return array
+def _scaled_counts(counts: Counts | None, labels: Labels, rows: Ints) -> Counts | None:
+    """Shrink ``counts`` with the classes, so that a fold is resampled as all rows are."""
+    if not isinstance(counts, Mapping):
+        return None if counts is None else math.ceil(counts * len(rows) / len(labels))
+    whole = label_series("y", labels)
+    before, after = (dict(each.value_counts().rows()) for each in (whole, whole[rows]))
+    return {
+        label: math.ceil(size * after[label] / before[label])
+        for label, size in keys_from_text("counts", counts, whole.dtype).items()
+    }

@@ -1,27 +1,30 @@
-"""A candidate with a tuned threshold: what each fold trains, and what the user gets in the end."""
+"""The model that a comparison gives its user: a candidate with a tuned threshold."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from imbalance_plugin.arrays import Floats, Ints, Labels, Mask
-from imbalance_plugin.errors import Caller, ImbalanceError, ImbalanceWarning, counted
+from imbalance_plugin.arrays import Floats, Ints, Labels
+from imbalance_plugin.errors import Caller, ImbalanceError, counted
 from imbalance_plugin.estimators import containers
-from imbalance_plugin.estimators.anomaly_classifier import AnomalyClassifier
-from imbalance_plugin.frames.columns import all_existing
+from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
+from imbalance_plugin.estimators.fitting import checked_weights, class_scores, fitted, weights_at
+from imbalance_plugin.estimators.resampling import label_series
+from imbalance_plugin.frames.features import Kinds
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
+from imbalance_plugin.split.request import Gap
 from imbalance_plugin.split.run import folds
 
-_TUNING_FOLDS = 3
+TUNING_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Folding:
     group: tuple[str, ...]
     time: str | None
     seed: int
+    gap: Gap | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -41,17 +45,39 @@ class Folding:
         keys = pl.DataFrame({name: frame[name] for name in self.columns})
         target = containers.unused(labels.name or "y", keys.columns)
         row = containers.unused("row", [*keys.columns, target])
-        keys = pl.DataFrame([*keys, labels.alias(target)]).with_row_index(row)
-        parts = folds(keys, target, k, group=self.group or None, time=self.time, seed=self.seed)
+        parts = folds(
+            pl.DataFrame([*keys, labels.alias(target)]).with_row_index(row),
+            target,
+            k,
+            group=self.group or None,
+            time=self.time,
+            gap=self.gap,
+            key=None,
+            stable=False,
+            bins=None,
+            seed=self.seed,
+        )
         return [(train[row].to_numpy(), test[row].to_numpy()) for train, test in parts]
 
 
 class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Predicts from a raw frame, of which it reads only ``features``.
 
-    With two classes, a row is ``positive`` from ``threshold_`` up. That is tuned for ``metric`` on
-    rows held out of the training rows; the probabilities themselves are left as they are.
+    Attributes
+    ----------
+    threshold_
+        With two classes, a row is ``positive`` from this score up. It is tuned for ``metric`` on
+        rows held out of the training rows, as is the calibration if ``calibrate`` asks for one.
+    profile_
+        The `Profile` of the training rows. Pass it to ``check`` as ``reference=``, to learn when
+        new rows are unlike them.
     """
+
+    # For pickles of 0.1.0.
+    target = "y"
+    kinds: Kinds | None = None
+    calibrate = False
+    _calibration: ClassCalibration | None = None
 
     def __init__(
         self,
@@ -60,81 +86,100 @@ class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         positive: Any,
         metric: ThresholdMetric,
         folding: Folding,
+        target: str,
+        kinds: Kinds | None,
+        calibrate: bool,
     ) -> None:
         self.estimator = estimator
         self.features = features
         self.positive = positive
         self.metric = metric
         self.folding = folding
+        self.target = target
+        self.kinds = kinds
+        self.calibrate = calibrate
 
-    def fit(self, X: Any, y: Any) -> Self:
-        frame = _with_columns(X, [*self.features, *self.folding.columns])
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        frame = containers.named_columns(X, [*self.features, *self.folding.columns])
         labels = containers.checked_labels(y, frame)
+        self.train(frame, labels, checked_weights(sample_weight, len(labels)))
+        return self
+
+    def train(self, frame: pl.DataFrame, labels: Labels, weights: Floats | None) -> Self:
+        """Fit on input that has been checked, and make no profile."""
         rows = frame[list(self.features)]
-        self.estimator_ = clone(self.estimator).fit(rows, labels)
+        self.estimator_ = fitted(self.estimator, rows, labels, weights)
         self.classes_ = self.estimator_.classes_
-        self.threshold_ = None if self.positive is None else self._threshold(frame, labels)
+        self.threshold_ = self._calibration = None
+        if self.positive is None and not self.calibrate:
+            return self
+        self._require_positive()
+        scores = self._held_out_scores(frame, labels, weights)
+        scored = ~np.isnan(scores[:, 0])
+        scores, labels, weights = scores[scored], labels[scored], weights_at(weights, scored)
+        if self.calibrate:
+            self._calibration = ClassCalibration(scores, labels, weights, isotonic=False)
+            scores = self._calibration.probabilities(scores)
+        if self.positive is not None:
+            place = self.classes_.tolist().index(self.positive)
+            is_positive = labels == self.classes_[place]
+            self.threshold_ = tuned_threshold(is_positive, scores[:, place], self.metric, weights)
         return self
 
     def class_scores(self, X: Any) -> Floats:
         """Return a score for each of ``classes_``. It ranks the rows, and may be no probability."""
         check_is_fitted(self)
-        return _class_scores(self.estimator_, _with_columns(X, self.features))
+        rows = containers.named_columns(X, self.features)
+        scores = class_scores(self.estimator_, rows, self.classes_)
+        return scores if self._calibration is None else self._calibration.probabilities(scores)
 
     def predict(self, X: Any) -> Labels:
         scores = self.class_scores(X)
-        if self.threshold_ is None:
-            return np.asarray(self.classes_[scores.argmax(axis=1)])
-        place = self.classes_.tolist().index(self.positive)
-        chosen = np.where(scores[:, place] >= self.threshold_, place, 1 - place)
-        return np.asarray(self.classes_[chosen])
+        place = None if self.positive is None else self.classes_.tolist().index(self.positive)
+        return np.asarray(self.classes_[chosen_classes(scores, place, self.threshold_)])
 
-    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self.calibrate or hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self.estimator_.predict_proba(_with_columns(X, self.features))
+        if self._calibration is not None:
+            return self.class_scores(X)
+        return self.estimator_.predict_proba(containers.named_columns(X, self.features))
 
-    def _threshold(self, frame: pl.DataFrame, labels: Labels) -> float:
-        is_positive = labels == self.positive
-        if len(self.classes_) != 2 or not is_positive.any():
+    def _require_positive(self) -> None:
+        classes = self.classes_.tolist()
+        if self.positive is not None and (len(classes) != 2 or self.positive not in classes):
             raise ImbalanceError(
                 f"A threshold needs rows of {self.positive!r} and of one other class; "
-                f"y has {counted(len(self.classes_), 'class')}."
+                f"y has {counted(len(classes), 'class')}."
             )
-        place = self.classes_.tolist().index(self.positive)
-        rows, scores = frame[list(self.features)], np.full(len(labels), np.nan)
-        with warnings.catch_warnings():  # The fit on all rows has given those that matter.
-            warnings.simplefilter("ignore", ImbalanceWarning)
-            for train, test in self._tuning_folds(frame, is_positive):
-                model = clone(self.estimator).fit(rows[train], labels[train])
-                scores[test] = _class_scores(model, rows[test])[:, place]
-        scored = ~np.isnan(scores)
-        if len(np.unique(is_positive[scored])) == 2:
-            return tuned_threshold(is_positive[scored], scores[scored], self.metric)
-        message = "Too few rows could be held out, so the threshold was tuned on training rows."
-        Caller.find().warn("threshold_in_sample", message)
-        return tuned_threshold(is_positive, self.class_scores(rows)[:, place], self.metric)
 
-    def _tuning_folds(self, frame: pl.DataFrame, is_positive: Mask) -> list[tuple[Ints, Ints]]:
-        try:
-            parts = self.folding.rows(frame, pl.Series(is_positive), _TUNING_FOLDS)
-        except ImbalanceError:  # Too few groups or timestamps to divide again.
-            return []
-        return [
-            part for part in parts if len(part[1]) and len(np.unique(is_positive[part[0]])) == 2
-        ]
+    def _held_out_scores(
+        self, frame: pl.DataFrame, labels: Labels, weights: Floats | None
+    ) -> Floats:
+        rows = frame[list(self.features)]
 
+        def fit(train: Ints) -> Any:
+            return fitted(self.estimator, rows[train], labels[train], weights_at(weights, train))
 
-def _class_scores(model: Any, rows: pl.DataFrame) -> Floats:
-    if isinstance(model, AnomalyClassifier):
-        signs = np.where(model.classes_ == model.normal_class_, -1, 1)
-        return np.outer(model.anomaly_score(rows), signs)
-    if hasattr(model, "predict_proba"):
-        return np.asarray(model.predict_proba(rows))
-    margins = model.decision_function(rows)
-    return np.column_stack([-margins, margins]) if margins.ndim == 1 else np.asarray(margins)
+        scores = held_out_scores(fit, rows, labels, self._tuning_folds(frame, labels))
+        if len(np.unique(labels[~np.isnan(scores[:, 0])])) == len(self.classes_):
+            return scores
+        learned = "calibration was learned" if self.calibrate else "threshold was tuned"
+        Caller.find().warn(
+            "threshold_in_sample",
+            f"Too few rows could be held out, so the {learned} on training rows, which flatter "
+            "the model. Collect more rows of the smallest class.",
+        )
+        return class_scores(self.estimator_, rows, self.classes_)
+
+    def _tuning_folds(self, frame: pl.DataFrame, labels: Labels) -> Iterator[tuple[Ints, Ints]]:
+        strata = labels if self.positive is None else labels == self.positive
+        with contextlib.suppress(ImbalanceError):  # Too few groups or timestamps to divide again.
+            yield from self.folding.rows(frame, label_series("", strata), TUNING_FOLDS)
 
 
-def _with_columns(X: Any, names: Sequence[str]) -> pl.DataFrame:
-    frame = containers.named_frame(X)
-    return frame[list(all_existing(frame.schema, "X", names))]
+def chosen_classes(scores: Floats, positive: int | None, threshold: float | None) -> Ints:
+    """Return the place of each row's class: by the threshold if there is one, or the top score."""
+    if positive is None or threshold is None:
+        return np.asarray(scores.argmax(axis=1))
+    return np.where(scores[:, positive] >= threshold, positive, 1 - positive)

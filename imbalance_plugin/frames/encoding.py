@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -13,36 +13,47 @@ from numpy.typing import NDArray
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.frames.columns import existing, series
+from imbalance_plugin.frames.embeddings import as_matrix
 from imbalance_plugin.frames.features import is_category
 
 _MOST_LEVELS = 32
 _FARTHEST = 1e30  # Trees work in float32.
 
 
-class ModelEncoder:
-    """For a classifier: standardized numbers, flags for nulls, and flags for common levels."""
+_Key = str | tuple[str, int]
+"""A column of numbers, or one coordinate of an embedding."""
 
-    def __init__(self, training: pl.DataFrame) -> None:
+
+class ModelEncoder:
+    """For a classifier: standardized numbers, flags for nulls, and flags for common levels.
+
+    Text is always a category. ``categories`` also names those that are stored as numbers.
+    """
+
+    def __init__(self, training: pl.DataFrame, categories: Collection[str]) -> None:
         self._schema = training.schema
-        self._numbers: dict[str, tuple[float, float, bool]] = {}
+        self._numbers: dict[_Key, tuple[float, float, bool]] = {}
         self._levels: dict[str, _Levels] = {}
         for name, dtype in training.schema.items():
-            if is_category(dtype):
+            # A number with two values is a flag already.
+            if is_category(dtype) or (name in categories and _has_many_values(training, name)):
                 self._levels[name] = _Levels.of(training, name)
-            else:
-                known = _known(numbers(training, name))
-                has_nulls = len(known) < training.height
+                continue
+            for key, values in _coordinates(training, name, dtype):
+                known = _known(values)
                 center, spread = (known.mean(), known.std()) if len(known) else (0, 0)
-                self._numbers[name] = (center, spread or 1, has_nulls)
+                self._numbers[key] = (center, spread or 1, len(known) < training.height)
 
     def encode(self, frame: pl.DataFrame) -> Floats:
         require_like(frame.schema, self._schema)
         columns = []
-        for name, (center, spread, has_nulls) in self._numbers.items():
-            values = (numbers(frame, name) - center) / spread
-            columns.append(np.nan_to_num(values))
-            if has_nulls:
-                columns.append(np.isnan(values))
+        for name, dtype in self._schema.items():
+            for key, values in () if name in self._levels else _coordinates(frame, name, dtype):
+                center, spread, has_nulls = self._numbers[key]
+                is_null = np.isnan(values)
+                columns.append(np.where(is_null, 0, (values - center) / spread))
+                if has_nulls:
+                    columns.append(is_null)
         for name, levels in self._levels.items():
             ranks = levels.ranks(frame, name)
             columns.extend(ranks == rank for rank in range(min(len(levels.counts), _MOST_LEVELS)))
@@ -55,29 +66,35 @@ class DetectorEncoder:
     One more column, the last, holds the surprise of the row's most surprising missing number.
     """
 
-    def __init__(self, normal: pl.DataFrame) -> None:
+    def __init__(self, normal: pl.DataFrame, categories: Collection[str]) -> None:
         self._schema = normal.schema
-        self._numbers: dict[str, _Scale] = {}
+        self._numbers: dict[_Key, _Scale] = {}
         self._levels: dict[str, _Levels] = {}
         for name, dtype in normal.schema.items():
-            if is_category(dtype):
+            if name in categories:
                 self._levels[name] = _Levels.of(normal, name)
             else:
-                self._numbers[name] = _Scale.of(numbers(normal, name))
+                for key, values in _coordinates(normal, name, dtype):
+                    self._numbers[key] = _Scale.of(values)
+
+    @property
+    def features(self) -> list[str]:
+        return self._schema.names()
 
     def encode(self, frame: pl.DataFrame) -> Floats:
         require_like(frame.schema, self._schema)
         columns, missing = [], np.zeros(frame.height)
-        for name in self._schema:
+        for name, dtype in self._schema.items():
             if name in self._levels:
                 levels = self._levels[name]
                 surprises = _surprise(np.append(levels.counts, 0), levels.counts[0])
                 columns.append(surprises[levels.ranks(frame, name)])
-            else:
-                scale = self._numbers[name]
-                values = scale.deviations(numbers(frame, name))
-                columns.append(np.nan_to_num(values))
-                missing = np.maximum(missing, np.isnan(values) * scale.null_surprise)
+                continue
+            for key, values in _coordinates(frame, name, dtype):
+                scale = self._numbers[key]
+                deviations = scale.deviations(values)
+                columns.append(np.nan_to_num(deviations))
+                missing = np.maximum(missing, np.isnan(deviations) * scale.null_surprise)
         return _matrix([*columns, missing])
 
 
@@ -87,6 +104,8 @@ def require_like(schema: pl.Schema, training: pl.Schema) -> None:
     def kind(dtype: pl.DataType) -> object:
         if dtype.is_numeric() or dtype == pl.Boolean:
             return "number"
+        if isinstance(dtype, pl.Array | pl.List):  # pandas gives an embedding back as lists.
+            return "embedding", kind(dtype.inner)  # type: ignore[arg-type]
         return "text" if is_category(dtype) else dtype.base_type()
 
     for name, dtype in training.items():
@@ -97,18 +116,44 @@ def require_like(schema: pl.Schema, training: pl.Schema) -> None:
             )
 
 
-def numbers(frame: pl.DataFrame, name: str) -> Floats:
-    """Return a feature as floats, with NaN for null."""
+def require_finite(frame: pl.DataFrame) -> None:
+    """Raise if a feature holds an infinity, which neither encoder takes."""
+    for name, dtype in frame.schema.items():
+        if dtype.is_float() or dtype == pl.Array:
+            list(_coordinates(frame, name, dtype))
+
+
+def _coordinates(
+    frame: pl.DataFrame, name: str, dtype: pl.DataType
+) -> Iterator[tuple[_Key, Floats]]:
+    """Yield a feature that had this dtype in training as columns of floats, with NaN for null."""
     values = series(frame, name)
+    if not isinstance(dtype, pl.Array):
+        yield name, _finite(name, _physical(values).cast(pl.Float64).to_numpy())
+        return
+    try:
+        embedding = values.cast(pl.Array(pl.Float64, dtype.size))
+    except pl.exceptions.PolarsError:
+        raise ImbalanceError(
+            f"Feature {name!r} had {counted(dtype.size, 'value')} a row in training, and has "
+            "another number here. Pass embeddings from the same model."
+        ) from None
+    for place, coordinate in enumerate(_finite(name, as_matrix(embedding)).T):
+        yield (name, place), coordinate
+
+
+def _physical(values: pl.Series) -> pl.Series:
     if values.dtype in (pl.Datetime, pl.Duration):
         values = values.dt.cast_time_unit("us")
-    if values.dtype.is_temporal():
-        values = values.to_physical()
-    floats = values.cast(pl.Float64).to_numpy()
-    if infinite := int(np.isinf(floats).sum()):
+    return values.to_physical() if values.dtype.is_temporal() else values
+
+
+def _finite(name: str, floats: Floats) -> Floats:
+    if (is_infinite := np.isinf(floats)).any():
+        rows = int(is_infinite.reshape(len(floats), -1).any(axis=1).sum())
         raise ImbalanceError(
-            f"Feature {name!r} is infinite in {counted(infinite)}. Replace those values with null "
-            "or a finite number, or leave the column out of features."
+            f"Feature {name!r} is infinite in {counted(rows)}. Replace those values with null "
+            "or a finite number, or leave the column out of features=."
         )
     return np.asarray(floats.clip(-_FARTHEST, _FARTHEST))
 
@@ -140,27 +185,38 @@ class _Levels:
 
     texts: pl.Series
     counts: NDArray[np.int64]
+    are_numbers: bool = False
 
     @classmethod
     def of(cls, frame: pl.DataFrame, name: str) -> _Levels:
-        table = _text(frame, name).value_counts().sort("count", "text", descending=[True, False])
-        return cls(table["text"], table["count"].to_numpy().astype(np.int64))
+        are_numbers = not is_category(frame.schema[name])
+        counts = _text(series(frame, name), are_numbers).value_counts()
+        table = counts.sort("count", "text", descending=[True, False])
+        return cls(table["text"], table["count"].to_numpy().astype(np.int64), are_numbers)
 
     def ranks(self, frame: pl.DataFrame, name: str) -> NDArray[np.int64]:
         """Return the place of each row's level. One never seen comes after all others."""
         places = pl.int_range(len(self.texts), eager=True)
-        found = _text(frame, name).replace_strict(self.texts, places, default=len(self.texts))
-        return found.to_numpy()
+        texts = _text(series(frame, name), self.are_numbers)
+        return texts.replace_strict(self.texts, places, default=len(self.texts)).to_numpy()
 
 
-def _text(frame: pl.DataFrame, name: str) -> pl.Series:
-    values = series(frame, name)
-    # A flag may come back from a file or from NumPy as 0 and 1.
-    return (
-        (values.cast(pl.Boolean) if values.dtype.is_numeric() else values)
-        .cast(pl.String)
-        .alias("text")
-    )
+def _text(values: pl.Series, are_numbers: bool) -> pl.Series:
+    """Spell each level in one way. A file or NumPy may give True back as 1, and 7 as 7.0."""
+    if not are_numbers:
+        values = values.cast(pl.Boolean) if values.dtype.is_numeric() else values
+    elif values.dtype.is_integer() or values.dtype.is_temporal():
+        values = _physical(values)
+    else:
+        floats = values.cast(pl.Float64).fill_nan(None)
+        whole = floats.cast(pl.Int128, strict=False).cast(pl.String)
+        is_whole = (floats == floats.floor()) & whole.is_not_null()
+        values = whole.zip_with(is_whole.fill_null(False), floats.cast(pl.String))
+    return values.cast(pl.String).alias("text")
+
+
+def _has_many_values(frame: pl.DataFrame, name: str) -> bool:
+    return _text(series(frame, name), are_numbers=True).drop_nulls().n_unique() > 2
 
 
 def _known(values: Floats) -> Floats:

@@ -6,7 +6,7 @@ from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.namespace.base import Methods
 
 if TYPE_CHECKING:
-    from imbalance_plugin.frames.features import Features
+    from imbalance_plugin.frames.features import Features, Kinds
     from imbalance_plugin.plugins.detector import Detector
 
 
@@ -18,6 +18,7 @@ class AnomalyMethods(Methods[Frame]):
         *,
         fit_on: AnyFrame | None = None,
         features: Features | None = None,
+        kinds: Kinds | None = None,
         name: str = "anomaly_score",
         seed: int | None = None,
         **options: Any,
@@ -35,7 +36,10 @@ class AnomalyMethods(Methods[Frame]):
         fit_on
             The frame to learn from, by default this one. With it, this one needs no labels.
         features
-            Names or selectors. By default: all but identifiers, dates and nested columns.
+            Names or selectors. By default: all but identifiers, dates and nested columns. An
+            embedding, which is an Array of floats, is a feature.
+        kinds
+            Overrules how columns are read, such as ``{"store": "category"}``. See `features`.
         name
             The name of the new column.
         seed
@@ -58,6 +62,7 @@ class AnomalyMethods(Methods[Frame]):
             detector,
             fit_on=fit_on,
             features=features,
+            kinds=kinds,
             name=name,
             seed=seed,
             **options,

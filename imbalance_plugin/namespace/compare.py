@@ -7,11 +7,12 @@ from imbalance_plugin.namespace.base import Methods
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
+    from datetime import timedelta
 
     from imbalance_plugin.compare.comparison import Comparison
-    from imbalance_plugin.compare.trials import Metric
+    from imbalance_plugin.compare.scoring import Metric
     from imbalance_plugin.frames.columns import Names
-    from imbalance_plugin.frames.features import Features
+    from imbalance_plugin.frames.features import Features, Kinds
 
 
 class CompareMethods(Methods[Frame]):
@@ -22,16 +23,20 @@ class CompareMethods(Methods[Frame]):
         model: Any = None,
         candidates: Sequence[Any] | Mapping[str, Any] | None = None,
         features: Features | None = None,
+        kinds: Kinds | None = None,
+        weight: str | None = None,
         group: Names | None = None,
         time: str | None = None,
+        gap: str | timedelta | float | None = None,
         k: int = 5,
         metric: Metric = "average_precision",
+        max_rows: int | None = None,
         seed: int | None = None,
         n_jobs: int | None = None,
     ) -> Comparison:
         """Cross-validate remedies, and say which one, if any, really helps.
 
-        Encoding, resampling and the choice of threshold happen inside each training fold.
+        Encoding and resampling are learned inside each training fold, so no score is flattered.
 
         Parameters
         ----------
@@ -43,14 +48,22 @@ class CompareMethods(Methods[Frame]):
         candidates
             A list, or a dict that names them, simplest first. ``"class_weights"`` and strategies
             are tried on each model. ``"naive_bayes"``, detectors and classifiers stand alone.
-            Doing nothing is always tried.
+            Doing nothing is always tried. A name such as ``"random_under+weights"`` tries a
+            strategy with the weights of ``reweight=True``.
         features
             Names or selectors. By default: all but identifiers, dates and nested columns.
-        group, time, k
+        kinds
+            Overrules how columns are read, such as ``{"store": "category"}``. See `features`.
+        weight
+            A column of row weights, which count in fitting and in scoring.
+        group, time, gap, k
             As in `folds`.
         metric
             What decides: ``"average_precision"``, ``"roc_auc"``, ``"balanced_accuracy"``,
             ``"f1"`` or ``"brier"``.
+        max_rows
+            A larger table is compared on a sample of this many rows, which favors the rare classes
+            and has weights that restore their shares. `Comparison.fit` still uses all rows.
         seed
             Fixes the result. By default one is drawn at this call.
         n_jobs
@@ -73,10 +86,14 @@ class CompareMethods(Methods[Frame]):
             model=model,
             candidates=candidates,
             features=features,
+            kinds=kinds,
+            weight=weight,
             group=group,
             time=time,
+            gap=gap,
             k=k,
             metric=metric,
+            max_rows=max_rows,
             seed=seed,
             n_jobs=n_jobs,
         )

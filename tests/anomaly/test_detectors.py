@@ -39,7 +39,8 @@ class Plugin:
 def test_planted_anomalies_stand_out_among_mixed_dtypes_and_nulls(detector):
     table = blobs(950, 50, columns=4, gap=3).hstack(every_dtype(1000)["i8", "text", "flag", "tags"])
     table = table.with_columns(x0=pl.when(pl.int_range(1000) % 10 > 0).then("x0"))
-    scored = table.imbalance.with_anomaly_score("y", detector, seed=0)
+    with warned("columns_left_out"):
+        scored = table.imbalance.with_anomaly_score("y", detector, seed=0)
     assert roc_auc_score(table["y"], scored["anomaly_score"]) > 0.9
 
 
@@ -84,6 +85,61 @@ def test_every_dtype_can_be_a_feature(detector):
     table = every_dtype(100).with_columns(y=pl.int_range(100) < 9)
     named = table.drop("tags", "pair", "record", "blob", "nothing", "y").columns
     assert scores(table, detector, features=named).is_finite().all()
+
+
+def test_columns_that_cannot_be_used_are_named_unless_the_user_has_chosen(frame):
+    table = blobs(90, 10).hstack(every_dtype(100)["tags", "record", "day"]).with_row_index("id")
+    with warned("columns_left_out") as messages:
+        scores(frame(table), "robust_z")
+    assert "leaves out 'tags', 'record', 'day':" in messages["columns_left_out"]
+    with warned("columns_left_out"):
+        AnomalyClassifier("robust_z").fit(table.drop("y"), table["y"])
+    with warned():
+        scores(frame(table), "robust_z", features=["x0"])
+        scores(frame(table.drop("tags", "record")), "robust_z", kinds={"day": "carried"})
+
+
+@every_detector
+def test_an_embedding_scores_as_its_coordinates_do(frame, detector):
+    table = blobs(90, 10, columns=3)
+    table = table.with_columns(pl.when(pl.int_range(100) != 7).then(pl.exclude("y")))
+    packed = table.select("y", e=pl.when(pl.col("x0").is_not_null()).then(pl.concat_arr("^x.$")))
+    assert scores(frame(packed), detector).equals(scores(table, detector))
+
+
+def test_an_embedding_of_another_width_is_refused_and_an_absent_one_is_left_out():
+    known = blobs(90, 10).with_columns(e=pl.concat_arr("x0", "x1"))
+    with pytest.raises(imb.ImbalanceError, match="'e' had 2 values a row in training"):
+        scores(known.with_columns(e=pl.concat_arr("x0")), "robust_z", fit_on=known)
+    with warned("columns_left_out"):
+        scores(known.drop("e"), "robust_z", fit_on=known)
+
+
+@pytest.mark.parametrize(("name", "kinds"), [("zip", None), ("store", {"store": "category"})])
+@pytest.mark.parametrize("dtype", [pl.Int32, pl.Float64])
+def test_a_code_is_unusual_if_it_is_rare_and_not_if_it_is_large(name, kinds, dtype):
+    known = pl.DataFrame(
+        {name: [1000] * 50 + [1002] * 50 + [90_000] * 45 + [7], "y": [0] * 145 + [1]}
+    )
+    new = pl.DataFrame({name: [90_000, 1001]}, {name: dtype})
+    common, unseen = scores(new, "robust_z", fit_on=known, kinds=kinds)
+    assert common < 1 < 3 < unseen
+    model = AnomalyClassifier("robust_z", kinds=kinds).fit(known.drop("y"), known["y"])
+    assert model.anomaly_score(new).tolist() == [common, unseen]
+
+
+def test_a_key_is_no_feature():
+    table = blobs(90, 10)
+    keyed = table.with_columns(policy_number=pl.int_range(100) ** 3)
+    assert scores(keyed, "robust_z").equals(scores(table, "robust_z"))
+
+
+def test_weights_set_the_anomaly_classifiers_probabilities():
+    table = blobs(300, 100)
+    X, y = table.drop("y"), table["y"].to_numpy()
+    weights = np.where(y, 1, 33)  # One row in a hundred is rare.
+    chances = AnomalyClassifier("robust_z").fit(X, y, weights).predict_proba(X)[:, 1]
+    assert np.average(chances, weights=weights) == pytest.approx(0.01, rel=0.05)
 
 
 def test_a_large_stream_scores_as_a_frame_does(frame, monkeypatch):

@@ -40,7 +40,10 @@ class Recorder(ClassifierMixin, BaseEstimator):
 def exceptions(estimator):
     if isinstance(estimator, ResampledClassifier):
         return {"check_sample_weight_equivalence_on_dense_data": "repeated rows change the sizes"}
-    return {"check_classifiers_train": "it predicts at a tuned threshold, not at one half"}
+    return {
+        "check_classifiers_train": "it predicts at a tuned threshold, not at one half",
+        "check_sample_weight_equivalence_on_dense_data": "a detector takes no weights",
+    }
 
 
 @pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")

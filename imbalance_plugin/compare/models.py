@@ -1,0 +1,140 @@
+"""The models that `compare` knows by name, and the wrapper that lets any model read a raw frame."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone, is_classifier
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.metaestimators import available_if
+
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.errors import ImbalanceError, suggestion
+from imbalance_plugin.estimators.fitting import checked_weights, fitted
+from imbalance_plugin.frames.encoding import ModelEncoder
+
+_BINS = 63
+
+
+class _Binned(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Cuts features where boosting itself would without weights.
+
+    With weights, scikit-learn sorts each feature once for each bin, which takes several times as
+    long as growing the trees. It skips that for features that have few values already.
+    """
+
+    def fit(self, X: Floats, y: Any = None) -> Self:
+        self.edges_ = []
+        for column in X.T:
+            values = np.unique(column)
+            if len(values) <= _BINS:
+                self.edges_.append((values[:-1] + values[1:]) / 2)
+            else:
+                percents = np.linspace(0, 100, _BINS + 1)[1:-1]
+                self.edges_.append(np.percentile(column, percents, method="averaged_inverted_cdf"))
+        return self
+
+    def transform(self, X: Floats) -> Ints:
+        return np.column_stack(list(map(np.searchsorted, self.edges_, X.T)))
+
+
+MODELS = {
+    "logistic_regression": LogisticRegression(max_iter=1000),
+    # Small trees and few bins suit a small class. Early stopping would validate on resampled rows.
+    "gradient_boosting": make_pipeline(
+        _Binned(),
+        HistGradientBoostingClassifier(max_leaf_nodes=15, max_bins=_BINS, early_stopping=False),
+    ),
+    # Without the smoothing, a flag that one class never shows would overrule every other feature.
+    "naive_bayes": GaussianNB(var_smoothing=1e-2),
+}
+
+
+def seeded_classifier(item: Any, seed: int) -> Any:
+    """Return a copy of a model or of the one that a name stands for, seeded wherever it is not."""
+    if isinstance(item, str):
+        if item not in MODELS:
+            raise ImbalanceError(f"There is no model {item!r}. {suggestion(item, MODELS)}")
+        item = MODELS[item]
+    if not (isinstance(item, BaseEstimator) and is_classifier(item)):
+        raise ImbalanceError(
+            f"Expected a name or a scikit-learn classifier, such as LogisticRegression(); "
+            f"got {item!r}."
+        )
+    unseeded = [
+        name
+        for name, value in item.get_params().items()
+        if name.endswith("random_state") and value is None
+    ]
+    return clone(item).set_params(**dict.fromkeys(unseeded, seed % 2**32))
+
+
+class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A model behind our encoding, unless it selects and encodes columns itself.
+
+    Parameters
+    ----------
+    categories
+        The features that are categories, whatever their dtype.
+    weighted
+        Every class gets the same total weight.
+    resized
+        A strategy has set the sizes of the classes. Weights that differ between classes would
+        undo that, so only their proportions within each class count.
+    """
+
+    # For pickles of 0.1.0.
+    categories: Collection[str] = ()
+    resized = False
+
+    def __init__(
+        self,
+        model: Any,
+        categories: Collection[str],
+        *,
+        weighted: bool = False,
+        resized: bool = False,
+    ) -> None:
+        self.model = model
+        self.categories = categories
+        self.weighted = weighted
+        self.resized = resized
+
+    def fit(self, X: pl.DataFrame, y: Any, sample_weight: Any = None) -> Self:
+        parts = [self.model, *self.model.get_params().values()]
+        encodes_itself = any(isinstance(part, ColumnTransformer) for part in parts)
+        self.encoder_ = None if encodes_itself else ModelEncoder(X, self.categories)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        weights = self._weights(codes, checked_weights(sample_weight, len(codes)))
+        # XGBoost takes only the labels 0, 1, ... Other models may name labels, as in class_weight.
+        xgboost = sys.modules.get("xgboost")
+        needs_codes = xgboost and any(isinstance(part, xgboost.XGBModel) for part in parts)
+        self.model_ = fitted(self.model, self._encoded(X), codes if needs_codes else y, weights)
+        return self
+
+    @available_if(lambda self: hasattr(self.model, "predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: pl.DataFrame) -> Any:
+        return self.model_.predict_proba(self._encoded(X))
+
+    def decision_function(self, X: pl.DataFrame) -> Any:
+        return self.model_.decision_function(self._encoded(X))
+
+    def _encoded(self, X: pl.DataFrame) -> Any:
+        return X if self.encoder_ is None else self.encoder_.encode(X)
+
+    def _weights(self, codes: Ints, weights: Floats | None) -> Floats | None:
+        if weights is not None and (self.weighted or self.resized):
+            class_means = np.bincount(codes, weights) / np.bincount(codes)
+            weights = weights * (weights.mean() / class_means)[codes]
+        if self.weighted:
+            weights = compute_sample_weight("balanced", codes) * (1 if weights is None else weights)
+        return weights

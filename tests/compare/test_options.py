@@ -1,0 +1,296 @@
+"""Weights, gaps, samples, kinds of column, other libraries' models, and the fitted winner."""
+
+import pickle
+from datetime import date
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn import metrics
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+import imbalance_plugin as imb
+from imbalance_plugin.compare import run
+from imbalance_plugin.compare.sample import sample_rows
+from tests.tables import blobs, every_dtype, warned
+
+LINEAR = "logistic_regression"
+
+
+def compare(table, **options):
+    defaults = {"model": LINEAR, "candidates": [], "k": 2, "seed": 0}
+    return table.imbalance.compare("y", **defaults | options)
+
+
+def scores(result):
+    return result.table.drop("seconds")
+
+
+class Spy(ClassifierMixin, BaseEstimator):
+    """Notes the raw rows, labels and weights of each fit, and the rows it is then asked about."""
+
+    calls: ClassVar = []
+
+    def __init__(self, encoder=None):
+        self.encoder = encoder
+
+    def fit(self, X, y, sample_weight=None):
+        self.seen_ = X.with_columns(y=y, w=1.0 if sample_weight is None else sample_weight)
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict_proba(self, X):
+        self.calls.append((self.seen_, X))
+        chance = 1 / (1 + np.exp(-X["x0"].to_numpy()))
+        return np.column_stack([1 - chance, chance])
+
+
+@pytest.fixture
+def spy():
+    Spy.calls.clear()
+    return Spy(ColumnTransformer([]))
+
+
+def rare_share(seen):
+    return np.average(seen["y"], weights=seen["w"])
+
+
+@pytest.mark.parametrize("sizes", [(240, 60), (200, 60, 40)])
+def test_weighted_scores_equal_a_cross_validation_by_hand(sizes):
+    table = blobs(*sizes).with_columns(w=(pl.col("x1") * 0.7).exp())
+    expected = []
+    for train, test in table.imbalance.folds("y", 3, seed=0):
+        scale = StandardScaler().fit(train["x0", "x1"]).transform
+        model = LogisticRegression().fit(scale(train["x0", "x1"]), train["y"], train["w"])
+        chances = model.predict_proba(scale(test["x0", "x1"]))
+        measures = metrics.average_precision_score, metrics.roc_auc_score, metrics.brier_score_loss
+        expected += [
+            [each(test["y"] == c, chances[:, c], sample_weight=test["w"]) for each in measures]
+            for c in ([1] if len(sizes) == 2 else range(3))
+        ]
+    ours = compare(table, weight="w", k=3).table["average_precision", "roc_auc", "brier"].row(0)
+    assert ours == pytest.approx(np.mean(expected, axis=0))
+
+
+def test_each_folds_threshold_comes_from_the_other_folds(spy):
+    table, expected = blobs(240, 60), []
+    for others, test in table.imbalance.folds("y", 3, seed=0):
+        chances, tested = (1 / (1 + np.exp(-rows["x0"].to_numpy())) for rows in (others, test))
+        cuts = np.convolve(np.sort(chances), [0.5, 0.5], "valid")
+        f1 = [2 * others["y"].filter(chances > c).sum() / ((chances > c).sum() + 40) for c in cuts]
+        called = tested > cuts[::-1][np.argmax(f1[::-1])]
+        pair = test["y"], called
+        expected.append([metrics.f1_score(*pair), metrics.balanced_accuracy_score(*pair)])
+    ours = compare(table, model=spy, k=3).table["f1", "balanced_accuracy"].row(0)
+    assert ours == pytest.approx(np.mean(expected, axis=0))
+    assert len(spy.calls) == 3
+
+
+@pytest.mark.parametrize(
+    ("remedy", "share"),
+    [("none", 1 / 41), ("class_weights", 0.5), ("smote", 0.5), ("random_under", 0.5)],
+)
+def test_a_remedy_balances_the_weighted_classes(spy, remedy, share):
+    table = blobs(400, 100).with_columns(w=10 - 9 * pl.col("y"))
+    model = compare(table, model=spy, candidates=[remedy], weight="w").fit(remedy=remedy)
+    model.predict(table.drop("w"))
+    assert rare_share(spy.calls[-1][0]) == pytest.approx(share)
+
+
+def test_rows_of_no_weight_do_not_count_and_the_lighter_of_two_equal_classes_is_positive():
+    table = blobs(100, 100).with_columns(w=1 + 49 * pl.col("y"))
+    padded = pl.concat([table, blobs(50, 5, seed=1).with_columns(w=pl.lit(0, pl.Int64))])
+    result = compare(padded, weight="w")
+    assert_frame_equal(scores(result), scores(compare(table, weight="w")))
+    assert result.fit().positive == 0
+    assert compare(table.with_columns(w=51 - pl.col("w")), weight="w").fit().positive == 1
+
+
+def test_a_column_of_weights_that_is_not_used_warns():
+    table = blobs(200, 50).imbalance.with_weights("y")
+    with warned("weights_ignored") as messages:
+        compare(table)
+    assert "weight='sample_weight'" in messages["weights_ignored"]
+    with warned():
+        compare(table, weight="sample_weight")
+
+
+def test_the_gap_holds_in_scoring_and_in_tuning(spy):
+    table = blobs(480, 120).with_columns(day=(pl.int_range(600) % 200).cast(pl.Date))
+    compare(table, model=spy, time="day", gap="10d", features=["x0", "day"])
+    assert len(spy.calls) > 2
+    assert all((asked["day"].min() - seen["day"].max()).days > 10 for seen, asked in spy.calls)
+
+
+def test_a_sample_keeps_the_rare_rows_and_their_share_and_fit_uses_all_rows(spy):
+    table = blobs(19_900, 100)
+    result = compare(table, model=spy, candidates=["smote"], max_rows=1000)
+    plain, grown = spy.calls[0][0], spy.calls[-1][0]
+    assert (plain.height, plain["y"].sum()) == (500, 50)
+    assert (rare_share(plain), rare_share(grown)) == pytest.approx((0.005, 0.5))
+    assert "sample of 1,000 of the 20,000 rows. It holds 100 of the 100 rows" in str(result)
+    result.fit().predict(table)
+    assert (spy.calls[-1][0].height, spy.calls[-1][0]["w"].n_unique()) == (20_000, 1)
+    small = table.head(4000)
+    assert_frame_equal(scores(compare(small, max_rows=4000)), scores(compare(small)))
+
+
+def test_a_samples_scores_are_those_of_the_whole_table():
+    table = blobs(39_200, 800, gap=1.5)
+    whole, sampled = (
+        compare(table, max_rows=rows).table.row(0, named=True) for rows in (None, 4000)
+    )
+    assert sampled["average_precision"] == pytest.approx(whole["average_precision"], abs=0.06)
+    assert sampled["brier"] == pytest.approx(whole["brier"], rel=0.1)
+
+
+def test_a_sample_has_whole_groups_and_weights_that_stand_for_the_table():
+    rng = np.random.default_rng(0)
+    shops = rng.integers(1000, size=20_000)
+    classes = ((shops < 100) & (rng.random(20_000) < 0.2)).astype(np.int64)
+    table = pl.DataFrame({"*": shops}).select(pl.when(pl.all() < 900).then(pl.all()))
+    means = []
+    for seed in range(30):
+        options = {"group": ["*"], "max_rows": 2000, "least_groups": 5, "seed": seed}
+        rows, weights = sample_rows(table, classes, None, **options)
+        named = rows[shops[rows] < 900]
+        assert np.isin(shops, shops[named]).sum() == len(named) < len(rows) <= 2000
+        assert classes[rows].mean() > 4 * classes.mean()
+        assert np.average(classes[rows], weights=weights) == pytest.approx(classes.mean())
+        means.append(np.average(shops[rows], weights=weights))
+    assert np.mean(means) == pytest.approx(shops.mean(), rel=0.03)
+
+
+def test_a_model_without_weights_can_be_sampled_and_says_what_that_means():
+    result = compare(blobs(1900, 100), model=KNeighborsClassifier(), max_rows=400)
+    assert result.table["average_precision"].item() > 0.05
+    assert "takes no sample_weight" in result.table["warning"].item()
+
+
+def test_a_long_run_warns_before_any_fit(spy, monkeypatch):
+    monkeypatch.setattr(run, "_SUGGESTED_ROWS", 200)
+    monkeypatch.setattr(run, "_LONG_RUN", 900)
+    with pytest.raises(imb.ImbalanceWarning, match="Pass max_rows=200"):
+        compare(blobs(200, 50), model=spy)
+    assert not spy.calls
+    with warned():
+        compare(blobs(200, 50), max_rows=240)
+
+
+@pytest.mark.parametrize("library", ["xgboost.XGBClassifier", "lightgbm.LGBMClassifier"])
+@pytest.mark.parametrize(
+    "labels",
+    [("ok", "bad"), (-1, 1), (2, 1), (False, True), (date(2024, 1, 2), date(2024, 1, 1)), "cab"],
+)
+def test_boosting_libraries_take_any_labels(library, labels):
+    module, name = library.split(".")
+    # On macOS they also need libomp, which pip does not install.
+    classifier = getattr(pytest.importorskip(module, exc_type=Exception), name)
+    model = classifier(n_estimators=20, verbosity=0, n_jobs=1)
+    table = blobs(*(200, 60, 60)[: len(labels)], gap=4)
+    table = table.with_columns(y=pl.Series([labels[code] for code in table["y"]]))
+    result = compare(table, model=model, candidates=["smote", "class_weights"])
+    assert result.table["error", "warning"].null_count().row(0) == (3, 3)
+    assert (result.fit().predict(table) == table["y"].to_numpy()).mean() > 0.95
+
+
+def test_a_model_that_names_labels_still_sees_them():
+    table = blobs(200, 50).with_columns(pl.col("y").replace_strict({0: "ok", 1: "bad"}))
+    plain, heavy = (
+        compare(table, model=LogisticRegression(class_weight={"bad": weight})).table["brier"].item()
+        for weight in (1, 50)
+    )
+    assert heavy > 2 * plain
+
+
+def test_binning_first_does_not_change_gradient_boosting():
+    table = blobs(400, 100).with_columns(flag=pl.int_range(500) % 90 == 0)
+    native = HistGradientBoostingClassifier(max_leaf_nodes=15, max_bins=63, early_stopping=False)
+    ours, theirs = (
+        compare(table, model=m).table["brier"].item() for m in ("gradient_boosting", native)
+    )
+    assert ours == pytest.approx(theirs)
+
+
+def test_an_embedding_is_as_good_as_its_coordinates():
+    table = blobs(240, 60, columns=4, gap=1.5)
+    packed = table.select("y", e=pl.concat_arr("^x.$"))
+    options = {"candidates": ["robust_z"]}
+    result = compare(packed, **options)
+    ours, theirs = (
+        each.table.sort("model", "remedy") for each in (result, compare(table, **options))
+    )
+    assert ours["average_precision"].to_list() == pytest.approx(
+        theirs["average_precision"].to_list(), abs=0.01
+    )
+    model = result.fit()
+    assert (model.predict(packed.to_pandas()) == model.predict(packed)).all()
+
+
+def test_codes_are_categories():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(10, size=600)
+    table = pl.DataFrame({"store": codes, "y": rng.random(600) < np.where(codes == 5, 0.9, 0.05)})
+
+    def auc(table, **options):
+        return compare(table, candidates=["smote"], **options).table["roc_auc"].min()
+
+    assert auc(table) < 0.6 < 0.75 < auc(table, kinds={"store": "category"})
+    assert auc(table.rename({"store": "store_code"})) == auc(table, kinds={"store": "category"})
+
+
+def test_the_output_names_the_columns_that_it_left_out():
+    table = blobs(200, 50).hstack(every_dtype(250)["tags", "record", "day"])
+    table = table.with_columns(shop=pl.int_range(250) % 50)
+    assert "Not used as features: 'tags', 'record', 'day'." in str(compare(table, group="shop"))
+    assert "Not used" not in str(compare(table, features=["x0"]))
+
+
+def test_advice_fits_what_was_tried():
+    table = blobs(200, 60)
+    assert "No remedy was tried" in compare(table).advice
+    failed = compare(table, model=KNeighborsClassifier(), candidates=["class_weights"]).advice
+    assert failed.startswith("Use plain KNeighborsClassifier")
+    assert "no remedy is clearly better" in compare(table, candidates=["smote"]).advice
+
+
+def test_intervals_stay_within_what_a_gain_can_be():
+    gains = compare(blobs(40, 6), candidates=["random_over", "robust_z", "naive_bayes"]).table
+    assert (gains["gain_low"].min(), gains["gain_high"].max()) == (-1, 1)
+
+
+@pytest.mark.parametrize("model", [LINEAR, LinearSVC()])
+@pytest.mark.parametrize("sizes", [(900, 100), (800, 120, 80)])
+def test_a_calibrated_winner_gives_true_probabilities(model, sizes):
+    table, new = blobs(*sizes), blobs(*(5 * size for size in sizes), seed=1)
+    result = compare(table, model=model, candidates=["smote"])
+    trained = pickle.loads(pickle.dumps(result.fit(remedy="smote", calibrate=True)))
+    chances = trained.predict_proba(new)
+    assert chances.mean(axis=0) == pytest.approx(np.array(sizes) / 1000, rel=0.15)
+    called = chances.argmax(axis=1) if len(sizes) > 2 else chances[:, 1] >= trained.threshold_
+    assert (trained.predict(new) == called).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weight": "x0"}, "'x0' is null, negative or infinite in"),
+        ({"weight": "y"}, "names the target"),
+        ({"weight": "text"}, "Cast it to numbers"),
+        ({"gap": "1d"}, "gap needs time="),
+        ({"max_rows": 0.5}, "max_rows must be a whole number"),
+        ({"kinds": {"x0": "text"}}, "cannot be 'text'"),
+        ({"candidates": ["smote+weight"]}, r"Did you mean 'smote\+weights'"),
+    ],
+)
+def test_mistakes_are_explained(options, message):
+    with pytest.raises(imb.ImbalanceError, match=message):
+        compare(blobs(90, 30).with_columns(text=pl.lit("a")), **options)
