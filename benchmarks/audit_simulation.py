@@ -2,7 +2,8 @@
 
     python benchmarks/audit_simulation.py [job ...]
 
-A job is clean, trivial or grouped, one size of them such as clean:200, faults, or a check's code.
+A job is clean, trivial, grouped or dependent, one size of them such as clean:200, faults, or a
+check's code.
 Every table is seeded by its number, so a run can be repeated. An audit is given every input that
 it can test: segments, time, expected shares, a reference and a test frame.
 """
@@ -88,6 +89,49 @@ def grouped(rng, rows, rate):
     return customers(), inputs(rng, rows, rate) | options
 
 
+def one_hot(rng, rows):
+    levels = {f"kind{count}": rng.integers(count, size=rows) for count in (10, 20, 30)}
+    return pl.DataFrame(levels).to_dummies()
+
+
+def derived(rng, rows):
+    a, b = rng.integers(1, 100, (2, rows))
+    return pl.DataFrame({"a": a, "b": b, "sum": a + b, "difference": a - b, "ratio": a / b})
+
+
+def zero_heavy(rng, rows):
+    active = rng.random(rows) < 0.7
+    counts = active * rng.poisson(0.4, (3, rows))
+    amounts = (counts > 0) * rng.lognormal(3, size=(3, rows)).round(2)
+    return pl.DataFrame(np.vstack([counts, amounts]).T)
+
+
+def correlated(rng, rows):
+    answers = rng.normal(size=(rows, 1)) + rng.normal(0, 0.4, (rows, 8))
+    return pl.DataFrame(answers.round().clip(-2, 2))
+
+
+def nested(rng, rows):
+    area = rng.integers(rows, size=rows)
+    return pl.DataFrame({"area": area, "district": area // 20, "state": area // 200})
+
+
+DEPENDENT_COLUMNS = {
+    "one-hot": one_hot,
+    "derived": derived,
+    "zero-heavy": zero_heavy,
+    "correlated": correlated,
+    "nested": nested,
+}
+
+
+def dependent(rng, rows, rate):
+    """The only features depend on each other, and many rows are equal by chance."""
+    columns = list(DEPENDENT_COLUMNS.values())[rng.integers(len(DEPENDENT_COLUMNS))]
+    both = columns(rng, 2 * rows).with_columns(y=rng.random(2 * rows) < rate)
+    return both.head(rows), {"reference": both.tail(rows)}
+
+
 def planted(rng, rows, rate):
     """Map each code to a function that returns a table with that fault, and further options."""
     y, noise = pl.col("y"), pl.lit(pl.Series(rng.random(rows)))
@@ -117,6 +161,8 @@ def planted(rng, rows, rate):
         "sorted_by_label": lambda: (draw().sort(pl.col("day").dt.month(), y), {}),
         "identifier_leak": lambda: (draw().with_columns(pl.col("id") + y * 0.7 * rows), {}),
         "target_proxy": lambda: (draw().with_columns(refund=y ^ (noise < 0.005)), {}),
+        "partial_leak": lambda: (draw().with_columns(refund=y & (noise < 0.2)), {}),
+        "placeholder_values": lambda: (draw().with_columns(pl.col("age").fill_null(-1)), {}),
         "label_dependent_missingness": lambda: (draw().with_columns(score=hidden), {}),
         "duplicate_rows": with_rare_rows_again,
         "conflicting_labels": lambda: with_rare_rows_again(y=False),
@@ -149,7 +195,7 @@ def times_found(code, seeds, rows=FAULT_ROWS, rate=FAULT_RATE):
 
 def main(jobs):
     print("| Table | Rows | Audits | Result | Target |\n|---|---|---|---|---|")
-    for scenario in (clean, trivial, grouped):
+    for scenario in (clean, trivial, grouped, dependent):
         for rows, rate, runs in SIZES:
             if not jobs or {scenario.__name__, f"{scenario.__name__}:{rows}"} & jobs:
                 alarms = false_alarms(scenario, rows, rate, range(runs))

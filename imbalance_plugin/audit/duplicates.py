@@ -15,18 +15,19 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit import statistics as stats
+from imbalance_plugin.audit.chance_copies import UNLIKELY, Chance, chance_copies
 from imbalance_plugin.audit.identifiers import identifiers
 from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.embeddings import is_embedding
+from imbalance_plugin.frames.features import is_measurable
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugins.subject import Subject
 
-# A row that expects this many equal rows by chance tells nothing by having one.
-_LIKELY = 0.05
-_MEASURED = 0.9
-_PARENTS = 8
-_ROWS_PER_LEVEL = 10
+# The estimate of chance is rough, so a finding must stand if it is too low by this factor.
+_MARGIN = 2
+_FEW_PAIRS = 5
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,34 @@ class Duplicates:
 def compared_columns(subject: Subject) -> tuple[str, ...]:
     """The features, less any identifier, which would make every row differ."""
     ids = subject.shared(identifiers)
-    return tuple(name for name in subject.options.features if name not in ids)
+    return tuple(name for name in subject.features if name not in ids)
+
+
+def telling_columns(subject: Subject) -> tuple[str, ...]:
+    """The columns that tell real rows apart: features, time, group, and lists or the like."""
+    options = subject.options
+    named = {*compared_columns(subject), *options.group, options.time}
+    return tuple(
+        name for name in subject.columns if name in named or _is_content(subject.schema[name])
+    )
+
+
+def ignored_columns(subject: Subject) -> list[str]:
+    """The columns in which rows may differ and still count as equal."""
+    telling = telling_columns(subject)
+    return [name for name in subject.columns if name not in telling]
+
+
+def row_code(subject: Subject, *, with_target: bool) -> str:
+    """Write the expression for the columns that were compared, for a user to paste."""
+    compared = {*telling_columns(subject), *([subject.target] if with_target else [])}
+    others = ", ".join(repr(name) for name in subject.schema if name not in compared)
+    return f"pl.struct(~pl.selectors.by_name({others}))" if others else "pl.struct(pl.all())"
+
+
+def _is_content(dtype: pl.DataType) -> bool:
+    """Tell the dtypes that ``features`` cannot name, so that leaving them out was no choice."""
+    return not (is_measurable(dtype) or is_embedding(dtype))
 
 
 def row_hash(schema: pl.Schema, columns: Sequence[str], like: pl.Schema | None = None) -> pl.Expr:
@@ -87,8 +115,8 @@ def unexplained_duplicates(
     """Yield a p-value and evidence for each class with a floor's share of such rows."""
     from scipy import special
 
-    sample, columns = subject.sample(), compared_columns(subject)
-    if not columns:
+    sample, columns = subject.sample(), telling_columns(subject)
+    if not compared_columns(subject):
         subject.skip("There are no features to compare rows by.")
         return
     found = subject.shared(duplicates, columns)
@@ -99,15 +127,27 @@ def unexplained_duplicates(
         subject.tested(np.ones(len(sizes)))
         return
 
-    others = subject.labelled - sizes if conflicting else sizes - 1
-    by_chance = subject.shared(_chances, columns) * others[sample.classes]
-    telling = by_chance < _LIKELY
-    observed = np.bincount(sample.classes, affected * telling)
-    expected = np.bincount(sample.classes, by_chance * telling)
-    distinct = pl.DataFrame({"class": sample.classes, "hash": found.hashes})
-    distinct = distinct.filter(pl.Series(telling & (affected > 0))).unique()
-    cases = np.bincount(distinct["class"].to_numpy(), minlength=len(sizes))
-    p_values = np.where(cases > 0, special.pdtrc(np.maximum(cases - 1, 0), expected), 1)
+    chance, places = subject.shared(_chance, conflicting)
+    scale = (subject.labelled - sizes) / sampled.sum() if conflicting else sizes / sampled
+    estimates = np.vstack([chance.by_values, chance.by_near_copies])[:, places]
+    estimates *= scale[sample.classes]
+    telling = (estimates[0] < UNLIKELY) & (estimates.max(axis=0) < 1)
+    once = pl.DataFrame({"class": sample.classes, "place": places})
+    once = once.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+
+    def by_class(values: Array) -> Array:
+        return np.bincount(sample.classes, np.where(telling, values, 0))
+
+    observed = by_class(affected)
+    with_copies = np.max([by_class(np.where(once, estimate, 0)) for estimate in estimates], axis=0)
+    expected = with_copies if conflicting else with_copies / 2
+    # One row of common values may be a default, so it is one case however often it occurs.
+    cases = by_class(once & (affected > 0))
+    if not conflicting:
+        cases = np.maximum(cases, np.floor(by_class(affected * chance.measured[places])))
+        with_copies *= 1 - sampled / sizes / 2  # A pair is one case, if both rows were sampled.
+    p_values = special.pdtrc(np.maximum(cases - 1, 0), _MARGIN * with_copies)
+    p_values[cases < 1] = 1
     subject.tested(p_values)
 
     names, shares = list(subject.counts), Share(observed, sampled)
@@ -119,40 +159,35 @@ def unexplained_duplicates(
             "share_interval": shares.interval()[at],
             "share_by_chance": expected[at] / sampled[at],
             "features": len(columns),
+            "ignored_columns": ignored_columns(subject),
         }
         yield p_values[at], evidence
 
 
-def _chances(subject: Subject, columns: tuple[str, ...]) -> Array:
-    """Estimate for each sampled row the chance that one other row equals it.
-
-    That is a product over the columns. They may depend on each other, as a country does on a
-    city, so each gives its highest chance: alone, given the class, or given an earlier column.
-    """
-    sample = subject.sample()
-    ranked = (series(sample.rows, name).hash().rank("dense") for name in columns)
-    coded = sorted((rank.to_numpy().astype(np.int64) for rank in ranked), key=lambda c: -c.max())
-    given = [np.zeros_like(sample.classes), sample.classes]
-    parents = [(codes, _others_alike(codes)) for codes in given]
-    found = subject.shared(duplicates, columns)
-    distinct = len(np.unique(found.hashes))
-    chance = np.ones(sample.rows.height)
-    for codes in coded:
-        alike, best = _others_alike(codes), np.zeros_like(chance)
-        for parent, peers in parents:
-            both = _others_alike(parent * (codes.max() + 1) + codes)
-            np.maximum(best, both / np.maximum(peers, _ROWS_PER_LEVEL), out=best)
-        if codes.max() >= max(_MEASURED * distinct, len(codes) / _ROWS_PER_LEVEL):
-            # A measurement that only copies share must not pass for a common value.
-            best[found.conflicting == 0] = 0
-        # A value that the sample holds once is no rarer than one that it holds twice.
-        chance *= np.maximum(best, 1 / len(codes))
-        if len(parents) < _PARENTS and codes.max() * _ROWS_PER_LEVEL <= len(codes):
-            parents.append((codes, alike))
-    return chance
+def only_copies_are_equal(subject: Subject) -> bool:
+    """Tell whether rows that are equal in every column cannot be separate, real rows."""
+    rows = subject.sample().rows
+    distinct = rows.hash_rows().n_unique()
+    if any(series(rows, name).n_unique() == distinct for name in subject.shared(identifiers)):
+        return True
+    if subject.options.group and not subject.options.time:
+        return False  # One customer may well have done the same thing twice.
+    chance, _ = subject.shared(_chance, False)
+    pairs = max(chance.by_values.sum(), chance.by_near_copies.sum(axis=1).max()) / 2
+    if pairs >= _FEW_PAIRS:
+        return False
+    in_the_table = pairs * chance.spare * (subject.labelled / rows.height) ** 2
+    return bool(in_the_table < UNLIKELY)
 
 
-def _others_alike(codes: Array) -> Array:
-    if codes.max() > 4 * len(codes):
-        codes = pl.Series(codes).rank("dense").to_numpy()
-    return np.asarray(np.bincount(codes)[codes] - 1)
+def _chance(subject: Subject, across_classes: bool) -> tuple[Chance, Array]:
+    """Return the chance of copies for the distinct rows, and each sampled row's place in those."""
+    sample, columns = subject.sample(), telling_columns(subject)
+    strata = np.zeros_like(sample.classes) if across_classes else sample.classes
+    keys = subject.shared(duplicates, columns).hashes + strata.astype(np.uint64)
+    _, first, places, times = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    values = [series(sample.rows, name).gather(first) for name in columns]
+    values = [each.fill_nan(None) if each.dtype.is_float() else each for each in values]
+    return chance_copies(values, strata[first], times), places

@@ -14,7 +14,7 @@ _WIDEST_STEP = 3
 
 
 def identifiers(subject: Subject) -> list[str]:
-    """Return the columns that are identifiers by name, or by content."""
+    """Return the columns that are identifiers by name or by content, unless ``kinds`` says no."""
     rows = subject.sample().rows
     thinning = subject.labelled / rows.height
     return [
@@ -22,8 +22,15 @@ def identifiers(subject: Subject) -> list[str]:
         for name in subject.columns
         if is_measurable(subject.schema[name])
         and name != subject.options.time
-        and (is_identifier(name) or _names_rows(rows, name, thinning))
+        and name not in subject.options.choice.kinds
+        and (_is_named_as_one(subject, name) or _names_rows(rows, name, thinning))
     ]
+
+
+def _is_named_as_one(subject: Subject, name: str) -> bool:
+    """A name such as ``policy_number`` counts if the column's values have made it carried."""
+    is_key = name in subject.options.choice.candidates and name not in subject.features
+    return is_key or is_identifier(name)
 
 
 def _names_rows(rows: pl.DataFrame, name: str, thinning: float) -> bool:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from imbalance_plugin.errors import counted, quoted
+from imbalance_plugin.errors import counted, listed, quoted
 
 
 def percent(share: Any) -> str:
@@ -30,3 +30,7 @@ def class_sizes(counts: Mapping[Any, int], most: int = 5) -> str:
 
 def segment_name(value: object) -> str:
     return "null" if value is None else quoted(value)
+
+
+def every_column_but(ignored: Sequence[str]) -> str:
+    return f"every column but {listed(ignored, most=5)}" if ignored else "every column"

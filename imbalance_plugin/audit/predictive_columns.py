@@ -27,6 +27,7 @@ _FOLDS = 5
 _BINS_PER_CLASS = 32
 _MOST_CLASSES = 100
 _MOST_ROWS = 40_000
+_CERTAIN = 1e-6  # A finding this sure survives the correction for the other tests.
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,14 @@ def predictors(subject: Subject, columns: Sequence[str], floor: float) -> Iterat
         hits = np.bincount(classes[guesses == classes], minlength=len(sizes))
         found.append(Prediction(name, hits, np.bincount(guesses, minlength=len(sizes)), sizes))
     subject.tested([each.p_value if each.skill >= floor else 1 for each in found])
-    yield from sorted((each for each in found if each.skill >= floor), key=lambda p: -p.skill)
+    found = sorted((each for each in found if each.skill >= floor), key=lambda p: -p.skill)
+    subject.shared(reported_leaks).update(each.column for each in found if each.p_value < _CERTAIN)
+    yield from found
+
+
+def reported_leaks(subject: Subject) -> set[str]:
+    """Hold the columns that `predictors` has yielded, so that no later check repeats them."""
+    return set()
 
 
 def _rows_in_folds(subject: Subject, places: Array, classes: Array) -> tuple[Array, Array, Array]:
@@ -117,7 +125,7 @@ def _rows_in_folds(subject: Subject, places: Array, classes: Array) -> tuple[Arr
 
 def _out_of_fold(values: pl.Series, is_code: bool, classes: Array, folds: Array) -> Array:
     unordered = is_code or is_category(values.dtype)
-    ranks = _ranks(values)
+    ranks = value_ranks(values)
     order = np.argsort(ranks, kind="stable")
     ranks, classes, folds = ranks[order], classes[order], folds[order]
     count = int(classes.max()) + 1
@@ -141,7 +149,7 @@ def _out_of_fold(values: pl.Series, is_code: bool, classes: Array, folds: Array)
     return guesses
 
 
-def _ranks(values: pl.Series) -> Array:
+def value_ranks(values: pl.Series) -> Array:
     """Number the distinct values in order, from 1. Null is 0."""
     if is_category(values.dtype):
         values = values.cast(pl.String)

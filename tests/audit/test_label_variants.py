@@ -25,3 +25,11 @@ def test_stray_punctuation_makes_a_variant_and_the_remedy_merges_it(labels, targ
 )
 def test_marks_with_a_meaning_keep_labels_apart(labels):
     assert not found(pl.DataFrame({"y": labels * 60}), "label_variants")
+
+
+@pytest.mark.parametrize("theirs", [["N", "Y"], [0, 1]])
+def test_a_test_frame_that_spells_its_labels_another_way(theirs):
+    table = pl.DataFrame({"y": ["no", "yes"] * 60})
+    [finding] = found(table, "unexpected_class", test=pl.DataFrame({"y": [*theirs, None]}).lazy())
+    assert (finding.evidence["labels"], finding.evidence["source"]) == (theirs, "test")
+    assert not found(table, "unexpected_class", test=table.head(1).cast(pl.Categorical))

@@ -13,6 +13,8 @@ from imbalance_plugin.audit.checks.minority_overlap import MinorityOverlap
 from imbalance_plugin.audit.checks.missing_class import MissingClass
 from imbalance_plugin.audit.checks.null_labels import NullLabels
 from imbalance_plugin.audit.checks.numbers_as_text import NumbersAsText
+from imbalance_plugin.audit.checks.partial_leak import PartialLeak
+from imbalance_plugin.audit.checks.placeholder_values import PlaceholderValues
 from imbalance_plugin.audit.checks.prevalence_mismatch import PrevalenceMismatch
 from imbalance_plugin.audit.checks.segment_coverage import SegmentCoverage
 from imbalance_plugin.audit.checks.segment_label_rate import SegmentLabelRate
@@ -40,6 +42,7 @@ def imbalance_checks() -> Factories:
         "split_contamination": SplitContamination,
         "identifier_leak": IdentifierLeak,
         "target_proxy": TargetProxy,
+        "partial_leak": PartialLeak,
         "prevalence_mismatch": PrevalenceMismatch,
         "segment_coverage": SegmentCoverage,
         "covariate_shift": CovariateShift,
@@ -48,6 +51,7 @@ def imbalance_checks() -> Factories:
         "duplicate_rows": DuplicateRows,
         "conflicting_labels": ConflictingLabels,
         "sorted_by_label": SortedByLabel,
+        "placeholder_values": PlaceholderValues,
         "numbers_as_text": NumbersAsText,
         "class_imbalance": ClassImbalance,
         "too_few_minority": TooFewMinority,

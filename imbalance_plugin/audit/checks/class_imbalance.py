@@ -17,6 +17,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class ClassImbalance(Check):
+    """The largest class far outnumbers the smallest."""
+
     least_classes = 2
     counts_only = True
 

@@ -10,6 +10,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class Empty(Check):
+    """No row has a label."""
+
     least_classes = 0
     counts_only = True
 

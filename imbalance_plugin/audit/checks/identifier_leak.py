@@ -13,6 +13,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class IdentifierLeak(Check):
+    """An identifier predicts the label."""
+
     needs = ("features",)
     least_classes = 2
     floors: ClassVar = {"identifier_leak": 0.3}

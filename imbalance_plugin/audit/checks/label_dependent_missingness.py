@@ -11,15 +11,20 @@ import polars as pl
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit import statistics as stats
 from imbalance_plugin.audit.phrases import percent
+from imbalance_plugin.audit.placeholders import Placeholders, is_one_of, placeholders
 from imbalance_plugin.audit.statistics import Share
-from imbalance_plugin.errors import quoted
+from imbalance_plugin.errors import listed, quoted
 from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.labels import nan_as_null
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
 
 
 class LabelDependentMissingness(Check):
-    """Compares each class with the largest. Null, NaN and blank text all count as missing."""
+    """Whether a value is missing depends on the class.
+
+    Each class is compared with the largest. Null, NaN and placeholders all count as missing.
+    """
 
     needs = ("features",)
     least_classes = 2
@@ -32,7 +37,8 @@ class LabelDependentMissingness(Check):
 
 def _compare(subject: Subject, name: str) -> Iterator[Finding]:
     sample, floors, names = subject.sample(), subject.options.floors, list(subject.counts)
-    missing = _is_missing(series(sample.rows, name))[sample.independent]
+    stand_ins = subject.shared(placeholders).get(name)
+    missing = _is_missing(series(sample.rows, name), stand_ins)[sample.independent]
     if not missing.any() or missing.all():
         return
     classes = sample.classes[sample.independent]
@@ -44,14 +50,14 @@ def _compare(subject: Subject, name: str) -> Iterator[Finding]:
     ratios = stats.ratio(stats.odds(each.value), stats.odds(largest.value))
     wide = np.abs(each.value - largest.value) >= floors["missingness_gap"]
     effects = np.where(wide, stats.fold_change(ratios), 0)
-    for (at,) in stats.strongest_first(effects, floors["label_dependent_missingness"], p_values)[
-        :1
-    ]:
+    found = stats.strongest_first(effects, floors["label_dependent_missingness"], p_values)
+    counting = f", counting {listed(stand_ins.values, most=4)} as missing" if stand_ins else ""
+    for (at,) in found[:1]:
         yield Finding(
             column=name,
             message=f"Column {name!r} is missing in {percent(each.value[at])} of class "
             f"{quoted(names[at + 1])}, against {percent(largest.value)} of class "
-            f"{quoted(names[0])}.",
+            f"{quoted(names[0])}{counting}.",
             remedy="Drop such a column if it is filled in after the outcome, or if the classes "
             "come from different sources. Dropping its null rows would change the class shares.",
             evidence={
@@ -66,9 +72,8 @@ def _compare(subject: Subject, name: str) -> Iterator[Finding]:
         )
 
 
-def _is_missing(values: pl.Series) -> Array:
-    if values.dtype.is_float():
-        return values.is_nan().fill_null(True).to_numpy()
-    if values.dtype in (pl.String, pl.Categorical, pl.Enum):
-        return (values.cast(pl.String).str.strip_chars() == "").fill_null(True).to_numpy()
-    return values.is_null().to_numpy()
+def _is_missing(values: pl.Series, stand_ins: Placeholders | None) -> Array:
+    missing = nan_as_null(pl.first(), values.dtype).is_null()
+    if stand_ins:
+        missing |= is_one_of(pl.first(), values.dtype, stand_ins)
+    return values.to_frame("value").select(missing).to_series().to_numpy()

@@ -17,6 +17,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class LabelDrift(Check):
+    """A class is more or less common at one time than at others."""
+
     needs = ("time",)
     least_classes = 2
     floors: ClassVar = {"label_drift": 1.5}

@@ -11,6 +11,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class LabelVariants(Check):
+    """Labels differ only in case, spacing or stray punctuation."""
+
     counts_only = True
 
     def findings(self, subject: Subject) -> Iterator[Finding]:

@@ -26,7 +26,9 @@ _KINDS = ("safe", "borderline", "rare", "outlier")
 
 
 class MinorityOverlap(Check):
-    """A row is safe with 4 or 5 of its 5 nearest neighbors in its class, borderline with 2 or 3,
+    """How far each small class lies among the others.
+
+    A row is safe with 4 or 5 of its 5 nearest neighbors in its class, borderline with 2 or 3,
     and an outlier with none. With 1 it is rare, unless that neighbor has more company.
     """
 
@@ -38,7 +40,8 @@ class MinorityOverlap(Check):
         small = [code for code, size in enumerate(sizes) if size * _SMALL <= sizes[0]][::-1]
         if not small:
             return
-        sample, features = subject.sample(), compared_columns(subject)
+        sample = subject.sample()
+        features = tuple(n for n in compared_columns(subject) if subject.kinds[n] != "embedding")
         if not features or sample.proportional.sum() <= _NEIGHBORS:
             subject.skip(f"It needs a feature, and more than {_NEIGHBORS} rows.")
             return

@@ -11,6 +11,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class NullLabels(Check):
+    """Some rows have no label."""
+
     counts_only = True
 
     def findings(self, subject: Subject) -> Iterator[Finding]:

@@ -14,6 +14,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class NumbersAsText(Check):
+    """A column holds numbers as text."""
+
     needs = ("features",)
 
     def findings(self, subject: Subject) -> Iterator[Finding]:

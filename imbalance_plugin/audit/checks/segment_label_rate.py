@@ -13,6 +13,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class SegmentLabelRate(Check):
+    """A class is more or less common in one segment than in the rest."""
+
     needs = ("segments",)
     least_classes = 2
     floors: ClassVar = {"segment_label_rate": 1.25}

@@ -10,6 +10,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class SingleClass(Check):
+    """Every labelled row is of one class."""
+
     least_classes = 0
     counts_only = True
 

@@ -32,6 +32,8 @@ _ODDS_FLOOR = 1.25
 
 
 class SplitContamination(Check):
+    """The test rows are not new to a model that was trained on this frame."""
+
     needs = ("test",)
     floors: ClassVar = {"split_contamination": 0.01}
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from imbalance_plugin.frames.labels import binning_advice
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
 
 
 class TargetNotCategorical(Check):
+    """The target is an id or a measurement."""
+
     least_classes = 0
     counts_only = True
 
@@ -18,6 +21,6 @@ class TargetNotCategorical(Check):
                 severity="error",
                 column=subject.target,
                 message=subject.why_not_categorical,
-                remedy=f"Name another target, or bin this one: pl.col({subject.target!r}).qcut(4).",
+                remedy=binning_advice(subject.target, subject.schema[subject.target]),
                 evidence={"distinct_values": subject.tally.height, "rows": subject.labelled},
             )

@@ -13,6 +13,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class TargetProxy(Check):
+    """One column alone all but gives the label away."""
+
     needs = ("features",)
     least_classes = 2
     floors: ClassVar = {"target_proxy": 0.95}

@@ -12,6 +12,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class TooFewMinority(Check):
+    """A class is too small to learn from or to measure."""
+
     counts_only = True
 
     def findings(self, subject: Subject) -> Iterator[Finding]:

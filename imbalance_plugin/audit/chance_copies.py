@@ -1,0 +1,233 @@
+"""Estimate how many equal rows each row would have by chance.
+
+The plain estimate multiplies the frequencies of a row's values. That is far too low if columns
+depend on each other, as ``a + b`` does on ``a`` and ``b``, or one dummy on the next. So:
+
+1. Flags that exclude each other are merged back into one column.
+2. Only a *key* is used: columns that tell the rows apart, none of which could be left out.
+3. Near copies, which differ in one column of the key, give a second estimate. It holds however
+   the other columns depend on each other.
+
+Everything is counted among distinct rows, so that copies cannot make themselves look likely.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Array, Floats, Ints, Mask
+
+UNLIKELY = 0.05
+"""A row that expects this many copies by chance tells nothing by having one."""
+
+_ROWS_PER_VALUE = 10
+_GAPS_PER_BLOCK = 256
+_PROSE_CHARACTERS = 30
+_OVERSTATED = 1.25
+_MOST_KEYS = 3
+_MANY_COLUMNS = 5
+_MOST_PARENTS = 8
+_MOST_LIFTED = 0.8
+
+
+@dataclass(frozen=True)
+class Chance:
+    """For each distinct row, the copies that it expects among the rows of its stratum.
+
+    ``by_values`` is the first estimate, and ``by_near_copies`` has a line for each column of the
+    key. ``measured`` marks rows with a value so fine that nothing but a copy shares it. ``spare``
+    is the chance that two rows agree outside the key.
+    """
+
+    by_values: Floats
+    by_near_copies: Floats
+    measured: Mask
+    spare: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Column:
+    """A column of the distinct rows. Merged flags have no ``values``.
+
+    Each column has a seed of its own, so that a sum of ``hashes`` stands for a combination.
+    """
+
+    hashes: Array
+    values: pl.Series | None
+
+    @cached_property
+    def codes(self) -> Ints:
+        return _codes(self.hashes)
+
+    @cached_property
+    def agreement(self) -> float:
+        """The chance that two rows agree in this column."""
+        return float(np.square(np.bincount(self.codes) / len(self.codes)).sum())
+
+
+def chance_copies(values: Sequence[pl.Series], strata: Ints, times: Ints) -> Chance:
+    """Take the columns of the distinct rows, each row's stratum, and how many times it occurs."""
+    columns = _merged_flags([_Column(_hashes(each, i), each) for i, each in enumerate(values)])
+    columns.sort(key=lambda column: column.codes.max())
+    key = _key(columns, len(times))
+    best, unused = _by_key(key, columns, strata, times), columns
+    # One column, or a design such as shops by days, may name each row without any chance in it.
+    # Then the other columns can still show that copies are unlikely.
+    for _ in range(_MOST_KEYS - 1):
+        unused = [column for column in unused if column not in key]
+        if not unused or (len(key) > 1 and not _overstates(best, times)):
+            break
+        key = _key(unused, len(times))
+        other = _by_key(key, columns, strata, times)
+        if np.median(other.by_values) < np.median(best.by_values):
+            best = other
+    return best
+
+
+def _by_key(key: list[_Column], columns: list[_Column], strata: Ints, times: Ints) -> Chance:
+    rows, sizes = len(times), _alike(strata)
+    by_values, near, measured = sizes.astype(float), [np.zeros(rows)], np.zeros(rows, bool)
+    whole = _combined(key, strata)
+    for column in key:
+        rest = [other for other in key if other is not column]
+        unseen = _unseen_copies(column, rest, times)
+        others = _alike(_combined([column], strata)) - 1
+        frequency = np.minimum(np.maximum(others, unseen) / sizes, 1 - 1 / (rows + 1))
+        by_values *= frequency
+        measured |= np.maximum(others, unseen) < UNLIKELY
+        near_copies = _alike(whole - column.hashes, times) - _alike(whole, times)
+        agreeing = np.maximum(frequency, np.minimum(frequency * _lift(column, rest), _MOST_LIFTED))
+        near.append(near_copies * agreeing / (1 - agreeing))
+    # Rows that the key does not tell apart are as good as copies.
+    by_values = np.maximum(by_values, _alike(whole) - 1)
+    *_, second, first = 0, *np.sort(times)
+    if first > 2 * second and not measured[at := times.argmax()]:
+        by_values[at] = first  # One row of common values that stands out so is a default.
+    spare = [column.agreement for column in columns if column not in key]
+    # A few spare columns may all be derived from the key, and then they add nothing.
+    spare = spare if len(spare) >= _MANY_COLUMNS or measured.mean() > 1 / 2 else []
+    return Chance(by_values, np.array(near), measured, float(np.prod(spare)))
+
+
+def _key(columns: list[_Column], rows: int) -> list[_Column]:
+    """Add each column that tells more rows apart, then drop those that later ones made needless."""
+    key, cells, distinct = [], np.zeros(rows, np.uint64), 1
+    for column in columns:
+        if distinct == rows:
+            break
+        # Gaps in a derived column must not make it look like news.
+        known = slice(None) if column.values is None else column.values.is_not_null().to_numpy()
+        finer = cells + column.hashes
+        if _count(finer[known]) > _count(cells[known]):
+            key, cells, distinct = [*key, column], finer, _count(finer)
+    for column in list(key):
+        if _count(coarser := cells - column.hashes) == distinct:
+            key.remove(column)
+            cells = coarser
+    return key
+
+
+def _lift(column: _Column, others: list[_Column]) -> float:
+    """Give how many times likelier two rows are to agree in a column, if they do in another."""
+
+    def pairs(hashes: Array) -> float:
+        counts = pl.Series(hashes).unique_counts().to_numpy().astype(float)
+        return float(counts @ (counts - 1))
+
+    given = [
+        pairs(column.hashes + other.hashes) / max(pairs(other.hashes), _ROWS_PER_VALUE)
+        for other in others[-_MOST_PARENTS:]
+    ]
+    return max(given, default=0) / column.agreement
+
+
+def _unseen_copies(column: _Column, others: list[_Column], times: Ints) -> Floats:
+    """Estimate how many rows would share a value that no other row is seen to have: 1 at most."""
+    values, rows = column.values, len(times)
+    if values is None or rows * _ROWS_PER_VALUE < times.sum():
+        return np.ones(rows)
+    # Values are seen to be shared only by rows that differ elsewhere.
+    differing = 1 - np.prod([other.agreement for other in others])
+    shared = np.mean(np.bincount(column.codes) > 1) / differing if others else 0
+    return np.asarray(np.minimum(1, np.maximum(_crowding(values), shared)))
+
+
+def _crowding(values: pl.Series) -> Floats:
+    """Give the share of the possible values around each value that the column holds."""
+    if isinstance(values.dtype, pl.Array | pl.List) and values.dtype.inner.is_float():
+        return values.is_null().to_numpy().astype(float)
+    if values.dtype == pl.String:
+        return (values.str.len_chars() < _PROSE_CHARACTERS).fill_null(True).to_numpy().astype(float)
+    if not (values.dtype.is_numeric() or values.dtype.is_temporal()):
+        return np.ones(len(values))
+    numbers = values.to_physical().cast(pl.Float64).to_numpy()
+    is_measurement = np.isfinite(numbers) & (numbers != 0)  # Zero is a default, like null.
+    levels, places = np.unique(numbers[is_measurement], return_inverse=True)
+    crowding = np.ones(len(values))
+    if len(levels) > 2:
+        gaps = np.diff(levels)
+        blocks = np.array_split(gaps, max(1, len(gaps) // _GAPS_PER_BLOCK))
+        steps, usual = (np.array([f(block) for block in blocks]) for f in (np.min, np.median))
+        # Where the numbers show no grid of their own, the finest step anywhere will do.
+        filled = np.where(steps > UNLIKELY * usual, steps, gaps.min()) / usual
+        by_gap = filled.repeat([len(block) for block in blocks])
+        crowding[is_measurement] = by_gap[np.minimum(places, len(gaps) - 1)]
+    return crowding
+
+
+def _overstates(chance: Chance, times: Ints) -> bool:
+    """Tell whether the table has far fewer pairs of equal rows than the estimate calls for."""
+    expected = chance.by_values.sum() * times.mean() ** 2 / 2
+    return bool((times * (times - 1)).sum() / 2 < expected / _OVERSTATED - 3 * np.sqrt(expected))
+
+
+def _merged_flags(columns: list[_Column]) -> list[_Column]:
+    """Undo one-hot encoding: join each flag to the first set in which no row has another."""
+    kept: list[_Column] = []
+    merged: list[Ints] = []
+    taken: list[int] = []  # For each merged column, one bit for each row in which it is set.
+    for column in columns:
+        values = column.values
+        assert values is not None
+        if column.codes.max() != 1 or not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
+            kept.append(column)
+            continue
+        is_set = (values == values.max()).fill_null(False).to_numpy()
+        bits = int.from_bytes(np.packbits(is_set).tobytes())
+        at = next((at for at, used in enumerate(taken) if not used & bits), len(taken))
+        if at == len(taken):
+            merged.append(np.zeros(len(is_set), np.int64))
+            taken.append(0)
+        merged[at][is_set] = merged[at].max() + 1
+        taken[at] |= bits
+    seeds = enumerate(merged, start=len(columns))
+    return kept + [_Column(_hashes(pl.Series(codes), seed), None) for seed, codes in seeds]
+
+
+def _hashes(values: pl.Series, seed: int) -> Array:
+    # Polars hashes an integer by one multiplication, so sums of such hashes would collide.
+    codes = _codes(values.hash().to_numpy())
+    return np.random.default_rng(seed).integers(2**64, size=codes.max() + 1, dtype=np.uint64)[codes]
+
+
+def _combined(columns: list[_Column], strata: Ints) -> Array:
+    return sum((column.hashes for column in columns), strata.astype(np.uint64))
+
+
+def _codes(keys: Array) -> Ints:
+    return np.unique(keys, return_inverse=True)[1].astype(np.int64)
+
+
+def _count(keys: Array) -> int:
+    return pl.Series(keys).n_unique()
+
+
+def _alike(keys: Array, weights: Ints | None = None) -> Floats:
+    """Count for each row the rows with its key, itself included."""
+    codes = _codes(keys)
+    return np.asarray(np.bincount(codes, weights)[codes], np.float64)

@@ -1,0 +1,164 @@
+"""A value marks a good part of one class, and next to nothing else.
+
+Two kinds of mark are tried in each column: each common value, and any value but the one that the
+other classes have throughout. The tail of a strong, honest feature is neither.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Array
+from imbalance_plugin.audit import statistics as stats
+from imbalance_plugin.audit.phrases import percent, segment_name
+from imbalance_plugin.audit.predictive_columns import reported_leaks, value_ranks
+from imbalance_plugin.errors import quoted
+from imbalance_plugin.frames import labels
+from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.features import is_category, is_measurable
+from imbalance_plugin.plugins.check import Check, Finding
+from imbalance_plugin.plugins.subject import Subject
+
+_FEWEST_ROWS = 20
+_USUAL_OUTCOME = 2 / 3
+_LEAN = 5
+
+
+class PartialLeak(Check):
+    """A value marks a good part of one class, and next to nothing else."""
+
+    needs = ("features",)
+    least_classes = 2
+    floors: ClassVar = {"partial_leak": 0.1, "partial_leak_ratio": 100.0}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        reported = subject.shared(reported_leaks)
+        names = [name for name in subject.columns if name not in reported]
+        names = [name for name in names if is_measurable(subject.schema[name])]
+        marks = [mark for name in names if (mark := _strongest_mark(subject, name))]
+        subject.tested([mark.p_value for mark in marks] + [1] * (len(names) - len(marks)))
+        if not marks:
+            return
+        marks.sort(key=lambda mark: mark.p_value)
+        label = labels.values(subject.schema, subject.target)
+        counts = (
+            subject.frame.lazy()
+            .group_by(label.alias("label"))
+            .agg(mark.rows(subject.schema).sum().alias(f"mark{i}") for i, mark in enumerate(marks))
+            .drop_nulls("label")
+            .collect()
+        )
+        for i, mark in enumerate(marks):
+            yield _finding(subject, mark, dict(counts.select("label", f"mark{i}").iter_rows()))
+
+
+@dataclass(frozen=True)
+class _Mark:
+    """The rows in which a column equals the one ``value``, or else ``departs`` from it."""
+
+    column: str
+    value: pl.Series
+    departs: bool
+    class_number: int
+    p_value: float
+
+    def rows(self, schema: pl.Schema) -> pl.Expr:
+        equal = labels.values(schema, self.column).eq_missing(pl.lit(self.value).first())
+        return ~equal if self.departs else equal
+
+
+def _strongest_mark(subject: Subject, name: str) -> _Mark | None:
+    sample, floors = subject.sample(), subject.options.floors
+    values = series(sample.rows, name).gather(sample.independent)
+    ranks, classes = value_ranks(values), sample.classes[sample.independent]
+    totals = np.bincount(ranks)
+    common = np.flatnonzero(totals >= _FEWEST_ROWS)
+    if not len(common):
+        return None
+
+    # A line for each common value, then one for each departure from it. A column for each class.
+    sizes = np.bincount(classes, minlength=len(subject.counts))
+    among = totals[ranks] >= _FEWEST_ROWS
+    cells = np.searchsorted(common, ranks[among]) * len(sizes) + classes[among]
+    equal = np.bincount(cells, minlength=len(common) * len(sizes)).reshape(len(common), -1)
+    hits = np.vstack([equal, sizes - equal])
+    shares = hits / np.maximum(sizes, 1)
+    true_sizes = subject.tally["count"].to_numpy()
+    true_hits = shares * true_sizes
+    elsewhere = (true_hits.sum(axis=1, keepdims=True) - true_hits) / (true_sizes.sum() - true_sizes)
+
+    marking = (shares >= floors["partial_leak"]) & (hits >= _FEWEST_ROWS)
+    marking &= shares >= floors["partial_leak_ratio"] * elsewhere
+    # An absence from the other classes tells little unless they are large enough to show it.
+    due_elsewhere = shares * (sizes.sum() - sizes)
+    marking &= due_elsewhere >= _FEWEST_ROWS
+    by_value = marking[: len(common)]
+    if true_sizes[0] > _USUAL_OUTCOME * true_sizes.sum():
+        # Honest segments often lack a rare outcome, so only a departure counts, and a wide one.
+        by_value[:, 0] = False
+        marking[:, 0] &= due_elsewhere[:, 0] >= labels.FEW_ROWS
+    if by_value.any() and not is_category(values.dtype) and subject.kinds[name] != "category":
+        for marked in np.flatnonzero(by_value.any(axis=0)):
+            candidates = common[by_value[:, marked]]
+            in_a_tail = _in_a_tail(ranks, classes == marked, candidates)
+            by_value[by_value[:, marked], marked] = ~in_a_tail
+    if not marking.any():
+        return None
+
+    lines, marked = np.nonzero(marking)
+    found = hits[lines, marked]
+    p_values = stats.at_least(found, sizes.sum(), hits.sum(axis=1)[lines], sizes[marked])
+    # Prefer the smallest class, then the mark that covers most of it, then a plain value.
+    best = np.lexsort((lines, -found, -marked))[0]
+    departs, line = divmod(int(lines[best]), len(common))
+    value = values[[int(np.argmax(ranks == common[line]))]]
+    value = value.fill_nan(None) if value.dtype.is_float() else value
+    p_value = min(1.0, float(p_values[best]) * np.count_nonzero(hits >= _FEWEST_ROWS))
+    return _Mark(name, value, bool(departs), int(marked[best]), p_value)
+
+
+def _in_a_tail(ranks: Array, in_class: Array, candidates: Array) -> Array:
+    """Tell for each candidate value whether the nearest other numbers also lean to the class."""
+    ours, theirs = (
+        np.bincount(ranks[rows], minlength=ranks.max() + 1) for rows in (in_class, ~in_class)
+    )
+    others = np.setdiff1d(np.flatnonzero(ours + theirs), [0, *candidates])
+
+    def leans(side: Array) -> bool:
+        nearest = side[: np.searchsorted(np.cumsum((ours + theirs)[side]), _FEWEST_ROWS) + 1]
+        return bool(ours[nearest].sum() / ours.sum() > _LEAN * theirs[nearest].sum() / theirs.sum())
+
+    return np.array(
+        [
+            rank > 0 and (leans(others[others < rank][::-1]) or leans(others[others > rank]))
+            for rank in candidates
+        ]
+    )
+
+
+def _finding(subject: Subject, mark: _Mark, counts: dict[object, int]) -> Finding:
+    label, size = list(subject.counts.items())[mark.class_number]
+    count, others = counts[label], sum(counts.values()) - counts[label]
+    name, value = mark.column, mark.value[0]
+    return Finding(
+        column=name,
+        message=f"Column {name!r} is {'other than ' if mark.departs else ''}{segment_name(value)} "
+        f"in {count:,} of the {size:,} rows of class {quoted(label)} ({percent(count / size)}), "
+        f"and in {others:,} of the other {subject.labelled - size:,} rows.",
+        remedy=f"Unless its value is known before the outcome, leave it out: .drop({name!r}).",
+        evidence={
+            "label": label,
+            "value": value,
+            "other_than": mark.departs,
+            "count": count,
+            "share": count / size,
+            "count_elsewhere": others,
+            "share_elsewhere": others / (subject.labelled - size),
+        },
+        p_value=mark.p_value,
+    )

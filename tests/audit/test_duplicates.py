@@ -1,0 +1,101 @@
+"""Equal rows are findings only where chance does not explain them, however columns depend."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.audit_simulation import DEPENDENT_COLUMNS
+from tests.audit.cases import codes, found, labelled, with_noise
+
+BOTH = {"duplicate_rows", "conflicting_labels"}
+
+
+def table_of(kind, rows):
+    rng = np.random.default_rng(0)
+    return DEPENDENT_COLUMNS[kind](rng, rows).with_columns(y=rng.random(rows) < 0.2)
+
+
+def followed(table, finding):
+    return eval("table" + finding.remedy.rpartition(": ")[2][:-1])
+
+
+@pytest.mark.parametrize("kind", DEPENDENT_COLUMNS)
+@pytest.mark.parametrize("rows", [400, 10_000])
+def test_dependent_columns_make_no_finding(kind, rows):
+    report = table_of(kind, rows).imbalance.audit("y", ignore="minority_overlap")
+    assert not BOTH & {*codes(report), *report.skipped}
+
+
+@pytest.fixture(params=["one-hot", "measured", "panel", "prose", "embedding"])
+def without_chance_copies(request):
+    rng, rows = np.random.default_rng(0), np.arange(1000)
+    columns = {
+        "one-hot": lambda: pl.DataFrame(rng.integers(12, size=(1000, 8))).to_dummies(),
+        "measured": lambda: {"x": rng.normal(size=1000), "z": rng.normal(size=1000)},
+        "panel": lambda: {"shop": rows % 20, "week": rows // 20, "sales": rng.normal(size=1000)},
+        "prose": lambda: {"text": [f"This is what the buyer of item {i} wrote." for i in rows]},
+        "embedding": lambda: {"vector": rng.normal(size=(1000, 4))},
+    }
+    return pl.DataFrame(columns[request.param]()).with_columns(labelled(a=800, b=200))
+
+
+def test_a_double_load_and_a_join_are_found(without_chance_copies):
+    good = without_chance_copies
+    partners = np.random.default_rng(0).integers(1, 4, good.height)
+    for table in (pl.concat([good, good.head(60)]), good[np.arange(1000).repeat(partners)]):
+        finding, *_ = found(table, "duplicate_rows", ignore="minority_overlap")
+        assert "in every column, beyond" in finding.message
+        # A remedy either drops the copies or shows them. No good row is lost.
+        shown = table.filter(table.is_duplicated())
+        assert followed(table, finding).equals(good if ".unique" in finding.remedy else shown)
+
+
+def test_rows_are_dropped_only_if_none_can_be_real():
+    good = with_noise(labelled(a=1800, b=200))
+    assert ".unique(" in found(pl.concat([good, good.head(99)]), "duplicate_rows")[0].remedy
+    good = table_of("zero-heavy", 2000)
+    assert good.is_duplicated().any()
+    assert ".unique(" not in found(pl.concat([good, good.head(400)]), "duplicate_rows")[0].remedy
+
+
+def test_time_and_content_tell_rows_apart(frame):
+    people = with_noise(labelled(a=400, b=100), columns=2).with_row_index("customer")
+    visits = people[np.arange(500).repeat(3)].with_row_index("visit_id")
+    visits = visits.with_columns(day=date(2025, 1, 1) + pl.duration(days=pl.col("visit_id") % 3))
+    assert not found(frame(visits), "duplicate_rows", group="customer", time="day")
+    vectors = np.random.default_rng(0).normal(size=(1500, 3))
+    for content in (pl.Series(vectors), pl.Series(vectors.tolist())):
+        assert not found(frame(visits.with_columns(content=content)), "duplicate_rows")
+
+    finding, _ = found(frame(visits), "duplicate_rows", group="customer")
+    assert "in every column but 'visit_id', 'day'," in finding.message
+    assert followed(visits, finding).equals(visits)
+
+
+def test_the_remedy_for_conflicts_shows_both_sides():
+    good = with_noise(labelled(a=1800, b=200))
+    again = good.filter(y="b").head(10).with_columns(y=pl.lit("a"))
+    table = pl.concat([good, again]).with_row_index("id")
+    [finding] = found(table, "conflicting_labels")
+    assert finding.evidence["ignored_columns"] == ["id"]
+    assert sorted(followed(table, finding)["x0"]) == sorted([*again["x0"]] * 2)
+
+
+def test_one_row_that_makes_up_much_of_the_table():
+    table = pl.DataFrame(np.random.default_rng(0).integers(4, size=(2000, 4)))
+    default = pl.when(pl.int_range(pl.len()) < 600).then(1).otherwise(pl.all()).name.keep()
+    report = table.select(default).hstack(labelled(a=1800, b=200)).imbalance.audit("y")
+    assert "one row make up 30." in report.notes["duplicate_rows"][0]
+
+    measured = with_noise(labelled(a=1800, b=200))
+    [finding] = found(pl.concat([measured, measured[[0] * 60]]), "duplicate_rows")
+    assert finding.evidence["count"] == 60
+
+
+def test_kinds_decide_what_is_an_identifier():
+    table = with_noise(labelled(a=1800, b=200)).sort("y")
+    table = table.with_columns(policy_number=pl.int_range(pl.len()) * 1000)
+    assert [finding.column for finding in found(table, "identifier_leak")] == ["policy_number"]
+    assert not found(table, "identifier_leak", kinds={"policy_number": "whole"})

@@ -1,0 +1,96 @@
+"""A value that marks part of one class is found, and a strong, honest feature is not."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from imbalance_plugin.frames import samples
+from tests.audit.cases import codes, found, labelled, with_noise
+
+PLACE = pl.int_range(pl.len()).over("y")
+
+
+def first(count, label="b"):
+    return (pl.col("y") == label) & (count > PLACE)
+
+
+@pytest.fixture
+def table():
+    return with_noise(labelled(a=2850, b=150))
+
+
+def test_a_flag_is_reported_with_both_counts(frame, table):
+    table = table.with_columns(flag=first(50) | first(2, "a"))
+    [finding] = found(frame(table), "partial_leak")
+    assert finding.message == (
+        "Column 'flag' is True in 50 of the 150 rows of class 'b' (33.3%), and in 2 of the other "
+        "2,850 rows."
+    )
+    exact = stats.fisher_exact([[50, 100], [2, 2848]], alternative="greater").pvalue
+    assert exact <= finding.p_value <= 10 * exact
+    assert not found(eval("table" + finding.remedy.partition("out: ")[2][:-1]), "partial_leak")
+
+
+@pytest.mark.parametrize(
+    ("marked", "usual", "said"),
+    [
+        (pl.col("x0").exp(), 0, "other than 0.0"),
+        (pl.col("x0").exp(), float("nan"), "other than null"),
+        (pl.format("reason {}", PLACE % 40), pl.lit("open"), "other than 'open'"),
+        (date(2025, 1, 1) + pl.duration(days=PLACE), None, "other than null"),
+        (pl.lit("refunded"), pl.format("status {}", PLACE % 4), "'refunded'"),
+        (2, PLACE % 2 * 4, "2"),
+        (0.25, pl.col("x0"), "0.25"),
+    ],
+)
+def test_a_value_or_a_departure_from_the_constant(table, marked, usual, said):
+    table = table.with_columns(pl.when(first(105)).then(marked).otherwise(usual).alias("^c.*$"))
+    [finding] = found(table, "partial_leak", ignore="target_proxy")
+    assert f"is {said} in 105 of the 150 rows of class 'b' (70%), and in 0 of" in finding.message
+
+
+@pytest.mark.parametrize("label", "abcd")
+def test_any_class_of_several(label):
+    table = labelled(a=1500, b=800, c=400, d=100)
+    for flag in (pl.col("y") == label, (pl.col("y") == label) & (PLACE % 4 == 0)):
+        [finding] = found(table.with_columns(flag=flag), "partial_leak")
+        assert (finding.evidence["label"], finding.evidence["count_elsewhere"]) == (label, 0)
+
+
+def test_honest_features_are_left_alone(table):
+    rare, rng = (table["y"] == "b").to_numpy(), np.random.default_rng(0)
+    table = table.with_columns(
+        strong=pl.col("x0") + 3.5 * pl.lit(pl.Series(rare)),
+        visits=rng.poisson(np.where(rare, 6, 1)).clip(max=7),
+        small_but_pure=first(6),
+        often_elsewhere=first(75) | first(30, "a"),
+        safe_segment=pl.when(first(900, "a")).then(pl.lit("child")).otherwise(PLACE % 2),
+    )
+    assert not found(table, "partial_leak")
+    lower = found(table, "partial_leak", floors={"partial_leak_ratio": 20})
+    assert [finding.column for finding in lower] == ["often_elsewhere"]
+
+
+def test_a_proxy_is_reported_once_but_never_missed(table):
+    table = table.with_columns(refund=pl.col("y") == "b")
+    assert {"target_proxy", "partial_leak"} & {*codes(table.imbalance.audit("y"))} == {
+        "target_proxy"
+    }
+    assert found(table, "partial_leak", ignore="target_proxy")
+
+
+def test_one_customer_is_one_case(table):
+    table = table.with_columns(flag=first(50))
+    table = table.with_columns(customer=pl.when("flag").then(-1).otherwise(PLACE))
+    assert not found(table, "partial_leak", group="customer")
+
+
+def test_counts_are_of_the_whole_table_and_not_of_the_sample(table, monkeypatch):
+    monkeypatch.setattr(samples, "MOST_ROWS", 2000)
+    monkeypatch.setattr(samples, "_CLASS_ROWS", 500)
+    table = labelled(a=20_000, b=1000).with_columns(flag=first(600) | first(7, "a"))
+    [finding] = found(table.lazy(), "partial_leak")
+    assert (finding.evidence["count"], finding.evidence["count_elsewhere"]) == (600, 7)

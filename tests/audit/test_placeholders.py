@@ -1,0 +1,98 @@
+"""Text and numbers that stand for "missing" are found, and honest look-alikes are not."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.audit.cases import found, labelled
+
+ROWS = 2000
+RNG = np.random.default_rng(0)
+INCOME = RNG.lognormal(10.5, 0.6, ROWS).round()
+AGE = RNG.integers(30, 70, ROWS)
+CITY = RNG.choice(["Oslo", "Lima", "Pune"], ROWS)
+PLACE = pl.int_range(pl.len())
+
+HIDDEN = [
+    (CITY, "?", pl.String, True),
+    (CITY, " ?", pl.Categorical, True),
+    (CITY, "N/A", pl.Enum(["Oslo", "Lima", "Pune", "N/A"]), True),
+    (CITY, " ", pl.String, True),
+    (CITY, "unknown", pl.String, False),
+    (CITY, "NA", pl.String, False),
+    (INCOME, 99999999, pl.Int64, True),
+    (INCOME, 99999999, pl.Float32, True),
+    (INCOME, -999, pl.Decimal(12, 2), True),
+    (INCOME, -1, pl.Float64, False),
+    (INCOME - 40_000, -999, pl.Float64, False),
+    (AGE / 3, -999.9, pl.Float32, True),
+    (AGE, 0, pl.UInt8, False),
+    (AGE, 99, pl.Int8, False),
+    (AGE % 2, -999, pl.Int16, True),
+]
+
+
+def table_with(values, placeholder, dtype, where, name="x"):
+    table = labelled(a=1700, b=300).with_columns(x=values)
+    hidden = pl.when(where).then(pl.lit(placeholder)).otherwise("x").cast(dtype)
+    return table.select("y", hidden.alias(name))
+
+
+def remedy(finding):
+    return eval(finding.remedy.partition("null: ")[2][:-1])
+
+
+@pytest.mark.parametrize(("values", "placeholder", "dtype", "sure"), HIDDEN)
+def test_the_remedy_makes_just_those_cells_null(values, placeholder, dtype, sure):
+    table = table_with(values, placeholder, dtype, PLACE % 40 == 0, name="^it's.*$")
+    [finding] = found(table, "placeholder_values")
+    assert (finding.evidence["count"], finding.evidence["sure"]) == (50, sure)
+    assert finding.message.endswith("." if sure else "?")
+    mended = table.with_columns(remedy(finding))
+    assert mended.equals(table_with(values, None, dtype, PLACE % 40 == 0, name="^it's.*$"))
+    assert not found(mended, "placeholder_values")
+    assert not found(table, "label_dependent_missingness")
+
+
+@pytest.mark.parametrize(("values", "placeholder", "dtype", "sure"), HIDDEN)
+def test_placeholders_count_as_missing(values, placeholder, dtype, sure):
+    where = PLACE.over("y") % 20 < pl.when(pl.col("y") == "b").then(8).otherwise(1)
+    [finding] = found(table_with(values, placeholder, dtype, where), "label_dependent_missingness")
+    assert (finding.evidence["null_rate"], finding.evidence["majority_null_rate"]) == (0.4, 0.05)
+    assert "counting" in finding.message
+
+
+def test_several_codes_in_one_column(frame):
+    age = pl.Series(AGE).scatter(range(15), [998, 999, -1] * 5)
+    [finding] = found(frame(labelled(a=1700, b=300).with_columns(x=age)), "placeholder_values")
+    assert finding.evidence["values"] == [-1, 998, 999]
+    assert "and otherwise 30 to 69" in finding.message
+
+
+def test_honest_look_alikes_are_left_alone():
+    rng = np.random.default_rng(1)
+    table = labelled(a=1700, b=300).with_columns(
+        count=rng.poisson(2, ROWS),
+        amount=(rng.random(ROWS) < 0.8) * rng.lognormal(3, size=ROWS),
+        capped=rng.integers(0, 1200, ROWS).clip(max=999),
+        percent=rng.integers(0, 100, ROWS),
+        price=rng.choice([4.99, 9.99, 19.99, 99.99], ROWS),
+        sign=rng.choice([-1, 0, 1], ROWS),
+        degrees=rng.normal(8, 3, ROWS).round().clip(min=-1),
+        region=rng.choice(["NA", "EU", "APAC"], ROWS),
+        pain=rng.choice(["none", "mild", "severe"], ROWS),
+        rhesus=rng.choice(["+", "-"], ROWS),
+        wild=rng.choice([np.inf, -np.inf, np.nan, 1.0], ROWS),
+        nothing=pl.lit(None, pl.Float64),
+    )
+    assert not found(table, "placeholder_values")
+
+
+def test_thirty_columns_share_one_remedy_and_a_short_report():
+    hidden = pl.when(PLACE % 40 == 0).then(-999).otherwise(pl.Series(AGE))
+    table = labelled(a=1700, b=300).with_columns(hidden.alias(f"c{i}") for i in range(30))
+    findings = found(table, "placeholder_values")
+    assert len(findings) == 30
+    assert table.with_columns(remedy(findings[0])).null_count().row(0) == (0, *[50] * 30)
+    section = str(table.imbalance.audit("y")).partition("placeholder_values\n")[2]
+    assert len(section.partition("\n\n")[0].splitlines()) <= 16
