@@ -28,7 +28,7 @@ UNLIKELY = 0.05
 _ROWS_PER_VALUE = 10
 _GAPS_PER_BLOCK = 256
 _PROSE_CHARACTERS = 30
-_OVERSTATED = 1.25
+_OVERSTATED = 1.2
 _MOST_KEYS = 3
 _MANY_COLUMNS = 5
 _MOST_PARENTS = 8
@@ -80,7 +80,7 @@ def chance_copies(values: Sequence[pl.Series], strata: Ints, times: Ints) -> Cha
     # Then the other columns can still show that copies are unlikely.
     for _ in range(_MOST_KEYS - 1):
         unused = [column for column in unused if column not in key]
-        if not unused or (len(key) > 1 and not _overstates(best, times)):
+        if not unused or (len(key) > 1 and not _is_a_design(key, times)):
             break
         key = _key(unused, len(times))
         other = _by_key(key, columns, strata, times)
@@ -180,10 +180,11 @@ def _crowding(values: pl.Series) -> Floats:
     return crowding
 
 
-def _overstates(chance: Chance, times: Ints) -> bool:
-    """Tell whether the table has far fewer pairs of equal rows than the estimate calls for."""
-    expected = chance.by_values.sum() * times.mean() ** 2 / 2
-    return bool((times * (times - 1)).sum() / 2 < expected / _OVERSTATED - 3 * np.sqrt(expected))
+def _is_a_design(key: list[_Column], times: Ints) -> bool:
+    """Tell whether far fewer pairs of rows share a key than its frequencies call for."""
+    expected = times.sum() ** 2 / 2 * np.prod([each.agreement - 1 / len(times) for each in key])
+    observed = times @ (_alike(_combined(key, np.zeros_like(times)), times) - 1) / 2
+    return bool(observed < expected / _OVERSTATED - 3 * np.sqrt(max(expected, 0)))
 
 
 def _merged_flags(columns: list[_Column]) -> list[_Column]:

@@ -56,9 +56,7 @@ def _remedy(subject: Subject) -> str:
     hashes = subject.shared(duplicates, telling_columns(subject)).hashes
     distinct = pl.DataFrame({"row": hashes, "class": sample.classes}).n_unique()
     if distinct == sample.rows.hash_rows().n_unique() and only_copies_are_equal(subject):
-        return (
-            f"{cause} Unless real rows can be equal, drop the copies: .unique(maintain_order=True)."
-        )
+        return f"{cause} Drop the copies: .unique(maintain_order=True)."
     return (
         f"{cause} Mend the source, since dropping equal rows could drop real ones too. See them: "
         f".filter({row_code(subject, with_target=True)}.is_duplicated())."
