@@ -86,6 +86,12 @@ class Estimator:
         self.codes = np.zeros((padded, np.count_nonzero(~self._indicated)), np.int32)
         parallel_map(self._lay_out, range(0, len(candidates), _BLOCK_ROWS))
 
+    def reorder(self, order: Ints) -> None:
+        """Put the candidates in another order."""
+        self.candidates = self.candidates[order]
+        for part in (self.terms, self.codes):
+            part[: len(order)] = part.take(order, axis=0)
+
     def probe(self, queries: Ints) -> Probe:
         """Lay out a block of queries."""
         values, known = self._centered(queries)

@@ -8,9 +8,11 @@ from __future__ import annotations
 import numpy as np
 
 from imbalance_plugin.arrays import Ints, Mask
-from imbalance_plugin.neighbors import tiles
+from imbalance_plugin.neighbors import tiles, tree
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.ranking import Ranking, exact_distances
+from imbalance_plugin.neighbors.search import nearest_neighbors
+from imbalance_plugin.neighbors.settings import current_settings, run_here, warn_if_slow
 
 
 def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> Mask:
@@ -24,3 +26,20 @@ def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> 
     tiles.rank(ranking, np.sort(among), stop_early=True)
     nearer = (ranking.rows != rivals) & (ranking.rows != of[:, None])
     return np.asarray(nearer.sum(axis=1) >= k)
+
+
+def nearest_or_outsiders(points: Points, k: int, *, members: Ints) -> Ints:
+    """Return the ``k`` nearest rows of each of ``members``, of which there are more than ``k``.
+
+    Where none of the ``k`` is a member, they may all be given as `tiles.UNNAMED`.
+    """
+    settings = current_settings()
+    outsiders = np.delete(np.arange(len(points)), members)
+    is_plain = settings.run is run_here and not settings.approximate
+    if not is_plain or tree.suits(points, len(members), len(points)):
+        return nearest_neighbors(points, k, of=members).rows
+    warn_if_slow(points, len(members), len(outsiders))
+    rows = nearest_neighbors(points, k, of=members, among=members).rows
+    squared = exact_distances(points, members.repeat(k), rows.ravel()).reshape(rows.shape)
+    tiles.rank(Ranking(points, members, rows, squared), outsiders, stop_early=True)
+    return rows

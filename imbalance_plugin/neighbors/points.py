@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.threads import parallel_map
 
 _INDICATED_LEVELS = 32
+_BLOCK_ROWS = 4096
 _LARGEST = 1e150  # Beyond this, a sum of squares could overflow.
 
 
@@ -61,7 +63,9 @@ class Points:
     @cached_property
     def nullable(self) -> Mask:
         """Which columns of ``numbers`` hold a null."""
-        return np.asarray(np.isnan(self.numbers.sum(axis=0)))
+        if not np.isnan(self._span):
+            return np.zeros(self.numbers.shape[1], bool)
+        return np.asarray(np.isnan(self.numbers).any(axis=0))
 
     @cached_property
     def center(self) -> Floats:
@@ -76,25 +80,35 @@ class Points:
     @cached_property
     def extent(self) -> float:
         """A bound on the weighted gap between any two numbers."""
-        low = np.fmin.reduce(self.numbers, axis=None, initial=0)
-        high = np.fmax.reduce(self.numbers, axis=None, initial=0)
-        return (float(high) - float(low)) * float(self.weights.max(initial=0))
+        span = _span(self.numbers, np.fmin, np.fmax) if self.nullable.any() else self._span
+        return span * float(self.weights.max(initial=0))
+
+    @cached_property
+    def _span(self) -> float:
+        """The gap between the least number and the greatest, or NaN if there is a null."""
+        return _span(self.numbers, np.minimum, np.maximum)
 
     def standardized(self) -> Points:
         """Return the points weighted so that each numeric column has a variance of 1, or 0."""
-        totals = np.zeros((3, self.numbers.shape[1]))
-        for start in range(0, len(self), 4096):
-            block = self.numbers[start : start + 4096] - self.center
-            if self.nullable.any():
-                totals[0] -= np.count_nonzero(np.isnan(block), axis=0)
+        center, has_nulls = self.center, self.nullable.any()
+
+        def moments(start: int) -> Floats:
+            block = self.numbers[start : start + _BLOCK_ROWS] - center
+            known = np.full(len(center), len(block))
+            if has_nulls:
+                known -= np.count_nonzero(np.isnan(block), axis=0)
                 block = np.nan_to_num(block)
-            totals[0] += len(block)
-            totals[1] += block.sum(axis=0)
-            totals[2] += np.einsum("ij,ij->j", block, block)
+            return np.array([known, block.sum(axis=0), np.einsum("ij,ij->j", block, block)])
+
+        starts = range(0, len(self), _BLOCK_ROWS)
+        totals = sum(parallel_map(moments, starts), np.zeros((3, len(center))))
         mean, mean_square = totals[1:] / np.maximum(totals[0], 1)
         spread = np.sqrt(np.maximum(mean_square - mean**2, 0))
         weights = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-        return Points(self.numbers, self.categories, weights)
+        points = Points(self.numbers, self.categories, weights)
+        # What was learned of the numbers still holds, and took a pass over them.
+        vars(points).update(center=center, nullable=self.nullable, _span=self._span)
+        return points
 
     def squared_distances(self, rows: Ints, others: Ints) -> Floats:
         """Return the squared distance from each of ``rows`` to the matching one of ``others``."""
@@ -130,6 +144,11 @@ class Points:
             commonest = levels[np.argsort(-sizes, kind="stable")[:_INDICATED_LEVELS]]
             parts.append((codes[:, None] == commonest) * np.sqrt(0.5))
         return np.hstack(parts) if len(parts) > 1 else scaled
+
+
+def _span(numbers: Floats, lesser: np.ufunc, greater: np.ufunc) -> float:
+    low, high = (float(end.reduce(numbers, axis=None, initial=0)) for end in (lesser, greater))
+    return high - low
 
 
 def _as_matrix(numbers: ArrayLike) -> Floats:

@@ -65,11 +65,15 @@ def rank(ranking: Ranking, candidates: Ints, *, stop_early: bool = False) -> Non
 
 def _rank_in_blocks(ranking: Ranking, candidates: Ints, stop_early: bool) -> None:
     points, count = ranking.points, len(ranking.queries)
-    if points.weights.any():
-        # In a sorted table, row after row would be the nearest so far, and be shortlisted.
-        candidates = np.random.default_rng(0).permutation(candidates)
-    estimator = functools.partial(Estimator, points, candidates, ranking.sign)
-    fast, precise = estimator(precise=False), functools.cache(lambda: estimator(precise=True))
+    rng = np.random.default_rng(0)
+    # In a sorted table, row after row would be the nearest so far, and be shortlisted.
+    shuffled = points.weights.any()
+    if shuffled and not stop_early:
+        candidates = rng.permutation(candidates)
+    fast = Estimator(points, candidates, ranking.sign, precise=False)
+    if shuffled and stop_early:
+        fast.reorder(_central_ones_sooner(fast.terms[: len(candidates), 0], rng))
+    precise = functools.cache(lambda: Estimator(points, fast.candidates, fast.sign, precise=True))
     width = _block_width(fast, count, stop_early)
 
     def rank_block(start: int) -> None:
@@ -80,6 +84,18 @@ def _rank_in_blocks(ranking: Ranking, candidates: Ints, stop_early: bool) -> Non
             _walk(block, precise(), stop_early)
 
     parallel_map(rank_block, range(0, count, width), progress="Neighbors")
+
+
+def _central_ones_sooner(squared_norms: Estimates, rng: np.random.Generator) -> Ints:
+    """Return a random order that favors central rows: in many columns, they are near to most."""
+    outward = _rough_order(squared_norms)
+    return outward[_rough_order(np.arange(len(outward)) * rng.random(len(outward)))]
+
+
+def _rough_order(positives: Estimates) -> Ints:
+    """Sort to within 1%, by the first 16 bits of each value, which takes linear time."""
+    bits = positives.clip(max=1e38).astype(np.float32).view(np.uint32)
+    return (bits >> 16).astype(np.uint16).argsort(kind="stable")
 
 
 def _block_width(estimator: Estimator, queries: int, stop_early: bool) -> int:

@@ -17,7 +17,7 @@ import imbalance_plugin as imb
 from imbalance_plugin.neighbors import copies, kernels, ranking, tiles
 from imbalance_plugin.neighbors.estimates import Estimator
 from imbalance_plugin.neighbors.farthest import farthest_distances
-from imbalance_plugin.neighbors.nearer import has_nearer
+from imbalance_plugin.neighbors.nearer import has_nearer, nearest_or_outsiders
 from imbalance_plugin.neighbors.shortlist import shortlister
 from tests.neighbors.brute_force import HARD, all_distances, plain_search
 from tests.tables import blobs
@@ -104,6 +104,13 @@ class TestAgainstBruteForce:
         than = np.where(rng.random(len(of)) < 0.5, expected[:, 2], (of + 1) % len(points))
         check_nearer(points, int(rng.integers(1, 4)), of, among, than)
         check_farthest(points, 2, of, among)
+
+        members = np.sort(among[: max(4, len(points) // 10)])
+        found = nearest_or_outsiders(points, 3, members=members)
+        expected = plain_search(points, 3, members)
+        unnamed = (found == tiles.UNNAMED).all(axis=1)
+        assert np.array_equal(found[~unnamed], expected[~unnamed])
+        assert not np.isin(expected[unnamed], members).any()
 
 
 @pytest.mark.usefixtures("kernel")

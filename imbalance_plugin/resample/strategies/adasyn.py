@@ -1,15 +1,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from imbalance_plugin.plugins.smote_family import (
-    class_neighbors,
-    interpolate,
-    plain_smote,
-    surroundings,
-)
+from imbalance_plugin.plugins.smote_family import class_neighbors, interpolate, plain_smote
 from imbalance_plugin.plugins.strategy import Edit
 from imbalance_plugin.plugins.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn
+from imbalance_plugin.resample.strategies.contested import contested_surroundings
 
 
 @dataclass(kw_only=True)
@@ -24,7 +20,7 @@ class Adasyn(BuiltIn):
 
     def edits(self, task: Task) -> Iterator[Edit]:
         for code, gain in task.growing():
-            around = surroundings(task, code, self.k_neighbors, option="k_neighbors")
+            around = contested_surroundings(task, code, self.k_neighbors, option="k_neighbors")
             hardness = around.foreign.sum(axis=1)
             if not hardness.any():
                 yield from plain_smote(

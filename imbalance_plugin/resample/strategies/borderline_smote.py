@@ -4,15 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from imbalance_plugin.plugins.smote_family import (
-    class_neighbors,
-    interpolate,
-    plain_smote,
-    surroundings,
-)
+from imbalance_plugin.plugins.smote_family import class_neighbors, interpolate, plain_smote
 from imbalance_plugin.plugins.strategy import Edit
 from imbalance_plugin.plugins.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn
+from imbalance_plugin.resample.strategies.contested import contested_surroundings
 
 
 @dataclass(kw_only=True)
@@ -29,7 +25,7 @@ class BorderlineSmote(BuiltIn):
 
     def edits(self, task: Task) -> Iterator[Edit]:
         for code, gain in task.growing():
-            around = surroundings(task, code, self.m_neighbors)
+            around = contested_surroundings(task, code, self.m_neighbors, option="m_neighbors")
             danger = np.flatnonzero(around.danger)
             if not len(danger):
                 yield from plain_smote(task, code, self.k_neighbors, because="is in danger")
