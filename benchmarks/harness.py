@@ -2,6 +2,7 @@
 
 import os
 import platform
+import statistics
 import sys
 import time
 import warnings
@@ -26,7 +27,15 @@ def gaussian_table(rows, columns, minority, seed=0):
 
 
 def best_seconds(job, runs=7, budget=10):
-    """Return the best of several runs. A slow job stops once it has had ``budget`` seconds."""
+    return min(_times(job, runs, budget))
+
+
+def median_seconds(job, runs=7, budget=10):
+    return statistics.median(_times(job, runs, budget))
+
+
+def _times(job, runs, budget):
+    """Time several runs. A slow job stops once it has had ``budget`` seconds."""
     times = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", imb.ImbalanceWarning)
@@ -34,7 +43,7 @@ def best_seconds(job, runs=7, budget=10):
             start = time.perf_counter()
             job()
             times.append(time.perf_counter() - start)
-    return min(times)
+    return times
 
 
 def chosen(name):
@@ -54,8 +63,8 @@ def print_header():
 
 
 def race(name, table, ours, peer, target):
-    """Time both sides, one after the other, and print a row of the table."""
-    our_time, peer_time = best_seconds(ours), best_seconds(peer)
+    """Time both sides, one after the other, and print a row of their medians."""
+    our_time, peer_time = median_seconds(ours), median_seconds(peer)
     ratio = peer_time / our_time
     verdict = f"{target:g}" if ratio >= target else f"{target:g} (missed)"
     print(

@@ -14,6 +14,8 @@ from harness import chosen, gaussian_table, print_header, print_machine, race
 from imblearn import combine, over_sampling, under_sampling
 from sklearn.model_selection import train_test_split
 
+from imbalance_plugin.neighbors.kernels import current_kernel
+
 # By default the peer raises on this table, as the minority dominates no cluster.
 KMEANS_SMOTE = partial(over_sampling.KMeansSMOTE, cluster_balance_threshold=0.02)
 
@@ -21,27 +23,27 @@ KMEANS_SMOTE = partial(over_sampling.KMeansSMOTE, cluster_balance_threshold=0.02
 JOBS = [
     ("random_under", 1_000_000, 30, 0.01, under_sampling.RandomUnderSampler, 10),
     ("random_over", 1_000_000, 30, 0.01, over_sampling.RandomOverSampler, 6),
-    ("smote", 1_000_000, 30, 0.01, over_sampling.SMOTE, 2.5),
-    ("smote", 1_000_000, 12, 0.02, over_sampling.SMOTE, 12),
-    ("borderline_smote", 200_000, 30, 0.02, over_sampling.BorderlineSMOTE, 2),
+    ("smote", 1_000_000, 30, 0.01, over_sampling.SMOTE, 5),
+    ("smote", 1_000_000, 12, 0.02, over_sampling.SMOTE, 30),
+    ("borderline_smote", 200_000, 30, 0.02, over_sampling.BorderlineSMOTE, 5),
     ("svm_smote", 20_000, 30, 0.02, over_sampling.SVMSMOTE, 10),
-    ("adasyn", 200_000, 30, 0.02, over_sampling.ADASYN, 2),
+    ("adasyn", 200_000, 30, 0.02, over_sampling.ADASYN, 5),
     ("kmeans_smote min_share=0.02", 50_000, 30, 0.02, KMEANS_SMOTE, 1),
-    ("rose", 50_000, 30, 0.02, partial(over_sampling.RandomOverSampler, shrinkage=1), 1),
-    ("near_miss", 50_000, 30, 0.02, under_sampling.NearMiss, 1),
+    ("rose", 50_000, 30, 0.02, partial(over_sampling.RandomOverSampler, shrinkage=1), 2.5),
+    ("near_miss", 50_000, 30, 0.02, under_sampling.NearMiss, 2.5),
     ("near_miss version=2", 50_000, 30, 0.02, partial(under_sampling.NearMiss, version=2), 1),
-    ("near_miss version=3", 50_000, 30, 0.02, partial(under_sampling.NearMiss, version=3), 1),
+    ("near_miss version=3", 50_000, 30, 0.02, partial(under_sampling.NearMiss, version=3), 2.5),
     ("cluster_centroids", 50_000, 30, 0.02, under_sampling.ClusterCentroids, 1),
     ("instance_hardness", 50_000, 30, 0.02, under_sampling.InstanceHardnessThreshold, 1),
     ("tomek", 50_000, 30, 0.02, under_sampling.TomekLinks, 30),
-    ("enn", 50_000, 30, 0.02, under_sampling.EditedNearestNeighbours, 10),
+    ("enn", 50_000, 30, 0.02, under_sampling.EditedNearestNeighbours, 20),
     ("repeated_enn", 50_000, 30, 0.02, under_sampling.RepeatedEditedNearestNeighbours, 1),
     ("all_knn", 50_000, 30, 0.02, under_sampling.AllKNN, 1),
     ("condensed_nn", 5_000, 30, 0.02, under_sampling.CondensedNearestNeighbour, 10),
     ("one_sided_selection", 50_000, 30, 0.02, under_sampling.OneSidedSelection, 1),
     ("neighborhood_cleaning", 50_000, 30, 0.02, under_sampling.NeighbourhoodCleaningRule, 1),
     ("smote_tomek", 50_000, 30, 0.02, combine.SMOTETomek, 2.5),
-    ("smote_enn", 50_000, 30, 0.02, combine.SMOTEENN, 3),
+    ("smote_enn", 50_000, 30, 0.02, combine.SMOTEENN, 8),
 ]
 
 
@@ -80,6 +82,7 @@ def time_import():
 
 if __name__ == "__main__":
     print_machine("scikit-learn", "imbalanced-learn")
+    print(f"Search kernel: {current_kernel()}\n")
     print_header()
     for job in JOBS:
         if chosen(job[0].split()[0]):
