@@ -48,6 +48,7 @@ _ON_DEMAND = {
     "plugins.strategy": ["Blend", "Chain", "Copy", "Edit", "Keep", "Shift", "Strategy"],
     "plugins.subject": ["Subject"],
     "plugins.task": ["Task"],
+    "profile.profile": ["Profile"],
     "threads": ["parallel_map"],
 }
 
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from imbalance_plugin.plugins.strategy import Blend, Chain, Copy, Edit, Keep, Shift, Strategy
     from imbalance_plugin.plugins.subject import Subject
     from imbalance_plugin.plugins.task import Task
+    from imbalance_plugin.profile.profile import Profile
     from imbalance_plugin.threads import parallel_map
 else:
 
@@ -100,6 +102,7 @@ __all__ = [
     "Neighbors",
     "PluginError",
     "Points",
+    "Profile",
     "Report",
     "SamplingBiasWarning",
     "Shift",

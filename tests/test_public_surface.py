@@ -14,7 +14,7 @@ from imbalance_plugin.plugins import registry
 PINNED = Path(__file__).with_name("public_surface.txt")
 MODULES = ["", ".dask", ".sklearn", ".testing"]
 # Only we create these, so their constructors are private.
-GIVEN = {"Comparison", "Points", "Report", "StrategyCase", "Subject", "Task"}
+GIVEN = {"Comparison", "Points", "Profile", "Report", "StrategyCase", "Subject", "Task"}
 
 
 def public_names():

@@ -12,10 +12,10 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.design_effect import design_effect, level_clustering
 from imbalance_plugin.audit.request import schema_of
 from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.frames import labels
+from imbalance_plugin.frames.design_effect import design_effect, level_clustering
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugins.subject import Subject
 

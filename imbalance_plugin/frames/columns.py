@@ -52,7 +52,9 @@ def all_existing(schema: pl.Schema, option: str, names: Names | None) -> tuple[s
     return tuple(dict.fromkeys(existing(schema, option, name) for name in names))
 
 
-def grouping(schema: pl.Schema, option: str, names: Names | None, target: str) -> tuple[str, ...]:
+def grouping(
+    schema: pl.Schema, option: str, names: Names | None, target: str | None
+) -> tuple[str, ...]:
     """Return the columns whose values divide the rows into groups."""
     chosen = all_existing(schema, option, names)
     for name in chosen:

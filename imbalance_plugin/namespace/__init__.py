@@ -15,6 +15,7 @@ from imbalance_plugin.namespace.compare import CompareMethods
 from imbalance_plugin.namespace.describe import DescribeMethods
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.namespace.metrics import MetricMethods
+from imbalance_plugin.namespace.profile import ProfileMethods
 from imbalance_plugin.namespace.resample import ResampleMethods
 from imbalance_plugin.namespace.split import SplitMethods
 from imbalance_plugin.namespace.weights import WeightMethods
@@ -22,6 +23,7 @@ from imbalance_plugin.namespace.weights import WeightMethods
 
 class Imbalance(
     DescribeMethods[Frame],
+    ProfileMethods[Frame],
     AuditMethods[Frame],
     ResampleMethods[Frame],
     SplitMethods[Frame],

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import imbalance_plugin as imb
-from imbalance_plugin.audit import shards
 from imbalance_plugin.audit.statistics import Share, holm_cutoff, two_share_test
+from imbalance_plugin.frames import shards
 from tests.audit.cases import cells, found, labelled, with_noise
 from tests.tables import warned
 

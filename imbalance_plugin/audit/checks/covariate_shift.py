@@ -11,13 +11,13 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.design_effect import mean_design_effect
 from imbalance_plugin.audit.duplicates import canonical
 from imbalance_plugin.audit.identifiers import identifiers
 from imbalance_plugin.audit.phrases import percent, segment_name
 from imbalance_plugin.audit.request import comparable, schema_of
 from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.errors import listed
+from imbalance_plugin.frames.design_effect import mean_design_effect
 from imbalance_plugin.frames.features import is_category
 from imbalance_plugin.frames.samples import group_key, uniform_sample
 from imbalance_plugin.lazy import AnyFrame

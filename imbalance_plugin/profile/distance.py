@@ -1,0 +1,134 @@
+"""How far a column is from the same column of a reference."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.levels import Levels
+from imbalance_plugin.profile.numbers import Numbers
+
+PRECISION = 0.01
+"""Two thinned curves can be this far apart although their rows are alike."""
+
+_CLEAR_OF_SLACK = 3
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The counts of two columns side by side.
+
+    They begin with those of ``levels``, among which is null. Further cells hold pooled rows.
+    """
+
+    levels: list[Any]
+    ours: Floats
+    theirs: Floats
+
+
+def distance(ours: Column, theirs: Column) -> float:
+    """Return a number from 0, for equal distributions, to 1. It is NaN if a side has no rows.
+
+    That is the largest gap between cumulative shares for numbers, where null comes last, and the
+    total variation for categories, where null is a level.
+    """
+    if not (ours.rows and theirs.rows):
+        return float("nan")
+    if are_categories(ours, theirs) or ours.numbers is None or theirs.numbers is None:
+        found = cells(ours, theirs)
+        return min(
+            1.0, float(np.abs(found.ours / ours.rows - found.theirs / theirs.rows).sum() / 2)
+        )
+    _, our_shares, their_shares = cumulative_shares(ours, theirs)
+    return min(1.0, float(np.abs(our_shares - their_shares).max()))
+
+
+def uncovered(ours: Column, theirs: Column) -> float:
+    """Return the share of the reference in levels, or beyond the range, where we have no row."""
+    if not theirs.rows:
+        return float("nan")
+    rows = 0 if ours.nulls else theirs.nulls
+    if not ours.has_values:
+        rows += theirs.rows - theirs.nulls
+    elif ours.levels is not None and theirs.levels is not None:
+        if not ours.levels.rest:  # Or else any level might be among our pooled rows.
+            known, listed = ours.levels.counts, theirs.levels.counts
+            rows += sum(count for level, count in listed.items() if level not in known)
+            rows += theirs.levels.rest if known.keys() <= listed.keys() else 0
+    elif ours.numbers is not None and theirs.numbers is not None:
+        our_numbers, their_numbers = same_precision(ours, theirs)
+        below, through = their_numbers.ranks(our_numbers.knots[[0, -1]])
+        rows += below[0] + their_numbers.count - through[1]
+    return float(np.clip(rows / theirs.rows, 0, 1))
+
+
+def are_categories(ours: Column, theirs: Column) -> bool:
+    return ours.levels is not None and theirs.levels is not None
+
+
+def same_precision(ours: Column, theirs: Column) -> tuple[Numbers, Numbers]:
+    """Return the numbers of both columns, rounded to Float32 if one of them is."""
+    assert ours.numbers is not None
+    assert theirs.numbers is not None
+    if (ours.dtype == pl.Float32) != (theirs.dtype == pl.Float32):
+        return ours.numbers.as_float32(), theirs.numbers.as_float32()
+    return ours.numbers, theirs.numbers
+
+
+def cumulative_shares(ours: Column, theirs: Column) -> tuple[Floats, Floats, Floats]:
+    """Return values, and each side's shares of rows below them (line 0) and up to them (line 1)."""
+    our_numbers, their_numbers = same_precision(ours, theirs)
+    if not their_numbers.is_exact:  # Thinned alike, a table is at no distance from its profile.
+        our_numbers = our_numbers.shrunk()
+    values = np.union1d(our_numbers.knots, their_numbers.knots)
+    our_ranks, their_ranks = (np.array(each.ranks(values)) for each in (our_numbers, their_numbers))
+    return values, our_ranks / ours.rows, their_ranks / theirs.rows
+
+
+def cells(ours: Column, theirs: Column) -> Cells:
+    """Line up the levels of two columns, commonest first. Without levels, only null is told apart.
+
+    A level that barely made it into a list was lucky, and its count is too high. So where a side
+    has pooled rows, only the levels that are far too common to have been pooled get a cell.
+    """
+    first, second = (
+        (each.levels if are_categories(ours, theirs) else None) or Levels()
+        for each in (ours, theirs)
+    )
+    our_counts = {**first.counts, None: ours.nulls}
+    their_counts = {**second.counts, None: theirs.nulls}
+    totals = {
+        level: our_counts.get(level, 0) + their_counts.get(level, 0)
+        for level in {**their_counts, **our_counts}
+    }
+    least = (ours.rows + theirs.rows) * max(_least_share(first, ours), _least_share(second, theirs))
+    levels = [
+        level for level, total in totals.items() if total and (total >= least or level is None)
+    ]
+    levels.sort(key=lambda level: -totals[level])
+    found = [[counts.get(level, 0) for level in levels] for counts in (our_counts, their_counts)]
+
+    # The reference's rarer levels still show it if they vanish together.
+    rarer = [level for level in second.counts if totals[level] < least]
+    their_rarer = np.array([second.counts[level] for level in rarer])
+    at_least = (their_rarer - 2 * np.sqrt(their_rarer)).clip(0).sum()
+    at_most = sum(first.counts.get(level, 0) + first.slack for level in rarer)
+    if at_most * theirs.rows < at_least * ours.rows:
+        found = [[*found[0], at_most], [*found[1], at_least]]
+    our_cells, their_cells = (
+        np.array([*counts, max(0, column.rows - sum(counts))], float)
+        for counts, column in zip(found, (ours, theirs), strict=True)
+    )
+    return Cells(levels, our_cells, their_cells)
+
+
+def _least_share(levels: Levels, column: Column) -> float:
+    if not levels.rest:
+        return 0
+    # With no level listed, even the commonest may have been pooled.
+    return _CLEAR_OF_SLACK * (levels.slack + 1) / column.rows if levels.counts else np.inf

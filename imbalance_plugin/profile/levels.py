@@ -1,0 +1,115 @@
+"""The counts of a category's levels, in a bounded size, as something that can be added up."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import polars as pl
+
+STORED_LEVELS = 1000
+WORKING_LEVELS = 100_000
+
+_NEARLY_UNIQUE = 0.7
+_MANY_LEVELS = 50
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The values of a column, without its nulls.
+
+    Attributes
+    ----------
+    counts
+        The rows of each listed level, commonest first.
+    rest
+        The rows that are pooled, because their levels are too many or too private to list.
+    slack
+        The most pooled rows that can belong to one level, listed or not.
+    pooled_levels
+        The most levels that the pooled rows can have.
+    """
+
+    counts: Mapping[Any, float] = field(default_factory=dict)
+    rest: float = 0
+    slack: float = 0
+    pooled_levels: int = 0
+
+    @property
+    def count(self) -> float:
+        return sum(self.counts.values()) + self.rest
+
+    @property
+    def is_nearly_unique(self) -> bool:
+        """Whether the levels name rows, as email addresses do, even beside one common filler."""
+        distinct = len(self.counts) + self.pooled_levels
+        filler = max(self.counts.values(), default=0) if distinct > _MANY_LEVELS else 0
+        return distinct >= _NEARLY_UNIQUE * (self.count - filler)
+
+    def __add__(self, other: Levels) -> Levels:
+        counts = Counter(self.counts)
+        counts.update(other.counts)
+        return Levels(
+            commonest_first(counts),
+            self.rest + other.rest,
+            self.slack + other.slack,
+            self.pooled_levels + other.pooled_levels,
+        ).shrunk(WORKING_LEVELS)
+
+    def shrunk(self, most: int) -> Levels:
+        """Pool all but the commonest levels. If any are pooled, so are those of a single row."""
+        if len(self.counts) <= most:
+            return self
+        listed = list(self.counts.items())
+        kept = {level: count for level, count in listed[:most] if count > 1}
+        pooled = [count for _, count in listed[len(kept) :]]
+        return Levels(
+            kept, self.rest + sum(pooled), self.slack + pooled[0], self.pooled_levels + len(pooled)
+        )
+
+
+def commonest_first(counts: Mapping[Any, float]) -> dict[Any, float]:
+    """Order levels by their counts. Ties go by level, so the order of the rows plays no part."""
+    return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
+
+
+class LevelCounter:
+    """Counts the levels of batch after batch in Polars, which is much faster than in a dict."""
+
+    def __init__(self) -> None:
+        self._tables: list[pl.DataFrame] = []
+        self._pooled = Levels()
+
+    def add(self, values: pl.Series, weights: pl.Series | None) -> None:
+        if weights is None:
+            table = values.alias("level").value_counts().cast({"count": pl.Int64})
+        else:
+            table = pl.DataFrame({"level": values, "count": weights}).group_by("level").sum()
+        self._tables.append(table.drop_nulls("level"))
+        if sum(each.height for each in self._tables) > WORKING_LEVELS:
+            self._tables = [self._gathered()]
+
+    def levels(self) -> Levels:
+        if not self._tables:
+            return Levels()
+        table = self._gathered()
+        if table["level"].dtype in (pl.Categorical, pl.Enum):
+            table = table.cast({"level": pl.String})
+        table = table.sort("count", "level", descending=[True, False])
+        names = table["level"]
+        levels = names.struct.unnest().rows() if names.dtype == pl.Struct else names.to_list()
+        return replace(self._pooled, counts=dict(zip(levels, table["count"], strict=True)))
+
+    def _gathered(self) -> pl.DataFrame:
+        table = self._tables[0]
+        if len(self._tables) > 1:
+            table = pl.concat(self._tables).group_by("level").sum()
+        if table.height <= WORKING_LEVELS:
+            return table
+        counts = table["count"]
+        cut = counts.sort(descending=True)[WORKING_LEVELS // 2]
+        pooled = counts.filter(counts <= cut)
+        self._pooled += Levels({}, pooled.sum(), cut, len(pooled))
+        return table.filter(counts > cut)

@@ -1,0 +1,234 @@
+"""The distribution of a column of numbers, in a bounded size, as something that can be added up.
+
+It is kept as a curve of cumulative counts. At some of the column's values, the *knots*, we know
+how many rows are equal. Between two knots we know how many rows there are, and take them to be
+spread evenly. Two curves add up exactly, and are then thinned out again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imbalance_plugin.arrays import Floats, Ints
+
+_WORKING_KNOTS = 2048
+_STORED_CHARACTERS = 3000
+LARGEST = 1e300  # Infinity stands here, so that a gap between two knots is finite.
+LARGEST_AVERAGED = 1e100
+_FEWEST_COUNTED = 50
+_WIDEST_STEP = 3
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The ``mean`` of ``count`` values, and their ``variance`` with ``count`` as the divisor."""
+
+    count: float = 0
+    mean: float = 0.0
+    variance: float = 0.0
+
+    @classmethod
+    def of(cls, ordered: Floats, weights: Floats | None) -> Self:
+        finite = slice(*np.searchsorted(ordered, [-LARGEST_AVERAGED, LARGEST_AVERAGED]))
+        ordered, weights = ordered[finite], None if weights is None else weights[finite]
+        if not len(ordered):
+            return cls()
+        count = len(ordered) if weights is None else float(weights.sum())
+        if ordered[0] == ordered[-1]:  # A sum would add rounding errors.
+            return cls(count, float(ordered[0]) + 0.0, 0.0)
+        mean = float(np.average(ordered, weights=weights))
+        deviations = ordered - mean
+        squares = np.square(deviations, out=deviations)
+        return cls(count, mean, float(np.average(squares, weights=weights)))
+
+    def __add__(self, other: Moments) -> Moments:
+        if not (self.count and other.count):
+            return self if self.count else other
+        count, gap = self.count + other.count, other.mean - self.mean
+        part = other.count / count
+        within = (1 - part) * self.variance + part * other.variance
+        return Moments(count, self.mean + part * gap, within + part * (1 - part) * gap**2)
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """The values of a column, without its nulls. There is at least one.
+
+    Attributes
+    ----------
+    knots
+        Values in rising order. The first and the last are the column's least and greatest.
+    equal, between
+        The rows that equal each knot, and those that lie strictly between it and the next.
+    moments
+        The mean and variance of the finite values.
+    whole, repeats
+        Whether all values are whole, and whether one was seen twice within a batch of rows.
+    """
+
+    knots: Floats
+    equal: Floats
+    between: Floats
+    moments: Moments
+    whole: bool
+    repeats: bool
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats | None) -> Numbers | None:
+        """Summarize one batch, in which NaN stands for null. Weights are above 0."""
+        if weights is None:
+            ordered = np.sort(values)
+        else:
+            order = np.argsort(values)
+            ordered, weights = values[order], weights[order]
+        ordered = ordered[: np.searchsorted(ordered, np.nan)]
+        if not len(ordered):
+            return None
+        if max(-ordered[0], ordered[-1]) > LARGEST:
+            ordered = ordered.clip(-LARGEST, LARGEST)
+        ranks = None if weights is None else np.concatenate([[0], np.cumsum(weights)])
+        is_new = ordered[1:] != ordered[:-1]
+        distinct = 1 + np.count_nonzero(is_new)
+        if distinct <= _WORKING_KNOTS:
+            knots = np.append(ordered[0], ordered[1:][is_new])
+        else:
+            through = np.arange(1, len(ordered) + 1) if ranks is None else ranks[1:]
+            knots = np.unique(ordered[_evenly_spaced(through[: len(ordered)], _WORKING_KNOTS)])
+        places = [np.searchsorted(ordered, knots, side) for side in ("left", "right")]
+        below, through = (at.astype(float) if ranks is None else ranks[at] for at in places)
+        return cls(
+            knots + 0.0,  # Makes 0.0 of -0.0.
+            through - below,
+            below[1:] - through[:-1],
+            Moments.of(ordered, weights),
+            whole=all(np.array_equal(each, np.floor(each)) for each in (knots, ordered)),
+            repeats=bool(distinct < len(ordered)),
+        )
+
+    @property
+    def count(self) -> float:
+        return float(self.equal.sum() + self.between.sum())
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the knots are all the values that there are."""
+        return not self.between.any()
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether these look like row numbers: whole, never repeated, and close together."""
+        dense = self.knots[-1] - self.knots[0] <= _WIDEST_STEP * self.count
+        return bool(self.whole and not self.repeats and dense and self.count >= _FEWEST_COUNTED)
+
+    def ranks(self, values: Floats) -> tuple[Floats, Floats]:
+        """Count the rows that are below each value, and those that are at most that value."""
+        left, right = (np.searchsorted(self.knots, values, side) for side in ("left", "right"))
+        at_knots = np.concatenate([[0], np.cumsum(self.equal)])
+        spread = np.zeros(len(values))
+        if len(self.between):
+            gap = (right - 1).clip(0, len(self.between) - 1)
+            part = _way_along(values, self.knots[gap], self.knots[gap + 1])
+            spread = (np.cumsum(self.between) - self.between)[gap] + part * self.between[gap]
+        return at_knots[left] + spread, at_knots[right] + spread
+
+    def quantiles(self, shares: ArrayLike) -> Floats:
+        """Return the values that have these shares of the rows at or below them."""
+        ranks = np.column_stack(self.ranks(self.knots)).ravel()
+        return np.asarray(np.interp(np.multiply(shares, self.count), ranks, self.knots.repeat(2)))
+
+    def points(self, steps: int = 8) -> tuple[Floats, Floats]:
+        """Return values and their counts, over which to average any function of the column."""
+        parts = (np.arange(steps) + 0.5) / steps
+        inner = self.knots[:-1, None] + np.diff(self.knots)[:, None] * parts
+        counts = np.append(self.equal, self.between.repeat(steps) / steps)
+        return np.append(self.knots, inner)[counts > 0], counts[counts > 0]
+
+    def __add__(self, other: Numbers) -> Numbers:
+        knots = np.union1d(self.knots, other.knots)
+        below, through = np.add(self.ranks(knots), other.ranks(knots))
+        kept: Ints | slice = slice(None)
+        if len(knots) > 2 * _WORKING_KNOTS:
+            kept = _evenly_spaced(through, _WORKING_KNOTS)
+        return replace(
+            self._with_curve(knots[kept], below[kept], through[kept]),
+            moments=self.moments + other.moments,
+            whole=self.whole and other.whole,
+            repeats=self.repeats or other.repeats,
+        )
+
+    def shrunk(self) -> Numbers:
+        """Keep as many knots as take about 3 KB of JSON: some 100 floats, or 200 small integers."""
+        digits = [self.knots, np.rint(self.equal), np.rint(self.equal + self.count / 100)]
+        step = 1 + len(self.knots) // 50
+        sample = [as_written(value) for each in digits for value in each[::step].tolist()]
+        most = int(_STORED_CHARACTERS * (len(sample) / 3) / len(str(sample).replace(" ", "")))
+        if len(self.knots) <= most or (self.is_exact and len(self.knots) <= 100):
+            return self
+        below, through = self.ranks(self.knots)
+        kept = _closest_fit(self.knots, below, through, most)
+        return self._with_curve(self.knots[kept], below[kept], through[kept])
+
+    def in_whole_rows(self) -> Numbers:
+        """Round the counts, which adding two curves leaves fractional."""
+        below, through = np.rint(self.ranks(self.knots))
+        return self._with_curve(self.knots, below, through)
+
+    def as_float32(self) -> Numbers:
+        """Round the knots as a Float32 column would hold them, so that its 0.1 equals ours."""
+        with np.errstate(over="ignore"):
+            rounded = self.knots.astype(np.float32).astype(float).clip(-LARGEST, LARGEST)
+        knots, first = np.unique(rounded, return_index=True)
+        below, through = self.ranks(self.knots)
+        return self._with_curve(knots, below[first], through[np.append(first[1:], 0) - 1])
+
+    def _with_curve(self, knots: Floats, below: Floats, through: Floats) -> Numbers:
+        between = (below[1:] - through[:-1]).clip(0)
+        return replace(self, knots=knots, equal=through - below, between=between)
+
+
+def as_written(value: float) -> float:
+    """Return a whole float as an int, which is shorter in JSON."""
+    return int(value) if abs(value) < 2**53 and value == int(value) else value
+
+
+def _way_along(values: Floats, start: Floats, end: Floats) -> Floats:
+    return np.asarray((values.clip(start, end) - start) / (end - start))
+
+
+def _evenly_spaced(through: Floats | Ints, most: int) -> Ints:
+    """Pick both ends, and places between that are equally many rows apart."""
+    inner = np.searchsorted(through, np.arange(1, most - 1) * (through[-1] / (most - 1)))
+    return np.unique(np.concatenate([[0], inner, [len(through) - 1]]))
+
+
+def _closest_fit(knots: Floats, below: Floats, through: Floats, most: int) -> Ints:
+    """Pick the knots whose straight lines stray least from the curve.
+
+    After Douglas and Peucker (1973): the stretches that fit worst are split at their worst knot.
+    """
+
+    def misfit(kept: Ints) -> tuple[Floats, Ints]:
+        stretch = np.searchsorted(kept[:-1], np.arange(len(knots)), "right") - 1
+        start, end = kept[stretch], kept[stretch + 1]
+        part = _way_along(knots, knots[start], knots[end])
+        line = through[start] + part * (below[end] - through[start])
+        errors = np.maximum(through - line, line - below)
+        errors[kept] = 0
+        return errors, stretch
+
+    kept = _evenly_spaced(through, most // 2)
+    while len(kept) < most:
+        errors, stretch = misfit(kept)
+        worst = np.maximum.reduceat(errors, kept[:-1])
+        if not worst.any():
+            break
+        places = np.flatnonzero((errors == worst[stretch]) & (errors >= worst.max() / 2))
+        places = places[np.unique(stretch[places], return_index=True)[1]]
+        worst_first = places[np.argsort(-errors[places], kind="stable")]
+        kept = np.union1d(kept, worst_first[: most - len(kept)])
+    # Even spacing is the better choice for values that span very many powers of ten.
+    return min(kept, _evenly_spaced(through, most), key=lambda each: misfit(each)[0].max())

@@ -1,0 +1,164 @@
+"""The ``reference=`` option. A frame is compared through its profile, so both take one path."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.frames.distinct import in_one_piece
+from imbalance_plugin.frames.dtypes import comparable, dtype_name
+from imbalance_plugin.frames.embeddings import is_embedding
+from imbalance_plugin.frames.features import FeatureChoice, Features, Kind, Kinds, is_measurable
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.profile.profile import Profile, summary_of
+from imbalance_plugin.profile.run import ProfileRequest
+from imbalance_plugin.profile.scan import Plan
+from imbalance_plugin.profile.summary import Summary
+
+_DISTRIBUTION_COLUMNS = {"count", "share", "ratio"}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a frame is compared with, as far as the two schemas tell. No row has been read.
+
+    Attributes
+    ----------
+    source
+        The Profile or the frame that was given.
+    schema
+        Its columns.
+    features
+        Those of its features that the call asks for. Our frame may lack some, or hold them in
+        another type.
+    choice
+        The features of our frame.
+    """
+
+    source: Profile | AnyFrame
+    schema: pl.Schema
+    features: tuple[str, ...]
+    choice: FeatureChoice
+
+    @classmethod
+    def checked(
+        cls,
+        given: object,
+        choice: FeatureChoice,
+        *,
+        features: Features | None,
+        kinds: Kinds | None,
+        excluded: Iterable[str] = (),
+    ) -> Reference:
+        """Check the option. ``choice`` is what the other arguments gave for our frame."""
+        if isinstance(given, Profile):
+            source: Profile | AnyFrame = given
+            summary = summary_of(given)
+            schema = summary.schema
+            offered = [name for name in schema if name != summary.target]
+        else:
+            source = other_frame("reference", given, "a Profile, a Polars frame")
+            schema = source.collect_schema()
+            _refuse_distribution(schema, choice.schema)
+            by_default = FeatureChoice.checked(schema, target=None, features=None, kinds=None)
+            offered = [
+                name
+                for name, dtype in schema.items()
+                if name in by_default.candidates
+                or (name in choice.candidates and (is_measurable(dtype) or is_embedding(dtype)))
+            ]
+        if not set(schema) & set(choice.schema):
+            raise ImbalanceError("reference has no column in common with this frame.")
+        picked = offered if features is None else _selected(schema, features)
+        unwanted = {*excluded, *(kinds or ())}  # A column in kinds= is a candidate, or carried.
+        wanted = {*choice.candidates, *(name for name in picked if name not in unwanted)}
+        names = tuple(name for name in offered if name in wanted and name != choice.target)
+        reference = cls(source, schema, names, choice)
+        if choice.target is not None:
+            reference.require_comparable(choice.target)
+        return reference
+
+    @property
+    def shared_features(self) -> tuple[str, ...]:
+        """The features that both sides have, in types that can be compared."""
+        return tuple(name for name in self.features if self.matches(name))
+
+    def matches(self, name: str) -> bool:
+        ours = self.choice.schema
+        return name in ours and name in self.schema and comparable(ours[name], self.schema[name])
+
+    def require_comparable(self, name: str) -> None:
+        """Refuse a column whose values must match, if the two sides hold it in unlike types."""
+        if name in self.schema and not self.matches(name):
+            raise ImbalanceError(
+                f"Column {name!r} is {dtype_name(self.choice.schema[name])} here and "
+                f"{dtype_name(self.schema[name])} in reference, so no value would match. Cast one "
+                "to the other's type."
+            )
+
+    def summary(self, segments: Sequence[str] = (), group: Sequence[str] = ()) -> Summary:
+        """Return what the reference's profile holds. This reads a frame, in bounded memory."""
+        choice = self.choice
+        kinds = {name: kind for name, kind in choice.kinds.items() if name in self.shared_features}
+        segments = tuple(name for name in segments if name in self.schema)
+        if isinstance(self.source, Profile):
+            return summary_of(self.source).with_kinds(kinds | dict.fromkeys(segments, "category"))
+        target = choice.target if choice.target in self.schema else None
+        theirs = FeatureChoice(self.schema, target, self.features, {}, kinds, choice.by_default)
+        grouped = tuple(group) if set(group) <= set(self.schema) else ()
+        return ProfileRequest(theirs, segments, grouped).summary(in_one_piece(self.source))
+
+    def plan_like(self, summary: Summary) -> Plan:
+        """Plan to summarize our frame's shared features, each as the kind that it has there."""
+        kinds = {name: summary.columns[name].kind for name in self.shared_features}
+        compared: dict[str, Kind] = {
+            name: kind for name, kind in kinds.items() if kind != "carried"
+        }
+        return Plan(compared)
+
+    def without_features(self) -> Reference:
+        return replace(self, features=())
+
+
+def other_frame(option: str, frame: object, takes: str = "a Polars frame") -> AnyFrame:
+    """Return an option that holds a table as a Polars frame, or raise."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame
+    pyarrow = sys.modules.get("pyarrow")  # Whoever holds one of its tables has imported it.
+    if pyarrow and isinstance(frame, pyarrow.Table | pyarrow.RecordBatch):
+        return pl.DataFrame(frame)
+    if (
+        option == "reference"
+        and isinstance(frame, str | os.PathLike)
+        and str(frame).endswith(".json")
+    ):
+        hint = "Load a saved profile with imb.Profile.from_json."
+    else:
+        hint = "Convert it with pl.from_pandas, or read it with pl.scan_parquet."
+    package = type(frame).__module__.partition(".")[0]
+    got = type(frame).__name__ if package == "builtins" else f"a {package} {type(frame).__name__}"
+    raise ImbalanceError(f"{option} must be {takes} or a PyArrow table; got {got}. {hint}")
+
+
+def _refuse_distribution(theirs: pl.Schema, ours: pl.Schema) -> None:
+    if set(theirs) >= _DISTRIBUTION_COLUMNS and not set(ours) >= _DISTRIBUTION_COLUMNS:
+        raise ImbalanceError(
+            "reference looks like the output of distribution(), whose rows are classes and not "
+            "a sample of the population. Pass reference=history.imbalance.profile(target), or "
+            "give the shares as expected={label: share}."
+        )
+
+
+def _selected(schema: pl.Schema, features: Features) -> Iterable[str]:
+    """Apply selectors to the reference too, or ``cs.numeric()`` would miss a column turned text."""
+    for item in [features] if isinstance(features, str | pl.Expr) else features:
+        with suppress(ImbalanceError):  # It names a column that the reference lacks.
+            yield from FeatureChoice.checked(
+                schema, target=None, features=item, kinds=None
+            ).candidates

@@ -1,0 +1,192 @@
+"""Summarize the rows of a frame in one pass, in bounded memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.design_effect import level_clustering, mean_correlation
+from imbalance_plugin.frames.embeddings import as_matrix, unpacked_names
+from imbalance_plugin.frames.features import Kind
+from imbalance_plugin.frames.labels import TEXT, values
+from imbalance_plugin.frames.samples import group_key, uniform_sample
+from imbalance_plugin.lazy import AnyFrame, batches
+from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.levels import STORED_LEVELS, LevelCounter
+from imbalance_plugin.profile.numbers import LARGEST_AVERAGED, Numbers
+from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.threads import parallel_map
+
+BATCH_ROWS = 2**17
+_BATCH_CELLS = 2**22
+_FEWEST_ROWS = 2**12
+_TICKS_A_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to summarize. ``kinds`` names every column, the target and the segments too."""
+
+    kinds: Mapping[str, Kind]
+    target: str | None = None
+    segments: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+
+
+def summarize(frame: AnyFrame, plan: Plan, weight: str | None = None) -> Summary:
+    """Read a frame, or one piece of a table. Rows whose ``weight`` is not above 0 are left out.
+
+    The result is finer than a profile, and still holds private levels.
+    """
+    schema = frame.collect_schema()
+    readers = [_ColumnReader(name, schema[name], kind) for name, kind in plan.kinds.items()]
+    pairs = {name: LevelCounter() for name in plan.segments if plan.target is not None}
+    names = list(dict.fromkeys([*plan.kinds, *([] if weight is None else [weight])]))
+    rows = 0
+    for batch in _equal_batches(frame, names or schema.names()[:1]):
+        weights = None
+        if weight is not None:
+            weights = series(batch, weight).cast(pl.Float64).fill_nan(None)
+            batch, weights = batch.filter(weights > 0), weights.filter(weights > 0)
+        rows += batch.height
+        parallel_map(functools.partial(_ColumnReader.add, batch=batch, weights=weights), readers)
+        for name, counter in pairs.items():
+            counter.add(_pairs(batch, name, str(plan.target)), None)
+    summary = Summary(
+        rows,
+        {reader.name: reader.column() for reader in readers},
+        plan.target,
+        plan.segments,
+        {name: counter.levels() for name, counter in pairs.items()},
+        plan.group,
+    )
+    return _with_clustering(summary, frame) if plan.group and rows else summary
+
+
+def as_floats(column: pl.Series) -> Floats:
+    """Return the numbers that a profile keeps of a column that is not text, with NaN for null.
+
+    Times are in seconds, and dates in days. An embedding gives a weighted average of its entries:
+    a plain average, or its length, is the same in every row of one that is normalized.
+    """
+    dtype = column.dtype
+    if isinstance(dtype, pl.Array):
+        weights = 1 + np.cos(np.arange(dtype.size))
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.asarray((as_matrix(column) * (weights / weights.sum())).sum(axis=1))
+    numbers = (column.to_physical() if dtype.is_temporal() else column).cast(pl.Float64).to_numpy()
+    if isinstance(dtype, pl.Datetime | pl.Duration | pl.Time):
+        return numbers / _TICKS_A_SECOND[getattr(dtype, "time_unit", "ns")]
+    return numbers
+
+
+class _ColumnReader:
+    def __init__(self, name: str, dtype: pl.DataType, kind: Kind) -> None:
+        self.name, self._dtype, self._kind = name, dtype, kind
+        self._rows: float = 0
+        self._nulls: float = 0
+        self._numbers: Numbers | None = None
+        self._levels = LevelCounter() if kind == "category" else None
+
+    def add(self, batch: pl.DataFrame, weights: pl.Series | None) -> None:
+        column = series(batch, self.name)
+        if self._kind == "carried" or self._dtype in TEXT:
+            is_null = _nan_as_null(column).is_null().to_numpy()
+        else:
+            floats = as_floats(column)
+            is_null = np.isnan(floats)
+            found = Numbers.of(floats, None if weights is None else weights.to_numpy())
+            if found is not None:
+                self._numbers = found if self._numbers is None else self._numbers + found
+        if self._levels is not None:
+            self._levels.add(_nan_as_null(column), weights)
+        if weights is None:
+            self._rows += batch.height
+            self._nulls += int(np.count_nonzero(is_null))
+        else:
+            self._rows += float(weights.to_numpy().sum())
+            self._nulls += float(weights.to_numpy()[is_null].sum())
+
+    def column(self) -> Column:
+        levels = self._levels and self._levels.levels()
+        dtype = bare(self._dtype)
+        return Column(self.name, dtype, self._kind, self._rows, self._nulls, self._numbers, levels)
+
+
+def bare(dtype: pl.DataType) -> pl.DataType:
+    """Drop the details of a dtype that a profile does not store."""
+    if dtype == pl.Enum:
+        return pl.Enum([])
+    return dtype if dtype.is_nested() else dtype.base_type()()
+
+
+def _nan_as_null(column: pl.Series) -> pl.Series:
+    return column.fill_nan(None) if column.dtype.is_float() else column
+
+
+def _pairs(batch: pl.DataFrame, segment: str, target: str) -> pl.Series:
+    both = batch.select(level=values(batch.schema, segment), label=values(batch.schema, target))
+    return both.drop_nulls().to_struct()
+
+
+def _equal_batches(frame: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Cut the rows at fixed places, so that the result never depends on how they are stored."""
+    schema = frame.collect_schema()
+    width = sum(len(unpacked_names(name, schema[name])) for name in names)
+    size = min(BATCH_ROWS, max(_FEWEST_ROWS, _BATCH_CELLS // max(width, 1)))
+    waiting = None
+    for batch in batches(frame, names):
+        waiting = batch if waiting is None else pl.concat([waiting, batch])
+        while waiting.height >= size:
+            yield waiting.head(size)
+            waiting = waiting.slice(size)
+    if waiting is not None and waiting.height:
+        yield waiting
+
+
+def _with_clustering(summary: Summary, frame: AnyFrame) -> Summary:
+    """Add how large the groups are, and how alike their rows are in each column.
+
+    A rare class or segment needs every row for that. For a feature, a sample will do.
+    """
+    schema, group = frame.collect_schema(), summary.group
+    size, _ = level_clustering(frame, pl.lit(0), group, [], summary.rows)
+    sample, _ = uniform_sample(frame, list(dict.fromkeys([*summary.columns, *group])), seed=0)
+    groups = sample.select(group_key(sample.schema, group)).to_series().to_numpy()
+    columns = dict(summary.columns)
+    for name, column in columns.items():
+        key, rows = values(schema, name), sample.lazy()
+        if name == summary.target or name in summary.segments:
+            rows = (
+                frame.lazy().filter(key.is_not_null()) if name == summary.target else frame.lazy()
+            )
+        if column.levels is None:
+            key, levels = pl.when(key.is_not_null()).then(True), [None]
+        else:
+            levels = [*column.levels.shrunk(STORED_LEVELS).counts, None]
+        count = summary.rows if name in (summary.target, *summary.segments) else sample.height
+        found = level_clustering(rows, key, group, levels, count)[1].round(6).tolist()
+        overall = max(found) if column.levels else 0.0
+        if column.numbers is not None and column.levels is None:
+            overall = _correlation_of_numbers(as_floats(series(sample, name)), groups)
+        columns[name] = replace(
+            column, correlation=overall, level_correlations=dict(zip(levels, found, strict=True))
+        )
+    return replace(summary, columns=columns, group_size=max(size, 1.0))
+
+
+def _correlation_of_numbers(numbers: Floats, groups: Floats) -> float:
+    """Return the highest correlation among those of the values and of their place in a quartile."""
+    finite = np.abs(numbers) < LARGEST_AVERAGED
+    numbers, groups = numbers[finite], groups[finite]
+    if not len(numbers):
+        return 1.0
+    views = [numbers, *(numbers <= cut for cut in np.quantile(numbers, [0.25, 0.5, 0.75]))]
+    found = [mean_correlation(view, groups) for view in views if view.min() != view.max()]
+    return round(max(found, default=1.0), 6)

@@ -1,0 +1,143 @@
+"""What a profile knows of a whole table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError, listed
+from imbalance_plugin.frames.features import Kind
+from imbalance_plugin.frames.labels import TEXT
+from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.levels import STORED_LEVELS, Levels
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """The columns of a table, one by one. ``a + b`` stands for the rows of both tables.
+
+    Attributes
+    ----------
+    columns
+        The target, the segments and the features. The first two are of the kind ``"category"``.
+    segment_classes
+        For each segment column, the counts of its pairs of a level and a label.
+    group, group_size
+        The columns that group the rows, and the size of the average row's group.
+    """
+
+    rows: int
+    columns: Mapping[str, Column]
+    target: str | None = None
+    segments: tuple[str, ...] = ()
+    segment_classes: Mapping[str, Levels] = field(default_factory=dict)
+    group: tuple[str, ...] = ()
+    group_size: float = 1.0
+
+    @property
+    def schema(self) -> pl.Schema:
+        return pl.Schema({name: column.dtype for name, column in self.columns.items()})
+
+    def counts_of(self, name: str | None) -> Mapping[Any, float]:
+        """Return the rows of each label in a column, largest first. It is empty if not known."""
+        if name is None or name not in self.columns:
+            return {}
+        levels = self.columns[name].as_kind("category").levels
+        return {} if levels is None or levels.rest else levels.counts
+
+    def __add__(self, other: Summary) -> Summary:
+        _require_alike(self, other)
+        rows = self.rows + other.rows
+        # The tables may share all their groups, which gives the largest size that is possible.
+        reach = math.sqrt(self.rows * self.group_size) + math.sqrt(other.rows * other.group_size)
+        return replace(
+            self,
+            rows=rows,
+            columns={
+                name: column + other.columns[name]
+                for name, column in self.columns.items()
+                if name in other.columns
+            },
+            segment_classes={
+                name: pairs + other.segment_classes[name]
+                for name, pairs in self.segment_classes.items()
+            },
+            group_size=max(1.0, reach**2 / rows) if self.group and rows else 1.0,
+        )
+
+    def with_kinds(self, kinds: Mapping[str, Kind]) -> Summary:
+        """Read some columns as other kinds, where enough is known of them."""
+        columns = {
+            name: column.as_kind(kinds.get(name, column.kind))
+            for name, column in self.columns.items()
+        }
+        return replace(self, columns=columns)
+
+    def without_private_levels(self) -> Summary:
+        """Pool the levels of each text column that is nearly unique. Labels always stay."""
+        columns = dict(self.columns)
+        for name, column in columns.items():
+            is_text = column.dtype in TEXT and name != self.target
+            if is_text and column.levels is not None and column.levels.is_nearly_unique:
+                columns[name] = replace(column, levels=column.levels.shrunk(0))
+        return replace(self, columns=columns)
+
+    def shrunk(self) -> Summary:
+        """Cut each column down to the size in which it is stored."""
+        columns = {
+            name: _shrunk(column, keeps_levels=name == self.target)
+            for name, column in self.columns.items()
+        }
+        pairs = {
+            name: _of_listed_levels(found, columns[name])
+            for name, found in self.segment_classes.items()
+        }
+        return replace(self, columns=columns, segment_classes=pairs)
+
+
+def _shrunk(column: Column, *, keeps_levels: bool) -> Column:
+    numbers, levels = column.numbers, column.levels
+    if levels is not None and not keeps_levels:
+        levels = levels.shrunk(STORED_LEVELS)
+    kept = {None, *(levels.counts if levels else ())}
+    return replace(
+        column,
+        numbers=numbers and numbers.shrunk().in_whole_rows(),
+        levels=levels,
+        level_correlations={
+            level: value for level, value in column.level_correlations.items() if level in kept
+        },
+    )
+
+
+def _of_listed_levels(pairs: Levels, segment: Column) -> Levels:
+    known = segment.levels.counts if segment.levels else {}
+    return Levels({pair: count for pair, count in pairs.counts.items() if pair[0] in known})
+
+
+def _require_alike(first: Summary, second: Summary) -> None:
+    for option, ours, theirs in (
+        ("target", first.target, second.target),
+        ("segments", sorted(first.segments), sorted(second.segments)),
+        ("group", sorted(first.group), sorted(second.group)),
+    ):
+        if ours != theirs:
+            raise ImbalanceError(
+                f"One profile has {option}={ours!r} and the other {option}={theirs!r}, so they "
+                "cannot be added. Make both with the same options."
+            )
+    lone = [
+        name
+        for one, other in ((first, second), (second, first))
+        for name, column in one.columns.items()
+        if name not in other.columns and column.has_values
+    ]
+    if lone:
+        raise ImbalanceError(
+            f"Only one of the profiles has {listed(lone)}, so they cannot be added. Make both "
+            "with the same features=, or add the missing columns as nulls first."
+        )
