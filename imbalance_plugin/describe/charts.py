@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
 
-from imbalance_plugin.charting import altair
+from imbalance_plugin.charting import altair, chart_data, inert
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, grouping
@@ -44,7 +44,7 @@ def plot(
             f"room for {_MOST_PANELS}. Filter or merge some."
         )
     # The fields have names of our own, since Vega-Lite reads dots, brackets and colons in one.
-    title = ", ".join(segments)
+    title, target_title = inert(", ".join(segments)), inert(target)
     share = {"field": "share", "type": "quantitative", "title": "share of rows"}
     percent = alt.Axis(format="~%", tickCount=5)
     tooltip = [
@@ -54,25 +54,27 @@ def plot(
         alt.Tooltip("count:Q", format=","),
         alt.Tooltip("share:Q", format=".3~%"),
     ]
-    chart = alt.Chart(alt.Data(values=rows)).encode(tooltip=tooltip)
+    chart = alt.Chart(chart_data(pl.DataFrame(rows))).encode(tooltip=tooltip)
     if time:
         order = [row["period"] for row in sorted(rows, key=lambda row: row["place"])]
         axis = alt.Axis(labelAngle=-40, labelOverlap=True)
         chart = chart.mark_line(point=True).encode(
-            x=alt.X("period:O", title=time, sort=list(dict.fromkeys(order)), axis=axis),
+            x=alt.X("period:O", title=inert(time), sort=list(dict.fromkeys(order)), axis=axis),
             y=alt.Y(**share, axis=percent),
             **({"color": alt.Color("segment:N", title=title)} if segments else {}),
         )
         chart = chart.properties(width=_WIDTH, height=140)
     else:
-        name = alt.Y("segment:N", title=title) if segments else alt.Y("class:N", title=target)
+        name = alt.Y("segment:N", title=title) if segments else alt.Y("class:N", title=target_title)
         bars = chart.mark_bar().encode(x=alt.X(**share, axis=percent), y=name.sort(None))
         figures = bars.mark_text(align="left", dx=4).encode(text=alt.Text("share:Q", format=".3~p"))
         chart = (bars + figures).properties(width=_WIDTH)
     if not segments and not time:
         return cast("LayerChart", chart)
     # A panel and a scale for each class, or the rare ones would lie flat along the axis.
-    panels = chart.facet(row=alt.Row("class:N", title=target, sort=classes[::-1]))
+    panels = chart.facet(
+        row=alt.Row("class:N", title=target_title, sort=[*map(inert, classes[::-1])])
+    )
     return cast("FacetChart", panels.resolve_scale(**{"y" if time else "x": "independent"}))
 
 

@@ -20,6 +20,7 @@ from imbalance_plugin.lazy import batches
 from imbalance_plugin.split.hashing import lacks_id
 from imbalance_plugin.split.request import Request
 
+_MOST_COMPARED = 4  # A few columns tell the rows apart, at a fraction of the cost of all.
 _lock = threading.Lock()  # Not one for each split, which could then not be pickled.
 
 
@@ -84,6 +85,7 @@ class InputChanges:
         """Yield the input's batches, then warn if an earlier read gave these rows other ids."""
         schema = frame.collect_schema()
         others = [n for n in columns if n not in self._request.schema and schema[n] != pl.Object]
+        others = others[:: len(others) // _MOST_COMPARED + 1]
         deciding = rest = Fingerprint()
         for batch in batches(frame, columns):
             ids = self._ids(batch)

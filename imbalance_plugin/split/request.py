@@ -49,13 +49,13 @@ class Request:
         sizes: Sizes,
         target: Names,
         *,
-        group: Names | None = None,
-        time: str | None = None,
-        gap: Gap | None = None,
-        key: Names | None = None,
-        stable: bool = False,
-        bins: BinsOption | None = None,
-        seed: int | None = None,
+        group: Names | None,
+        time: str | None,
+        gap: Gap | None,
+        key: Names | None,
+        stable: bool,
+        bins: BinsOption | None,
+        seed: int | None,
     ) -> Request:
         targets = all_existing(schema, "target", target)
         binned = _bins(schema, targets, bins)

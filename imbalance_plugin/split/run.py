@@ -51,7 +51,8 @@ def with_fold(frame: Frame, target: Names, k: int, name: str, **options: Any) ->
 def sample(
     frame: Frame, target: Names, n: int | None, fraction: float | None, **options: Any
 ) -> Frame:
-    request = Request.of(frame.collect_schema(), Sizes.sample(n, fraction), target, **options)
+    sizes = Sizes.sample(n, fraction)
+    request = Request.of(frame.collect_schema(), sizes, target, time=None, gap=None, **options)
     return _results(frame, request, [Part(1)])[0]
 
 

@@ -108,6 +108,15 @@ def test_expressions_see_the_group(frame):
     assert collect(grouped).rows() == [(0, 2.0, 1 / 3), (1, 1.0, 0.5), (2, None, 1.0)]
 
 
+@pytest.mark.parametrize("options", [{}, {"by": "</script>g"}, {"time": "</script>t"}], ids=str)
+def test_text_in_a_chart_stays_text(options):
+    tag = "</script>"
+    table = pl.DataFrame({tag: [tag, "b"], f"{tag}g": tag, f"{tag}t": [1, 2]})
+    spec = table.imbalance.plot(tag, **options).to_json()
+    assert "/script>" in spec
+    assert tag not in spec
+
+
 @pytest.mark.parametrize("name", ["len", "label", "group0", "*", "^a.*$"])
 def test_any_column_name_works(frame, name):
     table = frame(pl.DataFrame({"ab": [0, 0, 0], name: [1, 1, 2]}))

@@ -63,7 +63,8 @@ def test_summaries_and_rules_can_cross_processes_in_any_order(options):
             return [shipped(shipped(summarize)(file)) for file in reversed(files)]
 
     files = [TABLE.clear(), *TABLE.iter_slices(45)]
-    request = Request.of(TABLE.schema, Sizes.hold_out(0.2), "y", seed=0, **options)
+    unset = dict.fromkeys(["group", "time", "gap", "key", "bins"]) | {"stable": False}
+    request = Request.of(TABLE.schema, Sizes.hold_out(0.2), "y", seed=0, **unset | options)
     rule = assign(Files(None), request).rule
     test = pl.concat(file.filter(shipped(rule).reader()(file) == 1) for file in files)
     assert_frame_equal(test, TABLE.imbalance.split("y", seed=0, **options)[1])
