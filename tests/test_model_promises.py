@@ -27,10 +27,18 @@ STEPS = {
     "confusion": lambda rows, y, p, g, **_: rows.confusion(y, p, by=g),
     "class_report": lambda rows, y, p, w, **_: rows.class_report(y, p, weight=w),
     "metrics": lambda rows, y, p, s, w, g: rows.metrics(y, p, score=s, weight=w, by=g),
+    "intervals": lambda rows, y, p, s, w, g: rows.metrics(y, p, score=s, weight=w, intervals=True),
+    "thresholds": lambda rows, y, s, w, g, **_: rows.thresholds(y, s, weight=w, by=g),
+    "calibration": lambda rows, y, s, w, g, **_: rows.calibration(y, s, weight=w, by=g),
+    "probability": lambda rows, y, s, w, **_: rows.with_probability(
+        y, s, fit_on=rows._frame, weight=w
+    ),
+    "shares": lambda rows, y, s, g, **_: rows.estimate_shares(y, s, fit_on=rows._frame, by=g),
     "robust_z": lambda rows, y, **_: detect(rows, y, "robust_z"),
     "forest": lambda rows, y, **_: detect(rows, y, "isolation_forest", trees=3, seed=0),
     "network": lambda rows, y, **_: detect(rows, y, "autoencoder", steps=5, seed=0),
 }
+WITH_SCORES = ["metrics", "intervals", "thresholds", "calibration", "probability", "shares"]
 every_step = pytest.mark.parametrize("name", STEPS)
 
 
@@ -75,7 +83,7 @@ def test_2_a_later_step_never_changes_an_earlier_one(name):
         assert_frame_equal(later(query).collect(), later(whole), check_exact=True)
 
 
-@pytest.mark.parametrize("name", ["with_weights", "raked", "robust_z"])
+@pytest.mark.parametrize("name", ["with_weights", "raked", "probability", "robust_z"])
 def test_3_your_rows_are_untouched(frame, name):
     rows = table()
     assert_frame_equal(collect(run(name, frame(rows)))[:, :-1], rows, check_exact=True)
@@ -124,7 +132,7 @@ for name in STEPS:
 @every_step
 def test_7_nothing_surprising_is_silent(frame, name):
     rows = table().with_columns(pl.col("y", "p").replace_strict({0: "ok", 1: "Ok"}))
-    if name == "metrics":
+    if name in WITH_SCORES:
         with pytest.raises(imb.ImbalanceError, match="Pass it as positive"):
             run(name, frame(rows))
     else:

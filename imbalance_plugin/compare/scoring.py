@@ -87,7 +87,9 @@ class Scoring:
     def _of_class(self, place: int, trials: Sequence[Trial], scores: Floats) -> pl.DataFrame:
         def measure(values: Floats) -> pl.DataFrame:
             table = self._table(actual=self._actual == place, score=values[:, place])
-            return measures.metrics(table, "actual", score="score", **self._options)
+            return measures.metrics(
+                table, "actual", score="score", intervals=False, **self._options
+            )
 
         table = measure(scores)
         if trials[0].chances is None:

@@ -60,7 +60,10 @@ class Calibrator:
 
         weights = _as_rows(weights[used], is_positive)
         distinct, places = np.unique(scores, return_inverse=True)
-        hits, misses = (np.bincount(places, weights * kind) for kind in (is_positive, ~is_positive))
+        hits, misses = (
+            np.bincount(places, weights * kind).astype(np.float64)
+            for kind in (is_positive, ~is_positive)
+        )
         views = _Views.fit(distinct, hits + misses)
         columns = views.of(distinct)
         intercept, slopes = _logistic_fit(columns, hits, misses)

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import sys
-from statistics import NormalDist
 from typing import Any
 
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.columns import Names, quotient, refuse_clash
+from imbalance_plugin.frames.columns import Names, refuse_clash
 from imbalance_plugin.lazy import AnyFrame, Frame
-from imbalance_plugin.metrics.predictions import Predictions
+from imbalance_plugin.metrics.cells import cells
+from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
+from imbalance_plugin.metrics.predictions import Predictions, ratio
+from imbalance_plugin.metrics.score_intervals import (
+    WITH_INTERVALS,
+    sums_for_intervals,
+    with_intervals,
+)
+from imbalance_plugin.metrics.share_intervals import Weights, share_interval
+from imbalance_plugin.options import one_of
 
-_Z = NormalDist().inv_cdf(0.975)
 _MOST_CELLS = 10_000_000
 
 
@@ -24,7 +31,7 @@ def confusion(
         frame, target, prediction=prediction, weight=weight, by=by
     )
     columns = dict.fromkeys(["actual", "predicted"], predictions.label_dtype)
-    columns["count"] = _count_dtype(predictions)
+    columns["count"] = predictions.count_dtype
     refuse_clash(predictions.groups.values(), columns)
     return predictions.answer(frame, _confusion, columns)
 
@@ -35,28 +42,29 @@ def class_report(
     predictions: Predictions = Predictions.checked(
         frame, target, prediction=prediction, weight=weight, by=by
     )
-    columns = dict.fromkeys(_of_class(), pl.Float64) | {"support": _count_dtype(predictions)}
+    columns: dict[str, Any] = dict.fromkeys([*_of_class(), *_class_intervals()], pl.Float64)
+    columns["support"] = predictions.count_dtype
     refuse_clash([*predictions.groups.values(), target], columns)
     return predictions.answer(frame, _class_report, {target: predictions.label_dtype, **columns})
 
 
-def metrics(frame: Frame, target: str, **columns: Any) -> Frame:
+def metrics(frame: Frame, target: str, *, intervals: bool, **columns: Any) -> Frame:
     predictions: Predictions = Predictions.checked(frame, target, **columns)
-    names = [
+    one_of("intervals", intervals, [False, True])
+    names = []
+    for name in (
         *(() if predictions.prediction is None else _of_predictions()),
         *(() if predictions.score is None else _of_scores()),
-    ]
+    ):
+        has_interval = intervals and name in ("balanced_accuracy", *WITH_INTERVALS)
+        names += [name, f"{name}_low", f"{name}_high"] if has_interval else [name]
     refuse_clash(predictions.groups.values(), names)
-    return predictions.answer(frame, _metrics, dict.fromkeys(names, pl.Float64))
-
-
-def _count_dtype(predictions: Predictions) -> Any:
-    return pl.get_index_type() if predictions.weight is None else pl.Float64
+    return predictions.answer(frame, _metrics, dict.fromkeys(names, pl.Float64), names, intervals)
 
 
 def _confusion(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
-    cells, groups = predictions.cells(frame), list(predictions.groups)
-    classes = _classes(cells, predictions).select(*groups, "label")
+    counts, groups = cells(frame, predictions), list(predictions.groups)
+    classes = _classes(counts, predictions).select(*groups, "label")
     sizes = predictions.aggregate(classes, {"classes": pl.len().cast(pl.Int64)}).collect()[
         "classes"
     ]
@@ -69,28 +77,51 @@ def _confusion(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     keys = [*groups, "actual", "predicted"]
     return (
         _joined(actual, predicted, groups)
-        .join(cells, on=keys, how="left", nulls_equal=True)
+        .join(counts, on=keys, how="left", nulls_equal=True)
         .select(*keys, pl.col("count").fill_null(0))
         .sort(keys)
     )
 
 
 def _class_report(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
-    classes = _classes(predictions.cells(frame), predictions)
-    report = classes.select(*predictions.groups, "label", **_of_class())
-    return report.cast({"support": _count_dtype(predictions)})
+    classes = _classes(cells(frame, predictions), predictions)
+    report = classes.select(*predictions.groups, "label", **_of_class(), **_class_intervals())
+    return report.cast({"support": predictions.count_dtype})
 
 
-def _metrics(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
+def _metrics(
+    frame: AnyFrame, predictions: Predictions, names: list[str], intervals: bool
+) -> pl.LazyFrame:
     tables = []
     if predictions.prediction is not None:
-        classes = _classes(predictions.cells(frame), predictions)
-        tables.append(predictions.aggregate(classes, _of_predictions()))
+        tables.append(_measure_predictions(frame, predictions, intervals))
     if predictions.score is not None:
-        tables.append(predictions.aggregate(predictions.curve(frame), _of_scores()))
-    return (
-        tables[0] if len(tables) == 1 else _joined(tables[0], tables[1], list(predictions.groups))
-    )
+        tables.append(_measure_scores(frame, predictions, intervals))
+    groups = list(predictions.groups)
+    table = tables[0] if len(tables) == 1 else _joined(tables[0], tables[1], groups)
+    return table.select(*groups, *names)
+
+
+def _measure_predictions(
+    frame: AnyFrame, predictions: Predictions, intervals: bool
+) -> pl.LazyFrame:
+    classes, figures = _classes(cells(frame, predictions), predictions), _of_predictions()
+    if intervals:
+        classes = classes.with_columns(recall=_of_class()["recall"], **_class_intervals())
+        # The classes err apart, so their reaches add like the sides of a right triangle.
+        recall = pl.col("recall")
+        for end, sign in (("low", -1), ("high", 1)):
+            reach = (pl.col(f"recall_{end}") - recall).pow(2).sum().sqrt() / recall.count()
+            figures[f"balanced_accuracy_{end}"] = (recall.mean() + sign * reach).clip(0, 1)
+    return predictions.aggregate(classes, figures)
+
+
+def _measure_scores(frame: AnyFrame, predictions: Predictions, intervals: bool) -> pl.LazyFrame:
+    sums = sums_for_intervals(predictions) if intervals else {}
+    lines = curve(scored_rows(frame, predictions), predictions, **sums).filter(has_weight())
+    if intervals:
+        return with_intervals(lines, _of_scores(), predictions)
+    return predictions.aggregate(lines, _of_scores())
 
 
 def _joined(left: pl.LazyFrame, right: pl.LazyFrame, groups: list[str]) -> pl.LazyFrame:
@@ -99,45 +130,51 @@ def _joined(left: pl.LazyFrame, right: pl.LazyFrame, groups: list[str]) -> pl.La
     return left.join(right, on=groups, how="full", coalesce=True, nulls_equal=True)
 
 
-def _classes(cells: pl.LazyFrame, predictions: Predictions) -> pl.LazyFrame:
+def _classes(counts: pl.LazyFrame, predictions: Predictions) -> pl.LazyFrame:
     """Total the cells for each label that occurs or is predicted."""
+    groups, right = list(predictions.groups), pl.col("actual") == pl.col("predicted")
     count, squares = pl.col("count").cast(pl.Float64), pl.col("squares").cast(pl.Float64)
-    right = pl.col("actual") == pl.col("predicted")
-    groups = list(predictions.groups)
-    as_actual = cells.select(
-        *groups, label="actual", tp=count * right, support=count, support_squares=squares
-    )
-    as_predicted = cells.select(*groups, label="predicted", called=count, called_squares=squares)
+    support, heaviest = pl.col("support"), pl.col("heaviest")
+
+    def totals(name: str, among: pl.Expr) -> dict[str, pl.Expr]:
+        return {name: count * among, f"{name}_squares": squares * among}
+
+    of_actual = {"support": count, **totals("tp", right), **totals("fn", ~right)}
+    as_actual = counts.select(*groups, label="actual", heaviest="heaviest", **of_actual)
+    as_predicted = counts.select(*groups, label="predicted", called=count, **totals("fp", ~right))
     return (
         pl.concat([as_actual, as_predicted], how="diagonal")
         .group_by(*groups, "label")
-        .sum()
+        .agg(pl.exclude(*groups, "label", "heaviest").sum(), heaviest.max().fill_null(0))
         .sort(*groups, "label")
-        .with_columns(others=predictions.per_group(pl.col("support").sum()) - pl.col("support"))
+        .with_columns(
+            others=predictions.per_group(support.sum()) - support,
+            heaviest_other=predictions.per_group(_most_of_others(heaviest)),
+        )
     )
+
+
+def _most_of_others(values: pl.Expr) -> pl.Expr:
+    return pl.when(values < values.max()).then(values.max()).otherwise(values.top_k(2).min())
 
 
 def _of_class() -> dict[str, pl.Expr]:
     tp, support, called, others = map(pl.col, ("tp", "support", "called", "others"))
-    precision, recall = _ratio(tp, called), _ratio(tp, support)
     return {
-        "precision": precision,
-        "recall": recall,
-        "specificity": _ratio(others - (called - tp), others).clip(0, 1),
-        "f1": _ratio(2 * tp, support + called),
+        "precision": ratio(tp, called),
+        "recall": ratio(tp, support),
+        "specificity": ratio(others - (called - tp), others).clip(0, 1),
+        "f1": ratio(2 * tp, support + called),
         "support": support,
-        **_wilson("precision", precision, called, pl.col("called_squares")),
-        **_wilson("recall", recall, support, pl.col("support_squares")),
     }
 
 
-def _wilson(name: str, share: pl.Expr, total: pl.Expr, squares: pl.Expr) -> dict[str, pl.Expr]:
-    """Wilson's (1927) 95% interval. Weighted rows count as Kish's effective number."""
-    pull = _Z**2 * squares / total.pow(2)
-    reach = (pull * share * (1 - share) + pull.pow(2) / 4).sqrt()
+def _class_intervals() -> dict[str, pl.Expr]:
+    tp, fp, fn = map(Weights.named, ("tp", "fp", "fn"))
+    own, other = pl.col("heaviest"), pl.col("heaviest_other")
     return {
-        f"{name}_low": ((share + pull / 2 - reach) / (1 + pull)).clip(0, share),
-        f"{name}_high": ((share + pull / 2 + reach) / (1 + pull)).clip(share, 1),
+        **share_interval("precision", tp, fp, unseen_part=own, unseen_rest=other),
+        **share_interval("recall", tp, fn, unseen_part=own, unseen_rest=own),
     }
 
 
@@ -154,9 +191,7 @@ def _of_predictions() -> dict[str, pl.Expr]:
         "balanced_accuracy": of_class["recall"].mean(),
         **{f"macro_{name}": part.mean() for name, part in parts.items()},
         **{f"weighted_{name}": (part * support).sum() / total for name, part in parts.items()},
-        "g_mean": pl.when(parts["recall"].min() > 0)
-        .then(parts["recall"].log().mean().exp())
-        .otherwise(0.0),
+        "g_mean": of_class["recall"].log().mean().exp(),
         "mcc": pl.when(spread > 0).then(covariance / spread.sqrt()).otherwise(0.0),
     }
     return {name: pl.when(total > 0).then(figure) for name, figure in figures.items()}
@@ -170,13 +205,9 @@ def _of_scores() -> dict[str, pl.Expr]:
     least = sys.float_info.epsilon
     surprise = -hits * score.clip(least).log() - misses * (1 - score).clip(least).log()
     return {
-        "average_precision": _ratio((hits * tp / (tp + fp)).sum(), hits.sum()),
+        "average_precision": ratio((hits * tp / (tp + fp)).sum(), hits.sum()),
         # The share of pairs in which the positive row scores higher. A tie counts as half.
-        "roc_auc": _ratio((misses * (tp - hits / 2)).sum(), hits.sum() * misses.sum()),
+        "roc_auc": ratio((misses * (tp - hits / 2)).sum(), hits.sum() * misses.sum()),
         "brier": pl.when(is_probability).then(squared_error.sum() / total),
         "log_loss": pl.when(is_probability).then(surprise.sum() / total),
     }
-
-
-def _ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
-    return pl.when(whole > 0).then(quotient(part, whole))

@@ -1,12 +1,7 @@
-"""Read labels beside predictions or scores, and reduce them to the tables that metrics need.
-
-There are two. The *cells* count each pair of label and prediction. The *curve* has a row for each
-distinct score, from the highest down, so tied scores are always on one side of a threshold.
-"""
+"""The columns of labels, predictions and scores that a call names, and how they are read."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +9,9 @@ from typing import Any
 import polars as pl
 
 from imbalance_plugin.describe.distribution import group_aliases
-from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed, quoted
+from imbalance_plugin.errors import Caller, ImbalanceError, counted
 from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import Names, existing
+from imbalance_plugin.frames.columns import Names, existing, quotient
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred
 
 
@@ -52,93 +47,57 @@ class Predictions:
         if prediction is not None:
             _shared_dtype(schema, target, labels.label_column(schema, prediction, "prediction"))
         for option, name in (("score", score), ("weight", weight)):
-            if name is not None and not _is_number(schema[existing(schema, option, name)]):
-                raise ImbalanceError(
-                    f"{option}: column {name!r} is {schema[name]}. Cast it to numbers."
-                )
+            if name is not None:
+                number_column(schema, option, name)
         if score is None and positive is not None:
             raise ImbalanceError("positive is the label that a score rises with. Pass score too.")
-        if score is not None and positive is None and not _is_number(schema[target]):
+        if score is not None and positive is None and not is_number(schema[target]):
             raise ImbalanceError(
                 f"Which label of {target!r} does {score!r} rise with? Pass it as positive=."
             )
         groups = group_aliases(schema, by, target)
         return cls(schema, target, prediction, score, positive, weight, groups, Caller.find())
 
+    @classmethod
+    def of_fit_on(
+        cls, fit_on: object, target: str, score: str, *, positive: Any, weight: str | None
+    ) -> Predictions:
+        """Check the labelled frame that a method learns from."""
+        if not isinstance(fit_on, pl.DataFrame | pl.LazyFrame):
+            kind = f"{type(fit_on).__module__.partition('.')[0]}.{type(fit_on).__name__}"
+            raise ImbalanceError(
+                f"fit_on must be a Polars frame with labels and scores; got {kind}. Convert it "
+                "with pl.from_pandas or pl.from_arrow."
+            )
+        for name in (target, score, *([] if weight is None else [weight])):
+            existing(fit_on.collect_schema(), "fit_on", name)
+        return cls.checked(fit_on, target, score=score, positive=positive, weight=weight)
+
     @property
     def label_dtype(self) -> pl.DataType:
         """The dtype that holds both labels and predictions."""
         return _shared_dtype(self.schema, self.target, self.prediction or self.target)
 
+    @property
+    def count_dtype(self) -> Any:
+        return pl.get_index_type() if self.weight is None else pl.Float64
+
     def answer(
         self,
         frame: Frame,
-        compute: Callable[[AnyFrame, Predictions], pl.LazyFrame],
+        compute: Callable[..., pl.LazyFrame],
         columns: dict[str, Any],
+        *others: object,
     ) -> Frame:
-        """Return the ``by`` columns and ``columns`` of a table, computed now or at each collect."""
+        """Return ``compute(frame, self, *others)``, now or at each collect.
+
+        Its table has the groups and ``columns``, in that order, under any names.
+        """
         groups: dict[str, Any] = {name: self.schema[name] for name in self.groups.values()}
-        plan = functools.partial(self._table, frame, compute, [*groups, *columns])
+        schema = pl.Schema({**groups, **columns})
         if isinstance(frame, pl.LazyFrame):
-            return deferred(pl.Schema({**groups, **columns}), plan)
-        return plan().collect()
-
-    def cells(self, frame: AnyFrame) -> pl.LazyFrame:
-        """Return the ``count``, and sum of ``squares`` of the weights, of each pair that occurs."""
-        assert self.prediction is not None
-        rows = self._rows(frame, "predicted", labels.values(self.schema, self.prediction))
-        keys = [*self.groups, "actual", "predicted"]
-        if self.weight is None:
-            table = rows.group_by(keys).agg(rows=pl.len(), count=pl.len(), squares=pl.len())
-        else:
-            table = _weighed(rows, keys)
-        cells = self._complete(table.collect(), "predicted", self.prediction, pl.col("rows"))
-        total = int(cells["rows"].sum())
-        labels.check_classes(self.target, cells["actual"], total, self.caller.warn)
-        if reason := labels.why_not_categorical(
-            self.prediction, cells["predicted"].unique(), total
-        ):
-            raise ImbalanceError(f"{reason} If it is a score, pass it to metrics as score=.")
-        cells = cells.cast({"actual": self.label_dtype, "predicted": self.label_dtype})
-        found = pl.concat([cells["actual"], cells["predicted"]]).unique().sort()
-        actual = set(cells["actual"])
-        if alike := [each for each in labels.variants(found) if not actual.issuperset(each)]:
-            self.caller.warn(
-                "label_variants",
-                f"Columns {self.target!r} and {self.prediction!r} have labels that differ only in "
-                f"case or spacing, and each counts as its own class: {listed(alike[0])}. If they "
-                "mean the same, merge them first.",
-            )
-        return (
-            cells.sort(*keys, "count", "squares")
-            .lazy()
-            .group_by(keys, maintain_order=True)
-            .agg(pl.col("count", "squares").sum())
-        )
-
-    def curve(self, frame: AnyFrame) -> pl.LazyFrame:
-        """Return each ``score``, its ``hits`` and ``misses``, and ``tp`` and ``fp`` down to it."""
-        assert self.score is not None
-        scores = labels.values(self.schema, self.score).cast(pl.Float64)
-        rows = self._rows(frame, "score", scores).collect().rechunk()
-        rows = self._complete(rows, "score", self.score, pl.repeat(1, pl.len()))
-        weight, hit = pl.col("weight"), pl.col("hit")
-        score, tp, fp = map(pl.col, ("score", "tp", "fp"))
-        return (
-            rows.with_columns(hit=self._is_positive(rows["actual"]))
-            .lazy()
-            .filter(weight > 0)
-            .sort(*self.groups, "score", descending=True, maintain_order=True)
-            .with_columns(
-                tp=self.per_group((weight * hit).cum_sum()),
-                fp=self.per_group((weight * ~hit).cum_sum()),
-            )
-            .filter(self.per_group(score.ne_missing(score.shift(-1))))
-            .with_columns(
-                hits=self.per_group(tp - tp.shift(fill_value=0)),
-                misses=self.per_group(fp - fp.shift(fill_value=0)),
-            )
-        )
+            return deferred(schema, self._table, compute, schema.names(), frame, *others)
+        return self._table(compute, schema.names(), frame, *others).collect()
 
     def per_group(self, expr: pl.Expr) -> pl.Expr:
         return expr.over(list(self.groups)) if self.groups else expr
@@ -146,33 +105,21 @@ class Predictions:
     def aggregate(self, table: pl.LazyFrame, figures: dict[str, pl.Expr]) -> pl.LazyFrame:
         """Reduce a table to one row for each group."""
         if not self.groups:
-            return table.select(**figures)
+            # Polars 2.0 can give no row for an empty table. The first of none is null.
+            return table.select(**figures).select(pl.all().first())
         return table.group_by(list(self.groups)).agg(**figures)
 
-    def _table(
-        self,
-        frame: AnyFrame,
-        compute: Callable[[AnyFrame, Predictions], pl.LazyFrame],
-        names: list[str],
-    ) -> pl.LazyFrame:
-        table = compute(frame, self)
-        if self.groups:
-            table = table.sort(list(self.groups), nulls_last=True, maintain_order=True)
-        # In memory, where sums are added in the same order on every run.
-        result = table.select(*self.groups, pl.exclude(self.groups)).collect(engine="in-memory")
-        result.columns = names
-        return result.lazy()
-
-    def _rows(self, frame: AnyFrame, alias: str, output: pl.Expr) -> pl.LazyFrame:
+    def rows(self, frame: AnyFrame, **outputs: pl.Expr) -> pl.LazyFrame:
+        """Select the groups, ``actual``, ``weight`` and these outputs."""
         keys = {**self.groups, "actual": self.target}
         weight = pl.lit(1) if self.weight is None else labels.values(self.schema, self.weight)
         return frame.lazy().select(
             *(labels.values(self.schema, name).alias(key) for key, name in keys.items()),
-            output.alias(alias),
             weight=weight.cast(pl.Float64),
+            **outputs,
         )
 
-    def _complete(self, table: pl.DataFrame, alias: str, name: str, rows: pl.Expr) -> pl.DataFrame:
+    def complete(self, table: pl.DataFrame, alias: str, name: str, rows: pl.Expr) -> pl.DataFrame:
         """Drop what has no label or no output, and refuse bad weights. ``rows`` counts a line."""
 
         def count(condition: pl.Expr) -> int:
@@ -186,65 +133,47 @@ class Predictions:
                     "the result leaves out. Fill or drop those rows to choose for yourself.",
                 )
                 table = table.drop_nulls(key)
-        if self.weight is not None and (bad := count(~_usable(pl.col("weight")))):
+        if self.weight is not None and (bad := count(~is_amount(pl.col("weight")))):
             raise ImbalanceError(
                 f"weight: column {self.weight!r} is null, negative or infinite in {counted(bad)}. "
                 "Give those rows a weight of 0 or more."
             )
         return table
 
-    def _is_positive(self, actual: pl.Series) -> pl.Series:
-        classes = actual.unique().sort()
-        if self.prediction is None:  # Or else the cells have checked the labels.
-            labels.check_classes(self.target, classes, actual.len(), self.caller.warn)
-        found = classes.to_list()
-        if self.positive is None and not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
-            raise ImbalanceError(
-                f"Which label of {self.target!r} does {self.score!r} rise with? Pass it as "
-                f"positive=. The labels found are {listed(found)}."
-            )
-        positive = 1 if self.positive is None else self.positive
-        if positive in found:
-            return actual == classes.slice(found.index(positive), 1)
-        if self.positive is not None and found:
-            raise ImbalanceError(
-                f"positive is {quoted(positive)}, which no row of {self.target!r} has. "
-                f"The labels found are {listed(found)}."
-            )
-        return actual.is_null()
+    def _table(
+        self,
+        compute: Callable[..., pl.LazyFrame],
+        names: list[str],
+        frame: AnyFrame,
+        *others: object,
+    ) -> pl.LazyFrame:
+        table = compute(frame, self, *others)
+        if self.groups:
+            table = table.sort(list(self.groups), nulls_last=True, maintain_order=True)
+        # In memory, where sums are added in the same order on every run.
+        result = table.select(*self.groups, pl.exclude(self.groups)).collect(engine="in-memory")
+        result.columns = names
+        return result.lazy()
 
 
-def _weighed(rows: pl.LazyFrame, keys: list[str]) -> pl.LazyFrame:
-    """Total the weights of each key, in a line for each power of two.
-
-    Streamed sums of floats differ in their last bits from run to run. Weights of one binary
-    exponent are whole multiples of one unit, so they can be summed as integers, in any order.
-    """
-    weight, power, step = pl.col("weight"), pl.col("power"), 2**52
-    exponent_bits = weight.reinterpret(dtype=pl.Int64) & (0x7FF * step)
-    lines = rows.with_columns(
-        power=pl.when(_usable(weight)).then(exponent_bits.clip(step).reinterpret(dtype=pl.Float64))
-    )
-    sums = {
-        name: ((weight / power).pow(degree) * step).cast(pl.Int64).cast(pl.Int128).sum()
-        for name, degree in (("count", 1), ("squares", 2))
-    }
-    return (
-        lines.group_by(*keys, "power")
-        .agg(rows=pl.len(), **sums)
-        .with_columns(
-            count=pl.col("count").cast(pl.Float64) / step * power,
-            squares=pl.col("squares").cast(pl.Float64) / step * power * power,
-            weight=power,
-        )
-    )
+def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
+    """Divide, or give null where there is no whole."""
+    return pl.when(whole > 0).then(quotient(part, whole))
 
 
-def _usable(weight: pl.Expr) -> pl.Expr:
+def is_amount(weight: pl.Expr) -> pl.Expr:
+    """Tell which values can be a weight or a cost."""
     return (weight.is_finite() & (weight >= 0)).fill_null(False)
 
 
-def _is_number(dtype: pl.DataType) -> bool:
+def number_column(schema: pl.Schema, option: str, name: str) -> pl.Expr:
+    """Select a column as floats in which NaN is null, or raise."""
+    if not is_number(schema[existing(schema, option, name)]):
+        raise ImbalanceError(f"{option}: column {name!r} is {schema[name]}. Cast it to numbers.")
+    return labels.values(schema, name).cast(pl.Float64)
+
+
+def is_number(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
 
 
@@ -254,7 +183,7 @@ def _shared_dtype(schema: pl.Schema, target: str, prediction: str) -> pl.DataTyp
         return actual
     if actual in labels.TEXT and predicted in labels.TEXT:
         return pl.String()
-    if _is_number(actual) and _is_number(predicted):
+    if is_number(actual) and is_number(predicted):
         both = [pl.DataFrame(schema={"label": dtype}) for dtype in (actual, predicted)]
         return pl.concat(both, how="vertical_relaxed").dtypes[0]
     raise ImbalanceError(

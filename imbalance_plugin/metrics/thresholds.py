@@ -1,23 +1,37 @@
-"""Choose the score at which a row counts as positive."""
+"""List the scores at which a row could count as positive, and choose one."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from numbers import Real
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Mask
-from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.columns import quotient
-from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.metrics.predictions import Predictions
-from imbalance_plugin.options import one_of, proportion
+from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.frames.columns import Names, quotient, refuse_clash
+from imbalance_plugin.lazy import AnyFrame, Frame
+from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
+from imbalance_plugin.metrics.limits import Limits
+from imbalance_plugin.metrics.merit import Cost, Costs, merit_of
+from imbalance_plugin.metrics.merit import ThresholdMetric as ThresholdMetric
+from imbalance_plugin.metrics.predictions import Predictions, ratio
 
-ThresholdMetric = Literal["f1", "fbeta", "balanced_accuracy", "mcc"]
+_FEW_FLAGGED = 20
+
+
+def thresholds(
+    frame: Frame, target: str, score: str, *, positive: Any, weight: str | None, by: Names | None
+) -> Frame:
+    predictions: Predictions = Predictions.checked(
+        frame, target, score=score, positive=positive, weight=weight, by=by
+    )
+    columns = {"threshold": pl.Float64, "flagged": pl.get_index_type()}
+    columns |= dict.fromkeys(["precision", "recall", "lift"], pl.Float64)
+    refuse_clash(predictions.groups.values(), columns)
+    return predictions.answer(frame, _thresholds, columns)
 
 
 def best_threshold(
@@ -25,61 +39,72 @@ def best_threshold(
     target: str,
     score: str,
     *,
-    metric: ThresholdMetric = "f1",
-    beta: float | None = None,
-    min_recall: float | None = None,
-    min_precision: float | None = None,
-    costs: Mapping[str, float] | None = None,
-    positive: Any = None,
-    weight: str | None = None,
+    metric: ThresholdMetric,
+    beta: float | None,
+    min_recall: float | None,
+    min_precision: float | None,
+    costs: Mapping[str, Cost] | None,
+    budget: float | None,
+    confidence: float | None,
+    positive: Any,
+    weight: str | None,
 ) -> float:
     predictions = Predictions.checked(frame, target, score=score, positive=positive, weight=weight)
-    floors = {
-        name: float(proportion(f"min_{name}", floor, allow_one=True))
-        for name, floor in (("recall", min_recall), ("precision", min_precision))
-        if floor is not None
-    }
-    goals = [_merit(metric, beta, costs)]
-    if len(floors) == 1 and (metric, beta, costs) == ("f1", None, None):
-        goals.insert(0, pl.col("precision" if "recall" in floors else "recall"))
+    limits = Limits.checked(min_recall, min_precision, budget, confidence)
+    goals, is_default = [merit_of(metric, beta)], metric == "f1" and beta is None
+    if costs is None:
+        rows = scored_rows(frame, predictions)
+        points = operating_points(rows, predictions, **limits.sums)
+        if is_default and (budget is not None or list(limits.floors) == ["precision"]):
+            goals.insert(0, pl.col("recall"))
+        elif is_default and list(limits.floors) == ["recall"]:
+            goals.insert(0, pl.col("precision"))
+    elif is_default:
+        prices = Costs.checked(frame, costs)
+        rows = scored_rows(frame, predictions, **prices.by_row)
+        points = operating_points(rows, predictions, **limits.sums, **prices.sums(rows))
+        goals = [prices.savings]
+    else:
+        raise ImbalanceError("costs says what is best, so leave out metric and beta.")
 
-    points = operating_points(frame, predictions)
-    if costs is not None and not floors:  # It may be cheapest to call no row positive.
-        nothing = points.head(1).with_columns(
-            score=math.inf, tp=0.0, fp=0.0, fn=pl.col("tp") + pl.col("fn")
+    if points.height == 1:
+        predictions.caller.warn(
+            "constant_score",
+            f"Column {score!r} is {points['score'][0]:g} in every row, so a threshold flags all "
+            "rows or none. Check that it holds the model's scores.",
         )
-        points = pl.concat([nothing, points])
-    allowed = points
-    for name, floor in floors.items():
-        reach = allowed[name].max()
-        allowed = allowed.filter(pl.col(name) >= floor)
-        if allowed.is_empty():
-            also = f" at a recall of {floors['recall']:g}" if len(floors) > 1 else ""
-            raise ImbalanceError(
-                f"No threshold on {score!r} reaches a {name} of {floor:g}{also}; the best is "
-                f"{reach!s:.5}. Lower min_{name}, or improve the model."
-            )
-    for goal in goals:
-        allowed = allowed.filter(goal == goal.max())
-    return float(allowed["score"][0])
+    if costs is not None and not limits.floors:  # It may be cheapest to call no row positive.
+        points = pl.concat([_flagging_nothing(points), points])
+    best = _best(limits.allowed(points, rows.height, score), goals)
+    if min_precision is not None and confidence is None and best["flagged"] < _FEW_FLAGGED:
+        predictions.caller.warn(
+            "few_flagged",
+            f"The threshold meets min_precision={limits.floors['precision']:g} on just "
+            f"{counted(best['flagged'])}, which may be luck. Pass confidence=0.95 to get one that "
+            "holds on new rows, or to learn what these rows can support.",
+        )
+    return float(best["score"])
 
 
 def tuned_threshold(
     is_positive: Mask, scores: Floats, metric: ThresholdMetric, weights: Floats | None = None
 ) -> float:
     """Return the best threshold, moved halfway down to the next score to leave a margin."""
-    rows = pl.DataFrame({"y": is_positive, "p": scores, "w": 1.0 if weights is None else weights})
-    best = best_threshold(rows, "y", "p", metric=metric, weight="w")
+    frame = pl.DataFrame({"y": is_positive, "p": scores, "w": 1.0 if weights is None else weights})
+    predictions = Predictions.checked(frame, "y", score="p", weight="w")
+    points = operating_points(scored_rows(frame, predictions), predictions)
+    best = float(_best(points, [merit_of(metric, None)])["score"])
     below = scores[scores < best]
     return max((best + below.max()) / 2, np.nextafter(below.max(), best)) if len(below) else best
 
 
-def operating_points(frame: AnyFrame, predictions: Predictions) -> pl.DataFrame:
-    """Return the four counts, precision and recall at each threshold, from the highest down."""
+def operating_points(rows: pl.DataFrame, predictions: Predictions, **sums: pl.Expr) -> pl.DataFrame:
+    """Return the curve with the four counts, precision and recall at each threshold."""
     tp, fp = pl.col("tp"), pl.col("fp")
     points = (
-        predictions.curve(frame)
-        .select("score", tp, fp, fn=tp.last() - tp, tn=fp.last() - fp)
+        curve(rows, predictions, **sums)
+        .filter(has_weight())
+        .with_columns(fn=tp.last() - tp, tn=fp.last() - fp)
         .with_columns(precision=tp / (tp + fp), recall=quotient(tp, tp.last()))
         .collect(engine="in-memory")
     )
@@ -92,32 +117,30 @@ def operating_points(frame: AnyFrame, predictions: Predictions) -> pl.DataFrame:
     return points
 
 
-def _merit(metric: str, beta: float | None, costs: Mapping[str, float] | None) -> pl.Expr:
-    """Return what the best threshold has most of."""
-    one_of("metric", metric, get_args(ThresholdMetric))
-    tp, fp, fn, tn = map(pl.col, ("tp", "fp", "fn", "tn"))
-    if costs is not None:
-        if metric != "f1" or beta is not None:
-            raise ImbalanceError("costs says what is best, so leave out metric and beta.")
-        pair = isinstance(costs, Mapping) and set(costs) == {"fp", "fn"}
-        if not (pair and all(map(_is_amount, costs.values())) and any(costs.values())):
-            raise ImbalanceError(
-                "costs must give the cost, 0 or more, of a false positive and of a false "
-                f"negative, such as {{'fp': 1, 'fn': 20}}; got {costs!r}."
-            )
-        return -(fp * costs["fp"] + fn * costs["fn"])
-    if metric in ("f1", "fbeta"):
-        if (beta is not None or metric == "fbeta") and not (beta and _is_amount(beta)):
-            raise ImbalanceError(f"beta must be a number above 0; got {beta!r}.")
-        favor = (beta or 1) ** 2
-        return tp * (1 + favor) / (tp * (1 + favor) + fn * favor + fp)
-    if beta is not None:
-        raise ImbalanceError(f"beta belongs to the F-score, not to metric={metric!r}.")
-    if metric == "balanced_accuracy":
-        return tp / (tp + fn) + tn / (tn + fp)
-    spread = (tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)
-    return ((tp * tn - fp * fn) / spread.sqrt()).fill_nan(0)
+def _thresholds(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
+    tp, fp, precision = map(pl.col, ("tp", "fp", "precision"))
+    return (
+        curve(scored_rows(frame, predictions), predictions)
+        .with_columns(precision=ratio(tp, tp + fp))
+        .select(
+            *predictions.groups,
+            "score",
+            "flagged",
+            precision,
+            recall=ratio(tp, predictions.per_group(tp.last())),
+            lift=ratio(precision, predictions.per_group(precision.last())),
+        )
+    )
 
 
-def _is_amount(value: object) -> bool:
-    return isinstance(value, Real) and 0 <= float(value) < math.inf
+def _flagging_nothing(points: pl.DataFrame) -> pl.DataFrame:
+    top = points.head(1)
+    nothing = top.clear(1).fill_null(strategy="zero")
+    return nothing.with_columns(score=math.inf, fn=top["tp"] + top["fn"])
+
+
+def _best(points: pl.DataFrame, goals: list[pl.Expr]) -> dict[str, Any]:
+    """Return the point with most of the first goal. Later goals, then the score, break ties."""
+    for goal in goals:
+        points = points.filter(goal == goal.max())
+    return points.row(0, named=True)

@@ -15,6 +15,7 @@ from imbalance_plugin.namespace.compare import CompareMethods
 from imbalance_plugin.namespace.describe import DescribeMethods
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.namespace.metrics import MetricMethods
+from imbalance_plugin.namespace.probabilities import ProbabilityMethods
 from imbalance_plugin.namespace.profile import ProfileMethods
 from imbalance_plugin.namespace.resample import ResampleMethods
 from imbalance_plugin.namespace.split import SplitMethods
@@ -29,6 +30,7 @@ class Imbalance(
     SplitMethods[Frame],
     WeightMethods[Frame],
     MetricMethods[Frame],
+    ProbabilityMethods[Frame],
     AnomalyMethods[Frame],
     CompareMethods[Frame],
 ):

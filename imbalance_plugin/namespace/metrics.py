@@ -8,6 +8,7 @@ from imbalance_plugin.namespace.base import Methods
 
 if TYPE_CHECKING:
     import altair as alt
+    import polars as pl
 
     from imbalance_plugin.frames.columns import Names
     from imbalance_plugin.metrics.thresholds import ThresholdMetric
@@ -39,7 +40,7 @@ class MetricMethods(Methods[Frame]):
         -------
         Frame
             The ``by`` columns, the target, ``precision``, ``recall``, ``specificity``, ``f1``,
-            ``support``, and 95% Wilson intervals: ``precision_low``, ``precision_high``,
+            ``support``, and 95% intervals: ``precision_low``, ``precision_high``,
             ``recall_low`` and ``recall_high``. An undefined value is null.
 
         Examples
@@ -61,6 +62,7 @@ class MetricMethods(Methods[Frame]):
         positive: Any = None,
         weight: str | None = None,
         by: Names | None = None,
+        intervals: bool = False,
     ) -> Frame:
         """Measure predictions, scores or both, in one row for each group.
 
@@ -82,12 +84,19 @@ class MetricMethods(Methods[Frame]):
             The column of row weights.
         by
             Columns whose groups are measured apart.
+        intervals
+            Adds 95% intervals after ``balanced_accuracy``, ``average_precision``, ``roc_auc`` and
+            ``brier``, in columns whose names end in ``_low`` and ``_high``.
 
         Examples
         --------
         >>> df = pl.DataFrame({"y": [0] * 99 + [1], "p": [0] * 100})
         >>> df.imbalance.metrics("y", "p").select("accuracy", "balanced_accuracy").row(0)
         (0.99, 0.5)
+        >>> df = pl.DataFrame({"y": [0, 0, 0, 1, 0, 0, 1, 1] * 5, "s": range(40)})
+        >>> figures = df.imbalance.metrics("y", score="s", intervals=True)
+        >>> figures.select(pl.col("^roc_auc.*$").round(2)).row(0)
+        (0.57, 0.39, 0.76)
         """
         from imbalance_plugin.metrics.measures import metrics
 
@@ -99,7 +108,36 @@ class MetricMethods(Methods[Frame]):
             positive=positive,
             weight=weight,
             by=by,
+            intervals=intervals,
         )
+
+    def thresholds(
+        self,
+        target: str,
+        score: str,
+        *,
+        positive: Any = None,
+        weight: str | None = None,
+        by: Names | None = None,
+    ) -> Frame:
+        """Say what each threshold would flag. The parameters are those of `metrics`.
+
+        Returns
+        -------
+        Frame
+            A row for each distinct score, highest first: the ``by`` columns, ``threshold``,
+            ``flagged`` (the number of rows that score at least as high, whatever they weigh),
+            ``precision``, ``recall`` and ``lift`` (the precision over that of guessing).
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": [1, 0, 1, 0], "s": [0.9, 0.5, 0.5, 0.1]})
+        >>> df.imbalance.thresholds("y", "s").drop("precision").row(0, named=True)
+        {'threshold': 0.9, 'flagged': 1, 'recall': 0.5, 'lift': 2.0}
+        """
+        from imbalance_plugin.metrics.thresholds import thresholds
+
+        return thresholds(self._frame, target, score, positive=positive, weight=weight, by=by)
 
     def best_threshold(
         self,
@@ -110,7 +148,9 @@ class MetricMethods(Methods[Frame]):
         beta: float | None = None,
         min_recall: float | None = None,
         min_precision: float | None = None,
-        costs: Mapping[str, float] | None = None,
+        costs: Mapping[str, float | str | pl.Expr] | None = None,
+        budget: float | None = None,
+        confidence: float | None = None,
         positive: Any = None,
         weight: str | None = None,
     ) -> float:
@@ -130,8 +170,16 @@ class MetricMethods(Methods[Frame]):
             A floor. One alone asks for the most of the other measure. Together, or beside
             another metric or ``costs``, they limit the choice.
         costs
-            The cost of each error, such as ``{"fp": 1, "fn": 20}``. If it is cheapest to call no
-            row positive, the result is infinity.
+            The cost of each error, such as ``{"fp": 1, "fn": 20}``. A cost that differs by row
+            is a column's name or an expression. If it is cheapest to call no row positive, the
+            result is infinity.
+        budget
+            The most rows to flag, ties included. An int counts rows, and a float is a fraction of
+            them; weights do not count. With the default ``metric`` and no ``costs``, it asks for
+            the most recall.
+        confidence
+            How surely the floors must hold on new rows, such as 0.95. If these rows cannot
+            support that, the error says what they can.
 
         Examples
         --------
@@ -140,6 +188,8 @@ class MetricMethods(Methods[Frame]):
         0.9
         >>> df.imbalance.best_threshold("y", "p", costs={"fp": 1, "fn": 20})
         0.2
+        >>> df.imbalance.best_threshold("y", "p", budget=3)
+        0.9
         """
         from imbalance_plugin.metrics.thresholds import best_threshold
 
@@ -152,6 +202,8 @@ class MetricMethods(Methods[Frame]):
             min_recall=min_recall,
             min_precision=min_precision,
             costs=costs,
+            budget=budget,
+            confidence=confidence,
             positive=positive,
             weight=weight,
         )

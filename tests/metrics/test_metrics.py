@@ -39,7 +39,7 @@ def of_predictions(table, weight):
         "accuracy": metrics.accuracy_score(*pair, **options),
         "baseline_accuracy": metrics.accuracy_score(pair[0], 0 * pair[0] + majority, **options),
         "balanced_accuracy": metrics.balanced_accuracy_score(*pair, **options),
-        "g_mean": geometric_mean_score(*pair, **options),
+        "g_mean": geometric_mean_score(*pair, labels=np.unique(pair[0]), **options),
         "mcc": metrics.matthews_corrcoef(*pair, **options),
     }
     for average in ("macro", "weighted"):
@@ -130,6 +130,8 @@ def test_what_is_undefined_is_null():
     assert table.imbalance.metrics("y", score="s").row(0) == (None,) * 4
     assert table.imbalance.class_report("y", "p")["specificity"].item() is None
     assert set(table.clear().imbalance.metrics("y", "p", score="s").row(0)) == {None}
+    empty = table.clear().imbalance.metrics("y", "p", score="s", intervals=True)
+    assert set(empty.row(0)) == {None}
     assert table.clear().imbalance.class_report("y", "p").is_empty()
     assert table.clear().imbalance.confusion("y", "p").is_empty()
 
@@ -170,6 +172,31 @@ def test_nulls_are_left_out_with_a_warning(frame):
 def test_labels_that_differ_in_case_warn():
     with warned("label_variants"):
         pl.DataFrame({"y": ["a", "b"], "p": ["A", "b"]}).imbalance.metrics("y", "p")
+
+
+@pytest.mark.parametrize("method", ["metrics", "thresholds", "calibration", "best_threshold"])
+def test_labels_that_differ_in_case_warn_beside_a_score(frame, method):
+    table = pl.DataFrame({"y": ["fraud", "Fraud", "ok"], "s": [0.9, 0.8, 0.1]})
+    with warned("label_variants"):
+        result = getattr(frame(table).imbalance, method)("y", score="s", positive="fraud")
+        assert result == 0.9 if method == "best_threshold" else collect(result).height
+
+
+@pytest.mark.parametrize(
+    ("labels", "predictions"), [(("no", "yes"), ("0", "1")), ((-1, 1), (0, 1)), ((1, 2), (0, 1))]
+)
+@pytest.mark.parametrize("method", ["metrics", "class_report", "confusion"])
+def test_predictions_that_name_the_classes_another_way_warn(method, labels, predictions):
+    table = pl.DataFrame({"y": np.repeat(labels, [9, 1]), "p": np.repeat(predictions, [9, 1])})
+    with warned("unknown_predictions") as messages:
+        getattr(table.imbalance, method)("y", "p")
+    assert repr(predictions[0]) in messages["unknown_predictions"]
+
+
+def test_a_stray_prediction_is_no_class_in_either_mean_of_recalls():
+    table = pl.DataFrame({"y": [0] * 50 + [1] * 50, "p": [0] * 50 + [1] * 49 + [2]})
+    figures = table.imbalance.metrics("y", "p").select("balanced_accuracy", "g_mean")
+    assert figures.row(0) == pytest.approx((0.99, 0.98**0.5))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,98 @@
+"""Reduce scores to the *curve*, which has a line for each distinct score, from the highest down.
+
+Tied scores share a line, so they are always on one side of a threshold.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import cast
+
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError, listed, quoted
+from imbalance_plugin.frames import labels
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.metrics.predictions import Predictions, number_column
+
+
+def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) -> pl.DataFrame:
+    """Return the ``score`` and ``weight`` of each complete row, and whether it is a ``hit``."""
+    name = predictions.score
+    assert name is not None
+    score = number_column(predictions.schema, "score", name)
+    rows = predictions.rows(frame, score=score, **others).collect().rechunk()
+    rows = predictions.complete(rows, "score", name, pl.repeat(1, pl.len()))
+    return rows.with_columns(hit=_is_positive(rows["actual"], predictions)).drop("actual")
+
+
+def curve(rows: pl.DataFrame, predictions: Predictions, **running: pl.Expr) -> pl.LazyFrame:
+    """Return each ``score``, with totals over the rows that score at least as high.
+
+    ``flagged`` counts those rows. ``tp`` and ``fp`` weigh the positive and the negative ones, and
+    ``hits`` and ``misses`` are their steps. ``running`` adds cumulative expressions over the
+    sorted rows of a group. Weights are in multiples of `weight_unit`.
+    """
+    score, per_group = pl.col("score"), predictions.per_group
+    running |= weight_sums(1, "tp", "fp")
+    return (
+        rows.lazy()
+        .with_columns(pl.col("weight") / weight_unit(rows))
+        .sort(*predictions.groups, "score", descending=True, maintain_order=True)
+        .select(
+            *predictions.groups,
+            score,
+            flagged=per_group(score.cum_count()),
+            **{name: per_group(values) for name, values in running.items()},
+        )
+        .filter(per_group(score.ne_missing(score.shift(-1))))
+        .with_columns(hits=step("tp", predictions), misses=step("fp", predictions))
+    )
+
+
+def weight_sums(power: int, of_hits: str, of_misses: str) -> dict[str, pl.Expr]:
+    """Ask `curve` to total a power of the weights of each class, under these names."""
+    weight, hit = pl.col("weight").pow(power), pl.col("hit")
+    return {of_hits: (weight * hit).cum_sum(), of_misses: (weight * ~hit).cum_sum()}
+
+
+def weight_spread() -> dict[str, pl.Expr]:
+    """Ask `curve` for what intervals need: the squared weights, and each class's heaviest."""
+    weight, hit = pl.col("weight"), pl.col("hit")
+    heaviest = {"heaviest_hit": (weight * hit).max(), "heaviest_miss": (weight * ~hit).max()}
+    return weight_sums(2, "tp_squares", "fp_squares") | heaviest
+
+
+def step(total: str, predictions: Predictions) -> pl.Expr:
+    """Return what each line of the curve adds to a total."""
+    return predictions.per_group(pl.col(total) - pl.col(total).shift(fill_value=0))
+
+
+def has_weight() -> pl.Expr:
+    return pl.col("hits") + pl.col("misses") > 0
+
+
+def weight_unit(rows: pl.DataFrame) -> float:
+    """Return a power of two near the largest weight. In that unit, no product overflows."""
+    return math.ldexp(0.5, math.frexp(cast(float, rows["weight"].max() or 1))[1])
+
+
+def _is_positive(actual: pl.Series, predictions: Predictions) -> pl.Series:
+    target, classes = predictions.target, actual.unique().sort()
+    if predictions.prediction is None:  # Or else the cells have checked the labels.
+        labels.check_classes(target, classes, actual.len(), predictions.caller.warn)
+    found = classes.to_list()
+    if predictions.positive is None and not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
+        raise ImbalanceError(
+            f"Which label of {target!r} does {predictions.score!r} rise with? Pass it as "
+            f"positive=. The labels found are {listed(found)}."
+        )
+    positive = 1 if predictions.positive is None else predictions.positive
+    if positive in found:
+        return actual == classes.slice(found.index(positive), 1)
+    if predictions.positive is not None and found:
+        raise ImbalanceError(
+            f"positive is {quoted(positive)}, which no row of {target!r} has. "
+            f"The labels found are {listed(found)}."
+        )
+    return actual.is_null()

@@ -1,0 +1,141 @@
+"""The 95% intervals of average precision, ROC AUC and the Brier score, from the curve alone.
+
+Each row has an *influence*: how far the figure moves when that row is added. The squares of the
+influences add up to the figure's variance, which for ROC AUC is DeLong's (1988). With few
+positives, that variance is smallest just when the sample is luckiest. So, as in Wilson's interval
+for a share, each end uses the variance that the figure would have *at that end*. The cubes of the
+influences tell how fast it grows on the way, and one harmful row that the sample may have missed is
+counted among them. Where it would shrink, it is left as it is.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from imbalance_plugin.metrics.curve import step, weight_spread, weight_sums
+from imbalance_plugin.metrics.predictions import Predictions
+from imbalance_plugin.metrics.share_intervals import Z
+
+WITH_INTERVALS = ("average_precision", "roc_auc", "brier")
+
+_POWERS = {"squares": 2, "cubes": 3}
+# The missed row does this share of the most that one row could do.
+_HARM = 0.5
+
+
+@dataclass(frozen=True)
+class _Influence:
+    of_hit: pl.Expr
+    of_miss: pl.Expr
+    """For each line of the curve: the influence of a positive or a negative row, per weight."""
+    most_drop: pl.Expr
+    most_rise: pl.Expr
+    """For the whole curve: how far one more row could move the figure."""
+
+
+def sums_for_intervals(predictions: Predictions) -> dict[str, pl.Expr]:
+    """Return what `with_intervals` needs the curve to total."""
+    if predictions.weight is None:
+        return dict.fromkeys(["heaviest_hit", "heaviest_miss"], pl.col("weight").max())
+    return weight_spread() | weight_sums(3, "tp_cubes", "fp_cubes")
+
+
+def with_intervals(
+    curve: pl.LazyFrame, figures: dict[str, pl.Expr], predictions: Predictions
+) -> pl.LazyFrame:
+    """Reduce the curve to the figures of each group, and their ``_low`` and ``_high``."""
+    per_group, unweighted = predictions.per_group, predictions.weight is None
+    curve = curve.with_columns(
+        **{name: per_group(figures[name]) for name in WITH_INTERVALS},
+        **{
+            f"{steps}_{sums}": steps if unweighted else step(f"{total}_{sums}", predictions)
+            for steps, total in (("hits", "tp"), ("misses", "fp"))
+            for sums in _POWERS
+        },
+        positives=per_group(pl.col("tp").last()),
+        negatives=per_group(pl.col("fp").last()),
+    )
+    influences = {"average_precision": _on_precision(), "roc_auc": _on_auc(), "brier": _on_brier()}
+    lines, parts, ends = {}, dict(figures), dict[str, pl.Expr]()
+    for name, influence in influences.items():
+        lines[f"{name}_hit"] = per_group(influence.of_hit)
+        lines[f"{name}_miss"] = per_group(influence.of_miss)
+        parts |= {
+            name: pl.col(name).first(),
+            **{f"{name}_{sums}": _total(name, sums) for sums in _POWERS},
+            f"{name}_drop": influence.most_drop,
+            f"{name}_rise": influence.most_rise,
+        }
+        ends |= _ends(name)
+    return predictions.aggregate(curve.with_columns(**lines), parts).with_columns(**ends)
+
+
+def _total(name: str, sums: str) -> pl.Expr:
+    hits, misses = (pl.col(f"{name}_{kind}").pow(_POWERS[sums]) for kind in ("hit", "miss"))
+    return (pl.col(f"hits_{sums}") * hits + pl.col(f"misses_{sums}") * misses).sum()
+
+
+def _ends(name: str) -> dict[str, pl.Expr]:
+    variance, cubes = pl.col(f"{name}_squares"), pl.col(f"{name}_cubes")
+
+    def reach(cubes: pl.Expr, most: pl.Expr) -> pl.Expr:
+        """Solve ``reach² = Z² (variance + growth * reach)``."""
+        harm = _HARM * most
+        growth = ((cubes + harm.pow(3)) / (variance + harm.pow(2))).fill_nan(0).clip(0)
+        half = Z**2 * growth / 2
+        return half + (Z**2 * variance + half.pow(2)).sqrt()
+
+    return {
+        f"{name}_low": (pl.col(name) - reach(-cubes, pl.col(f"{name}_drop"))).clip(0, 1),
+        f"{name}_high": (pl.col(name) + reach(cubes, pl.col(f"{name}_rise"))).clip(0, 1),
+    }
+
+
+def _on_precision() -> _Influence:
+    """A row changes the precision of each positive that scores no higher."""
+    hits, tp, fp, positives = map(pl.col, ("hits", "tp", "fp", "positives"))
+    figure, hit, miss = map(pl.col, ("average_precision", "heaviest_hit", "heaviest_miss"))
+    flagged = tp + fp
+    gained, lost = ((hits * each / flagged.pow(2)).cum_sum(reverse=True) for each in (fp, tp))
+    with_last_hit = (figure * positives / (positives + hit)).first()
+    with_first_miss = (hits * tp / (flagged + miss) / positives).sum()
+    with_first_hit = ((hits * (tp + hit) / (flagged + hit)).sum() + hit.first()) / (
+        (positives + hit).first()
+    )
+    return _Influence(
+        of_hit=(tp / flagged - figure + gained) / positives,
+        of_miss=-lost / positives,
+        most_drop=figure.first() - pl.min_horizontal(with_last_hit, with_first_miss),
+        most_rise=with_first_hit - figure.first(),
+    )
+
+
+def _on_auc() -> _Influence:
+    """A row brings the share of the other class that it is rightly ordered against."""
+    hits, misses, tp, fp, figure = map(pl.col, ("hits", "misses", "tp", "fp", "roc_auc"))
+    positives, negatives = pl.col("positives"), pl.col("negatives")
+    hit, miss = pl.col("heaviest_hit"), pl.col("heaviest_miss")
+    say = pl.max_horizontal(hit / (positives + hit), miss / (negatives + miss))
+    return _Influence(
+        of_hit=(1 - (fp - misses / 2) / negatives - figure) / positives,
+        of_miss=((tp - hits / 2) / positives - figure) / negatives,
+        most_drop=(say * figure).first(),
+        most_rise=(say * (1 - figure)).first(),
+    )
+
+
+def _on_brier() -> _Influence:
+    """A row brings its own squared error."""
+    score, figure = pl.col("score"), pl.col("brier")
+    total = pl.col("positives") + pl.col("negatives")
+    hit, miss = pl.col("heaviest_hit"), pl.col("heaviest_miss")
+    of_hit, of_miss = (1 - score).pow(2) - figure, score.pow(2) - figure
+    moves = of_hit * hit / (total + hit), of_miss * miss / (total + miss)
+    return _Influence(
+        of_hit=of_hit / total,
+        of_miss=of_miss / total,
+        most_drop=-pl.min_horizontal(moves).min(),
+        most_rise=pl.max_horizontal(moves).max(),
+    )

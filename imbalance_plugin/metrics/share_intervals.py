@@ -1,0 +1,79 @@
+"""Intervals for a share of weighted rows, such as a precision or a recall.
+
+A share sets one sum of weights against another. Each sum is turned into a number of rows of equal
+weight, the interval is found for those rows, and its odds are scaled back by the two weights. With
+one weight for each class, that is exactly the interval of the unweighted rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import polars as pl
+
+Z = NormalDist().inv_cdf(0.975)
+_ONE_SIDED_Z = NormalDist().inv_cdf(0.95)
+
+LowerBound = Callable[[pl.Expr, pl.Expr], pl.Expr]
+"""Bounds a share from below, given the numbers of rows inside and outside of it."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The ``total`` weight of some rows, and the sum of the ``squares`` of their weights."""
+
+    total: pl.Expr
+    squares: pl.Expr
+
+    @classmethod
+    def named(cls, total: str) -> Weights:
+        return cls(pl.col(total), pl.col(f"{total}_squares"))
+
+    @property
+    def typical(self) -> pl.Expr:
+        """The weight of the equal rows that would be as uncertain (Kish). Null without rows."""
+        return pl.when(self.total > 0, self.squares > 0).then(self.squares / self.total)
+
+    def and_one(self, weight: pl.Expr) -> Weights:
+        return Weights(self.total + weight, self.squares + weight * weight)
+
+
+def share_interval(
+    name: str, part: Weights, rest: Weights, *, unseen_part: pl.Expr, unseen_rest: pl.Expr
+) -> dict[str, pl.Expr]:
+    """Return the 95% interval of ``part / (part + rest)``, given what an unseen row would weigh."""
+    share = part.total / (part.total + rest.total)
+    low = share_at_least(part, rest, unseen_rest, _wilson)
+    high = 1 - share_at_least(rest, part, unseen_part, _wilson)
+    defined = part.total + rest.total > 0
+    return {
+        f"{name}_low": pl.when(defined).then(pl.min_horizontal(low, share)),
+        f"{name}_high": pl.when(defined).then(pl.max_horizontal(high, share)),
+    }
+
+
+def share_at_least(part: Weights, rest: Weights, unseen: pl.Expr, bound: LowerBound) -> pl.Expr:
+    """Bound ``part / (part + rest)`` from below.
+
+    A sample tends to lack the few heavy rows that would swell the rest. So the rest is given the
+    typical weight that it would have with one more row, which weighs ``unseen``.
+    """
+    inside = part.typical
+    outside = rest.and_one(unseen).typical.fill_null(inside)
+    low = bound(part.total / inside, rest.total / outside)
+    weighted = low * inside / (low * inside + (1 - low) * outside)
+    return pl.when(part.total > 0).then(weighted).otherwise(0.0)
+
+
+def _wilson(inside: pl.Expr, outside: pl.Expr) -> pl.Expr:
+    """Wilson's (1927) bound. It is too tight for one to three rows, where Poisson's is used.
+
+    That repair is from Brown, Cai and DasGupta (2001). The cube is Wilson and Hilferty's
+    approximation of the Poisson bound.
+    """
+    rows = inside + outside
+    wilson = (inside + Z**2 / 2 - Z * (inside * outside / rows + Z**2 / 4).sqrt()) / (rows + Z**2)
+    root = 1 - 1 / (9 * inside) - _ONE_SIDED_Z / (3 * inside.sqrt())
+    return pl.min_horizontal(wilson, pl.when(inside < 3.5).then(inside * root.pow(3) / rows))

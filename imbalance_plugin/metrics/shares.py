@@ -1,0 +1,127 @@
+"""Estimate how common the positive class is among rows that have scores and no labels."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.describe.distribution import group_aliases
+from imbalance_plugin.errors import ImbalanceError, SamplingBiasWarning, counted, listed, quoted
+from imbalance_plugin.frames import labels
+from imbalance_plugin.frames.columns import Names, refuse_clash
+from imbalance_plugin.lazy import AnyFrame, Frame
+from imbalance_plugin.metrics.calibration import binned_curve
+from imbalance_plugin.metrics.calibrator import Calibrator
+from imbalance_plugin.metrics.curve import scored_rows
+from imbalance_plugin.metrics.mixture import Mixture
+from imbalance_plugin.metrics.predictions import Predictions, number_column
+
+_COLUMNS = ("share", "share_low", "share_high")
+_BINS = 40
+_FALSE_ALARMS = 0.002
+
+
+def estimate_shares(
+    frame: Frame, target: str, score: str, *, fit_on: AnyFrame, positive: Any, by: Names | None
+) -> Frame:
+    schema = frame.collect_schema()
+    labelled = Predictions.of_fit_on(fit_on, target, score, positive=positive, weight=None)
+    scores = number_column(schema, "score", score)
+    new: Predictions = dataclasses.replace(
+        labelled, schema=schema, groups=group_aliases(schema, by, target)
+    )
+    refuse_clash(new.groups.values(), _COLUMNS)
+    return new.answer(frame, _shares, dict.fromkeys(_COLUMNS, pl.Float64), scores, fit_on, labelled)
+
+
+def _shares(
+    frame: AnyFrame, new: Predictions, scores: pl.Expr, fit_on: AnyFrame, labelled: Predictions
+) -> pl.LazyFrame:
+    edges, mixture = _learned(scored_rows(fit_on, labelled), labelled)
+    keys, counts = _counts(frame, new, scores, edges)
+    scored = counts.sum(axis=1) > 0
+    figures = np.full((len(_COLUMNS), len(counts)), np.nan)
+    figures[:, scored] = mixture.shares(counts[scored])
+    if not mixture.is_telling:
+        new.caller.warn(
+            "weak_scores",
+            f"Column {new.score!r} does too little to tell the "
+            f"{counted(int(mixture.positives.sum()), 'positive row')} of fit_on from its "
+            f"{counted(int(mixture.negatives.sum()), 'negative row')}, so the share is very "
+            "uncertain. Check that the score rises with the positive class; then label more "
+            "rows, or use a better model.",
+        )
+    misfit = np.zeros(len(counts), np.bool_)
+    misfit[scored] = mixture.p_values(counts[scored]) * scored.sum() < _FALSE_ALARMS
+    if misfit.any():
+        _warn_of_misfit(keys.filter(misfit) if new.groups else None, new)
+    columns = (pl.Series(*each, nan_to_null=True) for each in zip(_COLUMNS, figures, strict=True))
+    return pl.DataFrame([*keys, *columns]).lazy()
+
+
+def _learned(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture]:
+    """Return the scores at which bins begin, and how each class is spread over the bins."""
+    for kind, count in (
+        ("positive row", rows["hit"].sum()),
+        ("negative row", (~rows["hit"]).sum()),
+    ):
+        if count < 2:
+            raise ImbalanceError(
+                f"fit_on has {counted(int(count), kind)} with a score, too few to learn how that "
+                "class scores. Label more rows: a few hundred of each class are best."
+            )
+    # Few rows call for a warning about shares, which `is_telling` gives, and not about chances.
+    calibrator = Calibrator.fit(rows["score"], rows["hit"], None, warn=lambda *_: None)
+    lines = binned_curve(rows, labelled, _BINS).collect(engine="in-memory").reverse()
+    starts = np.flatnonzero(lines["bin"].is_first_distinct())
+    scores, hits, misses = (lines[name].to_numpy() for name in ("score", "hits", "misses"))
+    chances = calibrator.probabilities(scores) * (hits + misses)
+    positives, negatives, expected = np.add.reduceat([hits, misses, chances], starts, axis=1)
+    return scores[starts[1:]], Mixture(positives, negatives, expected / (positives + negatives))
+
+
+def _counts(
+    frame: AnyFrame, new: Predictions, scores: pl.Expr, edges: Floats
+) -> tuple[pl.DataFrame, Floats]:
+    """Return the groups, and the number of rows that each has in each bin."""
+    groups = {alias: labels.values(new.schema, name) for alias, name in new.groups.items()}
+    bins = scores.map_batches(functools.partial(_bins, edges), pl.Int64, is_elementwise=True)
+    table = frame.lazy().select(**groups, bin=bins).group_by(*groups, "bin").len().collect()
+    if nulls := int(table.filter(pl.col("bin").is_null())["len"].sum()):
+        new.caller.warn(
+            "null_predictions",
+            f"Column {new.score!r} is null in {counted(nulls)}, which the share leaves out.",
+        )
+    keys, table = pl.DataFrame(), table.with_columns(place=0)
+    if groups:
+        keys = table.select(list(groups)).unique().sort(list(groups), nulls_last=True)
+        places = keys.with_row_index("place")
+        table = table.drop("place").join(places, on=list(groups), nulls_equal=True)
+    counts = np.zeros((keys.height if groups else 1, len(edges) + 1))
+    table = table.drop_nulls("bin")
+    counts[table["place"].to_numpy(), table["bin"].to_numpy()] = table["len"]
+    return keys, counts
+
+
+def _bins(edges: Floats, scores: pl.Series) -> pl.Series:
+    bins = pl.Series(np.searchsorted(edges, scores.to_numpy(), side="right"), dtype=pl.Int64)
+    return bins.set(scores.is_null(), None)
+
+
+def _warn_of_misfit(keys: pl.DataFrame | None, new: Predictions) -> None:
+    where = ""
+    if keys is not None:
+        names = keys.to_series() if keys.width == 1 else keys.rows()
+        where = f" where {', '.join(map(quoted, new.groups.values()))} is {listed(names)}"
+    new.caller.warn(
+        "score_shift",
+        f"The scores in {new.score!r}{where} are no mix of those of the two classes in fit_on. So "
+        "a class has changed, or the model has, and the share may be far outside its interval. "
+        "Pass recent rows that the model did not learn from as fit_on=.",
+        SamplingBiasWarning,
+    )
