@@ -29,6 +29,8 @@ from imbalance_plugin.resample.request import steps_of
 
 __all__ = ["StrategyCase", "check_strategy", "strategy_cases"]
 
+_WEIGHING_SEEDS = 16
+
 
 def check_strategy(strategy: str | Strategy | Chain, **options: Any) -> None:
     """Run every check, and raise an `AssertionError` that lists those that fail.
@@ -151,6 +153,53 @@ def _mixed_dtypes_and_nulls(subject: _Subject) -> None:
     )
 
 
+def _no_impossible_values(subject: _Subject) -> None:
+    row = pl.int_range(pl.len())
+    table = _table(150, 40).with_columns(
+        *((row % 4 == level).cast(pl.Float64).alias(f"hot{level}") for level in range(4)),
+        visits=pl.when(row > 0).then((pl.col("a") * 9).round()).otherwise(float("nan")),
+        plan=(row % 3).replace_strict({0: 250, 1: 750, 2: 3000}),
+        zip_code=row % 30 * 97,
+        vector=pl.concat_arr("a", "b"),
+    )
+    result = subject.run_and_verify(table)
+    possible = {
+        "one-hot columns": pl.sum_horizontal(pl.col("^hot.$") == 1) == 1,
+        "a count": pl.col("visits") == pl.col("visits").round(),
+        "a short menu": pl.col("plan").is_in(table["plan"].implode()),
+        "a code": pl.col("zip_code").is_in(table["zip_code"].implode()),
+    }
+    for what, test in possible.items():
+        if not result.select(test.all()).item():
+            raise AssertionError(f"a new row holds an impossible value in {what}")
+
+
+def _weights_undo_it(subject: _Subject) -> None:
+    table = _table(150, 60).with_columns(sample_weight=pl.col("a").exp())
+    result = subject.run(table, reweight=True)
+    assert_frame_equal(subject.run(table.lazy(), reweight=True).collect(), result, check_exact=True)
+    before, after = (rows.group_by("y").agg(pl.sum("sample_weight")) for rows in (table, result))
+    assert_frame_equal(after, before.join(after, on="y", how="semi"), check_row_order=False)
+
+
+def _weights_are_inverse_chances(subject: _Subject) -> None:
+    """If a strategy weighs the rows of a class unequally, its weights must undo its choice."""
+    table = _table(600, 150)
+    truth = table.filter(y="mid").select(pl.mean("a", "b")).to_numpy()
+    means = []
+    for seed in range(_WEIGHING_SEEDS):
+        kept = subject.run(table, seed, reweight=True).filter(y="mid")
+        if seed == 0 and kept["sample_weight"].n_unique() < 2:
+            return
+        means.append(np.average(kept["a", "b"].to_numpy(), 0, kept["sample_weight"].to_numpy()))
+    bias = np.abs(np.mean(means, axis=0) - truth)
+    if (bias > 0.05 + 4 * np.std(means, axis=0) / _WEIGHING_SEEDS**0.5).any():
+        raise AssertionError(
+            f"the weighted mean of a feature is {bias.max():.2f} standard deviations off; a "
+            "weight should be the inverse of the row's chance to be kept"
+        )
+
+
 def _tiny_classes(subject: _Subject) -> None:
     subject.run_and_verify(_table(40, 3, 1))
 
@@ -198,6 +247,9 @@ _CHECKS = (
     _three_classes,
     _chosen_sizes,
     _mixed_dtypes_and_nulls,
+    _no_impossible_values,
+    _weights_undo_it,
+    _weights_are_inverse_chances,
     _tiny_classes,
     _identical_rows,
     _classes_far_apart,

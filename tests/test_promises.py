@@ -1,4 +1,4 @@
-"""The seven promises, over every strategy, on seeded random tables."""
+"""The promises, over every strategy, on seeded random tables."""
 
 import os
 import random
@@ -184,3 +184,22 @@ def test_7_nothing_surprising_is_silent(name, table, seed):
         assert ("steep_growth" in codes) == (min(before) < 50 and max(before) > 20 * min(before))
         if name != "random_over" and min(before) == 1 < max(before):
             assert codes & {"copied_rows", "smote_fallback"}
+
+
+@pytest.mark.parametrize("name", EFFECTS)
+@few
+@given(table=tables(), seed=seeds, dtype=st.sampled_from([pl.Int32, pl.Float32, pl.Decimal(9, 2)]))
+def test_8_a_new_row_holds_no_impossible_value(name, table, seed, dtype):
+    rng, rows = np.random.default_rng(seed), table.height
+    level = rng.integers(3, size=rows)
+    columns = {
+        "count": rng.integers(500, size=rows),
+        "menu": rng.choice([250, 750, 3000][: max(1, rows // 5)], rows),
+        "area code": rng.integers(200, 999, rows),
+        **{f"is {n}": level == n for n in range(3)},
+    }
+    table = table.hstack(pl.DataFrame(columns).cast(pl.Int32).cast(dtype))
+    result = table.imbalance.resample("y", quick(name), seed=seed)
+    assert all(count == int(count) for count in result["count"])
+    for together in (["menu"], ["area code"], ["is 0", "is 1", "is 2"]):
+        assert set(result[together].rows()) <= set(table[together].rows())

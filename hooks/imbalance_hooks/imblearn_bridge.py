@@ -87,7 +87,10 @@ class Bridge(imb.Strategy):
 
 
 def _numeric_features(task: imb.Task) -> tuple[Array, Array]:
-    """Return the numbers and flags in the frame's order, and which of them are numbers."""
+    """Return the numeric features in the frame's order, and which of them are no categories.
+
+    A flag keeps its 0 and 1. Any other numeric category, such as a zip code, is given as ranks.
+    """
     points = task.points()
     numbers, categories = iter(points.numbers.T), iter(points.categories.T)
     columns, is_number = [], []
@@ -95,7 +98,7 @@ def _numeric_features(task: imb.Task) -> tuple[Array, Array]:
         values = next(categories if name in task.categorical else numbers)
         if name not in task.categorical:
             columns.append(values)
-        elif dtype.is_integer() or dtype == pl.Boolean:
+        elif dtype.is_numeric() or dtype == pl.Boolean:
             columns.append(np.where(values > 0, values - 1.0, np.nan))
         else:
             continue

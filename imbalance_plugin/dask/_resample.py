@@ -1,7 +1,7 @@
 """The local resample, with its reads, searches and writes spread over the workers.
 
-The strategy itself runs on the client, on the classes that it grows. A plugin therefore needs no
-changes, and need not be installed on the workers.
+The strategy itself runs on the client, on the classes that it grows or on batches that the workers
+read for it. A plugin therefore needs no changes, and need not be installed on the workers.
 """
 
 from __future__ import annotations
@@ -17,22 +17,24 @@ import polars as pl
 from distributed import Client
 from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Ints, Mask
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.dask._cluster import Cluster
 from imbalance_plugin.dask._files import PIECE_CELLS, Files, Location, Locations, Piece
 from imbalance_plugin.dask._output import Output
 from imbalance_plugin.dask._search import search_on
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.frames.strata import Strata
+from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.neighbors.settings import searching
 from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.strategy import Strategy
-from imbalance_plugin.resample import safeguards
+from imbalance_plugin.resample import exact_sums, safeguards
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
-from imbalance_plugin.resample.plan import Plan
-from imbalance_plugin.resample.request import checked_requests
-from imbalance_plugin.resample.source import FrameSource, Held, bounds_of
+from imbalance_plugin.resample.kept import Kept
+from imbalance_plugin.resample.plan import Plan, hold_for_strategy, read_features
+from imbalance_plugin.resample.request import Request, checked_requests, with_plugin_options_apart
+from imbalance_plugin.resample.source import FrameSource, Held
 
 Result = TypeVar("Result")
 
@@ -58,7 +60,7 @@ def resample(
     target
         The column of class labels.
     strategy
-        A name or an object that needs only class counts, or the classes that it grows.
+        A name or an object that does not need all rows at once.
     output
         The folder to create. It appears only once it is complete.
     overwrite
@@ -70,9 +72,10 @@ def resample(
     """
     cluster = Cluster(client)
     files = Files.of(cluster, source)
+    options = with_plugin_options_apart(strategy, options)
     request, *later_steps = checked_requests(files.schema, target, strategy, **options)
     if later_steps or request.strategy.needs == "all":
-        able = registry.strategies().filter(pl.col("needs").is_in(["counts", "grown"]))["name"]
+        able = registry.strategies().filter(pl.col("needs") != "all")["name"]
         name = strategy if isinstance(strategy, str) else type(strategy).__name__
         raise ImbalanceError(
             f"The strategy {name!r} needs all rows in one place, so it cannot run on a cluster. "
@@ -80,19 +83,21 @@ def resample(
         )
     destination = Output.checked(output, files.paths, overwrite=overwrite)
 
-    pieces = _Pieces.counted(cluster, files, request.strata_columns)
+    pieces = _Pieces.counted(cluster, files, request)
     with request.caller.gathering() as warn:
         class_sizes = ClassSizes.of(pieces.strata, request, warn)
         if request.adds_provenance:  # Row numbers have Polars' index type.
             safeguards.refuse_too_many_rows(class_sizes)
+        warn = safeguards.minding_amounts(pieces.strata, request, warn)
+        readings = read_features(pieces, [request])
+        held = hold_for_strategy(pieces, request, class_sizes)
+        batch_rows = max(1, PIECE_CELLS // 4 // request.row_cells)
         with searching(run=functools.partial(search_on, cluster)):
-            plan = Plan.of(
-                pieces, request, class_sizes, warn, max(1, PIECE_CELLS // 4 // len(files.schema))
-            )
+            plan = Plan.of(pieces, request, class_sizes, held, readings, warn, batch_rows)
 
     columns, builder = request.result_schema.names(), cluster.share(plan.builder)
     staying = (
-        (destination, number, piece, columns, kept, request.adds_provenance)
+        (destination, number, piece, columns, kept, plan.factors, request.adds_provenance)
         for number, (piece, kept) in enumerate(
             zip(pieces.each(), pieces.cut(plan.kept), strict=True)
         )
@@ -112,10 +117,12 @@ class _Counted:
     """A piece with the strata of the whole table, and its own count of each."""
 
     piece: Piece
+    extra_columns: tuple[pl.Expr, ...]
     strata: Strata
 
     def source(self) -> FrameSource:
-        return FrameSource(self.piece.scan(), self.strata, self.piece.first)
+        frame = self.piece.scan().with_columns(self.extra_columns)
+        return FrameSource(frame, self.strata, self.piece.first)
 
 
 @dataclass(frozen=True)
@@ -124,53 +131,70 @@ class _Pieces:
 
     cluster: Cluster
     files: Files
+    extra_columns: tuple[pl.Expr, ...]
     strata: Strata
     counts: NDArray[np.int64]
 
     @classmethod
-    def counted(cls, cluster: Cluster, files: Files, columns: tuple[str, ...]) -> _Pieces:
-        found = list(cluster.map(_strata, ((piece, columns) for piece in files.pieces)))
+    def counted(cls, cluster: Cluster, files: Files, request: Request) -> _Pieces:
+        extra, columns = request.extra_columns, request.strata_columns
+        found = list(cluster.map(_strata, ((piece, extra, columns) for piece in files.pieces)))
         keys = pl.concat(each.keys for each in found)
         strata = Strata.of(keys, keys.columns)
         counts = np.zeros((len(found), len(strata)), np.int64)
         for line, each in zip(counts, found, strict=True):
             line[strata.codes(each.keys)] = each.counts
-        return cls(cluster, files, Strata(columns, strata.keys, counts.sum(axis=0)), counts)
+        return cls(cluster, files, extra, Strata(columns, strata.keys, counts.sum(axis=0)), counts)
 
     def each(self) -> Iterator[_Counted]:
         for piece, counts in zip(self.files.pieces, self.counts, strict=True):
-            yield _Counted(piece, replace(self.strata, counts=counts))
+            yield _Counted(piece, self.extra_columns, replace(self.strata, counts=counts))
 
-    def cut(self, kept: Mask | None) -> Iterator[NDArray[np.uint8] | None]:
-        """Yield each piece's part of a mask in stratum order, packed to a bit a row."""
-        starts = self.strata.starts + self.counts.cumsum(axis=0) - self.counts
-        for firsts, counts in zip(starts, self.counts, strict=True):
-            spans = zip(firsts, firsts + counts, strict=True)
-            yield (
-                None if kept is None else np.packbits(np.concatenate([kept[a:b] for a, b in spans]))
-            )
+    def cut(self, kept: Kept | None) -> Sequence[Kept | None]:
+        """Return each piece's part of the rows that stay."""
+        if kept is None:
+            return [None] * len(self.counts)
+        if kept.in_row_order:
+            return kept.parts([[slice(p.first, p.first + p.rows)] for p in self.files.pieces])
+        ends = self.strata.starts + self.counts.cumsum(axis=0)
+        spans = zip(ends - self.counts, ends, strict=True)
+        return kept.parts([list(map(slice, starts, stops)) for starts, stops in spans])
+
+    def each_piece(self, function: Callable[[AnyFrame], Result]) -> list[Result]:
+        calls = ((FrameSource.each_piece, each, function) for each in self.each())
+        return [result for (result,) in self.cluster.map(_ask, calls)]
 
     def hold(self, strata: Ints | None) -> Held:
         having = (each for each in self.each() if each.strata.counts[strata].any())
         calls = ((FrameSource.hold, each, strata) for each in having)
         return Held.joined(list(self.cluster.map(_ask, calls)))
 
-    def bounds(self, names: Sequence[str]) -> pl.DataFrame:
-        return bounds_of(pl.concat(self._ask_all(FrameSource.bounds, names)), names)
+    def row_strata(self) -> Ints:
+        calls = ((FrameSource.row_strata, each) for each in self.each())
+        return np.concatenate(list(self.cluster.map(_ask, calls)))
 
-    def some_values(self, name: str) -> pl.Series:
-        return pl.concat(self._ask_all(FrameSource.some_values, name))
+    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
+        parts = np.split(rows, np.searchsorted(rows, [p.first for p in self.files.pieces[1:]]))
+        having = [pair for pair in zip(self.each(), parts, strict=True) if len(pair[1])]
+        calls = (
+            (FrameSource.take, each, part, columns)
+            for each, part in having or [(next(self.each()), rows)]
+        )
+        taken: list[pl.DataFrame] = list(self.cluster.map(_ask, calls))
+        return pl.concat(taken)
 
-    def _ask_all(self, method: Callable[[FrameSource, Any], Result], argument: Any) -> list[Result]:
-        return list(self.cluster.map(_ask, ((method, each, argument) for each in self.each())))
+    def weight_sums(self, kept: Kept | None) -> pl.DataFrame:
+        pairs = zip(self.each(), self.cut(kept), strict=True)
+        calls = ((FrameSource.weight_sums, each, part) for each, part in pairs)
+        return exact_sums.merged(self.cluster.map(_ask, calls))
 
 
-def _strata(piece: Piece, columns: tuple[str, ...]) -> Strata:
-    return Strata.of(piece.scan(), columns)
+def _strata(piece: Piece, extra_columns: tuple[pl.Expr, ...], columns: tuple[str, ...]) -> Strata:
+    return Strata.of(piece.scan().with_columns(extra_columns), columns)
 
 
-def _ask(method: Callable[[FrameSource, Any], Result], piece: _Counted, argument: Any) -> Result:
-    return method(piece.source(), argument)
+def _ask(method: Callable[..., Result], piece: _Counted, *arguments: Any) -> Result:
+    return method(piece.source(), *arguments)
 
 
 def _write_staying(
@@ -178,11 +202,11 @@ def _write_staying(
     number: int,
     piece: _Counted,
     columns: list[str],
-    packed: NDArray[np.uint8] | None,
+    kept: Kept | None,
+    factors: Floats | None,
     numbered: bool,
 ) -> None:
-    kept = None if packed is None else np.unpackbits(packed).view(bool)
-    rows = piece.source().staying(columns, kept, in_row_order=False, numbered=numbered)
+    rows = piece.source().staying(columns, kept, factors, numbered=numbered)
     output.write(pl.concat(rows), number)
 
 

@@ -14,7 +14,7 @@ from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.fitting import weights_at
 from imbalance_plugin.frames.features import PART_COLUMNS
-from imbalance_plugin.resample.request import _OWN_OPTIONS, steps_of
+from imbalance_plugin.resample.request import OWN_OPTIONS, steps_of
 from imbalance_plugin.resample.run import resample
 
 _WEIGHT = "sample_weight"
@@ -63,7 +63,7 @@ def resampled(
 
 def reads_features(strategy: Any, options: Mapping[str, Any]) -> bool:
     """Tell whether a strategy looks at rows, or only counts them."""
-    its_own = {name: value for name, value in options.items() if name not in _OWN_OPTIONS}
+    its_own = {name: value for name, value in options.items() if name not in OWN_OPTIONS}
     return any(step.needs != "counts" for _, step in steps_of(strategy, its_own))
 
 

@@ -65,14 +65,21 @@ def read_kinds(frame: AnyFrame, choice: FeatureChoice) -> Readings:
     return read_kinds_of_pieces(in_one_piece(frame), choice)
 
 
-def read_kinds_of_pieces(each_piece: EachPiece, choice: FeatureChoice) -> Readings:
-    """Do the same for a table that lies in pieces."""
-    tallies = _tallies(each_piece, choice)
+def read_kinds_of_pieces(
+    each_piece: EachPiece, choice: FeatureChoice, tallies: Mapping[str, ValueTally] | None = None
+) -> Readings:
+    """Do the same for a table that lies in pieces.
+
+    A caller that reads all rows anyway can tally `columns_to_tally` meanwhile, and save a read.
+    """
+    if tallies is None:
+        tallies = _tallies(each_piece, choice)
     readings = {name: Reading("carried", reason) for name, reason in choice.carried.items()}
     for name in choice.candidates:
         tally = tallies.get(name, ValueTally())
-        if name in choice.kinds:
-            readings[name] = Reading(choice.kinds[name], "kinds= says so.", tally.values)
+        if kind := choice.kinds.get(name):
+            values = tally.values if kind == "discrete" or _is_flag(tally) else None
+            readings[name] = Reading(kind, "kinds= says so.", values)
         else:
             readings[name] = default_reading(name, choice.schema[name], tally)
     keys = _keys(each_piece, choice, tallies)
@@ -95,7 +102,7 @@ def default_reading(name: str, dtype: pl.DataType, tally: ValueTally) -> Reading
     if not tally.rows:
         return Reading("whole" if dtype.is_integer() else "continuous", "It holds no value.")
     values = tally.values
-    if values is not None and set(values) <= {0, 1}:
+    if _is_flag(tally):
         return Reading("category", "Its values are all 0 or 1.", values)
     if tally.whole and (word := last_word(name)) in _CODE_WORDS:
         return Reading("category", f"It holds whole numbers, and its name ends in {word!r}.")
@@ -108,14 +115,24 @@ def default_reading(name: str, dtype: pl.DataType, tally: ValueTally) -> Reading
     return Reading("continuous", f"It holds fractions, and {many}.")
 
 
-def _tallies(each_piece: EachPiece, choice: FeatureChoice) -> dict[str, ValueTally]:
+def _is_flag(tally: ValueTally) -> bool:
+    return tally.values is not None and set(tally.values) <= {0, 1}
+
+
+def columns_to_tally(choice: FeatureChoice) -> tuple[list[str], list[str]]:
+    """Return the columns whose values decide their kind, and those that need all their values."""
     in_full = [name for name, kind in choice.kinds.items() if kind == "discrete"]
     in_doubt = [
         name
         for name in choice.candidates
-        if name not in choice.kinds
-        and (choice.schema[name].is_numeric() or is_embedding(choice.schema[name]))
+        if (choice.schema[name].is_numeric() or is_embedding(choice.schema[name]))
+        and choice.kinds.get(name) in (None, "category")
     ]
+    return in_doubt, in_full
+
+
+def _tallies(each_piece: EachPiece, choice: FeatureChoice) -> dict[str, ValueTally]:
+    in_doubt, in_full = columns_to_tally(choice)
     if not (in_doubt or in_full):
         return {}
     found = list(each_piece(functools.partial(tally_values, names=in_doubt, in_full=in_full)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -56,8 +56,7 @@ class ValueTally:
         unseen = finite if self.values is None else _unseen(finite, self.values)
         if unseen.is_empty():
             return replace(self, rows=rows)
-        has_fractions = column.dtype.is_float() or column.dtype.is_decimal()
-        whole = self.whole and (not has_fractions or (unseen == unseen.floor()).all())
+        whole = self.whole and _are_whole(unseen)
         if self.values is not None:
             unseen = pl.concat([self.values, unseen])
         values = None if self._has_many else _distinct(unseen, self.most)
@@ -72,34 +71,56 @@ class ValueTally:
         return self.rows > 0 and self.values is None
 
 
+class RunningTallies:
+    """The tallies of some columns over a stream of batches.
+
+    Those ``in_full`` keep their values, however many they have.
+    """
+
+    def __init__(self, names: Sequence[str], in_full: Sequence[str]) -> None:
+        self.tallies = dict.fromkeys(names, ValueTally())
+        self.tallies |= dict.fromkeys(in_full, ValueTally(most=float("inf")))
+        self.in_doubt = list(self.tallies)
+        self._is_first = True
+
+    def add(self, batch: pl.DataFrame) -> None:
+        if self._is_first:  # A few first rows settle most columns that are continuous.
+            self._is_first = False
+            self.add(batch.head(_FIRST_ROWS))
+            batch = batch.slice(_FIRST_ROWS)
+        for rows in batch.iter_slices(_SLICE_ROWS) if self.in_doubt else ():
+            in_doubt, self.in_doubt = self.in_doubt, []
+            for name in in_doubt:
+                values = series(rows, name)
+                self.tallies[name] = self.tallies[name].with_rows(values)
+                if not self.tallies[name].is_settled(values.dtype):
+                    self.in_doubt.append(name)
+
+
 def tally_values(
     frame: AnyFrame, names: Sequence[str], in_full: Sequence[str] = ()
 ) -> dict[str, ValueTally]:
-    """Tally these columns. Those ``in_full`` keep their values, however many they have."""
-    schema = frame.collect_schema()
-    tallies = dict.fromkeys(names, ValueTally())
-    tallies |= dict.fromkeys(in_full, ValueTally(most=float("inf")))
-    in_doubt = list(tallies)
-    for number, batch in enumerate(batches(frame, in_doubt)):
-        if number == 1 and len(in_doubt) < len(tallies):
+    """Tally these columns, and read each only as long as it is in doubt."""
+    running = RunningTallies(names, in_full)
+    for number, batch in enumerate(batches(frame, running.in_doubt)):
+        if number == 1 and len(running.in_doubt) < len(running.tallies):
             # Begin again, so that the columns that the first batch settled are not read.
-            rest = [name for name in in_doubt if name not in in_full]
-            return tallies | tally_values(frame, rest, in_full)
-        for rows in _slices(batch, probing=number == 0):
-            for name in in_doubt:
-                tallies[name] = tallies[name].with_rows(series(rows, name))
-            in_doubt = [name for name in in_doubt if not tallies[name].is_settled(schema[name])]
-            if not in_doubt:
-                return tallies
-    return tallies
+            rest = [name for name in running.in_doubt if name not in in_full]
+            return running.tallies | tally_values(frame, rest, in_full)
+        running.add(batch)
+        if not running.in_doubt:
+            break
+    return running.tallies
 
 
-def _slices(batch: pl.DataFrame, *, probing: bool) -> Iterator[pl.DataFrame]:
-    """Cut a batch up. A few first rows settle most columns that are continuous."""
-    if probing:
-        yield batch.head(_FIRST_ROWS)
-        batch = batch.slice(_FIRST_ROWS)
-    yield from batch.iter_slices(_SLICE_ROWS)
+def _are_whole(column: pl.Series) -> bool:
+    if isinstance(column.dtype, pl.Decimal):
+        unit = pl.Series([10**column.dtype.scale], dtype=pl.Int128)
+        return (column.to_physical() % unit == 0).all()
+    if not column.dtype.is_float():
+        return True
+    floats = column.cast(pl.Float64)  # Polars does not round a Float16.
+    return (floats == floats.floor()).all()
 
 
 def _unseen(column: pl.Series, seen: pl.Series) -> pl.Series:

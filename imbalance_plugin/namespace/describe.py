@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     import altair
 
+    from imbalance_plugin.frames.features import Features, Kinds
+
 
 class DescribeMethods(Methods[Frame]):
     def distribution(
@@ -78,6 +80,48 @@ class DescribeMethods(Methods[Frame]):
         ('fraud', 49.0, 'moderate')
         """
         return summary(self._frame, target, by=by, bins=bins)
+
+    def features(
+        self,
+        target: str | None = None,
+        *,
+        features: Features | None = None,
+        by: Names | None = None,
+        kinds: Kinds | None = None,
+    ) -> Frame:
+        """Show what each column is taken to be, and why.
+
+        Resampling, the audit, profiles, detectors and `compare` all read columns this way.
+
+        Parameters
+        ----------
+        target
+            The column of class labels, which gets no row.
+        features
+            Names or selectors of the columns to use. All others are carried.
+        by
+            Columns that group the rows, and so are no features.
+        kinds
+            Overrules the kind of some columns, such as ``{"price": "continuous"}``.
+
+        Returns
+        -------
+        Frame
+            A row for each other column: its name in ``column``, its ``kind`` and the ``reason``.
+            The kinds are ``embedding``, ``carried``, ``category``, ``discrete``, ``whole`` and
+            ``continuous``.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"Customer ID": range(90), "plan": [250, 750, 3000] * 30})
+        >>> for column, kind, reason in df.imbalance.features().rows():
+        ...     print(f"{column}: {kind}. {reason}")
+        Customer ID: carried. Its name ends in 'id', so it is an identifier.
+        plan: discrete. It holds only 3 different values.
+        """
+        from imbalance_plugin.describe.features import describe_features
+
+        return describe_features(self._frame, target, features=features, by=by, kinds=kinds)
 
     def plot(
         self,

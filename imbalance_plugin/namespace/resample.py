@@ -1,6 +1,8 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, cast
 
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace.base import Methods
@@ -8,8 +10,9 @@ from imbalance_plugin.namespace.base import Methods
 if TYPE_CHECKING:
     import pyarrow
 
+    from imbalance_plugin.frames.bins import CutPoints
     from imbalance_plugin.frames.columns import Names
-    from imbalance_plugin.frames.features import Features
+    from imbalance_plugin.frames.features import Features, Kinds
     from imbalance_plugin.plugins.strategy import Chain, Strategy
     from imbalance_plugin.resample.goal import Counts
 
@@ -18,7 +21,10 @@ class _Options(TypedDict, total=False):
     balance: float | None
     counts: Counts | None
     features: Features | None
+    kinds: Kinds | None
     by: Names | None
+    bins: CutPoints | None
+    reweight: bool
     scale: bool
     approximate: bool
     provenance: bool
@@ -30,7 +36,23 @@ class _SmoteOptions(_Options, total=False):
     categorical: Literal["nearer", "vote"]
 
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _plugin_options_first(method: _Method) -> _Method:
+    """Hand an option such as ``bins`` to a strategy that declares it too, whatever its value."""
+
+    @functools.wraps(method)
+    def call(self: Any, target: str, strategy: object, **options: Any) -> Any:
+        from imbalance_plugin.resample.request import with_plugin_options_apart
+
+        return method(self, target, strategy, **with_plugin_options_apart(strategy, options))
+
+    return cast(_Method, call)
+
+
 class ResampleMethods(Methods[Frame]):
+    @_plugin_options_first
     def resample(
         self,
         target: str,
@@ -39,7 +61,10 @@ class ResampleMethods(Methods[Frame]):
         balance: float | None = None,
         counts: Counts | None = None,
         features: Features | None = None,
+        kinds: Kinds | None = None,
         by: Names | None = None,
+        bins: CutPoints | None = None,
+        reweight: bool = False,
         scale: bool = True,
         approximate: bool = False,
         provenance: bool = False,
@@ -48,7 +73,8 @@ class ResampleMethods(Methods[Frame]):
     ) -> Frame:
         """Change the class sizes. Split first, and resample the training part alone.
 
-        The schema is kept. Rows that stay are untouched and in order, and new rows follow them.
+        Rows that stay are untouched and in order, and new rows follow them. Only ``reweight`` and
+        ``provenance`` change the schema.
 
         Parameters
         ----------
@@ -62,9 +88,20 @@ class ResampleMethods(Methods[Frame]):
             Instead of ``balance``: one size for every class, or ``{label: size}`` for some.
         features
             Names or selectors of the columns that are measured and blended. A new row copies the
-            others from its source row. By default: all but identifiers, dates and nested columns.
+            others from its source row. By default: all but identifiers, dates and nested columns
+            other than embeddings. `features` shows the choice.
+        kinds
+            Overrules the kind that a column is read as, such as ``{"price": "continuous"}``. The
+            kind decides which values a new row may hold.
         by
             Columns within whose groups sizes are set and neighbors are found.
+        bins
+            Cut points for a target of numbers or times, whose bins then serve as classes. A bin
+            holds its upper edge, and ``counts`` names bins by number, from 0. A new row's target
+            is blended like a feature, and stays in its bin.
+        reweight
+            Add the column ``sample_weight``, or rescale the one that is there, so that each class
+            of each ``by`` group weighs what it did in the input.
         scale
             Standardize the features before measuring distances.
         approximate
@@ -83,6 +120,12 @@ class ResampleMethods(Methods[Frame]):
         >>> grown = df.imbalance.resample("y", "smote", balance=0.5, seed=0)
         >>> grown.imbalance.distribution("y").select("y", "count").rows()
         [('a', 100), ('b', 50), ('c', 50)]
+
+        Keep few rows, with weights that undo the change:
+
+        >>> fewer = df.imbalance.resample("y", "random_under", counts=50, reweight=True)
+        >>> fewer.select("y", "sample_weight").unique().sort("y").rows()
+        [('a', 2.0), ('b', 1.0), ('c', 1.0)]
         """
         from imbalance_plugin.resample.run import resample
 
@@ -93,7 +136,10 @@ class ResampleMethods(Methods[Frame]):
             balance=balance,
             counts=counts,
             features=features,
+            kinds=kinds,
             by=by,
+            bins=bins,
+            reweight=reweight,
             scale=scale,
             approximate=approximate,
             provenance=provenance,

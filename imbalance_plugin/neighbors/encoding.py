@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,9 @@ import polars as pl
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.features import is_category
+from imbalance_plugin.frames.embeddings import as_matrix
+from imbalance_plugin.frames.features import FeatureChoice, is_category
+from imbalance_plugin.frames.kinds import Readings, read_kinds
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.threads import parallel_map
 
@@ -22,59 +24,106 @@ _BLOCK_ROWS = 4096
 
 @dataclass(frozen=True)
 class Encoding:
-    """Which features are numbers and which are categories, in the order that points hold them."""
+    """Which features are numbers and which are categories, in the order that points hold them.
 
-    numbers: tuple[str, ...]
+    ``numbers`` gives the columns of `Points.numbers` that each feature fills: one, or several for
+    an embedding. ``flags`` are the categories that hold only 0 and 1.
+    """
+
+    numbers: Mapping[str, range]
     categories: tuple[str, ...]
+    flags: frozenset[str]
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, features: Sequence[str]) -> Encoding:
-        flags = {name: _is_categorical(series(frame, name)) for name in features}
-        return cls(
-            numbers=tuple(name for name in features if not flags[name]),
-            categories=tuple(name for name in features if flags[name]),
-        )
+    def of(
+        cls, frame: pl.DataFrame, features: Sequence[str], readings: Readings | None = None
+    ) -> Encoding:
+        """Lay out these features. Without ``readings``, their kinds are read from the frame."""
+        schema = frame.schema
+        if readings is None:
+            choice = FeatureChoice.checked(schema, target=None, features=features, kinds=None)
+            readings = read_kinds(frame, choice)
+        categories = tuple(name for name in features if readings[name].kind == "category")
+        numbers, start = {}, 0
+        for name in features:
+            if readings[name].kind != "category":
+                numbers[name] = range(start, start + getattr(schema[name], "size", 1))
+                start = numbers[name].stop
+        flags = [n for n in categories if schema[n] == pl.Boolean or readings[n].values is not None]
+        return cls(numbers, categories, frozenset(flags))
 
-    def points(self, frame: pl.DataFrame) -> Points:
-        """Encode a frame's rows, each feature with a weight of 1."""
-        columns = [_as_floats(name, series(frame, name)) for name in self.numbers]
-        numbers = np.empty((frame.height, len(columns)))
+    @property
+    def columns(self) -> list[str]:
+        return [*self.numbers, *self.categories]
+
+    @property
+    def width(self) -> int:
+        """How many columns `Points.numbers` has."""
+        return sum(map(len, self.numbers.values()))
+
+    def points(self, frame: pl.DataFrame, *, hashed: bool = False) -> Points:
+        """Encode a frame's rows, each feature with a weight of 1.
+
+        Categories are numbered from 1, or ``hashed`` to codes that agree from frame to frame.
+        """
+        columns = [as_floats(name, series(frame, name)) for name in self.numbers]
+        numbers = np.empty((frame.height, self.width))
 
         def transpose(start: int) -> None:
             rows = slice(start, start + _BLOCK_ROWS)
-            numbers[rows] = np.stack([values[rows] for values in columns]).T
+            numbers[rows] = np.vstack([values[rows].T for values in columns]).T
 
         if columns:
             parallel_map(transpose, range(0, frame.height, _BLOCK_ROWS))
         categories = np.empty((frame.height, len(self.categories)), np.int32)
         for place, name in enumerate(self.categories):
-            categories[:, place] = _as_codes(series(frame, name)).fill_null(0).to_numpy()
-        return Points(numbers, categories, np.ones(len(columns)))
+            values = series(frame, name)
+            if values.dtype.is_float():
+                values = values.fill_nan(None)
+            codes = values.cast(pl.Int32) + 1 if name in self.flags else _codes(values, hashed)
+            categories[:, place] = codes.fill_null(0).to_numpy()
+        return Points(numbers, categories, np.ones(self.width))
+
+    def standardized(self, points: Points) -> Points:
+        """Weight the points so that each feature, an embedding too, has a variance of 1, or 0."""
+        points = points.standardized()
+        return Points(points.numbers, points.categories, self.shared_in_blocks(points.weights))
+
+    def shared_in_blocks(self, weights: Floats) -> Floats:
+        """Give each embedding one weight, from the inverse spreads along the last axis."""
+        weights = weights.copy()
+        for block in self.numbers.values():
+            if len(block) > 1:
+                own = weights[..., block.start : block.stop]
+                own[:] = inverse(np.linalg.norm(inverse(own), axis=-1, keepdims=True))
+        return weights
 
 
-def _is_categorical(values: pl.Series) -> bool:
-    if values.dtype.is_integer():
-        return values.min() in (0, 1, None) and values.max() in (0, 1, None)
-    return is_category(values.dtype)
+def inverse(values: Floats) -> Floats:
+    """Turn spreads into weights or back. Where one is 0, so is the other."""
+    return np.asarray(np.divide(1, values, out=np.zeros_like(values), where=values > 0))
 
 
-def _as_codes(values: pl.Series) -> pl.Series:
-    if values.dtype.is_integer() or values.dtype == pl.Boolean:
-        return values.cast(pl.Int32) + 1
-    # Ranks of the text, since a Categorical's own codes depend on the whole process.
-    return values.cast(pl.String).rank("dense")
+def _codes(values: pl.Series, hashed: bool) -> pl.Series:
+    # As text, since a Categorical's own codes depend on the whole process.
+    plain = values.cast(pl.String) if is_category(values.dtype) else values
+    if hashed:
+        return (plain.hash() % (2**31 - 2) + 1).set(plain.is_null(), None)
+    return plain.rank("dense")
 
 
-def _as_floats(name: str, values: pl.Series) -> Floats:
+def as_floats(name: str, values: pl.Series) -> Floats:
+    """Return a numeric feature as `Points.numbers` holds it: a line for each row of an Array."""
     if values.dtype.is_temporal():
         values = values.to_physical()
-    numbers = values.cast(pl.Float64).to_numpy()
-    largest = float(np.fmax.reduce(np.abs(numbers), initial=0))
+    numbers = as_matrix(values) if values.dtype == pl.Array else values.cast(pl.Float64).to_numpy()
+    largest = float(np.fmax.reduce(np.abs(numbers), axis=None, initial=0))
     if largest == np.inf:
+        rows = np.isinf(numbers).reshape(len(numbers), -1).any(axis=1).sum()
         raise ImbalanceError(
-            f"Feature {name!r} is infinite in {counted(int(np.isinf(numbers).sum()))}, so "
-            "distances are undefined. Replace those values with null or a finite number, or leave "
-            "the column out of features."
+            f"Feature {name!r} is infinite in {counted(int(rows))}, so distances are undefined. "
+            "Replace those values with null or a finite number, or leave the column out of "
+            "features."
         )
     if values.dtype.is_integer() and largest > 2**53:
         # A float cannot tell such integers apart, but it can hold their distances from the least.

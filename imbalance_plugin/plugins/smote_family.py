@@ -56,30 +56,36 @@ def class_neighbors(task: Task, code: int, k_neighbors: int, seeds: Ints | None 
     """
     rows = task.rows(code)
     k = min(k_neighbors, len(rows) - 1)
+    if k < k_neighbors or not k:
+        task.warn(*too_few_rows(task.name(code), len(rows), k_neighbors))
     if not k:
-        task.warn(
-            "copied_rows",
-            f"{task.name(code)} has 1 row and so no neighbor; its new rows are copies. "
-            "Collect more rows.",
-        )
         return np.empty((1, 0), np.int64)
-    if k < k_neighbors:
-        used = "1 neighbor was" if k == 1 else f"{k} neighbors were"
-        task.warn(
-            "few_neighbors",
-            f"{task.name(code)} has {counted(len(rows))}, too few for k_neighbors={k_neighbors}, "
-            f"so {used} used. Collect more rows, or pass k_neighbors={k}.",
-        )
     of = None if seeds is None else np.searchsorted(rows, seeds)
     found = nearest_neighbors(task.points(rows), k, of=of)
     if not found.distances.any():
-        task.warn(
-            "copied_rows",
-            f"{task.name(code)} has {counted(len(rows))}, each with the same features as its "
-            "neighbors, so its new rows are copies. Add features that tell the rows apart, or "
-            "use oversample.",
-        )
+        task.warn(*rows_alike(task.name(code), len(rows)))
     return rows[found.rows]
+
+
+def too_few_rows(name: str, count: int, k_neighbors: int) -> tuple[str, str]:
+    """Return the code and message of the warning for a class that lacks neighbors."""
+    if count == 1:
+        return "copied_rows", (
+            f"{name} has 1 row and so no neighbor; its new rows are copies. Collect more rows."
+        )
+    used = "1 neighbor was" if count == 2 else f"{count - 1} neighbors were"
+    return "few_neighbors", (
+        f"{name} has {counted(count)}, too few for k_neighbors={k_neighbors}, so {used} used. "
+        f"Collect more rows, or pass k_neighbors={count - 1}."
+    )
+
+
+def rows_alike(name: str, count: int) -> tuple[str, str]:
+    """Return the code and message of the warning for a class whose neighbors are duplicates."""
+    return "copied_rows", (
+        f"{name} has {counted(count)}, each with the same features as its neighbors, so its new "
+        "rows are copies. Add features that tell the rows apart, or use oversample."
+    )
 
 
 def interpolate(

@@ -18,7 +18,7 @@ from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.plugins.task import Task
 
 Effect = Literal["grow", "shrink", "clean", "free"]
-Needs = Literal["counts", "grown", "all"]
+Needs = Literal["counts", "grown", "batches", "all"]
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,14 @@ class Keep:
 
     A shrinking strategy need not name the rows of a class that has its wanted size already, nor a
     cleaning one those of a spared class.
+
+    ``weights`` says how many rows of its class each one stands for, usually the inverse of its
+    chance to be kept. They must be above 0, and only their proportions within a class matter. Any
+    other row counts as 1. With ``reweight=True`` they go into ``sample_weight``.
     """
 
     rows: ArrayLike
+    weights: ArrayLike | None = None
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,14 @@ class Blend:
 
 @dataclass(frozen=True)
 class Shift:
-    """Add each of these rows moved by its offset: a line in the units of `Points.numbers`."""
+    """Add each of these rows moved by its offset: a line in the units of `Points.numbers`.
+
+    A row keeps its categories, unless ``donors`` names a row to take each from, as in `Blend`.
+    """
 
     rows: ArrayLike
     offsets: ArrayLike
+    donors: ArrayLike | None = None
 
 
 Edit = Keep | Copy | Blend | Shift
@@ -77,6 +86,8 @@ class Strategy(ABC):
     needs
         What the strategy must see, which sets the memory of a lazy query: only the class
         ``"counts"``, the features of the classes that are ``"grown"``, or those of ``"all"`` rows.
+        With ``"batches"`` it sees all rows too, but only through `Task.batches` and
+        `Task.points`, so that they are never in memory together.
     """
 
     effect: Effect = "grow"

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Ints, Mask
-from imbalance_plugin.errors import PluginError, quoted
+from imbalance_plugin.errors import PluginError
 from imbalance_plugin.frames.strata import drawn_from_each
 from imbalance_plugin.neighbors.points import Points
 
@@ -42,7 +42,8 @@ class Task:
         Which classes a cleaning strategy must leave whole: the smallest, or none where it follows
         a growing step in a `Chain`.
     features
-        The name and dtype of each feature, in the frame's order.
+        The name and dtype of each feature, in the frame's order. An embedding appears as
+        ``name[0]``, ``name[1]`` and so on.
     categorical
         The names of the columns of `Points.categories`. The other features are `Points.numbers`.
     """
@@ -55,9 +56,10 @@ class Task:
     features: Mapping[str, pl.DataType]
     categorical: tuple[str, ...]
     _classes: Ints | None  # None where no rows are held: they are then numbered class by class.
-    _points: Callable[[], Points] | None
-    _scale: bool
-    _group: str
+    _read: Callable[[Ints | None], Points] | None  # Encodes some rows, or all.
+    _may_hold: bool
+    _scaled: Callable[[Points], Points]
+    _name: Callable[[int], str]
     _warn: Callable[[str, str], None]
 
     @cached_property
@@ -69,7 +71,7 @@ class Task:
 
     def rows(self, code: int) -> Ints:
         """Return the numbers of a class's rows."""
-        rows = np.flatnonzero(self.classes == code)
+        rows = np.flatnonzero((self.classes if self._classes is None else self._classes) == code)
         if not len(rows):
             raise PluginError(
                 f"it asked for the rows of {self.name(code)}, which does not grow. "
@@ -78,13 +80,27 @@ class Task:
         return rows
 
     def points(self, rows: Ints | None = None) -> Points:
-        """Return the features of some rows, or all, standardized on them unless ``scale=False``."""
-        if self._points is None:
-            raise PluginError("it asked for features. Declare needs = 'grown' or 'all'.")
-        if rows is None or (len(rows) == len(self._unscaled) and (np.diff(rows) == 1).all()):
+        """Return the features of some rows, or all, standardized on them unless ``scale=False``.
+
+        With ``needs = "batches"``, each call reads the input, and ``rows`` must be given.
+        """
+        if rows is None:
             return self._all_points
-        points = self._unscaled[rows]
-        return points.standardized() if self._scale else points
+        if self._may_hold and len(rows) == len(self._unscaled) and (np.diff(rows) == 1).all():
+            return self._all_points
+        return self._scaled(self._some(rows))
+
+    def batches(self) -> Iterator[tuple[Ints, Points]]:
+        """Yield the numbers and the features of all rows, in order and a batch at a time.
+
+        The features are not standardized, so that every batch has the same units. A level of a
+        category has the same code in every batch, and in `points`. Call this again for another
+        pass.
+        """
+        count = int(self.counts.sum()) if self._classes is None else len(self._classes)
+        for start in range(0, count, self._batch_rows):
+            rows = np.arange(start, min(start + self._batch_rows, count))
+            yield rows, self._some(rows)
 
     def growing(self) -> Iterator[tuple[int, int]]:
         """Yield the code of each class that must grow, and how many rows it must gain."""
@@ -114,7 +130,7 @@ class Task:
         by_remainder = np.lexsort((self.rng.random(among), times - quotas))
         times[by_remainder[: total - times.sum()]] += 1
         ends = np.cumsum(times)
-        batch = min(BATCH_ROWS, _BATCH_CELLS // max(1, len(self.features)))
+        batch = self._batch_rows
         for start in range(0, total, batch):
             low, high = np.searchsorted(ends, [start, start + batch], side="right")
             positions = np.arange(low, min(high + 1, among))
@@ -123,20 +139,39 @@ class Task:
 
     def name(self, code: int) -> str:
         """Name a class for a message: ``class 'fraud'``, and its group if there is one."""
-        return f"class {quoted(self.labels[code])}{self._group}"
+        return self._name(code)
 
     def warn(self, code: str, message: str) -> None:
         """Tell the user of a fallback or a loss. ``code`` is a short name for its cause."""
         self._warn(code, message[:1].upper() + message[1:])
 
+    @property
+    def _batch_rows(self) -> int:
+        return min(BATCH_ROWS, _BATCH_CELLS // max(1, len(self.features)))
+
     @cached_property
     def _all_points(self) -> Points:
-        return self._unscaled.standardized() if self._scale else self._unscaled
+        return self._scaled(self._unscaled)
 
     @cached_property
     def _unscaled(self) -> Points:
-        assert self._points is not None
-        return self._points()
+        if self._read is None:
+            raise PluginError("it asked for features. Declare needs = 'grown', 'batches' or 'all'.")
+        if not self._may_hold:
+            raise PluginError(
+                "it asked for the features of all rows at once. Use task.batches() or "
+                "task.points(rows), or declare needs = 'all'."
+            )
+        return self._read(None)
+
+    def _some(self, rows: Ints) -> Points:
+        if self._may_hold or self._read is None or self._classes is None:
+            return self._unscaled[rows]
+        rows = np.asarray(rows)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self._classes):
+            raise PluginError(f"it asked for rows outside 0 to {len(self._classes) - 1}.")
+        return self._read(rows)
 
 
 def _random_subset(rng: np.random.Generator, count: int, size: int) -> Iterator[Ints]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
-import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.threads import parallel_map
@@ -14,9 +13,8 @@ _CACHED_VALUES = 2**15
 _BLOCKS_PER_JOB = 16
 
 
-def blend(columns: Sequence[pl.Series], source: Ints, neighbor: Ints, step: Floats) -> Floats:
-    """Return one line of new values for each column."""
-    parents = _as_rows(columns)
+def blend(parents: Floats, source: Ints, neighbor: Ints, step: Floats) -> Floats:
+    """Return one line of new values for each column of ``parents``, which this overwrites."""
     huge = (np.abs(parents) > 1e307).any(axis=0)  # Halved, as their differences could overflow.
     parents[:, huge] /= 2
 
@@ -28,28 +26,16 @@ def blend(columns: Sequence[pl.Series], source: Ints, neighbor: Ints, step: Floa
         made += origin
         return made * (1 + huge) if huge.any() else made
 
-    return _as_columns(make, len(columns), len(source))
+    return _as_columns(make, parents.shape[1], len(source))
 
 
-def shift(columns: Sequence[pl.Series], source: Ints, offsets: Floats, places: Ints) -> Floats:
+def shift(parents: Floats, source: Ints, offsets: Floats, places: Ints) -> Floats:
     """Return one line of new values for each column, which has its offsets at one of ``places``."""
-    parents = _as_rows(columns)
 
     def make(rows: slice) -> Floats:
         return parents.take(source[rows], axis=0) + offsets[rows].take(places, axis=1)
 
-    return _as_columns(make, len(columns), len(source))
-
-
-def as_series(made: Floats, dtype: pl.DataType, bounds: pl.Series | None) -> pl.Series:
-    if bounds is not None:
-        made.clip(*bounds.cast(pl.Float64).to_numpy(), out=made)
-    return pl.Series(made).cast(dtype)
-
-
-def _as_rows(columns: Sequence[pl.Series]) -> Floats:
-    arrays = [values.cast(pl.Float64).to_numpy() for values in columns]
-    return np.column_stack(arrays) if arrays else np.empty((0, 0))
+    return _as_columns(make, parents.shape[1], len(source))
 
 
 def _as_columns(make: Callable[[slice], Floats], width: int, height: int) -> Floats:

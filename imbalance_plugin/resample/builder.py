@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Ints
+from imbalance_plugin.frames.bins import Bins
 from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.embeddings import as_matrix
+from imbalance_plugin.frames.kinds import Reading, Readings
 from imbalance_plugin.neighbors.encoding import Encoding
-from imbalance_plugin.resample import blend_floats, provenance_columns
-from imbalance_plugin.resample.blend_integers import IntegerColumn
+from imbalance_plugin.resample import provenance_columns
+from imbalance_plugin.resample.flags import FlagRules
+from imbalance_plugin.resample.moves import Number, moved
 
 Columns = Iterator[tuple[str, pl.Series]]
 
@@ -21,90 +25,90 @@ Columns = Iterator[tuple[str, pl.Series]]
 class Builder:
     """Makes new rows from ``parents``.
 
-    ``bounds`` has the least and greatest value of each numeric feature in the whole input, and
-    new values are clipped to them. It is None where all lie between their parents anyway.
+    ``bounds`` has the least and greatest values of the whole input, to which new numbers are
+    clipped. It is None where all lie between their parents anyway. ``binned_target`` describes a
+    target that is blended too.
     """
 
     parents: pl.DataFrame
     encoding: Encoding
+    readings: Readings
     bounds: pl.DataFrame | None
+    binned_target: tuple[Bins, Reading] | None
 
     def rows(self, recipes: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         """Build these columns of one batch. What a recipe does not change is its source's."""
+        wanted = set(columns)
         made = provenance_columns.of_new_rows(self.parents, recipes)
-        if "neighbor" in recipes:
-            made.update(self._blended_numbers(recipes, set(columns)))
-            made.update(self._blended_categories(recipes, set(columns)))
-        elif "offsets" in recipes:
-            made.update(self._shifted(recipes, set(columns)))
+        if "step" in recipes or "offsets" in recipes:
+            numbers = [number for number in self._numbers if number.name in wanted]
+            made.update(moved(self.parents, recipes, numbers))
+        if "step" in recipes or "donors" in recipes:
+            made.update(self._categories(recipes, wanted))
+        if "step" in recipes:
+            made.update(self._blended_target(recipes, wanted))
         if carried := [name for name in columns if name not in made]:
             made |= self.parents[carried][recipes["source"]].to_dict()
         return pl.DataFrame({name: made[name] for name in columns})
 
-    def _blended_numbers(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
-        names = [name for name in self.encoding.numbers if name in wanted]
-        parents, (source, neighbor) = self._used(names, recipes["source"], recipes["neighbor"])
-        step = recipes["step"].to_numpy()
-        reals = [values for values in parents.values() if values.dtype.is_float()]
-        blended_reals = iter(blend_floats.blend(reals, source, neighbor, step))
-        for name, values in parents.items():
-            if values.dtype.is_float():
-                made = blend_floats.as_series(next(blended_reals), values.dtype, self._bounds(name))
-            else:
-                made = IntegerColumn(values, self._bounds(name)).blend(source, neighbor, step)
-            if (missing := _missing(values)).any():
-                nearer = values.gather(np.where(step > 0.5, neighbor, source))
-                made = nearer.zip_with(missing.gather(source) | missing.gather(neighbor), made)
-            yield name, made
-
-    def _blended_categories(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
-        places = {name: i for i, name in enumerate(self.encoding.categories) if name in wanted}
-        if "donors" in recipes:
-            for name, place in places.items():
-                yield name, series(self.parents, name).gather(recipes["donors"].arr.get(place))
-        elif places:
-            nearer = recipes["neighbor"].zip_with(recipes["step"] > 0.5, recipes["source"])
-            yield from self.parents[list(places)][nearer].to_dict().items()
-
-    def _shifted(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
-        offsets = recipes["offsets"].to_numpy()
-        places = {name: i for i, name in enumerate(self.encoding.numbers) if name in wanted}
-        parents, (source,) = self._used(list(places), recipes["source"])
-        reals = {
-            places[name]: values for name, values in parents.items() if values.dtype.is_float()
-        }
-        shifted_reals = iter(
-            blend_floats.shift([*reals.values()], source, offsets, np.array([*reals]))
-        )
-        for name, values in parents.items():
-            if values.dtype.is_float():
-                made = blend_floats.as_series(next(shifted_reals), values.dtype, self._bounds(name))
-            else:
-                made = IntegerColumn(values, self._bounds(name)).shift(
-                    source, offsets[:, places[name]]
-                )
-            if (missing := _missing(values)).any():
-                made = values.gather(source).zip_with(missing.gather(source), made)
-            yield name, made
-
-    def _used(self, names: list[str], *rows: pl.Series) -> tuple[dict[str, pl.Series], list[Ints]]:
-        """Return these columns of just the parents in ``rows``, and ``rows`` renumbered to fit."""
-        numbers = [part.to_numpy().astype(np.intp) for part in rows]
-        parents = self.parents[names] if names else pl.DataFrame()
-        if names and parents.height > len(rows[0]) // 8:
-            is_used = np.zeros(parents.height, bool)
-            for part in numbers:
-                is_used[part] = True
-            used = np.flatnonzero(is_used)
-            renumbered = np.empty(parents.height, np.intp)
-            renumbered[used] = np.arange(len(used))
-            parents, numbers = parents[used], [renumbered[part] for part in numbers]
-        return {name: series(parents, name) for name in names}, list(numbers)
+    @cached_property
+    def _numbers(self) -> list[Number]:
+        return [
+            Number(name, self.readings[name], places, self._bounds(name))
+            for name, places in self.encoding.numbers.items()
+        ]
 
     def _bounds(self, name: str) -> pl.Series | None:
-        return None if self.bounds is None else series(self.bounds, name)
+        if self.readings[name].kind == "embedding":
+            matrix = as_matrix(series(self.parents, name))
+            return pl.Series(np.stack([np.fmin.reduce(matrix), np.fmax.reduce(matrix)]))
+        return None if self.bounds is None or name not in self.bounds else series(self.bounds, name)
 
+    def _categories(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
+        places = {name: i for i, name in enumerate(self.encoding.categories) if name in wanted}
+        if not places:
+            return
+        nearer = recipes["source"]
+        if "step" in recipes:
+            nearer = recipes["neighbor"].zip_with(recipes["step"] > 0.5, nearer)
+        if "donors" not in recipes:
+            yield from self.parents[list(places)][nearer].to_dict().items()
+            return
+        donors = recipes["donors"].to_numpy(writable=True)
+        if len(flags := self._flag_places) > 1:
+            broken = np.flatnonzero(self._flag_rules.broken(donors[:, flags]))
+            donors[broken[:, None], flags] = nearer.to_numpy()[broken, None]
+        for name, place in places.items():
+            yield name, series(self.parents, name).gather(donors[:, place])
 
-def _missing(values: pl.Series) -> pl.Series:
-    """Mark the nulls. No value is invented for one: such a row takes a parent's value as it is."""
-    return pl.Series(np.isnan(values.to_numpy())) if values.dtype.is_float() else values.is_null()
+    @cached_property
+    def _flag_places(self) -> list[int]:
+        return [i for i, name in enumerate(self.encoding.categories) if name in self.encoding.flags]
+
+    @cached_property
+    def _flag_rules(self) -> FlagRules:
+        columns = [series(self.parents, self.encoding.categories[i]) for i in self._flag_places]
+        return FlagRules.of(np.column_stack([c.cast(pl.Float64).to_numpy() == 1 for c in columns]))
+
+    def _blended_target(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
+        if self.binned_target is None or self.binned_target[0].column not in wanted:
+            return
+        bins, reading = self.binned_target
+        own = series(self.parents, bins.column).gather(recipes["source"])
+        parents, ends = self._finite_targets
+        if ends.has_nulls():
+            return
+        ((_, made),) = moved(parents, recipes, [Number(bins.column, reading, range(1), ends)])
+        # A step away from the neighbor, or toward one in another bin, can leave the source's bin.
+        stays = (bins.numbers(made) == bins.numbers(own)).fill_null(False)
+        yield bins.column, made.zip_with(stays, own)
+
+    @cached_property
+    def _finite_targets(self) -> tuple[pl.DataFrame, pl.Series]:
+        """The parents' targets with null for an infinite one, and the least and the greatest."""
+        assert self.binned_target is not None
+        name = self.binned_target[0].column
+        values = series(self.parents, name)
+        if values.dtype.is_float():
+            values = values.set(~values.is_finite().fill_null(False), None)
+        return pl.DataFrame({name: values}), pl.concat([values.bottom_k(1), values.top_k(1)])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Mask
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed, quoted
 from imbalance_plugin.frames import labels as label_rules
 from imbalance_plugin.frames.strata import Strata
@@ -18,22 +18,42 @@ from imbalance_plugin.resample.request import Request
 _KEPT = "kept as they are. To leave them out, filter them away first."
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Group:
     """A ``by`` group with two classes or more. Its classes are the strata from ``first`` on."""
 
     first: int
-    where: str
+    key: tuple[Any, ...]
     labels: tuple[Any, ...]
     counts: list[int]
     sizes: list[int]
+    names: Naming
 
     @property
     def strata(self) -> slice:
         return slice(self.first, self.first + len(self.labels))
 
+    @property
+    def where(self) -> str:
+        return f" in group {self.names.of_group(self.key)}" if self.key else ""
+
     def name(self, code: int) -> str:
-        return f"class {quoted(self.labels[code])}{self.where}"
+        return self.names.of_class(self.labels[code]) + self.where
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What messages call groups and classes."""
+
+    by: tuple[str, ...]
+    bins: list[str] | None
+
+    def of_group(self, key: tuple[Any, ...]) -> str:
+        pairs = [f"{name}={quoted(value)}" for name, value in zip(self.by, key, strict=True)]
+        return f"({', '.join(pairs)})"
+
+    def of_class(self, label: Any) -> str:
+        return self.bins[label] if self.bins else f"class {quoted(label)}"
 
 
 @dataclass(frozen=True)
@@ -42,46 +62,45 @@ class ClassSizes:
 
     strata: Strata
     groups: list[Group]
+    sizes: list[int]
+    """How many rows each stratum must end with."""
 
     @classmethod
     def of(cls, strata: Strata, request: Request, warn: Warn) -> ClassSizes:
         """Set the sizes, refusing a target that cannot be rebalanced."""
         request.goal.require_named_among(request.target, checked_labels(strata, warn, _KEPT))
-        groups, skipped = [], []
-        first = 0
-        for key, rows in itertools.groupby(strata.keys.iter_rows(), key=lambda row: row[:-1]):
-            found = [row[-1] for row in rows]
-            pairs = (f"{name}={quoted(value)}" for name, value in zip(request.by, key, strict=True))
-            place = ", ".join(pairs)
-            classes = tuple(label for label in found if label is not None)
-            if len(classes) < 2:
-                skipped.append(f"({place})")
-            else:
-                counts = strata.counts[first : first + len(classes)].tolist()
-                group = Group(first, f" in group ({place})" if place else "", classes, counts, [])
-                group.sizes.extend(request.goal.sizes(classes, counts, group.name))
-                groups.append(group)
-                _warn_of_absent(group, request, warn)
-            first += len(found)
+        names = Naming(request.by, request.bins.names() if request.bins else None)
+        *by_values, labels = (column.to_list() for column in strata.keys)
+        keys = zip(*by_values, strict=True) if by_values else [()] * len(labels)
+        counts = strata.counts.tolist()
+        groups, skipped, sizes, end = [], [], counts.copy(), 0
+        for key, members in itertools.groupby(keys):
+            first, end = end, end + len(list(members))
+            last = end - (labels[end - 1] is None)
+            if last - first < 2:
+                skipped.append(key)
+                continue
+            group = Group(first, key, tuple(labels[first:last]), counts[first:last], [], names)
+            group.sizes = request.goal.sizes(group.labels, group.counts, group.name)
+            sizes[first:last] = group.sizes
+            groups.append(group)
+            _warn_of_absent(group, request, warn)
         if skipped:
             warn(
                 "single_class_groups",
                 f"{counted(len(skipped), 'group')} of {listed(request.by)} had fewer than two "
-                f"classes and passed unchanged: {', '.join(skipped[:5])}"
+                f"classes and passed unchanged: {', '.join(map(names.of_group, skipped[:5]))}"
                 f"{' and more' if len(skipped) > 5 else ''}. Use coarser groups to rebalance them.",
             )
-        return cls(strata, groups)
+        return cls(strata, groups, sizes)
 
     @property
     def added_rows(self) -> int:
-        return sum(max(0, sum(group.sizes) - sum(group.counts)) for group in self.groups)
+        return max(0, sum(self.sizes) - int(self.strata.counts.sum()))
 
-    def growing(self) -> Mask:
-        """Mark the strata that must gain rows."""
-        growing = np.zeros(len(self.strata), bool)
-        for group in self.groups:
-            growing[group.strata] = np.greater(group.sizes, group.counts)
-        return growing
+    def growing(self) -> Ints:
+        """Return the strata that must gain rows."""
+        return np.flatnonzero(np.greater(self.sizes, self.strata.counts))
 
 
 def checked_labels(strata: Strata, warn: Warn, fate_of_nulls: str) -> list[Any]:

@@ -15,7 +15,7 @@ from imbalance_plugin.plugins.strategy import Blend, Copy, Keep, Shift, Strategy
 from imbalance_plugin.resample.class_sizes import Group
 
 Additions = dict[str, NDArray[Any]]
-"""New rows as arrays: ``source``, and ``neighbor``, ``step``, ``donors`` or ``offsets``."""
+"""New rows as arrays: ``source``, and ``neighbor``, ``step``, ``offsets`` or ``donors``."""
 
 
 class EditChecker:
@@ -32,11 +32,12 @@ class EditChecker:
         self._strategy = strategy
         self._group = group
         self._classes = classes
-        self._encoding = encoding
+        self._width, self._categories = encoding.width, len(encoding.categories)
         self._whole = np.equal(group.sizes, group.counts) if self._takes_sizes else spared
         self._row_count = sum(group.counts) if classes is None else len(classes)
         self._added = np.zeros(len(group.counts), np.int64)
         self.kept = None if strategy.effect == "grow" else np.zeros(self._row_count, bool)
+        self._weighted: list[tuple[Ints, Floats]] = []
 
     def enter(self, edit: object) -> Additions | None:
         """Check and count one edit. Return the rows that it adds, if any."""
@@ -44,6 +45,8 @@ class EditChecker:
             rows = self._rows(edit.rows)
             if self.kept is not None:
                 self.kept[rows] = True
+            if edit.weights is not None:
+                self._enter_weights(rows, edit.weights)
             return None
         additions = self._additions(edit)
         if self._classes is None or self._strategy.effect == "clean":
@@ -63,6 +66,24 @@ class EditChecker:
                     f"it gave {group.name(code)} {counted(size)}, where {wanted:,} were wanted."
                 )
         return sizes
+
+    def weights(self) -> tuple[Ints, Ints, Floats]:
+        """Return the rows that were kept with a weight, their classes and those weights."""
+        given = self._weighted or [(np.empty(0, np.int64), np.empty(0))]
+        rows, weights = map(np.concatenate, zip(*given, strict=True))
+        if repeats := len(rows) - len(np.unique(rows)):
+            raise PluginError(f"it gave a second weight to a row, {counted(repeats, 'time')}.")
+        if self._classes is None:
+            return rows, np.searchsorted(np.cumsum(self._group.counts), rows, "right"), weights
+        return rows, self._classes[rows], weights
+
+    def _enter_weights(self, rows: Ints, given: ArrayLike) -> None:
+        if self.kept is None:
+            raise PluginError("it gave weights to rows, but a growing strategy keeps them all.")
+        weights = _finite("weights", given, rows.shape)
+        if (weights <= 0).any():
+            raise PluginError(f"{np.count_nonzero(weights <= 0):,} of its weights are not above 0.")
+        self._weighted.append((rows.copy(), weights))
 
     @property
     def _takes_sizes(self) -> bool:
@@ -87,20 +108,15 @@ class EditChecker:
             raise PluginError(f"it yielded {type(edit).__name__}, not Keep, Copy, Blend or Shift.")
         if self._strategy.needs == "counts":
             raise PluginError("it makes synthetic rows. Declare needs = 'grown' or 'all'.")
-        if isinstance(edit, Shift):
-            source = self._rows(edit.rows)
-            shape = (len(source), len(self._encoding.numbers))
-            offsets = _finite("offsets", edit.offsets, shape)
-            return {"source": source, "offsets": offsets} if shape[1] else {"source": source}
-        source = self._rows(edit.source)
-        additions: Additions = {
-            "source": source,
-            "neighbor": self._rows(edit.neighbor, source.shape),
-            "step": _finite("steps", edit.step, source.shape),
-        }
-        if edit.donors is not None and self._encoding.categories:
-            shape = (len(source), len(self._encoding.categories))
-            additions["donors"] = self._rows(edit.donors, shape)
+        source = self._rows(edit.rows if isinstance(edit, Shift) else edit.source)
+        additions: Additions = {"source": source}
+        if isinstance(edit, Blend):
+            additions["neighbor"] = self._rows(edit.neighbor, source.shape)
+            additions["step"] = _finite("steps", edit.step, source.shape)
+        elif (offsets := _finite("offsets", edit.offsets, (len(source), self._width))).shape[1]:
+            additions["offsets"] = offsets
+        if edit.donors is not None and self._categories:
+            additions["donors"] = self._rows(edit.donors, (len(source), self._categories))
         return additions
 
     def _rows(self, given: ArrayLike, shape: tuple[int, ...] | None = None) -> Ints:

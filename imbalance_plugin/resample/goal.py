@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -71,7 +72,11 @@ class Goal:
                         f"the class out, or use {'undersample' if grows else 'oversample'} for it."
                     )
             return sizes
-        size = self.counts or round_half_up(
-            max(counts) * self.balance if grows else min(counts) / self.balance
-        )
+        size = self.counts or _scaled(toward(counts), *self.balance.as_integer_ratio(), grows)
         return [toward(size, count) for count in counts]
+
+
+@functools.lru_cache(4096)  # Fractions are slow, and many groups have classes of one size.
+def _scaled(count: int, numerator: int, denominator: int, grows: bool) -> int:
+    balance = Fraction(numerator, denominator)
+    return round_half_up(count * balance if grows else count / balance)

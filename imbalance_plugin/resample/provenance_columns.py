@@ -40,7 +40,7 @@ def of_new_rows(parents: pl.DataFrame, recipes: pl.DataFrame) -> dict[str, pl.Se
             NEIGHBOR: pl.lit(neighbor[SOURCE]),
             STEP: pl.when(~indirect).then(recipes["step"]),
         }
-    elif "offsets" in recipes:
+    elif "offsets" in recipes or "donors" in recipes:
         changes = {ORIGIN: pl.lit("synthetic"), NEIGHBOR: nothing, STEP: nothing}
     else:
         changes = {ORIGIN: pl.when(is_synthetic).then(ORIGIN).otherwise(pl.lit("duplicate"))}

@@ -6,6 +6,7 @@ sink opens its file. They wait in a spool, and become rows a batch at a time.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -30,9 +31,10 @@ class Recipes:
         self._kinds: dict[tuple[str, ...], _Kind] = {}
         self.leaves_parents = False
         """Whether any new row may lie outside the span of its parents."""
+        self._parents: Ints | None = None
 
-    def add(self, additions: Additions, held_rows: Ints) -> None:
-        """Record new rows, given the position among the held rows of each row of their task."""
+    def add(self, additions: Additions, held_rows: Ints | None) -> None:
+        """Record new rows, given where each row of their task is held, unless that is the same."""
         if not len(additions["source"]):
             return
         steps = additions.get("step", np.zeros(1))
@@ -40,7 +42,7 @@ class Recipes:
             self.leaves_parents = True
         recipes = pl.DataFrame(
             {
-                name: held_rows.take(values) if name in _ROW_NUMBERS else values
+                name: _positions(values, held_rows) if name in _ROW_NUMBERS else values
                 for name, values in additions.items()
             }
         )
@@ -56,10 +58,39 @@ class Recipes:
         for kind in self._kinds.values():
             kind.waiting = [pl.concat(kind.waiting, rechunk=True)] if kind.waiting else []
 
+    def __bool__(self) -> bool:
+        return bool(self._kinds)
+
+    @property
+    def moves_numbers(self) -> bool:
+        """Whether any new row is blended or shifted."""
+        return any("step" in columns or "offsets" in columns for columns in self._kinds)
+
+    def narrow_to_parents(self) -> Ints:
+        """Return the rows that any recipe names, which from now on are taken to be those held."""
+        named = np.empty(0, np.uint32)
+        for batch in self.batches():
+            parts = [batch[name].to_numpy().ravel() for name in _ROW_NUMBERS if name in batch]
+            named = np.union1d(named, np.concatenate(parts))
+        self._parents = named
+        return named
+
     def batches(self) -> Iterator[pl.DataFrame]:
         for kind in self._kinds.values():
-            yield from kind.spool.batches()
-            yield from kind.waiting
+            yield from map(self._renumbered, itertools.chain(kind.spool.batches(), kind.waiting))
+
+    def _renumbered(self, batch: pl.DataFrame) -> pl.DataFrame:
+        if self._parents is None:
+            return batch
+        return batch.with_columns(
+            pl.Series(name, np.searchsorted(self._parents, batch[name].to_numpy()))
+            for name in _ROW_NUMBERS
+            if name in batch
+        )
+
+
+def _positions(rows: Ints, held_rows: Ints | None) -> Ints:
+    return rows.astype(np.uint32) if held_rows is None else held_rows.take(rows)
 
 
 class _Kind:

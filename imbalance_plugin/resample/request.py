@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -10,30 +11,49 @@ import polars as pl
 
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, listed
 from imbalance_plugin.frames import provenance as provenance_columns
+from imbalance_plugin.frames.bins import Bins, CutPoints
 from imbalance_plugin.frames.columns import Names, grouping, refuse_clash
-from imbalance_plugin.frames.features import Features, feature_columns
-from imbalance_plugin.frames.labels import label_column
+from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
+from imbalance_plugin.frames.labels import keys_from_text, label_column
 from imbalance_plugin.options import fixed_seed, one_of
 from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.strategy import Chain, Effect, Needs, Strategy
 from imbalance_plugin.resample.goal import Counts, Goal
 
-_OWN_OPTIONS = ("balance", "counts", "features", "by", "scale", "approximate", "provenance", "seed")
+WEIGHT = "sample_weight"
+
+# Plugins were free to use these names before resample did.
+_SHARED_OPTIONS = ("kinds", "reweight", "bins")
+_FOR_STRATEGY = "options of the strategy"
+OWN_OPTIONS = (
+    *("balance", "counts", "features", "by", "scale", "approximate", "provenance", "seed"),
+    *_SHARED_OPTIONS,
+)
 _RENAMED_OPTIONS = {"random_state": "seed", "sampling_strategy": "balance or counts"}
 
 
 @dataclass(frozen=True)
 class Request:
+    """One step of a call.
+
+    The steps work on the input with the ``extra_columns``, and ``schema`` describes that. With
+    ``bins``, one of them holds each row's bin, and stands in as ``target``.
+    """
+
     schema: pl.Schema
+    extra_columns: tuple[pl.Expr, ...]
     target: str
+    bins: Bins | None
     by: tuple[str, ...]
-    features: tuple[str, ...]
+    choice: FeatureChoice
     strategy: Strategy
     strategy_name: str
     goal: Goal
     spares_smallest: bool
     scale: bool
     approximate: bool
+    reweight: bool
+    has_weights: bool
     adds_provenance: bool
     seed: tuple[int, int]  # The place in the chain, and the seed of the call.
     caller: Caller
@@ -43,9 +63,23 @@ class Request:
         return (*self.by, self.target)
 
     @property
-    def result_schema(self) -> pl.Schema:
+    def working_schema(self) -> pl.Schema:
+        """What this step hands to the next."""
         added = provenance_columns.SCHEMA if self.adds_provenance else {}
         return pl.Schema({**self.schema, **added})
+
+    @property
+    def result_schema(self) -> pl.Schema:
+        """What the user gets, if this is the last step."""
+        schema = self.working_schema
+        if self.bins:
+            del schema[self.target]
+        return schema
+
+    @property
+    def row_cells(self) -> int:
+        """How many values a row has."""
+        return sum(getattr(dtype, "size", 1) for dtype in self.schema.values())
 
 
 def checked_requests(
@@ -56,7 +90,10 @@ def checked_requests(
     balance: float | None = None,
     counts: Counts | None = None,
     features: Features | None = None,
+    kinds: Kinds | None = None,
     by: Names | None = None,
+    bins: CutPoints | None = None,
+    reweight: bool = False,
     scale: bool = True,
     approximate: bool = False,
     provenance: bool = False,
@@ -64,50 +101,103 @@ def checked_requests(
     **options: Any,
 ) -> list[Request]:
     """Return one request for a strategy, or one for each step of a chain."""
-    target = label_column(schema, target)
+    binning = None if bins is None else Bins.of(schema, target, bins)
+    target = binning.column if binning else label_column(schema, target)
     by = grouping(schema, "by", by, target)
-    steps = steps_of(strategy, options)
+    steps = steps_of(strategy, options.pop(_FOR_STRATEGY, {}) | options)
     for option, value in {
+        "reweight": reweight,
         "scale": scale,
         "approximate": approximate,
         "provenance": provenance,
     }.items():
         one_of(option, value, [True, False])
-    columns = feature_columns(schema, features, target=target, excluded=by)
+    choice = FeatureChoice.checked(
+        schema, target=target, features=features, kinds=kinds, excluded=by
+    )
     has_provenance = provenance_columns.present(schema) == provenance_columns.SCHEMA.names()
     if provenance and not has_provenance:
         refuse_clash(schema, provenance_columns.SCHEMA)
     seed = fixed_seed(seed)
 
+    has_weights = WEIGHT in schema and schema[WEIGHT].is_numeric() and WEIGHT not in (target, *by)
+    extra_columns = (
+        [_starting_weights(schema, (target, *by, *choice.candidates))] if reweight else []
+    )
+    if binning:
+        target = f"bin of {target}"
+        while target in schema:
+            target += "_"
+        extra_columns.append(binning.number().alias(target))
+    if extra_columns:
+        schema = pl.LazyFrame(schema=schema).with_columns(extra_columns).collect_schema()
+    if isinstance(counts, Mapping):
+        counts = keys_from_text("counts", counts, schema[target])
+
     effects = [step.effect for _, step in steps]
     sized = next((effects.index(effect) for effect in ("grow", "shrink") if effect in effects), 0)
     requests = []
     for place, (name, step) in enumerate(steps):
-        if step.needs != "counts" and not columns:
-            raise ImbalanceError(
-                f"The strategy {name!r} needs features, and there are none: identifiers, dates and "
-                "nested columns are only carried along. Name columns in features, or use "
-                "oversample or undersample."
-            )
+        if step.needs != "counts" and not choice.candidates:
+            raise without_features(name)
         sizes = (balance, counts) if place == sized else (None, None)
         request = Request(
             schema=schema,
+            extra_columns=tuple(extra_columns),
             target=target,
+            bins=binning,
             by=by,
-            features=() if step.needs == "counts" else columns,
+            choice=choice,
             strategy=step,
             strategy_name=name,
             goal=Goal.checked(name, step.effect, *sizes),
             spares_smallest="grow" not in effects[:place],
             scale=scale,
             approximate=approximate,
+            reweight=reweight,
+            has_weights=has_weights or (reweight and place > 0),
             adds_provenance=provenance and not has_provenance and place == 0,
             seed=(place, seed),
             caller=Caller.find(),
         )
         requests.append(request)
-        schema = request.result_schema
+        schema = request.working_schema
     return requests
+
+
+def without_features(strategy_name: str) -> ImbalanceError:
+    return ImbalanceError(
+        f"The strategy {strategy_name!r} needs features, and there are none: "
+        ".imbalance.features() says why each column is only carried along. Name columns in "
+        "features=, or use oversample or undersample."
+    )
+
+
+def with_plugin_options_apart(strategy: object, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options of a call, with those that the strategy declares too set aside for it."""
+    options = dict(given)
+    if isinstance(strategy, str) and (shared := options.keys() & _SHARED_OPTIONS):
+        factories = registry.factories("strategy")
+        factory = factories.get(strategy) or factories.get(strategy.rpartition(":")[2])
+        declared = inspect.signature(factory).parameters if factory else ()
+        options[_FOR_STRATEGY] = {name: options.pop(name) for name in shared if name in declared}
+    return options
+
+
+def _starting_weights(schema: pl.Schema, in_use: Sequence[str]) -> pl.Expr:
+    if WEIGHT not in schema:
+        return pl.lit(1.0, pl.Float64).alias(WEIGHT)
+    if WEIGHT in in_use:
+        raise ImbalanceError(
+            f"reweight=True rewrites {WEIGHT!r}, so that column cannot also be the target, a "
+            "feature or in by=. Rename it first."
+        )
+    if not schema[WEIGHT].is_numeric():
+        raise ImbalanceError(
+            f"reweight=True rescales {WEIGHT!r}, which is {schema[WEIGHT]} and not a number. Cast "
+            "it to Float64, or rename it."
+        )
+    return pl.col(WEIGHT).cast(pl.Float64)
 
 
 def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, Strategy]]:
@@ -117,7 +207,7 @@ def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, St
             raise ImbalanceError(f"There is no option {theirs!r}. Pass {ours}.")
     if isinstance(strategy, str):
         name = strategy
-        strategy = registry.create("strategy", name, options, other_options=_OWN_OPTIONS)
+        strategy = registry.create("strategy", name, options, other_options=OWN_OPTIONS)
         if not isinstance(strategy, Strategy | Chain):
             raise PluginError(f"The factory of {name!r} gave {strategy!r}, not an imb.Strategy.")
     elif not isinstance(strategy, Strategy | Chain):
@@ -137,11 +227,13 @@ def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, St
         return [step for link in strategy.steps for step in steps_of(link, {})]
 
     effect, needs = strategy.effect, strategy.needs
-    sees_enough = effect == "grow" or needs == "all" or (needs == "counts" and effect != "free")
+    sees_enough = (
+        effect == "grow" or needs in ("batches", "all") or (needs == "counts" and effect != "free")
+    )
     if effect not in get_args(Effect) or needs not in get_args(Needs) or not sees_enough:
         raise PluginError(
             f"The strategy {name!r} declares effect={effect!r} with needs={needs!r}. The effects "
             f"are {listed(get_args(Effect))}, and the needs {listed(get_args(Needs))}. Only a "
-            "growing strategy can need 'grown', and a free one needs 'all'."
+            "growing strategy can need 'grown', and a free one needs 'batches' or 'all'."
         )
     return [(name, strategy)]

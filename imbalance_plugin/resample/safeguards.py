@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed
+from imbalance_plugin.frames.columns import column, series
+from imbalance_plugin.frames.distinct import distinct_shares
 from imbalance_plugin.frames.features import PART_COLUMNS, numbers_as_text_message
+from imbalance_plugin.frames.kinds import Readings
 from imbalance_plugin.frames.labels import FEW_ROWS
 from imbalance_plugin.frames.memory import require_memory
+from imbalance_plugin.frames.strata import Strata
+from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
-from imbalance_plugin.resample.request import Request
-from imbalance_plugin.resample.source import Source
+from imbalance_plugin.resample.request import WEIGHT, Request
+from imbalance_plugin.resample.source import Source, bounds
 
 _STEEP_GROWTH = 20
+_COUNTER_SHARE = 0.98
+_WIDEST_COUNTER_STEP = 3  # A split or a filter leaves gaps.
+_MANY_AMOUNTS = 20
+_RARE_ROWS = 10
+_OF_SMALL_CLASSES = (
+    *("steep_growth", "heavy_loss", "class_lost"),
+    *("few_neighbors", "copied_rows", "smote_fallback", "short_shortlist", "few_clusters"),
+)
 
 
 def refuse_too_many_rows(class_sizes: ClassSizes) -> None:
@@ -42,7 +56,7 @@ def warn_of_mixed_parts(source: Source, request: Request, warn: Warn) -> None:
     for name in PART_COLUMNS:
         if request.schema.get(name, pl.Object) == pl.Object or name in request.strata_columns:
             continue
-        if source.some_values(name).n_unique() > 1:
+        if pl.concat(source.each_piece(functools.partial(_some_values, name))).n_unique() > 1:
             warn(
                 "resampled_across_parts",
                 f"Column {name!r} divides these rows into parts, and resampling across them leaks "
@@ -51,10 +65,95 @@ def warn_of_mixed_parts(source: Source, request: Request, warn: Warn) -> None:
             )
 
 
-def warn_of_numbers_as_text(held: pl.DataFrame, request: Request, warn: Warn) -> None:
-    for name in request.features:
-        if message := numbers_as_text_message(held, name):
+def _some_values(name: str, piece: AnyFrame) -> pl.Series:
+    values = column(name).drop_nulls().unique().head(2).alias("")
+    return piece.lazy().select(values).collect().to_series()
+
+
+def warn_of_misread_columns(
+    held: pl.DataFrame, request: Request, readings: Readings, warn: Warn
+) -> None:
+    for name in request.choice.candidates:
+        if request.schema[name] == pl.Array and readings[name].kind == "carried":
+            warn(
+                "infinite_embedding",
+                f"Column {name!r} holds infinite values, so it was carried along and not used as "
+                "a feature. Replace those values with null or a finite number.",
+            )
+        if request.schema[name] != pl.String or name in request.choice.kinds:
+            continue
+        if readings[name].kind == "category" and (message := numbers_as_text_message(held, name)):
             warn("numbers_as_text", message)
+
+
+def warn_of_counters(
+    source: Source, held: pl.DataFrame, request: Request, readings: Readings, warn: Warn
+) -> None:
+    """Warn of a feature that numbers the rows, if it is blended beside other features."""
+    rows = int(source.strata.counts.sum())
+    if rows < FEW_ROWS or len(readings.features) < 2 or not request.choice.by_default:
+        return
+
+    def is_dense(values: pl.Series) -> bool:
+        ends = values.cast(pl.Float64).to_numpy()
+        return bool(ends.max() - ends.min() < _WIDEST_COUNTER_STEP * rows)  # False with a null.
+
+    # The rows at hand rule out nearly every column, so that the input is seldom read for this.
+    some = held.head(1000)
+    names = [
+        name
+        for name in readings.of_kind("whole")
+        if name not in request.choice.kinds
+        and series(some, name).n_unique() == some.height
+        and is_dense(series(some, name))
+    ]
+    ends = bounds(source, names) if names else some
+    names = [name for name in names if is_dense(series(ends, name))]
+    for name, share in distinct_shares(source.each_piece, names, in_largest_class_of=None).items():
+        if share >= _COUNTER_SHARE:
+            warn(
+                "counter_blended",
+                f"Column {name!r} seems to number the rows, and yet it is a feature: it helps to "
+                "choose neighbors, and new rows get the numbers of other rows. If it is an "
+                f"identifier, pass kinds={{{name!r}: 'carried'}}. If it is a measurement, pass "
+                f"kinds={{{name!r}: 'whole'}}.",
+            )
+
+
+def warn_of_stale_weights(warn: Warn) -> None:
+    warn(
+        "stale_weights",
+        f"Column {WEIGHT!r} was carried along as it is while the class sizes changed, so each "
+        "class now has another total weight. Pass reweight=True to keep those totals, or drop "
+        "the column and weigh the rows after resampling.",
+    )
+
+
+def warn_of_dropped_weights(request: Request, warn: Warn) -> None:
+    warn(
+        "weights_dropped",
+        f"The strategy {request.strategy_name!r} keeps some rows of a class more readily than "
+        "others, so a model that is fitted on them without weights is biased. Pass reweight=True, "
+        f"and give the column {WEIGHT!r} to the model.",
+    )
+
+
+def minding_amounts(strata: Strata, request: Request, warn: Warn) -> Warn:
+    """Warn once if the target holds amounts, and then hold back the warnings about each class."""
+    labels = strata.keys.to_series(-1)
+    if request.bins or not labels.dtype.is_numeric() or labels.n_unique() <= _MANY_AMOUNTS:
+        return warn
+    rows = pl.DataFrame({"label": labels, "rows": strata.counts}).drop_nulls().group_by("label")
+    sizes = rows.sum()["rows"].to_numpy()
+    if 2 * (rare := int((sizes < _RARE_ROWS).sum())) <= len(sizes):
+        return warn
+    warn(
+        "numeric_target",
+        f"Column {request.target!r} has {len(sizes):,} different numbers, and each counts as its "
+        f"own class, though {rare:,} of them have fewer than {_RARE_ROWS} rows. If they are "
+        "amounts, pass cut points such as bins=[0, 1000], to resample ranges of them.",
+    )
+    return lambda code, message: None if code in _OF_SMALL_CLASSES else warn(code, message)
 
 
 def warn_of_drastic_changes(group: Group, sizes: Sequence[int], warn: Warn) -> None:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Ints, Mask
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames.columns import column
-from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
+from imbalance_plugin.frames.spool import Spool
+from imbalance_plugin.frames.strata import Cursor, Strata
+from imbalance_plugin.frames.value_tally import RunningTallies
 from imbalance_plugin.lazy import AnyFrame, batches
-from imbalance_plugin.resample import provenance_columns
+from imbalance_plugin.resample import exact_sums, provenance_columns
+from imbalance_plugin.resample.kept import Kept, KeptReader
+from imbalance_plugin.resample.request import WEIGHT
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -37,14 +45,20 @@ class Source(Protocol):
     @property
     def strata(self) -> Strata: ...
 
+    def each_piece(self, function: Callable[[AnyFrame], Result]) -> Iterable[Result]:
+        """Apply a function to the input, or to each of its pieces."""
+
     def hold(self, strata: Ints | None) -> Held:
         """Gather the rows of these strata, or all rows."""
 
-    def bounds(self, names: Sequence[str]) -> pl.DataFrame:
-        """Return each column's least value in one row, and its greatest in a second."""
+    def row_strata(self) -> Ints:
+        """Return the stratum of every row."""
 
-    def some_values(self, name: str) -> pl.Series:
-        """Return at least two of a column's distinct values, if it has that many."""
+    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
+        """Read these columns of the rows with these numbers, which rise."""
+
+    def weight_sums(self, kept: Kept | None) -> pl.DataFrame:
+        """Return the `exact_sums` of the weights of the rows that are ``kept``, or of all."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +69,18 @@ class FrameSource:
     strata: Strata
     first: int = 0
 
-    def hold(self, strata: Ints | None) -> Held:
+    def each_piece(self, function: Callable[[AnyFrame], Result]) -> list[Result]:
+        return [function(self.frame)]
+
+    def hold(self, strata: Ints | None, tallies: RunningTallies | None = None) -> Held:
         if strata is None:
             assert isinstance(self.frame, pl.DataFrame)
             return Held(self.frame, self.strata.codes(self.frame), np.arange(self.frame.height))
         cursor, parts, start = Cursor(self.strata), [], self.first
         for batch in batches(self.frame):
             codes = cursor.advance(batch)
+            if tallies is not None:
+                tallies.add(batch)
             # For a few values, "sort" makes NumPy compare with each, which beats a lookup table.
             wanted = np.isin(
                 codes, strata.astype(codes.dtype), kind="sort" if len(strata) < 9 else None
@@ -72,43 +91,103 @@ class FrameSource:
         cursor.finish()
         return Held.joined(parts)
 
-    def bounds(self, names: Sequence[str]) -> pl.DataFrame:
-        return bounds_of(self.frame, names)
+    def row_strata(self) -> Ints:
+        cursor = Cursor(self.strata)
+        codes = [cursor.advance(batch) for batch in batches(self.frame, self.strata.columns)]
+        cursor.finish()
+        return np.concatenate(codes)
 
-    def some_values(self, name: str) -> pl.Series:
-        values = column(name).drop_nulls().unique().head(2).alias("")
-        return self.frame.lazy().select(values).collect().to_series()
+    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
+        start, stop = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (self.first, self.first)
+        span = self.frame.slice(start - self.first, stop - start)
+        if isinstance(span, pl.LazyFrame):
+            span = span.select(map(column, columns)).collect()
+        return _at(span[list(columns)], rows - start)
+
+    def weight_sums(self, kept: Kept | None) -> pl.DataFrame:
+        reader, sums = self._reader(kept), []
+        for batch in batches(self.frame, [*self.strata.columns, WEIGHT]):
+            rows, relative = reader.pick(batch)
+            weights = _usable(rows[WEIGHT]) * relative
+            sums.append(exact_sums.partial_sums(self.strata.codes(rows), weights))
+        reader.finish()
+        return exact_sums.merged(sums)
 
     def staying(
-        self,
-        columns: Sequence[str],
-        kept: Mask | None,
-        *,
-        in_row_order: bool,
-        numbered: bool,
+        self, columns: Sequence[str], kept: Kept | None, factors: Floats | None, *, numbered: bool
     ) -> Iterator[pl.DataFrame]:
         """Yield these columns of the rows that are ``kept``, or of all.
 
-        ``kept`` is in stratum order unless ``in_row_order``. ``numbered`` appends provenance.
+        ``factors`` rescale the weights of each stratum. ``numbered`` appends provenance.
         """
         needed = {*columns, *self.strata.columns}
-        may_change = isinstance(self.frame, pl.LazyFrame)
-        cursor, start = Cursor(self.strata), self.first
+        reader, start = self._reader(kept), self.first
         for batch in batches(self.frame, [n for n in self.frame.collect_schema() if n in needed]):
             if numbered:
                 numbers = pl.int_range(start, start + batch.height, eager=True)
                 batch = provenance_columns.as_originals(batch, numbers)
             start += batch.height
-            if kept is not None:
-                batch = rows_where(batch, kept if in_row_order else cursor.look_up(batch, kept))
-            elif may_change:
-                cursor.advance(batch)
-            yield batch[list(columns)]
-        if may_change:
-            cursor.finish()
+            rows, relative = reader.pick(batch)
+            if factors is not None and WEIGHT in needed:
+                rows = rescaled(rows, relative * factors[self.strata.codes(rows)])
+            yield rows[list(columns)]
+        reader.finish()
+
+    def _reader(self, kept: Kept | None) -> KeptReader:
+        return KeptReader(self.strata, kept, may_change=isinstance(self.frame, pl.LazyFrame))
 
 
-def bounds_of(frame: AnyFrame, names: Sequence[str]) -> pl.DataFrame:
+@dataclass(frozen=True, kw_only=True)
+class SpooledSource(FrameSource):
+    """A lazy input that was read once, so that a row's number means the same on every read."""
+
+    spool: Spool
+    ends: Ints
+
+    @classmethod
+    def of(cls, frame: pl.LazyFrame, strata_columns: Sequence[str]) -> SpooledSource:
+        spool, heights = Spool(), []
+        for batch in batches(frame):
+            spool.append(batch)
+            heights.append(batch.height)
+        fixed = spool.lazy(frame.collect_schema())
+        return cls(fixed, Strata.of(fixed, strata_columns), spool=spool, ends=np.cumsum(heights))
+
+    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
+        parts = [self.frame.collect_schema().to_frame()[list(columns)]]
+        for number, inside in enumerate(np.split(rows, np.searchsorted(rows, self.ends[:-1]))):
+            if len(inside):
+                batch = self.spool[number][list(columns)]
+                parts.append(_at(batch, inside - (self.ends[number] - batch.height)))
+        return pl.concat(parts)
+
+
+def rescaled(rows: pl.DataFrame, factors: Floats) -> pl.DataFrame:
+    return rows.with_columns(pl.Series(WEIGHT, rows[WEIGHT].to_numpy() * factors))
+
+
+def bounds(source: Source, names: Sequence[str]) -> pl.DataFrame:
+    """Return each column's least value in one row, and its greatest in a second."""
+    return _bounds(names, pl.concat(source.each_piece(functools.partial(_bounds, names))))
+
+
+def _bounds(names: Sequence[str], frame: AnyFrame) -> pl.DataFrame:
     plain = frame.lazy().select(column(name).alias(str(i)) for i, name in enumerate(names))
     ends = plain.select(least=pl.struct(pl.all().min()), most=pl.struct(pl.all().max())).collect()
     return pl.concat(ends.get_columns()).struct.rename_fields(names).struct.unnest()
+
+
+def _at(frame: pl.DataFrame, rising: Ints) -> pl.DataFrame:
+    return frame if len(rising) == frame.height else frame[rising]
+
+
+def _usable(weights: pl.Series) -> Floats:
+    values = weights.to_numpy()
+    if not (usable := np.isfinite(values) & (values >= 0)).all():
+        found = weights[int(usable.argmin())]
+        raise ImbalanceError(
+            f"Column {WEIGHT!r} holds {'a null' if found is None else found}, and reweight=True "
+            "needs weights that are finite and 0 or more. Fill in those weights, or filter their "
+            "rows away."
+        )
+    return values

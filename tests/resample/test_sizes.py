@@ -153,7 +153,7 @@ def test_any_column_name_works(frame, name, role):
         ([1, 1, None], {}, "single class, 1"),
         ([0.5, 1.0, 1.0], {}, "fractional.*bin it"),
         (range(300), {}, "300 different values.*bin it"),
-        ([0, 0, 1], {"counts": {"1": 5}}, "names '1'.*found are 0, 1"),
+        ([0, 0, 1], {"counts": {"one": 5}}, "names 'one'.*found are 0, 1"),
         ([0, 0, 1], {"counts": {0: 1}}, "1 row of class 0, which has 2"),
         ([0, 0, 1], {"counts": 10**30}, "Polars frame holds"),
     ],

@@ -37,7 +37,8 @@ def new_rows(table, strategy="smote", **options):
 
 def test_the_example_of_the_smote_paper(frame):
     table = pl.DataFrame({"a": [6.0, 4.0, 0.0], "b": [4.0, 3.0, 0.0], "y": [1, 1, 0]})
-    made = new_rows(frame(table), Given(imb.Blend([0], [1], [0.2])))
+    kinds = {"a": "continuous", "b": "continuous"}
+    made = new_rows(frame(table), Given(imb.Blend([0], [1], [0.2])), kinds=kinds)
     assert made.row(0) == pytest.approx((5.6, 3.8, 1))
 
 
@@ -92,7 +93,8 @@ def test_a_shift_is_rounded_clipped_and_keeps_nulls(frame):
     prices = [Decimal("1.00"), Decimal("9.00"), None]
     table = pl.DataFrame({"n": [2, 9, 0], "p": prices, "x": [None, 1.0, 0.0], "y": [0, 1, 1]})
     shift = imb.Shift([0, 2], [[-5, 0.257, 1], [1.6, 1, 0.25]])
-    assert new_rows(frame(table), Given(shift)).rows() == [
+    kinds = {"p": "continuous", "x": "continuous"}
+    assert new_rows(frame(table), Given(shift), kinds=kinds).rows() == [
         (0, Decimal("1.26"), None, 0),
         (2, None, 0.25, 1),
     ]
@@ -133,7 +135,7 @@ def test_only_categorical_columns(frame):
 
 def test_identifiers_and_dates_are_carried_unless_named():
     table = every_dtype(90)[["day"]].with_columns(
-        x=pl.int_range(90) * 1.0, y=pl.int_range(90) < 30, paid=pl.int_range(90) * 100
+        x=pl.int_range(90) * 0.7, y=pl.int_range(90) < 30, paid=pl.int_range(90) * 100
     )
     table = table.with_columns(**dict.fromkeys(["ID", "user_id", "userId"], pl.col("paid")))
     made = new_rows(table, provenance=True)

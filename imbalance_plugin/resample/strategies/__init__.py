@@ -10,6 +10,7 @@ from imbalance_plugin.resample.strategies.condensed_nn import CondensedNn
 from imbalance_plugin.resample.strategies.enn import Enn
 from imbalance_plugin.resample.strategies.instance_hardness import InstanceHardness
 from imbalance_plugin.resample.strategies.kmeans_smote import KMeansSmote
+from imbalance_plugin.resample.strategies.local_case_control import LocalCaseControl
 from imbalance_plugin.resample.strategies.mgs import Mgs
 from imbalance_plugin.resample.strategies.near_miss import NearMiss
 from imbalance_plugin.resample.strategies.neighborhood_cleaning import NeighborhoodCleaning
@@ -35,6 +36,7 @@ def imbalance_strategies() -> Factories:
         "prowsyn": ProWSyn,
         "mgs": Mgs,
         "random_under": RandomUnder,
+        "local_case_control": LocalCaseControl,
         "near_miss": NearMiss,
         "cluster_centroids": ClusterCentroids,
         "instance_hardness": InstanceHardness,

@@ -1,11 +1,15 @@
+import functools
 import math
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.options import one_of, whole_number
 from imbalance_plugin.plugins.strategy import Strategy
+
+# Not the fields' own types, which are text under ``from __future__ import annotations``.
+_annotations = functools.cache(get_type_hints)
 
 
 @dataclass(kw_only=True)
@@ -13,15 +17,30 @@ class BuiltIn(Strategy):
     """A strategy whose options are checked by their annotations."""
 
     def __post_init__(self) -> None:
+        annotations = _annotations(type(self))
         for option in fields(self):
-            value = getattr(self, option.name)
+            value, declared = getattr(self, option.name), annotations[option.name]
             if value is None and option.default is None:
                 continue
-            if get_origin(option.type) is Literal:
-                one_of(option.name, value, get_args(option.type))
-            elif option.type in (int, int | None):
+            if get_origin(declared) is Literal:
+                one_of(option.name, value, get_args(declared))
+            elif declared in (int, int | None):
                 whole_number(option.name, value)
-            elif option.type in (float, float | None) and not (
+            elif declared in (float, float | None) and not (
                 isinstance(value, Real) and 0 <= float(value) < math.inf
             ):
                 raise ImbalanceError(f"{option.name} must be a number, 0 or more; got {value!r}.")
+
+
+def require_probabilities(model: Any) -> None:
+    if model is not None and (isinstance(model, type) or not hasattr(model, "predict_proba")):
+        raise ImbalanceError(f"model must be a classifier with predict_proba; got {model!r}.")
+
+
+def seeded_copy(model: Any, seed: int) -> Any:
+    """Return an unfitted copy of a scikit-learn model, in which no seed is left open."""
+    from sklearn import base
+
+    model = base.clone(model)
+    unseeded = [name for name, value in model.get_params().items() if value is None]
+    return model.set_params(**{name: seed for name in unseeded if name.endswith("random_state")})

@@ -8,7 +8,7 @@ from imbalance_plugin.arrays import Floats
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.plugins.strategy import Keep
 from imbalance_plugin.plugins.task import Task
-from imbalance_plugin.resample.strategies.base import BuiltIn
+from imbalance_plugin.resample.strategies.base import BuiltIn, require_probabilities, seeded_copy
 from imbalance_plugin.threads import parallel_map
 
 _TREE_ROWS = 10_000
@@ -32,10 +32,7 @@ class InstanceHardness(BuiltIn):
         super().__post_init__()
         if self.folds < 2:
             raise ImbalanceError(f"folds must be 2 or more; got {self.folds}.")
-        if self.model is not None and not hasattr(self.model, "predict_proba"):
-            raise ImbalanceError(
-                f"model must be a classifier with predict_proba; got {self.model!r}."
-            )
+        require_probabilities(self.model)
 
     def edits(self, task: Task) -> Iterator[Keep]:
         ease = self._ease(task)
@@ -45,7 +42,7 @@ class InstanceHardness(BuiltIn):
 
     def _ease(self, task: Task) -> Floats:
         """Return the probability of each row's own class, by a model that did not see the row."""
-        from sklearn import base, ensemble
+        from sklearn import ensemble
 
         matrix, classes = task.points().matrix().clip(-1e30, 1e30), task.classes
         folds = min(self.folds, len(classes))
@@ -58,13 +55,9 @@ class InstanceHardness(BuiltIn):
 
         def score(fold: int) -> None:
             held_out = fold_of == fold
-            if self.model is None:
-                capped = _TREE_ROWS if np.count_nonzero(~held_out) > _TREE_ROWS else None
-                model = ensemble.RandomForestClassifier(max_samples=capped)
-            else:
-                model = base.clone(self.model)
-            unseeded = [name for name, value in model.get_params().items() if value is None]
-            model.set_params(**{name: seed for name in unseeded if name.endswith("random_state")})
+            capped = _TREE_ROWS if np.count_nonzero(~held_out) > _TREE_ROWS else None
+            forest = ensemble.RandomForestClassifier(max_samples=capped)
+            model = seeded_copy(forest if self.model is None else self.model, seed)
             model.fit(matrix[~held_out], classes[~held_out])
             own = model.classes_ == classes[held_out, None]
             ease[held_out] = (model.predict_proba(matrix[held_out]) * own).sum(axis=1)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imbalance_plugin.errors import counted
+from imbalance_plugin.neighbors.encoding import inverse
 from imbalance_plugin.plugins.strategy import Edit, Shift
 from imbalance_plugin.plugins.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn
@@ -24,8 +25,7 @@ class Rose(BuiltIn):
     def edits(self, task: Task) -> Iterator[Edit]:
         for code, gain in task.growing():
             rows = task.rows(code)
-            weights = task.points(rows).standardized().weights
-            spread = np.divide(1, weights, out=np.zeros_like(weights), where=weights > 0)
+            spread = inverse(task.points(rows).standardized().weights)
             if not spread.any():
                 warn_of_copies(task, code)
             columns = len(spread)

@@ -1,0 +1,151 @@
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.plugins.strategy import Keep
+from imbalance_plugin.plugins.task import Task
+from imbalance_plugin.resample.strategies.base import BuiltIn, require_probabilities, seeded_copy
+from imbalance_plugin.threads import one_openmp_thread, parallel_map
+
+_EVEN_SHARE = 0.15  # Of each chance. It bounds the weights of the rows that surprise no one.
+_FEWEST_PILOT_ROWS, _MOST_PILOT_ROWS = 200, 20_000
+_EXTRA_ROWS = 10_000  # Of each class, to learn how surprising its rows are on average.
+_SAMPLE_CELLS = 2**23
+_SCORED_ROWS = 8192
+_INDICATED_LEVELS = 32
+_FARTHEST = 1e30  # Trees work in float32.
+
+
+@dataclass(kw_only=True)
+class LocalCaseControl(BuiltIn):
+    """Keep the rows that surprise a pilot model most often, with weights that make up for it.
+
+    Fithian and Hastie (2014), "Local Case-Control Sampling", with the even share and the weights
+    of Wang, Zhang and Wang (2021), "Nonuniform Negative Sampling and Log Odds Correction with Rare
+    Events Data". ``model`` is a scikit-learn classifier with probabilities, by default small
+    boosted trees. It learns from about equally many rows of each class. Use ``reweight=True``.
+    """
+
+    effect = "shrink"
+    needs = "batches"
+
+    model: Any = None
+
+    def __post_init__(self) -> None:
+        require_probabilities(self.model)
+
+    def edits(self, task: Task) -> Iterator[Keep]:
+        samples = {code: _PrioritySample(size) for code, size in task.shrinking() if size}
+        if not samples:
+            return
+        pilot = _Pilot(task, self.model)
+        for rows, points in task.batches():
+            classes = task.classes[rows]
+            importance = pilot.importance(points, classes)
+            priority = importance / (1 - task.rng.random(len(rows)))
+            for code, sample in samples.items():
+                sample.offer(rows, importance, np.where(classes == code, priority, 0))
+        for sample in samples.values():
+            yield Keep(*sample.rows_and_weights())
+
+
+class _Pilot:
+    """A model fitted on a small sample, which tells how much a row deserves to be kept."""
+
+    def __init__(self, task: Task, model: Any) -> None:
+        from sklearn import ensemble
+
+        most = max(_FEWEST_PILOT_ROWS, _SAMPLE_CELLS // (len(task.features) * len(task.counts)))
+        each = np.clip(task.counts.min(), _FEWEST_PILOT_ROWS, min(most, _MOST_PILOT_ROWS))
+        drawn = [
+            task.rng.permutation(np.concatenate([*task.draw(code, size)]))
+            for code, size in enumerate(np.minimum(task.counts, min(most, each + _EXTRA_ROWS)))
+        ]
+        rows = np.concatenate(drawn)
+        trains = np.concatenate([np.arange(len(part)) < each for part in drawn])
+        points, classes = task.points(rows), task.classes[rows]
+
+        if model is None:
+            model = ensemble.HistGradientBoostingClassifier(
+                max_iter=30, learning_rate=0.2, max_leaf_nodes=12, early_stopping=False
+            )
+        self._matrix = _matrix_like(points[trains].standardized())
+        self._model = seeded_copy(model, int(task.rng.integers(2**31)))
+        with one_openmp_thread():
+            self._model.fit(self._matrix(points[trains]), classes[trains])
+        self._prior_correction = task.counts / np.bincount(classes[trains])
+        self._mean = np.bincount(classes, self._surprise(points, classes)) / np.bincount(classes)
+
+    def importance(self, points: Points, classes: Ints) -> Floats:
+        """Return numbers above 0 that average about 1 within each class."""
+        relative = self._surprise(points, classes) / np.maximum(self._mean, 1e-12)[classes]
+        return (1 - _EVEN_SHARE) * relative + _EVEN_SHARE
+
+    def _surprise(self, points: Points, classes: Ints) -> Floats:
+        """Return the probability of every class but a row's own."""
+
+        def score(start: int) -> Floats:
+            rows = slice(start, start + _SCORED_ROWS)
+            with one_openmp_thread():
+                odds = self._model.predict_proba(self._matrix(points[rows]))
+            odds = odds * self._prior_correction
+            return np.asarray(1 - odds[np.arange(len(odds)), classes[rows]] / odds.sum(axis=1))
+
+        return np.concatenate(parallel_map(score, range(0, len(points), _SCORED_ROWS)))
+
+
+def _matrix_like(sample: Points) -> Callable[[Points], Floats]:
+    """Return a function like `Points.matrix` that keeps the scale and the levels of a sample."""
+    center, weights, nullable = sample.center, sample.weights, sample.nullable
+    tallies = (np.unique(codes, return_counts=True) for codes in sample.categories.T)
+    levels = [
+        codes[np.argsort(-sizes, kind="stable")[:_INDICATED_LEVELS]] for codes, sizes in tallies
+    ]
+
+    def matrix(points: Points) -> Floats:
+        scaled = (points.numbers - center) * weights
+        missing = np.isnan(scaled)
+        scaled[missing] = 0
+        parts = [scaled.clip(-_FARTHEST, _FARTHEST, out=scaled), missing[:, nullable]]
+        for codes, commonest in zip(points.categories.T, levels, strict=True):
+            parts.append(codes[:, None] == commonest)
+        return np.hstack(parts)
+
+    return matrix
+
+
+class _PrioritySample:
+    """Exactly ``size`` rows of a stream, each with a chance in proportion to its importance.
+
+    Duffield, Lund and Thorup (2007), "Priority Sampling for Estimation of Arbitrary Subset Sums".
+    The rows of highest priority stay. The next priority is the bar that each had to pass, so its
+    chance was its importance over that bar, or 1.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size, self._bar, self._count = size, 0.0, 0
+        self._parts: list[tuple[Any, ...]] = []
+
+    def offer(self, rows: Ints, importance: Floats, priority: Floats) -> None:
+        passing = np.flatnonzero(priority > self._bar)
+        self._parts.append((rows[passing], importance[passing], priority[passing]))
+        self._count += len(passing)
+        if self._count > 2 * self._size:
+            self._cut()
+
+    def rows_and_weights(self) -> tuple[Ints, Floats]:
+        self._cut()
+        rows, importance, _ = self._parts[0]
+        return rows, np.maximum(1, self._bar / importance)
+
+    def _cut(self) -> None:
+        rows, importance, priority = map(np.concatenate, zip(*self._parts, strict=True))
+        order = np.argsort(-priority, kind="stable")
+        if len(order) > self._size:
+            self._bar = priority[order[self._size]]
+        best = order[: self._size]
+        self._parts, self._count = [(rows[best], importance[best], priority[best])], len(best)

@@ -1,0 +1,58 @@
+"""Kinds, weights, bins and batches on a cluster."""
+
+import numpy as np
+import polars as pl
+import pytest
+from distributed import Client
+from polars.testing import assert_frame_equal
+
+import imbalance_plugin as imb
+from imbalance_plugin import dask as imb_dask
+from imbalance_plugin.dask import _files
+from tests.dask_cluster.test_dask import start_cluster
+from tests.tables import blobs
+
+pytestmark = pytest.mark.slow
+
+
+class WeighedByPlace(imb.Strategy):
+    effect, needs = "shrink", "counts"
+
+    def edits(self, task):
+        for code, size in task.shrinking():
+            yield from (imb.Keep(rows, rows + 1) for rows in task.draw(code, size))
+
+
+@pytest.fixture(scope="module")
+def client():
+    with start_cluster(1) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("target", "strategy", "options"),
+    [
+        ("y", "smote", {"by": "g"}),
+        ("y", "rose", {"kinds": {"x1": "discrete"}}),
+        ("y", WeighedByPlace(), {}),
+        ("y", "local_case_control", {"by": "g"}),
+        ("x0", "smote", {"bins": [1.2]}),
+    ],
+)
+def test_a_cluster_gives_the_eager_rows(client, tmp_path, monkeypatch, target, strategy, options):
+    monkeypatch.setattr(_files, "PIECE_CELLS", 4000)
+    row = np.arange(1500)
+    table = blobs(1350, 150).with_columns(
+        g=row % 2,
+        menu=np.where(row < 1499, row % 2, 7)
+        * 1.0,  # Only the last piece shows that it is no flag.
+        count=row % 15 + row // 500 * 15.0,  # In each piece it has few values.
+        policy_number=row * 13,
+        vector=np.random.default_rng(0).normal(size=(1500, 3)),
+        sample_weight=pl.col("x1").exp(),
+    )
+    table.write_parquet(tmp_path / "in.parquet")
+    options = {"reweight": True, "provenance": True, "seed": 0, **options}
+    imb_dask.resample(tmp_path / "in.parquet", target, strategy, tmp_path / "out", **options)
+    expected = table.imbalance.resample(target, strategy, **options)
+    assert_frame_equal(pl.read_parquet(tmp_path / "out/*.parquet"), expected, check_exact=True)
