@@ -21,6 +21,7 @@
 #define VECTORS 3 /* A panel is this many vectors of queries. */
 #define MOST_LANES 16
 #define MOST_ROWS 8 /* Candidates come in multiples of this. */
+#define MOST_SORTED 32
 #define ALIGNMENT 64
 
 typedef struct {
@@ -65,34 +66,50 @@ static bool make_room(Search *s)
     return pairs;
 }
 
-/* Shortlist a pair, and lower the query's limit to the most that its k-th neighbor can be. */
-static inline void admit(Search *s, Panel *panel, int lane, Py_ssize_t candidate, float estimate)
+/* Put a value among the k least, whose greatest comes first. */
+static inline void insert(float *least, Py_ssize_t k, float value)
 {
-    int32_t query = panel->queries[lane];
-    if (s->count < s->capacity || make_room(s))
-        s->pairs[s->count++] = (Pair){query, (int32_t)candidate, estimate};
-    float *least = s->least + query * s->k;
-    for (Py_ssize_t i = 0; i < s->k - 1; i++) /* An insertion that has no branch to mispredict. */
-        least[i] = greater(lesser(estimate, least[i]), least[i + 1]);
-    least[s->k - 1] = lesser(estimate, least[s->k - 1]);
-    float ceiling = (float)(least[0] * s->growth + s->slack[query]);
-    s->limits[query] = panel->limits[lane] = lesser(ceiling, panel->limits[lane]);
+    if (k <= MOST_SORTED) { /* A few are kept sorted, which needs no branch to mispredict. */
+        for (Py_ssize_t i = 0; i < k - 1; i++)
+            least[i] = greater(lesser(value, least[i]), least[i + 1]);
+        least[k - 1] = lesser(value, least[k - 1]);
+    } else if (value < least[0]) { /* More are kept as a heap. */
+        Py_ssize_t place = 0;
+        for (Py_ssize_t child = 1; child < k; place = child, child = 2 * child + 1) {
+            child += child + 1 < k && least[child + 1] > least[child];
+            if (least[child] <= value)
+                break;
+            least[place] = least[child];
+        }
+        least[place] = value;
+    }
 }
 
-/* Admit what is within the limit in some lanes of a block of estimates, one row a candidate. */
-static inline void admit_lanes(Search *s, Panel *panel, uint64_t lanes, Py_ssize_t first, int rows,
-                               const float *estimates)
+/* Shortlist what is within the limit in some lanes of a block of estimates, one row a candidate.
+ * Then lower each limit to the most that the query's k-th neighbor can be. */
+static inline void admit(Search *s, Panel *panel, uint64_t lanes, Py_ssize_t first, int rows,
+                         int width, const float *estimates)
 {
+    if (s->count + rows * width > s->capacity && !make_room(s))
+        return;
+    Pair *pair = s->pairs + s->count;
     for (; lanes; lanes &= lanes - 1) {
         int lane = __builtin_ctzll(lanes);
+        int32_t query = panel->queries[lane];
+        float limit = panel->limits[lane], *least = s->least + query * s->k;
         unsigned within = 0; /* Bits, since a branch for each row would often be mispredicted. */
         for (int r = 0; r < rows; r++)
-            within |= (unsigned)(estimates[r * panel->width + lane] <= panel->limits[lane]) << r;
+            within |= (unsigned)(estimates[r * width + lane] <= limit) << r;
         for (; within; within &= within - 1) {
             int r = __builtin_ctz(within);
-            admit(s, panel, lane, first + r, estimates[r * panel->width + lane]);
+            float estimate = estimates[r * width + lane];
+            *pair++ = (Pair){query, (int32_t)first + r, estimate};
+            insert(least, s->k, estimate);
         }
+        float ceiling = (float)(least[0] * s->growth + s->slack[query]);
+        s->limits[query] = panel->limits[lane] = lesser(ceiling, limit);
     }
+    s->count = pair - s->pairs;
 }
 
 /* Unrolled, so that sums[r][v] can live in registers. */
@@ -132,7 +149,7 @@ static inline void admit_lanes(Search *s, Panel *panel, uint64_t lanes, Py_ssize
                                                                                                   \
             Floats stored[ROWS][VECTORS];                                                         \
             EACH_SUM(ROWS) stored[r][v] = sums[r][v];                                             \
-            admit_lanes(s, panel, lanes, first, ROWS, (float *)stored);                           \
+            admit(s, panel, lanes, first, ROWS, VECTORS * LANES, (float *)stored);                \
         }                                                                                         \
     }
 
@@ -188,7 +205,7 @@ static void run(Search *s, Form form)
 {
     Panel panel = {.width = VECTORS * form.lanes};
     char *memory = calloc((1 + s->terms + s->categories) * panel.width * 4 + ALIGNMENT, 1);
-    s->capacity = 1024;
+    s->capacity = MOST_ROWS * VECTORS * MOST_LANES; /* So one doubling has room for any block. */
     s->pairs = malloc(s->capacity * sizeof(Pair));
     s->out_of_memory = !memory || !s->pairs;
     if (memory) {

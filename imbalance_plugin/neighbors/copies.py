@@ -56,7 +56,6 @@ def _fingerprints(points: Points, rows: Ints) -> Words:
 
 def _bits(points: Points, rows: Ints) -> Words:
     """Return rows in pieces of 32 bits, which a product with 64 bits mixes well."""
-    parts = [
-        part.take(rows, axis=0).view(np.uint32) for part in (points.numbers, points.categories)
-    ]
+    numbers = points.numbers.take(rows, axis=0) + 0.0  # Turns -0.0 into 0.0.
+    parts = numbers.view(np.uint32), points.categories.take(rows, axis=0).view(np.uint32)
     return np.concatenate(parts, axis=1, dtype=np.uint64)

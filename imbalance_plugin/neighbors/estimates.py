@@ -55,6 +55,10 @@ class Estimator:
         Each candidate's side of the product.
     codes
         Each candidate's categories that are not in the product. Each that differs adds ``sign``.
+    is_exact
+        Whether the estimates are the true distances.
+    is_coarse
+        Whether precise estimates would be closer.
     """
 
     def __init__(self, points: Points, candidates: Ints, sign: int, *, precise: bool) -> None:
@@ -74,7 +78,7 @@ class Estimator:
         terms = points.numbers.shape[1] + 2 + 2 * nullable + int(self._levels.sum())
         # Without numbers, every term is a small integer and the product is exact.
         inexact = bool(points.weights.any())
-        self.is_coarse = inexact and not precise
+        self.is_exact, self.is_coarse = not inexact, inexact and not precise
         self._error = inexact * (terms + len(levels) + 8) * 2 * float(np.finfo(self._dtype).eps)
         underflow = inexact * terms * float(np.finfo(self._dtype).tiny)
         self._unit_slack = self._error * (3 * nullable + 2 * len(levels)) + underflow

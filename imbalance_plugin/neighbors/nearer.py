@@ -14,6 +14,8 @@ from imbalance_plugin.neighbors.ranking import Ranking, exact_distances
 from imbalance_plugin.neighbors.search import nearest_neighbors
 from imbalance_plugin.neighbors.settings import current_settings, run_here, warn_if_slow
 
+_EARLY_STOP_LEAD = 20  # Over a full search, so a tree needs this many times more rows to win.
+
 
 def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> Mask:
     """Tell, for each row in ``of``, whether ``k`` rows of ``among`` precede its rival in ``than``.
@@ -21,11 +23,15 @@ def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> 
     The order is that of `nearest_neighbors`: by distance, then by row, and without the row itself.
     """
     places = k + bool(np.isin(of, among).any())
-    rivals, squared = than.astype(np.int64)[:, None], exact_distances(points, of, than)[:, None]
-    ranking = Ranking(points, of, rivals.repeat(places, axis=1), squared.repeat(places, axis=1))
-    tiles.rank(ranking, np.sort(among), stop_early=True)
-    nearer = (ranking.rows != rivals) & (ranking.rows != of[:, None])
-    return np.asarray(nearer.sum(axis=1) >= k)
+    rivals, bounds = than.astype(np.int64)[:, None], exact_distances(points, of, than)[:, None]
+    if tree.suits(points, len(of), len(among) // _EARLY_STOP_LEAD):
+        rows, squared = tree.search(points, of, np.sort(among), places)
+        nearer = (squared < bounds) | ((squared == bounds) & (rows < rivals))
+    else:
+        rows, squared = rivals.repeat(places, axis=1), bounds.repeat(places, axis=1)
+        tiles.rank(Ranking(points, of, rows, squared), np.sort(among), stop_early=True)
+        nearer = rows != rivals
+    return np.asarray((nearer & (rows != of[:, None])).sum(axis=1) >= k)
 
 
 def nearest_or_outsiders(points: Points, k: int, *, members: Ints) -> Ints:

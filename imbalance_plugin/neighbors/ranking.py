@@ -36,6 +36,16 @@ class Ranking:
             self.points, self.queries[block], self.rows[block], self.squared[block], self.sign
         )
 
+    def add_all(self, candidates: Ints) -> None:
+        """Weigh every one of a few candidates as a neighbor of every query."""
+        count, k = self.rows.shape
+        rows = candidates[None].repeat(count, axis=0)
+        squared = exact_distances(self.points, self.queries.repeat(len(candidates)), rows.ravel())
+        squared = np.hstack([self.squared, self.sign * squared.reshape(rows.shape)])
+        rows = np.hstack([self.rows, rows])
+        best = np.arange(count)[:, None], np.lexsort((rows, squared))[:, :k]
+        self.rows[:], self.squared[:] = rows[best], squared[best]
+
     def add(self, places: Ints, rows: Ints) -> None:
         """Weigh each of ``rows`` as a neighbor of the query at the matching one of ``places``."""
         count, k = self.rows.shape

@@ -18,6 +18,8 @@ from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.settings import current_settings, warn_if_slow
 from imbalance_plugin.options import one_of, whole_number
 
+_VECTOR_KERNEL_LEAD = 3  # Over NumPy, so a tree needs this many times more rows to win.
+
 
 class Neighbors(NamedTuple):
     """One line for each query, nearest first: the neighbors' ``rows`` and their ``distances``."""
@@ -92,11 +94,13 @@ def nearest_neighbors(
 def _search(
     points: Points, queries: Ints, candidates: Ints, k: int, approximate: bool | None
 ) -> tiles.Found:
-    current_kernel()  # A bad IMBALANCE_KERNEL is an error on small inputs too, which need none.
-    settings = current_settings()
-    if tree.suits(points, len(queries), len(candidates)):
+    settings, kernel = current_settings(), current_kernel()
+    approximate = settings.approximate if approximate is None else approximate
+    # Where the choice could change the result, it must not depend on the kernel.
+    lead = 1 if approximate or kernel in ("numpy", "portable") else _VECTOR_KERNEL_LEAD
+    if tree.suits(points, len(queries), len(candidates) // lead):
         method = tree.search
-    elif settings.approximate if approximate is None else approximate:
+    elif approximate:
         if partitions.suits(len(queries), len(candidates), k):
             return partitions.search(points, queries, candidates, k, settings.run)
         method = tiles.search

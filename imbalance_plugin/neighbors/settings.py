@@ -12,6 +12,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.errors import Caller, counted
+from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.tiles import Found
 from imbalance_plugin.threads import parallel_map
@@ -21,7 +22,8 @@ Jobs = Sequence[tuple[Ints, Ints]]
 Runner = Callable[[Method, Points, Jobs, int], list[Found]]
 """Applies a search method to each job, which is a pair of queries and candidates."""
 
-_SECONDS_PER_TERM = 3e-11  # On one core. A pair costs a term for each column, and ten more.
+# On one core. A pair costs a term for each column, and ten more.
+_SECONDS_PER_TERM = {"avx512": 1.5e-11, "avx2": 1.5e-11, "portable": 6e-11, "numpy": 3e-11}
 _SLOW_SECONDS = 90
 
 
@@ -52,7 +54,8 @@ def searching(**changes: Any) -> Iterator[None]:
 
 def warn_if_slow(points: Points, queries: int, candidates: int) -> None:
     terms = points.numbers.shape[1] + 4 * points.categories.shape[1] + 10
-    seconds = queries * candidates * terms * _SECONDS_PER_TERM / pl.thread_pool_size()
+    pair_seconds = terms * _SECONDS_PER_TERM[current_kernel()]
+    seconds = queries * candidates * pair_seconds / pl.thread_pool_size()
     if seconds > _SLOW_SECONDS:
         (current_settings().caller or Caller.find()).warn(
             "slow_search",

@@ -7,6 +7,7 @@ could be among a query's nearest, and those are ranked by direct differences in 
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 import polars as pl
@@ -26,8 +27,9 @@ UNNAMED = -1
 
 TILE_ROWS = 8192
 _TILE_PAIRS = 2**21
-_BLOCK_PAIRS = 2**28  # Ctrl-C waits for the blocks in hand. This many take a fraction of a second.
+_BLOCK_TERMS = 2**33  # Ctrl-C waits for the blocks in hand. This many take a fraction of a second.
 _PANEL = 48  # The compiled kernels take queries this many at a time, or a divisor of it.
+_NARROWEST, _WIDEST = 5 * _PANEL, 85 * _PANEL
 _SHORTLIST_PAIRS = 2**16
 _FEW_PAIRS = 2**13
 
@@ -47,7 +49,10 @@ def rank(ranking: Ranking, candidates: Ints, *, stop_early: bool = False) -> Non
     """
     points, (count, k) = ranking.points, ranking.rows.shape
     if count * len(candidates) <= _FEW_PAIRS:
-        ranking.add(np.arange(count).repeat(len(candidates)), np.tile(candidates, count))
+        ranking.add_all(candidates)
+        return
+    if count * len(candidates) <= _SHORTLIST_PAIRS:  # Too few for copies to do harm.
+        _rank_in_blocks(ranking, candidates, stop_early)
         return
 
     candidates = without_surplus_copies(points, candidates, k)
@@ -100,11 +105,16 @@ def _rough_order(positives: Estimates) -> Ints:
 
 def _block_width(estimator: Estimator, queries: int, stop_early: bool) -> int:
     """Wide blocks spend less of their time in Python, but NumPy is quicker on tall tiles."""
-    pairs = _TILE_PAIRS if estimator.kernel == "numpy" and not stop_early else _BLOCK_PAIRS
-    widest = min(pairs // len(estimator.terms), _TILE_PAIRS // (2 * PADDING))
+    if stop_early:  # Most queries leave soon.
+        wanted = 4 * _BLOCK_TERMS // estimator.terms.size
+    elif estimator.kernel == "numpy":
+        wanted = _TILE_PAIRS // len(estimator.terms)
+    else:
+        wanted = _BLOCK_TERMS // estimator.terms.size
+    # Give each thread as many blocks, of whole panels.
     threads = pl.thread_pool_size()
-    rounds = -(-queries // (threads * max(widest, 5 * _PANEL)))
-    return _PANEL * -(-queries // (threads * rounds * _PANEL))
+    blocks = threads * math.ceil(queries / threads / min(max(wanted, _NARROWEST), _WIDEST))
+    return max(_NARROWEST, _PANEL * math.ceil(queries / blocks / _PANEL))
 
 
 def _walk(ranking: Ranking, estimator: Estimator, stop_early: bool) -> bool:
@@ -114,24 +124,24 @@ def _walk(ranking: Ranking, estimator: Estimator, stop_early: bool) -> bool:
     limits = estimator.as_limit(ranking.squared[:, -1])
     enough = _just_below(estimator.as_limit(ranking.squared[:, 0])) if stop_early else None
     waiting: list[Pairs] = []
-    start = waiting_pairs = crowded_tiles = 0
-    going = count
+    start, going, was_crowded = 0, count, False
 
     while going and start < len(estimator.candidates):
         height = min(TILE_ROWS, max(1, _TILE_PAIRS // going // PADDING) * PADDING)
-        pairs = shortlist(slice(start, start + height), limits)
+        if estimator.is_exact:  # Categories tie often. The sooner some are ranked, the fewer pass.
+            height = min(height, max(PADDING, start))
+        waiting.append(shortlist(slice(start, start + height), limits))
         start += height
-        crowded_tiles += len(pairs.queries) > _SHORTLIST_PAIRS + 2 * k * count
-        if crowded_tiles > 1 and estimator.is_coarse:
-            return False
         if enough is not None:
             limits[limits < enough] = DONE
             going = int(np.count_nonzero(limits > DONE))
-        waiting.append(pairs)
-        waiting_pairs += len(pairs.queries)
-        if waiting_pairs > _SHORTLIST_PAIRS and start < len(estimator.candidates):
+        if estimator.is_coarse and len(waiting[-1].queries) > _SHORTLIST_PAIRS + 2 * k * count:
+            if was_crowded:
+                return False
+            was_crowded = True
+        elif sum(len(pairs.queries) for pairs in waiting) > _SHORTLIST_PAIRS:
             _add(ranking, waiting, limits, estimator)
-            waiting, waiting_pairs = [], 0
+            waiting.clear()
             np.minimum(limits, _ranked_limits(ranking, estimator, start), out=limits)
     if waiting:
         _add(ranking, waiting, limits, estimator)
@@ -148,7 +158,7 @@ def _add(ranking: Ranking, waiting: list[Pairs], limits: Estimates, estimator: E
 def _ranked_limits(ranking: Ranking, estimator: Estimator, start: int) -> Estimates:
     """Return what the candidates from ``start`` on must be within. A later row loses a tie."""
     limits = estimator.as_limit(ranking.squared[:, -1])
-    if ranking.points.weights.any():  # The candidates are shuffled.
+    if not estimator.is_exact or start >= len(estimator.candidates):  # Shuffled, or none are left.
         return limits
     return np.where(ranking.rows[:, -1] < estimator.candidates[start], _just_below(limits), limits)
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from imbalance_plugin.neighbors.nearer import has_nearer
+
 HARD = {
     "gaussian": lambda rng: rng.normal(size=(900, 30)),
     "large offset": lambda rng: rng.normal(size=(900, 20)) + 1.7e9 * (np.arange(20) == 0),
@@ -33,3 +35,12 @@ def plain_search(points, k, of=None, among=None):
     of, among = every if of is None else of, every if among is None else np.sort(among)
     squared = np.where(of[:, None] == among, np.inf, all_distances(points, of)[:, among])
     return among[squared.argsort(axis=1, kind="stable")[:, :k]]
+
+
+def check_nearer(points, k, of, among, than):
+    squared = all_distances(points, of)
+    bounds = np.take_along_axis(squared, than[:, None], axis=1)
+    squared = squared[:, among]
+    precede = (squared < bounds) | ((squared == bounds) & (among < than[:, None]))
+    expected = (precede & (among != of[:, None])).sum(axis=1) >= k
+    assert np.array_equal(has_nearer(points, k, of=of, among=among, than=than), expected)

@@ -17,9 +17,9 @@ import imbalance_plugin as imb
 from imbalance_plugin.neighbors import copies, kernels, ranking, tiles
 from imbalance_plugin.neighbors.estimates import Estimator
 from imbalance_plugin.neighbors.farthest import farthest_distances
-from imbalance_plugin.neighbors.nearer import has_nearer, nearest_or_outsiders
+from imbalance_plugin.neighbors.nearer import nearest_or_outsiders
 from imbalance_plugin.neighbors.shortlist import shortlister
-from tests.neighbors.brute_force import HARD, all_distances, plain_search
+from tests.neighbors.brute_force import HARD, all_distances, check_nearer, plain_search
 from tests.tables import blobs
 
 needs_compiled = pytest.mark.skipif(
@@ -61,15 +61,6 @@ def hard_search(case):
 
 def subsets(rng, rows):
     return rng.integers(rows, size=rows // 4), rng.permutation(rows)[: rows * 2 // 3]
-
-
-def check_nearer(points, k, of, among, than):
-    squared = all_distances(points, of)
-    bounds = np.take_along_axis(squared, than[:, None], axis=1)
-    squared = squared[:, among]
-    precede = (squared < bounds) | ((squared == bounds) & (among < than[:, None]))
-    expected = (precede & (among != of[:, None])).sum(axis=1) >= k
-    assert np.array_equal(has_nearer(points, k, of=of, among=among, than=than), expected)
 
 
 def check_farthest(points, k, of, among):
@@ -141,6 +132,16 @@ def test_each_true_distance_lies_between_its_estimate_and_its_ceiling(case, sign
     true = sign * all_distances(points)
     assert (estimates <= true).all()
     assert (true <= estimator.ceiling(estimates, probe)).all()
+
+
+@given(mixed_points())
+def test_a_search_of_few_pairs_needs_no_kernel(drawn):
+    points, rng = drawn
+    of, among = subsets(rng, 20)
+    expected = plain_search(points, 4, of, among)
+    assert np.array_equal(imb.nearest_neighbors(points, 4, of=of, among=among).rows, expected)
+    check_nearer(points, 2, of, among, expected[np.arange(len(of)), of % 4])
+    check_farthest(points, 2, of, among)
 
 
 @needs_compiled

@@ -6,14 +6,16 @@ from scipy import sparse
 import imbalance_plugin as imb
 from imbalance_plugin.neighbors import tree
 from imbalance_plugin.neighbors.encoding import Encoding
-from tests.neighbors.brute_force import HARD, plain_search
+from tests.neighbors.brute_force import HARD, check_nearer, plain_search
 
 
 @pytest.mark.parametrize("case", [case for case in HARD if case != "nulls"])
 def test_the_tree_equals_a_plain_search(case, monkeypatch):
     monkeypatch.setattr(tree, "suits", lambda *_: True)
     points = imb.Points.of(HARD[case](np.random.default_rng(1)))
-    assert np.array_equal(imb.nearest_neighbors(points, 5).rows, plain_search(points, 5))
+    every, in_order = np.arange(len(points)), plain_search(points, 5)
+    assert np.array_equal(imb.nearest_neighbors(points, 5).rows, in_order)
+    check_nearer(points, 3, every, every, in_order[every, every % 5])
 
 
 def test_distances_of_a_worked_example():
