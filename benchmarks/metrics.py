@@ -1,13 +1,16 @@
 """Time the metrics on 5M rows, beside the scikit-learn calls that give the same figures.
 
-    python benchmarks/metrics.py [predictions] [classes] [weighted] [scores]
+    python benchmarks/metrics.py [predictions] [classes] [weighted] [scores] [intervals]
 
-Each job first checks that both sides agree.
+Each job first checks that both sides agree. `intervals` times `intervals=True` beside our own
+plain call.
 """
+
+import functools
 
 import numpy as np
 import polars as pl
-from harness import chosen, print_header, print_machine, race
+from harness import chosen, median_seconds, print_header, print_machine, race
 from sklearn import metrics
 
 ROWS = 5_000_000
@@ -62,6 +65,25 @@ def measure(name, shares, options, peer, target):
     )
 
 
+def cost_of_intervals():
+    table = outcomes(TWO).with_columns(part=np.arange(ROWS) % 100)
+    print("\n| Options | Plain (s) | With intervals (s) | Times as long |\n|---|---|---|---|")
+    for options in [
+        {"prediction": "predicted"},
+        {"score": "score"},
+        {"score": "score", "weight": "w"},
+        {"score": "score", "by": "part"},
+    ]:
+        call = functools.partial(table.imbalance.metrics, "y", **options)
+        plain, full = (
+            median_seconds(functools.partial(call, intervals=each), budget=3)
+            for each in (False, True)
+        )
+        print(
+            f"| {', '.join(options)} | {plain:.3f} | {full:.3f} | {full / plain:.1f} |", flush=True
+        )
+
+
 TWO, FIVE = [0.99, 0.01], [0.8, 0.1, 0.06, 0.03, 0.01]
 JOBS = {
     "predictions": (TWO, {"prediction": "predicted"}, peer_predictions, 10),
@@ -75,3 +97,5 @@ if __name__ == "__main__":
     print_header()
     for name in filter(chosen, JOBS):
         measure(name, *JOBS[name])
+    if chosen("intervals"):
+        cost_of_intervals()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _MOST_CLASSES = 50
 _RECALL_STEPS = 500
 _MOST_GROUPS = 10
-_TICKS = (0, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1)
+_TICKS = (0, 0.001, 0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1)
 
 
 def plot_confusion(
@@ -112,7 +112,8 @@ def plot_calibration(
     highest = cast(float, bins.select(pl.max_horizontal("predicted", "observed_high").max()).item())
     top = next((tick for tick in _TICKS[1:] if tick >= (highest or 1)), 1)
     ticks = [tick for tick in _TICKS if tick == 0 or top / 100 <= tick <= top]
-    scale, axis = alt.Scale(type="sqrt", domain=[0, top]), alt.Axis(values=ticks, format="~%")
+    scale = alt.Scale(type="sqrt", domain=[0, top])
+    axis = alt.Axis(values=ticks, format=".1~%", labelOverlap="greedy", labelFlush=False)
     x = alt.X("predicted:Q", title="Mean score")
     upward = {"title": "Observed share of positives", "scale": scale, "axis": axis}
     y = alt.Y("observed:Q", **upward)

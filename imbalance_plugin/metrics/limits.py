@@ -77,6 +77,8 @@ class Limits:
                 raise ImbalanceError(self._shortfall(score, name, "".join(met), best))
             assured = assured.filter(pl.col(name) >= floor)
             met.append(f" at a {name} of {floor:g}")
+        if self.confidence is None:
+            return assured
         return points.filter(pl.col("score").is_in(assured["score"].implode()))
 
     def _assured(self, points: pl.DataFrame, confidence: float) -> pl.DataFrame:

@@ -33,8 +33,8 @@ class Weights:
 
     @property
     def typical(self) -> pl.Expr:
-        """The weight of the equal rows that would be as uncertain (Kish). Null without rows."""
-        return pl.when(self.total > 0, self.squares > 0).then(self.squares / self.total)
+        """The weight of the equal rows that would be as uncertain (Kish)."""
+        return self.squares / self.total
 
     def and_one(self, weight: pl.Expr) -> Weights:
         return Weights(self.total + weight, self.squares + weight * weight)
@@ -61,10 +61,10 @@ def share_at_least(part: Weights, rest: Weights, unseen: pl.Expr, bound: LowerBo
     typical weight that it would have with one more row, which weighs ``unseen``.
     """
     inside = part.typical
-    outside = rest.and_one(unseen).typical.fill_null(inside)
+    outside = rest.and_one(pl.when(unseen > 0).then(unseen).otherwise(inside)).typical
     low = bound(part.total / inside, rest.total / outside)
-    weighted = low * inside / (low * inside + (1 - low) * outside)
-    return pl.when(part.total > 0).then(weighted).otherwise(0.0)
+    odds_against = (1 / low - 1) * outside / inside
+    return pl.when(part.total > 0).then(1 / (1 + odds_against)).otherwise(0.0)
 
 
 def _wilson(inside: pl.Expr, outside: pl.Expr) -> pl.Expr:
