@@ -14,9 +14,8 @@ from imbalance_plugin.metrics.curve import (
     scored_rows,
     step,
     weight_spread,
-    weight_unit,
 )
-from imbalance_plugin.metrics.predictions import Predictions, ratio
+from imbalance_plugin.metrics.predictions import Predictions, ratio, weight_unit
 from imbalance_plugin.metrics.share_intervals import Weights, share_interval
 from imbalance_plugin.options import whole_number
 

@@ -7,18 +7,22 @@ import polars as pl
 from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.frames import labels
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.metrics.predictions import Predictions, is_amount
+from imbalance_plugin.metrics.predictions import Predictions, is_amount, weight_unit
 
 
 def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
-    """Return each pair that occurs, with its weights' ``count``, ``squares`` and ``heaviest``."""
+    """Return each pair that occurs, and its ``count``: of rows, or their total weight.
+
+    That ``total``, the sum of the weights' ``squares``, and the ``heaviest`` weight follow in
+    multiples of `weight_unit`.
+    """
     name = predictions.prediction
     assert name is not None
     rows = predictions.rows(frame, predicted=labels.values(predictions.schema, name))
     keys = [*predictions.groups, "actual", "predicted"]
     if predictions.weight is None:
         query = rows.group_by(keys).agg(rows=pl.len(), count=pl.len(), squares=pl.len())
-        query = query.with_columns(heaviest=1.0)
+        query = query.with_columns(weight=1.0, heaviest=1.0)
     else:
         query = _weighed(rows, keys)
     table = predictions.complete(query.collect(), "predicted", name, pl.col("rows"))
@@ -28,11 +32,15 @@ def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
         raise ImbalanceError(f"{reason} If it is a score, pass it to metrics as score=.")
     table = table.cast({"actual": predictions.label_dtype, "predicted": predictions.label_dtype})
     _warn_of_other_labels(table, predictions)
+    unit = weight_unit(table)
+    scale = pl.col("weight") / unit
     return (
-        table.sort(*keys, "count", "squares")
+        table.sort(*keys, "weight")
         .lazy()
+        .with_columns(squares=pl.col("squares") * scale * scale)
         .group_by(keys, maintain_order=True)
-        .agg(pl.col("count", "squares").sum(), pl.col("heaviest").max())
+        .agg(pl.col("count", "squares").sum(), pl.col("heaviest").max() / unit)
+        .with_columns(total=pl.col("count") / unit)
     )
 
 
@@ -64,6 +72,7 @@ def _weighed(rows: pl.LazyFrame, keys: list[str]) -> pl.LazyFrame:
 
     Streamed sums of floats differ in their last bits from run to run. Weights of one binary
     exponent are whole multiples of one unit, so they can be summed as integers, in any order.
+    A line's ``weight`` is its power of two, and its ``squares`` are in multiples of that, squared.
     """
     weight, power, step = pl.col("weight"), pl.col("power"), 2**52
     exponent_bits = weight.reinterpret(dtype=pl.Int64) & (0x7FF * step)
@@ -81,7 +90,7 @@ def _weighed(rows: pl.LazyFrame, keys: list[str]) -> pl.LazyFrame:
         .agg(rows=pl.len(), heaviest=weight.max(), **sums)
         .with_columns(
             count=pl.col("count").cast(pl.Float64) / step * power,
-            squares=pl.col("squares").cast(pl.Float64) / step * power * power,
+            squares=pl.col("squares").cast(pl.Float64) / step,
             weight=power,
         )
     )

@@ -5,15 +5,12 @@ Tied scores share a line, so they are always on one side of a threshold.
 
 from __future__ import annotations
 
-import math
-from typing import cast
-
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, listed, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.metrics.predictions import Predictions, number_column
+from imbalance_plugin.metrics.predictions import Predictions, number_column, weight_unit
 
 
 def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) -> pl.DataFrame:
@@ -70,11 +67,6 @@ def step(total: str, predictions: Predictions) -> pl.Expr:
 
 def has_weight() -> pl.Expr:
     return pl.col("hits") + pl.col("misses") > 0
-
-
-def weight_unit(rows: pl.DataFrame) -> float:
-    """Return a power of two near the largest weight. In that unit, no product overflows."""
-    return math.ldexp(0.5, math.frexp(cast(float, rows["weight"].max() or 1))[1])
 
 
 def _is_positive(actual: pl.Series, predictions: Predictions) -> pl.Series:

@@ -85,8 +85,7 @@ def _confusion(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
 
 def _class_report(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     classes = _classes(cells(frame, predictions), predictions)
-    report = classes.select(*predictions.groups, "label", **_of_class(), **_class_intervals())
-    return report.cast({"support": predictions.count_dtype})
+    return classes.select(*predictions.groups, "label", **_of_class(), **_class_intervals())
 
 
 def _metrics(
@@ -133,15 +132,15 @@ def _joined(left: pl.LazyFrame, right: pl.LazyFrame, groups: list[str]) -> pl.La
 def _classes(counts: pl.LazyFrame, predictions: Predictions) -> pl.LazyFrame:
     """Total the cells for each label that occurs or is predicted."""
     groups, right = list(predictions.groups), pl.col("actual") == pl.col("predicted")
-    count, squares = pl.col("count").cast(pl.Float64), pl.col("squares").cast(pl.Float64)
+    total, squares = pl.col("total"), pl.col("squares")
     support, heaviest = pl.col("support"), pl.col("heaviest")
 
     def totals(name: str, among: pl.Expr) -> dict[str, pl.Expr]:
-        return {name: count * among, f"{name}_squares": squares * among}
+        return {name: total * among, f"{name}_squares": squares * among}
 
-    of_actual = {"support": count, **totals("tp", right), **totals("fn", ~right)}
-    as_actual = counts.select(*groups, label="actual", heaviest="heaviest", **of_actual)
-    as_predicted = counts.select(*groups, label="predicted", called=count, **totals("fp", ~right))
+    of_actual = {"support": total, **totals("tp", right), **totals("fn", ~right)}
+    as_actual = counts.select(*groups, "count", heaviest, label="actual", **of_actual)
+    as_predicted = counts.select(*groups, label="predicted", called=total, **totals("fp", ~right))
     return (
         pl.concat([as_actual, as_predicted], how="diagonal")
         .group_by(*groups, "label")
@@ -165,7 +164,7 @@ def _of_class() -> dict[str, pl.Expr]:
         "recall": ratio(tp, support),
         "specificity": ratio(others - (called - tp), others).clip(0, 1),
         "f1": ratio(2 * tp, support + called),
-        "support": support,
+        "support": pl.col("count"),
     }
 
 

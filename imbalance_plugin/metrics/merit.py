@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -107,4 +106,7 @@ def _cost_column(frame: AnyFrame, error: str, cost: str | pl.Expr) -> pl.Expr:
 
 
 def _is_amount(value: object) -> bool:
-    return isinstance(value, Real) and not value < 0 and value <= sys.float_info.max
+    try:
+        return isinstance(value, Real) and 0 <= float(value) < math.inf
+    except OverflowError:
+        return False

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -69,8 +70,9 @@ class Predictions:
                 f"fit_on must be a Polars frame with labels and scores; got {kind}. Convert it "
                 "with pl.from_pandas or pl.from_arrow."
             )
-        for name in (target, score, *([] if weight is None else [weight])):
-            existing(fit_on.collect_schema(), "fit_on", name)
+        for name in (target, score, weight):
+            if isinstance(name, str):
+                existing(fit_on.collect_schema(), "fit_on", name)
         return cls.checked(fit_on, target, score=score, positive=positive, weight=weight)
 
     @property
@@ -164,6 +166,11 @@ def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
 def is_amount(weight: pl.Expr) -> pl.Expr:
     """Tell which values can be a weight or a cost."""
     return (weight.is_finite() & (weight >= 0)).fill_null(False)
+
+
+def weight_unit(rows: pl.DataFrame) -> float:
+    """Return a power of two near the largest weight. In that unit, no product overflows."""
+    return math.ldexp(0.5, math.frexp(cast(float, rows["weight"].max() or 1))[1])
 
 
 def number_column(schema: pl.Schema, option: str, name: str) -> pl.Expr:

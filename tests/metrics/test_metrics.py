@@ -125,6 +125,21 @@ def test_intervals_are_wilsons_and_ignore_the_scale_of_weights(weight):
             assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx(tuple(interval))
 
 
+@pytest.mark.parametrize("scale", [1e200, 1e-200])
+def test_extreme_weights_change_only_the_counts(scale):
+    def measure(table):
+        report = table.imbalance.class_report("y", "p", weight="w")
+        figures = table.imbalance.metrics("y", "p", score="s", weight="w", intervals=True)
+        return [
+            *report.drop("support").row(1),
+            *figures.row(0),
+            report["support"].sum() / table["w"].sum(),
+        ]
+
+    table = outcomes(2, seed=2)
+    assert measure(table.with_columns(pl.col("w") * scale)) == pytest.approx(measure(table))
+
+
 def test_what_is_undefined_is_null():
     table = pl.DataFrame({"y": [0, 0], "p": [0, 0], "s": [-1.0, 3.0]})
     assert table.imbalance.metrics("y", score="s").row(0) == (None,) * 4
