@@ -38,7 +38,12 @@ class PluginError(ImbalanceError):
 
 
 class ImbalanceWarning(UserWarning):
-    """The result is right, but may surprise you. ``code`` names the cause."""
+    """The result is right, but may surprise you. ``code`` names the cause.
+
+    If it comes from ``check``, ``finding`` is the `Finding` behind it, and otherwise None.
+    """
+
+    finding: Any = None
 
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)

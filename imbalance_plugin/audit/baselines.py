@@ -12,12 +12,12 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.request import schema_of
+from imbalance_plugin.audit.both_sides import our_columns, their_summary
 from imbalance_plugin.audit.statistics import Share
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.design_effect import design_effect, level_clustering
+from imbalance_plugin.frames.design_effect import design_effect
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugins.subject import Subject
+from imbalance_plugin.profile.clustering import Clustering
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ def baselines(subject: Subject) -> list[Baseline]:
         p_values = stats.binomial_test(ours, theirs)
         complete = math.isclose(theirs.sum(), 1)
         found.append(Baseline("expected", names, complete, ours, theirs, p_values, interval))
-    if options.reference is not None and subject.target in schema_of(options.reference):
-        key = labels.values(schema_of(options.reference), subject.target)
-        labelled = options.reference.lazy().filter(key.is_not_null())
-        counts = level_counts(labelled, key)
-        if names := list(counts):
+    if options.profile is not None:
+        summary = subject.shared(their_summary)
+        if counts := summary.counts_of(subject.target):
+            names, hits = list(counts), np.array(list(counts.values()))
             ours = class_shares(subject, names)
-            other = shares(labelled, key, options.group, counts, names)
+            effects = summary.columns[subject.target].clustering.design_effects(names)
+            other = Share(hits, hits.sum(), effects)
             interval = stats.ratio_interval(ours, other, of_odds=True)
             p_values = stats.two_share_test(ours, other)
             found.append(Baseline("reference", names, True, ours, other.value, p_values, interval))
@@ -64,9 +64,10 @@ def baselines(subject: Subject) -> list[Baseline]:
 
 def class_clustering(subject: Subject) -> tuple[float, Array]:
     """Return the typical group size, and the correlation in a group of each class's rows."""
-    key = labels.values(subject.schema, subject.target)
-    labelled, group = subject.frame.lazy().filter(key.is_not_null()), subject.options.group
-    return level_clustering(labelled, key, group, list(subject.counts), subject.labelled)
+    found = Clustering()
+    if subject.options.group:
+        found = our_columns(subject, {subject.target: "category"})[subject.target].clustering
+    return found.group_size, found.correlations(list(subject.counts))
 
 
 def class_shares(subject: Subject, names: Sequence[Any]) -> Share:
@@ -81,12 +82,3 @@ def level_counts(frame: AnyFrame, key: pl.Expr) -> dict[Any, int]:
     """Count each value of ``key``, null included, commonest first."""
     table = frame.lazy().group_by(key.alias("level")).len().collect()
     return dict(table.sort("len", "level", descending=[True, False]).iter_rows())
-
-
-def shares(
-    frame: AnyFrame, key: pl.Expr, group: Sequence[str], counts: dict[Any, int], levels: list[Any]
-) -> Share:
-    """Return the share that each of some ``levels`` has of a frame's ``counts``."""
-    rows = sum(counts.values())
-    effect = design_effect(*level_clustering(frame, key, group, levels, rows))
-    return Share(np.array([counts.get(level, 0) for level in levels]), rows, effect)

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
 from imbalance_plugin.audit.check_error import CheckError
+from imbalance_plugin.audit.report import Report
 from imbalance_plugin.audit.request import Request, known_codes
-from imbalance_plugin.audit.run import Outcome, inspect_counts, inspect_frame, skip_reasons
+from imbalance_plugin.audit.run import (
+    Outcome,
+    inspect_counts,
+    inspect_frame,
+    inspect_pieces,
+    skip_reasons,
+)
 from imbalance_plugin.errors import (
     ImbalanceError,
     ImbalanceWarning,
@@ -17,13 +25,14 @@ from imbalance_plugin.errors import (
     counted,
 )
 from imbalance_plugin.frames.columns import Names
+from imbalance_plugin.frames.distinct import EachPiece
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, passed_through
-from imbalance_plugin.plugins.check import Finding, worst_first
+from imbalance_plugin.plugins.check import Check, Finding, worst_first
 
 _MOST_TOLD = 10
 
 
-def check(frame: Frame, target: str, **options: Any) -> Frame:
+def check(frame: Frame, target: str | None, **options: Any) -> Frame:
     schema = frame.collect_schema()
     gate = Gate.of(schema, target, **options)
     if isinstance(frame, pl.DataFrame):
@@ -40,22 +49,34 @@ class Gate:
     skipped: dict[str, str]
     severities: frozenset[str]
     codes: frozenset[str]
+    on_report: Callable[[Report], object] | None
 
     @classmethod
-    def of(cls, schema: pl.Schema, target: str, *, fail_on: Names, **options: Any) -> Gate:
+    def of(cls, schema: pl.Schema, target: str | None, *, fail_on: Names, **options: Any) -> Gate:
+        on_report = options.pop("on_report", None)
+        if on_report is not None and not callable(on_report):
+            raise ImbalanceError(
+                f"on_report must be a function that takes the report; got {on_report!r}. For "
+                "example: on_report=lambda report: report.to_json('report.json')."
+            )
         request = Request.of(schema, target, **options)
         chosen = known_codes("fail_on", fail_on, ["error", "warning", *request.checks])
         codes = chosen - {"error", "warning"}
-        # Naming a check in fail_on asks for it, so the default features will do for that one.
+        # A check in fail_on or checks was asked for, so the default features will do for it.
         unable = skip_reasons(request, {*request.named, "features"})
         for code in sorted(codes & set(unable)):
             raise ImbalanceError(f"fail_on names {code!r}, which would never run. {unable[code]}")
+        asked_for = (codes | _given_codes(request)) - set(unable)
         skipped = skip_reasons(request, request.named)
-        skipped = {code: reason for code, reason in skipped.items() if code not in codes}
-        return cls(request, skipped, (chosen - codes) | {"error"}, codes)
+        skipped = {code: reason for code, reason in skipped.items() if code not in asked_for}
+        return cls(request, skipped, (chosen - codes) | {"error"}, codes, on_report)
 
     def judge_frame(self, frame: AnyFrame) -> None:
         self._enforce(inspect_frame(frame, self.request, self.skipped))
+
+    def judge_pieces(self, each_piece: EachPiece) -> None:
+        """Warn or raise from the class counts and summaries of a table that lies in pieces."""
+        self._enforce(inspect_pieces(each_piece, self.request, self.skipped))
 
     def judge_counts(self, counts: pl.DataFrame) -> None:
         """Warn or raise from the ``count`` of each ``label``, null included, and nothing else."""
@@ -67,6 +88,8 @@ class Gate:
         unchecked = [code for code in report.skipped if code in {*outcome.crashed, *self.codes}]
         errors = [_unchecked(code, report.skipped[code]) for code in unchecked]
         report = dataclasses.replace(report, findings=worst_first([*report.findings, *errors]))
+        if self.on_report is not None:
+            self.on_report(report)
         failures = [
             finding
             for finding in report.findings
@@ -78,10 +101,23 @@ class Gate:
 
         for finding in report.findings:
             if finding.severity == "warning":
-                category = SamplingBiasWarning if finding.bias else ImbalanceWarning
-                caller.issue(category(f"{finding.message} {finding.remedy}", finding.code))
-        for code in outcome.impossible:
-            caller.warn("check_skipped", f"The check {code!r} did not run. {report.skipped[code]}")
+                caller.issue(_warning(finding, finding.code))
+        given = _given_codes(self.request) - self.request.ignore
+        for code, reason in report.skipped.items():
+            if code in outcome.impossible or code in given:
+                finding = dataclasses.replace(_unchecked(code, reason), severity="warning")
+                caller.issue(_warning(finding, "check_skipped"))
+
+
+def _given_codes(request: Request) -> set[str]:
+    return {code for code, check in request.checks.items() if isinstance(check, Check)}
+
+
+def _warning(finding: Finding, code: str) -> ImbalanceWarning:
+    category = SamplingBiasWarning if finding.bias else ImbalanceWarning
+    warning = category(f"{finding.message} {finding.remedy}", code)
+    warning.finding = finding
+    return warning
 
 
 def _plan(gate: Gate, frame: pl.LazyFrame) -> pl.LazyFrame:
@@ -93,13 +129,14 @@ def _unchecked(code: str, reason: str) -> Finding:
     return Finding(
         code=code,
         severity="error",
-        message=f"The check could not run. {reason}",
+        message=f"The check {code!r} could not run. {reason}",
         remedy=f"Remove the cause, or go without the check: ignore=[{code!r}].",
     )
 
 
-def _explained(target: str, failures: list[Finding]) -> str:
-    lines = [f"The check of {target!r} failed on {counted(len(failures), 'finding')}:"]
+def _explained(target: str | None, failures: list[Finding]) -> str:
+    about = "" if target is None else f" of {target!r}"
+    lines = [f"The check{about} failed on {counted(len(failures), 'finding')}:"]
     lines += [f"- {each.code}: {each.message} {each.remedy}" for each in failures[:_MOST_TOLD]]
     if len(failures) > _MOST_TOLD:
         lines.append("The others are in this error's .report.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -12,15 +11,24 @@ from typing import Any, TypedDict, Unpack
 import polars as pl
 
 from imbalance_plugin.audit.floors import floors_by_check
+from imbalance_plugin.audit.given_checks import given_checks
 from imbalance_plugin.errors import Caller, ImbalanceError, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, grouping
+from imbalance_plugin.frames.dtypes import comparable, family
 from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds, is_measurable
 from imbalance_plugin.frames.periods import validate_time
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, known_shares, number, one_of, whole_number
 from imbalance_plugin.plugins import registry
+from imbalance_plugin.plugins.check import Check
 from imbalance_plugin.plugins.subject import AuditOptions
+from imbalance_plugin.profile.profile import Profile, summary_of
+from imbalance_plugin.profile.reference import Reference, other_frame
+from imbalance_plugin.profile.run import segment_columns
+from imbalance_plugin.profile.summary import Summary
+
+_OF_LABELS = ("classes", "expected", "max_ratio", "min_count")
 
 
 class Arguments(TypedDict, total=False):
@@ -40,62 +48,96 @@ class Arguments(TypedDict, total=False):
     min_count: int | None
     floors: Mapping[str, float] | None
     ignore: Names
+    checks: Iterable[Check]
     seed: int | None
 
 
 @dataclass(frozen=True)
 class Request:
-    """The options, which of them the caller ``named``, and each check and its floors by code."""
+    """The options, which of them the caller ``named``, and each check and its floors by code.
+
+    A check is a registered factory, or a `Check` object that the caller gave.
+    """
 
     options: AuditOptions
+    reference: Reference | None
     named: frozenset[str]
-    checks: Mapping[str, Callable[..., Any]]
+    checks: Mapping[str, Check | Callable[..., Any]]
     floors: Mapping[str, Mapping[str, float]]
     ignore: frozenset[str]
     caller: Caller
 
     @classmethod
-    def of(cls, schema: pl.Schema, target: str, **given: Unpack[Arguments]) -> Request:
-        target = labels.label_column(schema, target)
-        features, time, every = given.get("features"), given.get("time"), given.get("every")
-        classes, expected = given.get("classes"), given.get("expected")
-        max_ratio, min_count = given.get("max_ratio"), given.get("min_count")
-        validate_time(schema, time, every, target)
-        groups = grouping(schema, "group", given.get("group"), target)
-        checks = registry.factories("check")
+    def of(cls, schema: pl.Schema, target: str | None, **given: Unpack[Arguments]) -> Request:
+        options, reference = _options(schema, target, given)
+        registered = registry.factories("check")
+        checks = {**registered, **given_checks(given.get("checks"), registered)}
         floors = floors_by_check(checks, given.get("floors"))
-        choice = FeatureChoice.checked(
-            schema,
-            target=target,
-            features=features,
-            kinds=given.get("kinds"),
-            excluded=[*groups, *([time] if time else [])],
-        )
-        options = AuditOptions(
-            target=target,
-            features=tuple(name for name in choice.candidates if is_measurable(schema[name])),
-            choice=choice,
-            segments=_segments(schema, given.get("segments"), target),
-            time=time,
-            every=every,
-            group=groups,
-            classes=None if classes is None else _labels("classes", classes, schema, target),
-            expected=None if expected is None else _shares(expected, schema, target),
-            reference=_other_frame("reference", given.get("reference")),
-            test=_other_frame("test", given.get("test")),
-            max_ratio=None if max_ratio is None else number("max_ratio", max_ratio, least=1),
-            min_count=None if min_count is None else whole_number("min_count", min_count),
-            floors={},
-            seed=fixed_seed(given.get("seed")),
-        )
-        _require_comparable(schema, options)
         named = {name for name, value in vars(options).items() if _is_given(value)}
-        if features is None:
+        if given.get("features") is None:
             named.discard("features")
-        if "expected" in named or target in schema_of(options.reference):
+        if reference is not None:
+            named.add("profile")
+        if "expected" in named or options.target in options.reference_schema:
             named.add("baseline")
         ignored = known_codes("ignore", given.get("ignore"), checks)
-        return cls(options, frozenset(named), checks, floors, ignored, Caller.find())
+        return cls(options, reference, frozenset(named), checks, floors, ignored, Caller.find())
+
+
+def _options(
+    schema: pl.Schema, target: str | None, given: Arguments
+) -> tuple[AuditOptions, Reference | None]:
+    if target is not None:
+        target = labels.label_column(schema, target)
+    for option in _OF_LABELS if target is None else ():
+        if given.get(option) is not None:
+            raise ImbalanceError(f"{option}= is about classes, so name the target column too.")
+    features, kinds, time = given.get("features"), given.get("kinds"), given.get("time")
+    validate_time(schema, time, given.get("every"), target)
+    source, test = given.get("reference"), given.get("test")
+    test = None if test is None else other_frame("test", test)
+    stored = summary_of(source) if isinstance(source, Profile) else Summary(0, {})
+
+    group = grouping(schema, "group", given.get("group"), target)
+    if not group and _can_group(stored.group, schema, target, test):
+        group = stored.group
+    excluded = [*group, *([time] if time else [])]
+    choice = FeatureChoice.checked(
+        schema, target=target, features=features, kinds=kinds, excluded=excluded
+    )
+    segments, reference = segment_columns(schema, given.get("segments"), target), None
+    if source is not None:
+        reference = Reference.checked(
+            source, choice, features=features, kinds=kinds, excluded=excluded
+        )
+        for name in segments:
+            reference.require_comparable(name)
+        further = [name for name in stored.segments if name != target and reference.matches(name)]
+        segments = tuple(dict.fromkeys([*segments, *further]))
+    if test is not None:
+        _require_comparable_test(schema, test.collect_schema(), group)
+
+    classes, expected = given.get("classes"), given.get("expected")
+    max_ratio, min_count = given.get("max_ratio"), given.get("min_count")
+    options = AuditOptions(
+        target=target,
+        features=tuple(name for name in choice.candidates if is_measurable(schema[name])),
+        choice=choice,
+        segments=segments,
+        time=time,
+        every=given.get("every"),
+        group=group,
+        classes=None if classes is None else _labels("classes", classes, schema, str(target)),
+        expected=None if expected is None else _shares(expected, schema, str(target)),
+        reference=reference.frame if reference else None,
+        reference_schema=reference.schema if reference else pl.Schema(),
+        reference_features=reference.features if reference else (),
+        test=test,
+        max_ratio=None if max_ratio is None else number("max_ratio", max_ratio, least=1),
+        min_count=None if min_count is None else whole_number("min_count", min_count),
+        seed=fixed_seed(given.get("seed")),
+    )
+    return options, reference
 
 
 def known_codes(option: str, codes: Names | None, known: Iterable[str]) -> frozenset[str]:
@@ -111,31 +153,16 @@ def schema_of(frame: AnyFrame | None) -> pl.Schema:
     return pl.Schema() if frame is None else frame.collect_schema()
 
 
-def comparable(ours: pl.DataType, theirs: pl.DataType) -> bool:
-    """Tell whether equal values of two dtypes mean the same thing."""
-    return pl.Null in (ours, theirs) or _kind(ours) == _kind(theirs)
-
-
-def _kind(dtype: pl.DataType) -> object:
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
-        return "text"
-    if dtype.is_numeric() or dtype == pl.Boolean:
-        return "number"
-    return dtype if dtype.is_nested() else dtype.base_type()
-
-
 def _is_given(value: object) -> bool:
     return value is not None and not (isinstance(value, tuple) and not value)
 
 
-def _segments(schema: pl.Schema, segments: Names | None, target: str) -> tuple[str, ...]:
-    chosen = grouping(schema, "segments", segments, target)
-    for name in chosen:
-        if not is_measurable(schema[name]) and schema[name] != pl.Null:
-            raise ImbalanceError(
-                f"segments: column {name!r} is {schema[name]}. Unpack it into plain columns."
-            )
-    return chosen
+def _can_group(
+    names: tuple[str, ...], schema: pl.Schema, target: str | None, test: AnyFrame | None
+) -> bool:
+    """Tell whether the frames at hand have the ``group`` columns of a profile."""
+    schemas = [schema] if test is None else [schema, test.collect_schema()]
+    return target not in names and all(name in each for name in names for each in schemas)
 
 
 def _labels(option: str, given: object, schema: pl.Schema, target: str) -> tuple[Any, ...]:
@@ -148,7 +175,7 @@ def _labels(option: str, given: object, schema: pl.Schema, target: str) -> tuple
     plain = [labels.from_text(label, dtype) for label in plain]
     kinds: dict[object, Any] = {"text": str, "number": Real, pl.Date: date}
     for label in plain:
-        if label is None or not isinstance(label, kinds.get(_kind(dtype), object)):
+        if label is None or not isinstance(label, kinds.get(family(dtype), object)):
             raise ImbalanceError(
                 f"{option} names the label {quoted(label)} ({type(label).__name__}), but column "
                 f"{target!r} is {dtype}. Give labels of the column's type."
@@ -161,32 +188,14 @@ def _shares(expected: object, schema: pl.Schema, target: str) -> dict[Any, float
     return dict(zip(_labels("expected", shares, schema, target), shares.values(), strict=True))
 
 
-def _other_frame(option: str, frame: object) -> AnyFrame | None:
-    if frame is None or isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame
-    pyarrow = sys.modules.get("pyarrow")  # Whoever holds one of its tables has imported it.
-    if pyarrow and isinstance(frame, pyarrow.Table | pyarrow.RecordBatch):
-        return pl.DataFrame(frame)
-    raise ImbalanceError(
-        f"{option} must be a Polars frame or a PyArrow table; got {type(frame).__name__}. "
-        "Convert it with pl.from_pandas, or read it with pl.scan_parquet."
-    )
-
-
-def _require_comparable(schema: pl.Schema, options: AuditOptions) -> None:
-    for option, frame, keys in (
-        ("reference", options.reference, [options.target, *options.segments]),
-        ("test", options.test, options.group),
-    ):
-        theirs = schema_of(frame)
-        if frame is not None and not set(theirs) & set(schema):
-            raise ImbalanceError(f"{option} has no column in common with this frame.")
-        for name in keys:
-            if name in theirs and not comparable(schema[name], theirs[name]):
-                raise ImbalanceError(
-                    f"Column {name!r} is {schema[name]} here and {theirs[name]} in {option}, so "
-                    "no value would match. Cast one to the other's type."
-                )
-    for name in options.group if options.test is not None else ():
-        if name not in schema_of(options.test):
+def _require_comparable_test(ours: pl.Schema, theirs: pl.Schema, group: tuple[str, ...]) -> None:
+    if not set(theirs) & set(ours):
+        raise ImbalanceError("test has no column in common with this frame.")
+    for name in group:
+        if name not in theirs:
             raise ImbalanceError(f"test lacks the group column {name!r}. Keep it when you split.")
+        if not comparable(ours[name], theirs[name]):
+            raise ImbalanceError(
+                f"Column {name!r} is {ours[name]} here and {theirs[name]} in test, so no value "
+                "would match. Cast one to the other's type."
+            )

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import polars as pl
 
+from imbalance_plugin.audit.both_sides import SummaryCheck
 from imbalance_plugin.audit.report import Report, Verdict
-from imbalance_plugin.audit.report.chart_data import counts_for_charts
+from imbalance_plugin.audit.report.chart_data import counts_for_charts, shifts_for_charts
 from imbalance_plugin.audit.report.json_values import plain
 from imbalance_plugin.audit.request import Request
 from imbalance_plugin.audit.statistics import holm_cutoff
 from imbalance_plugin.audit.tally import tally
-from imbalance_plugin.errors import ImbalanceError, PluginError
+from imbalance_plugin.errors import PluginError
+from imbalance_plugin.frames.distinct import EachPiece, in_one_piece
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugins.check import Check, Finding, worst_first
-from imbalance_plugin.plugins.subject import Log, Subject
+from imbalance_plugin.plugins.subject import AuditOptions, Log, Subject
+from imbalance_plugin.profile.profile import Profile
 
 _MOST_ALIKE = 10
-_INPUTS = {"baseline": "expected, or a reference that holds the target"}
+_INPUTS = {
+    "baseline": "the true class shares as expected=, or a reference= that holds the target,",
+    "profile": "a Profile or a frame as reference=",
+    "reference": "a frame (not a Profile) as reference=",
+    "test": "a held-out frame as test=",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Outcome:
     impossible: tuple[str, ...]
 
 
-def audit(frame: AnyFrame, target: str, **options: Any) -> Report:
+def audit(frame: AnyFrame, target: str | None, **options: Any) -> Report:
     request = Request.of(frame.collect_schema(), target, **options)
     outcome = inspect_frame(frame, request, skip_reasons(request, {*request.named, "features"}))
     for code in outcome.crashed:
@@ -48,33 +57,59 @@ def skip_reasons(request: Request, inputs: Iterable[str]) -> dict[str, str]:
     for code, factory in request.checks.items():
         lacking = [need for need in getattr(factory, "needs", ()) if need not in inputs]
         if code in request.ignore:
-            reasons[code] = "It is in ignore."
+            reasons[code] = "It is in ignore=."
+        elif "target" not in inputs and getattr(factory, "needs_target", True):
+            reasons[code] = "Pass a target to run this check."
         elif lacking:
-            reasons[code] = f"It needs {' and '.join(_INPUTS.get(n, n) for n in lacking)}."
+            wanted = " and ".join(_INPUTS.get(need, f"{need}=") for need in lacking)
+            reasons[code] = f"Pass {wanted} to run this check."
     return reasons
 
 
 def inspect_frame(frame: AnyFrame, request: Request, skipped: Mapping[str, str]) -> Outcome:
-    subject = Subject(frame, request.options, tally(frame, request.options.target))
-    return _inspect(subject, request, dict(skipped))
+    counts = tally(frame, request.options.target)
+    options = _for_this_run(request, in_one_piece(frame), skipped)
+    return _inspect(Subject(frame, options, counts), request, dict(skipped))
 
 
-def inspect_counts(counts: pl.DataFrame, request: Request, skipped: Mapping[str, str]) -> Outcome:
-    """Run the checks that read only class counts, on counts that were made elsewhere.
+def inspect_pieces(each_piece: EachPiece, request: Request, skipped: Mapping[str, str]) -> Outcome:
+    """Run the checks that read only class counts or summaries, on a table that lies in pieces."""
+    tallies = pl.concat(each_piece(functools.partial(tally, target=request.options.target)))
+    return inspect_counts(
+        tallies.group_by("label").agg(pl.sum("count")), request, skipped, each_piece
+    )
 
-    ``counts`` has the ``count`` of each ``label``, null included, as `label_counts` gives it.
-    """
-    options = request.options
-    if options.group:
-        raise ImbalanceError("group needs the rows themselves, and only class counts are at hand.")
+
+def inspect_counts(
+    counts: pl.DataFrame, request: Request, skipped: Mapping[str, str], each_piece: Any = None
+) -> Outcome:
     reasons = {
-        code: "It needs more than class counts."
-        for code, factory in request.checks.items()
-        if not getattr(factory, "counts_only", False)
-    }
-    reasons |= skipped
-    no_rows = pl.DataFrame(schema={options.target: counts["label"].dtype})
-    return _inspect(Subject(no_rows, options, counts), request, reasons)
+        code: "It needs the rows themselves, which lie on a cluster."
+        for code, check in request.checks.items()
+        if not (getattr(check, "counts_only", False) or _reads_summaries(check))
+    } | dict(skipped)
+    options = _for_this_run(request, each_piece, reasons)
+    return _inspect(Subject(options.choice.schema.to_frame(), options, counts), request, reasons)
+
+
+def _reads_summaries(check: object) -> bool:
+    return issubclass(check if isinstance(check, type) else type(check), SummaryCheck)
+
+
+def _for_this_run(request: Request, each_piece: EachPiece, skipped: Container[str]) -> AuditOptions:
+    """Profile a reference frame anew, and its features only if a check is going to read them."""
+    options, reference = request.options, request.reference
+    profile = None if reference is None else reference.source
+    if reference is not None and reference.frame is not None:
+        readers = {
+            code
+            for code, check in request.checks.items()
+            if code not in skipped and "profile" in getattr(check, "needs", ())
+        }
+        if readers <= {"schema_mismatch", "segment_coverage"}:
+            reference = dataclasses.replace(reference, features=())
+        profile = Profile(reference.summary(options.segments, options.group))
+    return dataclasses.replace(options, profile=profile, each_piece=each_piece)
 
 
 def _inspect(subject: Subject, request: Request, skipped: dict[str, str]) -> Outcome:
@@ -86,13 +121,15 @@ def _inspect(subject: Subject, request: Request, skipped: dict[str, str]) -> Out
     for code, factory in request.checks.items():
         least = getattr(factory, "least_classes", Check.least_classes)
         if classes < least:
-            skipped.setdefault(code, f"It needs {least} or more classes.")
+            wanted = "rows" if subject.options.target is None else f"{least} or more classes"
+            skipped.setdefault(code, f"It needs {wanted}.")
         if code in skipped:
             continue
         subject.log = Log()
         subject.options = dataclasses.replace(subject.options, floors=request.floors[code])
         try:
-            findings = [_named(code, finding) for finding in factory().findings(subject) or ()]
+            check = factory if isinstance(factory, Check) else factory()
+            findings = [_named(code, finding) for finding in check.findings(subject) or ()]
         except Exception as error:
             crashed[code] = error
             skipped[code] = f"It failed with {type(error).__name__}: {error}"
@@ -108,13 +145,14 @@ def _inspect(subject: Subject, request: Request, skipped: dict[str, str]) -> Out
     notes = {code: list(log.notes) for code, log in logs.items() if log.notes}
     kept = worst_first(_thinned(sure, notes))
     report = Report(
-        target=subject.target,
+        target=subject.options.target,
         rows=subject.rows,
         findings=kept,
         sampling_bias=_verdict(kept, logs.values(), request, bool(crashed)),
         skipped=skipped | impossible,
         notes=notes,
-        **counts_for_charts(subject, logs if classes else None),
+        **counts_for_charts(subject, logs if classes and "target" in request.named else None),
+        shifts=shifts_for_charts(subject, kept),
     )
     return Outcome(report, crashed, tuple(impossible))
 
@@ -145,7 +183,7 @@ def _thinned(findings: list[Finding], notes: dict[str, list[str]]) -> list[Findi
 def _verdict(
     findings: Iterable[Finding], logs: Iterable[Log], request: Request, crashed: bool
 ) -> Verdict:
-    if not request.named & {"expected", "reference"}:
+    if not request.named & {"expected", "profile"}:
         return "undetermined"
     if any(finding.bias for finding in findings):
         return "differs"

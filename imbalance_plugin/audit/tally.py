@@ -8,12 +8,16 @@ from imbalance_plugin.frames import labels
 from imbalance_plugin.lazy import AnyFrame
 
 
-def tally(frame: AnyFrame, target: str) -> pl.DataFrame:
+def tally(frame: AnyFrame, target: str | None) -> pl.DataFrame:
     """Give each ``label``, null included, its ``count``, and say where its rows lie.
 
     ``runs`` counts its unbroken stretches of rows. ``rank_sum`` adds up the places of its rows,
-    from 1. Only the last row of each run is aggregated.
+    from 1. Only the last row of each run is aggregated. Without a target, all rows have the label
+    null, and only their count is given.
     """
+    if target is None:
+        rows = frame.lazy().select(label=None, count=pl.len().cast(pl.Int64))
+        return rows.collect().filter(pl.col("count") > 0)
     label, place, length = pl.col("label"), pl.col("place"), pl.col("length")
     # Not `rle`, which panics in the streaming engine of Polars 2.2 on input of several chunks.
     ends_a_run = label.ne_missing(label.shift(-1)) | place.shift(-1).is_null()

@@ -66,11 +66,6 @@ def mean_correlation(values: Array, groups: Array) -> float:
     return float(_correlation(between, (centered**2).sum() - between, sizes))
 
 
-def mean_design_effect(values: Array, groups: Array) -> float:
-    sizes = np.unique(groups, return_counts=True)[1].astype(float)
-    return float(design_effect(_typical(sizes), mean_correlation(values, groups)))
-
-
 def _cells(
     frame: AnyFrame, key: pl.Expr, group: Sequence[str], rows: int
 ) -> Iterator[pl.DataFrame]:

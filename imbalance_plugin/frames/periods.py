@@ -18,7 +18,7 @@ _WITHIN_A_DAY = ("1s", "5s", "15s", "1m", "5m", "15m", "30m", "1h", "2h", "6h", 
 _CALENDAR = ("1d", "1w", "2w", "1mo", "1q", "6mo", "1y", "2y", "5y", "10y", "25y", "100y", "1000y")
 
 
-def validate_time(schema: pl.Schema, time: object, every: object, target: str) -> None:
+def validate_time(schema: pl.Schema, time: object, every: object, target: str | None) -> None:
     if time is None:
         if every is not None:
             raise ImbalanceError("every sets the periods of time. Pass time too.")

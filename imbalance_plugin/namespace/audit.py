@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     import pyarrow
 
     from imbalance_plugin.audit.report import Report
+    from imbalance_plugin.plugins.check import Check
+    from imbalance_plugin.profile.profile import Profile
 
 
 class AuditMethods(Methods[Frame]):
     def audit(
         self,
-        target: str,
+        target: str | None = None,
         *,
         features: Features | None = None,
         kinds: Kinds | None = None,
@@ -28,23 +30,25 @@ class AuditMethods(Methods[Frame]):
         group: Names | None = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
-        reference: AnyFrame | pyarrow.Table | None = None,
+        reference: Profile | AnyFrame | pyarrow.Table | None = None,
         test: AnyFrame | pyarrow.Table | None = None,
         max_ratio: float | None = None,
         min_count: int | None = None,
         floors: Mapping[str, float] | None = None,
         ignore: Names = (),
+        checks: Iterable[Check] = (),
         seed: int | None = 0,
     ) -> Report:
         """Find imbalance, sampling bias and leaks, and say what to do about each.
 
         A statistical finding needs both a significant test, Holm-corrected at 1% across the
-        report, and an effect past a floor. A LazyFrame is read at once, in bounded memory.
+        report, and a minimum effect size (``floors``). A LazyFrame is read at once, in bounded
+        memory.
 
         Parameters
         ----------
         target
-            The column of class labels.
+            The column of class labels. Without one, only the checks that need no label run.
         features
             The columns by which rows are compared. Leaks are sought in every column regardless.
         kinds
@@ -63,7 +67,8 @@ class AuditMethods(Methods[Frame]):
         expected
             The share of each class in the population, as in ``{"fraud": 0.002}``.
         reference
-            Rows that stand for the population. They need not hold the target.
+            A `Profile`, or rows, that stand for the population. It need not hold the target. A
+            Profile brings its own ``features``, ``segments`` and ``group``.
         test
             The held-out rows, which should share nothing with this frame.
         max_ratio
@@ -74,6 +79,9 @@ class AuditMethods(Methods[Frame]):
             The smallest effect worth a finding, by code, as in ``{"label_drift": 2}``.
         ignore
             The codes of checks to leave out.
+        checks
+            Further `Check` objects. One replaces the registered check of its class. The code of
+            any other is its class name in snake case.
         seed
             Fixes the samples and folds.
 
@@ -110,14 +118,16 @@ class AuditMethods(Methods[Frame]):
             min_count=min_count,
             floors=floors,
             ignore=ignore,
+            checks=checks,
             seed=seed,
         )
 
     def check(
         self,
-        target: str,
+        target: str | None = None,
         *,
         fail_on: Names = "error",
+        on_report: Callable[[Report], object] | None = None,
         features: Features | None = None,
         kinds: Kinds | None = None,
         segments: Names | None = None,
@@ -126,12 +136,13 @@ class AuditMethods(Methods[Frame]):
         group: Names | None = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
-        reference: AnyFrame | pyarrow.Table | None = None,
+        reference: Profile | AnyFrame | pyarrow.Table | None = None,
         test: AnyFrame | pyarrow.Table | None = None,
         max_ratio: float | None = None,
         min_count: int | None = None,
         floors: Mapping[str, float] | None = None,
         ignore: Names = (),
+        checks: Iterable[Check] = (),
         seed: int | None = 0,
     ) -> Frame:
         """Pass the frame through, but warn or raise on what `audit` would find.
@@ -143,10 +154,13 @@ class AuditMethods(Methods[Frame]):
         Parameters
         ----------
         target
-            The column of class labels.
+            The column of class labels. Without one, only the checks that need no label run.
         fail_on
             What raises besides errors: ``"warning"``, or a list of codes. A check that is named
             here runs even without ``features``.
+        on_report
+            A function that gets the `Report` of each run, passed or failed, before any warning or
+            error. Each warning also has its ``finding``.
 
         Returns
         -------
@@ -175,6 +189,7 @@ class AuditMethods(Methods[Frame]):
             self._frame,
             target,
             fail_on=fail_on,
+            on_report=on_report,
             features=features,
             kinds=kinds,
             segments=segments,
@@ -189,5 +204,6 @@ class AuditMethods(Methods[Frame]):
             min_count=min_count,
             floors=floors,
             ignore=ignore,
+            checks=checks,
             seed=seed,
         )

@@ -74,6 +74,9 @@ class Check(ABC):
         The options of ``audit`` that the check cannot run without, such as ``("time",)``. A gate
         runs it only if the caller named them all. An audit always has ``"features"``.
         ``"baseline"`` means ``expected``, or a ``reference`` that holds the target.
+        ``"reference"`` means a frame, and ``"profile"`` means either a frame or a `Profile`.
+    needs_target
+        Whether it is skipped when there is no target.
     least_classes
         With fewer classes than this, the check is skipped.
     counts_only
@@ -84,6 +87,7 @@ class Check(ABC):
     """
 
     needs: ClassVar[tuple[str, ...]] = ()
+    needs_target: ClassVar[bool] = True
     least_classes: ClassVar[int] = 1
     counts_only: ClassVar[bool] = False
     floors: ClassVar[Mapping[str, float]] = {}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.features import ADDED_COLUMNS, FeatureChoice, Kind
 from imbalance_plugin.frames.kinds import read_kinds
-from imbalance_plugin.frames.samples import ClassSample
+from imbalance_plugin.frames.samples import ClassSample, uniform_sample
 from imbalance_plugin.lazy import AnyFrame
 
 Result = TypeVar("Result")
@@ -26,10 +26,11 @@ class AuditOptions:
     """The arguments of ``audit`` or ``check``, validated. Columns are given by name.
 
     ``features`` holds the plain columns that the schema allows. `Subject.features` also knows
-    their values, and includes embeddings.
+    their values, and includes embeddings. ``reference`` is a frame or None, and ``profile`` is
+    the `Profile` that was given, or that of the frame.
     """
 
-    target: str
+    target: str | None
     features: tuple[str, ...]
     choice: FeatureChoice
     segments: tuple[str, ...]
@@ -39,11 +40,16 @@ class AuditOptions:
     classes: tuple[Any, ...] | None
     expected: Mapping[Any, float] | None
     reference: AnyFrame | None
+    reference_schema: pl.Schema
+    reference_features: tuple[str, ...]
     test: AnyFrame | None
     max_ratio: float | None
     min_count: int | None
-    floors: Mapping[str, float]
     seed: int
+    # The rest is filled in for each run.
+    floors: Mapping[str, float] = field(default_factory=dict)
+    profile: Any = None
+    each_piece: Any = None
 
 
 @dataclass
@@ -66,7 +72,8 @@ class Subject:
     options
         The arguments of the call.
     target, schema
-        The column of labels, and the frame's schema.
+        The column of labels, and the frame's schema. Without a target, that is None, and all rows
+        count as labelled, in one class whose label is None.
     rows, labelled
         The number of rows, and of those that have a label.
     tally
@@ -76,10 +83,11 @@ class Subject:
     def __init__(self, frame: AnyFrame, options: AuditOptions, tally: pl.DataFrame) -> None:
         self.frame = frame
         self.options = options
-        self.target = options.target
+        self.target = cast(str, options.target)  # Only a check that needs none sees None.
         self.schema = frame.collect_schema()
         self.log = Log()
-        self.tally = tally.drop_nulls("label").sort("count", "label", descending=[True, False])
+        classes = tally if options.target is None else tally.drop_nulls("label")
+        self.tally = classes.sort("count", "label", descending=[True, False])
         self.labelled = int(self.tally["count"].sum())
         self.rows = int(tally["count"].sum())
         self._shared: dict[Hashable, Any] = {}
@@ -122,10 +130,9 @@ class Subject:
         """
         sample = self.shared(_draw)
         if sample.rows.height < self.labelled:
-            self.note(
-                f"read a sample of {sample.rows.height:,} of the {self.labelled:,} labelled rows, "
-                f"with every row of each class that has {sample.least:,} or fewer"
-            )
+            whole = f", with every row of each class that has {sample.least:,} or fewer"
+            rows = "rows" if self.options.target is None else f"labelled rows{whole}"
+            self.note(f"read a sample of {sample.rows.height:,} of the {self.labelled:,} {rows}")
         return sample
 
     def shared(self, compute: Callable[..., Result], *arguments: Hashable) -> Result:
@@ -156,6 +163,11 @@ class Subject:
 
 def _draw(subject: Subject) -> ClassSample:
     options = subject.options
+    if options.target is None:
+        names = [name for name, dtype in subject.schema.items() if dtype != pl.Object]
+        rows, _ = uniform_sample(subject.frame, names, options.seed)
+        one_class, every_row = np.zeros(rows.height, np.int64), np.ones(rows.height, bool)
+        return ClassSample(rows, one_class, every_row, rows.height, options.group, options.seed)
     return ClassSample.draw(
         subject.frame, subject.target, subject.tally, group=options.group, seed=options.seed
     )

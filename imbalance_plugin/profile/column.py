@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import polars as pl
 
@@ -13,6 +12,7 @@ from imbalance_plugin.frames.dtypes import comparable, dtype_name, family
 from imbalance_plugin.frames.features import Kind
 from imbalance_plugin.frames.kinds import default_reading
 from imbalance_plugin.frames.value_tally import MOST_VALUES, ValueTally
+from imbalance_plugin.profile.clustering import Clustering
 from imbalance_plugin.profile.levels import Levels, commonest_first
 from imbalance_plugin.profile.numbers import Numbers, as_written
 
@@ -33,10 +33,8 @@ class Column:
         The distribution of a column that is not text, unless it is carried or all null.
     levels
         The counts of a category's levels. Any other kind has none.
-    correlation
-        How alike two rows of one ``group`` are, from 0 to 1. It is 0 without groups.
-    level_correlations
-        The same for each level, null included. A level that is not here has ``correlation``.
+    clustering
+        What its design effects are made of, if the rows are in groups.
     """
 
     name: str
@@ -46,22 +44,18 @@ class Column:
     nulls: float
     numbers: Numbers | None = None
     levels: Levels | None = None
-    correlation: float = 0.0
-    level_correlations: Mapping[Any, float] = field(default_factory=dict)
+    clustering: Clustering = field(default_factory=Clustering)
 
     @property
     def has_values(self) -> bool:
         return self.nulls < self.rows
-
-    def correlation_of(self, level: Any) -> float:
-        return self.level_correlations.get(level, self.correlation)
 
     def as_kind(self, kind: Kind) -> Column:
         """Read the column as another kind. If too little is known for that, it stays as it is."""
         if kind == self.kind or self.kind == "carried":
             return self
         if kind == "carried":
-            return replace(self, kind=kind, numbers=None, levels=None, level_correlations={})
+            return replace(self, kind=kind, numbers=None, levels=None)
         if not self.has_values:
             return replace(self, kind=kind, levels=Levels() if kind == "category" else None)
         if self.numbers is None:
@@ -80,10 +74,6 @@ class Column:
             # A column of nulls tells nothing of its dtype or kind: a CSV reader makes it text.
             known = max(self, other, key=lambda each: (each.has_values, each.dtype != pl.Null))
             return replace(known, rows=rows, nulls=nulls)
-
-        def averaged(ours: float, theirs: float) -> float:
-            return (self.rows * ours + other.rows * theirs) / rows
-
         both = Column(
             self.name,
             _common_dtype(self, other),
@@ -92,11 +82,7 @@ class Column:
             nulls,
             _added(self.numbers, other.numbers),
             _added(self.levels, other.levels),
-            averaged(self.correlation, other.correlation),
-            {
-                level: averaged(self.correlation_of(level), other.correlation_of(level))
-                for level in {**self.level_correlations, **other.level_correlations}
-            },
+            self.clustering.joined(other.clustering, other.rows / rows),
         )
         kind = _common_kind(self, other, both)
         return replace(both, kind=kind, levels=both.levels if kind == "category" else None)

@@ -39,7 +39,7 @@ def distance(ours: Column, theirs: Column) -> float:
     """
     if not (ours.rows and theirs.rows):
         return float("nan")
-    if are_categories(ours, theirs) or ours.numbers is None or theirs.numbers is None:
+    if not are_numbers(ours, theirs):
         found = cells(ours, theirs)
         return min(
             1.0, float(np.abs(found.ours / ours.rows - found.theirs / theirs.rows).sum() / 2)
@@ -69,6 +69,10 @@ def uncovered(ours: Column, theirs: Column) -> float:
 
 def are_categories(ours: Column, theirs: Column) -> bool:
     return ours.levels is not None and theirs.levels is not None
+
+
+def are_numbers(ours: Column, theirs: Column) -> bool:
+    return not are_categories(ours, theirs) and None not in (ours.numbers, theirs.numbers)
 
 
 def same_precision(ours: Column, theirs: Column) -> tuple[Numbers, Numbers]:
@@ -128,7 +132,4 @@ def cells(ours: Column, theirs: Column) -> Cells:
 
 
 def _least_share(levels: Levels, column: Column) -> float:
-    if not levels.rest:
-        return 0
-    # With no level listed, even the commonest may have been pooled.
-    return _CLEAR_OF_SLACK * (levels.slack + 1) / column.rows if levels.counts else np.inf
+    return _CLEAR_OF_SLACK * (levels.slack + 1) / column.rows if levels.rest else 0

@@ -19,6 +19,7 @@ from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames.dtypes import dtype_name
 from imbalance_plugin.frames.features import Kind
 from imbalance_plugin.frames.labels import TEXT
+from imbalance_plugin.profile.clustering import Clustering
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.levels import Levels, commonest_first
 from imbalance_plugin.profile.numbers import LARGEST, LARGEST_AVERAGED, Moments, Numbers, as_written
@@ -60,7 +61,6 @@ def written(summary: Summary) -> str:
         "target": summary.target,
         "segments": summary.segments,
         "group": summary.group,
-        "group_size": summary.group_size,
     }
     lines = [_compact(_column_entry(column, summary)) for column in summary.columns.values()]
     return _compact(head)[:-1] + ',"columns":[\n' + ",\n".join(lines) + "\n]}\n"
@@ -149,11 +149,11 @@ def _column_entry(column: Column, summary: Summary) -> dict[str, Any]:
             for (level, label), count in summary.segment_classes[column.name].counts.items()
         ]
     if summary.group:
-        entry["correlation"] = column.correlation
-        entry["level_correlations"] = [
+        by_level = [
             [None if level is None else _spelled(level, dtype), correlation]
-            for level, correlation in column.level_correlations.items()
+            for level, correlation in column.clustering.by_level.items()
         ]
+        entry["clustering"] = {**vars(column.clustering), "by_level": by_level}
     return entry
 
 
@@ -199,8 +199,7 @@ def _summary(content: dict[str, Any]) -> Summary:
                 for level, label, n in entries[name]["classes"]
             }
             pairs[name] = Levels(commonest_first(counts))
-    size = _number(content["group_size"], 1, _MOST_ROWS)
-    return Summary(rows, columns, target, segments, pairs, group, size)
+    return Summary(rows, columns, target, segments, pairs, group)
 
 
 def _column(entry: dict[str, Any], rows: int) -> Column:
@@ -214,11 +213,7 @@ def _column(entry: dict[str, Any], rows: int) -> Column:
         _count(entry["nulls"]),
         _numbers(entry["numbers"]) if "numbers" in entry else None,
         _levels(entry["levels"], dtype) if kind == "category" else None,
-        _number(entry.get("correlation", 0), 0, 1),
-        {
-            None if level is None else _level(level, dtype): _number(correlation, 0, 1)
-            for level, correlation in entry.get("level_correlations", ())
-        },
+        _clustering(entry["clustering"], dtype) if "clustering" in entry else Clustering(),
     )
     counted = [part.count for part in (column.numbers, column.levels) if part is not None]
     _require(
@@ -254,6 +249,15 @@ def _levels(entry: dict[str, Any], dtype: pl.DataType) -> Levels:
     counts = {_level(level, dtype): _count(count) for level, count in entry["counts"]}
     pooled = (_count(entry[key]) for key in ("rest", "slack", "pooled_levels"))
     return Levels(commonest_first(counts), *pooled)
+
+
+def _clustering(entry: dict[str, Any], dtype: pl.DataType) -> Clustering:
+    by_level = {
+        None if level is None else _level(level, dtype): _number(correlation, 0, 1)
+        for level, correlation in entry["by_level"]
+    }
+    size = _number(entry["group_size"], 1, _MOST_ROWS)
+    return Clustering(size, _number(entry["correlation"], 0, 1), by_level)
 
 
 def _count(value: object) -> int:

@@ -9,11 +9,11 @@ from typing import Any
 
 import polars as pl
 
+MANY_LEVELS = 50
 STORED_LEVELS = 1000
 WORKING_LEVELS = 100_000
 
 _NEARLY_UNIQUE = 0.7
-_MANY_LEVELS = 50
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Levels:
     def is_nearly_unique(self) -> bool:
         """Whether the levels name rows, as email addresses do, even beside one common filler."""
         distinct = len(self.counts) + self.pooled_levels
-        filler = max(self.counts.values(), default=0) if distinct > _MANY_LEVELS else 0
+        filler = max(self.counts.values(), default=0) if distinct > MANY_LEVELS else 0
         return distinct >= _NEARLY_UNIQUE * (self.count - filler)
 
     def __add__(self, other: Levels) -> Levels:

@@ -183,7 +183,10 @@ class Numbers:
             rounded = self.knots.astype(np.float32).astype(float).clip(-LARGEST, LARGEST)
         knots, first = np.unique(rounded, return_index=True)
         below, through = self.ranks(self.knots)
-        return self._with_curve(knots, below[first], through[np.append(first[1:], 0) - 1])
+        curve = self._with_curve(knots, below[first], through[np.append(first[1:], 0) - 1])
+        if len(knots) > 1:
+            return curve
+        return replace(curve, moments=Moments(self.moments.count, float(knots[0]), 0.0))
 
     def _with_curve(self, knots: Floats, below: Floats, through: Floats) -> Numbers:
         between = (below[1:] - through[:-1]).clip(0)

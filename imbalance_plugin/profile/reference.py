@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from imbalance_plugin.frames.dtypes import comparable, dtype_name
 from imbalance_plugin.frames.embeddings import is_embedding
 from imbalance_plugin.frames.features import FeatureChoice, Features, Kind, Kinds, is_measurable
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.profile.levels import MANY_LEVELS
 from imbalance_plugin.profile.profile import Profile, summary_of
 from imbalance_plugin.profile.run import ProfileRequest
 from imbalance_plugin.profile.scan import Plan
@@ -85,6 +86,10 @@ class Reference:
         return reference
 
     @property
+    def frame(self) -> AnyFrame | None:
+        return None if isinstance(self.source, Profile) else self.source
+
+    @property
     def shared_features(self) -> tuple[str, ...]:
         """The features that both sides have, in types that can be compared."""
         return tuple(name for name in self.features if self.matches(name))
@@ -112,7 +117,9 @@ class Reference:
         target = choice.target if choice.target in self.schema else None
         theirs = FeatureChoice(self.schema, target, self.features, {}, kinds, choice.by_default)
         grouped = tuple(group) if set(group) <= set(self.schema) else ()
-        return ProfileRequest(theirs, segments, grouped).summary(in_one_piece(self.source))
+        return ProfileRequest(theirs, segments, grouped).summary(
+            in_one_piece(self.source), MANY_LEVELS
+        )
 
     def plan_like(self, summary: Summary) -> Plan:
         """Plan to summarize our frame's shared features, each as the kind that it has there."""
@@ -121,9 +128,6 @@ class Reference:
             name: kind for name, kind in kinds.items() if kind != "carried"
         }
         return Plan(compared)
-
-    def without_features(self) -> Reference:
-        return replace(self, features=())
 
 
 def other_frame(option: str, frame: object, takes: str = "a Polars frame") -> AnyFrame:

@@ -75,8 +75,11 @@ class ProfileRequest:
             _check_classes(summary, summary.target)
         return Profile(summary)
 
-    def summary(self, each_piece: EachPiece) -> Summary:
-        """Read the table into what its profile holds."""
+    def summary(self, each_piece: EachPiece, spared: int = 0) -> Summary:
+        """Read the table into what its profile holds.
+
+        A summary that is never stored may keep up to ``spared`` levels of nearly unique text.
+        """
         choice, target = self.choice, self.choice.target
         readings = read_kinds_of_pieces(each_piece, choice)
         kinds: dict[str, Kind] = dict.fromkeys(
@@ -88,7 +91,7 @@ class ProfileRequest:
             elif dtype == pl.Null and choice.by_default and name not in self.group:
                 kinds.setdefault(name, "continuous")  # It may be a feature on another day.
         plan = Plan(kinds, target, self.segments, self.group)
-        return summarize_pieces(each_piece, plan).without_private_levels().shrunk()
+        return summarize_pieces(each_piece, plan).without_private_levels(spared=spared).shrunk()
 
 
 def summarize_pieces(each_piece: EachPiece, plan: Plan) -> Summary:

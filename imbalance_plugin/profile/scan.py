@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.design_effect import level_clustering, mean_correlation
 from imbalance_plugin.frames.embeddings import as_matrix, unpacked_names
 from imbalance_plugin.frames.features import Kind
 from imbalance_plugin.frames.labels import TEXT, values
 from imbalance_plugin.frames.samples import group_key, uniform_sample
 from imbalance_plugin.lazy import AnyFrame, batches
+from imbalance_plugin.profile.clustering import Clustering, correlation_of_numbers
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.levels import STORED_LEVELS, LevelCounter
-from imbalance_plugin.profile.numbers import LARGEST_AVERAGED, Numbers
+from imbalance_plugin.profile.numbers import Numbers
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.threads import parallel_map
 
@@ -155,38 +157,34 @@ def _with_clustering(summary: Summary, frame: AnyFrame) -> Summary:
 
     A rare class or segment needs every row for that. For a feature, a sample will do.
     """
-    schema, group = frame.collect_schema(), summary.group
-    size, _ = level_clustering(frame, pl.lit(0), group, [], summary.rows)
-    sample, _ = uniform_sample(frame, list(dict.fromkeys([*summary.columns, *group])), seed=0)
+    schema, group, found = frame.collect_schema(), summary.group, {}
+    for name in summary.columns.keys() & {summary.target, *summary.segments}:
+        key, levels = values(schema, name), _listed(summary.columns[name])
+        rows = frame.lazy().filter(key.is_not_null()) if name == summary.target else frame
+        found[name] = Clustering.of_levels(rows, key, group, levels, summary.rows)
+    if features := [name for name in summary.columns if name not in found]:
+        size = Clustering.of_levels(frame, pl.lit(0), group, [0], summary.rows).group_size
+        sample, _ = uniform_sample(frame, list(dict.fromkeys([*features, *group])), seed=0)
+        for name in features:
+            clustering = _in_sample(summary.columns[name], sample, group)
+            found[name] = replace(clustering, group_size=size)
+    columns = {
+        name: replace(each, clustering=found[name]) for name, each in summary.columns.items()
+    }
+    return replace(summary, columns=columns)
+
+
+def _in_sample(column: Column, sample: pl.DataFrame, group: Sequence[str]) -> Clustering:
+    key = values(sample.schema, column.name)
+    if column.levels is None:
+        key = pl.when(key.is_not_null()).then(True)
+    found = Clustering.of_levels(sample, key, group, _listed(column), sample.height)
+    if column.levels is not None or column.numbers is None:
+        return found
     groups = sample.select(group_key(sample.schema, group)).to_series().to_numpy()
-    columns = dict(summary.columns)
-    for name, column in columns.items():
-        key, rows = values(schema, name), sample.lazy()
-        if name == summary.target or name in summary.segments:
-            rows = (
-                frame.lazy().filter(key.is_not_null()) if name == summary.target else frame.lazy()
-            )
-        if column.levels is None:
-            key, levels = pl.when(key.is_not_null()).then(True), [None]
-        else:
-            levels = [*column.levels.shrunk(STORED_LEVELS).counts, None]
-        count = summary.rows if name in (summary.target, *summary.segments) else sample.height
-        found = level_clustering(rows, key, group, levels, count)[1].round(6).tolist()
-        overall = max(found) if column.levels else 0.0
-        if column.numbers is not None and column.levels is None:
-            overall = _correlation_of_numbers(as_floats(series(sample, name)), groups)
-        columns[name] = replace(
-            column, correlation=overall, level_correlations=dict(zip(levels, found, strict=True))
-        )
-    return replace(summary, columns=columns, group_size=max(size, 1.0))
+    numbers = as_floats(series(sample, column.name))
+    return replace(found, correlation=correlation_of_numbers(numbers, groups))
 
 
-def _correlation_of_numbers(numbers: Floats, groups: Floats) -> float:
-    """Return the highest correlation among those of the values and of their place in a quartile."""
-    finite = np.abs(numbers) < LARGEST_AVERAGED
-    numbers, groups = numbers[finite], groups[finite]
-    if not len(numbers):
-        return 1.0
-    views = [numbers, *(numbers <= cut for cut in np.quantile(numbers, [0.25, 0.5, 0.75]))]
-    found = [mean_correlation(view, groups) for view in views if view.min() != view.max()]
-    return round(max(found, default=1.0), 6)
+def _listed(column: Column) -> list[Any]:
+    return [*itertools.islice(column.levels.counts if column.levels else (), STORED_LEVELS), None]

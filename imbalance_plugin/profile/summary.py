@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -26,8 +25,8 @@ class Summary:
         The target, the segments and the features. The first two are of the kind ``"category"``.
     segment_classes
         For each segment column, the counts of its pairs of a level and a label.
-    group, group_size
-        The columns that group the rows, and the size of the average row's group.
+    group
+        The columns that group the rows.
     """
 
     rows: int
@@ -36,7 +35,6 @@ class Summary:
     segments: tuple[str, ...] = ()
     segment_classes: Mapping[str, Levels] = field(default_factory=dict)
     group: tuple[str, ...] = ()
-    group_size: float = 1.0
 
     @property
     def schema(self) -> pl.Schema:
@@ -51,12 +49,9 @@ class Summary:
 
     def __add__(self, other: Summary) -> Summary:
         _require_alike(self, other)
-        rows = self.rows + other.rows
-        # The tables may share all their groups, which gives the largest size that is possible.
-        reach = math.sqrt(self.rows * self.group_size) + math.sqrt(other.rows * other.group_size)
         return replace(
             self,
-            rows=rows,
+            rows=self.rows + other.rows,
             columns={
                 name: column + other.columns[name]
                 for name, column in self.columns.items()
@@ -66,7 +61,6 @@ class Summary:
                 name: pairs + other.segment_classes[name]
                 for name, pairs in self.segment_classes.items()
             },
-            group_size=max(1.0, reach**2 / rows) if self.group and rows else 1.0,
         )
 
     def with_kinds(self, kinds: Mapping[str, Kind]) -> Summary:
@@ -77,13 +71,14 @@ class Summary:
         }
         return replace(self, columns=columns)
 
-    def without_private_levels(self) -> Summary:
-        """Pool the levels of each text column that is nearly unique. Labels always stay."""
+    def without_private_levels(self, *, spared: int) -> Summary:
+        """Pool the levels of nearly unique text, unless it has no more than ``spared`` levels."""
         columns = dict(self.columns)
         for name, column in columns.items():
             is_text = column.dtype in TEXT and name != self.target
-            if is_text and column.levels is not None and column.levels.is_nearly_unique:
-                columns[name] = replace(column, levels=column.levels.shrunk(0))
+            levels = column.levels
+            if is_text and levels and len(levels.counts) > spared and levels.is_nearly_unique:
+                columns[name] = replace(column, levels=levels.shrunk(0))
         return replace(self, columns=columns)
 
     def shrunk(self) -> Summary:
@@ -104,13 +99,12 @@ def _shrunk(column: Column, *, keeps_levels: bool) -> Column:
     if levels is not None and not keeps_levels:
         levels = levels.shrunk(STORED_LEVELS)
     kept = {None, *(levels.counts if levels else ())}
+    by_level = {level: each for level, each in column.clustering.by_level.items() if level in kept}
     return replace(
         column,
         numbers=numbers and numbers.shrunk().in_whole_rows(),
         levels=levels,
-        level_correlations={
-            level: value for level, value in column.level_correlations.items() if level in kept
-        },
+        clustering=replace(column.clustering, by_level=by_level),
     )
 
 

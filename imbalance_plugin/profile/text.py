@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+
+import polars as pl
+
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.frames.dtypes import dtype_name
 from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.numbers import LARGEST
 from imbalance_plugin.profile.summary import Summary
 
 _MOST_COLUMNS = 30
@@ -28,6 +35,20 @@ def render(summary: Summary) -> str:
     return "\n".join([title, *lines])
 
 
+def shown_value(value: float, dtype: pl.DataType) -> str:
+    """Write one of a column's numbers as the user knows it, which may be a date or a time."""
+    with suppress(OverflowError):
+        if dtype == pl.Date:
+            return str(date(1970, 1, 1) + timedelta(days=value))
+        if dtype == pl.Datetime:
+            return f"{datetime(1970, 1, 1) + timedelta(seconds=value):%Y-%m-%d %H:%M:%S}"
+        if dtype.is_temporal():
+            return str(timedelta(seconds=value))
+    if abs(value) >= LARGEST:
+        return str(value * math.inf)
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+
+
 def _contents(column: Column) -> str:
     parts = []
     if column.levels is not None:
@@ -38,10 +59,11 @@ def _contents(column: Column) -> str:
             parts.append(f"{len(counts) - len(shown):,} more")
         if column.levels.rest:
             parts.append(f"{_share(column.levels.rest, column)} pooled")
-    elif column.numbers is not None and column.dtype.is_numeric():
-        least, median, most = column.numbers.quantiles([0, 0.5, 1])
-        median = round(median) if column.numbers.whole else median
-        parts = [f"{least:,.6g} to {most:,.6g}", f"median {median:,.6g}"]
+    elif column.numbers is not None and column.kind != "embedding":
+        found = column.numbers.quantiles([0, 0.5, 1])
+        found = found.round() if column.numbers.whole else found
+        least, median, most = (shown_value(value, column.dtype) for value in found.tolist())
+        parts = [f"{least} to {most}", f"median {median}"]
     if column.nulls:
         parts.append(f"{_share(column.nulls, column)} null")
     return ", ".join(parts)

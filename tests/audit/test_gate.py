@@ -11,7 +11,6 @@ from polars.testing import assert_frame_equal
 import imbalance_plugin as imb
 from examples import etl_gate
 from imbalance_plugin.audit.gate import Gate
-from imbalance_plugin.describe.distribution import label_counts
 from tests.audit.cases import codes, labelled, with_noise
 from tests.tables import collect, source, warned
 
@@ -121,8 +120,8 @@ def test_counts_made_elsewhere_get_the_same_judgement():
     with pytest.raises(imb.CheckError) as local:
         table.imbalance.check("y", **options)
     with pytest.raises(imb.CheckError) as remote:
-        Gate.of(table.schema, "y", fail_on="error", **options).judge_counts(
-            label_counts(table.lazy(), "y", {}).collect()
+        Gate.of(table.schema, "y", fail_on="error", **options).judge_pieces(
+            lambda function: map(function, table.iter_slices(400))
         )
     assert remote.value.report.findings == local.value.report.findings
     assert "sorted_by_label" in remote.value.report.skipped
@@ -132,7 +131,7 @@ def test_counts_made_elsewhere_get_the_same_judgement():
     ("options", "message"),
     [
         ({"fail_on": "warnings"}, "Did you mean 'warning'"),
-        ({"fail_on": ["label_drift"]}, "never run. It needs time"),
+        ({"fail_on": ["label_drift"]}, "never run. Pass time="),
         ({"fail_on": ["null_labels"], "ignore": ["null_labels"]}, "never run"),
         ({"ignore": ["class_imbalanse"]}, "Did you mean 'class_imbalance'"),
         ({"segments": "X0"}, "Did you mean 'x0'"),

@@ -10,6 +10,7 @@ import pytest
 
 import imbalance_plugin as imb
 from imbalance_plugin.audit.phrases import percent
+from imbalance_plugin.charting import inert
 from tests.audit.cases import cells, codes, labelled
 
 MARKUP = '<script>alert("{{ 1 }}")</script>'
@@ -80,7 +81,7 @@ def test_the_text_fits_the_terminal(report, monkeypatch):
     text = str(report)
     assert max(map(len, text.splitlines())) <= 80
     assert text.index("ERROR too_few_minority") < text.index("WARNING") < text.index("INFO")
-    assert "covariate_shift: It needs reference." in text
+    assert "covariate_shift: Pass a Profile or a frame as reference=" in " ".join(text.split())
 
 
 def test_many_classes_and_findings_are_cut_short():
@@ -110,13 +111,16 @@ def test_a_rare_share_is_never_rounded_away(share, text):
 def drawn(chart, *fields):
     spec = chart.to_dict()  # This validates it.
     [rows] = spec.get("datasets", {}).values() or [spec["data"]["values"]]
-    return [tuple(row[field] for field in fields) for row in rows if row["class"] == MARKUP]
+    return [tuple(row[field] for field in fields) for row in rows if row["class"] == inert(MARKUP)]
 
 
 def test_plots_hold_the_shares_with_zeros(frame, table):
     plot = frame(table).imbalance.plot
     assert drawn(plot("y"), "count", "share") == [(100, 1 / 9)]
-    assert drawn(plot("y", by=NAME), "segment", "share") == [("</table>", 1 / 60), ("null", 0.3)]
+    assert drawn(plot("y", by=NAME), "segment", "share") == [
+        (inert("</table>"), 1 / 60),
+        ("null", 0.3),
+    ]
     months = [("2025-01-01", 0), ("2025-02-01", 10), ("2025-03-01", 90)]
     assert drawn(plot("y", time="day", every="1mo"), "period", "count") == months
     assert drawn(plot("y", by=NAME, time="day", every="1mo"), "period", "count") == months

@@ -16,6 +16,7 @@ from imbalance_plugin.audit.checks.numbers_as_text import NumbersAsText
 from imbalance_plugin.audit.checks.partial_leak import PartialLeak
 from imbalance_plugin.audit.checks.placeholder_values import PlaceholderValues
 from imbalance_plugin.audit.checks.prevalence_mismatch import PrevalenceMismatch
+from imbalance_plugin.audit.checks.schema_mismatch import SchemaMismatch
 from imbalance_plugin.audit.checks.segment_coverage import SegmentCoverage
 from imbalance_plugin.audit.checks.segment_label_rate import SegmentLabelRate
 from imbalance_plugin.audit.checks.single_class import SingleClass
@@ -33,6 +34,7 @@ def imbalance_checks() -> Factories:
     # Findings of equal severity are reported in this order.
     return {
         "empty": Empty,
+        "schema_mismatch": SchemaMismatch,
         "single_class": SingleClass,
         "target_not_categorical": TargetNotCategorical,
         "missing_class": MissingClass,

@@ -16,6 +16,8 @@ _REMEDY = "Look for a filter or join that dropped it, or a label that was rename
 
 
 class MissingClass(Check):
+    """A class that should be there has no rows."""
+
     counts_only = True
 
     def findings(self, subject: Subject) -> Iterator[Finding]:

@@ -16,6 +16,8 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class PrevalenceMismatch(Check):
+    """A class is more or less common than in the population."""
+
     needs = ("baseline",)
     counts_only = True
     floors: ClassVar = {"prevalence_mismatch": 1.25}

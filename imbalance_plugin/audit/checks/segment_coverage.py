@@ -6,45 +6,47 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.baselines import level_counts, shares
-from imbalance_plugin.audit.breakdown import MOST_LEVELS
+from imbalance_plugin.audit.both_sides import SummaryCheck, our_columns, their_summary
 from imbalance_plugin.audit.phrases import percent, segment_name
-from imbalance_plugin.audit.request import schema_of
+from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.errors import listed
-from imbalance_plugin.frames import labels
-from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.plugins.check import Check, Finding
+from imbalance_plugin.plugins.check import Finding
 from imbalance_plugin.plugins.subject import Subject
+from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.distance import cells
+
+_MOST_LEVELS = 2000
 
 
-class SegmentCoverage(Check):
-    needs = ("segments", "reference")
+class SegmentCoverage(SummaryCheck):
+    """A segment is more or less common than in the reference."""
+
+    needs = ("segments", "profile")
     floors: ClassVar = {"segment_coverage": 1.25}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        reference, segments = subject.options.reference, subject.options.segments
-        assert reference is not None
-        if lacking := [name for name in segments if name not in schema_of(reference)]:
-            if len(lacking) == len(segments):
-                subject.skip(f"The reference lacks {listed(lacking)}.")
-            else:
+        theirs, segments = subject.shared(their_summary).columns, subject.options.segments
+        shared = [name for name in segments if name in theirs and theirs[name].levels is not None]
+        if lacking := [name for name in segments if name not in shared]:
+            if shared:
                 subject.note(f"left out {listed(lacking)}, which the reference lacks")
-        for name in segments:
-            if name not in lacking:
-                yield from _compare(subject, reference, name)
+            else:
+                subject.skip(f"The reference lacks {listed(lacking)} as a segment.")
+        for name, ours in our_columns(subject, dict.fromkeys(shared, "category")).items():
+            yield from _compare(subject, ours, theirs[name])
 
 
-def _compare(subject: Subject, reference: AnyFrame, name: str) -> Iterator[Finding]:
-    floor, group = subject.options.floors["segment_coverage"], subject.options.group
-    our_key, their_key = (labels.values(schema_of(f), name) for f in (subject.frame, reference))
-    our_counts = level_counts(subject.frame, our_key)
-    their_counts = level_counts(reference, their_key)
-    levels = list({**their_counts, **our_counts})
-    if len(levels) > MOST_LEVELS:
-        subject.note(f"compared the {MOST_LEVELS:,} commonest values of {name!r} in each frame")
-        levels = list(dict.fromkeys([*[*their_counts][:MOST_LEVELS], *[*our_counts][:MOST_LEVELS]]))
-    ours = shares(subject.frame, our_key, group, our_counts, levels)
-    theirs = shares(reference, their_key, group, their_counts, levels)
+def _compare(subject: Subject, our_column: Column, their_column: Column) -> Iterator[Finding]:
+    floor, name = subject.options.floors["segment_coverage"], our_column.name
+    table = cells(our_column, their_column)
+    levels = table.levels[:_MOST_LEVELS]
+    if table.ours[len(levels) :].any() or table.theirs[len(levels) :].any():
+        subject.note(f"compared only the {len(levels):,} commonest values of {name!r}")
+        subject.compared(False)
+    ours, theirs = (
+        Share(counts[: len(levels)].astype(int), side.rows, side.clustering.design_effects(levels))
+        for counts, side in ((table.ours, our_column), (table.theirs, their_column))
+    )
 
     p_values, ratios = stats.two_share_test(ours, theirs), stats.ratio(ours.value, theirs.value)
     intervals = stats.ratio_interval(ours, theirs)
@@ -59,7 +61,7 @@ def _compare(subject: Subject, reference: AnyFrame, name: str) -> Iterator[Findi
             f"{f'{percent(ours.value[at])} of the rows' if count else 'absent'}, against "
             f"{percent(theirs.value[at])} in the reference.",
             remedy="Collect rows in the right mix, or weight them: "
-            f".imbalance.with_weights({subject.target!r}, margins=...)."
+            f".imbalance.with_weights(reference=..., features={name!r})."
             if count
             else "Collect rows from that segment. No weight can stand in for absent rows.",
             evidence={

@@ -1,15 +1,19 @@
-"""The class counts that a report carries, overall and by segment and period, for its charts."""
+"""What a report carries for its charts: rates by segment and period, and shifted features."""
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Any
 
+from imbalance_plugin.audit.both_sides import feature_pairs
 from imbalance_plugin.audit.breakdown import Breakdown, by_period, by_segment, rates
+from imbalance_plugin.audit.report.shift_bars import shift_bars
+from imbalance_plugin.plugins.check import Finding
 from imbalance_plugin.plugins.subject import Subject
 
 _MOST_SEGMENTS = 20
 _MOST_CLASSES = 4
+_MOST_SHIFTS = 6
 
 
 def counts_for_charts(subject: Subject, ran: Container[str] | None) -> dict[str, Any]:
@@ -24,6 +28,19 @@ def counts_for_charts(subject: Subject, ran: Container[str] | None) -> dict[str,
     if "label_drift" in ran and options.time is not None:
         found += _rates(subject, "period", options.time, subject.shared(by_period), None)
     return {"classes": subject.counts, "rates": tuple(found)}
+
+
+def shifts_for_charts(subject: Subject, findings: Iterable[Finding]) -> tuple[dict[str, Any], ...]:
+    """Return a report's ``shifts``: the most shifted features, beside the reference."""
+    shifted = [finding for finding in findings if finding.code == "covariate_shift"]
+    return tuple(
+        {
+            "column": finding.column,
+            "distance": finding.evidence["distance"],
+            "bars": shift_bars(*subject.shared(feature_pairs)[str(finding.column)]),
+        }
+        for finding in shifted[:_MOST_SHIFTS]
+    )
 
 
 def _rates(

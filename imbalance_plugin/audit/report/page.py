@@ -24,6 +24,7 @@ def render(report: Report, *, whole: bool) -> str:
     return _template().render(
         report=report,
         whole=whole,
+        page_title=text.title(report),
         headline=text.headline(report),
         verdict=text.VERDICTS[report.sampling_bias],
         classes=text.shown_classes(report, _MOST_CLASSES),

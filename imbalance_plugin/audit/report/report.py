@@ -27,7 +27,7 @@ class Report:
     Attributes
     ----------
     target
-        The column of labels.
+        The column of labels, or None.
     rows
         The number of rows, with those that have no label.
     classes
@@ -43,9 +43,11 @@ class Report:
         For each check that sampled or left something out, what it did.
     rates
         The rates of the smallest classes by segment and by period, which the page draws.
+    shifts
+        The shares of the most shifted features beside the reference's, which the page draws too.
     """
 
-    target: str
+    target: str | None
     rows: int
     classes: Mapping[Any, int]
     findings: tuple[Finding, ...]
@@ -53,6 +55,7 @@ class Report:
     skipped: Mapping[str, str]
     notes: Mapping[str, Sequence[str]]
     rates: tuple[Mapping[str, Any], ...]
+    shifts: tuple[Mapping[str, Any], ...] = ()
 
     def to_frame(self) -> pl.DataFrame:
         """Return one row for each finding, with its ``evidence`` as JSON text.

@@ -23,7 +23,7 @@ _BAR = 30
 VERDICTS = {
     "differs": "The rows are not like the population. Resampling does not cure that.",
     "consistent": "Every comparison with the population lies within its floor.",
-    "undetermined": "It takes expected or a reference to tell, and enough rows.",
+    "undetermined": "To tell, it takes enough rows, and expected= or a matching reference=.",
 }
 
 
@@ -40,7 +40,7 @@ def render(report: Report) -> str:
             break_on_hyphens=False,
         )
 
-    blocks = [[f"Audit of {report.target!r}: {headline(report)}"], list(_class_lines(report))]
+    blocks = [[f"{title(report)}: {headline(report)}"], list(_class_lines(report))]
     for findings in sections(report):
         first = findings[0]
         lines = [f"{first.severity.upper()} {first.code}"]
@@ -55,9 +55,13 @@ def render(report: Report) -> str:
         blocks.append(lines)
     verdict = f"Sampling bias: {report.sampling_bias}. {VERDICTS[report.sampling_bias]}"
     blocks.append([wrapped(verdict, "")])
-    for title, entries in (("Notes", note_lines(report)), ("Skipped", skip_lines(report))):
-        blocks.append([f"{title}:", *(wrapped(e, "  - ") for e in entries)] if entries else [])
+    for heading, entries in (("Notes", note_lines(report)), ("Skipped", skip_lines(report))):
+        blocks.append([f"{heading}:", *(wrapped(e, "  - ") for e in entries)] if entries else [])
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def title(report: Report) -> str:
+    return "Audit" if report.target is None else f"Audit of {report.target!r}"
 
 
 def headline(report: Report) -> str:
