@@ -125,34 +125,46 @@ def _walk(ranking: Ranking, estimator: Estimator, stop_early: bool) -> bool:
     enough = _just_below(estimator.as_limit(ranking.squared[:, 0])) if stop_early else None
     waiting: list[Pairs] = []
     start, going, was_crowded = 0, count, False
+    many = _SHORTLIST_PAIRS + 2 * k * count
 
     while going and start < len(estimator.candidates):
-        height = min(TILE_ROWS, max(1, _TILE_PAIRS // going // PADDING) * PADDING)
-        if estimator.is_exact:  # Categories tie often. The sooner some are ranked, the fewer pass.
-            height = min(height, max(PADDING, start))
+        height = _tile_height(estimator, start, going, stop_early)
         waiting.append(shortlist(slice(start, start + height), limits))
         start += height
         if enough is not None:
             limits[limits < enough] = DONE
             going = int(np.count_nonzero(limits > DONE))
-        if estimator.is_coarse and len(waiting[-1].queries) > _SHORTLIST_PAIRS + 2 * k * count:
+        if estimator.is_coarse and len(waiting[-1].queries) > many:
             if was_crowded:
                 return False
             was_crowded = True
-        elif sum(len(pairs.queries) for pairs in waiting) > _SHORTLIST_PAIRS:
-            _add(ranking, waiting, limits, estimator)
-            waiting.clear()
-            np.minimum(limits, _ranked_limits(ranking, estimator, start), out=limits)
+        elif sum(len(pairs.queries) for pairs in waiting) > 2 * many:
+            waiting = [_still_within(waiting, limits)]
+            if len(waiting[0].queries) > many:
+                places, candidates, _ = waiting.pop()
+                ranking.add(places, estimator.candidates[candidates])
+                np.minimum(limits, _ranked_limits(ranking, estimator, start), out=limits)
     if waiting:
-        _add(ranking, waiting, limits, estimator)
+        places, candidates, _ = _still_within(waiting, limits)
+        ranking.add(places, estimator.candidates[candidates])
     ranking.rows[limits == DONE] = UNNAMED
     return True
 
 
-def _add(ranking: Ranking, waiting: list[Pairs], limits: Estimates, estimator: Estimator) -> None:
-    places, candidates, estimates = map(np.concatenate, zip(*waiting, strict=True))
-    still = np.flatnonzero(estimates <= limits.take(places))
-    ranking.add(places[still], estimator.candidates[candidates[still]])
+def _tile_height(estimator: Estimator, start: int, queries: int, stop_early: bool) -> int:
+    height = _TILE_PAIRS // queries
+    if estimator.is_exact:  # Categories tie often. The sooner some are ranked, the fewer pass.
+        height = min(height, start)
+    elif estimator.kernel != "numpy":  # It stores no estimates, and ever fewer pairs pass.
+        height = max(height, start // 8 if stop_early else start)
+    return min(TILE_ROWS, PADDING * max(1, height // PADDING))
+
+
+def _still_within(waiting: list[Pairs], limits: Estimates) -> Pairs:
+    """Join pairs, less those that the limits have since fallen below."""
+    joined = Pairs(*map(np.concatenate, zip(*waiting, strict=True)))
+    still = np.flatnonzero(joined.estimates <= limits.take(joined.queries))
+    return Pairs(*(part.take(still) for part in joined))
 
 
 def _ranked_limits(ranking: Ranking, estimator: Estimator, start: int) -> Estimates:
