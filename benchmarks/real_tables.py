@@ -44,7 +44,7 @@ def faults(table, rng):
         places = np.flatnonzero(table[TARGET] == label)
         marked[rng.choice(places, int(np.ceil(LEAKING * size)), replace=False)] = True
         # With few other rows, a fifth of the class beside none of them may well be chance.
-        where = "a class" if size <= table.height * 2 / 3 else "a class of over 2/3 of the rows"
+        where = f"a class beside {'100 or more' if table.height - size >= 100 else 'fewer'} rows"
         amounts = marked * rng.lognormal(3, size=table.height)
         for kind, leak in (("flag", marked), ("amount", amounts)):
             yield f"{kind} in {where}", "partial_leak", "leak", table.with_columns(leak=leak)

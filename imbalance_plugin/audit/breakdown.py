@@ -12,10 +12,10 @@ import polars as pl
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit import statistics as stats
 from imbalance_plugin.audit.baselines import class_clustering
-from imbalance_plugin.audit.design_effect import design_effect, typical_sizes
 from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.frames import labels
+from imbalance_plugin.frames.design_effect import design_effect, typical_sizes
 from imbalance_plugin.frames.periods import period_start
 from imbalance_plugin.plugins.subject import Subject
 

@@ -1,134 +1,150 @@
-"""Weigh a sample so that it has known shares in several columns at once.
+"""Find the weights nearest to even under which a sample has given shares in several columns.
 
-This is iterative proportional fitting, after Deming and Stephan (1940). It works on the counts of
-the strata, so its cost does not grow with the rows.
+A row's weight is the exponential of a sum, with one part for each column. The shares are met where
+a convex function of those parts is least, and Newton's method finds that point. For categories
+this gives the weights of raking (Deming and Stephan, 1940). With numbers and a penalty it is
+entropy balancing (Hainmueller, 2012).
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Floats
-from imbalance_plugin.errors import Caller, ImbalanceError, SamplingBiasWarning, counted, listed
-from imbalance_plugin.frames.labels import label_column
-from imbalance_plugin.options import known_shares
+from imbalance_plugin.arrays import Floats, Ints
 
-_MOST_ROUNDS = 1000
+_MOST_STEPS = 100
+_MOST_HALVINGS = 30
 _EXACT = 1e-12
-_CLOSE_ENOUGH = 1e-6
-_LARGE_DESIGN_EFFECT = 2
+_NO_OVERFLOW = 100.0
 
 
 @dataclass(frozen=True)
-class Margin:
-    """The share that each level of a column should have, and the option that says so."""
+class Placement:
+    """The cell of each row. A number between two knots is ``onward`` of the way into the next."""
 
-    option: str
-    column: str
-    shares: dict[Any, float]
+    cells: Ints
+    onward: Floats | None = None
 
-    @property
-    def goals(self) -> Floats:
-        """The named shares, then the remainder, which all other levels have between them."""
-        remainder = 1 - sum(self.shares.values())
-        return np.array([*self.shares.values(), remainder if remainder > _EXACT else 0])
+    def effects(self, coefficients: Floats) -> Floats:
+        """Give each row the coefficient of its cell."""
+        effects = coefficients[self.cells]
+        if self.onward is not None:
+            effects += self.onward * np.diff(coefficients, append=0)[self.cells]
+        return effects
 
-    def codes(self, levels: pl.Series) -> NDArray[np.intp]:
-        """Give each stratum its level's place in ``goals``, or raise if the two do not match."""
-        found = levels.unique(maintain_order=True).to_list()
-        places = {level: place for place, level in enumerate(self.shares)}
-        present = set(found)
-        if absent := [key for key, share in self.shares.items() if share and key not in present]:
-            raise ImbalanceError(
-                f"{self.option} gives a share to {listed(absent)}, which no labelled row has in "
-                f"{self.column!r}, and no weight can make up for missing rows. The values found "
-                f"are {listed(found, most=30)}."
-            )
-        unnamed, remainder = [level for level in found if level not in places], self.goals[-1]
-        if unnamed and not remainder:
-            raise ImbalanceError(
-                f"{self.option} leaves no share for {listed(unnamed)}, found in {self.column!r}. "
-                "Give every value a share, or filter those rows out."
-            )
-        if remainder and not unnamed:
-            raise ImbalanceError(
-                f"The shares in {self.option} add up to {1 - remainder:g}, and {self.column!r} has "
-                "no other value to take the rest. Make them add up to 1."
-            )
-        return np.array([places.get(level, len(places)) for level in levels], np.intp)
+    def totals(self, mass: Floats, size: int) -> Floats:
+        """Add up the mass of the rows in each of ``size`` cells."""
+        totals = np.bincount(self.cells, mass, size).astype(np.float64)
+        if self.onward is not None:
+            totals -= np.diff(np.bincount(self.cells, mass * self.onward, size), prepend=0)
+        return totals
 
 
-def checked_margins(
-    schema: pl.Schema, target: str, expected: object, margins: object
-) -> list[Margin]:
-    """Return the known shares of the segments, then those of the classes."""
-    if not isinstance(margins, Mapping | None):
-        raise ImbalanceError(f"margins must be {{column: {{level: share}}}}; got {margins!r}.")
-    wanted = [
-        (f"margins[{name!r}]", label_column(schema, name, "margins"), levels)
-        for name, levels in (margins or {}).items()
-    ]
-    if expected is not None:
-        if target in (margins or {}):
-            raise ImbalanceError(f"expected and margins both give shares for {target!r}. Keep one.")
-        wanted.append(("expected", target, expected))
-    return [Margin(option, name, known_shares(option, levels)) for option, name, levels in wanted]
+@dataclass(frozen=True)
+class Constraint:
+    """The share that each cell should have. With a ``penalty`` on its coefficients, roughly."""
+
+    placement: Placement
+    goals: Floats
+    penalty: float = 0.0
+
+    def reached(self, mass: Floats) -> Floats:
+        return self.placement.totals(mass, len(self.goals))
 
 
 def rake(
-    levels: Mapping[str, pl.Series],
-    counts: NDArray[np.int64],
-    margins: Sequence[Margin],
-    caller: Caller,
-) -> Floats:
-    """Return the weight of a row in each stratum. The weights of all rows have a mean of 1."""
-    codes = [margin.codes(levels[margin.column]) for margin in margins]
-    goals = [margin.goals for margin in margins]
-    observed = counts / counts.sum()
-    mass = observed.copy()
+    constraints: Sequence[Constraint], shares: Floats, offsets: Floats, max_weight: float
+) -> tuple[list[Floats], Floats]:
+    """Return each constraint's coefficients, and the logarithm of each row's weight before its cap.
 
-    def gaps() -> list[float]:
-        return [
-            np.abs(np.bincount(code, mass, len(goal)) - goal).max()
-            for code, goal in zip(codes, goals, strict=True)
-        ]
+    A row stands for its ``shares`` of the table, and begins at its offset, which may be minus
+    infinity. If the constraints cannot all hold, the result is a compromise. Its mean is always 1.
+    """
+    from scipy import optimize
 
-    for _ in range(_MOST_ROUNDS):
-        for code, goal in zip(codes, goals, strict=True):
-            reached = np.bincount(code, mass, len(goal))[code]
-            mass = goal[code] * np.divide(mass, reached, out=np.zeros_like(mass), where=reached > 0)
-        if max(gaps()) < _EXACT:
-            break
-    if not mass.any():
-        raise ImbalanceError("Every row is in a level whose share is 0, so no weight is left.")
-    if (gap := max(gaps())) > _CLOSE_ENOUGH:
-        furthest = margins[gaps().index(gap)].column
-        caller.warn(
-            "raking_not_converged",
-            f"The weights did not converge: a share of {furthest!r} is "
-            f"still off by {gap:.2g}. The sample lacks the combinations of levels that these "
-            "shares call for. Merge small levels, or drop a margin.",
-            SamplingBiasWarning,
-        )
-    weights = mass / mass.sum() / observed
-    _warn_of_design_effect(weights, counts, caller)
-    return np.asarray(weights, np.float64)
+    everything = Constraint(Placement(np.zeros(len(shares), np.int64)), np.ones(1))
+    problem = _Dual([*constraints, everything], shares, offsets, np.log(max_weight))
+    coefficients = problem.minimum()
+    logs = offsets + problem.design @ coefficients
+
+    def excess(shift: float) -> float:
+        return float((shares * capped(logs + shift, max_weight)).sum() - 1)
+
+    logs += optimize.brentq(excess, -2 * _NO_OVERFLOW, 2 * _NO_OVERFLOW, xtol=1e-15)
+    return np.split(coefficients, np.cumsum([len(c.goals) for c in constraints]))[:-1], logs
 
 
-def _warn_of_design_effect(weights: Floats, counts: NDArray[np.int64], caller: Caller) -> None:
-    rows = int(counts.sum())
-    effect = float(counts @ weights**2) / rows  # Kish (1965), for weights with a mean of 1.
-    if effect > _LARGE_DESIGN_EFFECT:
-        caller.warn(
-            "design_effect",
-            f"The weights have a design effect of {effect:.1f}, so these {counted(rows)} tell as "
-            f"much as {rows / effect:,.0f} drawn fairly; the largest weight is "
-            f"{weights.max():.3g}. Collect more of the rows that weigh most, or merge levels.",
-            SamplingBiasWarning,
-        )
+def capped(logs: Floats, max_weight: float) -> Floats:
+    """Turn logarithms into weights."""
+    return np.asarray(np.minimum(np.exp(np.minimum(logs, _NO_OVERFLOW)), max_weight))
+
+
+class _Dual:
+    """The function to minimize. Its gradient is how far each cell is from its goal."""
+
+    def __init__(
+        self, constraints: Sequence[Constraint], shares: Floats, offsets: Floats, log_cap: float
+    ) -> None:
+        from scipy import sparse
+
+        self.design = sparse.hstack([_matrix(each) for each in constraints], format="csr")
+        self._squared = self.design.power(2)
+        self._goals = np.concatenate([each.goals for each in constraints])
+        self._penalties = np.concatenate([np.full(len(c.goals), c.penalty) for c in constraints])
+        self._shares, self._offsets = shares, offsets
+        self._log_cap = min(log_cap, _NO_OVERFLOW)
+
+    def minimum(self) -> Floats:
+        point = np.zeros(len(self._goals))
+        value, mass, is_free = self._at(point)
+        for _ in range(_MOST_STEPS):
+            gradient = self.design.T @ mass - self._goals + self._penalties * point
+            if np.abs(gradient).max() < _EXACT:
+                break
+            step, before = self._newton_step(gradient, mass * is_free), mass
+            for _ in range(_MOST_HALVINGS):
+                trial, mass, is_free = self._at(point + step)
+                if trial <= value + _EXACT * max(1, abs(value)):
+                    break
+                step /= 2
+            point, value = point + step, trial
+            if np.abs(mass - before).sum() < _EXACT:
+                break  # Goals that cannot be met push the coefficients on, but not the weights.
+        return point
+
+    def _at(self, point: Floats) -> tuple[float, Floats, Floats]:
+        """Return the function's value, the mass of each row, and which rows are below the cap."""
+        logs = self._offsets + self.design @ point
+        mass = self._shares * np.exp(np.minimum(logs, self._log_cap))
+        past_the_cap = np.maximum(logs - self._log_cap, 0)
+        penalized = point * (self._penalties * point / 2 - self._goals)
+        return (mass * (1 + past_the_cap)).sum() + penalized.sum(), mass, past_the_cap == 0
+
+    def _newton_step(self, gradient: Floats, curvature: Floats) -> Floats:
+        from scipy.sparse import diags_array, linalg
+
+        # Adding the gradient keeps a step near 1 where a cell is far off, and fades at the goal.
+        damping = self._penalties + np.abs(gradient) + _EXACT
+
+        def times_hessian(vector: Floats) -> Any:
+            return self.design.T @ (curvature * (self.design @ vector)) + damping * vector
+
+        hessian = linalg.LinearOperator((len(gradient),) * 2, times_hessian, dtype=float)
+        scales = diags_array(1 / (self._squared.T @ curvature + damping))
+        return np.asarray(linalg.cg(hessian, -gradient, rtol=0.01, maxiter=200, M=scales)[0])
+
+
+def _matrix(constraint: Constraint) -> Any:
+    from scipy import sparse
+
+    cells, onward = constraint.placement.cells, constraint.placement.onward
+    rows, shape = np.arange(len(cells)), (len(cells), len(constraint.goals))
+    if onward is None:
+        return sparse.csr_array((np.ones(len(cells)), (rows, cells)), shape)
+    inside = onward > 0
+    places = np.append(rows, rows[inside]), np.append(cells, cells[inside] + 1)
+    return sparse.csr_array((np.append(1 - onward, onward[inside]), places), shape)

@@ -91,6 +91,47 @@ def test_raking_keeps_the_odds_ratio():
     assert a * d == pytest.approx(b * c)
 
 
+def test_raking_equals_proportional_fitting():
+    goals = {"region": {"north": 0.3, "south": 0.45, None: 0.25}, "old": {True: 0.6, False: 0.4}}
+    fitted = survey().with_columns(w=1.0)
+    for name in [*goals] * 100:
+        goal = pl.col(name).replace_strict(goals[name], return_dtype=pl.Float64)
+        fitted = fitted.with_columns(w=pl.col("w") * goal * pl.len() / pl.sum("w").over(name))
+    weights = survey().imbalance.with_weights(margins=goals)["sample_weight"]
+    np.testing.assert_allclose(weights, fitted["w"], rtol=1e-9)
+
+
+def test_text_keys_stand_for_integers_and_booleans():
+    as_text = {"expected": {"1": 0.2}, "margins": {"old": {"true": 0.5, "false": 0.5}}}
+    typed = {"expected": {1: 0.2}, "margins": {"old": {True: 0.5, False: 0.5}}}
+    first, second = (survey().imbalance.with_weights("y", **each) for each in (as_text, typed))
+    assert first.equals(second)
+
+
+def test_a_share_of_zero_gives_a_weight_of_zero():
+    result = blobs(40, 40, 20).imbalance.with_weights("y", expected={0: 0.5, 1: 0.5, 2: 0})
+    assert dict(result["y", "sample_weight"].rows()) == pytest.approx({0: 1.25, 1: 1.25, 2: 0})
+
+
+def test_max_weight_holds_and_says_what_it_costs():
+    with warned("raking_not_converged") as messages:
+        result = blobs(90, 10).imbalance.with_weights("y", expected={1: 0.5}, max_weight=3)
+    assert "off by 0.2. max_weight=3" in messages["raking_not_converged"]
+    assert dict(result["y", "sample_weight"].rows()) == pytest.approx({0: 7 / 9, 1: 3})
+
+
+def test_bins_are_weighed_as_classes(frame):
+    table = pl.DataFrame({"claim": [0.0] * 6 + [0.5, 100, 100.5, None]})
+    with warned("null_labels"):
+        result = collect(frame(table).imbalance.with_weights("claim", bins=[0, 100]))
+    assert result.equals(
+        table.with_columns(sample_weight=pl.Series([0.5] * 6 + [1.5, 1.5, 3, None]))
+    )
+    query = frame(table.drop_nulls()).imbalance.with_weights("claim", bins=[0], expected={0: 0.8})
+    weights = collect(query.select("sample_weight")).to_series()
+    assert weights.to_list() == pytest.approx([1.2] * 6 + [0.6] * 3)
+
+
 def test_shares_that_cannot_be_met_warn():
     table = blobs(50, 50).with_columns(same=pl.col("y"))
     with warned("raking_not_converged"):
@@ -110,9 +151,14 @@ def test_a_large_design_effect_warns():
     [
         ({"scheme": "balance"}, "Did you mean 'balanced'"),
         ({"beta": 0.9}, "beta belongs"),
+        ({"max_weight": 5}, "For gentler class weights"),
+        ({"features": "x0"}, "need reference="),
+        ({"expected": {0: 0.5, 1: 0.5}, "max_weight": 1}, "must be above 1"),
+        ({"expected": {0: 0, 1: 1}, "max_weight": 2}, "Raise max_weight"),
+        ({"bins": 4}, "list of cut points"),
         ({"name": "x0"}, "Rename it"),
         ({"expected": {0: 0.5, 1: 0.2}}, "add up to 0.7"),
-        ({"expected": {"0": 0.5, "1": 0.5}}, "found are 0, 1"),
+        ({"expected": {"no": 0.5, "yes": 0.5}}, "found are 0, 1"),
         ({"expected": {0: 1}}, "no share for 1"),
         ({"expected": {0: 0.5, 1: 0.5}, "scheme": "majority"}, "one or the other"),
         ({"margins": {"regoin": {"north": 1}}}, "Did you mean 'region'"),

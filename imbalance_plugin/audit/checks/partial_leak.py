@@ -95,13 +95,11 @@ def _strongest_mark(subject: Subject, name: str) -> _Mark | None:
     marking = (shares >= floors["partial_leak"]) & (hits >= _FEWEST_ROWS)
     marking &= shares >= floors["partial_leak_ratio"] * elsewhere
     # An absence from the other classes tells little unless they are large enough to show it.
-    due_elsewhere = shares * (sizes.sum() - sizes)
-    marking &= due_elsewhere >= _FEWEST_ROWS
+    marking &= shares * (sizes.sum() - sizes) >= _FEWEST_ROWS
     by_value = marking[: len(common)]
     if true_sizes[0] > _USUAL_OUTCOME * true_sizes.sum():
-        # Honest segments often lack a rare outcome, so only a departure counts, and a wide one.
+        # Honest segments often lack a rare outcome, so only a departure counts here.
         by_value[:, 0] = False
-        marking[:, 0] &= due_elsewhere[:, 0] >= labels.FEW_ROWS
     if by_value.any() and not is_category(values.dtype) and subject.kinds[name] != "category":
         for marked in np.flatnonzero(by_value.any(axis=0)):
             candidates = common[by_value[:, marked]]

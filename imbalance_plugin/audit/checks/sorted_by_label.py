@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.shards import shards
 from imbalance_plugin.audit.tally import tally
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.samples import group_key
+from imbalance_plugin.frames.shards import shards
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
 

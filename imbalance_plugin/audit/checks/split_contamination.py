@@ -17,13 +17,14 @@ from imbalance_plugin.audit.duplicates import (
 )
 from imbalance_plugin.audit.identifiers import identifiers
 from imbalance_plugin.audit.phrases import percent
-from imbalance_plugin.audit.request import comparable, schema_of
-from imbalance_plugin.audit.shards import shards
+from imbalance_plugin.audit.request import schema_of
 from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.errors import counted, listed
 from imbalance_plugin.frames import provenance
 from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.dtypes import comparable
 from imbalance_plugin.frames.samples import uniform_sample
+from imbalance_plugin.frames.shards import shards
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject

@@ -1,0 +1,128 @@
+"""Check the arguments of ``with_weights`` against the schema, without reading rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.errors import Caller, ImbalanceError
+from imbalance_plugin.frames import labels
+from imbalance_plugin.frames.bins import Bins, CutPoints
+from imbalance_plugin.frames.columns import new_column
+from imbalance_plugin.frames.features import Features, Kinds
+from imbalance_plugin.options import number
+from imbalance_plugin.profile.profile import Profile
+from imbalance_plugin.profile.reference import Reference
+from imbalance_plugin.profile.scan import as_floats
+from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.weights.differences import checked_reference, no_shared_features
+from imbalance_plugin.weights.margins import Margin, checked_margins
+from imbalance_plugin.weights.schemes import Scheme, Weighting
+
+Table = TypeVar("Table", bound=pl.DataFrame | pl.LazyFrame)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of one call. Without a limit, ``max_weight`` is infinite."""
+
+    target: str | None
+    bins: Bins | None
+    weighting: Weighting
+    margins: Sequence[Margin]
+    reference: Reference | None
+    max_weight: float
+    name: str
+    caller: Caller
+
+    @classmethod
+    def checked(
+        cls,
+        schema: pl.Schema,
+        target: str | None,
+        *,
+        scheme: Scheme,
+        beta: float | None,
+        expected: Mapping[Any, float] | None,
+        margins: Mapping[str, Mapping[Any, float]] | None,
+        reference: object,
+        features: Features | None,
+        kinds: Kinds | None,
+        max_weight: float | None,
+        bins: CutPoints | None,
+        name: str,
+    ) -> Request:
+        name = new_column(schema, name)
+        if target is None and (bins is not None or (reference is None and not margins)):
+            raise ImbalanceError(
+                "with_weights needs a target, to balance its classes or cut it into bins=. Without "
+                "one, pass reference= or margins= to correct a biased sample."
+            )
+        cuts = None if bins is None else Bins.of(schema, target, bins)
+        if cuts is not None:
+            schema = pl.Schema({**schema, cuts.column: pl.UInt32()})
+        target = None if target is None else labels.label_column(schema, target)
+        known = checked_margins(schema, target, expected, margins)
+        if (known or reference is not None) and scheme != "balanced":
+            raise ImbalanceError(
+                f"expected, margins and reference set the weights themselves, so scheme={scheme!r} "
+                "cannot apply. Pass one or the other."
+            )
+        if reference is None and (features is not None or kinds is not None):
+            raise ImbalanceError("features= and kinds= say what to match, so they need reference=.")
+        if max_weight is not None and reference is None and not known:
+            raise ImbalanceError(
+                "max_weight= limits the weights of reference=, expected= and margins=. For gentler "
+                "class weights, pass scheme='effective'."
+            )
+        cap = math.inf if max_weight is None else number("max_weight", max_weight, least=1)
+        if cap == 1:
+            raise ImbalanceError("max_weight must be above 1, since the weights have a mean of 1.")
+        other = None
+        if reference is not None:
+            if cuts is not None and isinstance(reference, pl.DataFrame | pl.LazyFrame):
+                reference = _binned(reference, cuts.column, bins)
+            other = checked_reference(schema, reference, target, features, kinds, [])
+            if not (other.shared_features or known or target in other.schema):
+                raise no_shared_features(other)
+        weighting = Weighting.checked(scheme, beta)
+        return cls(target, cuts, weighting, known, other, cap, name, Caller.find())
+
+    @property
+    def classes(self) -> str:
+        """The column that holds the classes after `with_classes`."""
+        return self.name if self.target is None else self.target
+
+    def with_classes(self, frame: Table) -> Table:
+        """Put bins in place of the target. Without a target, put all rows in one class."""
+        if self.target is None:
+            return frame.with_columns(pl.lit(0).alias(self.name))  # type: ignore[return-value]
+        return frame if self.bins is None else frame.with_columns(self.bins.number())  # type: ignore[return-value]
+
+    def reference_classes(self, summary: Summary) -> Mapping[Any, float]:
+        """Count the reference's rows in each class. A profile's quantiles give those of bins."""
+        assert self.reference is not None
+        if self.target not in summary.columns:
+            return {}
+        if self.bins is None or not isinstance(self.reference.source, Profile):
+            return summary.counts_of(self.target)
+        if (numbers := summary.columns[self.bins.column].numbers) is None:
+            return {}
+        limits = self.bins.limits()
+        edges = np.nan_to_num(as_floats(limits["upper"]), nan=np.inf)
+        counts = np.diff(numbers.ranks(edges)[1], prepend=0)
+        return {number: count for number, count in enumerate(counts.tolist()) if count > 0}
+
+
+def _binned(
+    reference: pl.DataFrame | pl.LazyFrame, target: str, cut_points: object
+) -> pl.DataFrame | pl.LazyFrame:
+    schema = reference.collect_schema()
+    if target not in schema:
+        return reference
+    return reference.with_columns(Bins.of(schema, target, cut_points).number())

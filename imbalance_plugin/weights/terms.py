@@ -1,0 +1,136 @@
+"""Cut a column into cells, and give the share that a reference has in each.
+
+A category has a cell for each level. A number has one for each of its common values, and is
+otherwise shared between the two nearest of a few knots, so that its weights rise smoothly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.frames.labels import TEXT
+from imbalance_plugin.frames.value_tally import MOST_VALUES
+from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.distance import are_categories, same_precision
+from imbalance_plugin.profile.numbers import LARGEST
+from imbalance_plugin.profile.scan import as_floats
+from imbalance_plugin.weights.raking import Placement
+
+_NULL, _OTHER, _FIRST = 0, 1, 2
+_COMMON = 0.05
+_FEWEST_KNOTS, _MOST_KNOTS = 5, 20
+_TAIL = 0.01
+BEYOND_BY_CHANCE = 8
+"""Of rows drawn like those of a table, and as many, fewer than this lie beyond its range."""
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The cell of each listed level. Null has a cell, and all other levels share one."""
+
+    cells: Mapping[Any, int]
+
+    def __len__(self) -> int:
+        return _FIRST + len(self.cells)
+
+    def place(self, values: pl.Series) -> Placement:
+        if values.dtype in TEXT or values.dtype == pl.Null:
+            values = values.cast(pl.String)
+        elif values.dtype.is_float():
+            values = values.fill_nan(None)
+        # Through Python, where 1, 1.0 and True are one level, whichever side holds which.
+        levels = values.unique()
+        cells = [_NULL if each is None else self.cells.get(each, _OTHER) for each in levels]
+        return Placement(values.replace_strict(levels, cells, return_dtype=pl.Int64).to_numpy())
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Cells for null, for numbers outside ``limits``, for each ``common`` value and each knot."""
+
+    limits: tuple[float, float]
+    common: Floats
+    knots: Floats
+    is_float32: bool
+
+    def __len__(self) -> int:
+        return _FIRST + len(self.common) + len(self.knots)
+
+    def place(self, values: pl.Series) -> Placement:
+        if self.is_float32:
+            values = values.cast(pl.Float32, strict=False)
+        return self.place_numbers(as_floats(values).clip(-LARGEST, LARGEST))
+
+    def place_numbers(self, numbers: Floats) -> Placement:
+        positions = np.full(len(numbers), float(_OTHER))
+        if len(self.knots):
+            first = _FIRST + len(self.common)
+            positions = np.interp(numbers, self.knots, np.arange(first, len(self), dtype=float))
+        positions[(numbers < self.limits[0]) | (numbers > self.limits[1])] = _OTHER
+        for cell, value in enumerate(self.common, _FIRST):
+            positions[numbers == value] = cell
+        positions[np.isnan(numbers)] = _NULL
+        cells = positions.astype(np.int64)
+        return Placement(cells, positions - cells if len(self.knots) else None)
+
+
+@dataclass(frozen=True)
+class Term:
+    """How to place a column's rows in cells, and the reference's ``counts`` in those."""
+
+    column: str
+    cells: Levels | Curve
+    counts: Floats
+
+    @property
+    def is_smooth(self) -> bool:
+        return isinstance(self.cells, Curve) and len(self.cells.knots) > 0
+
+
+def term_for(ours: Column, theirs: Column) -> Term:
+    """Lay out cells for the part of the reference in which we have rows."""
+    if ours.numbers is None or theirs.numbers is None or are_categories(ours, theirs):
+        listed = {} if theirs.levels is None else theirs.levels.counts
+        levels = Levels({level: cell for cell, level in enumerate(listed, _FIRST)})
+        others = max(0, theirs.rows - theirs.nulls - sum(listed.values()))
+        return Term(ours.name, levels, np.array([theirs.nulls, others, *listed.values()], float))
+
+    our_numbers, numbers = same_precision(ours, theirs)
+    values, counts = numbers.points()
+    order = np.argsort(values)
+    values, counts = values[order], counts[order]
+    covered = (values >= our_numbers.knots[0]) & (values <= our_numbers.knots[-1])
+    values, counts = values[covered], counts[covered]
+
+    # A short menu is matched value by value, unless the sample has values off it.
+    is_menu = numbers.is_exact and our_numbers.is_exact
+    is_menu &= len(np.union1d(numbers.knots, our_numbers.knots)) <= MOST_VALUES
+    common = numbers.knots[numbers.equal >= (0 if is_menu else max(2, _COMMON * numbers.count))]
+    rest = ~np.isin(values, common)
+    knots = _knots(values[rest], counts[rest], min(ours.rows, theirs.rows))
+
+    below, through = our_numbers.ranks(numbers.knots[[0, -1]])
+    outside = np.array([below[0], our_numbers.count - through[1]]) / our_numbers.count
+    low, high = np.where(
+        outside * numbers.count >= BEYOND_BY_CHANCE, numbers.knots[[0, -1]], [-np.inf, np.inf]
+    )
+    is_float32 = ours.dtype == pl.Float64 and theirs.dtype == pl.Float32
+    curve = Curve((low, high), common, knots, is_float32)
+    totals = curve.place_numbers(values).totals(counts, len(curve))
+    totals[_NULL] = theirs.nulls
+    return Term(ours.name, curve, totals)
+
+
+def _knots(values: Floats, counts: Floats, rows: float) -> Floats:
+    """Put knots at even steps of rank. More rows can carry more of them."""
+    if not len(values):
+        return values
+    count = int(np.clip(np.cbrt(rows) / 2, _FEWEST_KNOTS, _MOST_KNOTS))
+    ranks = np.linspace(_TAIL, 1 - _TAIL, count) * counts.sum()
+    return np.unique(values[np.searchsorted(np.cumsum(counts), ranks)])
