@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from imbalance_plugin.frames.columns import series
 from imbalance_plugin.lazy import AnyFrame, batches
@@ -13,8 +16,7 @@ from imbalance_plugin.lazy import AnyFrame, batches
 MOST_VALUES = 20
 
 _FIRST_ROWS = 256
-_SLICE_ROWS = 2**19
-_FEW_TO_COMPARE = 4
+_SLICE_ROWS = 2**17
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,19 @@ class ValueTally:
         """Return this tally with more rows of its column."""
         if column.dtype == pl.Array:
             return replace(self, infinite=self.infinite or column.explode().is_infinite().any())
-        finite = column.filter(column.is_finite()) if column.dtype.is_float() else column
-        finite = finite.drop_nulls()
-        rows = self.rows + finite.len()
-        unseen = finite if self.values is None else _unseen(finite, self.values)
-        if unseen.is_empty():
-            return replace(self, rows=rows)
-        whole = self.whole and _are_whole(unseen)
+        column = column.drop_nulls() if column.has_nulls() else column
+        numbers = _exact_numbers(column)
+        unseen = np.isfinite(numbers) if column.dtype.is_float() else np.ones(len(numbers), bool)
+        rows = self.rows + int(np.count_nonzero(unseen))
         if self.values is not None:
-            unseen = pl.concat([self.values, unseen])
-        values = None if self._has_many else _distinct(unseen, self.most)
+            unseen &= ~np.isin(numbers, _exact_numbers(self.values), kind="sort")
+        if not unseen.any():
+            return replace(self, rows=rows)
+        new = numbers if unseen.all() else numbers[unseen]
+        whole, values = self.whole and _are_whole(new, column.dtype), None
+        if not self._has_many and len(np.unique(new)) <= self.most:
+            known = [] if self.values is None else [self.values]
+            values = _distinct(pl.concat([*known, column.filter(unseen)]), self.most)
         return ValueTally(rows, values, whole, False, self.most)
 
     def is_settled(self, dtype: pl.DataType) -> bool:
@@ -113,23 +118,20 @@ def tally_values(
     return running.tallies
 
 
-def _are_whole(column: pl.Series) -> bool:
-    if isinstance(column.dtype, pl.Decimal):
-        unit = pl.Series([10**column.dtype.scale], dtype=pl.Int128)
-        return (column.to_physical() % unit == 0).all()
-    if not column.dtype.is_float():
-        return True
-    floats = column.cast(pl.Float64)  # Polars does not round a Float16.
-    return (floats == floats.floor()).all()
+def _exact_numbers(column: pl.Series) -> NDArray[Any]:
+    """Return a column without nulls for NumPy, whose calls cost far less than those of a Series."""
+    physical = column if column.dtype.is_float() else column.to_physical()
+    if physical.dtype not in (pl.Int128, pl.UInt128):
+        return physical.to_numpy()
+    narrow = physical.cast(pl.Int64, strict=False)
+    return np.array(physical.to_list(), object) if narrow.has_nulls() else narrow.to_numpy()
 
 
-def _unseen(column: pl.Series, seen: pl.Series) -> pl.Series:
-    if len(seen) > _FEW_TO_COMPARE:
-        return column.filter(~column.is_in(seen.implode()))
-    is_new = column != seen.head(1)
-    for place in range(1, len(seen)):
-        is_new &= column != seen.slice(place, 1)
-    return column.filter(is_new)
+def _are_whole(numbers: NDArray[Any], dtype: pl.DataType) -> bool:
+    if isinstance(dtype, pl.Decimal):
+        unit = 10**dtype.scale
+        return not ((numbers if unit < 2**63 else numbers.astype(object)) % unit).any()
+    return not dtype.is_float() or bool((numbers == np.floor(numbers)).all())
 
 
 def _distinct(column: pl.Series, most: float) -> pl.Series | None:

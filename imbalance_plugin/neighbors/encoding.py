@@ -117,7 +117,8 @@ def as_floats(name: str, values: pl.Series) -> Floats:
     if values.dtype.is_temporal():
         values = values.to_physical()
     numbers = as_matrix(values) if values.dtype == pl.Array else values.cast(pl.Float64).to_numpy()
-    largest = float(np.fmax.reduce(np.abs(numbers), axis=None, initial=0))
+    least, greatest = (end.reduce(numbers, axis=None, initial=0) for end in (np.fmin, np.fmax))
+    largest = float(max(-least, greatest))
     if largest == np.inf:
         rows = np.isinf(numbers).reshape(len(numbers), -1).any(axis=1).sum()
         raise ImbalanceError(

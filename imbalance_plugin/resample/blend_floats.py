@@ -1,57 +1,63 @@
-"""Blend and shift float columns."""
+"""Blend and shift float columns.
+
+Rows are made a block at a time, and each column in place, so that nothing as large as the result
+is ever copied.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.threads import parallel_map
 
-_CACHED_VALUES = 2**15
-_BLOCKS_PER_JOB = 16
+_BLENDED_ROWS = 2**17  # Shorter calls would leave the threads waiting for the interpreter's lock.
+_SHIFTED_VALUES = 2**18
 
 
-def blend(parents: Floats, source: Ints, neighbor: Ints, step: Floats) -> Floats:
-    """Return one line of new values for each column of ``parents``, which this overwrites."""
-    huge = (np.abs(parents) > 1e307).any(axis=0)  # Halved, as their differences could overflow.
-    parents[:, huge] /= 2
+def blend(parents: Sequence[Floats], source: Ints, neighbor: Ints, step: Floats) -> Floats:
+    """Return one line of new values for each column of the parents."""
+    # These are halved for the while, as their differences could overflow.
+    huge = [np.fmax.reduce(np.abs(column), initial=0) > 1e307 for column in parents]
+    columns = [column / 2 if half else column for column, half in zip(parents, huge, strict=True)]
 
-    def make(rows: slice) -> Floats:
-        origin = parents.take(source[rows], axis=0)
-        made = parents.take(neighbor[rows], axis=0)
-        made -= origin
-        made *= step[rows, None]
-        made += origin
-        return made * (1 + huge) if huge.any() else made
+    def fill(rows: slice, lines: Floats) -> None:
+        origin = np.empty(lines.shape[1])
+        sources, neighbors = source[rows].astype(np.intp), neighbor[rows].astype(np.intp)
+        for column, made, half in zip(columns, lines, huge, strict=True):
+            # In any mode but the default, take writes straight to its output.
+            column.take(sources, out=origin, mode="clip")
+            column.take(neighbors, out=made, mode="clip")
+            made -= origin
+            made *= step[rows]
+            made += origin
+            if half:
+                made *= 2
 
-    return _as_columns(make, parents.shape[1], len(source))
+    return _filled(fill, len(parents), len(source), _BLENDED_ROWS)
 
 
-def shift(parents: Floats, source: Ints, offsets: Floats, places: Ints) -> Floats:
+def shift(parents: Sequence[Floats], source: Ints, offsets: Floats, places: Ints) -> Floats:
     """Return one line of new values for each column, which has its offsets at one of ``places``."""
 
-    def make(rows: slice) -> Floats:
-        return parents.take(source[rows], axis=0) + offsets[rows].take(places, axis=1)
+    def fill(rows: slice, lines: Floats) -> None:
+        sources = source[rows].astype(np.intp)
+        for column, made, place in zip(parents, lines, places, strict=True):
+            column.take(sources, out=made, mode="clip")
+            made += offsets[rows, place]
 
-    return _as_columns(make, parents.shape[1], len(source))
+    return _filled(fill, len(parents), len(source), max(1024, _SHIFTED_VALUES // offsets.shape[1]))
 
 
-def _as_columns(make: Callable[[slice], Floats], width: int, height: int) -> Floats:
-    """Make rows a cache-sized block at a time, and turn them into columns.
-
-    That takes half the time of fetching each column's values apart.
-    """
+def _filled(fill: Callable[[slice, Floats], None], width: int, height: int, block: int) -> Floats:
     result = np.empty((width, height))
-    block_rows = max(64, _CACHED_VALUES // max(1, width))
-    starts = range(0, height if width else 0, block_rows)
 
-    def fill(first: int) -> None:
+    def fill_block(start: int) -> None:
+        rows = slice(start, start + block)
         with np.errstate(over="ignore"):  # Whatever overflows is clipped afterwards.
-            for start in starts[first : first + _BLOCKS_PER_JOB]:
-                rows = slice(start, start + block_rows)
-                result[:, rows] = make(rows).T
+            fill(rows, result[:, rows])
 
-    parallel_map(fill, range(0, len(starts), _BLOCKS_PER_JOB))
+    parallel_map(fill_block, range(0, height, block))
     return result

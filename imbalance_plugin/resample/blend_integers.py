@@ -25,7 +25,9 @@ class IntegerColumn:
         low: Any = extent.min() or 0
         high: Any = extent.max() or 0
         self._dtype, self._storage = values.dtype, physical.dtype
-        self._wide = pl.UInt128 if physical.dtype == pl.UInt128 else pl.Int128
+        self._wide: Any = pl.UInt128 if physical.dtype == pl.UInt128 else pl.Int128
+        if max(-low, high) < 2**61:
+            self._wide = pl.Int64
         self._least = pl.Series([low], dtype=self._wide)
         self._span = high - low
         if self._span < 2**61:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.frames.columns import series
 from imbalance_plugin.frames.embeddings import as_matrix
 from imbalance_plugin.frames.kinds import Reading
@@ -37,7 +37,7 @@ class _Blend:
     neighbor: Ints
     step: Floats
 
-    def floats(self, parents: Floats, places: Ints) -> Floats:
+    def floats(self, parents: list[Floats], places: Ints) -> Floats:
         return blend_floats.blend(parents, self.source, self.neighbor, self.step)
 
     def integers(self, column: IntegerColumn, place: int) -> pl.Series:
@@ -53,7 +53,7 @@ class _Shift:
     source: Ints
     offsets: Floats
 
-    def floats(self, parents: Floats, places: Ints) -> Floats:
+    def floats(self, parents: list[Floats], places: Ints) -> Floats:
         return blend_floats.shift(parents, self.source, self.offsets, places)
 
     def integers(self, column: IntegerColumn, place: int) -> pl.Series:
@@ -83,8 +83,9 @@ def moved(
             made = move.integers(IntegerColumn(values, number.bounds), number.places.start)
             made = made.round() if kind == "whole" and made.dtype.is_decimal() else made
         # No value is invented for a null: such a row takes a parent's value as it is.
-        missing = _missing(values)
-        yield number.name, move.keeping_nulls(made, values, missing) if missing.any() else made
+        if (missing := _missing(values)).any():
+            made = move.keeping_nulls(made, values, pl.Series(missing))
+        yield number.name, made
 
 
 def _narrowed(parents: pl.DataFrame, recipes: pl.DataFrame) -> tuple[pl.DataFrame, _Blend | _Shift]:
@@ -95,10 +96,10 @@ def _narrowed(parents: pl.DataFrame, recipes: pl.DataFrame) -> tuple[pl.DataFram
         for part in rows:
             is_used[part] = True
         used = np.flatnonzero(is_used)
-        renumbered = np.empty(parents.height, np.intp)
+        renumbered = np.empty(parents.height, np.uint32)
         renumbered[used] = np.arange(len(used))
         parents, rows = parents[used], [renumbered[part] for part in rows]
-    source, *neighbor = (part.astype(np.intp, copy=False) for part in rows)
+    source, *neighbor = rows
     if neighbor:
         return parents, _Blend(source, neighbor[0], recipes["step"].to_numpy())
     return parents, _Shift(source, recipes["offsets"].to_numpy())
@@ -108,11 +109,12 @@ def _moved_as_floats(
     columns: pl.DataFrame, numbers: list[Number], move: _Blend | _Shift
 ) -> Mapping[str, Floats]:
     """Move all columns at once but those that need exact integers. Give each one's lines."""
-    chosen, arrays = [], []
+    chosen = []
+    arrays: list[Floats] = []
     for number in numbers:
         values, menu = series(columns, number.name), number.reading.values
         if number.reading.kind == "embedding":
-            arrays.append(as_matrix(values))
+            arrays.extend(np.ascontiguousarray(as_matrix(values).T))
         elif menu is not None:
             arrays.append(_positions(menu, values)[1])
         elif values.dtype.is_float():
@@ -123,7 +125,7 @@ def _moved_as_floats(
     if not chosen:
         return {}
     places = np.array([place for number in chosen for place in number.places])
-    made = move.floats(np.column_stack(arrays), places)
+    made = move.floats(arrays, places)
     ends = np.cumsum([len(number.places) for number in chosen])
     return {number.name: lines for number, lines in zip(chosen, np.split(made, ends), strict=False)}
 
@@ -153,7 +155,7 @@ def _nearest_on_menu(made: Floats, menu: pl.Series, values: pl.Series) -> pl.Ser
     return menu.gather(np.searchsorted((positions[:-1] + positions[1:]) / 2, made))
 
 
-def _missing(values: pl.Series) -> pl.Series:
+def _missing(values: pl.Series) -> Mask:
     if values.dtype == pl.Array:
-        return pl.Series(np.isnan(as_matrix(values).max(axis=1)))
-    return pl.Series(np.isnan(values.to_numpy())) if values.dtype.is_float() else values.is_null()
+        return np.asarray(np.isnan(as_matrix(values)).any(axis=1))
+    return np.isnan(values.to_numpy()) if values.dtype.is_float() else values.is_null().to_numpy()

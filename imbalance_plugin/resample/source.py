@@ -168,7 +168,8 @@ def rescaled(rows: pl.DataFrame, factors: Floats) -> pl.DataFrame:
 
 def bounds(source: Source, names: Sequence[str]) -> pl.DataFrame:
     """Return each column's least value in one row, and its greatest in a second."""
-    return _bounds(names, pl.concat(source.each_piece(functools.partial(_bounds, names))))
+    first, *others = source.each_piece(functools.partial(_bounds, names))
+    return _bounds(names, pl.concat([first, *others])) if others else first
 
 
 def _bounds(names: Sequence[str], frame: AnyFrame) -> pl.DataFrame:
