@@ -4,6 +4,7 @@ theme: readthedocs
 nav:
   - index.md
   - auditing.md
+  - sampling-bias.md
   - splitting.md
   - resampling.md
   - strategies.md

@@ -1,10 +1,12 @@
-"""A nightly job that publishes a table only if its labels look right.
+"""A nightly job that publishes a table only if it looks like the saved baseline.
 
-The job runs for three nights on made-up payments. On the second, fraud has doubled, and on the
-third an export has lost it altogether. Both times, the table of the first night stays in place.
+The job runs for four nights on made-up payments, with the options in etl_gate.toml. On the second
+night the amounts come in cents, on the third a column is gone, and on the fourth fraud has doubled.
+Each time, the table of the first night stays in place. Every night leaves a report.
 """
 
 import tempfile
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -12,47 +14,62 @@ import polars as pl
 
 import imbalance_plugin as imb
 
-FRAUD_RATE = 0.005
+OPTIONS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
-def nightly_job(extract, published, reports):
+def save_baseline(history, baseline):
+    """Run this once, on rows that you trust. The nightly job never needs those rows again."""
+    history.imbalance.profile(OPTIONS["target"], **OPTIONS["profile"]).to_json(baseline)
+
+
+def nightly_job(extract, baseline, published, reports):
     """Return whether the table was published. A scheduler would take that as the exit status."""
-    query = (
-        pl.scan_parquet(extract)
-        .filter(pl.col("amount") > 0)
-        .imbalance.check(
-            "label",
-            classes=["ok", "fraud"],
-            expected={"fraud": FRAUD_RATE},
-            min_count=100,
-            fail_on=["prevalence_mismatch"],
-        )
-        .with_columns(is_fraud=pl.col("label") == "fraud")
+
+    def keep(report):
+        report.to_json(reports / f"{extract.stem}.json")
+        report.to_html(reports / f"{extract.stem}.html")
+
+    query = pl.scan_parquet(extract).imbalance.check(
+        OPTIONS["target"],
+        reference=imb.Profile.from_json(baseline),
+        on_report=keep,
+        **OPTIONS["check"],
     )
     try:
         query.sink_parquet(published)
     except imb.CheckError as error:
-        error.report.to_json(reports / f"{extract.stem}.json")
-        error.report.to_html(reports / f"{extract.stem}.html")
         print(error)
         return False
     return True
 
 
-def write_extract(path, night, fraud_rate, rows=100_000):
+def payments(night, fraud_rate=0.005, rows=100_000):
     rng = np.random.default_rng(night)
-    label = np.where(rng.random(rows) < fraud_rate, "fraud", "ok")
-    amount = rng.lognormal(3, size=rows).round(2)
-    pl.DataFrame({"night": night, "amount": amount, "label": label}).write_parquet(path)
+    return pl.DataFrame(
+        {
+            "batch_id": night,
+            "country": rng.choice(["FR", "DE", "PL"], rows, p=[0.5, 0.3, 0.2]),
+            "amount": rng.lognormal(3, size=rows).round(2),
+            "items": 1 + rng.poisson(2, rows),
+            "fraud": rng.random(rows) < fraud_rate,
+        }
+    )
 
 
 def main(folder):
-    published = folder / "payments.parquet"
-    for night, fraud_rate in enumerate([FRAUD_RATE, 2 * FRAUD_RATE, 0], start=1):
+    baseline, published = folder / "baseline.json", folder / "payments.parquet"
+    save_baseline(payments(0), baseline)
+    nights = [
+        payments(1),
+        payments(2).with_columns(pl.col("amount") * 100),
+        payments(3).drop("items"),
+        payments(4, fraud_rate=0.01),
+    ]
+    for night, rows in enumerate(nights, start=1):
         extract = folder / f"night{night}.parquet"
-        write_extract(extract, night, fraud_rate)
+        rows.write_parquet(extract)
         print(f"Night {night}")
-        outcome = "Published" if nightly_job(extract, published, folder) else "Stopped"
+        outcome = "Published" if nightly_job(extract, baseline, published, folder) else "Stopped"
         print(f"{outcome}. Readers see the rows of night {pl.read_parquet(published)[0, 0]}.\n")
 
 

@@ -1,5 +1,6 @@
 """``check`` as a step of a pipeline, and checks that plugins bring."""
 
+import json
 import pickle
 import warnings
 from typing import ClassVar
@@ -260,6 +261,9 @@ class TestPlugins:
 
 def test_the_nightly_example(tmp_path, capsys):
     etl_gate.main(tmp_path)
-    assert capsys.readouterr().out.count("Readers see the rows of night 1.") == 3
-    assert "prevalence_mismatch" in (tmp_path / "night2.json").read_text()
-    assert "missing_class" in (tmp_path / "night3.html").read_text()
+    assert capsys.readouterr().out.count("Readers see the rows of night 1.") == 4
+    reports = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("night*.json"))]
+    found = [{f["code"] for f in each["findings"] if f["severity"] != "info"} for each in reports]
+    assert found[:3] == [set(), {"covariate_shift"}, {"schema_mismatch"}]
+    assert "prevalence_mismatch" in found[3]
+    assert "Shifted features" in (tmp_path / "night2.html").read_text()
