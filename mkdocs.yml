@@ -8,6 +8,7 @@ nav:
   - splitting.md
   - resampling.md
   - strategies.md
+  - weights.md
   - metrics.md
   - remedies.md
   - scale.md
