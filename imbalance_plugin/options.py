@@ -26,7 +26,7 @@ def proportion(name: str, value: object, *, allow_one: bool = False) -> Fraction
 
     ``0.29 * 100`` is 28.999... in floats, and the user meant 29.
     """
-    if isinstance(value, Real) and not isinstance(value, bool):
+    if isinstance(value, Real) and not isinstance(value, bool) and value <= 1:
         share = float(value)
         if 0 < share < 1 or (allow_one and share == 1):
             typed = Fraction(str(value))

@@ -72,8 +72,9 @@ class ImbalanceExpr:
     def correct_prior(self, *, trained: float, actual: float) -> pl.Expr:
         """Turn a probability learned on rebalanced rows into one for the real class shares.
 
-        This suits logistic regression. For trees, recalibrate on held-out rows instead. A value
-        outside 0 to 1 is no probability, and gives null.
+        This suits logistic regression. After trees on oversampled rows, it can understate the risk
+        several times over, so use ``with_probability`` on held-out rows instead. A value outside 0
+        to 1 is no probability, and gives null.
 
         Parameters
         ----------

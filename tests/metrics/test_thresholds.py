@@ -90,6 +90,7 @@ def test_a_float32_score_is_at_its_own_threshold():
         ({"budget": 10, "min_recall": 0.9}, "recall of 0.9 within a budget of 10 rows; the best"),
         ({"confidence": 0.95}, "Pass min_precision= or min_recall="),
         ({"confidence": 95, "min_recall": 0.5}, "below 1"),
+        ({"min_recall": 10**400}, "at most 1"),
         ({"min_recall": 90}, "at most 1"),
         ({"min_recall": 1, "min_precision": 0.9}, "precision of 0.9 at a recall of 1; the best is"),
     ],
