@@ -121,7 +121,7 @@ def _positions(name: str, chosen: ArrayLike | None, count: int) -> Ints:
             return every[:0]
         is_mask = picks.dtype == bool and picks.shape == every.shape
         if is_mask or (picks.dtype.kind in "iu" and -count <= picks.min() <= picks.max() < count):
-            return every[picks].ravel()
+            return np.ravel(every[picks])
     raise ImbalanceError(
         f"{name} must be whole positions below {count:,}, or a Boolean mask with one value for "
         f"each point; got {reprlib.repr(chosen)}."

@@ -80,7 +80,7 @@ class _InNumpy:
     def __call__(self, tile: slice, limits: Estimates) -> Pairs:
         if not (going := limits[self._places] > DONE).all():
             self._places = self._places[going]
-            self._probe = Probe(*(part[going] for part in self._probe))
+            self._probe = Probe._make(part[going] for part in self._probe)
             self._slot_minima = self._slot_minima.compress(going, axis=1)
         places, k = self._places, self._k
         estimates = self._estimate(tile)

@@ -162,9 +162,9 @@ def _tile_height(estimator: Estimator, start: int, queries: int, stop_early: boo
 
 def _still_within(waiting: list[Pairs], limits: Estimates) -> Pairs:
     """Join pairs, less those that the limits have since fallen below."""
-    joined = Pairs(*map(np.concatenate, zip(*waiting, strict=True)))
+    joined = Pairs._make(map(np.concatenate, zip(*waiting, strict=True)))
     still = np.flatnonzero(joined.estimates <= limits.take(joined.queries))
-    return Pairs(*(part.take(still) for part in joined))
+    return Pairs._make(part.take(still) for part in joined)
 
 
 def _ranked_limits(ranking: Ranking, estimator: Estimator, start: int) -> Estimates:

@@ -76,7 +76,7 @@ class NearMiss(BuiltIn):
 
 def _least(distances: Floats, count: int) -> Ints:
     """Return the ``count`` lines with the least sums. Ties go to the earlier."""
-    sums = distances.sum(axis=1)
+    sums: Floats = distances.sum(axis=1)
     # Only those that can be among them are sorted.
     lines = np.flatnonzero(sums <= np.sort(sums)[:count].max(initial=-np.inf))
     return lines[sums[lines].argsort(kind="stable")[:count]]
