@@ -95,7 +95,8 @@ def rows_with_hashes(frame: AnyFrame, hashed: pl.Expr, wanted: pl.Series, *keys:
 
 def duplicates(subject: Subject, columns: tuple[str, ...]) -> Duplicates:
     hashed = row_hash(subject.schema, columns)
-    label = labels.values(subject.schema, subject.target).alias("label")
+    target = subject.options.target
+    label = (pl.lit(0) if target is None else labels.values(subject.schema, target)).alias("label")
     sampled = subject.sample().rows.select(hashed, label)
     source = subject.sample().rows if sampled.height == subject.labelled else subject.frame
     found = rows_with_hashes(source, hashed, sampled["hash"], label).drop_nulls("label")

@@ -45,7 +45,7 @@ def test_a_double_load_and_a_join_are_found(without_chance_copies):
     good = without_chance_copies
     partners = np.random.default_rng(0).integers(1, 4, good.height)
     for table in (pl.concat([good, good.head(60)]), good[np.arange(1000).repeat(partners)]):
-        finding, *_ = found(table, "duplicate_rows", ignore="minority_overlap")
+        finding, *_ = found(table, "duplicate_rows")
         assert "in every column, beyond" in finding.message
         # A remedy either drops the copies or shows them. No good row is lost.
         shown = table.filter(table.is_duplicated())
@@ -99,3 +99,16 @@ def test_kinds_decide_what_is_an_identifier():
     table = table.with_columns(policy_number=pl.int_range(pl.len()) * 1000)
     assert [finding.column for finding in found(table, "identifier_leak")] == ["policy_number"]
     assert not found(table, "identifier_leak", kinds={"policy_number": "whole"})
+
+
+def test_checks_of_rows_and_columns_need_no_target(frame):
+    good = with_noise(labelled(a=500)).drop("y").with_columns(code=pl.Series(["1", "2", "?", "4"] * 125))
+    report = frame(pl.concat([good, good.head(50)])).imbalance.audit(test=good.tail(100))
+    assert {*codes(report)} == {
+        "duplicate_rows",
+        "placeholder_values",
+        "numbers_as_text",
+        "split_contamination",
+    }
+    assert "In this frame, 9.1% of the rows (50) repeat" in str(report)
+    assert codes(frame(good.clear()).imbalance.audit()) == ["empty"]

@@ -214,3 +214,9 @@ def test_no_dtype_or_name_crashes_a_check(frame):
 def test_python_objects_are_left_alone(table):
     objects = pl.Series([object() for _ in range(table.height)], dtype=pl.Object)
     assert table.with_columns(thing=objects).imbalance.audit("y") == table.imbalance.audit("y")
+
+
+def test_overlap_sees_an_embedding():
+    table = blobs(900, 100, gap=8)
+    packed = table.select("y", vector=pl.concat_arr(pl.exclude("y")))
+    assert found(packed, "minority_overlap")[0].evidence["safe"] > 0.97

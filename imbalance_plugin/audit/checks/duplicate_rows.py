@@ -16,7 +16,7 @@ from imbalance_plugin.audit.duplicates import (
     unexplained_duplicates,
 )
 from imbalance_plugin.audit.phrases import every_column_but, percent
-from imbalance_plugin.errors import quoted
+from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
 
@@ -28,15 +28,18 @@ class DuplicateRows(Check):
     """More rows of a class repeat each other than chance explains."""
 
     needs = ("features",)
+    needs_target = False
     floors: ClassVar = {"duplicate_rows": 0.01}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         floor = subject.options.floors["duplicate_rows"]
         for p_value, evidence in unexplained_duplicates(subject, floor, conflicting=False):
+            label = evidence["label"]
+            where = "In this frame" if label is None else f"In class {quoted(label)}"
             yield Finding(
                 column=subject.target,
-                message=f"In class {quoted(evidence['label'])}, {percent(evidence['share'])} of "
-                f"the rows ({evidence['count']:,}) repeat another row in "
+                message=f"{where}, {percent(evidence['share'])} of the rows "
+                f"({evidence['count']:,}) repeat another row in "
                 f"{every_column_but(evidence['ignored_columns'])}, beyond what chance explains.",
                 remedy=subject.shared(_remedy),
                 evidence=evidence,

@@ -1,4 +1,4 @@
-"""No row has a label."""
+"""There are no rows, or none has a label."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from imbalance_plugin.plugins.subject import Subject
 
 
 class Empty(Check):
-    """No row has a label."""
+    """There are no rows, or none has a label."""
 
+    needs_target = False
     least_classes = 0
     counts_only = True
 

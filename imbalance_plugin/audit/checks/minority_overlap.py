@@ -12,6 +12,8 @@ from imbalance_plugin.audit.duplicates import compared_columns
 from imbalance_plugin.audit.statistics import Share
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.frames.columns import series
+from imbalance_plugin.frames.features import Kind
+from imbalance_plugin.frames.kinds import Reading, Readings
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.search import nearest_neighbors
@@ -40,8 +42,7 @@ class MinorityOverlap(Check):
         small = [code for code, size in enumerate(sizes) if size * _SMALL <= sizes[0]][::-1]
         if not small:
             return
-        sample = subject.sample()
-        features = tuple(n for n in compared_columns(subject) if subject.kinds[n] != "embedding")
+        sample, features = subject.sample(), compared_columns(subject)
         if not features or sample.proportional.sum() <= _NEIGHBORS:
             subject.skip(f"It needs a feature, and more than {_NEIGHBORS} rows.")
             return
@@ -51,7 +52,7 @@ class MinorityOverlap(Check):
         if not sample.proportional.all():
             subject.note("searched a sample, in which a class looks more scattered than it is")
 
-        points = _points(sample.rows, features, sample.proportional)
+        points = _points(sample.rows, {n: subject.kinds[n] for n in features}, sample.proportional)
         shuffled = np.random.default_rng(subject.options.seed).permutation(len(points))
         for code in small:
             ours = sample.classes == code
@@ -77,12 +78,14 @@ class MinorityOverlap(Check):
             )
 
 
-def _points(rows: pl.DataFrame, features: tuple[str, ...], typical: Array) -> Points:
-    table = pl.DataFrame({f"x{i}": series(rows, name) for i, name in enumerate(features)})
+def _points(rows: pl.DataFrame, kinds: dict[str, Kind], typical: Array) -> Points:
+    table = pl.DataFrame({f"x{i}": series(rows, name) for i, name in enumerate(kinds)})
     floats = pl.selectors.float().as_expr()
     table = table.with_columns(pl.when(floats.is_finite()).then(floats))
-    points = Encoding.of(table, table.columns).points(table)
-    return Points(points.numbers, points.categories, points[typical].standardized().weights)
+    readings = {f"x{i}": Reading(kind, "") for i, kind in enumerate(kinds.values())}
+    encoding = Encoding.of(table, table.columns, Readings(readings))
+    points = encoding.points(table)
+    return Points(points.numbers, points.categories, encoding.standardized(points[typical]).weights)
 
 
 def _count_kinds(points: Points, rows: Array, ours: Array, among: Array) -> Array:

@@ -17,6 +17,7 @@ class NumbersAsText(Check):
     """A column holds numbers as text."""
 
     needs = ("features",)
+    needs_target = False
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         codes = (*subject.options.group, *subject.options.segments)

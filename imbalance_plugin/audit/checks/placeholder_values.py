@@ -17,6 +17,7 @@ class PlaceholderValues(Check):
     """A column holds text such as ``?``, or a number such as -999, that stands for "missing"."""
 
     needs = ("features",)
+    needs_target = False
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         subject.sample()  # The report says so if this is not the whole table.

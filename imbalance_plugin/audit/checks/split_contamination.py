@@ -36,6 +36,7 @@ class SplitContamination(Check):
     """The test rows are not new to a model that was trained on this frame."""
 
     needs = ("test",)
+    needs_target = False
     floors: ClassVar = {"split_contamination": 0.01}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
@@ -62,6 +63,10 @@ class SplitContamination(Check):
             subject.note("compared no rows, since test shares no feature with this frame")
 
 
+def _target_code(subject: Subject) -> str:
+    return "target" if subject.options.target is None else repr(subject.target)
+
+
 def _resampled_rows(subject: Subject, test: AnyFrame) -> Iterator[Finding]:
     if provenance.ORIGIN not in provenance.present(schema_of(test)):
         return
@@ -71,7 +76,7 @@ def _resampled_rows(subject: Subject, test: AnyFrame) -> Iterator[Finding]:
             column=provenance.ORIGIN,
             message=f"The test frame holds {counted(count)} that resampling made, so its scores "
             "would be too good.",
-            remedy=f"Split first, with .imbalance.split({subject.target!r}), and resample only "
+            remedy=f"Split first, with .imbalance.split({_target_code(subject)}), and resample only "
             "the training part.",
             evidence={"resampled_rows": count},
         )
@@ -107,7 +112,7 @@ def _shared_keys(
             column=names[0],
             message=f"This frame and the test frame share {counted(count, noun)} in "
             f"{listed(names)}.",
-            remedy=f"Split again: .imbalance.split({subject.target!r}, {option}).",
+            remedy=f"Split again: .imbalance.split({_target_code(subject)}, {option}).",
             evidence={"columns": names, f"shared_{noun}s": count},
         )
 
@@ -131,7 +136,7 @@ def _equal_rows(subject: Subject, test: AnyFrame, names: tuple[str, ...]) -> Ite
             message=f"{percent(across.value)} of the test rows equal a row of this frame in every "
             f"feature. Within this frame, {percent(within.value)} of the rows equal another.",
             remedy="Drop those rows from one side, or make both parts with one call of "
-            f".imbalance.split({subject.target!r}).",
+            f".imbalance.split({_target_code(subject)}).",
             evidence={
                 "share": across.value,
                 "share_interval": across.interval(),
