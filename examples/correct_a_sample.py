@@ -35,7 +35,9 @@ if __name__ == "__main__":
 
     before = sample.imbalance.differences(reference)
     after = weighted.imbalance.differences(reference, weight="sample_weight")
-    print(before.join(after.select("column", weighted="distance"), on="column", maintain_order="left"))
+    print(
+        before.join(after.select("column", weighted="distance"), on="column", maintain_order="left")
+    )
     weighted.imbalance.plot_differences(reference, weight="sample_weight").save("differences.html")
 
     corrected = np.average(weighted["age"], weights=weighted["sample_weight"])

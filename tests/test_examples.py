@@ -56,3 +56,12 @@ def test_the_gallery_has_a_panel_for_a_plugin_too(run, tmp_path):
     page = (tmp_path / "gallery.html").read_text("utf-8")
     for panel in ["before  280/50", "svm_smote  280/280", "random_under  50/50"]:
         assert panel in page
+
+
+def test_weights_correct_the_age_of_a_biased_sample(run, tmp_path):
+    output = run("correct_a_sample.py")
+    biased, corrected, true = map(float, re.findall(r"Mean age .*: (\S+)", output))
+    assert abs(corrected - true) < (biased - true) / 4
+    [(before, _, after)] = cells(output, "length")
+    assert after < before / 5
+    assert "unweighted" in (tmp_path / "differences.html").read_text("utf-8")

@@ -24,6 +24,9 @@ def detect(rows, y, detector, **options):
 STEPS = {
     "with_weights": lambda rows, y, **_: rows.with_weights(y),
     "raked": lambda rows, y, g, **_: rows.with_weights(y, margins={g: {True: 0.5, False: 0.5}}),
+    "matched": lambda rows, y, s, g, **_: rows.with_weights(
+        y, reference=rows._frame, features=[s, g]
+    ),
     "confusion": lambda rows, y, p, g, **_: rows.confusion(y, p, by=g),
     "class_report": lambda rows, y, p, w, **_: rows.class_report(y, p, weight=w),
     "metrics": lambda rows, y, p, s, w, g: rows.metrics(y, p, score=s, weight=w, by=g),

@@ -102,7 +102,11 @@ def test_kinds_decide_what_is_an_identifier():
 
 
 def test_checks_of_rows_and_columns_need_no_target(frame):
-    good = with_noise(labelled(a=500)).drop("y").with_columns(code=pl.Series(["1", "2", "?", "4"] * 125))
+    good = (
+        with_noise(labelled(a=500))
+        .drop("y")
+        .with_columns(code=pl.Series(["1", "2", "?", "4"] * 125))
+    )
     report = frame(pl.concat([good, good.head(50)])).imbalance.audit(test=good.tail(100))
     assert {*codes(report)} == {
         "duplicate_rows",

@@ -10,7 +10,7 @@ from scipy import stats
 
 import imbalance_plugin as imb
 from imbalance_plugin.frames import samples
-from tests.tables import collect, every_dtype, warned
+from tests.tables import collect, every_dtype, source, warned
 
 WEIGHT = pl.col("sample_weight")
 
@@ -163,6 +163,16 @@ def test_distances_against_scipy_and_by_hand(frame):
     weighted = frame(ours.with_columns(w=times)).imbalance.differences(theirs, weight="w")
     repeated = ours[np.arange(100).repeat(times)].imbalance.differences(theirs)
     np.testing.assert_allclose(collect(weighted)[:, 1:], repeated[:, 1:])
+
+
+def test_lazy_differences_read_nothing_until_they_are_collected():
+    rows, reads = population(300), []
+    ours, theirs = (source(lambda: reads.append(1) or rows, rows.schema) for _ in range(2))
+    query = ours.filter("y").imbalance.differences(theirs)
+    assert not reads
+    eager = rows.filter("y").imbalance.differences(rows)
+    assert query.collect().equals(eager)
+    assert query.filter(column="age").head(1).collect().equals(eager.filter(column="age"))
 
 
 def test_what_cannot_be_compared_is_named():

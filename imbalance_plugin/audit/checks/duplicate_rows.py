@@ -16,7 +16,7 @@ from imbalance_plugin.audit.duplicates import (
     unexplained_duplicates,
 )
 from imbalance_plugin.audit.phrases import every_column_but, percent
-from imbalance_plugin.errors import counted, quoted
+from imbalance_plugin.errors import quoted
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
 

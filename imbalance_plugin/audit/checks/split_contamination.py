@@ -76,8 +76,8 @@ def _resampled_rows(subject: Subject, test: AnyFrame) -> Iterator[Finding]:
             column=provenance.ORIGIN,
             message=f"The test frame holds {counted(count)} that resampling made, so its scores "
             "would be too good.",
-            remedy=f"Split first, with .imbalance.split({_target_code(subject)}), and resample only "
-            "the training part.",
+            remedy=f"Split first, with .imbalance.split({_target_code(subject)}), and resample "
+            "only the training part.",
             evidence={"resampled_rows": count},
         )
 
