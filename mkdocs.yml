@@ -3,6 +3,7 @@ theme: readthedocs
 
 nav:
   - index.md
+  - columns.md
   - auditing.md
   - sampling-bias.md
   - splitting.md

@@ -19,6 +19,7 @@ EachPiece = Callable[[Callable[[AnyFrame], Any]], Iterable[Any]]
 """Calls a function, which can be pickled, on each piece of a table, and gives the results."""
 
 _KEPT_HASHES = 2**17
+_LEAST_CLASS_SHARE = 0.05
 
 
 def in_one_piece(frame: AnyFrame) -> EachPiece:
@@ -30,7 +31,8 @@ def distinct_shares(
 ) -> dict[str, float]:
     """Return each column's distinct values as a share of its values that are not null.
 
-    Of several classes that are equally large, the one with the greatest share counts.
+    Of several classes that are equally large, the one with the greatest share counts. If even the
+    largest is a sliver of the table, as with a target of amounts, all rows count.
     """
     if not names:
         return {}
@@ -83,7 +85,12 @@ class _Sketch:
 
     def share(self) -> float:
         classes = self._sizes.drop_nulls("label") if self._sizes.height > 1 else self._sizes
-        largest = classes.filter(pl.col("rows") == pl.col("rows").max(), pl.col("known") > 1)
-        kept = largest.join(self._pairs.group_by("label").len(), on="label", nulls_equal=True)
-        share = kept.select((pl.col("len") / pl.col("known")).max()).item() or 0
+        rows = pl.col("rows")
+        largest = classes.filter(rows == rows.max(), rows >= _LEAST_CLASS_SHARE * rows.sum())
+        if largest.height:
+            kept = largest.join(self._pairs.group_by("label").len(), on="label", nulls_equal=True)
+        else:
+            kept = self._sizes.select(pl.sum("known"), len=self._pairs["value"].n_unique())
+        shares = (pl.col("len") / pl.col("known")).filter(pl.col("known") > 1)
+        share = kept.select(shares.max()).item() or 0
         return float(share * 2**64 / (self.limit + 1))

@@ -116,7 +116,7 @@ def _moved_as_floats(
         if number.reading.kind == "embedding":
             arrays.extend(np.ascontiguousarray(as_matrix(values).T))
         elif menu is not None:
-            arrays.append(_positions(menu, values)[1])
+            arrays.append(_positions(number.name, menu, values)[1])
         elif values.dtype.is_float():
             arrays.append(values.cast(pl.Float64).to_numpy())
         else:
@@ -144,14 +144,14 @@ def _embedding(lines: Floats, dtype: pl.DataType, bounds: pl.Series | None) -> p
     return pl.Series(np.ascontiguousarray(made)).cast(dtype)
 
 
-def _positions(menu: pl.Series, values: pl.Series) -> tuple[Floats, Floats]:
+def _positions(name: str, menu: pl.Series, values: pl.Series) -> tuple[Floats, Floats]:
     """Return a column's menu and some of its values as floats on one scale."""
-    both = as_floats("", pl.concat([menu, values]))
+    both = as_floats(name, pl.concat([menu, values]))
     return both[: len(menu)], both[len(menu) :]
 
 
 def _nearest_on_menu(made: Floats, menu: pl.Series, values: pl.Series) -> pl.Series:
-    positions, _ = _positions(menu, values)
+    positions, _ = _positions("", menu, values)
     return menu.gather(np.searchsorted((positions[:-1] + positions[1:]) / 2, made))
 
 

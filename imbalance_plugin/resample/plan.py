@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
@@ -25,6 +26,7 @@ from imbalance_plugin.resample.reweighting import weight_factors
 from imbalance_plugin.resample.source import Held, Source, bounds, rescaled
 
 _NO_READINGS = Readings({})
+_GLANCED_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ class Plan:
             readings = _NO_READINGS
         else:
             at_hand = empty if held is None else held.frame
+            if request.strategy.needs == "batches":
+                safeguards.refuse_too_many_rows(class_sizes)  # They are known by their numbers.
+                first = np.arange(min(_GLANCED_ROWS, source.strata.counts.sum()))
+                at_hand = source.take(first, readings.features)
             safeguards.warn_of_misread_columns(at_hand, request, readings, warn)
         encoding = Encoding.of(empty, readings.features, readings)
         with searching(approximate=request.approximate, caller=request.caller):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import polars as pl
@@ -129,6 +129,7 @@ def checked_requests(
         while target in schema:
             target += "_"
         extra_columns.append(binning.number().alias(target))
+        choice = replace(choice, target=target)
     if extra_columns:
         schema = pl.LazyFrame(schema=schema).with_columns(extra_columns).collect_schema()
     if isinstance(counts, Mapping):

@@ -105,6 +105,11 @@ def test_a_key_stays_one_after_its_small_class_was_copied():
     assert kinds_of(grown, target=None)["policy_number"] == "whole"
 
 
+def test_a_key_is_judged_on_all_rows_beside_a_target_of_amounts():
+    found = kinds_of(TABLE.with_columns(y=_count // 2 / 7))
+    assert (found["policy_number"], found["door_number"]) == ("carried", "whole")
+
+
 @pytest.mark.parametrize("name", ["Customer ID", "policy_number"])
 def test_the_only_feature_is_not_taken_away(name):
     assert kinds_of(TABLE.select("y", name)) == {name: "whole"}

@@ -9,7 +9,7 @@ from imblearn.over_sampling import SMOTE
 
 import imbalance_plugin as imb
 from tests.resample.test_values import Given, new_rows
-from tests.tables import blobs, collect, warned
+from tests.tables import blobs, collect, every_dtype, warned
 
 HOT = ["red", "green", "blue", "grey"]
 MAKERS = ["smote", "rose", "mgs", "svm_smote", "cluster_centroids"]
@@ -75,6 +75,21 @@ def test_kinds_come_from_all_rows_and_kinds_overrules_them(frame):
     assert not is_whole(fraction_at_last)
     assert not is_whole(table, kinds={"count": "continuous"})
     assert is_whole(fraction_at_last, kinds={"count": "whole"})
+
+
+@pytest.mark.parametrize("kind", ["category", "discrete"])
+@pytest.mark.parametrize("strategy", ["smote", "rose", "local_case_control"])
+def test_any_number_or_time_can_be_held_to_its_values(kind, strategy):
+    table = every_dtype(200).with_columns(y=pl.int_range(200) < 60, x=np.arange(200) / 3)
+    names = [
+        name for name, t in table.drop("x").schema.items() if t.is_numeric() or t.is_temporal()
+    ]
+    kinds = dict.fromkeys(names, kind)
+    result = table.imbalance.resample("y", strategy, kinds=kinds, reweight=True, seed=0)
+    for name in names:
+        assert set(map(repr, result[name].to_physical())) <= set(
+            map(repr, table[name].to_physical())
+        )
 
 
 def test_a_chain_reads_kinds_from_its_input():

@@ -177,6 +177,9 @@ def test_numbers_as_text_are_named(frame):
         new_rows(frame(table))
     assert "'age'" in messages["numbers_as_text"]
     assert "'word'" not in messages["numbers_as_text"]
+    with warned("numbers_as_text"):
+        new_rows(frame(table), "local_case_control", reweight=True)
+    new_rows(frame(table), kinds={"age": "category"})
 
 
 def test_provenance_stays_true_through_later_steps(frame):
