@@ -101,20 +101,6 @@ def is_measurable(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or dtype.is_temporal() or is_category(dtype)
 
 
-def feature_columns(
-    schema: pl.Schema, features: Features | None, *, target: str, excluded: Iterable[str] = ()
-) -> tuple[str, ...]:
-    """Return the feature columns, in the frame's order.
-
-    ``excluded`` holds the ``by``, ``group`` and ``time`` columns. They are no features unless
-    named, and a selector never picks them, the target, or a column that we added.
-    """
-    choice = FeatureChoice.checked(
-        schema, target=target, features=features, kinds=None, excluded=excluded
-    )
-    return tuple(name for name in choice.candidates if is_measurable(schema[name]))
-
-
 def numbers_as_text_message(frame: pl.DataFrame, name: str) -> str | None:
     """Warn of a column that holds numbers as text, and say how to convert it."""
     reason = why_numbers_as_text(frame, name)
