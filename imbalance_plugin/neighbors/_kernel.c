@@ -1,4 +1,5 @@
-/* The shortlist step of the neighbor search, compiled. shortlist.py says what it must do.
+/* The shortlist step of the neighbor search, compiled. shortlist.py says what it must do. At the
+ * end is the one other loop that repays compiling: the step toward a neighbor.
  *
  * A matrix product writes every estimate to memory, and reading them back costs more than the
  * product did. Here the estimates from a panel of queries to a few candidates add up in vector
@@ -277,6 +278,37 @@ static PyObject *shortlist(PyObject *Py_UNUSED(module), PyObject *args)
     return pairs;
 }
 
+/* SMOTE's step from a row toward its neighbor, for one column. NumPy needs five passes for it. */
+static PyObject *blend(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    enum { COLUMN, SOURCES, NEIGHBORS, STEPS, MADE, BUFFERS };
+    Py_buffer b[BUFFERS];
+    if (!PyArg_ParseTuple(args, "y*y*y*y*w*", &b[COLUMN], &b[SOURCES], &b[NEIGHBORS], &b[STEPS],
+                          &b[MADE]))
+        return NULL;
+    const double *column = b[COLUMN].buf, *steps = b[STEPS].buf;
+    const uint64_t *sources = b[SOURCES].buf, *neighbors = b[NEIGHBORS].buf;
+    double *made = b[MADE].buf;
+    size_t parents = b[COLUMN].len / 8, count = b[MADE].len / 8, i = 0;
+    bool fits = true;
+    for (int other = SOURCES; other < MADE; other++)
+        fits &= b[other].len == b[MADE].len;
+
+    Py_BEGIN_ALLOW_THREADS
+    for (; fits && i < count && sources[i] < parents && neighbors[i] < parents; i++) {
+        double origin = column[sources[i]];
+        /* Volatile, so that it is never fused with the sum: the bits must be NumPy's. */
+        volatile double move = (column[neighbors[i]] - origin) * steps[i];
+        made[i] = move + origin;
+    }
+    Py_END_ALLOW_THREADS
+    for (int each = 0; each < BUFFERS; each++)
+        PyBuffer_Release(&b[each]);
+    if (!fits || i < count)
+        return PyErr_Format(PyExc_ValueError, "the arrays do not fit");
+    Py_RETURN_NONE;
+}
+
 static PyObject *can_run(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *name;
@@ -285,6 +317,7 @@ static PyObject *can_run(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyMethodDef methods[] = {
     {"shortlist", shortlist, METH_VARARGS, "Return the pairs within the limits, and lower those."},
+    {"blend", blend, METH_VARARGS, "Fill an array with steps from sources toward neighbors."},
     {"can_run", can_run, METH_VARARGS, "Tell whether this processor can run the named form."},
     {0},
 };

@@ -1,5 +1,8 @@
 from imbalance_plugin.arrays import Array
 
+def blend(
+    column: Array, sources: Array, neighbors: Array, steps: Array, made: Array, /
+) -> None: ...
 def can_run(form: str, /) -> bool: ...
 def shortlist(
     form: str,

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Array, Floats, Ints
+from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.threads import parallel_map
 
-_BLENDED_ROWS = 2**17  # Shorter calls would leave the threads waiting for the interpreter's lock.
+_BLENDED_ROWS = 2**16  # Shorter calls would leave the threads waiting for the interpreter's lock.
 _SHIFTED_VALUES = 2**18
 
 
@@ -21,18 +22,17 @@ def blend(parents: Sequence[Floats], source: Ints, neighbor: Ints, step: Floats)
     """Return one line of new values for each column of the parents."""
     # These are halved for the while, as their differences could overflow.
     huge = [np.fmax.reduce(np.abs(column), initial=0) > 1e307 for column in parents]
-    columns = [column / 2 if half else column for column, half in zip(parents, huge, strict=True)]
+    columns = [
+        np.ascontiguousarray(column / 2 if half else column, np.float64)
+        for column, half in zip(parents, huge, strict=True)
+    ]
+    blend_column = _blend_in_numpy if current_kernel() == "numpy" else _blend_compiled
 
     def fill(rows: slice, lines: Floats) -> None:
-        origin = np.empty(lines.shape[1])
-        sources, neighbors = source[rows].astype(np.intp), neighbor[rows].astype(np.intp)
+        sources, neighbors = source[rows].astype(np.int64), neighbor[rows].astype(np.int64)
+        steps = step[rows].astype(np.float64)
         for column, made, half in zip(columns, lines, huge, strict=True):
-            # In any mode but the default, take writes straight to its output.
-            column.take(sources, out=origin, mode="clip")
-            column.take(neighbors, out=made, mode="clip")
-            made -= origin
-            made *= step[rows]
-            made += origin
+            blend_column(column, sources, neighbors, steps, made)
             if half:
                 made *= 2
 
@@ -49,6 +49,23 @@ def shift(parents: Sequence[Floats], source: Ints, offsets: Floats, places: Ints
             made += offsets[rows, place]
 
     return _filled(fill, len(parents), len(source), max(1024, _SHIFTED_VALUES // offsets.shape[1]))
+
+
+def _blend_in_numpy(
+    column: Floats, sources: Ints, neighbors: Ints, steps: Floats, made: Floats
+) -> None:
+    origins = column.take(sources, mode="clip")
+    # In any mode but the default, take writes straight to its output.
+    column.take(neighbors, out=made, mode="clip")
+    made -= origins
+    made *= steps
+    made += origins
+
+
+def _blend_compiled(*arrays: Array) -> None:
+    from imbalance_plugin.neighbors import _kernel
+
+    _kernel.blend(*arrays)
 
 
 def _filled(fill: Callable[[slice, Floats], None], width: int, height: int, block: int) -> Floats:

@@ -19,6 +19,7 @@ from imbalance_plugin.neighbors.estimates import Estimator
 from imbalance_plugin.neighbors.farthest import farthest_distances
 from imbalance_plugin.neighbors.nearer import nearest_or_outsiders
 from imbalance_plugin.neighbors.shortlist import shortlister
+from imbalance_plugin.resample.blend_floats import blend
 from tests.neighbors.brute_force import HARD, all_distances, check_nearer, plain_search
 from tests.tables import blobs
 
@@ -200,6 +201,26 @@ def test_a_kernel_that_cannot_run_is_an_error(monkeypatch, capsys, name, availab
         imb.nearest_neighbors([[0], [1]], 1)
     imb.show_versions()
     assert re.search(message, capsys.readouterr().out)
+
+
+@pytest.mark.usefixtures("kernel")
+def test_a_blend_has_the_bits_of_plain_arithmetic():
+    rng = np.random.default_rng(0)
+    parents = rng.standard_cauchy((50, 3)).T  # Its columns are not contiguous.
+    parents[0, 0] = np.nan
+    (source, neighbor), step = rng.integers(50, size=(2, 999), dtype=np.uint32), rng.random(999)
+    expected = parents[:, source] + step * (parents[:, neighbor] - parents[:, source])
+    assert np.array_equal(blend(list(parents), source, neighbor, step), expected, equal_nan=True)
+
+
+@needs_compiled
+@pytest.mark.parametrize(("sources", "neighbors"), [([3], [0]), ([0], [-1]), ([0], []), ([], [0])])
+def test_the_compiled_blend_refuses_rows_that_are_not_there(sources, neighbors):
+    from imbalance_plugin.neighbors import _kernel
+
+    rows = (np.array(part, np.int64) for part in (sources, neighbors))
+    with pytest.raises(ValueError, match="do not fit"):
+        _kernel.blend(np.zeros(3), *rows, np.zeros(1), np.zeros(1))
 
 
 def compiled_arguments(candidates, queries):
