@@ -1,7 +1,8 @@
 """Describe, check, split and resample Parquet files on a Dask cluster.
 
 Dask schedules, retries and moves data. Polars does the work inside each piece of a file, with the
-code that runs on one machine. The client and every worker must see the files at the same paths.
+code that runs on one machine. The files are on an object store, or at the same paths for the
+client and every worker.
 """
 
 try:

@@ -6,12 +6,14 @@ import pickle
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import dask
 from dask.utils import funcname
-from distributed import Client, get_client
+from distributed import Client, get_client, wait
 
+from imbalance_plugin.dask._storage import Storage
 from imbalance_plugin.errors import ImbalanceError
 
 Result = TypeVar("Result")
@@ -21,7 +23,8 @@ _QUEUED_PER_THREAD = 3
 
 
 class Cluster:
-    def __init__(self, client: Client | None) -> None:
+    def __init__(self, client: Client | None, storage_options: object) -> None:
+        self.storage = Storage.of(storage_options)
         try:
             self._client: Any = client or get_client()
         except ValueError:
@@ -37,7 +40,9 @@ class Cluster:
         key = f"{funcname(function)}-{uuid.uuid4()}"
         # Our large arguments are meant: unlike scattered data, Dask can send them again.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            return self._client.submit(_call, function, *arguments, key=key, retries=_RETRIES)
+            return self._client.submit(
+                _call, self.storage, function, *arguments, key=key, retries=_RETRIES
+            )
 
     def share(self, value: object) -> Any:
         """Send a value once. As an argument of a task, the result stands for that value."""
@@ -53,11 +58,23 @@ class Cluster:
             for arguments in calls:
                 running.append(self.submit(function, *arguments))
                 if len(running) > window:
-                    yield running.popleft().result()
+                    yield _first_result(running)
             while running:
-                yield running.popleft().result()
-        finally:
+                yield _first_result(running)
+        except GeneratorExit:
             self._client.cancel(list(running))
+            raise
+        except BaseException:
+            # A cancelled task runs on, and could write a file after the caller has cleaned up.
+            with suppress(Exception):
+                wait(list(running))
+            raise
+
+
+def _first_result(running: deque[Any]) -> Any:
+    result = running[0].result()
+    running.popleft()  # Only now: after Ctrl-C, this task too is still under way.
+    return result
 
 
 class _Shared:
@@ -75,5 +92,6 @@ class _Shared:
         return _Shared, (self._pickled,)
 
 
-def _call(function: Callable[..., Result], *arguments: Any) -> Result:
-    return function(*(each.value if isinstance(each, _Shared) else each for each in arguments))
+def _call(storage: Storage, function: Callable[..., Result], *arguments: Any) -> Result:
+    values = (each.value if isinstance(each, _Shared) else each for each in arguments)
+    return storage.call(function, *values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -11,29 +12,45 @@ from distributed import Client
 from imbalance_plugin.audit.gate import Gate
 from imbalance_plugin.dask._cluster import Cluster
 from imbalance_plugin.dask._files import Files, Locations, Piece
+from imbalance_plugin.dask._scan import ClusterScan
 from imbalance_plugin.describe.distribution import ClassCounter, largest_first, with_shares
+from imbalance_plugin.frames.bins import CutPoints
 from imbalance_plugin.frames.columns import Names
+from imbalance_plugin.frames.quantile_bins import quantile_bins
 
 
 def distribution(
-    source: Locations, target: str, *, by: Names | None = None, client: Client | None = None
+    source: Locations,
+    target: str,
+    *,
+    by: Names | None = None,
+    bins: int | CutPoints | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    client: Client | None = None,
 ) -> pl.DataFrame:
     """Count the rows of each class across all files, as ``df.imbalance.distribution`` does.
 
     Parameters
     ----------
     source
-        A Parquet file, folder or glob, or a list of them.
+        A Parquet file, folder or glob, or a list of them. Each is a path or a URL.
     target
         The column of class labels.
     by
         Columns whose groups are counted apart.
+    bins
+        Cut points, or a number of quantile bins, for a target of numbers or times.
+    storage_options
+        How to reach an object store, as in `polars.scan_parquet`.
     client
         By default, the current Dask client.
     """
-    cluster = Cluster(client)
+    cluster = Cluster(client, storage_options)
     files = Files.of(cluster, source)
-    counter = ClassCounter.of(files.schema, target, by, None)
+    counter = ClassCounter.of(files.schema, target, by, bins)
+    if isinstance(counter.bins, int):
+        scan = ClusterScan(cluster, files, [target])
+        counter = replace(counter, bins=quantile_bins(scan, target, counter.bins))
     return with_shares(counter.finished(_counts(cluster, files, counter)), counter).collect()
 
 
@@ -48,14 +65,15 @@ def check(
     min_count: int | None = None,
     floors: Mapping[str, float] | None = None,
     ignore: Names = (),
+    storage_options: Mapping[str, Any] | None = None,
     client: Client | None = None,
 ) -> Locations:
     """Run the checks that need only class counts. Warn or raise `CheckError`; return ``source``.
 
-    The options are those of ``df.imbalance.check``, and ``source`` and ``client`` those of
-    `distribution`.
+    The options are those of ``df.imbalance.check``, and ``source``, ``storage_options`` and
+    ``client`` those of `distribution`.
     """
-    cluster = Cluster(client)
+    cluster = Cluster(client, storage_options)
     files = Files.of(cluster, source)
     gate = Gate.of(
         files.schema,

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import glob
 import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 
 import polars as pl
 
 from imbalance_plugin.dask._cluster import Cluster
+from imbalance_plugin.dask._listing import parquet_files
+from imbalance_plugin.dask._output import LocalOutput, Output
+from imbalance_plugin.dask._storage import Address, Location, Storage
+from imbalance_plugin.dask._store_output import StoreOutput
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import scan_hive_file
 
-Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
 
 PIECE_CELLS = 2**24
@@ -25,7 +27,8 @@ PIECE_CELLS = 2**24
 class Piece:
     """``rows`` rows of a file from ``offset`` on. The first is row ``first`` of the whole table."""
 
-    path: Path
+    path: Address
+    storage: Storage
     hive_schema: dict[str, pl.DataType | None]
     offset: int
     rows: int
@@ -34,12 +37,13 @@ class Piece:
     def scan(self) -> pl.LazyFrame:
         hive = {name: dtype or pl.String() for name, dtype in self.hive_schema.items()}
         outer = [name for name, dtype in self.hive_schema.items() if dtype is None]
-        return scan_hive_file(self.path, hive).slice(self.offset, self.rows).drop(outer)
+        file = scan_hive_file(self.path.full, hive, self.storage.options_for(self.path))
+        return file.slice(self.offset, self.rows).drop(outer)
 
 
 @dataclass(frozen=True)
 class Files:
-    paths: list[Path]
+    paths: list[Address]
     schema: pl.Schema
     pieces: list[Piece]
     """In the order of the rows. There is at least one, even if it has no rows."""
@@ -52,62 +56,61 @@ class Files:
                 f"source must be a Parquet path, folder or glob, or a list of them; got "
                 f"{type(source).__name__}. A frame has these methods under .imbalance."
             )
-        paths = [path for location in locations for path in _expanded(location)]
-        footers = list(cluster.map(_footer, ((path,) for path in paths)))
+        storage, addresses = cluster.storage, [Address.of("source", each) for each in locations]
+        paths = [path for address in addresses for path in parquet_files(address, storage)]
+        footers = list(cluster.map(_footer, ((path, storage) for path in paths)))
         stored = footers[0][0]
         for path, (schema, _) in zip(paths, footers, strict=True):
             _require_same(paths[0], stored, path, schema)
-        hive_schema = _hive_schema(locations, paths[0])
+        hive_schema = storage.call(_hive_schema, addresses, paths[0], storage)
 
         most = max(1, PIECE_CELLS // max(1, len(stored)))
         pieces, first = [], 0
         for path, (_, rows) in zip(paths, footers, strict=True):
             for offset in range(0, rows, most):
                 size = min(most, rows - offset)
-                pieces.append(Piece(path, hive_schema, offset, size, first + offset))
+                pieces.append(Piece(path, storage, hive_schema, offset, size, first + offset))
             first += rows
-        pieces = pieces or [Piece(paths[0], hive_schema, 0, 0, 0)]
-        return cls(paths, pieces[0].scan().collect_schema(), pieces)
+        pieces = pieces or [Piece(paths[0], storage, hive_schema, 0, 0, 0)]
+        return cls(paths, storage.call(pieces[0].scan().collect_schema), pieces)
+
+    def output(self, location: Location, *, overwrite: bool) -> Output:
+        """Return the place for a result of these files, or raise if it cannot go there."""
+        folder = Address.of("output", location)
+        if folder.is_local:
+            return LocalOutput.checked(folder, self.paths, overwrite)
+        return StoreOutput.checked(folder, self.paths, self.pieces[0].storage, overwrite)
 
 
-def _expanded(location: Location) -> list[Path]:
-    path = Path(location).expanduser().absolute()
-    if path.is_dir():
-        found = [file for file in path.rglob("*.parquet") if file.is_file()]
-    elif path.exists():
-        found = [path]
-    else:
-        found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-    if not found:
-        raise ImbalanceError(
-            f"There is no Parquet file at {os.fspath(location)!r}. It must be on a file system "
-            "that the client and all workers share."
-        )
-    return sorted(found, key=str)
-
-
-def _hive_schema(locations: Sequence[Location], file: Path) -> dict[str, pl.DataType | None]:
+def _hive_schema(
+    sources: Sequence[Address], file: Address, storage: Storage
+) -> dict[str, pl.DataType | None]:
     """Return the columns that are spelt in folder names. As in Polars, only a folder has them.
 
     Those above that folder have no dtype. They are not the table's, but Polars asks for them.
     """
-    folder = Path(locations[0]).expanduser().absolute()
-    if len(locations) > 1 or not folder.is_dir() or "=" not in str(file.parent.relative_to(folder)):
+    folder, parent = sources[0], PurePath(file.full).parent
+    if len(sources) > 1 or not parent.is_relative_to(folder.full):
         return {}
-    schema = pl.scan_parquet(folder, glob=False).collect_schema()
-    names = [part.partition("=")[0] for part in file.parent.parts if "=" in part]
+    if "=" not in str(parent.relative_to(folder.full)):
+        return {}
+    scan = pl.scan_parquet(
+        f"{folder.full}/", glob=False, storage_options=storage.options_for(folder)
+    )
+    schema = scan.collect_schema()
+    names = [part.partition("=")[0] for part in parent.parts if "=" in part]
     return {name: schema.get(name) for name in names}
 
 
-def _footer(path: Path) -> tuple[pl.Schema, int]:
-    try:
-        file = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+def _footer(path: Address, storage: Storage) -> tuple[pl.Schema, int]:
+    def read() -> tuple[pl.Schema, int]:
+        file = scan_hive_file(path.full, {}, storage.options_for(path))
         return file.collect_schema(), file.select(pl.len()).collect().item()
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise ImbalanceError(f"A worker could not read {path} as Parquet: {error}") from None
+
+    return storage.attempt(f"read {path} as Parquet on a worker", read)
 
 
-def _require_same(first: Path, expected: pl.Schema, path: Path, found: pl.Schema) -> None:
+def _require_same(first: Address, expected: pl.Schema, path: Address, found: pl.Schema) -> None:
     for ours, theirs in itertools.zip_longest(expected.items(), found.items()):
         if ours != theirs:
             here, there = (

@@ -7,7 +7,7 @@ read for it. A plugin therefore needs no changes, and need not be installed on t
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,9 +19,10 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.dask._cluster import Cluster
-from imbalance_plugin.dask._files import PIECE_CELLS, Files, Location, Locations, Piece
+from imbalance_plugin.dask._files import PIECE_CELLS, Files, Locations, Piece
 from imbalance_plugin.dask._output import Output
 from imbalance_plugin.dask._search import search_on
+from imbalance_plugin.dask._storage import Location
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.lazy import AnyFrame
@@ -46,31 +47,36 @@ def resample(
     output: Location,
     *,
     overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
     client: Client | None = None,
     **options: Any,
-) -> Path:
+) -> Path | str:
     """Resample into the folder ``output``, and return it.
+
+    On a store, it returns the URL of this run's folder within ``output``.
 
     For one seed, its files hold the rows that ``df.imbalance.resample`` gives, in that order.
 
     Parameters
     ----------
     source
-        A Parquet file, folder or glob, or a list of them.
+        A Parquet file, folder or glob, or a list of them. Each is a path or a URL.
     target
         The column of class labels.
     strategy
         A name or an object that does not need all rows at once.
     output
-        The folder to create. It appears only once it is complete.
+        The folder to create, as a path or a URL. A run that fails leaves it as it was.
     overwrite
         Replace ``output`` if it holds anything.
+    storage_options
+        How to reach an object store, as in `polars.scan_parquet`.
     client
         By default, the current Dask client.
     **options
         Those of ``df.imbalance.resample``, and of the strategy.
     """
-    cluster = Cluster(client)
+    cluster = Cluster(client, storage_options)
     files = Files.of(cluster, source)
     options = with_plugin_options_apart(strategy, options)
     request, *later_steps = checked_requests(files.schema, target, strategy, **options)
@@ -81,7 +87,7 @@ def resample(
             f"The strategy {name!r} needs all rows in one place, so it cannot run on a cluster. "
             f"Use one of {listed(able)}, or undersample here and run it on the smaller table."
         )
-    destination = Output.checked(output, files.paths, overwrite=overwrite)
+    destination = files.output(output, overwrite=overwrite)
 
     pieces = _Pieces.counted(cluster, files, request)
     with request.caller.gathering() as warn:
@@ -106,10 +112,10 @@ def resample(
         (destination, number, builder, columns, recipes)
         for number, recipes in enumerate(plan.recipes.batches(), start=len(files.pieces))
     )
-    with destination.writing():
+    with destination.writing(cluster):
         list(cluster.map(_write_staying, staying))
         list(cluster.map(_write_new, new))
-    return destination.folder
+    return destination.location()
 
 
 @dataclass(frozen=True)

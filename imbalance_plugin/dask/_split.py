@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
 from distributed import Client
 
-from imbalance_plugin.arrays import Ints, Words
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.dask._cluster import Cluster
-from imbalance_plugin.dask._files import Files, Location, Locations, Piece
+from imbalance_plugin.dask._files import Files, Locations, Piece
 from imbalance_plugin.dask._output import Output
+from imbalance_plugin.dask._scan import ClusterScan
+from imbalance_plugin.dask._storage import Location
 from imbalance_plugin.frames.columns import Names
-from imbalance_plugin.frames.scan import Measure, repeated
 from imbalance_plugin.frames.strata import changed, drawn_from_each, rows_where, sizes_of
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.classes import Classes
@@ -28,10 +29,7 @@ from imbalance_plugin.split.request import BinsOption, Gap, Request
 from imbalance_plugin.split.rules import SEED_PURPOSE, ByPosition, Rule
 from imbalance_plugin.split.sizes import Sizes
 
-Summary = TypeVar("Summary")
-
 _PARTS = ("train", "test")
-_COMPARED_HASHES = 2**24
 
 
 def split(
@@ -48,9 +46,12 @@ def split(
     bins: BinsOption | None = None,
     seed: int | None = None,
     overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
     client: Client | None = None,
-) -> tuple[Path, Path]:
+) -> tuple[Path | str, Path | str]:
     """Split into the folders ``output/train`` and ``output/test``, and return those two.
+
+    On a store, it returns the URLs of this run's folders within those two.
 
     The options are those of ``df.imbalance.split``, and counts are exact across all files. With
     ``key``, ``group`` or ``time``, the parts have the same members as on one machine.
@@ -58,17 +59,19 @@ def split(
     Parameters
     ----------
     source
-        A Parquet file, folder or glob, or a list of them.
+        A Parquet file, folder or glob, or a list of them. Each is a path or a URL.
     target
         The column or columns whose shares are kept.
     output
-        The folder to create. It appears only once it is complete.
+        The folder to create, as a path or a URL. A run that fails leaves it as it was.
     overwrite
         Replace ``output`` if it holds anything.
+    storage_options
+        How to reach an object store, as in `polars.scan_parquet`.
     client
         By default, the current Dask client.
     """
-    cluster = Cluster(client)
+    cluster = Cluster(client, storage_options)
     files = Files.of(cluster, source)
     sizes = Sizes.hold_out(test_size)
     request = Request.of(
@@ -83,8 +86,8 @@ def split(
         bins=bins,
         seed=seed,
     )
-    destination = Output.checked(output, files.paths, overwrite=overwrite)
-    scan = _PieceScan(cluster, files, request.schema.names())
+    destination = files.output(output, overwrite=overwrite)
+    scan = ClusterScan(cluster, files, request.schema.names())
     assignment = assign(scan, request)
 
     rule = cluster.share(assignment.rule)
@@ -93,51 +96,15 @@ def split(
         (destination, number, piece, rule, share)
         for number, (piece, share) in enumerate(zip(files.pieces, shares, strict=False))
     )
-    with destination.writing(*_PARTS):
+    with destination.writing(cluster, *_PARTS):
         written = np.sum(list(cluster.map(_write_parts, calls)), axis=0)
         if (written != assignment.placed.sum(axis=0)).any():
             raise changed()
-    return destination.folder / _PARTS[0], destination.folder / _PARTS[1]
-
-
-@dataclass(frozen=True)
-class _PieceScan:
-    cluster: Cluster
-    files: Files
-    columns: list[str]
-
-    def map(self, summarize: Callable[[pl.DataFrame], Summary]) -> Iterator[Summary]:
-        shared = self.cluster.share(summarize)
-        calls = ((shared, piece, self.columns) for piece in self.files.pieces)
-        return self.cluster.map(_summarized, calls)
-
-    def repeats(self, hashes: Measure, rows: int) -> Words:
-        """Compare the hashes a range at a time. They move between workers, never to the client."""
-        submit, ranges = self.cluster.submit, rows // _COMPARED_HASHES + 1
-        runs = [submit(_summarized, hashes, piece, self.columns) for piece in self.files.pieces]
-        calls = (
-            ([submit(_remainders, run, ranges, number) for run in runs],)
-            for number in range(ranges)
-        )
-        return np.concatenate(list(self.cluster.map(_repeated_among, calls)))
-
-
-def _summarized(
-    summarize: Callable[[pl.DataFrame], Summary], piece: Piece, columns: list[str]
-) -> Summary:
-    return summarize(piece.scan().select(pl.selectors.by_name(columns)).collect())
-
-
-def _remainders(hashes: Words, divisor: int, remainder: int) -> Words:
-    return np.asarray(hashes[hashes % divisor == remainder])
-
-
-def _repeated_among(runs: list[Words]) -> Words:
-    return repeated(np.concatenate(runs))
+    return destination.location(_PARTS[0]), destination.location(_PARTS[1])
 
 
 def _positional_shares(
-    scan: _PieceScan, rule: Rule, request: Request
+    scan: ClusterScan, rule: Rule, request: Request
 ) -> Iterator[ByPosition | None]:
     """Give each piece its own quotas for the rows that are placed by position, if any are."""
     whole = rule.ungrouped if isinstance(rule, ByGroup) else rule

@@ -1,62 +1,19 @@
 """On a real cluster of worker processes."""
 
-import os
-import signal
+import time
 
 import numpy as np
 import polars as pl
 import pytest
-from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
+from distributed import Client, get_task_stream
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
 from imbalance_plugin import dask as imb_dask
-from imbalance_plugin.dask import _files, _resample, _search, _split
+from imbalance_plugin.dask import _resample
 from imbalance_plugin.dask._cluster import Cluster
-from tests.tables import blobs, sizes, warned
-
-
-def start_cluster(workers):
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its health check needs a port.
-    )
-
-
-@pytest.fixture(scope="module")
-def client():
-    with start_cluster(2) as cluster, Client(cluster) as client:
-        yield client
-
-
-@pytest.fixture(autouse=True)
-def _small_pieces(monkeypatch):
-    monkeypatch.setattr(_files, "PIECE_CELLS", 4000)
-    monkeypatch.setattr(_resample, "PIECE_CELLS", 16_000)
-    monkeypatch.setattr(_search, "LEAST_PAIRS", 1)
-    monkeypatch.setattr(_split, "_COMPARED_HASHES", 1000)
-
-
-@pytest.fixture(scope="module")
-def table():
-    """Its first 300 rows have no minority."""
-    row = pl.int_range(pl.len())
-    return pl.concat([blobs(300), blobs(1500, 120, 80)]).with_columns(
-        id=row * 7,
-        customer_id=pl.when(row % 11 > 0).then(row % 97),
-        kind=pl.format("k{}", row % 3).cast(pl.Categorical),
-    )
-
-
-@pytest.fixture(scope="module")
-def files(table, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("input")
-    for number, (start, stop) in enumerate([(0, 300), (300, 300), (300, 1900), (1900, 2000)]):
-        table[start:stop].write_parquet(folder / f"{number}.parquet")
-    return folder / "*.parquet"
+from tests.dask_cluster.clusters import DieOnce, start_cluster
+from tests.tables import sizes, warned
 
 
 class Midpoints(imb.Strategy):
@@ -76,6 +33,11 @@ class TestSameAsLocal:
     def test_distribution(self, table, files, by):
         found = imb_dask.distribution(files, "y", by=by)
         assert_frame_equal(found, table.imbalance.distribution("y", by=by), check_exact=True)
+
+    @pytest.mark.parametrize("bins", [4, [0, 2.5]], ids=str)
+    def test_distribution_of_bins(self, table, files, bins):
+        found = imb_dask.distribution(files, "x0", bins=bins)
+        assert_frame_equal(found, table.imbalance.distribution("x0", bins=bins))
 
     def test_distribution_warns_of_variants_across_files(self, tmp_path):
         for name in ("fraud", "Fraud"):
@@ -160,22 +122,10 @@ class CountsPicklings:
 
 def test_no_worker_pickles_a_value_that_its_tasks_are_reading(client):
     """If it did, one that holds a frame would freeze the worker now and then."""
-    cluster = Cluster(client)
+    cluster = Cluster(client, None)
     shared = cluster.share(CountsPicklings())
     client.replicate(shared)
     assert set(cluster.map(lambda value: value.times, [(shared,)] * 40)) == {1}
-
-
-class DieOnce(WorkerPlugin):
-    """Kills the first worker that begins to write new rows."""
-
-    def __init__(self, marker):
-        self.marker = marker
-
-    def transition(self, key, start, finish, **_):
-        if "write_new" in str(key) and finish == "executing" and not self.marker.exists():
-            self.marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
 
 
 def test_one_worker_that_dies_gives_the_rows_of_two(client, files, tmp_path):
@@ -187,7 +137,7 @@ def test_one_worker_that_dies_gives_the_rows_of_two(client, files, tmp_path):
         return pl.read_parquet(folder)
 
     with start_cluster(1) as cluster, Client(cluster, set_as_default=False) as alone:
-        alone.register_plugin(DieOnce(tmp_path / "died"))
+        alone.register_plugin(DieOnce("write_new", tmp_path / "died"))
         survived = run("one", alone)
     assert (tmp_path / "died").exists()
     assert_frame_equal(survived, run("two", client), check_exact=True)
@@ -235,6 +185,31 @@ class TestRefusals:
         assert [path.name for path in output.iterdir()] == ["yesterday.parquet"]
         imb_dask.resample(files, "y", "random_over", output, overwrite=True)
         assert sizes(pl.read_parquet(output)) == [1800] * 3
+
+    def test_a_failed_run_waits_for_its_tasks_and_leaves_nothing(
+        self, files, tmp_path, monkeypatch
+    ):
+        def write_late_or_fail(output, number, *_):
+            if not number:
+                raise OSError("disk full")
+            if number == 1:
+                time.sleep(0.5)
+                output.staging.mkdir(exist_ok=True)
+                (tmp_path / "ended").touch()
+
+        monkeypatch.setattr(_resample, "_write_staying", write_late_or_fail)
+        with pytest.raises(OSError, match="disk full"):
+            imb_dask.resample(files, "y", "random_over", tmp_path / "out")
+        assert [path.name for path in tmp_path.iterdir()] == ["ended"]
+
+    @pytest.mark.parametrize("source", ["", "t", "t/**/*.parquet", "t/day=1"])
+    def test_a_delta_table_but_not_its_files_by_name(self, table, tmp_path, source):
+        for folder in ("_delta_log", "day=1"):
+            (tmp_path / "t" / folder).mkdir(parents=True)
+        table.write_parquet(file := tmp_path / "t" / "day=1" / "0.parquet")
+        with pytest.raises(imb.ImbalanceError, match=r"is a Delta table.*scan_delta"):
+            imb_dask.distribution(tmp_path / source, "y")
+        assert imb_dask.distribution([f"file://{file}"], "y")["count"].sum() == table.height
 
     def test_the_input_is_never_overwritten(self, files):
         with pytest.raises(imb.ImbalanceError, match="holds the input"):
