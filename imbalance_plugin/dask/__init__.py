@@ -1,4 +1,4 @@
-"""Describe, check, split and resample Parquet files on a Dask cluster.
+"""Describe, profile, check, split and resample Parquet files on a Dask cluster.
 
 Dask schedules, retries and moves data. Polars does the work inside each piece of a file, with the
 code that runs on one machine. The files are on an object store, or at the same paths for the
@@ -11,7 +11,8 @@ except ImportError as error:
     raise ImportError("imbalance_plugin.dask needs Dask: install the extra 'dask'.") from error
 
 from imbalance_plugin.dask._counts import check, distribution
+from imbalance_plugin.dask._profile import profile
 from imbalance_plugin.dask._resample import resample
 from imbalance_plugin.dask._split import split
 
-__all__ = ["check", "distribution", "resample", "split"]
+__all__ = ["check", "distribution", "profile", "resample", "split"]

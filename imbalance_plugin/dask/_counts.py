@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,8 +12,8 @@ from distributed import Client
 
 from imbalance_plugin.audit.gate import Gate
 from imbalance_plugin.dask._cluster import Cluster
-from imbalance_plugin.dask._files import Files, Locations, Piece
-from imbalance_plugin.dask._scan import ClusterScan
+from imbalance_plugin.dask._files import Files, Locations
+from imbalance_plugin.dask._scan import ClusterScan, each_piece
 from imbalance_plugin.describe.distribution import ClassCounter, largest_first, with_shares
 from imbalance_plugin.frames.bins import CutPoints
 from imbalance_plugin.frames.columns import Names
@@ -93,12 +94,12 @@ def check(
 
 
 def _counts(cluster: Cluster, files: Files, counter: ClassCounter) -> pl.DataFrame:
-    tables = cluster.map(_piece_counts, ((piece, counter) for piece in files.pieces))
+    tables = each_piece(cluster, files, functools.partial(_collected_counts, counter))
     rows = sum(piece.rows for piece in files.pieces)
     totals = pl.all().cast(pl.get_index_type() if rows < 2**32 else pl.UInt64).sum()
     counts = pl.concat(tables).lazy().group_by(*counter.groups, "label").agg(totals)
     return largest_first(counts, counter.groups).collect()
 
 
-def _piece_counts(piece: Piece, counter: ClassCounter) -> pl.DataFrame:
-    return counter.counts(piece.scan()).collect()
+def _collected_counts(counter: ClassCounter, rows: pl.LazyFrame) -> pl.DataFrame:
+    return counter.counts(rows).collect()

@@ -1,4 +1,4 @@
-"""Passes over some columns of all files, with one task for each piece."""
+"""Passes over all files, with one task for each piece."""
 
 from __future__ import annotations
 
@@ -17,6 +17,18 @@ from imbalance_plugin.frames.scan import Measure, repeated
 Summary = TypeVar("Summary")
 
 _COMPARED_HASHES = 2**24
+
+
+def each_piece(
+    cluster: Cluster, files: Files, summarize: Callable[[pl.LazyFrame], Summary]
+) -> Iterator[Summary]:
+    """Apply a function to the scan of each piece, and yield the results in order."""
+    shared = cluster.share(summarize)
+    return cluster.map(_on_scan, ((shared, piece) for piece in files.pieces))
+
+
+def _on_scan(summarize: Callable[[pl.LazyFrame], Summary], piece: Piece) -> Summary:
+    return summarize(piece.scan())
 
 
 @dataclass(frozen=True)
