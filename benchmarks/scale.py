@@ -1,9 +1,11 @@
 """Time and peak memory from scan to sink, beside a plain Polars copy.
 
-    python benchmarks/scale.py FOLDER [--rows 20000000] [--format parquet] [job ...]
+    python benchmarks/scale.py FOLDER [--rows 20000000] [--format parquet] [--runs 1] [job ...]
 
 The table has 10 float columns, a unique id and a 0.2% minority. It is written to FOLDER once.
-Each job runs in a process of its own. Memory is read from /proc, so this needs Linux.
+Each job runs in a process of its own, right after a plain copy, since a disk's speed drifts. With
+several runs, times are medians and the peak is the highest. Memory is read from /proc, so this
+needs Linux.
 """
 
 import argparse
@@ -68,7 +70,7 @@ def memory_mb(field):
 
 
 def measure(job, source, file_format, output):
-    """Run one job in this process, and print its seconds and peak megabytes."""
+    """Run one job in this process, and print its seconds, CPU seconds and peak megabytes."""
     anonymous = [0.0]
 
     def watch():
@@ -77,11 +79,11 @@ def measure(job, source, file_format, output):
             time.sleep(0.01)
 
     threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     for number, result in enumerate(JOBS[job](SCANS[file_format](source))):
         result.sink_parquet(f"{output}{number}.parquet")
-    seconds = time.perf_counter() - start
-    print(json.dumps([seconds, anonymous[0] if file_format in MAPPED else memory_mb("VmHWM")]))
+    peak = anonymous[0] if file_format in MAPPED else memory_mb("VmHWM")
+    print(json.dumps([time.perf_counter() - start, time.process_time() - cpu_start, peak]))
 
 
 def in_new_process(*arguments):
@@ -89,34 +91,41 @@ def in_new_process(*arguments):
     return json.loads(subprocess.check_output(command))
 
 
+def beside_a_copy(job, source, options):
+    """Measure a job, and a plain copy of its input or, if that takes longer, of its result."""
+    output = options.folder / "out"
+    copy = in_new_process("copy", source, options.format, output)
+    ours, result = in_new_process(job, source, options.format, output), f"{output}0.parquet"
+    if pl.scan_parquet(result).select(pl.len()).collect().item() > options.rows:
+        copy = max(copy, in_new_process("copy", result, "parquet", f"{output}-again"))
+    for path in options.folder.glob("out*.parquet"):
+        path.unlink()
+    return ours, copy
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("jobs", nargs="*", default=list(JOBS)[1:])
+    parser.add_argument("jobs", nargs="*", default=list(JOBS))
+    parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--rows", type=int, default=20_000_000)
     parser.add_argument("--format", choices=SCANS, default="parquet")
     options = parser.parse_intermixed_args()
     options.folder.mkdir(exist_ok=True)
-    source, output = options.folder / f"{options.rows}.{options.format}", options.folder / "out"
+    source = options.folder / f"{options.rows}.{options.format}"
     if not source.exists():
         write_table(source, options.rows, options.format)
 
-    copy_seconds, copy_mb = in_new_process("copy", source, options.format, output)
     print(f"{options.rows:,} rows of {options.format}\n")
-    print("| Job | Seconds | Peak MB | Times a copy |\n|---|---|---|---|")
-    print(f"| plain copy | {copy_seconds:.1f} | {copy_mb:.0f} | 1 |", flush=True)
+    print("| Job | Seconds | Peak MB | Times a copy | In CPU time |\n|---|---|---|---|---|")
     for job in options.jobs:
-        seconds, megabytes = in_new_process(job, source, options.format, output)
-        baseline, result = copy_seconds, f"{output}0.parquet"
-        if pl.scan_parquet(result).select(pl.len()).collect().item() > options.rows:
-            baseline = max(
-                baseline, in_new_process("copy", result, "parquet", f"{output}-again")[0]
-            )
+        runs = np.array([beside_a_copy(job, source, options) for _ in range(options.runs)])
+        ours, copies = runs[:, 0], runs[:, 1]
+        seconds, peak = np.median(ours[:, 0]), ours[:, 2].max()
+        ratio, cpu_ratio, _ = np.median(ours / copies, axis=0)
         print(
-            f"| `{job}` | {seconds:.1f} | {megabytes:.0f} | {seconds / baseline:.1f} |", flush=True
+            f"| `{job}` | {seconds:.1f} | {peak:.0f} | {ratio:.1f} | {cpu_ratio:.1f} |", flush=True
         )
-    for path in options.folder.glob("out*.parquet"):
-        path.unlink()
 
 
 if __name__ == "__main__":
