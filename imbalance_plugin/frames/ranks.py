@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.frames import scan as scans
 from imbalance_plugin.frames.scan import Measure, Scan
+from imbalance_plugin.frames.strata import sizes_of
 
 _SIGN = np.uint64(2**63)
 
@@ -45,6 +46,37 @@ def values_at(scan: Scan, measure: Measure, rows: int, ranks: Sequence[int] | In
     return rest.take(rest.searchsorted(prefixes << shift) + within)
 
 
+def values_within(
+    scan: Scan, measure: Measure, ranks: Ints, lows: Words, highs: Words, expected_rows: float
+) -> Words | None:
+    """As `values_at` in one pass, given a range for each of the rising ``ranks``.
+
+    Return None if a value is outside its range, or if the ranges would hold too many rows.
+    """
+    if expected_rows > scans.HELD_VALUES:
+        return None
+    bounds = np.maximum.accumulate(np.column_stack([lows, highs]).ravel())
+    counts, kept = np.zeros(len(bounds) + 1, np.int64), []
+    for some_counts, inside in scan.map(functools.partial(_inside, measure, bounds)):
+        counts += some_counts
+        kept.append(inside)
+    zones = counts.cumsum().searchsorted(ranks, side="right")  # The odd ones are the ranges.
+    if not (zones % 2).all():
+        return None
+    found: Words = np.sort(np.concatenate(kept))[ranks - counts[::2].cumsum()[zones // 2]]
+    return found
+
+
+def count_reached(cuts: Words, values: Words) -> Ints:
+    """Count the sorted cuts at or below each value."""
+    if len(cuts) > 16:
+        return cuts.searchsorted(values, side="right")
+    reached = np.zeros(len(values), np.uint8)
+    for cut in cuts:  # A binary search of random values mispredicts every other branch.
+        reached += values >= cut
+    return reached
+
+
 def ordinals(values: pl.Series) -> Words:
     """Map numbers or times, none of them null, to unsigned integers in the same order."""
     if values.dtype == pl.UInt64:
@@ -68,6 +100,12 @@ def from_ordinals(words: Words, dtype: pl.DataType) -> pl.Series:
 
 def _is_whole(dtype: pl.DataType) -> bool:
     return dtype.is_temporal() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128))
+
+
+def _inside(measure: Measure, bounds: Words, batch: pl.DataFrame) -> tuple[Ints, Words]:
+    values = measure(batch)
+    zones = count_reached(bounds, values)
+    return sizes_of(zones, len(bounds) + 1), values[zones & 1 == 1]
 
 
 def _sharing(measure: Measure, prefixes: Words, shift: int, batch: pl.DataFrame) -> Words:

@@ -110,7 +110,7 @@ def _runs(piled: Iterable[list[Words]]) -> Iterator[list[list[Words]]]:
     for piles in piled:
         pending.append(piles)
         size += sum(map(len, piles))
-        if size >= HELD_VALUES:
+        if size >= 2 * HELD_VALUES:
             yield pending
             pending, size = [], 0
     if pending:

@@ -14,8 +14,6 @@ import polars as pl
 
 from imbalance_plugin.arrays import Words
 from imbalance_plugin.errors import listed
-from imbalance_plugin.frames.scan import LocalScan
-from imbalance_plugin.frames.spool import Spool
 from imbalance_plugin.lazy import batches
 from imbalance_plugin.split.hashing import lacks_id
 from imbalance_plugin.split.request import Request
@@ -61,9 +59,8 @@ class InputChanges:
         with _lock:
             return self._parts.pop(part, None) is not None
 
-    def compare_parts(self, part: Hashable, is_repeat: bool, deciding: Spool) -> Fingerprint:
+    def compare_parts(self, part: Hashable, is_repeat: bool, found: Fingerprint) -> None:
         """Warn if the parts collected so far saw other rows. A repeat begins a new round."""
-        found = sum(LocalScan(deciding).map(self._fingerprint), Fingerprint())
         with _lock:
             differs = any(seen != found for seen in self._parts.values())
         if differs and not is_repeat and not self._request.stable:
@@ -77,7 +74,6 @@ class InputChanges:
         with _lock:
             self._parts = {other: seen for other, seen in self._parts.items() if seen == found}
             self._parts[part] = found
-        return found
 
     def watched_read(
         self, frame: pl.LazyFrame, planned: Fingerprint, columns: Sequence[str]
@@ -104,7 +100,7 @@ class InputChanges:
                 "sort by all columns before you number them, or leave out key= and stable=.",
             )
 
-    def _fingerprint(self, batch: pl.DataFrame) -> Fingerprint:
+    def fingerprint(self, batch: pl.DataFrame) -> Fingerprint:
         return Fingerprint.of(batch[self._deciding], self._ids(batch))
 
     def _ids(self, batch: pl.DataFrame) -> Words:

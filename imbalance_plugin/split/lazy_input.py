@@ -16,7 +16,7 @@ from imbalance_plugin.frames.spool import Spool
 from imbalance_plugin.frames.strata import changed, sizes_of
 from imbalance_plugin.lazy import batches, streamed
 from imbalance_plugin.split.assignment import Assignment, assign
-from imbalance_plugin.split.input_changes import InputChanges
+from imbalance_plugin.split.input_changes import Fingerprint, InputChanges
 from imbalance_plugin.split.outputs import Output
 from imbalance_plugin.split.request import Request
 
@@ -29,22 +29,24 @@ class Reread:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._changes = InputChanges(request)
-        self._last: tuple[object, Assignment] | None = None
+        self._last: tuple[Fingerprint, Assignment] | None = None
 
     def plan(self, frame: pl.LazyFrame, schema: pl.Schema, output: Output) -> pl.LazyFrame:
-        request = self._request
-        is_repeat = self._changes.begin(output)
-        deciding = Spool(batches(frame, request.schema.names()))
+        request, changes = self._request, self._changes
         if not request.key:
-            return _stream(
-                request, schema, output, functools.partial(batches, frame), _fit(request, deciding)
-            )
-        fingerprint = self._changes.compare_parts(output, is_repeat, deciding)
+            assignment = _fit(request, Spool(batches(frame, request.schema.names())))
+            return _stream(request, schema, output, functools.partial(batches, frame), assignment)
+        is_repeat = changes.begin(output)
+        deciding, fingerprint = Spool(), Fingerprint()
+        for batch in batches(frame, request.schema.names()):
+            deciding.append(batch)
+            fingerprint += changes.fingerprint(batch)
+        changes.compare_parts(output, is_repeat, fingerprint)
         # All parts need the same rule, and fitting it again would repeat its warnings.
         last = self._last
         if last is None or last[0] != fingerprint:
             self._last = last = fingerprint, _fit(request, deciding)
-        read = functools.partial(self._changes.watched_read, frame, fingerprint)
+        read = functools.partial(changes.watched_read, frame, fingerprint)
         return _stream(request, schema, output, read, last[1])
 
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.ranks import values_at
+from imbalance_plugin.frames.ranks import count_reached, values_at, values_within
 from imbalance_plugin.frames.scan import Scan
 from imbalance_plugin.frames.strata import Cursor
 from imbalance_plugin.split.classes import Classes, Table
@@ -75,7 +75,9 @@ class ByKey:
         cells = np.flatnonzero(quotas)
         ends = quotas.ravel()[cells].cumsum()
         measure = functools.partial(_place_ungrouped, place, request.group)
-        cuts = values_at(scan, measure, int(quotas.sum()), ends[:-1])
+        cuts = values_within(scan, measure, ends[:-1], *_likely_ranges(quotas, cells[1:]))
+        if cuts is None:
+            cuts = values_at(scan, measure, int(quotas.sum()), ends[:-1])
         parts = (cells % quotas.shape[1]).astype(np.min_scalar_type(quotas.shape[1]))
         return cls(place, cuts, parts)
 
@@ -106,22 +108,28 @@ class ByHash:
         return count_reached(np.array([int(b * 2**64) for b in bounds], np.uint64), hashes)
 
 
-def count_reached(cuts: Words, values: Words) -> Ints:
-    """Count the sorted cuts at or below each value."""
-    if len(cuts) > 16:
-        return cuts.searchsorted(values, side="right")
-    reached = np.zeros(len(values), np.uint8)
-    for cut in cuts:  # A binary search of random values mispredicts every other branch.
-        reached += values >= cut
-    return reached
-
-
 def _place(classes: Classes, key: tuple[str, ...], seed: int, batch: pl.DataFrame) -> Words:
     bits = len(classes.strata).bit_length()
     places = hashed(batch, key, seed)
     places >>= bits
     places |= classes.codes(batch).astype(np.uint64) << (64 - bits)
     return places
+
+
+def _likely_ranges(quotas: Table, cells: Ints) -> tuple[Words, Words, float]:
+    """Bracket the first place of each cell, and estimate the rows within the brackets.
+
+    Hashes are uniform, so a quantile of n of them is off by over 4 / sqrt(n) once in 10^13 times.
+    """
+    strata = cells // quotas.shape[1]
+    sizes = quotas.sum(axis=1)[strata]
+    shares = (quotas.cumsum(axis=1) - quotas).ravel()[cells] / sizes
+    lows, highs = ((shares + margin / np.sqrt(sizes)).clip(0, 1) for margin in (-4, 4))
+    width = 2.0 ** (64 - len(quotas).bit_length())
+    low_places, high_places = (
+        ((strata + each) * width).astype(np.uint64) for each in (lows, highs)
+    )
+    return low_places, high_places, float(((highs - lows) * sizes).sum())
 
 
 def _place_ungrouped(

@@ -15,13 +15,13 @@ from imbalance_plugin.arrays import Ints, Mask, Words
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.ranks import from_ordinals, ordinals, values_at
+from imbalance_plugin.frames.ranks import count_reached, from_ordinals, ordinals, values_at
 from imbalance_plugin.frames.scan import Scan, merged
 from imbalance_plugin.split.classes import Classes, Table, cross_table
 from imbalance_plugin.split.groups import GroupValues
 from imbalance_plugin.split.hashing import hashed, lacks_id
 from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.rules import Reader, count_reached
+from imbalance_plugin.split.rules import Reader
 
 
 @dataclass(frozen=True)

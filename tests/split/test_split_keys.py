@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin.frames.ranks import values_at
+from imbalance_plugin.frames.ranks import values_at, values_within
 from imbalance_plugin.frames.scan import LocalScan
-from imbalance_plugin.split import keys
+from imbalance_plugin.split import keys, rules
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.request import Request
 from imbalance_plugin.split.sizes import Sizes
@@ -117,6 +117,29 @@ def test_stable_parts_survive_new_rows_and_new_labels(frame, options):
         return collect(frame(table).imbalance.with_fold("y", 2, stable=True, seed=0, **options))
 
     assert folds(TABLE.head(120).with_columns(y=0))["fold"].equals(folds(TABLE)["fold"].head(120))
+
+
+@pytest.mark.parametrize("counts", [(5000, 300, 17, 2, 1), (40,), (900,) * 8])
+@pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
+def test_keyed_cuts_take_one_pass_and_equal_those_of_several(counts, monkeypatch):
+    def folds():
+        return blobs(*counts).with_row_index("id").imbalance.with_fold("y", key="id", seed=1)
+
+    with monkeypatch.context() as patch:
+        patch.delattr(rules, "values_at")
+        quick = folds()
+    monkeypatch.setattr(rules, "values_within", lambda *_: None)
+    assert_frame_equal(quick, folds())
+
+
+def test_a_value_outside_its_range_is_not_guessed():
+    scan = LocalScan([pl.DataFrame({"v": np.arange(99, -1, -1, dtype="u8")})])
+    ranges = np.array([[10, 15], [20, 40]], "u8")
+    for ranks, expected in ([10, 39], [10, 39]), ([9, 30], None), ([12, 40], None):
+        found = values_within(
+            scan, lambda batch: batch["v"].to_numpy(), np.array(ranks), *ranges, 30
+        )
+        assert (found if found is None else found.tolist()) == expected
 
 
 def test_stable_null_groups_need_a_key():
