@@ -1,4 +1,4 @@
-"""The methods that need only class counts."""
+"""Count and check the classes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from imbalance_plugin.dask._scan import ClusterScan, each_piece
 from imbalance_plugin.describe.distribution import ClassCounter, largest_first, with_shares
 from imbalance_plugin.frames.bins import CutPoints
 from imbalance_plugin.frames.columns import Names
+from imbalance_plugin.frames.features import Features, Kinds
 from imbalance_plugin.frames.quantile_bins import quantile_bins
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.profile.profile import Profile
 
 
 def distribution(
@@ -57,9 +60,12 @@ def distribution(
 
 def check(
     source: Locations,
-    target: str,
+    target: str | None = None,
     *,
     fail_on: Names = "error",
+    reference: Profile | AnyFrame | None = None,
+    features: Features | None = None,
+    kinds: Kinds | None = None,
     classes: Iterable[Any] | None = None,
     expected: Mapping[Any, float] | None = None,
     max_ratio: float | None = None,
@@ -69,8 +75,9 @@ def check(
     storage_options: Mapping[str, Any] | None = None,
     client: Client | None = None,
 ) -> Locations:
-    """Run the checks that need only class counts. Warn or raise `CheckError`; return ``source``.
+    """Check the class counts of all files. Warn or raise `CheckError`; return ``source``.
 
+    With ``reference``, it also compares the schema, the features and a profile's segments.
     The options are those of ``df.imbalance.check``, and ``source``, ``storage_options`` and
     ``client`` those of `distribution`.
     """
@@ -80,16 +87,18 @@ def check(
         files.schema,
         target,
         fail_on=fail_on,
+        reference=reference,
+        features=features,
+        kinds=kinds,
         classes=classes,
         expected=expected,
         max_ratio=max_ratio,
         min_count=min_count,
         floors=floors,
         ignore=ignore,
+        seed=0,
     )
-    gate.judge_counts(
-        _counts(cluster, files, ClassCounter.of(files.schema, target, None, None)).drop("rows")
-    )
+    gate.judge_pieces(functools.partial(each_piece, cluster, files))
     return source
 
 

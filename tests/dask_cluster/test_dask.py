@@ -45,6 +45,20 @@ class TestSameAsLocal:
         with warned("label_variants"):
             imb_dask.distribution(tmp_path, "y")
 
+    def test_profile_and_a_check_against_it(self, table, files):
+        found = imb_dask.profile(files, "y", segments="kind")
+        assert found.rows == table.height
+        assert table.imbalance.differences(found)["distance"].max() < 0.01
+        options = {"ignore": ["class_imbalance"], "fail_on": "warning"}
+        imb_dask.check(files, "y", reference=found, **options)
+        for code, reference in {
+            "covariate_shift": table.with_columns(pl.col("x0") * 3).imbalance.profile("y"),
+            "schema_mismatch": table.with_columns(gone=pl.col("x0")).imbalance.profile(),
+            "prevalence_mismatch": table.with_columns(y=pl.col("id") % 3),
+        }.items():
+            with pytest.raises(imb.CheckError, match=code):
+                imb_dask.check(files, "y", reference=reference, **options)
+
     def test_check(self, files):
         with warned("class_imbalance"):
             assert imb_dask.check(files, "y") == files

@@ -3,13 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from distributed import Client
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
 from imbalance_plugin import dask as imb_dask
-from imbalance_plugin.dask import _files
-from tests.dask_cluster.test_dask import start_cluster
 from tests.tables import blobs
 
 pytestmark = pytest.mark.slow
@@ -23,12 +20,6 @@ class WeighedByPlace(imb.Strategy):
             yield from (imb.Keep(rows, rows + 1) for rows in task.draw(code, size))
 
 
-@pytest.fixture(scope="module")
-def client():
-    with start_cluster(1) as cluster, Client(cluster) as client:
-        yield client
-
-
 @pytest.mark.parametrize(
     ("target", "strategy", "options"),
     [
@@ -39,8 +30,7 @@ def client():
         ("x0", "smote", {"bins": [1.2]}),
     ],
 )
-def test_a_cluster_gives_the_eager_rows(client, tmp_path, monkeypatch, target, strategy, options):
-    monkeypatch.setattr(_files, "PIECE_CELLS", 4000)
+def test_a_cluster_gives_the_eager_rows(client, tmp_path, target, strategy, options):
     row = np.arange(1500)
     table = blobs(1350, 150).with_columns(
         g=row % 2,

@@ -79,6 +79,7 @@ def test_a_whole_job_gives_the_rows_of_one_machine(bucket, rows, tmp_path, monke
     source, store = f"{bucket.url}/in/*.parquet", {"storage_options": bucket.options}
     with warned("class_imbalance", "too_few_minority"):
         imb_dask.check(source, "y", **store)
+    assert imb_dask.profile(source, **store).rows == rows.height
     parts = imb_dask.split(source, "y", f"{bucket.url}/parts", key="id", seed=0, **store)
     train, test = rows.imbalance.split("y", key="id", seed=0)
     assert_frame_equal(bucket.read(parts[1]), test)
