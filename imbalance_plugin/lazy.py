@@ -25,7 +25,6 @@ import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
@@ -222,10 +221,20 @@ def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -
     )
 
 
-def scan_hive_file(path: Path, folder_columns: Mapping[str, pl.DataType]) -> pl.LazyFrame:
+def scan_hive_file(
+    path: str,
+    folder_columns: Mapping[str, pl.DataType],
+    storage_options: dict[str, Any] | None = None,
+) -> pl.LazyFrame:
     """Scan one Parquet file, with the columns that its folders' names spell in these dtypes."""
     schema = dict(folder_columns) or None
-    return pl.scan_parquet(path, glob=False, hive_partitioning=bool(schema), hive_schema=schema)
+    return pl.scan_parquet(
+        path,
+        glob=False,
+        hive_partitioning=bool(schema),
+        hive_schema=schema,
+        storage_options=storage_options,
+    )
 
 
 def to_bytes(frame: pl.DataFrame) -> memoryview:
