@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,6 +46,7 @@ def with_anomaly_score(
     schema, known = frame.collect_schema(), training.collect_schema()
     target = labels.label_column(known, target)
     name = new_column(schema, name)
+    its_options, kinds = with_own_kinds(detector, options, kinds)
     # An embedding that only fit_on has cannot be scored, so it is a feature only if it is named.
     absent = [column for column in known if known[column] == pl.Array and column not in schema]
     choice = FeatureChoice.checked(
@@ -56,7 +58,7 @@ def with_anomaly_score(
         target,
         choice,
         kinds,
-        chosen_detector(detector, options),
+        chosen_detector(detector, its_options),
         name,
         fixed_seed(seed),
         Caller.find(),
@@ -65,6 +67,18 @@ def with_anomaly_score(
         result = pl.Schema({**schema, name: pl.Float64()})
         return deferred(result, _plan, frame, fit_on, request, result)
     return frame.hstack([pl.Series(name, request.fit(training).scores(frame))])
+
+
+def with_own_kinds(
+    detector: object, options: Mapping[str, Any], kinds: Kinds | None
+) -> tuple[Mapping[str, Any], Kinds | None]:
+    """Return the options and our ``kinds``. A plugin that declares that name gets it instead."""
+    if kinds is not None and isinstance(detector, str):
+        factories = registry.factories("detector")
+        factory = factories.get(detector) or factories.get(detector.rpartition(":")[2])
+        if factory and "kinds" in inspect.signature(factory).parameters:
+            return {**options, "kinds": kinds}, None
+    return options, kinds
 
 
 def chosen_detector(detector: object, options: Mapping[str, Any]) -> Detector:

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from imbalance_plugin.compare.candidates import NOTHING, Candidate
+from imbalance_plugin.compare.charts import metric_name
 from imbalance_plugin.compare.results import Results
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.frames.labels import FEW_ROWS
 from imbalance_plugin.plugins.check import Finding
 
-_METRIC_NAMES = {"roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
 # With fewer rows outside the largest class, a fold's score is too coarse for a t-test.
 _LEAST_RARE_ROWS = 20
 
@@ -72,7 +72,7 @@ def _too_few(label: Any, rows: int, folds: int) -> str:
 def _verdict(results: Results, winner: Candidate, smallest: tuple[Any, int]) -> list[str]:
     """Say who wins, and why those that score higher do not."""
     paired_scores = results.paired_scores
-    name = _METRIC_NAMES.get(results.metric, results.metric.replace("_", " "))
+    name = metric_name(results.metric)
 
     def score(candidate: Candidate) -> str:
         return f"{abs(paired_scores.mean(candidate)):.3f}"

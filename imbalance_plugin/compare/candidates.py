@@ -17,6 +17,7 @@ from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.detector import Detector
 from imbalance_plugin.plugins.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import steps_of
+from imbalance_plugin.resample.strategies.local_case_control import LocalCaseControl
 
 NOTHING = "none"
 
@@ -96,13 +97,15 @@ def _remedied(model: Encoded, remedy: object, options: Mapping[str, Any]) -> Any
         return model.set_params(weighted=remedy != NOTHING)
     strategy = remedy.removesuffix(_WITH_WEIGHTS) if isinstance(remedy, str) else remedy
     steps = [step for _, step in steps_of(strategy, {})]
-    reweight = isinstance(remedy, str) and remedy.endswith(_WITH_WEIGHTS)
+    is_asked = isinstance(remedy, str) and remedy.endswith(_WITH_WEIGHTS)
+    # Local case-control keeps the rows that mislead most, which only its weights make up for.
+    reweight = is_asked or any(isinstance(step, LocalCaseControl) for step in steps)
     resized = not reweight and any(step.effect != "clean" for step in steps)
     return ResampledClassifier(
         model.set_params(resized=resized),
         steps[0] if len(steps) == 1 else Chain(*steps),
         reweight=reweight,
-        **{name: value for name, value in options.items() if name != "kinds"},
+        **options,
     )
 
 

@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from altair import LayerChart
 
 _VERDICTS = {"better": "#1b7837", "unclear": "#808080", "worse": "#c2410c"}
+_METRIC_NAMES = {"roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
+
+
+def metric_name(metric: str) -> str:
+    return _METRIC_NAMES.get(metric, metric.replace("_", " "))
 
 
 def plot_gains(table: pl.DataFrame, metric: str) -> LayerChart:
@@ -39,7 +44,7 @@ def plot_gains(table: pl.DataFrame, metric: str) -> LayerChart:
         color=alt.Color("verdict:N", scale=colors, title=None),
         tooltip=["candidate:N", "against:N", alt.Tooltip("gain:Q", format="+.3f")],
     )
-    title = f"Gain in {metric} over doing nothing"
+    title = f"Gain in {metric_name(metric)} over doing nothing, with 95% intervals"
     chart = alt.layer(
         alt.Chart(chart_data(pl.DataFrame({"gain": [0]})))
         .mark_rule()

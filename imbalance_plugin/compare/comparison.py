@@ -87,7 +87,11 @@ class Comparison:
         return plot_gains(self.table, self.metric)
 
     def __repr__(self) -> str:
-        leaks = [f"Leak: {leak.message} {leak.remedy}" for leak in self.leaks]
+        last_with = {leak.remedy: leak for leak in self.leaks}  # A shared remedy is said once.
+        leaks = [
+            f"Leak: {leak.message} {leak.remedy if last_with[leak.remedy] is leak else ''}"
+            for leak in self.leaks
+        ]
         return "\n\n".join(
             part
             for part in (

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -21,6 +21,7 @@ from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.errors import ImbalanceError, suggestion
 from imbalance_plugin.estimators.fitting import checked_weights, fitted
 from imbalance_plugin.frames.encoding import ModelEncoder
+from imbalance_plugin.resample.strategies.base import seeded_copy
 
 _BINS = 63
 
@@ -70,12 +71,7 @@ def seeded_classifier(item: Any, seed: int) -> Any:
             f"Expected a name or a scikit-learn classifier, such as LogisticRegression(); "
             f"got {item!r}."
         )
-    unseeded = [
-        name
-        for name, value in item.get_params().items()
-        if name.endswith("random_state") and value is None
-    ]
-    return clone(item).set_params(**dict.fromkeys(unseeded, seed % 2**32))
+    return seeded_copy(item, seed % 2**32)
 
 
 class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -189,6 +189,7 @@ def _leaks(
         target,
         features=features,
         group=folding.group or None,
+        time=folding.time,
         ignore=[code for code in registry.factories("check") if code not in _LEAKS],
         seed=0,
     )

@@ -70,4 +70,5 @@ def _quotas(strata: Ints, classes: Ints, max_rows: int) -> Floats:
     rows = np.bincount(strata, minlength=count)
     own_rows = np.bincount(strata[strata == classes], minlength=count).clip(1)
     even = np.minimum(rows, max_rows / count * np.minimum(1, _EVEN_SHARE * rows / own_rows))
-    return np.asarray(even + (rows - even) * (max_rows - even.sum()) / (rows - even).sum())
+    quotas = even + (rows - even) * (max_rows - even.sum()) / (rows - even).sum()
+    return np.diff(np.floor(quotas.cumsum() + 0.5), prepend=0)  # Rounded, with the total kept.

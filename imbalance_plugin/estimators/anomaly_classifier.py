@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.anomaly.features import read_features, warn_of_unused
-from imbalance_plugin.anomaly.scoring import Scorer, chosen_detector, normal_sample
+from imbalance_plugin.anomaly.scoring import Scorer, chosen_detector, normal_sample, with_own_kinds
 from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
 from imbalance_plugin.estimators import containers
@@ -73,6 +73,7 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
                 f"{listed(self.classes_.tolist())}. Label each row as normal or not."
             )
         detector, options, seed = self._plugin_options_and_seed()
+        its_options, kinds = with_own_kinds(detector, options, self.kinds)
         self._rare = int(counts[1] <= counts[0])
         self.normal_class_ = self.classes_[1 - self._rare]
         self._columns = frame.columns
@@ -81,9 +82,9 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
             raise ImbalanceError("sample_weight is zero in every row of a class. Both need weight.")
         rng = np.random.default_rng(seed)
         normal = np.flatnonzero(~is_rare)[normal_sample(int(counts.max()), rng)]
-        readings = self._readings(frame, is_rare)
+        readings = self._readings(frame, is_rare, kinds)
         self._scorer = Scorer(
-            chosen_detector(detector, options),
+            chosen_detector(detector, its_options),
             frame[normal, list(readings.features)],
             readings.of_kind("category"),
             rng,
@@ -119,14 +120,14 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _readings(self, frame: pl.DataFrame, is_rare: Mask) -> Readings:
+    def _readings(self, frame: pl.DataFrame, is_rare: Mask, kinds: Kinds | None) -> Readings:
         target = containers.unused("y", frame.columns)
         labelled = frame.hstack([pl.Series(target, is_rare)])
         choice = FeatureChoice.checked(
-            labelled.schema, target=target, features=self.features, kinds=self.kinds
+            labelled.schema, target=target, features=self.features, kinds=kinds
         )
         readings = read_features(labelled, choice)
-        warn_of_unused(choice, readings, self.kinds, Caller.find().warn)
+        warn_of_unused(choice, readings, kinds, Caller.find().warn)
         return readings
 
     def _shorten_tails(self, scores: Floats) -> Floats:

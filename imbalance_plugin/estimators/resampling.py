@@ -14,10 +14,12 @@ from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.fitting import weights_at
 from imbalance_plugin.frames.features import PART_COLUMNS
-from imbalance_plugin.resample.request import OWN_OPTIONS, steps_of
-from imbalance_plugin.resample.run import resample
-
-_WEIGHT = "sample_weight"
+from imbalance_plugin.resample.request import (
+    OWN_OPTIONS,
+    WEIGHT,
+    steps_of,
+    with_plugin_options_apart,
+)
 
 
 @dataclass(frozen=True)
@@ -37,22 +39,25 @@ def resampled(
         raise ImbalanceError("y has only one class, and rebalancing needs two.")
     reads = reads_features(strategy, options)
     frame = containers.to_polars(table) if reads else _grouping_columns(table, options)
-    if not reads:
-        options = {name: value for name, value in options.items() if name != "features"}
+    ours = with_plugin_options_apart(strategy, options)
+    if not reads:  # These two name columns that were not read.
+        unread = {"features", "kinds"}.intersection(ours)
+        options = {name: value for name, value in options.items() if name not in unread}
     target, source = (containers.unused(name, frame.columns) for name in ("y", "source"))
     # A Struct is never a feature, so each new row copies its source's number.
     numbers = pl.int_range(len(labels), eager=True).to_frame().to_struct(source)
     columns = {each.name: each for each in [*frame, label_series(target, labels), numbers]}
-    reweights = bool(options.get("reweight"))
+    reweights = ours.get("reweight")
     if reweights:  # It rewrites this column, so one of that name in X is set aside.
-        columns.pop(_WEIGHT, None)
-        columns |= {} if weights is None else {_WEIGHT: pl.Series(weights)}
-    result = resample(pl.DataFrame(columns), target, strategy, **options)
+        columns.pop(WEIGHT, None)
+        columns |= {} if weights is None else {WEIGHT: pl.Series(weights)}
+    # The public method, since it holds the defaults of all the options that a user may leave out.
+    result = pl.DataFrame(columns).imbalance.resample(target, strategy, **options)  # type: ignore[attr-defined]
 
     sources = result[source].struct[0].to_numpy()
     weights = weights_at(weights, sources)
-    if reweights and _WEIGHT in result.columns:
-        weights = result.drop_in_place(_WEIGHT).to_numpy(writable=True)
+    if reweights:
+        weights = result.drop_in_place(WEIGHT).to_numpy(writable=True)
     if not reads:
         return Resampled(containers.take(table, sources), sources, weights)
     rows = [
@@ -63,7 +68,8 @@ def resampled(
 
 def reads_features(strategy: Any, options: Mapping[str, Any]) -> bool:
     """Tell whether a strategy looks at rows, or only counts them."""
-    its_own = {name: value for name, value in options.items() if name not in OWN_OPTIONS}
+    ours = with_plugin_options_apart(strategy, options).keys() & OWN_OPTIONS
+    its_own = {name: value for name, value in options.items() if name not in ours}
     return any(step.needs != "counts" for _, step in steps_of(strategy, its_own))
 
 

@@ -21,6 +21,7 @@ from imbalance_plugin.estimators.fitting import checked_weights, class_scores, f
 from imbalance_plugin.estimators.resampling import label_series
 from imbalance_plugin.frames.features import Kinds
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
+from imbalance_plugin.profile.run import profile
 from imbalance_plugin.split.request import Gap
 from imbalance_plugin.split.run import folds
 
@@ -103,6 +104,15 @@ class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         frame = containers.named_columns(X, [*self.features, *self.folding.columns])
         labels = containers.checked_labels(y, frame)
         self.train(frame, labels, checked_weights(sample_weight, len(labels)))
+        target = containers.unused(self.target, frame.columns)
+        self.profile_ = profile(
+            frame.hstack([label_series(target, labels)]),
+            target,
+            features=self.features,
+            kinds=self.kinds,
+            segments=None,
+            group=self.folding.group or None,
+        )
         return self
 
     def train(self, frame: pl.DataFrame, labels: Labels, weights: Floats | None) -> Self:

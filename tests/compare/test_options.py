@@ -96,13 +96,25 @@ def test_each_folds_threshold_comes_from_the_other_folds(spy):
 
 @pytest.mark.parametrize(
     ("remedy", "share"),
-    [("none", 1 / 41), ("class_weights", 0.5), ("smote", 0.5), ("random_under", 0.5)],
+    [
+        *((remedy, 0.5) for remedy in ("class_weights", "smote", "random_under")),
+        *((remedy, 1 / 41) for remedy in ("none", "smote+weights", "local_case_control")),
+    ],
 )
-def test_a_remedy_balances_the_weighted_classes(spy, remedy, share):
+def test_a_remedy_balances_the_weighted_classes_unless_its_weights_undo_that(spy, remedy, share):
     table = blobs(400, 100).with_columns(w=10 - 9 * pl.col("y"))
     model = compare(table, model=spy, candidates=[remedy], weight="w").fit(remedy=remedy)
     model.predict(table.drop("w"))
     assert rare_share(spy.calls[-1][0]) == pytest.approx(share)
+
+
+def test_strategies_with_their_weights_keep_the_probabilities_true():
+    remedies = ["random_under", "random_under+weights", "local_case_control"]
+    table = compare(blobs(2850, 150), candidates=remedies).table
+    assert table["error", "warning"].null_count().row(0) == (4, 4)
+    brier = dict(table["remedy", "brier"].rows())
+    assert brier.pop("random_under") > 2 * brier["none"]
+    assert list(brier.values()) == pytest.approx([brier["none"]] * 3, rel=0.1)
 
 
 def test_rows_of_no_weight_do_not_count_and_the_lighter_of_two_equal_classes_is_positive():
@@ -223,7 +235,7 @@ def test_binning_first_does_not_change_gradient_boosting():
 def test_an_embedding_is_as_good_as_its_coordinates():
     table = blobs(240, 60, columns=4, gap=1.5)
     packed = table.select("y", e=pl.concat_arr("^x.$"))
-    options = {"candidates": ["robust_z"]}
+    options = {"candidates": ["smote", "robust_z"]}
     result = compare(packed, **options)
     ours, theirs = (
         each.table.sort("model", "remedy") for each in (result, compare(table, **options))
@@ -231,7 +243,7 @@ def test_an_embedding_is_as_good_as_its_coordinates():
     assert ours["average_precision"].to_list() == pytest.approx(
         theirs["average_precision"].to_list(), abs=0.01
     )
-    model = result.fit()
+    model = result.fit(remedy="smote")
     assert (model.predict(packed.to_pandas()) == model.predict(packed)).all()
 
 
@@ -252,6 +264,15 @@ def test_the_output_names_the_columns_that_it_left_out():
     table = table.with_columns(shop=pl.int_range(250) % 50)
     assert "Not used as features: 'tags', 'record', 'day'." in str(compare(table, group="shop"))
     assert "Not used" not in str(compare(table, features=["x0"]))
+
+
+def test_a_partial_leak_is_listed():
+    table = blobs(950, 150).with_columns(
+        refunded=(pl.col("y") == 1) & (pl.int_range(1100) % 3 == 0)
+    )
+    assert [(leak.code, leak.column) for leak in compare(table).leaks] == [
+        ("partial_leak", "refunded")
+    ]
 
 
 def test_advice_fits_what_was_tried():
@@ -277,6 +298,20 @@ def test_a_calibrated_winner_gives_true_probabilities(model, sizes):
     assert chances.mean(axis=0) == pytest.approx(np.array(sizes) / 1000, rel=0.15)
     called = chances.argmax(axis=1) if len(sizes) > 2 else chances[:, 1] >= trained.threshold_
     assert (trained.predict(new) == called).all()
+
+
+def test_the_models_profile_guards_what_it_scores():
+    table = blobs(1800, 200).with_row_index("id")
+    profile = pickle.loads(pickle.dumps(compare(table, max_rows=500).fit())).profile_
+    assert profile.rows == 2000
+    new = blobs(1800, 200, seed=1)
+    options = {"reference": profile, "fail_on": ["covariate_shift", "prevalence_mismatch"]}
+    new.imbalance.check("y", **options)
+    new.drop("y").imbalance.check(**options)
+    with pytest.raises(imb.CheckError, match="x1"):
+        new.select("x0", pl.col("x1") * 100).imbalance.check(**options)
+    with pytest.raises(imb.CheckError, match="prevalence_mismatch"):
+        new.filter((pl.col("y") == 0) | (pl.int_range(2000) < 400)).imbalance.check("y", **options)
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,37 @@ def test_a_counting_strategy_still_reads_by_and_the_parts_of_a_split():
     assert pd.crosstab(rows["shop"], labels).to_numpy().tolist() == [[25, 25], [5, 5]]
 
 
+@pytest.mark.parametrize("strategy", ["smote", "random_under", "local_case_control", "smote_enn"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_reweight_hands_the_model_each_classs_weight(strategy, weighted):
+    table = blobs(270, 60, gap=2).with_row_index("sample_weight")
+    X, y = table.drop("y"), table["y"].to_numpy()
+    weights = np.linspace(1, 5, 330) if weighted else None
+    model = ResampledClassifier(Recorder(), strategy, reweight=True, random_state=0)
+    seen = model.fit(X, y, weights).estimator_
+    assert len(seen.y_) != 330
+    np.testing.assert_allclose(np.bincount(seen.y_, seen.weights_), np.bincount(y, weights))
+    # A column of X that has the name of our weights is still just a column.
+    assert seen.X_.schema == X.schema
+    assert (y[seen.X_["sample_weight"]] == seen.y_).all()
+
+
+def test_reweight_works_on_rows_that_are_not_read_and_a_sampler_refuses_it():
+    model = ResampledClassifier(Recorder(), "random_under", reweight=True).fit(TEXTS, Y)
+    assert model.estimator_.weights_.tolist() == [3] * 10 + [1] * 10
+    with pytest.raises(imb.ImbalanceError, match="Use ResampledClassifier"):
+        Sampler("random_under", reweight=True).fit_resample(NUMBERS, Y)
+
+
+def test_kinds_reach_the_strategy():
+    X = pl.DataFrame({"store": NUMBERS[:, 0] ** 2 + 0.5})
+    free, fixed = (
+        set(ResampledClassifier(Recorder(), kinds=kinds).fit(X, Y).estimator_.X_["store"])
+        for kinds in (None, {"store": "category"})
+    )
+    assert free > fixed == set(X["store"])
+
+
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("calibrate", [False, True])
 def test_fit_parameters_arrive_untouched(routing, calibrate):
