@@ -48,6 +48,11 @@ class Levels:
         filler = max(self.counts.values(), default=0) if distinct > MANY_LEVELS else 0
         return distinct >= _NEARLY_UNIQUE * (self.count - filler)
 
+    def anonymized(self) -> Levels:
+        """Pool every level, except a filler such as ``"none"`` that many rows share."""
+        has_filler = max(self.counts.values(), default=0) >= max(MANY_LEVELS, self.count / 10)
+        return self.shrunk(int(has_filler))
+
     def __add__(self, other: Levels) -> Levels:
         counts = Counter(self.counts)
         counts.update(other.counts)
@@ -81,8 +86,13 @@ class LevelCounter:
     def __init__(self) -> None:
         self._tables: list[pl.DataFrame] = []
         self._pooled = Levels()
+        self._rows = 0
 
     def add(self, values: pl.Series, weights: pl.Series | None) -> None:
+        mostly_pooled = self._pooled.rest > self._rows / 2
+        self._rows += values.count()
+        if weights is None and mostly_pooled:
+            values = self._without_lone_values(values)
         if weights is None:
             table = values.alias("level").value_counts().cast({"count": pl.Int64})
         else:
@@ -101,6 +111,19 @@ class LevelCounter:
         names = table["level"]
         levels = names.struct.unnest().rows() if names.dtype == pl.Struct else names.to_list()
         return replace(self._pooled, counts=dict(zip(levels, table["count"], strict=True)))
+
+    def _without_lone_values(self, values: pl.Series) -> pl.Series:
+        """Pool the values that a batch holds once. Hashes tell them far faster than counting."""
+        values = values.drop_nulls()
+        hashes = values.hash()
+        repeated = (
+            values.filter(hashes.is_duplicated())
+            if hashes.n_unique() < len(hashes)
+            else values.clear()
+        )
+        lone = len(values) - len(repeated)
+        self._pooled += Levels({}, lone, min(lone, 1), lone)
+        return repeated
 
     def _gathered(self) -> pl.DataFrame:
         table = self._tables[0]

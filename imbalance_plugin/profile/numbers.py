@@ -8,14 +8,13 @@ spread evenly. Two curves add up exactly, and are then thinned out again.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from imbalance_plugin.arrays import Floats, Ints
 
-_WORKING_KNOTS = 2048
+WORKING_KNOTS = 2048
 _STORED_CHARACTERS = 3000
 LARGEST = 1e300  # Infinity stands here, so that a gap between two knots is finite.
 LARGEST_AVERAGED = 1e100
@@ -30,20 +29,6 @@ class Moments:
     count: float = 0
     mean: float = 0.0
     variance: float = 0.0
-
-    @classmethod
-    def of(cls, ordered: Floats, weights: Floats | None) -> Self:
-        finite = slice(*np.searchsorted(ordered, [-LARGEST_AVERAGED, LARGEST_AVERAGED]))
-        ordered, weights = ordered[finite], None if weights is None else weights[finite]
-        if not len(ordered):
-            return cls()
-        count = len(ordered) if weights is None else float(weights.sum())
-        if ordered[0] == ordered[-1]:  # A sum would add rounding errors.
-            return cls(count, float(ordered[0]) + 0.0, 0.0)
-        mean = float(np.average(ordered, weights=weights))
-        deviations = ordered - mean
-        squares = np.square(deviations, out=deviations)
-        return cls(count, mean, float(np.average(squares, weights=weights)))
 
     def __add__(self, other: Moments) -> Moments:
         if not (self.count and other.count):
@@ -76,38 +61,6 @@ class Numbers:
     moments: Moments
     whole: bool
     repeats: bool
-
-    @classmethod
-    def of(cls, values: Floats, weights: Floats | None) -> Numbers | None:
-        """Summarize one batch, in which NaN stands for null. Weights are above 0."""
-        if weights is None:
-            ordered = np.sort(values)
-        else:
-            order = np.argsort(values)
-            ordered, weights = values[order], weights[order]
-        ordered = ordered[: np.searchsorted(ordered, np.nan)]
-        if not len(ordered):
-            return None
-        if max(-ordered[0], ordered[-1]) > LARGEST:
-            ordered = ordered.clip(-LARGEST, LARGEST)
-        ranks = None if weights is None else np.concatenate([[0], np.cumsum(weights)])
-        is_new = ordered[1:] != ordered[:-1]
-        distinct = 1 + np.count_nonzero(is_new)
-        if distinct <= _WORKING_KNOTS:
-            knots = np.append(ordered[0], ordered[1:][is_new])
-        else:
-            through = np.arange(1, len(ordered) + 1) if ranks is None else ranks[1:]
-            knots = np.unique(ordered[_evenly_spaced(through[: len(ordered)], _WORKING_KNOTS)])
-        places = [np.searchsorted(ordered, knots, side) for side in ("left", "right")]
-        below, through = (at.astype(float) if ranks is None else ranks[at] for at in places)
-        return cls(
-            knots + 0.0,  # Makes 0.0 of -0.0.
-            through - below,
-            below[1:] - through[:-1],
-            Moments.of(ordered, weights),
-            whole=all(np.array_equal(each, np.floor(each)) for each in (knots, ordered)),
-            repeats=bool(distinct < len(ordered)),
-        )
 
     @property
     def count(self) -> float:
@@ -148,11 +101,11 @@ class Numbers:
         return np.append(self.knots, inner)[counts > 0], counts[counts > 0]
 
     def __add__(self, other: Numbers) -> Numbers:
-        knots = np.union1d(self.knots, other.knots)
+        knots = _merged(self.knots, other.knots)
         below, through = np.add(self.ranks(knots), other.ranks(knots))
         kept: Ints | slice = slice(None)
-        if len(knots) > 2 * _WORKING_KNOTS:
-            kept = _evenly_spaced(through, _WORKING_KNOTS)
+        if len(knots) > 2 * WORKING_KNOTS:
+            kept = evenly_spaced(through, WORKING_KNOTS)
         return replace(
             self._with_curve(knots[kept], below[kept], through[kept]),
             moments=self.moments + other.moments,
@@ -198,11 +151,17 @@ def as_written(value: float) -> float:
     return int(value) if abs(value) < 2**53 and value == int(value) else value
 
 
+def _merged(first: Floats, second: Floats) -> Floats:
+    """Like ``np.union1d``, but several times as fast, since both are in order already."""
+    both = np.sort(np.append(first, second), kind="stable")
+    return np.append(both[0], both[1:][both[1:] != both[:-1]])
+
+
 def _way_along(values: Floats, start: Floats, end: Floats) -> Floats:
     return np.asarray((values.clip(start, end) - start) / (end - start))
 
 
-def _evenly_spaced(through: Floats | Ints, most: int) -> Ints:
+def evenly_spaced(through: Floats, most: int) -> Ints:
     """Pick both ends, and places between that are equally many rows apart."""
     inner = np.searchsorted(through, np.arange(1, most - 1) * (through[-1] / (most - 1)))
     return np.unique(np.concatenate([[0], inner, [len(through) - 1]]))
@@ -223,7 +182,7 @@ def _closest_fit(knots: Floats, below: Floats, through: Floats, most: int) -> In
         errors[kept] = 0
         return errors, stretch
 
-    kept = _evenly_spaced(through, most // 2)
+    kept = evenly_spaced(through, most // 2)
     while len(kept) < most:
         errors, stretch = misfit(kept)
         worst = np.maximum.reduceat(errors, kept[:-1])
@@ -234,4 +193,4 @@ def _closest_fit(knots: Floats, below: Floats, through: Floats, most: int) -> In
         worst_first = places[np.argsort(-errors[places], kind="stable")]
         kept = np.union1d(kept, worst_first[: most - len(kept)])
     # Even spacing is the better choice for values that span very many powers of ten.
-    return min(kept, _evenly_spaced(through, most), key=lambda each: misfit(each)[0].max())
+    return min(kept, evenly_spaced(through, most), key=lambda each: misfit(each)[0].max())

@@ -21,6 +21,7 @@ from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.profile.clustering import Clustering, correlation_of_numbers
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.levels import STORED_LEVELS, LevelCounter
+from imbalance_plugin.profile.number_batches import with_batch
 from imbalance_plugin.profile.numbers import Numbers
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.threads import parallel_map
@@ -81,7 +82,9 @@ def as_floats(column: pl.Series) -> Floats:
     if isinstance(dtype, pl.Array):
         weights = 1 + np.cos(np.arange(dtype.size))
         with np.errstate(invalid="ignore", over="ignore"):
-            return np.asarray((as_matrix(column) * (weights / weights.sum())).sum(axis=1))
+            fraction, exponent = np.frexp((as_matrix(column) * weights).sum(axis=1) / weights.sum())
+        # Rounded, so that equal vectors stay equal in another dtype or on another machine.
+        return np.asarray(np.ldexp(np.rint(fraction * 2**16), exponent - 16))
     numbers = (column.to_physical() if dtype.is_temporal() else column).cast(pl.Float64).to_numpy()
     if isinstance(dtype, pl.Datetime | pl.Duration | pl.Time):
         return numbers / _TICKS_A_SECOND[getattr(dtype, "time_unit", "ns")]
@@ -103,9 +106,10 @@ class _ColumnReader:
         else:
             floats = as_floats(column)
             is_null = np.isnan(floats)
-            found = Numbers.of(floats, None if weights is None else weights.to_numpy())
-            if found is not None:
-                self._numbers = found if self._numbers is None else self._numbers + found
+            if not is_null.all():
+                known = ~is_null if is_null.any() else slice(None)
+                sizes = None if weights is None else weights.to_numpy()[known]
+                self._numbers = with_batch(self._numbers, floats[known], sizes)
         if self._levels is not None:
             self._levels.add(_nan_as_null(column), weights)
         if weights is None:

@@ -78,7 +78,7 @@ class Summary:
             is_text = column.dtype in TEXT and name != self.target
             levels = column.levels
             if is_text and levels and len(levels.counts) > spared and levels.is_nearly_unique:
-                columns[name] = replace(column, levels=levels.shrunk(0))
+                columns[name] = replace(column, levels=levels.anonymized())
         return replace(self, columns=columns)
 
     def shrunk(self) -> Summary:
