@@ -14,6 +14,7 @@ Warn = Callable[[str, str], None]
 """Takes a warning's code and its message."""
 
 _MOST_OF_A_KIND = 10
+_PACKAGE_NAMES = {"polars": "Polars", "pyarrow": "PyArrow", "numpy": "NumPy", "scipy": "SciPy"}
 # For each file, the warnings shown so far. Python's default filter shows each only once.
 _shown: dict[str, dict[Any, Any]] = {}
 
@@ -110,6 +111,14 @@ def listed(values: Iterable[object], most: int = 10) -> str:
 def quoted(value: object) -> str:
     """Show a label so that ``1``, ``'1'`` and ``'1 '`` can be told apart."""
     return repr(value) if isinstance(value, str) else str(value)
+
+
+def type_name(value: object) -> str:
+    """Give ``list`` or ``a pandas DataFrame``, since several packages have a type of that name."""
+    package, name = type(value).__module__.partition(".")[0], type(value).__name__
+    if package in ("builtins", "__main__"):
+        return name
+    return f"a {_PACKAGE_NAMES.get(package, package)} {name}"
 
 
 def counted(count: int, noun: str = "row") -> str:

@@ -92,8 +92,8 @@ def streamed(
         wanted = schema.names() if wanted is None else wanted
         needed = {*wanted, *(() if predicate is None else predicate.meta.root_names())}
         produced = produce([name for name in schema if name in needed] or schema.names()[:1])
-        resume = functools.partial(context.copy().run, _on_polars_thread, next, produced, None)
-        while limit != 0 and (batch := resume()) is not None:
+        in_context, resume = context.copy().run, functools.partial(next, produced, None)
+        while limit != 0 and (batch := in_context(_on_polars_thread, resume)) is not None:
             if limit is not None:
                 batch = batch.head(limit)
                 limit -= batch.height

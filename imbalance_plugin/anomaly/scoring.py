@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from imbalance_plugin.arrays import Floats
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import new_column
+from imbalance_plugin.frames.conversion import other_frame
 from imbalance_plugin.frames.encoding import DetectorEncoder, require_like
 from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds, numbers_as_text_message
 from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
@@ -40,8 +40,7 @@ def with_anomaly_score(
     seed: int | None,
     **options: Any,
 ) -> Frame:
-    if not isinstance(fit_on, AnyFrame | None):
-        raise ImbalanceError(f"fit_on must be a Polars frame; got {type(fit_on).__name__}.")
+    fit_on = None if fit_on is None else other_frame("fit_on", fit_on)
     training = frame if fit_on is None else fit_on
     schema, known = frame.collect_schema(), training.collect_schema()
     target = labels.label_column(known, target)
@@ -73,11 +72,8 @@ def with_own_kinds(
     detector: object, options: Mapping[str, Any], kinds: Kinds | None
 ) -> tuple[Mapping[str, Any], Kinds | None]:
     """Return the options and our ``kinds``. A plugin that declares that name gets it instead."""
-    if kinds is not None and isinstance(detector, str):
-        factories = registry.factories("detector")
-        factory = factories.get(detector) or factories.get(detector.rpartition(":")[2])
-        if factory and "kinds" in inspect.signature(factory).parameters:
-            return {**options, "kinds": kinds}, None
+    if kinds is not None and "kinds" in registry.declared_options("detector", detector):
+        return {**options, "kinds": kinds}, None
     return options, kinds
 
 

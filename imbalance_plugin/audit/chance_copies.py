@@ -116,7 +116,8 @@ def _by_key(key: list[_Column], columns: list[_Column], strata: Ints, times: Int
 
 def _key(columns: list[_Column], rows: int) -> list[_Column]:
     """Add each column that tells more rows apart, then drop those that later ones made needless."""
-    key, cells, distinct = [], np.zeros(rows, np.uint64), 1
+    key: list[_Column] = []
+    cells, distinct = np.zeros(rows, np.uint64), 1
     for column in columns:
         if distinct == rows:
             break
@@ -213,7 +214,8 @@ def _merged_flags(columns: list[_Column]) -> list[_Column]:
 def _hashes(values: pl.Series, seed: int) -> Array:
     # Polars hashes an integer by one multiplication, so sums of such hashes would collide.
     codes = _codes(values.hash().to_numpy())
-    return np.random.default_rng(seed).integers(2**64, size=codes.max() + 1, dtype=np.uint64)[codes]
+    words = np.random.default_rng(seed).integers(2**64, size=codes.max() + 1, dtype=np.uint64)
+    return np.take(words, codes)
 
 
 def _combined(columns: list[_Column], strata: Ints) -> Array:

@@ -133,8 +133,8 @@ def unexplained_duplicates(
     estimates = np.vstack([chance.by_values, chance.by_near_copies])[:, places]
     estimates *= scale[sample.classes]
     telling = (estimates[0] < UNLIKELY) & (estimates.max(axis=0) < 1)
-    once = pl.DataFrame({"class": sample.classes, "place": places})
-    once = once.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+    pairs = pl.DataFrame({"class": sample.classes, "place": places})
+    once = pairs.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
 
     def by_class(values: Array) -> Array:
         return np.bincount(sample.classes, np.where(telling, values, 0))

@@ -15,6 +15,7 @@ from imbalance_plugin.audit.given_checks import given_checks
 from imbalance_plugin.errors import Caller, ImbalanceError, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, grouping
+from imbalance_plugin.frames.conversion import other_frame
 from imbalance_plugin.frames.dtypes import comparable, family
 from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds, is_measurable
 from imbalance_plugin.frames.periods import validate_time
@@ -24,7 +25,7 @@ from imbalance_plugin.plugins import registry
 from imbalance_plugin.plugins.check import Check
 from imbalance_plugin.plugins.subject import AuditOptions
 from imbalance_plugin.profile.profile import Profile, summary_of
-from imbalance_plugin.profile.reference import Reference, other_frame
+from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.run import segment_columns
 from imbalance_plugin.profile.summary import Summary
 
@@ -71,7 +72,7 @@ class Request:
     def of(cls, schema: pl.Schema, target: str | None, **given: Unpack[Arguments]) -> Request:
         options, reference = _options(schema, target, given)
         registered = registry.factories("check")
-        checks = {**registered, **given_checks(given.get("checks"), registered)}
+        checks: dict[str, Any] = {**registered, **given_checks(given.get("checks"), registered)}
         floors = floors_by_check(checks, given.get("floors"))
         named = {name for name, value in vars(options).items() if _is_given(value)}
         if given.get("features") is None:

@@ -71,4 +71,5 @@ def _quotas(strata: Ints, classes: Ints, max_rows: int) -> Floats:
     own_rows = np.bincount(strata[strata == classes], minlength=count).clip(1)
     even = np.minimum(rows, max_rows / count * np.minimum(1, _EVEN_SHARE * rows / own_rows))
     quotas = even + (rows - even) * (max_rows - even.sum()) / (rows - even).sum()
-    return np.diff(np.floor(quotas.cumsum() + 0.5), prepend=0)  # Rounded, with the total kept.
+    ends: Floats = np.floor(quotas.cumsum() + 0.5)  # Rounded, with the total kept.
+    return np.diff(ends, prepend=0)

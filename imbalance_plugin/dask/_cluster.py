@@ -67,7 +67,7 @@ class Cluster:
         except BaseException:
             # A cancelled task runs on, and could write a file after the caller has cleaned up.
             with suppress(Exception):
-                wait(list(running))
+                wait(list(running))  # type: ignore[no-untyped-call]
             raise
 
 

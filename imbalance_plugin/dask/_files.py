@@ -15,7 +15,7 @@ from imbalance_plugin.dask._listing import parquet_files
 from imbalance_plugin.dask._output import LocalOutput, Output
 from imbalance_plugin.dask._storage import Address, Location, Storage
 from imbalance_plugin.dask._store_output import StoreOutput
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.errors import ImbalanceError, type_name
 from imbalance_plugin.lazy import scan_hive_file
 
 Locations = Location | Sequence[Location]
@@ -54,7 +54,7 @@ class Files:
         if not isinstance(locations, Sequence) or not locations:
             raise ImbalanceError(
                 f"source must be a Parquet path, folder or glob, or a list of them; got "
-                f"{type(source).__name__}. A frame has these methods under .imbalance."
+                f"{type_name(source)}. A frame has these methods under .imbalance."
             )
         storage, addresses = cluster.storage, [Address.of("source", each) for each in locations]
         paths = [path for address in addresses for path in parquet_files(address, storage)]

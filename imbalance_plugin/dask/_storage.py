@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 
 import polars as pl
 
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.errors import ImbalanceError, type_name
 
 Location = str | os.PathLike[str]
 Result = TypeVar("Result")
@@ -39,9 +39,7 @@ class Address:
     @classmethod
     def of(cls, option: str, location: object) -> Address:
         if not isinstance(location, str | os.PathLike):
-            raise ImbalanceError(
-                f"{option} must be a path or a URL; got {type(location).__name__}."
-            )
+            raise ImbalanceError(f"{option} must be a path or a URL; got {type_name(location)}.")
         text = os.fspath(location)
         scheme, rest = match.groups() if (match := _URL.match(text)) else ("file", text)
         if scheme == "file":
@@ -89,7 +87,7 @@ class Storage:
     @classmethod
     def of(cls, options: object) -> Storage:
         if not isinstance(options, Mapping | None):
-            raise ImbalanceError(f"storage_options must be a dict; got {type(options).__name__}.")
+            raise ImbalanceError(f"storage_options must be a dict; got {type_name(options)}.")
         return cls(dict(options or {}))
 
     def options_for(self, address: Address) -> dict[str, Any] | None:

@@ -43,7 +43,7 @@ def _equals(listed: Any, label: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     value = from_text(listed, dtype)
     if dtype in TEXT or isinstance(value, str):
         return label.cast(pl.String) == str(value)
-    return label == value
+    return label.eq(value)
 
 
 def as_label(expr: pl.Expr) -> pl.Expr:

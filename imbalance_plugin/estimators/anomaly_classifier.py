@@ -17,6 +17,7 @@ from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.fitting import checked_weights
 from imbalance_plugin.estimators.parameters import WithOptions
+from imbalance_plugin.frames.columns import unused_name
 from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
 from imbalance_plugin.frames.kinds import Readings
 from imbalance_plugin.metrics.thresholds import tuned_threshold
@@ -121,7 +122,7 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         return tags
 
     def _readings(self, frame: pl.DataFrame, is_rare: Mask, kinds: Kinds | None) -> Readings:
-        target = containers.unused("y", frame.columns)
+        target = unused_name("y", frame.columns)
         labelled = frame.hstack([pl.Series(target, is_rare)])
         choice = FeatureChoice.checked(
             labelled.schema, target=target, features=self.features, kinds=kinds

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 from imbalance_plugin.arrays import Ints, Labels
-from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.errors import ImbalanceError, counted, type_name
 from imbalance_plugin.frames.columns import all_existing, series
 
 _UNREAD_STRATEGIES = "The strategies 'random_over' and 'random_under' take it as it is."
@@ -103,17 +103,10 @@ def named_columns(X: Any, names: Sequence[str]) -> pl.DataFrame:
         return to_polars(X.rename(columns=str)[list(dict.fromkeys(names))])
     if not isinstance(X, pl.DataFrame | pl.LazyFrame | pa.Table | pa.RecordBatch):
         raise ImbalanceError(
-            f"X must be a Polars, pandas or Arrow table with named columns; got {type(X).__name__}."
+            f"X must be a Polars, pandas or Arrow table with named columns; got {type_name(X)}."
         )
     frame = _polars_frame(X)
     return pl.DataFrame({name: frame[name] for name in all_existing(frame.schema, "X", names)})
-
-
-def unused(name: str, taken: Collection[str]) -> str:
-    """Return a name for a working column."""
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _polars_frame(X: Any) -> pl.DataFrame:

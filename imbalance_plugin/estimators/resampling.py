@@ -13,6 +13,7 @@ from imbalance_plugin.arrays import Floats, Ints, Labels
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.fitting import weights_at
+from imbalance_plugin.frames.columns import unused_name
 from imbalance_plugin.frames.features import PART_COLUMNS
 from imbalance_plugin.resample.request import (
     OWN_OPTIONS,
@@ -43,7 +44,7 @@ def resampled(
     if not reads:  # These two name columns that were not read.
         unread = {"features", "kinds"}.intersection(ours)
         options = {name: value for name, value in options.items() if name not in unread}
-    target, source = (containers.unused(name, frame.columns) for name in ("y", "source"))
+    target, source = (unused_name(name, frame.columns) for name in ("y", "source"))
     # A Struct is never a feature, so each new row copies its source's number.
     numbers = pl.int_range(len(labels), eager=True).to_frame().to_struct(source)
     columns = {each.name: each for each in [*frame, label_series(target, labels), numbers]}

@@ -10,8 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
 
-from imbalance_plugin.errors import ImbalanceError, counted, suggestion
-from imbalance_plugin.frames.columns import Names, series
+from imbalance_plugin.errors import ImbalanceError, counted, suggestion, type_name
+from imbalance_plugin.frames.columns import Names, series, unused_name
 from imbalance_plugin.options import fixed_seed
 from imbalance_plugin.split.request import Gap
 from imbalance_plugin.split.run import folds
@@ -86,8 +86,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         def add(name: str, values: pl.Series) -> str:
             if len(values) != rows:
                 raise ImbalanceError(f"X has {counted(rows)}, but {name} has {len(values):,}.")
-            while name in columns:
-                name += "_"
+            name = unused_name(name, columns)
             columns[name] = values
             return name
 
@@ -104,7 +103,7 @@ def _column_of(X: Any, option: str, name: str) -> pl.Series:
     if not hasattr(X, "columns"):
         raise ImbalanceError(
             f"{option}={name!r} names a column, so X must be a Polars or pandas frame; got "
-            f"{type(X).__name__}."
+            f"{type_name(X)}."
         )
     if name not in X.columns:
         hint = suggestion(str(name), map(str, X.columns))

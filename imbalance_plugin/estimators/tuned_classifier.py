@@ -19,6 +19,7 @@ from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
 from imbalance_plugin.estimators.fitting import checked_weights, class_scores, fitted, weights_at
 from imbalance_plugin.estimators.resampling import label_series
+from imbalance_plugin.frames.columns import unused_name
 from imbalance_plugin.frames.features import Kinds
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
 from imbalance_plugin.profile.run import profile
@@ -44,8 +45,8 @@ class Folding:
     def rows(self, frame: pl.DataFrame, labels: pl.Series, k: int) -> list[tuple[Ints, Ints]]:
         """Return the numbers of each fold's training and test rows."""
         keys = pl.DataFrame({name: frame[name] for name in self.columns})
-        target = containers.unused(labels.name or "y", keys.columns)
-        row = containers.unused("row", [*keys.columns, target])
+        target = unused_name(labels.name or "y", keys.columns)
+        row = unused_name("row", [*keys.columns, target])
         parts = folds(
             pl.DataFrame([*keys, labels.alias(target)]).with_row_index(row),
             target,
@@ -104,7 +105,7 @@ class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         frame = containers.named_columns(X, [*self.features, *self.folding.columns])
         labels = containers.checked_labels(y, frame)
         self.train(frame, labels, checked_weights(sample_weight, len(labels)))
-        target = containers.unused(self.target, frame.columns)
+        target = unused_name(self.target, frame.columns)
         self.profile_ = profile(
             frame.hstack([label_series(target, labels)]),
             target,

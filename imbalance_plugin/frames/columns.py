@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import polars as pl
 
-from imbalance_plugin.errors import ImbalanceError, suggestion
+from imbalance_plugin.errors import ImbalanceError, suggestion, type_name
 from imbalance_plugin.lazy import AnyFrame, Frame
 
 Names = str | Sequence[str]
@@ -37,7 +37,7 @@ def quotient(dividend: pl.Expr, divisor: pl.Expr) -> pl.Expr:
 def existing(schema: pl.Schema, option: str, name: object) -> str:
     """Return the name of one column, or raise if the frame lacks it."""
     if not isinstance(name, str):
-        raise ImbalanceError(f"{option} must be the name of a column; got {type(name).__name__}.")
+        raise ImbalanceError(f"{option} must be the name of a column; got {type_name(name)}.")
     if name not in schema:
         raise ImbalanceError(f"{option}: there is no column {name!r}. {suggestion(name, schema)}")
     return name
@@ -84,6 +84,13 @@ def new_column(schema: pl.Schema, name: object) -> str:
     if not isinstance(name, str):
         raise ImbalanceError(f"name must be the name of the new column; got {name!r}.")
     refuse_clash(schema, [name])
+    return name
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """Return a name for a working column."""
+    while name in taken:
+        name += "_"
     return name
 
 

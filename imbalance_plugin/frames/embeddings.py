@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import TYPE_CHECKING
+
 import polars as pl
 
-from imbalance_plugin.arrays import Floats
+if TYPE_CHECKING:
+    from imbalance_plugin.arrays import Floats
 
 
 def is_embedding(dtype: pl.DataType) -> bool:
@@ -19,6 +21,8 @@ def unpacked_names(name: str, dtype: pl.DataType) -> list[str]:
 
 def as_matrix(embedding: pl.Series) -> Floats:
     """Return a line of floats for each row, with NaN for null. It may be read-only."""
+    import numpy as np  # Importing the package loads this module, and must not load NumPy.
+
     assert isinstance(embedding.dtype, pl.Array)
     size = embedding.dtype.size
     matrix = embedding.cast(pl.Array(pl.Float64, size)).to_numpy().reshape(-1, size)

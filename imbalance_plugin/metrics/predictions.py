@@ -61,15 +61,9 @@ class Predictions:
 
     @classmethod
     def of_fit_on(
-        cls, fit_on: object, target: str, score: str, *, positive: Any, weight: str | None
+        cls, fit_on: AnyFrame, target: str, score: str, *, positive: Any, weight: str | None
     ) -> Predictions:
         """Check the labelled frame that a method learns from."""
-        if not isinstance(fit_on, pl.DataFrame | pl.LazyFrame):
-            kind = f"{type(fit_on).__module__.partition('.')[0]}.{type(fit_on).__name__}"
-            raise ImbalanceError(
-                f"fit_on must be a Polars frame with labels and scores; got {kind}. Convert it "
-                "with pl.from_pandas or pl.from_arrow."
-            )
         for name in (target, score, weight):
             if isinstance(name, str):
                 existing(fit_on.collect_schema(), "fit_on", name)

@@ -9,6 +9,7 @@ import polars as pl
 
 from imbalance_plugin.errors import counted
 from imbalance_plugin.frames.columns import new_column
+from imbalance_plugin.frames.conversion import other_frame
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, passed_through
 from imbalance_plugin.metrics.calibrator import Calibrator
 from imbalance_plugin.metrics.curve import scored_rows
@@ -25,7 +26,7 @@ def with_probability(
     weight: str | None,
     name: str,
 ) -> Frame:
-    schema = frame.collect_schema()
+    schema, fit_on = frame.collect_schema(), other_frame("fit_on", fit_on)
     labelled = Predictions.of_fit_on(fit_on, target, score, positive=positive, weight=weight)
     scores, name = number_column(schema, "score", score), new_column(schema, name)
     if isinstance(frame, pl.DataFrame):

@@ -14,6 +14,7 @@ from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import ImbalanceError, SamplingBiasWarning, counted, listed, quoted
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, refuse_clash
+from imbalance_plugin.frames.conversion import other_frame
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.calibration import binned_curve
 from imbalance_plugin.metrics.calibrator import Calibrator
@@ -29,7 +30,7 @@ _FALSE_ALARMS = 0.002
 def estimate_shares(
     frame: Frame, target: str, score: str, *, fit_on: AnyFrame, positive: Any, by: Names | None
 ) -> Frame:
-    schema = frame.collect_schema()
+    schema, fit_on = frame.collect_schema(), other_frame("fit_on", fit_on)
     labelled = Predictions.of_fit_on(fit_on, target, score, positive=positive, weight=None)
     scores = number_column(schema, "score", score)
     new: Predictions = dataclasses.replace(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -108,6 +108,16 @@ def factories(kind: Kind) -> dict[str, Callable[..., Any]]:
         for plugin in _all()
         for name, factory in plugin.offers.get(kind, {}).items()
     }
+
+
+def declared_options(kind: Kind, name: object) -> Collection[str]:
+    """Return the options of the factory of this name. An object or a wrong name has none."""
+    if not isinstance(name, str):
+        return ()
+    try:
+        return inspect.signature(_factory(kind, name)).parameters
+    except ImbalanceError:
+        return ()
 
 
 def create(

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.errors import ImbalanceError, type_name
 from imbalance_plugin.frames.dtypes import dtype_name
 from imbalance_plugin.frames.features import Kind
 from imbalance_plugin.frames.labels import TEXT
@@ -104,9 +104,7 @@ def text_of(path_or_text: object) -> str | bytes:
                 f"can be read: {getattr(error, 'strerror', error)}."
             ) from None
     else:
-        raise ImbalanceError(
-            f"from_json takes a path or JSON text; got {type(path_or_text).__name__}."
-        )
+        raise ImbalanceError(f"from_json takes a path or JSON text; got {type_name(path_or_text)}.")
     require_within_limit(text)
     return text
 

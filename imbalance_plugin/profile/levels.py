@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -134,5 +134,5 @@ class LevelCounter:
         counts = table["count"]
         cut = counts.sort(descending=True)[WORKING_LEVELS // 2]
         pooled = counts.filter(counts <= cut)
-        self._pooled += Levels({}, pooled.sum(), cut, len(pooled))
+        self._pooled += Levels({}, cast(float, pooled.sum()), cut, len(pooled))
         return table.filter(counts > cut)

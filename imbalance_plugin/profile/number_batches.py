@@ -62,7 +62,7 @@ def _step(so_far: Numbers | None, rows: int) -> int:
 def _one_of_every(step: int, values: Floats) -> Floats:
     """Draw one value from each run of ``step``. A fixed stride could fall in with a pattern."""
     starts = np.arange(0, len(values) - step + 1, step)
-    return values[starts + np.random.default_rng(0).integers(step, size=len(starts))]
+    return np.take(values, starts + np.random.default_rng(0).integers(step, size=len(starts)))
 
 
 def _counted(values: Floats, weights: Floats | None) -> tuple[Floats, Floats]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +9,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.frames.conversion import other_frame
 from imbalance_plugin.frames.distinct import in_one_piece
 from imbalance_plugin.frames.dtypes import comparable, dtype_name
 from imbalance_plugin.frames.embeddings import is_embedding
@@ -64,7 +63,7 @@ class Reference:
             schema = summary.schema
             offered = [name for name in schema if name != summary.target]
         else:
-            source = other_frame("reference", given, "a Profile, a Polars frame")
+            source = other_frame("reference", given, or_profile=True)
             schema = source.collect_schema()
             _refuse_distribution(schema, choice.schema)
             by_default = FeatureChoice.checked(schema, target=None, features=None, kinds=None)
@@ -128,26 +127,6 @@ class Reference:
             name: kind for name, kind in kinds.items() if kind != "carried"
         }
         return Plan(compared)
-
-
-def other_frame(option: str, frame: object, takes: str = "a Polars frame") -> AnyFrame:
-    """Return an option that holds a table as a Polars frame, or raise."""
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame
-    pyarrow = sys.modules.get("pyarrow")  # Whoever holds one of its tables has imported it.
-    if pyarrow and isinstance(frame, pyarrow.Table | pyarrow.RecordBatch):
-        return pl.DataFrame(frame)
-    if (
-        option == "reference"
-        and isinstance(frame, str | os.PathLike)
-        and str(frame).endswith(".json")
-    ):
-        hint = "Load a saved profile with imb.Profile.from_json."
-    else:
-        hint = "Convert it with pl.from_pandas, or read it with pl.scan_parquet."
-    package = type(frame).__module__.partition(".")[0]
-    got = type(frame).__name__ if package == "builtins" else f"a {package} {type(frame).__name__}"
-    raise ImbalanceError(f"{option} must be {takes} or a PyArrow table; got {got}. {hint}")
 
 
 def _refuse_distribution(theirs: pl.Schema, ours: pl.Schema) -> None:

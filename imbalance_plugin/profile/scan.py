@@ -87,7 +87,7 @@ def as_floats(column: pl.Series) -> Floats:
         return np.asarray(np.ldexp(np.rint(fraction * 2**16), exponent - 16))
     numbers = (column.to_physical() if dtype.is_temporal() else column).cast(pl.Float64).to_numpy()
     if isinstance(dtype, pl.Datetime | pl.Duration | pl.Time):
-        return numbers / _TICKS_A_SECOND[getattr(dtype, "time_unit", "ns")]
+        return np.asarray(numbers / _TICKS_A_SECOND[getattr(dtype, "time_unit", "ns")])
     return numbers
 
 
@@ -120,7 +120,7 @@ class _ColumnReader:
             self._nulls += float(weights.to_numpy()[is_null].sum())
 
     def column(self) -> Column:
-        levels = self._levels and self._levels.levels()
+        levels = None if self._levels is None else self._levels.levels()
         dtype = bare(self._dtype)
         return Column(self.name, dtype, self._kind, self._rows, self._nulls, self._numbers, levels)
 

@@ -23,7 +23,7 @@ def render(summary: Summary) -> str:
     title = f"Profile of {counted(summary.rows)} and {counted(len(summary.columns), 'column')}"
     if summary.group:
         title += f", grouped by {listed(summary.group)}"
-    roles = {summary.target: "target", **dict.fromkeys(summary.segments, "segment")}
+    roles = {summary.target: "target"} | dict.fromkeys(summary.segments, "segment")
     table = [
         [_cut(name), dtype_name(column.dtype), roles.get(name, column.kind), _contents(column)]
         for name, column in list(summary.columns.items())[:_MOST_COLUMNS]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -12,7 +11,7 @@ import polars as pl
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, listed
 from imbalance_plugin.frames import provenance as provenance_columns
 from imbalance_plugin.frames.bins import Bins, CutPoints
-from imbalance_plugin.frames.columns import Names, grouping, refuse_clash
+from imbalance_plugin.frames.columns import Names, grouping, refuse_clash, unused_name
 from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
 from imbalance_plugin.frames.labels import keys_from_text, label_column
 from imbalance_plugin.options import fixed_seed, one_of
@@ -125,9 +124,7 @@ def checked_requests(
         [_starting_weights(schema, (target, *by, *choice.candidates))] if reweight else []
     )
     if binning:
-        target = f"bin of {target}"
-        while target in schema:
-            target += "_"
+        target = unused_name(f"bin of {target}", schema)
         extra_columns.append(binning.number().alias(target))
         choice = replace(choice, target=target)
     if extra_columns:
@@ -178,9 +175,7 @@ def with_plugin_options_apart(strategy: object, given: Mapping[str, Any]) -> dic
     """Return the options of a call, with those that the strategy declares too set aside for it."""
     options = dict(given)
     if isinstance(strategy, str) and (shared := options.keys() & _SHARED_OPTIONS):
-        factories = registry.factories("strategy")
-        factory = factories.get(strategy) or factories.get(strategy.rpartition(":")[2])
-        declared = inspect.signature(factory).parameters if factory else ()
+        declared = registry.declared_options("strategy", strategy)
         options[_FOR_STRATEGY] = {name: options.pop(name) for name in shared if name in declared}
     return options
 

@@ -125,7 +125,7 @@ class _Dual:
         return (mass * (1 + past_the_cap)).sum() + penalized.sum(), mass, past_the_cap == 0
 
     def _newton_step(self, gradient: Floats, curvature: Floats) -> Floats:
-        from scipy.sparse import diags_array, linalg
+        from scipy import sparse
 
         # Adding the gradient keeps a step near 1 where a cell is far off, and fades at the goal.
         damping = self._penalties + np.abs(gradient) + _EXACT
@@ -133,9 +133,9 @@ class _Dual:
         def times_hessian(vector: Floats) -> Any:
             return self.design.T @ (curvature * (self.design @ vector)) + damping * vector
 
-        hessian = linalg.LinearOperator((len(gradient),) * 2, times_hessian, dtype=float)
-        scales = diags_array(1 / (self._squared.T @ curvature + damping))
-        return np.asarray(linalg.cg(hessian, -gradient, rtol=0.01, maxiter=200, M=scales)[0])
+        hessian = sparse.linalg.LinearOperator((len(gradient),) * 2, times_hessian, dtype=float)
+        scales = sparse.diags_array(1 / (self._squared.T @ curvature + damping))
+        return np.asarray(sparse.linalg.cg(hessian, -gradient, rtol=0.01, maxiter=200, M=scales)[0])
 
 
 def _matrix(constraint: Constraint) -> Any:

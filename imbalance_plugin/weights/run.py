@@ -71,7 +71,7 @@ def _plan(frame: pl.LazyFrame, request: Request, schema: pl.Schema) -> pl.LazyFr
 def _weighed(
     batch: pl.DataFrame, request: Request, cursor: Cursor, weights: _ClassWeights | RakedWeights
 ) -> pl.DataFrame:
-    values = weights.of(batch, cursor.advance(request.with_classes(batch))) if batch.height else []
+    values = weights.of(batch, cursor.advance(request.with_classes(batch))) if batch.height else ()
     return batch.hstack([pl.Series(request.name, values, pl.Float64, nan_to_null=True)])
 
 

@@ -175,7 +175,7 @@ def test_contamination(frame, table):
     one_id = test.with_columns(pl.col("id").cast(pl.Int64) - 1)
     assert contamination(train, one_id) == [("error", "id")]
     assert contamination(train, table.tail(550).drop("id").to_arrow()) == [("warning", None)]
-    grown = test.imbalance.smote("y", balance=0.2, provenance=True, seed=0)
+    grown = test.imbalance.oversample("y", balance=0.2, provenance=True, seed=0)
     assert contamination(train, grown) == [("error", "imb_origin")]
 
 

@@ -22,7 +22,7 @@ def test_batches_give_every_labelled_row_in_order(frame, monkeypatch):
     table = blobs(120, 60, 5).with_columns(
         pl.col("y").replace(2, None),
         g=pl.int_range(185) % 2,
-        word=(pl.int_range(185) // 20).cast(str),
+        word=pl.format("w{}", pl.int_range(185) // 20),
     )
     groups = iter(table.drop_nulls().sort("g", maintain_order=True).partition_by("g"))
 

@@ -15,6 +15,8 @@ from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.plugins.check import ALPHA, Check, Finding, Severity
 from imbalance_plugin.plugins.subject import Subject
 
+_AS_IN = {"expected": "as expected", "reference": "as in the reference"}
+
 
 class ClassImbalance(Check):
     """The largest class far outnumbers the smallest."""
@@ -33,8 +35,8 @@ class ClassImbalance(Check):
             return
         elif limit is not None:
             severity, verdict = "info", f"within max_ratio={limit:g}"
-        elif _is_as_expected(subject, minority):
-            severity, verdict = "info", f"{degree}, as expected"
+        elif source := _foreseen_by(subject, minority):
+            severity, verdict = "info", f"{degree}, {_AS_IN[source]}"
         else:
             severity, verdict = "info" if degree == "mild" else "warning", degree
 
@@ -61,11 +63,12 @@ class ClassImbalance(Check):
         )
 
 
-def _is_as_expected(subject: Subject, minority: Any) -> bool:
+def _foreseen_by(subject: Subject, minority: Any) -> str | None:
+    """Name the baseline that has the same imbalance. It would otherwise warn on every run."""
     floor = subject.options.floors["prevalence_mismatch"]
-    for baseline in subject.shared(baselines):
-        if baseline.source == "expected":
-            far = stats.fold_change(baseline.odds_ratios) >= floor
-            covered = minority in baseline.labels or len(subject.counts) == 2
-            return covered and not (far & (baseline.p_values <= ALPHA / len(far))).any()
-    return False
+    for baseline in subject.shared(baselines)[:1]:
+        far = stats.fold_change(baseline.odds_ratios) >= floor
+        covered = minority in baseline.labels or len(subject.counts) == 2
+        if covered and not (far & (baseline.p_values <= ALPHA / len(far))).any():
+            return baseline.source
+    return None

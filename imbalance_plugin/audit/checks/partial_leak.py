@@ -101,10 +101,9 @@ def _strongest_mark(subject: Subject, name: str) -> _Mark | None:
         # Honest segments often lack a rare outcome, so only a departure counts here.
         by_value[:, 0] = False
     if by_value.any() and not is_category(values.dtype) and subject.kinds[name] != "category":
-        for marked in np.flatnonzero(by_value.any(axis=0)):
-            candidates = common[by_value[:, marked]]
-            in_a_tail = _in_a_tail(ranks, classes == marked, candidates)
-            by_value[by_value[:, marked], marked] = ~in_a_tail
+        for code in np.flatnonzero(by_value.any(axis=0)):
+            candidates = common[by_value[:, code]]
+            by_value[by_value[:, code], code] = ~_in_a_tail(ranks, classes == code, candidates)
     if not marking.any():
         return None
 
