@@ -3,6 +3,7 @@ theme: readthedocs
 
 nav:
   - index.md
+  - tutorial.md
   - columns.md
   - auditing.md
   - sampling-bias.md
@@ -15,6 +16,8 @@ nav:
   - scale.md
   - plugins.md
   - migrating.md
+  - upgrading.md
+  - codes.md
   - performance.md
   - architecture.md
   - api.md

@@ -3,9 +3,9 @@
     python benchmarks/audit_simulation.py [job ...]
 
 A job is clean, trivial, grouped or dependent, one size of them such as clean:200, faults, or a
-check's code.
-Every table is seeded by its number, so a run can be repeated. An audit is given every input that
-it can test: segments, time, expected shares, a reference and a test frame.
+fault's name. Every table is seeded by its number, so a run can be repeated. An audit is given every
+input that it can test: segments, time, expected shares, a reference and a test frame. It runs once
+with the reference as a frame, and once with its profile, read back from JSON.
 """
 
 import sys
@@ -133,7 +133,7 @@ def dependent(rng, rows, rate):
 
 
 def planted(rng, rows, rate):
-    """Map each code to a function that returns a table with that fault, and further options."""
+    """Map each fault, named by its check's code, to a function that gives a table and options."""
     y, noise = pl.col("y"), pl.lit(pl.Series(rng.random(rows)))
 
     def draw(rate=rate, **changes):
@@ -150,6 +150,16 @@ def planted(rng, rows, rate):
         test = table(rng, rows // 4, rate, first_id=rows)
         return frame, {"test": pl.concat([test, frame.head(rows // 100)]).drop("id")}
 
+    def in_cents_beside_a_wild_value():
+        wild = pl.when(pl.int_range(rows) == 0).then(999_999_999).otherwise("amount")
+        reference = draw().with_columns(amount=wild)
+        return draw().with_columns(pl.col("amount") * 100), {"reference": reference}
+
+    def with_other_levels():
+        shop = (noise * 400).cast(pl.Int32)
+        reference = draw().with_columns(shop=pl.format("old {}", shop))
+        return draw().with_columns(shop=pl.format("new {}", shop)), {"reference": reference}
+
     hidden = pl.when(noise >= pl.when(y).then(0.2).otherwise(0.05)).then("score")
     return {
         "prevalence_mismatch": lambda: (draw(2 * rate), {"reference": None}),
@@ -157,6 +167,11 @@ def planted(rng, rows, rate):
         "missing_class": lambda: (draw(0), {}),
         "segment_coverage": lambda: (draw(mix=MIX * [1, 1, 1, 0.7]), {}),
         "covariate_shift": lambda: (draw(shift=0.15), {}),
+        "covariate_shift:units": in_cents_beside_a_wild_value,
+        "covariate_shift:spread": lambda: (draw().with_columns(pl.col("score") * 2), {}),
+        "covariate_shift:levels": with_other_levels,
+        "schema_mismatch:dropped": lambda: (draw().drop("items"), {}),
+        "schema_mismatch:text": lambda: (draw().cast({"items": pl.String}), {}),
         "segment_label_rate": lambda: (draw(south=2), {}),
         "sorted_by_label": lambda: (draw().sort(pl.col("day").dt.month(), y), {}),
         "identifier_leak": lambda: (draw().with_columns(pl.col("id") + y * 0.7 * rows), {}),
@@ -170,43 +185,58 @@ def planted(rng, rows, rate):
     }
 
 
+def audits(frame, options):
+    """Return the findings with the reference as a frame, and with its stored profile."""
+
+    def findings(**changes):
+        return frame.imbalance.audit("y", ignore="minority_overlap", **options | changes).findings
+
+    if options["reference"] is None:
+        return [findings()] * 2
+    same = {name: options.get(name) for name in ("segments", "group")}
+    stored = options["reference"].imbalance.profile("y", **same).to_json()
+    return findings(), findings(reference=imb.Profile.from_json(stored))
+
+
 def false_alarms(scenario, rows, rate, seeds):
-    """Return the false warnings and errors of each audit that had any."""
-    alarms = []
+    """Return the false warnings and errors of each audit that had any: by frame, and by profile."""
+    alarms = [], []
     for seed in seeds:
-        frame, options = scenario(np.random.default_rng([rows, seed]), rows, rate)
-        report = frame.imbalance.audit("y", ignore="minority_overlap", **options)
-        if codes := {f.code for f in report.findings if f.severity != "info"} - FACTS:
-            alarms.append(codes)
+        both = audits(*scenario(np.random.default_rng([rows, seed]), rows, rate))
+        for so_far, findings in zip(alarms, both, strict=True):
+            if codes := {f.code for f in findings if f.severity != "info"} - FACTS:
+                so_far.append(codes)
     return alarms
 
 
-def times_found(code, seeds, rows=FAULT_ROWS, rate=FAULT_RATE):
-    found = 0
+def times_found(fault, seeds, rows=FAULT_ROWS, rate=FAULT_RATE):
+    """Count the audits that find a fault: with a frame, and with a profile."""
+    found, code = np.zeros(2, int), fault.partition(":")[0]
     for seed in seeds:
         rng = np.random.default_rng(seed)
-        frame, options = planted(rng, rows, rate)[code]()
-        report = frame.imbalance.audit(
-            "y", ignore="minority_overlap", **inputs(rng, rows, rate) | options
-        )
-        found += any(finding.code == code for finding in report.findings)
-    return found
+        frame, options = planted(rng, rows, rate)[fault]()
+        both = audits(frame, inputs(rng, rows, rate) | options)
+        found += [any(finding.code == code for finding in findings) for findings in both]
+    return found.tolist()
 
 
 def main(jobs):
-    print("| Table | Rows | Audits | Result | Target |\n|---|---|---|---|---|")
+    def show(*cells):
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+    print("| Table | Rows | Audits | With a frame | With a profile |\n|---|---|---|---|---|")
     for scenario in (clean, trivial, grouped, dependent):
         for rows, rate, runs in SIZES:
             if not jobs or {scenario.__name__, f"{scenario.__name__}:{rows}"} & jobs:
-                alarms = false_alarms(scenario, rows, rate, range(runs))
-                codes = ", ".join(sorted(set().union(*alarms)))
-                result = f"{len(alarms) / runs:.1%} warn" + (f" ({codes})" if codes else "")
-                row = f"| {scenario.__name__} | {rows:,} | {runs} | {result} | at most 2% |"
-                print(row, flush=True)
-    for code in planted(np.random.default_rng(0), 1, FAULT_RATE):
-        if not jobs or {"faults", code} & jobs:
-            result = f"{times_found(code, range(FAULT_RUNS)) / FAULT_RUNS:.1%} found"
-            print(f"| `{code}` | {FAULT_ROWS:,} | {FAULT_RUNS} | {result} | 95% |", flush=True)
+                results = [
+                    " ".join([f"{len(alarms) / runs:.1%} warn", *sorted(set().union(*alarms))])
+                    for alarms in false_alarms(scenario, rows, rate, range(runs))
+                ]
+                show(scenario.__name__, f"{rows:,}", runs, *results)
+    for fault in planted(np.random.default_rng(0), 1, FAULT_RATE):
+        if not jobs or {"faults", fault} & jobs:
+            results = (f"{n / FAULT_RUNS:.1%} found" for n in times_found(fault, range(FAULT_RUNS)))
+            show(f"`{fault}`", f"{FAULT_ROWS:,}", FAULT_RUNS, *results)
 
 
 if __name__ == "__main__":

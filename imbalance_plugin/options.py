@@ -17,7 +17,9 @@ _ROUNDING = 0.011  # Published shares are rounded, so they may add up to 0.99 or
 def whole_number(name: str, value: object, *, least: int = 1) -> int:
     """Return an option as an ``int`` of at least ``least``, or raise."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ImbalanceError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+        raise ImbalanceError(
+            f"{_as_option(name)} must be a whole number, {least} or more; got {value!r}."
+        )
     return int(value)
 
 
@@ -33,25 +35,29 @@ def proportion(name: str, value: object, *, allow_one: bool = False) -> Fraction
             simple = typed.limit_denominator(1000)
             return simple if float(simple) == share else typed
     upper = "at most 1" if allow_one else "below 1"
-    raise ImbalanceError(f"{name} must be a number above 0 and {upper}; got {value!r}.")
+    raise ImbalanceError(f"{_as_option(name)} must be a number above 0 and {upper}; got {value!r}.")
 
 
 def number(name: str, value: object, *, least: float) -> float:
     """Return an option as a ``float`` of at least ``least``, or raise."""
     if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= least:
-        raise ImbalanceError(f"{name} must be a number, {least} or more; got {value!r}.")
+        raise ImbalanceError(
+            f"{_as_option(name)} must be a number, {least} or more; got {value!r}."
+        )
     return float(value)
 
 
 def known_shares(name: str, value: object) -> dict[Any, float]:
     """Return ``{value: share}``, or raise. Values that are left out share what remains of 1."""
     if not isinstance(value, Mapping) or not value:
-        raise ImbalanceError(f"{name} must be a dict of values to shares; got {value!r}.")
+        raise ImbalanceError(
+            f"{_as_option(name)} must be a dict of values to shares; got {value!r}."
+        )
     shares = {key: number(f"{name}[{quoted(key)}]", share, least=0) for key, share in value.items()}
     total = math.fsum(shares.values())
     if total > 1 + _ROUNDING:
         raise ImbalanceError(
-            f"The shares in {name} add up to {total:g}, and can be 1 at most. "
+            f"The shares in {_as_option(name)} add up to {total:g}, and can be 1 at most. "
             "Write 2% as 0.02, and divide counts by their total."
         )
     # A remainder as large as a named share is no rounding error, but a value left out.
@@ -69,7 +75,7 @@ def one_of(name: str, value: object, choices: Iterable[object]) -> None:
             hint = suggestion(str(value), map(str, choices))
         else:
             hint = f"Choose from {', '.join(map(repr, choices))}."
-        raise ImbalanceError(f"{name} cannot be {value!r}. {hint}")
+        raise ImbalanceError(f"{_as_option(name)} cannot be {value!r}. {hint}")
 
 
 def fixed_seed(seed: object) -> int:
@@ -79,3 +85,8 @@ def fixed_seed(seed: object) -> int:
 
 def round_half_up(value: Fraction) -> int:
     return math.floor(value + Fraction(1, 2))
+
+
+def _as_option(name: str) -> str:
+    """Write ``seed=``, but leave ``counts['a']`` and ``IMBALANCE_KERNEL`` as they are."""
+    return f"{name}=" if name.isidentifier() and name.islower() else name

@@ -57,7 +57,13 @@ def check_strategy(strategy: str | Strategy | Chain, **options: Any) -> None:
 
 
 def strategy_cases(strategy: str | Strategy | Chain, **options: Any) -> list[StrategyCase]:
-    """Return one named, callable case for each check. It takes what `check_strategy` takes."""
+    """Return one named, callable case for each check. It takes what `check_strategy` takes.
+
+    Examples
+    --------
+    >>> first, *others = strategy_cases("random_under")
+    >>> first()
+    """
     name = strategy if isinstance(strategy, str) else type(strategy).__name__
     effects = {step.effect for _, step in steps_of(strategy, options)}
     if isinstance(strategy, str):

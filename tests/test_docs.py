@@ -1,5 +1,6 @@
 """Run the Python blocks of each page in order. A text block right after one is its output."""
 
+import ast
 import doctest
 import inspect
 import re
@@ -12,8 +13,11 @@ import imbalance_plugin as imb
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+# These files pair a code with its message before they warn.
+_MAKE_WARNINGS = ("split_warnings", "smote_family")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
 @pytest.mark.usefixtures("fresh_registry")
 @pytest.mark.parametrize(
@@ -39,3 +43,32 @@ def test_the_table_of_strategies_has_the_true_needs_and_defaults(name):
     assert f"| {strategy.needs} |" in row
     for option in inspect.signature(type(strategy)).parameters.values():
         assert f"`{option.name}={option.default!r}`".replace("'", '"') in row
+
+
+def warning_codes():
+    """Find each text in the source that stands first in a call to warn, or before a message."""
+    for file in [*ROOT.glob("imbalance_plugin/**/*.py"), *ROOT.glob("hooks/**/*.py")]:
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            places = []
+            if isinstance(node, ast.Call) and re.search(r"warn(ing)?$", ast.unparse(node.func)):
+                places = [getattr(each, "orelse", each) for each in node.args]
+            elif isinstance(node, ast.Tuple) and len(node.elts) == 2:
+                is_message = isinstance(node.elts[1], ast.Call | ast.JoinedStr)
+                places = node.elts[:1] * (is_message and file.stem in _MAKE_WARNINGS)
+            for place in places:
+                if isinstance(place, ast.Constant) and re.fullmatch("[a-z_]+", str(place.value)):
+                    yield place.value
+
+
+def test_the_table_of_codes_is_complete_and_each_link_leads_to_its_code():
+    page = (ROOT / "docs" / "codes.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(\w+)` \|.*\((.+)#(.+)\) \|$", page, re.MULTILINE)
+    checks = imb.checks().filter(plugin="builtin_checks")["name"]
+    assert [code for code, _, _ in rows] == sorted({*checks, *warning_codes()})
+    for code, name, anchor in rows:
+        parts = re.split(r"^#+ (.*)\n", (ROOT / "docs" / name).read_text("utf-8"), flags=re.M)
+        sections = {
+            title.lower().replace(" ", "-"): f"`{title}` {text}"
+            for title, text in zip(parts[1::2], parts[2::2], strict=True)
+        }
+        assert f"`{code}`" in sections[anchor], code

@@ -29,6 +29,13 @@ STEPS = {
     "split by key": lambda q: q.imbalance.split("y", key="id", seed=0)[0],
     "folds by group": lambda q: q.imbalance.with_fold("y", group="shop", seed=0),
     "weights": lambda q: q.imbalance.with_weights("y"),
+    "reference": lambda q: q.imbalance.with_weights(reference=TABLE[["x0"]]),
+    "differences": lambda q: q.imbalance.differences(TABLE[["x0", "x1"]].head(200)),
+    "features": lambda q: q.imbalance.features("y"),
+    "probability": lambda q: q.imbalance.with_probability("y", "x0", fit_on=TABLE),
+    "local case-control": lambda q: q.imbalance.resample(
+        "y", "local_case_control", features=["x0", "x1"], reweight=True, seed=0
+    ),
     "metrics": lambda q: q.imbalance.metrics("y", "guess", score="x0"),
     "anomaly": lambda q: q.imbalance.with_anomaly_score("y", "robust_z", features="x0"),
 }
@@ -92,10 +99,10 @@ def test_a_chain_reads_its_source_once_and_not_before_it_is_collected(fall_back)
     reads = []
     query = source(lambda: reads.append(1) or TABLE[["x0", "y"]], TABLE[["x0", "y"]].schema)
     with fall_back():
-        for _ in range(3):
-            query = query.imbalance.check("y")
+        for balance in (0.5, 0.75, 1):
+            query = query.imbalance.check("y").imbalance.smote("y", balance=balance)
     assert not reads
-    assert query.collect().height == 250
+    assert query.collect().height == 380
     assert len(reads) == 1
 
 

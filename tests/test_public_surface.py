@@ -86,5 +86,11 @@ def test_plugins_stays_a_function_beside_the_package_of_that_name():
     assert "builtin_strategies" in imb.plugins()["name"]
 
 
+def test_each_method_of_the_namespace_has_an_example():
+    for owner in (imb.Imbalance, imb.ImbalanceExpr):
+        for name, method in inspect.getmembers(owner, inspect.isfunction):
+            assert name.startswith("_") or ">>>" in method.__doc__, name
+
+
 if __name__ == "__main__":
     PINNED.write_text("".join(f"{line}\n" for line in surface()))

@@ -34,7 +34,7 @@ class Bridge(imb.Strategy):
     def __post_init__(self) -> None:
         if isinstance(self.sampler, type) or not hasattr(self.sampler, "fit_resample"):
             raise imb.ImbalanceError(
-                f"sampler must be an object with a fit_resample method; got {self.sampler!r}."
+                f"sampler= must be an object with a fit_resample method; got {self.sampler!r}."
             )
 
     def edits(self, task: imb.Task) -> Iterator[imb.Edit]:

@@ -41,10 +41,10 @@ class SvmSmote(imb.Strategy):
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
                 raise imb.ImbalanceError(
-                    f"{name} must be a whole number, 1 or more; got {value!r}."
+                    f"{name}= must be a whole number, 1 or more; got {value!r}."
                 )
         if not isinstance(self.out_step, Real) or not 0 <= float(self.out_step) <= 1:
-            raise imb.ImbalanceError(f"out_step must be from 0 to 1; got {self.out_step!r}.")
+            raise imb.ImbalanceError(f"out_step= must be from 0 to 1; got {self.out_step!r}.")
 
     def edits(self, task: imb.Task) -> Iterator[imb.Edit]:
         for code, gain in task.growing():

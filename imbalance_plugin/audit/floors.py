@@ -19,7 +19,7 @@ def floors_by_check(checks: Mapping[str, object], given: object) -> dict[str, di
         for key, floor in floors.items():
             defaults.setdefault(key, []).append(floor)
     if given is not None and not isinstance(given, Mapping):
-        raise ImbalanceError(f"floors must be a dict of codes to numbers; got {given!r}.")
+        raise ImbalanceError(f"floors= must be a dict of codes to numbers; got {given!r}.")
     chosen = {}
     for key, floor in (given or {}).items():
         one_of("floors", key, defaults)

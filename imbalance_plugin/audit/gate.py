@@ -56,7 +56,7 @@ class Gate:
         on_report = options.pop("on_report", None)
         if on_report is not None and not callable(on_report):
             raise ImbalanceError(
-                f"on_report must be a function that takes the report; got {on_report!r}. For "
+                f"on_report= must be a function that takes the report; got {on_report!r}. For "
                 "example: on_report=lambda report: report.to_json('report.json')."
             )
         request = Request.of(schema, target, **options)
@@ -65,7 +65,7 @@ class Gate:
         # A check in fail_on or checks was asked for, so the default features will do for it.
         unable = skip_reasons(request, {*request.named, "features"})
         for code in sorted(codes & set(unable)):
-            raise ImbalanceError(f"fail_on names {code!r}, which would never run. {unable[code]}")
+            raise ImbalanceError(f"fail_on= names {code!r}, which would never run. {unable[code]}")
         asked_for = (codes | _given_codes(request)) - set(unable)
         skipped = skip_reasons(request, request.named)
         skipped = {code: reason for code, reason in skipped.items() if code not in asked_for}

@@ -20,7 +20,7 @@ def given_checks(checks: object, registered: Mapping[str, Any]) -> dict[str, Che
         if not isinstance(check, Check):
             hint = f" Write {check.__name__}()." if isinstance(check, type) else ""
             raise ImbalanceError(
-                f"checks must be a list of imb.Check objects; got {check!r}.{hint}"
+                f"checks= must be a list of imb.Check objects; got {check!r}.{hint}"
             )
         name = type(check).__name__
         own = [code for code, factory in registered.items() if factory is type(check)]

@@ -168,17 +168,17 @@ def _can_group(
 
 def _labels(option: str, given: object, schema: pl.Schema, target: str) -> tuple[Any, ...]:
     if isinstance(given, str) or not isinstance(given, Iterable):
-        raise ImbalanceError(f"{option} must be a list of labels; got {given!r}.")
+        raise ImbalanceError(f"{option}= must be a list of labels; got {given!r}.")
     plain = [label.item() if hasattr(label, "item") else label for label in given]
     if not plain:
-        raise ImbalanceError(f"{option} is empty. Name the classes, or leave it out.")
+        raise ImbalanceError(f"{option}= is empty. Name the classes, or leave it out.")
     dtype = schema[target]
     plain = [labels.from_text(label, dtype) for label in plain]
     kinds: dict[object, Any] = {"text": str, "number": Real, pl.Date: date}
     for label in plain:
         if label is None or not isinstance(label, kinds.get(family(dtype), object)):
             raise ImbalanceError(
-                f"{option} names the label {quoted(label)} ({type(label).__name__}), but column "
+                f"{option}= names the label {quoted(label)} ({type(label).__name__}), but column "
                 f"{target!r} is {dtype}. Give labels of the column's type."
             )
     return tuple(dict.fromkeys(plain))
@@ -191,12 +191,12 @@ def _shares(expected: object, schema: pl.Schema, target: str) -> dict[Any, float
 
 def _require_comparable_test(ours: pl.Schema, theirs: pl.Schema, group: tuple[str, ...]) -> None:
     if not set(theirs) & set(ours):
-        raise ImbalanceError("test has no column in common with this frame.")
+        raise ImbalanceError("test= has no column in common with this frame.")
     for name in group:
         if name not in theirs:
-            raise ImbalanceError(f"test lacks the group column {name!r}. Keep it when you split.")
+            raise ImbalanceError(f"test= lacks the group column {name!r}. Keep it when you split.")
         if not comparable(ours[name], theirs[name]):
             raise ImbalanceError(
-                f"Column {name!r} is {ours[name]} here and {theirs[name]} in test, so no value "
+                f"Column {name!r} is {ours[name]} here and {theirs[name]} in test=, so no value "
                 "would match. Cast one to the other's type."
             )

@@ -64,6 +64,14 @@ class Comparison:
 
         ``calibrate=True`` makes ``predict_proba`` give true probabilities, learned on held-out
         rows. Use it after any remedy, since remedies inflate the rare classes' probabilities.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"x": range(300), "y": [0] * 240 + [1] * 60})
+        >>> result = df.imbalance.compare("y", model="logistic_regression", candidates=["smote"])
+        >>> model = result.fit(remedy="smote", calibrate=True)
+        >>> model.predict(pl.DataFrame({"x": [5, 295]})).tolist()
+        [0, 1]
         """
         from sklearn import base
 
@@ -83,7 +91,14 @@ class Comparison:
         return fresh.set_params(calibrate=calibrate).fit(*self._training)  # type: ignore[no-any-return]
 
     def plot(self) -> alt.LayerChart:
-        """Draw each candidate's gain over doing nothing, with its interval."""
+        """Draw each candidate's gain over doing nothing, with its interval.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"x": range(300), "y": [0] * 240 + [1] * 60})
+        >>> result = df.imbalance.compare("y", model="logistic_regression", candidates=["smote"])
+        >>> chart = result.plot()
+        """
         return plot_gains(self.table, self.metric)
 
     def __repr__(self) -> str:

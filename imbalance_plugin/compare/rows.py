@@ -45,7 +45,7 @@ def weight_column(schema: pl.Schema, weight: str | None, target: str, caller: Ca
             )
         return None
     if existing(schema, "weight", weight) == target:
-        raise ImbalanceError(f"weight names the target {weight!r}. Name a column of weights.")
+        raise ImbalanceError(f"weight= names the target {weight!r}. Name a column of weights.")
     if not (schema[weight].is_numeric() or schema[weight] == pl.Boolean):
         raise ImbalanceError(f"weight: column {weight!r} is {schema[weight]}. Cast it to numbers.")
     return weight

@@ -166,7 +166,7 @@ def _check_options(k: int, metric: str, max_rows: int | None, n_jobs: int | None
     if max_rows is not None:
         whole_number("max_rows", max_rows, least=100)
     if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
-        raise ImbalanceError(f"n_jobs must be a number of processes, or -1; got {n_jobs!r}.")
+        raise ImbalanceError(f"n_jobs= must be a number of processes, or -1; got {n_jobs!r}.")
 
 
 def _warn_if_long(features: pl.DataFrame, fits: int, caller: Caller) -> None:

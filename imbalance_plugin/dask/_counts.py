@@ -48,6 +48,11 @@ def distribution(
         How to reach an object store, as in `polars.scan_parquet`.
     client
         By default, the current Dask client.
+
+    Examples
+    --------
+    >>> distribution("payments.parquet", "fraud").select("fraud", "count").rows()
+    [(False, 900), (True, 100)]
     """
     cluster = Cluster(client, storage_options)
     files = Files.of(cluster, source)
@@ -80,6 +85,11 @@ def check(
     With ``reference``, it also compares the schema, the features and a profile's segments.
     The options are those of ``df.imbalance.check``, and ``source``, ``storage_options`` and
     ``client`` those of `distribution`.
+
+    Examples
+    --------
+    >>> check("payments.parquet", "fraud", max_ratio=10)
+    'payments.parquet'
     """
     cluster = Cluster(client, storage_options)
     files = Files.of(cluster, source)

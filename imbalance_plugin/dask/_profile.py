@@ -33,6 +33,11 @@ def profile(
     The options are those of ``df.imbalance.profile``, and ``source``, ``storage_options`` and
     ``client`` those of `distribution`. Counts are the same as on one machine, and quantiles are
     close to those.
+
+    Examples
+    --------
+    >>> profile("payments.parquet", "fraud").rows
+    1000
     """
     cluster = Cluster(client, storage_options)
     files = Files.of(cluster, source)

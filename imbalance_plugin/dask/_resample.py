@@ -75,6 +75,12 @@ def resample(
         By default, the current Dask client.
     **options
         Those of ``df.imbalance.resample``, and of the strategy.
+
+    Examples
+    --------
+    >>> folder = resample("payments.parquet", "fraud", "smote", "grown", balance=0.5, seed=0)
+    >>> pl.read_parquet(folder)["fraud"].sum()
+    450
     """
     cluster = Cluster(client, storage_options)
     files = Files.of(cluster, source)

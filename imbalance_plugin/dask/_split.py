@@ -70,6 +70,12 @@ def split(
         How to reach an object store, as in `polars.scan_parquet`.
     client
         By default, the current Dask client.
+
+    Examples
+    --------
+    >>> train, test = split("payments.parquet", "fraud", "parts", key="id", seed=0)
+    >>> pl.read_parquet(test)["fraud"].sum()
+    20
     """
     cluster = Cluster(client, storage_options)
     files = Files.of(cluster, source)

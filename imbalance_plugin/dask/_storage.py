@@ -87,7 +87,7 @@ class Storage:
     @classmethod
     def of(cls, options: object) -> Storage:
         if not isinstance(options, Mapping | None):
-            raise ImbalanceError(f"storage_options must be a dict; got {type_name(options)}.")
+            raise ImbalanceError(f"storage_options= must be a dict; got {type_name(options)}.")
         return cls(dict(options or {}))
 
     def options_for(self, address: Address) -> dict[str, Any] | None:

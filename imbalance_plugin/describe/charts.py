@@ -98,7 +98,7 @@ def _shares(
     if classes.height * cells.height > _MOST_MARKS:
         raise ImbalanceError(
             f"The chart would have {classes.height * cells.height:,} marks, and the limit is "
-            f"{_MOST_MARKS:,}. Bin the columns in by, or pass a longer every."
+            f"{_MOST_MARKS:,}. Bin the columns in by=, or pass a longer every=."
         )
     table = (
         classes.select("label")

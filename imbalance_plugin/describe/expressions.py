@@ -33,7 +33,7 @@ def ratio(expr: pl.Expr, classes: Iterable[Any] | None) -> pl.Expr:
     if classes is None:
         return found
     if isinstance(classes, str) or not isinstance(classes, Iterable):
-        raise ImbalanceError(f"classes must be a list of labels; got {classes!r}.")
+        raise ImbalanceError(f"classes= must be a list of labels; got {classes!r}.")
     present = [by_dtype(label.unique(), functools.partial(_equals, each)).any() for each in classes]
     return pl.when(pl.all_horizontal(True, *present)).then(found).otherwise(math.inf)
 

@@ -109,10 +109,12 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         return np.asarray(margin if self._rare else -margin)
 
     def predict(self, X: Any) -> Any:
+        """Return the rare class for each row whose score reaches ``threshold_``."""
         is_rare = self.anomaly_score(X) >= self.threshold_
         return self.classes_[np.where(is_rare, self._rare, 1 - self._rare)]
 
     def predict_proba(self, X: Any) -> Any:
+        """Return the probability of each of ``classes_``."""
         scores = self.anomaly_score(X)
         return self._curve.predict_proba(self._shorten_tails(scores))
 

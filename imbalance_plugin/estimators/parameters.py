@@ -18,9 +18,11 @@ class WithOptions(BaseEstimator):  # type: ignore[misc]
     random_state: Any
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the estimator's own parameters, and the options that it was given."""
         return {**super().get_params(deep), **self._options}
 
     def set_params(self, **params: Any) -> Self:
+        """Set parameters. Any other name is an option of the strategy or detector."""
         own = super().get_params(deep=False)
         for key in list(params):
             option = key.removeprefix(f"{self._plugin}__")

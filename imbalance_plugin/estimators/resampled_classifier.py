@@ -132,12 +132,14 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         return self
 
     def predict(self, X: Any) -> Any:
+        """Return the class of each row. Nothing is resampled here."""
         if self._calibration is None:
             return self._forward("predict", X)
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
     @available_if(_offers("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
+        """Return the probability of each of ``classes_``, calibrated if that was asked for."""
         if self._calibration is None:
             return self._forward("predict_proba", X)
         table = containers.checked_table(self, X, reset=False)
@@ -145,6 +147,7 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
 
     @available_if(_offers("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
+        """Return the estimator's own scores."""
         return self._forward("decision_function", X)
 
     def get_metadata_routing(self) -> Any:

@@ -53,6 +53,7 @@ class Sampler(OneToOneFeatureMixin, WithOptions):  # type: ignore[misc]
         self._options = options
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Run `fit_resample`, and keep only ``sample_indices_``."""
         self.fit_resample(X, y)
         return self
 

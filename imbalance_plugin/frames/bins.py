@@ -52,13 +52,13 @@ class Bins:
         cuts = list(cut_points) if is_list else []  # type: ignore[call-overload]
         if not cuts:
             raise ImbalanceError(
-                f"bins must be a list of cut points; got {cut_points!r}. For example, bins=[0, "
+                f"bins= must be a list of cut points; got {cut_points!r}. For example, bins=[0, "
                 "1000] makes three bins: up to 0, above 0 up to 1000, and above 1000."
             )
         positions = [_position(name, dtype, cut) for cut in cuts]
         if any(lower >= upper for lower, upper in itertools.pairwise(positions)):
             raise ImbalanceError(
-                f"The cut points in bins must rise, with none repeated; got {cuts!r}."
+                f"The cut points in bins= must rise, with none repeated; got {cuts!r}."
             )
         if dtype.is_float():  # As in Polars, a Float32 0.1 is at the cut point 0.1, not above it.
             return cls(name, dtype, tuple(pl.Series(map(float, positions)).cast(dtype)))
@@ -123,8 +123,8 @@ def _ordered_column(schema: pl.Schema, target: object) -> str:
     name = existing(schema, "target", target)
     if not has_order(schema[name]):
         raise ImbalanceError(
-            f"bins needs a target of numbers or times, and {name!r} is not one: it is "
-            f"{schema[name]}. Leave bins out to use its labels as classes."
+            f"bins= needs a target of numbers or times, and {name!r} is not one: it is "
+            f"{schema[name]}. Leave out bins= to use its labels as classes."
         )
     return name
 
@@ -151,7 +151,7 @@ def _position(name: str, dtype: pl.DataType, cut: object) -> Fraction:
     else:
         expected = "timedeltas" if dtype == pl.Duration else "times of day"
     raise ImbalanceError(
-        f"bins holds {cut!r}. Column {name!r} is {dtype}, so its cut points must be {expected}."
+        f"bins= holds {cut!r}. Column {name!r} is {dtype}, so its cut points must be {expected}."
     )
 
 

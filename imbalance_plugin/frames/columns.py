@@ -59,7 +59,7 @@ def grouping(
     chosen = all_existing(schema, option, names)
     for name in chosen:
         if name == target:
-            raise ImbalanceError(f"{option} names the target {name!r}. Leave it out.")
+            raise ImbalanceError(f"{option}= names the target {name!r}. Leave it out.")
         if schema[name] == pl.Object:
             raise ImbalanceError(
                 f"{option}: column {name!r} holds Python objects, which Polars cannot group. "
@@ -82,7 +82,7 @@ def refuse_clash(names: Iterable[str], added: Iterable[str]) -> None:
 def new_column(schema: pl.Schema, name: object) -> str:
     """Return the ``name`` option of a method that appends a column, or raise."""
     if not isinstance(name, str):
-        raise ImbalanceError(f"name must be the name of the new column; got {name!r}.")
+        raise ImbalanceError(f"name= must be the name of the new column; got {name!r}.")
     refuse_clash(schema, [name])
     return name
 

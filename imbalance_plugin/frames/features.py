@@ -137,12 +137,12 @@ def _checked_kinds(schema: pl.Schema, kinds: Kinds | None, target: str | None) -
         return {}
     if not isinstance(kinds, Mapping):
         raise ImbalanceError(
-            "kinds must be a dict of columns to kinds, such as {'price': 'continuous'}; "
+            "kinds= must be a dict of columns to kinds, such as {'price': 'continuous'}; "
             f"got {kinds!r}."
         )
     for name, kind in kinds.items():
         if existing(schema, "kinds", name) == target:
-            raise ImbalanceError(f"kinds names the target {name!r}. Leave it out.")
+            raise ImbalanceError(f"kinds= names the target {name!r}. Leave it out.")
         one_of(f"kinds[{name!r}]", kind, get_args(Kind))
         if kind not in (possible := _possible_kinds(schema[name])):
             raise ImbalanceError(
@@ -203,7 +203,7 @@ def _chosen(schema: pl.Schema, features: Features, fit: list[str], target: str |
 def _selected(schema: pl.Schema, selector: pl.Expr) -> list[str]:
     if not selector.meta.is_column_selection():
         raise ImbalanceError(
-            f"features takes names and selectors, not {selector}. Add that as a column first."
+            f"features= takes names and selectors, not {selector}. Add that as a column first."
         )
     if selector.meta.is_column():
         return [existing(schema, "features", selector.meta.output_name())]
@@ -216,7 +216,7 @@ def _selected(schema: pl.Schema, selector: pl.Expr) -> list[str]:
 def _named(schema: pl.Schema, item: object, target: str | None) -> str:
     name = existing(schema, "features", item)
     if name == target:
-        raise ImbalanceError(f"features names the target {name!r}. Leave it out.")
+        raise ImbalanceError(f"features= names the target {name!r}. Leave it out.")
     if not (is_measurable(schema[name]) or is_embedding(schema[name])):
         raise ImbalanceError(
             f"features: column {name!r} is {schema[name]}, whose values have no distance. "

@@ -106,7 +106,7 @@ def keys_from_text(option: str, given: Mapping[Any, Any], dtype: pl.DataType) ->
         spellings[from_text(key, dtype)].append(key)
     for keys in spellings.values():
         if len(keys) > 1:
-            raise ImbalanceError(f"{option} names one value twice, as {listed(keys)}. Keep one.")
+            raise ImbalanceError(f"{option}= names one value twice, as {listed(keys)}. Keep one.")
     return {label: given[key] for label, (key,) in spellings.items()}
 
 

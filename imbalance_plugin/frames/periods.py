@@ -21,12 +21,12 @@ _CALENDAR = ("1d", "1w", "2w", "1mo", "1q", "6mo", "1y", "2y", "5y", "10y", "25y
 def validate_time(schema: pl.Schema, time: object, every: object, target: str | None) -> None:
     if time is None:
         if every is not None:
-            raise ImbalanceError("every sets the periods of time. Pass time too.")
+            raise ImbalanceError("every= sets the periods of time. Pass time= too.")
         return
     name = existing(schema, "time", time)
     dtype = schema[name]
     if name == target:
-        raise ImbalanceError(f"time names the target {name!r}. Leave it out.")
+        raise ImbalanceError(f"time= names the target {name!r}. Leave it out.")
     if dtype not in (pl.Date, pl.Datetime) and not dtype.is_numeric():
         raise ImbalanceError(
             f"time: column {name!r} is {dtype}, and must be a Date, a Datetime or a number. "
@@ -34,7 +34,7 @@ def validate_time(schema: pl.Schema, time: object, every: object, target: str | 
         )
     if every is not None and not _is_period(every, dtype):
         wanted = "a number above 0" if dtype.is_numeric() else "a period such as '1d' or '1mo'"
-        raise ImbalanceError(f"every must be {wanted}, since {name!r} is {dtype}; got {every!r}.")
+        raise ImbalanceError(f"every= must be {wanted}, since {name!r} is {dtype}; got {every!r}.")
 
 
 def period_start(frame: AnyFrame, time: str, every: str | timedelta | float | None) -> pl.Expr:

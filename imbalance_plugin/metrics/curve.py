@@ -84,7 +84,7 @@ def _is_positive(actual: pl.Series, predictions: Predictions) -> pl.Series:
         return actual == classes.slice(found.index(positive), 1)
     if predictions.positive is not None and found:
         raise ImbalanceError(
-            f"positive is {quoted(positive)}, which no row of {target!r} has. "
+            f"positive= is {quoted(positive)}, which no row of {target!r} has. "
             f"The labels found are {listed(found)}."
         )
     return actual.is_null()

@@ -45,7 +45,7 @@ class Limits:
             confidence = float(proportion("confidence", confidence))
             if not floors:
                 raise ImbalanceError(
-                    "confidence says how surely a precision or a recall must hold on new rows. "
+                    "confidence= says how surely a precision or a recall must hold on new rows. "
                     "Pass min_precision= or min_recall= too."
                 )
         return cls(floors, None if budget is None else _checked_budget(budget), confidence)
@@ -65,8 +65,8 @@ class Limits:
             most = self.budget if isinstance(self.budget, int) else math.floor(self.budget * rows)
             if (fewest := points["flagged"][0]) > most:
                 raise ImbalanceError(
-                    f"budget allows {counted(most)}, but the highest threshold on {score!r} flags "
-                    f"{counted(fewest)} already. Raise budget, or break the ties among the top "
+                    f"budget= allows {counted(most)}, but the highest threshold on {score!r} flags "
+                    f"{counted(fewest)} already. Raise budget=, or break the ties among the top "
                     "scores."
                 )
             assured = assured.filter(pl.col("flagged") <= most)
@@ -107,10 +107,10 @@ class Limits:
         shown = decimal.Context(3, decimal.ROUND_DOWN).create_decimal(repr(best))
         reason = f"No threshold on {score!r} reaches a {name} of {self.floors[name]:g}{met}"
         if self.confidence is None:
-            return f"{reason}; the best is {shown}. Lower min_{name}, or improve the model."
+            return f"{reason}; the best is {shown}. Lower min_{name}=, or improve the model."
         return (
             f"{reason} with confidence={self.confidence:g}; the most that these rows support is "
-            f"{shown}. Lower min_{name} or confidence, or label more rows."
+            f"{shown}. Lower min_{name}= or confidence=, or label more rows."
         )
 
 
@@ -133,6 +133,6 @@ def _checked_budget(budget: float) -> int | Fraction:
         return proportion("budget", budget, allow_one=True)
     except ImbalanceError:
         raise ImbalanceError(
-            "budget must be a number of rows, such as 200, or a fraction of the rows, such as "
+            "budget= must be a number of rows, such as 200, or a fraction of the rows, such as "
             f"0.01; got {budget!r}."
         ) from None

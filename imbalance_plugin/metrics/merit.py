@@ -29,11 +29,11 @@ def merit_of(metric: str, beta: float | None) -> pl.Expr:
     tp, fp, fn, tn = map(pl.col, ("tp", "fp", "fn", "tn"))
     if metric in ("f1", "fbeta"):
         if (beta is not None or metric == "fbeta") and not (_is_amount(beta) and beta):
-            raise ImbalanceError(f"beta must be a finite number above 0; got {beta!r}.")
+            raise ImbalanceError(f"beta= must be a finite number above 0; got {beta!r}.")
         favor = min(max(float(beta or 1), 1 / _MOST_BETA), _MOST_BETA) ** 2
         return -(fn * favor + fp) / tp
     if beta is not None:
-        raise ImbalanceError(f"beta belongs to the F-score, not to metric={metric!r}.")
+        raise ImbalanceError(f"beta= belongs to the F-score, not to metric={metric!r}.")
     if metric == "balanced_accuracy":
         return tp / (tp + fn) + tn / (tn + fp)
     spread = (tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)
@@ -60,7 +60,7 @@ class Costs:
             if len(fixed) + len(by_row) == len(costs) and (by_row or any(fixed.values())):
                 return cls(fixed, by_row)
         raise ImbalanceError(
-            "costs must give the cost of a false positive and of a false negative, each as a "
+            "costs= must give the cost of a false positive and of a false negative, each as a "
             "number of 0 or more, a column's name or an expression, such as "
             f"{{'fp': 5, 'fn': 'amount'}}; got {costs!r}."
         )

@@ -51,7 +51,7 @@ class Predictions:
             if name is not None:
                 number_column(schema, option, name)
         if score is None and positive is not None:
-            raise ImbalanceError("positive is the label that a score rises with. Pass score too.")
+            raise ImbalanceError("positive= is the label that a score rises with. Pass score= too.")
         if score is not None and positive is None and not is_number(schema[target]):
             raise ImbalanceError(
                 f"Which label of {target!r} does {score!r} rise with? Pass it as positive=."

@@ -65,7 +65,7 @@ def best_threshold(
         points = operating_points(rows, predictions, **limits.sums, **prices.sums(rows))
         goals = [prices.savings]
     else:
-        raise ImbalanceError("costs says what is best, so leave out metric and beta.")
+        raise ImbalanceError("costs= says what is best, so leave out metric= and beta=.")
 
     if points.height == 1:
         predictions.caller.warn(

@@ -124,7 +124,7 @@ def as_floats(name: str, values: pl.Series) -> Floats:
         raise ImbalanceError(
             f"Feature {name!r} is infinite in {counted(int(rows))}, so distances are undefined. "
             "Replace those values with null or a finite number, or leave the column out of "
-            "features."
+            "features=."
         )
     if values.dtype.is_integer() and largest > 2**53:
         # A float cannot tell such integers apart, but it can hold their distances from the least.

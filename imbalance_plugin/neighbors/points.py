@@ -34,6 +34,11 @@ class Points:
         0/1 flag is its value plus 1.
     weights
         What each column of ``numbers`` is multiplied by.
+
+    Examples
+    --------
+    >>> imb.Points.of([[0, 0], [3, 4]]).squared_distances([0], [1]).tolist()
+    [25.0]
     """
 
     numbers: Floats

@@ -84,6 +84,17 @@ class Check(ABC):
     floors
         The smallest effects worth a finding, by name. The user's ``floors`` option overrides
         them, so read them from ``subject.options.floors``. A default above 1 is a ratio.
+
+    Examples
+    --------
+    >>> class TooShort(imb.Check):
+    ...     def findings(self, subject):
+    ...         if subject.rows < 1000:
+    ...             yield imb.Finding(message=f"Only {subject.rows} rows.", remedy="Load more.")
+    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 80 + [1] * 20})
+    >>> report = df.imbalance.audit("y", checks=[TooShort()])
+    >>> report.to_frame().filter(code="too_short")["message"].item()
+    'Only 100 rows.'
     """
 
     needs: ClassVar[tuple[str, ...]] = ()

@@ -16,6 +16,17 @@ class Detector(ABC):
     category or a null lies the further from 0 the rarer it is among the normal rows.
 
     The core fits a deep copy, so the user's object never changes.
+
+    Examples
+    --------
+    >>> class Furthest(imb.Detector):
+    ...     def fit(self, normal, rng):
+    ...         pass
+    ...     def score(self, rows):
+    ...         return abs(rows).max(axis=1)
+    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 80 + [1] * 20})
+    >>> df.imbalance.with_anomaly_score("y", Furthest())["anomaly_score"].arg_max()
+    99
     """
 
     @abstractmethod

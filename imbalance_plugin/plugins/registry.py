@@ -30,6 +30,16 @@ def register(plugin: object, name: str | None = None) -> None:
     name
         By default, that of the module or class. Registering a name again replaces the plugin,
         so a notebook cell can be run twice.
+
+    Examples
+    --------
+    >>> class Shortcuts:
+    ...     @imb.hookimpl
+    ...     def imbalance_strategies(self):
+    ...         return {"close_smote": lambda: imb.strategy("smote", k_neighbors=1)}
+    >>> imb.register(Shortcuts)
+    >>> imb.strategy("close_smote").k_neighbors
+    1
     """
     name = name or getattr(plugin, "__name__", type(plugin).__name__)
     loaded = discovery.load(name, None, lambda: plugin)
@@ -44,6 +54,11 @@ def plugins() -> pl.DataFrame:
     """List every plugin: its ``name``, ``package``, ``status``, ``reason`` and what it ``offers``.
 
     The status is ``loaded``, ``failed`` or ``blocked``, and the reason says why it is not loaded.
+
+    Examples
+    --------
+    >>> imb.plugins().filter(name="builtin_checks")["status"].item()
+    'loaded'
     """
     rows = [
         (
@@ -96,7 +111,13 @@ def detectors() -> pl.DataFrame:
 
 
 def strategy(name: str, **options: Any) -> Strategy | Chain:
-    """Create the strategy of this name with its options, for a `Chain` or for later use."""
+    """Create the strategy of this name with its options, for a `Chain` or for later use.
+
+    Examples
+    --------
+    >>> imb.strategy("smote", k_neighbors=3)
+    Smote(k_neighbors=3, categorical='nearer')
+    """
     created: Strategy | Chain = create("strategy", name, options)
     return created
 

@@ -108,6 +108,21 @@ def interpolate(
     reach
         Steps are uniform between 0 and this, which broadcasts against ``neighbors``. A negative
         reach moves away from the neighbor.
+
+    Examples
+    --------
+    >>> class FromSafeRows(imb.Strategy):
+    ...     def edits(self, task):
+    ...         for code, gain in task.growing():
+    ...             seeds = task.rows(code)[imb.surroundings(task, code, 5).safe]
+    ...             if len(seeds):
+    ...                 neighbors = imb.class_neighbors(task, code, 5, seeds)
+    ...                 yield from imb.interpolate(task, seeds, neighbors, gain)
+    ...             else:
+    ...                 yield from imb.plain_smote(task, code, 5, because="is safe")
+    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 80 + [1] * 20})
+    >>> df.imbalance.resample("y", FromSafeRows())["y"].sum()
+    80
     """
     reach = np.broadcast_to(reach, neighbors.shape).ravel()
     k = neighbors.shape[1]

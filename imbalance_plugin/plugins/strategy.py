@@ -88,6 +88,17 @@ class Strategy(ABC):
         ``"counts"``, the features of the classes that are ``"grown"``, or those of ``"all"`` rows.
         With ``"batches"`` it sees all rows too, but only through `Task.batches` and
         `Task.points`, so that they are never in memory together.
+
+    Examples
+    --------
+    >>> class KeepFirst(imb.Strategy):
+    ...     effect = "shrink"
+    ...     def edits(self, task):
+    ...         for code, size in task.shrinking():
+    ...             yield imb.Keep(task.rows(code)[:size])
+    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 80 + [1] * 20})
+    >>> df.imbalance.resample("y", KeepFirst()).filter(y=0)["x"].max()
+    19
     """
 
     effect: Effect = "grow"

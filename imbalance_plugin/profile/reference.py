@@ -74,7 +74,7 @@ class Reference:
                 or (name in choice.candidates and (is_measurable(dtype) or is_embedding(dtype)))
             ]
         if not set(schema) & set(choice.schema):
-            raise ImbalanceError("reference has no column in common with this frame.")
+            raise ImbalanceError("reference= has no column in common with this frame.")
         picked = offered if features is None else _selected(schema, features)
         unwanted = {*excluded, *(kinds or ())}  # A column in kinds= is a candidate, or carried.
         wanted = {*choice.candidates, *(name for name in picked if name not in unwanted)}
@@ -102,8 +102,8 @@ class Reference:
         if name in self.schema and not self.matches(name):
             raise ImbalanceError(
                 f"Column {name!r} is {dtype_name(self.choice.schema[name])} here and "
-                f"{dtype_name(self.schema[name])} in reference, so no value would match. Cast one "
-                "to the other's type."
+                f"{dtype_name(self.schema[name])} in the reference, so no value would match. "
+                "Cast one to the other's type."
             )
 
     def summary(self, segments: Sequence[str] = (), group: Sequence[str] = ()) -> Summary:
@@ -132,7 +132,7 @@ class Reference:
 def _refuse_distribution(theirs: pl.Schema, ours: pl.Schema) -> None:
     if set(theirs) >= _DISTRIBUTION_COLUMNS and not set(ours) >= _DISTRIBUTION_COLUMNS:
         raise ImbalanceError(
-            "reference looks like the output of distribution(), whose rows are classes and not "
+            "reference= looks like the output of distribution(), whose rows are classes and not "
             "a sample of the population. Pass reference=history.imbalance.profile(target), or "
             "give the shares as expected={label: share}."
         )

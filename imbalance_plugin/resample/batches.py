@@ -40,7 +40,7 @@ def balanced_batches(
         if batch_size < classes:
             raise ImbalanceError(
                 f"A batch of {counted(batch_size)} cannot hold each of the {classes:,} classes of "
-                f"{target!r}. Raise batch_size."
+                f"{target!r}. Raise batch_size=."
             )
     by_class = np.split(np.argsort(strata.codes(table), kind="stable"), strata.starts[1:])
     decks = [_Deck(rows, rng) for rows in by_class[:classes]]

@@ -135,6 +135,6 @@ def _warn_of_absent(group: Group, request: Request, warn: Warn) -> None:
     if absent := [label for label in request.goal.named if label not in group.labels]:
         warn(
             "class_absent",
-            f"counts names {listed(absent)}, but there are no such rows{group.where}, so none "
+            f"counts= names {listed(absent)}, but there are no such rows{group.where}, so none "
             "were made there. Use coarser groups.",
         )

@@ -28,10 +28,10 @@ class Goal:
         if effect not in ("grow", "shrink"):
             raise ImbalanceError(
                 f"The strategy {strategy!r} decides the class sizes itself, so it takes neither "
-                "balance nor counts."
+                "balance= nor counts=."
             )
         if balance is not None and counts is not None:
-            raise ImbalanceError("balance and counts both set the class sizes. Pass only one.")
+            raise ImbalanceError("balance= and counts= both set the class sizes. Pass only one.")
         if counts is None:
             return cls(effect, balance=proportion("balance", balance, allow_one=True))
         if not isinstance(counts, Mapping):
@@ -50,7 +50,7 @@ class Goal:
     def require_named_among(self, target: str, labels: Sequence[Any]) -> None:
         if absent := [label for label in self.named if label not in labels]:
             raise ImbalanceError(
-                f"counts names {listed(absent)}, which no row of {target!r} has. "
+                f"counts= names {listed(absent)}, which no row of {target!r} has. "
                 f"The labels found are {listed(labels, most=30)}."
             )
 
@@ -67,7 +67,7 @@ class Goal:
             for code, (size, count) in enumerate(zip(sizes, counts, strict=True)):
                 if toward(size, count) != size:
                     raise ImbalanceError(
-                        f"counts asks for {counted(size)} of {name(code)}, which has {count:,}, "
+                        f"counts= asks for {counted(size)} of {name(code)}, which has {count:,}, "
                         f"and this strategy only {'adds' if grows else 'removes'} rows. Leave "
                         f"the class out, or use {'undersample' if grows else 'oversample'} for it."
                     )

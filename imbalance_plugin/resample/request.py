@@ -28,7 +28,7 @@ OWN_OPTIONS = (
     *("balance", "counts", "features", "by", "scale", "approximate", "provenance", "seed"),
     *_SHARED_OPTIONS,
 )
-_RENAMED_OPTIONS = {"random_state": "seed", "sampling_strategy": "balance or counts"}
+_RENAMED_OPTIONS = {"random_state": "seed=", "sampling_strategy": "balance= or counts="}
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def refuse_too_many_rows(class_sizes: ClassSizes) -> None:
     if rows >= most:
         raise ImbalanceError(
             f"The result would have {counted(rows)}, and a Polars frame holds {most - 1:,} at "
-            "most. Lower balance or counts."
+            "most. Lower balance= or counts=."
         )
 
 
@@ -47,7 +47,7 @@ def refuse_too_much_memory(frame: pl.DataFrame, class_sizes: ClassSizes) -> None
     require_memory(
         class_sizes.added_rows * (row_bytes + 16),  # The edit that makes a row is held too.
         f"The {counted(class_sizes.added_rows, 'new row')}",
-        "Lower balance or counts, or call .lazy() first and write the result with sink_parquet.",
+        "Lower balance= or counts=, or call .lazy() first and write the result with sink_parquet.",
     )
 
 
@@ -169,7 +169,7 @@ def warn_of_drastic_changes(group: Group, sizes: Sequence[int], warn: Warn) -> N
             warn(
                 "steep_growth",
                 f"The {counted(count)} of {group.name(code)} grew to {size:,}, and a model will "
-                "learn those few by heart. Collect more rows, lower balance, or use class weights.",
+                "learn those few by heart. Collect more rows, lower balance=, or use weights.",
             )
     if 2 * sum(sizes) < sum(group.counts) and max(sizes) < FEW_ROWS:
         smallest = group.counts.index(min(group.counts))

@@ -62,10 +62,10 @@ class Request:
         _check_targets(schema, targets, binned)
         groups, keys = _identifiers(schema, "group", group), _identifiers(schema, "key", key)
         if shared := [name for name in groups if name in targets]:
-            raise ImbalanceError(f"group names the target {shared[0]!r}. Leave it out.")
+            raise ImbalanceError(f"group= names the target {shared[0]!r}. Leave it out.")
         _check_time(schema, time, gap)
         if not isinstance(stable, bool):
-            raise ImbalanceError(f"stable must be True or False; got {stable!r}.")
+            raise ImbalanceError(f"stable= must be True or False; got {stable!r}.")
         if stable:
             _check_stable(sizes, bool(groups or keys), time, seed)
         used = {*targets, *groups, *keys, time, *provenance.present(schema)[:1]}
@@ -99,7 +99,7 @@ def _bins(
         bins = dict.fromkeys(ordered or targets, bins)
     elif not bins or not set(bins) <= set(targets):
         raise ImbalanceError(
-            f"The keys of bins must be among the targets, {listed(targets)}; got {bins!r}."
+            f"The keys of bins= must be among the targets, {listed(targets)}; got {bins!r}."
         )
     return {name: Bins.or_count(schema, name, each) for name, each in bins.items()}
 
@@ -140,7 +140,7 @@ def _identifiers(schema: pl.Schema, option: str, names: Names | None) -> tuple[s
 def _check_time(schema: pl.Schema, time: str | None, gap: object) -> None:
     if time is None:
         if gap is not None:
-            raise ImbalanceError("gap needs time=, the column that orders the rows.")
+            raise ImbalanceError("gap= needs time=, the column that orders the rows.")
         return
     dtype = schema[existing(schema, "time", time)]
     if not has_order(dtype):
@@ -160,7 +160,9 @@ def _check_time(schema: pl.Schema, time: str | None, gap: object) -> None:
             valid = valid or (isinstance(gap, str) and bool(_DURATION.fullmatch(gap)))
             expected = f"a duration such as '7d' or '1h30m', or {expected}"
     if not valid:
-        raise ImbalanceError(f"Column {time!r} is {dtype}, so gap must be {expected}; got {gap!r}.")
+        raise ImbalanceError(
+            f"Column {time!r} is {dtype}, so gap= must be {expected}; got {gap!r}."
+        )
 
 
 def _check_stable(sizes: Sizes, has_ids: bool, time: str | None, seed: int | None) -> None:
@@ -172,6 +174,6 @@ def _check_stable(sizes: Sizes, has_ids: bool, time: str | None, seed: int | Non
     if not has_ids:
         raise ImbalanceError("stable=True needs key= or group=, to know a row when it returns.")
     if seed is None:
-        raise ImbalanceError("stable=True needs a seed, or each call would give other parts.")
+        raise ImbalanceError("stable=True needs seed=, or each call would give other parts.")
     if sizes.count is not None:
         raise ImbalanceError("stable=True cannot meet a row count. Pass a fraction.")

@@ -66,7 +66,7 @@ class Sizes:
     @classmethod
     def sample(cls, n: object, fraction: object) -> Sizes:
         if (n is None) == (fraction is None):
-            raise ImbalanceError("sample takes either n, a number of rows, or fraction.")
+            raise ImbalanceError("sample takes either n=, a number of rows, or fraction=.")
         names, priorities = ("the rest", "the sample"), (0, 1)
         if n is not None:
             return cls("sample", names, (), priorities, whole_number("n", n))

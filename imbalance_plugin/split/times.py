@@ -136,7 +136,7 @@ def _less_gap(starts: Words, request: Request) -> Words:
 
 def _refuse_empty(request: Request, placed: Table, known: Table, trained: Table) -> None:
     names = request.sizes.names
-    too_wide = f"The gap of {request.gap} covers all of its time. Pass a smaller gap."
+    too_wide = f"The gap of {request.gap} covers all of its time. Pass a smaller gap=."
     if trained.size and not trained[:, 0].any():
         raise ImbalanceError(f"The training part of {names[0]} would be empty. {too_wide}")
     for name, rows, dropped in zip(names, placed.sum(axis=0), known.sum(axis=0), strict=True):

@@ -115,7 +115,7 @@ def no_shared_features(reference: Reference) -> ImbalanceError:
 def reference_summary(reference: Reference, caller: Caller) -> Summary:
     summary = reference.summary()
     if not summary.rows:
-        raise ImbalanceError("reference has no rows. Look for a filter or join that emptied it.")
+        raise ImbalanceError("reference= has no rows. Look for a filter or join that emptied it.")
     if unlisted := [n for n in reference.shared_features if _is_unlisted(summary.columns[n])]:
         caller.warn(
             "features_left_out",

@@ -80,7 +80,7 @@ class Raking:
         if kept * max_weight <= (rows := strata.counts[labelled].sum()):
             raise ImbalanceError(
                 f"Only {kept:,} of the {rows:,} rows are in levels with a share, so weights of at "
-                f"most max_weight={max_weight:g} cannot have a mean of 1. Raise max_weight."
+                f"most max_weight={max_weight:g} cannot have a mean of 1. Raise max_weight=."
             )
 
     def alone(self) -> tuple[RakedWeights, Outcome]:

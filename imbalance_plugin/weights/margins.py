@@ -38,14 +38,14 @@ class Margin:
         present = set(found)
         if absent := [key for key, share in self.shares.items() if share and key not in present]:
             raise ImbalanceError(
-                f"{self.option} gives a share to {listed(absent)}, which no labelled row has in "
+                f"{self.option}= gives a share to {listed(absent)}, which no labelled row has in "
                 f"{self.column!r}, and no weight can make up for missing rows. The values found "
                 f"are {listed(found, most=30)}."
             )
         unnamed, remainder = [level for level in found if level not in places], self.goals[-1]
         if unnamed and not remainder:
             raise ImbalanceError(
-                f"{self.option} leaves no share for {listed(unnamed)}, found in {self.column!r}. "
+                f"{self.option}= leaves no share for {listed(unnamed)}, found in {self.column!r}. "
                 "Give every value a share, or filter those rows out."
             )
         if remainder and not unnamed:
@@ -61,7 +61,7 @@ def checked_margins(
 ) -> list[Margin]:
     """Return the known shares of the segments, then those of the classes."""
     if not isinstance(margins, Mapping | None):
-        raise ImbalanceError(f"margins must be {{column: {{level: share}}}}; got {margins!r}.")
+        raise ImbalanceError(f"margins= must be {{column: {{level: share}}}}; got {margins!r}.")
     wanted = [
         (f"margins[{name!r}]", label_column(schema, name, "margins"), levels)
         for name, levels in (margins or {}).items()
@@ -70,7 +70,9 @@ def checked_margins(
         if target is None:
             raise ImbalanceError("expected= gives class shares, so name the column of the classes.")
         if target in (margins or {}):
-            raise ImbalanceError(f"expected and margins both give shares for {target!r}. Keep one.")
+            raise ImbalanceError(
+                f"expected= and margins= both give shares for {target!r}. Keep one."
+            )
         wanted.append(("expected", target, expected))
     return [
         Margin(option, name, keys_from_text(option, known_shares(option, levels), schema[name]))

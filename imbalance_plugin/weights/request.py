@@ -70,8 +70,8 @@ class Request:
         known = checked_margins(schema, target, expected, margins)
         if (known or reference is not None) and scheme != "balanced":
             raise ImbalanceError(
-                f"expected, margins and reference set the weights themselves, so scheme={scheme!r} "
-                "cannot apply. Pass one or the other."
+                "expected=, margins= and reference= set the weights themselves, so "
+                f"scheme={scheme!r} cannot apply. Pass one or the other."
             )
         if reference is None and (features is not None or kinds is not None):
             raise ImbalanceError("features= and kinds= say what to match, so they need reference=.")
@@ -82,7 +82,7 @@ class Request:
             )
         cap = math.inf if max_weight is None else number("max_weight", max_weight, least=1)
         if cap == 1:
-            raise ImbalanceError("max_weight must be above 1, since the weights have a mean of 1.")
+            raise ImbalanceError("max_weight= must be above 1, since the weights have a mean of 1.")
         other = None
         if reference is not None:
             if cuts is not None and isinstance(reference, pl.DataFrame | pl.LazyFrame):

@@ -138,7 +138,7 @@ def _class_margin(request: Request, summary: Summary, strata: Strata) -> list[Ma
     if not (total := sum(theirs.get(label, 0) for label in ours)):
         raise ImbalanceError(
             f"Column {target!r} has the labels {listed(ours)} here, and {listed(theirs)} in "
-            "reference. Spell them alike in both."
+            "the reference. Spell them alike in both."
         )
     weight_warnings.of_classes(target, ours, theirs, request.caller)
     return [Margin("reference", target, {label: theirs.get(label, 0) / total for label in ours})]

@@ -28,7 +28,7 @@ class Weighting:
     def checked(cls, scheme: Scheme, beta: float | None) -> Weighting:
         one_of("scheme", scheme, get_args(Scheme))
         if beta is not None and scheme != "effective":
-            raise ImbalanceError(f"beta belongs to scheme='effective', not to {scheme!r}.")
+            raise ImbalanceError(f"beta= belongs to scheme='effective', not to {scheme!r}.")
         return cls(scheme, _BETA if beta is None else float(proportion("beta", beta)))
 
     def of_sizes(self, size: pl.Expr, once: pl.Expr) -> pl.Expr:

@@ -6,6 +6,7 @@ import pytest
 from benchmarks import audit_simulation as simulation
 
 
+@pytest.mark.slow
 def test_false_alarms_are_rare():
     runs = [
         (simulation.clean, 200, 30),
@@ -13,9 +14,11 @@ def test_false_alarms_are_rare():
         (simulation.grouped, 2000, 15),
     ]
     alarms = [simulation.false_alarms(kind, rows, 0.1, range(n)) for kind, rows, n in runs]
-    assert sum(map(len, alarms)) <= 1, alarms
+    by_frame, by_profile = (sum(map(len, each)) for each in zip(*alarms, strict=True))
+    assert max(by_frame, by_profile) <= 1, alarms
 
 
-@pytest.mark.parametrize("code", simulation.planted(np.random.default_rng(0), 1, 0.1))
-def test_a_planted_fault_is_found(code):
-    assert simulation.times_found(code, seeds=[0]) == 1
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", simulation.planted(np.random.default_rng(0), 1, 0.1))
+def test_a_planted_fault_is_found(fault):
+    assert simulation.times_found(fault, seeds=[0]) == [1, 1]

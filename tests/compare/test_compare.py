@@ -213,7 +213,7 @@ def test_messy_columns_warn_once():
         (blobs(90, 30), {"candidates": ["smoet"]}, "Did you mean 'smote'"),
         (blobs(90, 30), {"model": LogisticRegression}, "scikit-learn classifier"),
         (blobs(90, 30), {"metric": "accuracy"}, "Did you mean 'balanced_accuracy'"),
-        (blobs(90, 30), {"n_jobs": 0}, "n_jobs must be"),
+        (blobs(90, 30), {"n_jobs": 0}, "n_jobs= must be"),
         (blobs(90, 30).select("y"), {}, "no features"),
         (blobs(90), {}, "'y' has 1"),
         (blobs(90, 30).imbalance.smote("y", provenance=True), {}, "60 rows made by resampling"),
@@ -222,3 +222,13 @@ def test_messy_columns_warn_once():
 def test_mistakes_are_explained(table, options, message):
     with pytest.raises(imb.ImbalanceError, match=message):
         compare(table, **options)
+
+
+def test_a_candidates_name_stays_text_in_the_chart():
+    result = blobs(200, 50).imbalance.compare(
+        "y", model={"</script>": LogisticRegression()}, candidates={"<!--": "smote"}, seed=0
+    )
+    spec = result.plot().to_json()
+    assert "/script>" in spec
+    assert "</script>" not in spec
+    assert "<!--" not in spec

@@ -108,7 +108,7 @@ def test_surprises_in_the_new_scores_warn(frame):
     [
         (TABLE.drop("y"), "fit_on: there is no column 'y'"),
         (TABLE.drop("s"), "fit_on: there is no column 's'"),
-        (TABLE.to_dict(), "fit_on must be a Polars frame"),
+        (TABLE.to_dict(), "fit_on= must be a Polars frame"),
         (TABLE.clear(), "no row to calibrate on|0 positive rows"),
     ],
 )

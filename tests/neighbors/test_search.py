@@ -70,8 +70,8 @@ LINE = [[0.0], [1.0], [5.0]]
         (LINE, {"among": [True, False]}, "among must.*mask"),
         (LINE, {"among": pl.Series([0, None])}, "among must"),
         (LINE, {"among": []}, "among 0 rows"),
-        (LINE, {"approximate": "no"}, "approximate cannot be 'no'"),
-        (LINE, {"k": 1.5}, "k must"),
+        (LINE, {"approximate": "no"}, "approximate= cannot be 'no'"),
+        (LINE, {"k": 1.5}, "k= must"),
     ],
 )
 def test_bad_input_is_named(points, options, message):

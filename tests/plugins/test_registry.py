@@ -116,3 +116,13 @@ def test_importing_the_package_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "polars" in loaded
     assert not loaded & {"numpy", "scipy", "sklearn", "pyarrow", "imbalance_hooks"}
+
+
+def test_the_listings_name_what_runs_with_a_sentence_for_each():
+    table = pl.DataFrame({"x": range(100), "y": [0] * 80 + [1] * 20})
+    report = table.imbalance.audit("y", ignore=imb.checks()["name"].to_list())
+    assert set(report.skipped) == set(imb.checks()["name"])
+    assert not report.findings
+    assert set(imb.detectors()["name"]) == {"robust_z", "isolation_forest", "autoencoder"}
+    for listing in (imb.checks(), imb.detectors(), imb.strategies()):
+        assert listing["summary"].str.ends_with(".").all()

@@ -220,7 +220,7 @@ TABLE = blobs(8, 4).with_columns(day=date(2024, 1, 1), text=pl.lit("a"), tags=pl
         ("split", {"group": "tags"}, "cannot serve as an id"),
         ("split", {"key": "x0"}, "cannot serve as an id"),
         ("split", {"time": "text"}, "to_datetime"),
-        ("split", {"gap": "7d"}, "gap needs time"),
+        ("split", {"gap": "7d"}, "gap= needs time"),
         ("split", {"time": "day", "gap": "a week"}, "such as '7d'"),
         ("split", {"time": "day", "gap": timedelta(-1)}, "0 or more"),
         ("split", {"time": "x0", "gap": "7d"}, "a number"),

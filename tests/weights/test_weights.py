@@ -150,7 +150,7 @@ def test_a_large_design_effect_warns():
     ("options", "message"),
     [
         ({"scheme": "balance"}, "Did you mean 'balanced'"),
-        ({"beta": 0.9}, "beta belongs"),
+        ({"beta": 0.9}, "beta= belongs"),
         ({"max_weight": 5}, "For gentler class weights"),
         ({"features": "x0"}, "need reference="),
         ({"expected": {0: 0.5, 1: 0.5}, "max_weight": 1}, "must be above 1"),

@@ -47,7 +47,7 @@ class ClassImbalance(Check):
             message=f"Class {quoted(majority)} has {counted(most)} and class {quoted(minority)} "
             f"has {fewest:,}, a ratio of {times(ratio)} ({verdict}). Always guessing "
             f"{quoted(majority)} is {percent(accuracy)} accurate.",
-            remedy="Find out why the ratio is so high, or raise max_ratio."
+            remedy="Find out why the ratio is so high, or raise max_ratio=."
             if severity == "error"
             else "Judge models by recall and precision, not accuracy. To see whether weights or "
             f"resampling help, run .imbalance.compare({target!r}).",

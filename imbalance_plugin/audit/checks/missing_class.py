@@ -26,7 +26,7 @@ class MissingClass(Check):
             yield Finding(
                 severity="error",
                 column=subject.target,
-                message=f"No row has the label {listed(absent)}, which classes names. The labels "
+                message=f"No row has the label {listed(absent)}, which classes= names. The labels "
                 f"found are {listed(subject.counts)}.",
                 remedy=_REMEDY,
                 evidence={"labels": absent, "source": "classes"},

@@ -34,9 +34,9 @@ class UnexpectedClass(Check):
             if strays:
                 yield Finding(
                     column=subject.target,
-                    message=f"Column {subject.target!r} has labels that are not in {source}: "
+                    message=f"Column {subject.target!r} has labels that are not in {source}=: "
                     f"{class_sizes(strays)}.",
-                    remedy=f"Map or drop those rows, or add the labels to {source}.",
+                    remedy=f"Map or drop those rows, or add the labels to {source}=.",
                     evidence={"labels": [*strays], "counts": [*strays.values()], "source": source},
                 )
         yield from _new_in_test(subject)

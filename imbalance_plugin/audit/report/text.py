@@ -22,7 +22,7 @@ _BAR = 30
 
 VERDICTS = {
     "differs": "The rows are not like the population. Resampling does not cure that.",
-    "consistent": "Every comparison with the population lies within its floor.",
+    "consistent": "Any difference from the population is too small to matter.",
     "undetermined": "To tell, it takes enough rows, and expected= or a matching reference=.",
 }
 

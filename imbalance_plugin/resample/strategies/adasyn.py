@@ -24,7 +24,7 @@ class Adasyn(BuiltIn):
             hardness = around.foreign.sum(axis=1)
             if not hardness.any():
                 yield from plain_smote(
-                    task, code, self.k_neighbors, because="has a foreign neighbor"
+                    task, code, self.k_neighbors, because="has a neighbor of another class"
                 )
                 continue
             seeds = task.rows(code)[hardness > 0]

@@ -29,12 +29,12 @@ class BuiltIn(Strategy):
             elif declared in (float, float | None) and not (
                 isinstance(value, Real) and 0 <= float(value) < math.inf
             ):
-                raise ImbalanceError(f"{option.name} must be a number, 0 or more; got {value!r}.")
+                raise ImbalanceError(f"{option.name}= must be a number, 0 or more; got {value!r}.")
 
 
 def require_probabilities(model: Any) -> None:
     if model is not None and (isinstance(model, type) or not hasattr(model, "predict_proba")):
-        raise ImbalanceError(f"model must be a classifier with predict_proba; got {model!r}.")
+        raise ImbalanceError(f"model= must be a classifier with predict_proba; got {model!r}.")
 
 
 def seeded_copy(model: Any, seed: int) -> Any:

@@ -28,7 +28,9 @@ class BorderlineSmote(BuiltIn):
             around = contested_surroundings(task, code, self.m_neighbors, option="m_neighbors")
             danger = np.flatnonzero(around.danger)
             if not len(danger):
-                yield from plain_smote(task, code, self.k_neighbors, because="is in danger")
+                yield from plain_smote(
+                    task, code, self.k_neighbors, because="lies on the border with another class"
+                )
                 continue
             seeds = task.rows(code)[danger]
             neighbors = class_neighbors(task, code, self.k_neighbors, seeds)

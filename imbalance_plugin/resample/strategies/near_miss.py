@@ -67,7 +67,7 @@ class NearMiss(BuiltIn):
             task.warn(
                 "short_shortlist",
                 f"NearMiss-3 shortlisted {counted(len(shortlist))} of {task.name(code)}, so "
-                f"version 1 chose the other {short:,}. Raise m_neighbors to shortlist more.",
+                f"version 1 chose the other {short:,}. Raise m_neighbors= to shortlist more.",
             )
             rest = np.setdiff1d(rows, shortlist)
             distances = nearest_neighbors(points, k, of=rest, among=rivals).distances
