@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 
 import imbalance_plugin as imb
