@@ -100,7 +100,8 @@ def test_a_chain_reads_its_source_once_and_not_before_it_is_collected(fall_back)
     query = source(lambda: reads.append(1) or TABLE[["x0", "y"]], TABLE[["x0", "y"]].schema)
     with fall_back():
         for balance in (0.5, 0.75, 1):
-            query = query.imbalance.check("y").imbalance.smote("y", balance=balance)
+            query = query.imbalance.check("y", ignore="sorted_by_label")
+            query = query.imbalance.smote("y", balance=balance)
     assert not reads
     assert query.collect().height == 380
     assert len(reads) == 1

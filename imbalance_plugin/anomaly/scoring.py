@@ -17,8 +17,9 @@ from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import new_column
 from imbalance_plugin.frames.conversion import other_frame
 from imbalance_plugin.frames.encoding import DetectorEncoder, require_like
-from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds, numbers_as_text_message
+from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
 from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
+from imbalance_plugin.frames.text_numbers import numbers_as_text_message
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
 from imbalance_plugin.options import fixed_seed
 from imbalance_plugin.plugins import registry

@@ -90,11 +90,7 @@ class Gate:
         report = dataclasses.replace(report, findings=worst_first([*report.findings, *errors]))
         if self.on_report is not None:
             self.on_report(report)
-        failures = [
-            finding
-            for finding in report.findings
-            if finding.severity in self.severities or finding.code in self.codes
-        ]
+        failures = [finding for finding in report.findings if self._fails(finding)]
         if failures:
             cause = next(iter(outcome.crashed.values()), None)
             raise CheckError(_explained(report.target, failures), report) from cause
@@ -107,6 +103,15 @@ class Gate:
             if code in outcome.impossible or code in given:
                 finding = dataclasses.replace(_unchecked(code, reason), severity="warning")
                 caller.issue(_warning(finding, "check_skipped"))
+
+    def _fails(self, finding: Finding) -> bool:
+        if finding.severity in self.severities or finding.code in self.codes:
+            return True
+        if finding.code != "segment_coverage" or "covariate_shift" not in self.codes:
+            return False
+        # A segment's shift is reported only here. Naming a segment must not leave it unguarded.
+        gap = abs(finding.evidence["share"] - finding.evidence["reference_share"])
+        return bool(gap > self.request.floors["covariate_shift"]["covariate_distance"])
 
 
 def _given_codes(request: Request) -> set[str]:

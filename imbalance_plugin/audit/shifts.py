@@ -20,6 +20,7 @@ from imbalance_plugin.profile.distance import (
     distance,
     same_precision,
 )
+from imbalance_plugin.profile.numbers import LARGEST_AVERAGED
 from imbalance_plugin.profile.text import shown_value
 
 _MOST_LEVELS = 50
@@ -86,25 +87,57 @@ def level_shifts(ours: Column, theirs: Column) -> list[Shift]:
     if not places:
         return []
     levels = [table.levels[at] for at in places]
-    found = [
+    words = [f"is {segment_name(level)}" for level in levels]
+    shares = [
         Share(counts[places], column.rows, column.clustering.design_effects(levels))
         for counts, column in ((table.ours, ours), (table.theirs, theirs))
     ]
-    first, second = (share.value for share in found)
+    return _share_shifts(shares, words, [{"value": level} for level in levels])
+
+
+def wild_values(ours: Column, theirs: Column) -> list[Shift]:
+    """Compare the share that is infinite, or outside the reference's range by over its width.
+
+    A few such values hardly move the distribution, and they widen the error of the mean as much as
+    they move it.
+    """
+    if ours.numbers is None or theirs.numbers is None:
+        return []
+    sides = same_precision(ours, theirs)
+    finite = sides[1].knots[np.abs(sides[1].knots) < LARGEST_AVERAGED]
+    if len(finite) < 2:
+        return []
+    limits = finite[[0, -1]] + np.ptp(finite) * np.array([-1, 1])
+    counts = [round(numbers.count_outside(*limits)) for numbers in sides]
+    if counts[0] * theirs.rows <= counts[1] * ours.rows:
+        return []
+    shares = [
+        Share(np.array([count]), column.rows, np.array([column.clustering.design_effect]))
+        for count, column in zip(counts, (ours, theirs), strict=True)
+    ]
+    low, high = (shown_value(value, theirs.dtype) for value in finite[[0, -1]])
+    evidence = {"reference_range": finite[[0, -1]]}
+    return _share_shifts(shares, [f"is far outside {low} to {high}"], [evidence])
+
+
+def _share_shifts(
+    shares: list[Share], words: list[str], evidence: list[dict[str, Any]]
+) -> list[Shift]:
+    """Compare our shares of some kinds of rows with the reference's."""
+    first, second = (share.value for share in shares)
     spread = np.sqrt((first * (1 - first) + second * (1 - second)) / 2)
     differences = (first - second) / np.where(spread > 0, spread, 0.5)
-    errors = np.sqrt(sum(share.design_effect / share.rows for share in found))
-    p_values = stats.two_share_test(*found)
+    errors = np.sqrt(sum(share.design_effect / share.rows for share in shares))
+    p_values = stats.two_share_test(*shares)
     return [
         Shift(
             differences[at],
             errors[at],
             p_values[at],
-            f"is {segment_name(level)} in {percent(first[at])} of the rows, against "
-            f"{percent(second[at])}",
-            {"value": level, "share": first[at], "reference_share": second[at]},
+            f"{words[at]} in {percent(first[at])} of the rows, against {percent(second[at])}",
+            {**evidence[at], "share": first[at], "reference_share": second[at]},
         )
-        for at, level in enumerate(levels)
+        for at in range(len(words))
     ]
 
 

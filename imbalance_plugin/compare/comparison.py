@@ -59,8 +59,9 @@ class Comparison:
         """Train the winner on all rows, or else the ``model`` or ``remedy`` that you name.
 
         The result is a scikit-learn classifier that can be pickled. It predicts from a raw Polars,
-        pandas or Arrow table, at the ``threshold_`` that it tuned. Its ``profile_`` describes
-        the training rows, for ``check(reference=model.profile_)``.
+        pandas or Arrow table, at the ``threshold_`` that it tuned for the class ``positive``. Its
+        ``profile_`` describes the training rows, without weights, for
+        ``check(reference=model.profile_)``.
 
         ``calibrate=True`` makes ``predict_proba`` give true probabilities, learned on held-out
         rows. Use it after any remedy, since remedies inflate the rare classes' probabilities.

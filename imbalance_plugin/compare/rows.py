@@ -16,9 +16,10 @@ from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
 from imbalance_plugin.frames import labels, provenance
 from imbalance_plugin.frames.columns import existing, series
 from imbalance_plugin.frames.encoding import require_finite
-from imbalance_plugin.frames.features import numbers_as_text_message
+from imbalance_plugin.frames.text_numbers import numbers_as_text_message
 
 _MOST_CLASSES = 100
+_BALANCED = 0.2  # Balancing weights are only roughly even in a part of their table.
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ def check_features(rows: pl.DataFrame, features: Sequence[str], caller: Caller) 
     require_finite(rows[list(features)])
 
 
-def class_sizes(rows: pl.DataFrame, target: str, weights: Floats | None) -> dict[Any, int]:
-    """Count each class, largest first. Of classes with equally many rows, the lighter is rarer."""
+def class_sizes(rows: pl.DataFrame, target: str) -> dict[Any, int]:
+    """Count each class, largest first."""
     table = label_counts(rows.lazy(), target, {}).collect()
     if not 2 <= table.height <= _MOST_CLASSES:
         found = listed(table["label"]) or "no row has a label and a weight above 0"
@@ -102,10 +103,16 @@ def class_sizes(rows: pl.DataFrame, target: str, weights: Floats | None) -> dict
             f"compare needs from 2 to {_MOST_CLASSES} classes, and {target!r} has "
             f"{table.height:,}: {found}."
         )
-    if weights is not None:
-        totals = np.bincount(class_numbers(rows, target, table["label"].to_list()), weights)
-        table = table.sort("count", pl.Series(totals), descending=True, maintain_order=True)
     return dict(table.select("label", "count").iter_rows())
+
+
+def rarer_class(rows: pl.DataFrame, target: str, both: list[Any], weights: Floats | None) -> Any:
+    """Of two classes, largest first, return the lighter. Weights that balance them do not count."""
+    if weights is not None:
+        larger, smaller = np.bincount(class_numbers(rows, target, both), weights)
+        if larger < (1 - _BALANCED) * smaller:
+            return both[0]
+    return both[1]
 
 
 def class_numbers(rows: pl.DataFrame, target: str, classes: Sequence[Any]) -> Ints:

@@ -24,6 +24,7 @@ from imbalance_plugin.compare.rows import (
     check_features,
     class_numbers,
     class_sizes,
+    rarer_class,
     usable_rows,
     weight_column,
     weights_of,
@@ -31,7 +32,7 @@ from imbalance_plugin.compare.rows import (
 from imbalance_plugin.compare.sample import sample_rows
 from imbalance_plugin.compare.scoring import METRICS, Metric, Outcome, Scoring
 from imbalance_plugin.compare.trials import run_trial
-from imbalance_plugin.errors import Caller, ImbalanceError, counted
+from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.estimators.tuned_classifier import TUNING_FOLDS, Folding, TunedClassifier
 from imbalance_plugin.frames import labels
 from imbalance_plugin.frames.columns import Names, collected, existing, grouping, series
@@ -89,12 +90,15 @@ def compare(
 
     table = usable_rows(collected(frame), target, weight, caller)
     weights = weights_of(table, weight)
-    sizes = class_sizes(table, target, weights)
+    if weights is not None and len(weights):  # A model's penalties take a row to weigh about 1.
+        weights /= weights.max()
+        weights /= weights.mean()
+    sizes = class_sizes(table, target)
     readings = read_features(table, choice)
     used = readings.features
     check_features(table, used, caller)
 
-    positive = list(sizes)[-1] if len(sizes) == 2 else None
+    positive = rarer_class(table, target, list(sizes), weights) if len(sizes) == 2 else None
     tuned_for: ThresholdMetric = "balanced_accuracy" if metric == "balanced_accuracy" else "f1"
     kinds = {name: readings[name].kind for name in used}
     models = {
@@ -108,6 +112,8 @@ def compare(
     inputs = table[list(dict.fromkeys([*used, *folding.columns]))]
     all_rows = tried = Rows(inputs, series(table, target).to_numpy(), weights)
     targets, notes = table[target], []
+    if weights is not None and positive is not None:
+        notes.append(f"The scores are for class {quoted(positive)}, the rarer one by weight.")
     if max_rows is not None and table.height > max_rows:
         classes = class_numbers(table, target, list(sizes))
         drawn, restoring = sample_rows(

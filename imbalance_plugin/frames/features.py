@@ -11,7 +11,7 @@ import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.frames import provenance
-from imbalance_plugin.frames.columns import existing, series
+from imbalance_plugin.frames.columns import existing
 from imbalance_plugin.frames.embeddings import is_embedding, unpacked_names
 from imbalance_plugin.options import one_of
 
@@ -24,8 +24,6 @@ ADDED_COLUMNS = (*provenance.SCHEMA, "sample_weight", *PART_COLUMNS)
 
 _PLAIN_IDENTIFIER = re.compile(r"(?i:^id$|_id$)|[a-z](Id|ID)$")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_PLACEHOLDER = r"(?i)^(\W*|n/?a|#n/a|null|none|missing|unknown)$"
-_MOSTLY = 0.8
 
 
 @dataclass(frozen=True)
@@ -92,6 +90,10 @@ def is_identifier(name: str) -> bool:
     return last_word(name) in ("id", "uuid", "guid")
 
 
+def is_code(name: str) -> bool:
+    return last_word(name) in ("zip", "zipcode", "postcode", "code")
+
+
 def is_category(dtype: pl.DataType) -> bool:
     return dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean)
 
@@ -99,37 +101,6 @@ def is_category(dtype: pl.DataType) -> bool:
 def is_measurable(dtype: pl.DataType) -> bool:
     """Tell whether two values of this dtype have a distance."""
     return dtype.is_numeric() or dtype.is_temporal() or is_category(dtype)
-
-
-def numbers_as_text_message(frame: pl.DataFrame, name: str) -> str | None:
-    """Warn of a column that holds numbers as text, and say how to convert it."""
-    reason = why_numbers_as_text(frame, name)
-    return reason and f"{reason} {conversion_to_numbers([name])}"
-
-
-def why_numbers_as_text(frame: pl.DataFrame, name: str) -> str | None:
-    """Describe a String column that a few cells such as ``?`` kept from being read as numbers."""
-    text = series(frame, name)
-    if text.dtype != pl.String:
-        return None
-    cells = text.drop_nulls().str.strip_chars()
-    is_number = cells.cast(pl.Float64, strict=False).is_not_null()
-    others = cells.filter(~is_number)
-    placeholders = int(others.str.contains(_PLACEHOLDER).sum())
-    if is_number.sum() < max(1, _MOSTLY * (cells.len() - placeholders)):
-        return None
-    cause = f", beside {listed(others.unique(maintain_order=True), most=3)}" if len(others) else ""
-    return (
-        f"Column {name!r} holds numbers as text{cause}, so each value counts as its own category."
-    )
-
-
-def conversion_to_numbers(names: Sequence[str]) -> str:
-    them = "it" if len(names) == 1 else "them"
-    return (
-        f"Convert {them} with pl.col({', '.join(map(repr, names))}).str.strip_chars()"
-        f".cast(pl.Float64, strict=False), or cast {them} to Categorical if these are codes."
-    )
 
 
 def _checked_kinds(schema: pl.Schema, kinds: Kinds | None, target: str | None) -> dict[str, Kind]:

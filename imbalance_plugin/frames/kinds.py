@@ -19,12 +19,12 @@ from imbalance_plugin.frames.features import (
     FeatureChoice,
     Kind,
     is_category,
+    is_code,
     last_word,
 )
 from imbalance_plugin.frames.value_tally import MOST_VALUES, ValueTally, tally_values
 from imbalance_plugin.lazy import AnyFrame
 
-_CODE_WORDS = ("zip", "zipcode", "postcode", "code")
 _KEY_WORDS = ("number", "no", "key")
 _KEY_SHARE = 0.95
 _ROWS_A_VALUE = 5
@@ -104,7 +104,8 @@ def default_reading(name: str, dtype: pl.DataType, tally: ValueTally) -> Reading
     values = tally.values
     if _is_flag(tally):
         return Reading("category", "Its values are all 0 or 1.", values)
-    if tally.whole and (word := last_word(name)) in _CODE_WORDS:
+    if tally.whole and is_code(name):
+        word = last_word(name)
         return Reading("category", f"It holds whole numbers, and its name ends in {word!r}.")
     if values is not None and tally.rows >= _ROWS_A_VALUE * len(values):
         few = "one value" if len(values) == 1 else f"{len(values)} different values"

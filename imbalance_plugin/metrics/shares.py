@@ -25,6 +25,7 @@ from imbalance_plugin.metrics.predictions import Predictions, number_column
 _COLUMNS = ("share", "share_low", "share_high")
 _BINS = 40
 _FALSE_ALARMS = 0.002
+_LEAST_BIAS = 0.01  # In a share.
 
 
 def estimate_shares(
@@ -43,7 +44,9 @@ def estimate_shares(
 def _shares(
     frame: AnyFrame, new: Predictions, scores: pl.Expr, fit_on: AnyFrame, labelled: Predictions
 ) -> pl.LazyFrame:
-    edges, mixture = _learned(scored_rows(fit_on, labelled), labelled)
+    known_groups = {alias: name for alias, name in new.groups.items() if name in labelled.schema}
+    rows = scored_rows(fit_on, dataclasses.replace(labelled, groups=known_groups))
+    edges, mixture = _learned(rows, labelled)
     keys, counts = _counts(frame, new, scores, edges)
     scored = counts.sum(axis=1) > 0
     figures = np.full((len(_COLUMNS), len(counts)), np.nan)
@@ -56,6 +59,14 @@ def _shares(
             f"{counted(int(mixture.negatives.sum()), 'negative row')}, so the share is very "
             "uncertain. Check that the score rises with the positive class; then label more "
             "rows, or use a better model.",
+        )
+    if known_groups and _groups_score_apart(rows, list(known_groups), edges, mixture):
+        new.caller.warn(
+            "score_shift",
+            f"In fit_on, rows of one class score differently from one group of "
+            f"{listed(known_groups.values())} to the next, so a group's share may be far outside "
+            "its interval. Estimate each group in its own call, with its own rows as fit_on=.",
+            SamplingBiasWarning,
         )
     misfit = np.zeros(len(counts), np.bool_)
     misfit[scored] = mixture.p_values(counts[scored]) * scored.sum() < _FALSE_ALARMS
@@ -84,6 +95,22 @@ def _learned(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture
     chances = calibrator.probabilities(scores) * (hits + misses)
     positives, negatives, expected = np.add.reduceat([hits, misses, chances], starts, axis=1)
     return scores[starts[1:]], Mixture(positives, negatives, expected / (positives + negatives))
+
+
+def _groups_score_apart(
+    rows: pl.DataFrame, groups: list[str], edges: Floats, mixture: Mixture
+) -> bool:
+    """Tell whether a class scores differently in the groups, as it does if a model reads them."""
+    from scipy import stats
+
+    rows = rows.with_columns(value=mixture.values[_bins(edges, rows["score"]).to_numpy()])
+    for one_class in rows.partition_by("hit"):
+        parts = [part["value"].to_numpy() for part in one_class.partition_by(groups)]
+        if np.ptp([part.mean() for part in parts]) > _LEAST_BIAS * abs(mixture.gap) > 0 and (
+            stats.kruskal(*parts).pvalue < _FALSE_ALARMS
+        ):
+            return True
+    return False
 
 
 def _counts(

@@ -41,7 +41,7 @@ class CompareMethods(Methods[Frame]):
         Parameters
         ----------
         target
-            The column of class labels. Of two classes, the rarer is positive.
+            The column of class labels. Of two classes, the rarer is positive, by ``weight`` if any.
         model
             A scikit-learn classifier, ``"logistic_regression"`` or ``"gradient_boosting"``; or a
             list or a dict of several, simplest first. By default, those two.
@@ -55,7 +55,8 @@ class CompareMethods(Methods[Frame]):
         kinds
             Overrules how columns are read, such as ``{"store": "category"}``. See `features`.
         weight
-            A column of row weights, which count in fitting and in scoring.
+            A column of row weights, which count in fitting and in scoring. Only their proportions
+            matter.
         group, time, gap, k
             As in `folds`.
         metric

@@ -63,6 +63,7 @@ class Blend:
 class Shift:
     """Add each of these rows moved by its offset: a line in the units of `Points.numbers`.
 
+    ``offsets`` is broadcast as in NumPy, so a single column moves every number alike.
     A row keeps its categories, unless ``donors`` names a row to take each from, as in `Blend`.
     """
 
@@ -96,9 +97,9 @@ class Strategy(ABC):
     ...     def edits(self, task):
     ...         for code, size in task.shrinking():
     ...             yield imb.Keep(task.rows(code)[:size])
-    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 80 + [1] * 20})
+    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 70 + [1] * 30})
     >>> df.imbalance.resample("y", KeepFirst()).filter(y=0)["x"].max()
-    19
+    29
     """
 
     effect: Effect = "grow"

@@ -74,13 +74,16 @@ class Column:
             # A column of nulls tells nothing of its dtype or kind: a CSV reader makes it text.
             known = max(self, other, key=lambda each: (each.has_values, each.dtype != pl.Null))
             return replace(known, rows=rows, nulls=nulls)
+        dtype, numbers = _common_dtype(self, other), [self.numbers, other.numbers]
+        if {self.dtype, other.dtype} == {pl.Float32, pl.Float64}:  # Or 0.1 would be two values.
+            dtype, numbers = pl.Float32(), [each and each.as_float32() for each in numbers]
         both = Column(
             self.name,
-            _common_dtype(self, other),
+            dtype,
             self.kind,
             rows,
             nulls,
-            _added(self.numbers, other.numbers),
+            _added(*numbers),
             _added(self.levels, other.levels),
             self.clustering.joined(other.clustering, other.rows / rows),
         )

@@ -17,6 +17,8 @@ PRECISION = 0.01
 """Two thinned curves can be this far apart although their rows are alike."""
 
 _CLEAR_OF_SLACK = 3
+_DEVIATIONS = 3
+_MOSTLY_GONE = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def uncovered(ours: Column, theirs: Column) -> float:
         if not ours.levels.rest:  # Or else any level might be among our pooled rows.
             known, listed = ours.levels.counts, theirs.levels.counts
             rows += sum(count for level, count in listed.items() if level not in known)
-            rows += theirs.levels.rest if known.keys() <= listed.keys() else 0
+            if known.keys() <= listed.keys():
+                rows += theirs.levels.rest - theirs.levels.maybe_listed
     elif ours.numbers is not None and theirs.numbers is not None:
         our_numbers, their_numbers = same_precision(ours, theirs)
         below, through = their_numbers.ranks(our_numbers.knots[[0, -1]])
@@ -117,18 +120,44 @@ def cells(ours: Column, theirs: Column) -> Cells:
     levels.sort(key=lambda level: -totals[level])
     found = [[counts.get(level, 0) for level in levels] for counts in (our_counts, their_counts)]
 
-    # The reference's rarer levels still show it if they vanish together.
+    if second.maybe_listed:
+        found[1] = _with_pooled_rows(found[1], np.array(found[0]) * theirs.rows / ours.rows, theirs)
     rarer = [level for level in second.counts if totals[level] < least]
-    their_rarer = np.array([second.counts[level] for level in rarer])
-    at_least = (their_rarer - 2 * np.sqrt(their_rarer)).clip(0).sum()
-    at_most = sum(first.counts.get(level, 0) + first.slack for level in rarer)
-    if at_most * theirs.rows < at_least * ours.rows:
-        found = [[*found[0], at_most], [*found[1], at_least]]
+    if (left := _share_left(rarer, ours, theirs)) < _MOSTLY_GONE:
+        # The rarer levels that are listed are a sample of all those, and stand for the pooled too.
+        their_rest = theirs.rows - sum(found[1])
+        our_rest = min(ours.rows - sum(found[0]), left * their_rest * ours.rows / theirs.rows)
+        found = [[*found[0], our_rest], [*found[1], their_rest]]
     our_cells, their_cells = (
         np.array([*counts, max(0, column.rows - sum(counts))], float)
         for counts, column in zip(found, (ours, theirs), strict=True)
     )
     return Cells(levels, our_cells, their_cells)
+
+
+def _with_pooled_rows(counts: list[float], wanted: Floats, column: Column) -> list[float]:
+    """Give listed levels the pooled rows that may be theirs, where that explains a shortfall."""
+    assert column.levels is not None
+    lacking = (wanted - counts).clip(0, column.levels.slack)
+    spare = np.clip(wanted.sum() - sum(counts), 0, column.levels.maybe_listed)
+    return [*(counts + lacking * min(1, spare / (lacking.sum() or 1)))]
+
+
+def _share_left(rarer: list[Any], ours: Column, theirs: Column) -> float:
+    """Bound our share of some listed levels from above, as a multiple of the reference's."""
+    if ours.levels is None or theirs.levels is None or not rarer:
+        return 1
+    counts = np.array([theirs.levels.counts[level] for level in rarer], float)
+    # Their counts are too high by luck. After Good (1953), the levels that were seen so often hold
+    # as many new rows as those seen once more hold old ones.
+    more_often = counts[counts > theirs.levels.slack + 1]
+    at_least = max(
+        more_often.sum() - _DEVIATIONS * np.linalg.norm(more_often),
+        (counts - 2 * np.sqrt(counts)).clip(0).sum(),
+    )
+    seen = sum(ours.levels.counts.get(level, 0) + ours.levels.slack for level in rarer)
+    at_most = (np.sqrt(seen) + _DEVIATIONS) ** 2
+    return float(at_most * theirs.rows / (at_least * ours.rows)) if at_least else 1
 
 
 def _least_share(levels: Levels, column: Column) -> float:

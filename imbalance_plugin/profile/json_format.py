@@ -245,7 +245,7 @@ def _numbers(entry: dict[str, Any]) -> Numbers:
 
 def _levels(entry: dict[str, Any], dtype: pl.DataType) -> Levels:
     counts = {_level(level, dtype): _count(count) for level, count in entry["counts"]}
-    pooled = (_count(entry[key]) for key in ("rest", "slack", "pooled_levels"))
+    pooled = (_count(entry[key]) for key in ("rest", "slack", "pooled_levels", "maybe_listed"))
     return Levels(commonest_first(counts), *pooled)
 
 

@@ -30,12 +30,15 @@ class Levels:
         The most pooled rows that can belong to one level, listed or not.
     pooled_levels
         The most levels that the pooled rows can have.
+    maybe_listed
+        The most pooled rows that can belong to listed levels. Only a sum has any.
     """
 
     counts: Mapping[Any, float] = field(default_factory=dict)
     rest: float = 0
     slack: float = 0
     pooled_levels: int = 0
+    maybe_listed: float = 0
 
     @property
     def count(self) -> float:
@@ -61,6 +64,10 @@ class Levels:
             self.rest + other.rest,
             self.slack + other.slack,
             self.pooled_levels + other.pooled_levels,
+            sum(
+                min(each.rest, each.maybe_listed + each.slack * (len(counts) - len(each.counts)))
+                for each in (self, other)
+            ),
         ).shrunk(WORKING_LEVELS)
 
     def shrunk(self, most: int) -> Levels:
@@ -71,7 +78,11 @@ class Levels:
         kept = {level: count for level, count in listed[:most] if count > 1}
         pooled = [count for _, count in listed[len(kept) :]]
         return Levels(
-            kept, self.rest + sum(pooled), self.slack + pooled[0], self.pooled_levels + len(pooled)
+            kept,
+            self.rest + sum(pooled),
+            self.slack + pooled[0],
+            self.pooled_levels + len(pooled),
+            self.maybe_listed,
         )
 
 

@@ -88,6 +88,12 @@ class Numbers:
             spread = (np.cumsum(self.between) - self.between)[gap] + part * self.between[gap]
         return at_knots[left] + spread, at_knots[right] + spread
 
+    def count_outside(self, low: float, high: float) -> float:
+        """Count the rows that surely lie below ``low`` or above ``high``."""
+        sides = np.sign(self.knots - self.knots.clip(low, high))
+        both_ends = (sides[1:] == sides[:-1]) & (sides[1:] != 0)
+        return float(self.equal[sides != 0].sum() + self.between[both_ends].sum())
+
     def quantiles(self, shares: ArrayLike) -> Floats:
         """Return the values that have these shares of the rows at or below them."""
         ranks = np.column_stack(self.ranks(self.knots)).ravel()

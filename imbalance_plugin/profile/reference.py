@@ -22,6 +22,7 @@ from imbalance_plugin.profile.scan import Plan
 from imbalance_plugin.profile.summary import Summary
 
 _DISTRIBUTION_COLUMNS = {"count", "share", "ratio"}
+_TALLY_COLUMNS = {*_DISTRIBUTION_COLUMNS, "len", "proportion"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Reference:
         else:
             source = other_frame("reference", given, or_profile=True)
             schema = source.collect_schema()
-            _refuse_distribution(schema, choice.schema)
+            _refuse_distribution(schema, choice)
             by_default = FeatureChoice.checked(schema, target=None, features=None, kinds=None)
             offered = [
                 name
@@ -129,10 +130,13 @@ class Reference:
         return Plan(compared)
 
 
-def _refuse_distribution(theirs: pl.Schema, ours: pl.Schema) -> None:
-    if set(theirs) >= _DISTRIBUTION_COLUMNS and not set(ours) >= _DISTRIBUTION_COLUMNS:
+def _refuse_distribution(theirs: pl.Schema, choice: FeatureChoice) -> None:
+    others = set(theirs) - {choice.target}
+    is_tally = choice.target in theirs and others <= _TALLY_COLUMNS
+    foreign = (others & _TALLY_COLUMNS) - set(choice.schema)
+    if foreign and (is_tally or others >= _DISTRIBUTION_COLUMNS):
         raise ImbalanceError(
-            "reference= looks like the output of distribution(), whose rows are classes and not "
+            "reference= looks like class counts, as from distribution(). Its rows are not "
             "a sample of the population. Pass reference=history.imbalance.profile(target), or "
             "give the shares as expected={label: share}."
         )

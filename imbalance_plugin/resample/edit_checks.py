@@ -14,6 +14,8 @@ from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.plugins.strategy import Blend, Copy, Keep, Shift, Strategy
 from imbalance_plugin.resample.class_sizes import Group
 
+_HEAVIEST = 1e100  # Their sums must not overflow.
+
 Additions = dict[str, NDArray[Any]]
 """New rows as arrays: ``source``, and ``neighbor``, ``step``, ``offsets`` or ``donors``."""
 
@@ -83,6 +85,8 @@ class EditChecker:
         weights = _finite("weights", given, rows.shape)
         if (weights <= 0).any():
             raise PluginError(f"{np.count_nonzero(weights <= 0):,} of its weights are not above 0.")
+        if (weights > _HEAVIEST).any():
+            raise PluginError(f"its weights must be at most {_HEAVIEST:g}. Scale them down.")
         self._weighted.append((rows.copy(), weights))
 
     @property

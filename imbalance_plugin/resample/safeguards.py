@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed
 from imbalance_plugin.frames.columns import column, series
 from imbalance_plugin.frames.distinct import distinct_shares
-from imbalance_plugin.frames.features import PART_COLUMNS, numbers_as_text_message
+from imbalance_plugin.frames.features import PART_COLUMNS
 from imbalance_plugin.frames.kinds import Readings
 from imbalance_plugin.frames.labels import FEW_ROWS
 from imbalance_plugin.frames.memory import require_memory
 from imbalance_plugin.frames.strata import Strata
+from imbalance_plugin.frames.text_numbers import numbers_as_text_message
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
 from imbalance_plugin.resample.request import WEIGHT, Request
@@ -94,21 +96,24 @@ def warn_of_counters(
     if rows < FEW_ROWS or len(readings.features) < 2 or not request.choice.by_default:
         return
 
-    def is_dense(values: pl.Series) -> bool:
-        ends = values.cast(pl.Float64).to_numpy()
-        return bool(ends.max() - ends.min() < _WIDEST_COUNTER_STEP * rows)  # False with a null.
-
     # The rows at hand rule out nearly every column, so that the input is seldom read for this.
     some = held.head(1000)
+
+    def is_dense(frame: pl.DataFrame, name: str) -> bool:
+        span, known = np.ptp(series(frame, name).cast(pl.Float64).to_numpy()), series(some, name)
+        gaps = known.cast(pl.Int64, strict=False).diff().drop_nulls().to_numpy()
+        unit = np.gcd.reduce(gaps) if len(gaps) >= _RARE_ROWS else 1  # Some count in tens.
+        return bool(span < _WIDEST_COUNTER_STEP * rows * float(unit))  # False with a null.
+
     names = [
         name
         for name in readings.of_kind("whole")
         if name not in request.choice.kinds
         and series(some, name).n_unique() == some.height
-        and is_dense(series(some, name))
+        and is_dense(some, name)
     ]
     ends = bounds(source, names) if names else some
-    names = [name for name in names if is_dense(series(ends, name))]
+    names = [name for name in names if is_dense(ends, name)]
     for name, share in distinct_shares(source.each_piece, names, in_largest_class_of=None).items():
         if share >= _COUNTER_SHARE:
             warn(

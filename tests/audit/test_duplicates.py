@@ -105,7 +105,7 @@ def test_checks_of_rows_and_columns_need_no_target(frame):
     good = (
         with_noise(labelled(a=500))
         .drop("y")
-        .with_columns(code=pl.Series(["1", "2", "?", "4"] * 125))
+        .with_columns(rooms=pl.Series(["1", "2", "?", "4"] * 125))
     )
     report = frame(pl.concat([good, good.head(50)])).imbalance.audit(test=good.tail(100))
     assert {*codes(report)} == {

@@ -146,7 +146,7 @@ def test_counts_made_elsewhere_get_the_same_judgement():
         ({"min_count": 2.5}, "whole number"),
         ({"floors": {"label_drift": 0.5}}, "1 or more"),
         ({"floors": {"label_drif": 2}}, "Did you mean 'label_drift'"),
-        ({"every": "1d"}, "Pass time too"),
+        ({"every": "1d"}, "Pass time= too"),
         ({"time": "x0", "every": "1d"}, "a number above 0"),
         ({"time": "day", "every": "monthly"}, "such as '1d'"),
         ({"time": "day", "every": "0d"}, "such as '1d'"),

@@ -94,3 +94,11 @@ def test_counts_are_of_the_whole_table_and_not_of_the_sample(table, monkeypatch)
     table = labelled(a=20_000, b=1000).with_columns(flag=first(600) | first(7, "a"))
     [finding] = found(table.lazy(), "partial_leak")
     assert (finding.evidence["count"], finding.evidence["count_elsewhere"]) == (600, 7)
+
+
+@pytest.mark.parametrize("gap", [None, float("nan")])
+def test_gaps_in_the_column_do_not_hide_a_departure(table, gap):
+    refund = pl.when(first(105)).then(1.5 + PLACE).otherwise(0.0)
+    gappy = pl.when(PLACE % 25 == 24).then(gap).otherwise(refund)
+    [finding] = found(table.with_columns(refund=gappy), "partial_leak")
+    assert (finding.evidence["count"], finding.evidence["count_elsewhere"]) == (101, 0)

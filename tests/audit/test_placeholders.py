@@ -96,3 +96,18 @@ def test_thirty_columns_share_one_remedy_and_a_short_report():
     assert table.with_columns(remedy(findings[0])).null_count().row(0) == (0, *[50] * 30)
     section = str(table.imbalance.audit("y")).partition("placeholder_values\n")[2]
     assert len(section.partition("\n\n")[0].splitlines()) <= 16
+
+
+def test_the_conversion_of_text_says_which_cells_it_would_lose():
+    def remedies(name, cells):
+        report = pl.DataFrame({name: cells}).imbalance.audit()
+        return report.to_frame().filter(code="numbers_as_text")["remedy"].to_list()
+
+    amounts = [1.7**power for power in range(25)] * 3
+    [remedy] = remedies("x", [f"{amount:,.2f}" for amount in amounts])
+    assert remedy.startswith("First mend cells such as '1,683.78' in 'x'")
+    [remedy] = remedies("x", [f"{amount:.2f}".replace(".", ",") for amount in amounts])
+    assert remedy.startswith("First mend cells such as '1,00'")
+    [remedy] = remedies("x", ["?", *(f"{amount:.2f}" for amount in amounts)])
+    assert remedy.startswith("Convert it")
+    assert not remedies("zip_code", [f"{number % 9:05}" for number in range(75)])

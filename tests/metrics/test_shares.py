@@ -82,3 +82,13 @@ def test_rows_without_a_score_are_left_out(frame):
     assert found.rows() == [(1, None, None, None), (2, *estimate(new.tail(2)).row(0))]
     assert estimate(frame(new.clear())).rows() == [(None, None, None)]
     assert estimate(frame(new.clear()), by="day").is_empty()
+
+
+def test_groups_in_which_a_class_scores_differently_warn():
+    shop = pl.int_range(pl.len()) % 2
+    fair, new = LABELLED.with_columns(shop=shop), blobs(3800, 200, gap=2, seed=1)
+    estimate(new.with_columns(shop=shop), fair, by="shop")
+    lifted = [each.with_columns(pl.col("x0") + shop / 4, shop=shop) for each in (new, fair)]
+    with warned("score_shift") as messages:
+        estimate(*lifted, by="shop")
+    assert "'shop'" in messages["score_shift"]

@@ -79,7 +79,7 @@ def test_a_float32_score_is_at_its_own_threshold():
         ({"beta": 10**400}, "beta= must be"),
         ({"beta": "2"}, "beta= must be"),
         ({"costs": {"fp": 1, "fn": math.nan}}, "costs= must give"),
-        ({"costs": {"fp": 1, "fn": 2}, "beta": 2}, "leave out metric and beta"),
+        ({"costs": {"fp": 1, "fn": 2}, "beta": 2}, "leave out metric= and beta="),
         ({"costs": {"fp": 1, "fn": "ww"}}, "no column 'ww'"),
         ({"costs": {"fp": 1, "fn": pl.col("ww")}}, "cannot be computed"),
         ({"costs": {"fp": 1, "fn": pl.col("s", "w")}}, "one column of numbers"),

@@ -171,3 +171,9 @@ def test_features_gives_each_kind_with_its_reason(frame, table):
         "continuous",
     ]
     assert collect(frame(table.clear()).imbalance.features()).height == table.width
+
+
+def test_a_counter_in_steps_of_ten_warns_too():
+    table = blobs(200, 30).with_columns(UDI=pl.int_range(230).shuffle(0) * 10)
+    with warned("counter_blended"):
+        table.imbalance.smote("y", seed=0)

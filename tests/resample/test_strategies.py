@@ -45,7 +45,7 @@ def test_a_vanished_class_is_named(frame):
 
 
 def test_a_cleaner_takes_no_sizes():
-    with pytest.raises(imb.ImbalanceError, match="neither balance nor counts"):
+    with pytest.raises(imb.ImbalanceError, match="neither balance= nor counts="):
         run(blobs(9, 3).lazy(), "enn", balance=0.5)
 
 

@@ -225,7 +225,7 @@ TABLE = blobs(8, 4).with_columns(day=date(2024, 1, 1), text=pl.lit("a"), tags=pl
         ("split", {"time": "day", "gap": timedelta(-1)}, "0 or more"),
         ("split", {"time": "x0", "gap": "7d"}, "a number"),
         ("split", {"stable": True, "seed": 0}, "key= or group="),
-        ("split", {"stable": True, "key": "text"}, "needs a seed"),
+        ("split", {"stable": True, "key": "text"}, "needs seed="),
         ("split", {"stable": True, "key": "text", "seed": 0, "test_size": 3}, "row count"),
         ("split", {"stable": True, "key": "text", "seed": 0, "time": "day"}, "time="),
         ("split", {"bins": 1}, "bins"),

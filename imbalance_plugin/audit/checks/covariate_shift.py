@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -12,14 +13,24 @@ from imbalance_plugin.audit.both_sides import (
     reference_of,
     their_summary,
 )
-from imbalance_plugin.audit.shifts import Shift, distribution_gap, level_shifts, mean_shift
+from imbalance_plugin.audit.shifts import (
+    Shift,
+    distribution_gap,
+    level_shifts,
+    mean_shift,
+    wild_values,
+)
 from imbalance_plugin.errors import listed
+from imbalance_plugin.frames.columns import column_code
+from imbalance_plugin.frames.labels import FEW_ROWS
 from imbalance_plugin.plugins.check import Finding
 from imbalance_plugin.plugins.subject import Subject
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import cells, uncovered
 
 _BEYOND_DOUBT = 1e-9
+_FEWEST_GROUPS = 5
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 # A shift of d standard deviations makes a distance of about half of d, or less.
 _DISTANCE_A_DEVIATION = 0.5
 _REMEDY = (
@@ -47,9 +58,12 @@ class CovariateShift(SummaryCheck):
 
 def _is_counter(subject: Subject, *sides: Column) -> bool:
     """Tell a row number with no telling name, which differs from table to table as it should."""
-    return sides[0].name not in subject.options.choice.kinds and any(
-        side.kind == "whole" and side.numbers is not None and side.numbers.counts_rows
-        for side in sides
+    numbers = [side.numbers for side in sides if side.kind == "whole" and side.numbers is not None]
+    return (
+        sides[0].name not in subject.options.choice.kinds
+        and len(numbers) == len(sides)
+        and all(each.whole and not each.repeats for each in numbers)
+        and any(each.counts_rows for each in numbers)  # The other may be a thin sample.
     )
 
 
@@ -79,8 +93,16 @@ def _note_limits(
             subject.note(note.format(listed(names)))
     if unlike or pooled:
         subject.compared(False)
-    if not compared:
+    if not compared and options.choice.by_default:
         subject.note("found no feature to compare with the reference")
+    elif not compared:
+        subject.skip("No column in features= can be compared with the reference.")
+    for ours, _ in compared.values():
+        if FEW_ROWS <= ours.rows < _FEWEST_GROUPS * ours.clustering.design_effect:
+            subject.skip(
+                f"Nearly all rows are in a few groups of {listed(options.group)}, so they tell "
+                f"less than {_FEWEST_GROUPS} independent rows would."
+            )
 
 
 def _lists_nothing(column: Column) -> bool:
@@ -99,7 +121,8 @@ def _judge(subject: Subject, ours: Column, theirs: Column) -> Iterator[Finding]:
     floor = subject.options.floors["covariate_shift"]
     means = mean_shift(ours, theirs)
     # The mean of codes says nothing, and that of a flag repeats the share of its level.
-    shifts = level_shifts(ours, theirs) + (means if theirs.levels is None else [])
+    of_numbers = [*means, *wild_values(ours, theirs)] if theirs.levels is None else []
+    shifts = level_shifts(ours, theirs) + of_numbers
     gap, gap_floor = distribution_gap(ours, theirs), _distance_floor(subject, shifts)
     subject.tested([gap.p_value, *(shift.p_value for shift in shifts)])
     subject.compared(
@@ -126,11 +149,21 @@ def _judge(subject: Subject, ours: Column, theirs: Column) -> Iterator[Finding]:
     yield Finding(
         column=ours.name,
         message=f"Column {ours.name!r} {words}.",
-        remedy=_REMEDY,
+        remedy=_remedy(ours),
         evidence=evidence,
         p_value=p_value,
         bias=True,
     )
+
+
+def _remedy(ours: Column) -> str:
+    commonest = next(iter(ours.levels.counts), None) if ours.levels else None
+    if isinstance(commonest, str) and _DATE.match(commonest):
+        return (
+            "It seems to hold dates as text. Dates are not compared, so parse it on both sides: "
+            f"{column_code(ours.name)}.str.to_datetime()."
+        )
+    return _REMEDY
 
 
 def _distance_floor(subject: Subject, shifts: list[Shift]) -> float:

@@ -8,7 +8,7 @@ import polars as pl
 
 from imbalance_plugin.audit.identifiers import identifiers
 from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.features import conversion_to_numbers, why_numbers_as_text
+from imbalance_plugin.frames.text_numbers import conversion_to_numbers, why_numbers_as_text
 from imbalance_plugin.plugins.check import Check, Finding
 from imbalance_plugin.plugins.subject import Subject
 
@@ -29,7 +29,7 @@ class NumbersAsText(Check):
             and (reason := why_numbers_as_text(subject.sample().rows, name))
             and name not in subject.shared(identifiers)
         }
-        remedy = conversion_to_numbers(list(reasons))
+        remedy = conversion_to_numbers(subject.sample().rows, list(reasons)) if reasons else ""
         for name, reason in reasons.items():
             distinct = series(subject.sample().rows, name).n_unique()
             yield Finding(

@@ -69,7 +69,9 @@ class _Mark:
 
     def rows(self, schema: pl.Schema) -> pl.Expr:
         equal = labels.values(schema, self.column).eq_missing(pl.lit(self.value).first())
-        return ~equal if self.departs else equal
+        if self.departs:  # A gap in the data is no departure.
+            return ~equal & labels.values(schema, self.column).is_not_null()
+        return equal
 
 
 def _strongest_mark(subject: Subject, name: str) -> _Mark | None:
@@ -86,7 +88,8 @@ def _strongest_mark(subject: Subject, name: str) -> _Mark | None:
     among = totals[ranks] >= _FEWEST_ROWS
     cells = np.searchsorted(common, ranks[among]) * len(sizes) + classes[among]
     equal = np.bincount(cells, minlength=len(common) * len(sizes)).reshape(len(common), -1)
-    hits = np.vstack([equal, sizes - equal])
+    nulls = np.outer(common > 0, np.bincount(classes[ranks == 0], minlength=len(sizes)))
+    hits = np.vstack([equal, sizes - equal - nulls])
     shares = hits / np.maximum(sizes, 1)
     true_sizes = subject.tally["count"].to_numpy()
     true_hits = shares * true_sizes

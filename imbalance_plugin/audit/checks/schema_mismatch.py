@@ -45,6 +45,7 @@ def _mismatch(subject: Subject, name: str) -> Finding:
         severity="error" if subject.options.reference is None else "warning",
         column=name,
         message=message,
-        remedy=f"{remedy} If that is as intended, name the columns to compare in features=.",
+        remedy=f"{remedy} If that is as intended, name the columns to compare in features=, or "
+        "leave this one out of the reference.",
         evidence={"dtype": ours, "reference_dtype": theirs},
     )
