@@ -4,7 +4,7 @@
 
 Boosted trees learn from all rows, from a random sample and from a local case-control sample, and
 are scored on rows that they never saw. Both samples keep three negatives for each positive.
-`totals` checks that the weights are unbiased. Memory is measured by scale.py.
+`totals` checks that the weights are unbiased. scale.py measures the memory.
 """
 
 import time
@@ -85,16 +85,16 @@ def real_parts(name, rare):
 
 
 def check_totals():
-    table = simulated_table(30_000, "linear", 0).with_columns(amount=pl.col("x0").exp())
+    table = simulated_table(300_000, "linear", 0).with_columns(amount=pl.col("x0").exp())
     ratios = []
     for seed in range(200):
         kept = table.imbalance.resample(
-            "y", "local_case_control", counts=600, reweight=True, seed=seed
+            "y", "local_case_control", counts=2000, reweight=True, seed=seed
         )
         assert np.isclose(kept.filter(y=False)["sample_weight"].sum(), (~table["y"]).sum())
         ratios.append(kept["amount"].dot(kept["sample_weight"]) / table["amount"].sum())
     print(
-        f"\nThe weighted total of a positive column, from 600 of 30,000 rows, is on average "
+        f"\nThe weighted total of a positive column, from 1% of 300,000 rows, is on average "
         f"{np.mean(ratios):.2%} ± {np.std(ratios) / 200**0.5:.2%} of the truth over 200 seeds."
     )
 

@@ -36,6 +36,9 @@ JOBS = {
     "undersample": lambda rows: [rows.imbalance.undersample("y")],
     "oversample": lambda rows: [rows.imbalance.oversample("y")],
     "smote": lambda rows: [rows.imbalance.smote("y")],
+    "local_case_control": lambda rows: [
+        rows.imbalance.resample("y", "local_case_control", balance=1 / 3, reweight=True)
+    ],
     "chain": lambda rows: [JOBS["check"](rows)[0].imbalance.split("y")[0].imbalance.smote("y")],
 }
 SCANS = {

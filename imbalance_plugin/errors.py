@@ -10,7 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-Warn = Callable[[str, str], None]
+Message = str | Callable[[], str]
+"""A warning's text, or a function that writes it if it is going to be shown."""
+Warn = Callable[[str, Message], None]
 """Takes a warning's code and its message."""
 
 _MOST_OF_A_KIND = 10
@@ -79,9 +81,9 @@ class Caller:
         return cls("<unknown>", 0, "")
 
     def warn(
-        self, code: str, message: str, category: type[ImbalanceWarning] = ImbalanceWarning
+        self, code: str, message: Message, category: type[ImbalanceWarning] = ImbalanceWarning
     ) -> None:
-        self.issue(category(message, code))
+        self.issue(category(_text(message), code))
 
     def issue(self, warning: ImbalanceWarning) -> None:
         """Every warning of the package leaves through here."""
@@ -91,14 +93,18 @@ class Caller:
     @contextmanager
     def gathering(self) -> Iterator[Warn]:
         """Warn as the block ends, so that a thousand groups do not give a thousand warnings."""
-        gathered: dict[str, dict[str, None]] = {}
+        gathered: dict[str, dict[Message, None]] = {}
         yield lambda code, message: gathered.setdefault(code, {}).update({message: None})
         for code, distinct in gathered.items():
-            messages = list(distinct)[:_MOST_OF_A_KIND]
+            messages = [*map(_text, list(distinct)[:_MOST_OF_A_KIND])]
             if unshown := len(distinct) - len(messages):
                 messages[-1] += f" The same goes for {unshown:,} more."
             for message in messages:
                 self.warn(code, message)
+
+
+def _text(message: Message) -> str:
+    return message if isinstance(message, str) else message()
 
 
 def listed(values: Iterable[object], most: int = 10) -> str:

@@ -22,7 +22,7 @@ from imbalance_plugin.profile.numbers import (
 # One row in so many is sorted: one more for each of these rows so far, up to the limit. That
 # keeps the standard error of any rank under 0.15 percentage points.
 _ROWS_A_STEP = 2**16
-_LONGEST_STEP = 8
+_LONGEST_STEP = 32
 _FEWEST_SAMPLED = 256
 
 

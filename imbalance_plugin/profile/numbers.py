@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Array, Floats, Ints
 
 WORKING_KNOTS = 2048
 _STORED_CHARACTERS = 3000
@@ -79,7 +79,8 @@ class Numbers:
 
     def ranks(self, values: Floats) -> tuple[Floats, Floats]:
         """Count the rows that are below each value, and those that are at most that value."""
-        left, right = (np.searchsorted(self.knots, values, side) for side in ("left", "right"))
+        left = np.searchsorted(self.knots, values)
+        right = left + (self.knots.take(left, mode="clip") == values)
         at_knots = np.concatenate([[0], np.cumsum(self.equal)])
         spread = np.zeros(len(values))
         if len(self.between):
@@ -159,8 +160,11 @@ def as_written(value: float) -> float:
 
 def _merged(first: Floats, second: Floats) -> Floats:
     """Like ``np.union1d``, but several times as fast, since both are in order already."""
-    both = np.sort(np.append(first, second), kind="stable")
-    return np.append(both[0], both[1:][both[1:] != both[:-1]])
+    return _without_repeats(np.sort(np.append(first, second), kind="stable"))
+
+
+def _without_repeats(ordered: Array) -> Array:
+    return np.append(ordered[0], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
 def _way_along(values: Floats, start: Floats, end: Floats) -> Floats:
@@ -170,7 +174,7 @@ def _way_along(values: Floats, start: Floats, end: Floats) -> Floats:
 def evenly_spaced(through: Floats, most: int) -> Ints:
     """Pick both ends, and places between that are equally many rows apart."""
     inner = np.searchsorted(through, np.arange(1, most - 1) * (through[-1] / (most - 1)))
-    return np.unique(np.concatenate([[0], inner, [len(through) - 1]]))
+    return _without_repeats(np.concatenate([[0], inner, [len(through) - 1]]))
 
 
 def _closest_fit(knots: Floats, below: Floats, through: Floats, most: int) -> Ints:

@@ -85,7 +85,8 @@ def as_floats(column: pl.Series) -> Floats:
             fraction, exponent = np.frexp((as_matrix(column) * weights).sum(axis=1) / weights.sum())
         # Rounded, so that equal vectors stay equal in another dtype or on another machine.
         return np.asarray(np.ldexp(np.rint(fraction * 2**16), exponent - 16))
-    numbers = (column.to_physical() if dtype.is_temporal() else column).cast(pl.Float64).to_numpy()
+    physical = column.to_physical() if dtype.is_temporal() else column
+    numbers = (physical if dtype == pl.Float64 else physical.cast(pl.Float64)).to_numpy()
     if isinstance(dtype, pl.Datetime | pl.Duration | pl.Time):
         return np.asarray(numbers / _TICKS_A_SECOND[getattr(dtype, "time_unit", "ns")])
     return numbers

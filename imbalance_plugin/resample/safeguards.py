@@ -177,10 +177,13 @@ def warn_of_drastic_changes(group: Group, sizes: Sequence[int], warn: Warn) -> N
                 "learn those few by heart. Collect more rows, lower balance=, or use weights.",
             )
     if 2 * sum(sizes) < sum(group.counts) and max(sizes) < FEW_ROWS:
-        smallest = group.counts.index(min(group.counts))
-        warn(
-            "heavy_loss",
-            f"Only {sum(sizes):,} of {counted(sum(group.counts))} remain, {listed(sizes)} by "
-            f"class; the smallest, {group.name(smallest)}, had {group.counts[smallest]:,}. Grow "
-            "the small classes instead, leave that class out, or ask to keep more rows.",
-        )
+        warn("heavy_loss", functools.partial(_heavy_loss, group, sizes))  # Often in every group.
+
+
+def _heavy_loss(group: Group, sizes: Sequence[int]) -> str:
+    smallest = group.counts.index(min(group.counts))
+    return (
+        f"Only {sum(sizes):,} of {counted(sum(group.counts))} remain, in classes of "
+        f"{listed(sizes)}, because {group.name(smallest)} had {group.counts[smallest]:,}. Grow the "
+        "small classes instead, leave that class out, or ask to keep more rows."
+    )

@@ -65,7 +65,7 @@ def _words(values: pl.Series) -> Words:
         words = np.where(fits, _words(small), others)
     elif dtype.is_integer() or dtype.is_temporal() or dtype == pl.Boolean:
         whole = values.to_physical().cast(pl.Int64, wrap_numerical=True)
-        words = whole.fill_null(0).to_numpy().view(np.uint64)
+        words = (whole.fill_null(0) if whole.has_nulls() else whole).to_numpy().view(np.uint64)
         if isinstance(dtype, pl.Datetime | pl.Duration):
             words = words * _NANOSECONDS[dtype.time_unit]
     else:

@@ -100,7 +100,7 @@ def test_a_chain_reads_kinds_from_its_input():
 
 
 def test_a_counter_is_named_only_if_it_is_blended_beside_other_features(frame):
-    table = blobs(200, 60).with_columns(UDI=np.arange(260) + 1, pay=np.arange(260) * 50)
+    table = blobs(200, 60).with_columns(UDI=np.arange(260) + 1, pay=np.arange(260) ** 2)
     with warned("counter_blended") as messages:
         new_rows(frame(table))
     assert "kinds={'UDI': 'carried'}" in messages["counter_blended"]
