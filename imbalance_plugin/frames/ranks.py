@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Ints, Words
+from imbalance_plugin.arrays import Array, Ints, Words
 from imbalance_plugin.frames import scan as scans
 from imbalance_plugin.frames.scan import Measure, Scan
 from imbalance_plugin.frames.strata import sizes_of
@@ -67,9 +67,9 @@ def values_within(
     return found
 
 
-def count_reached(cuts: Words, values: Words) -> Ints:
+def count_reached(cuts: Array, values: Array) -> Ints:
     """Count the sorted cuts at or below each value."""
-    if len(cuts) > 16:
+    if len(cuts) > 24:
         return cuts.searchsorted(values, side="right")
     reached = np.zeros(len(values), np.uint8)
     for cut in cuts:  # A binary search of random values mispredicts every other branch.

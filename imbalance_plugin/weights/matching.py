@@ -10,12 +10,14 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.frames.columns import series
+from imbalance_plugin.threads import parallel_map
 from imbalance_plugin.weights.raking import Constraint, capped, rake
 from imbalance_plugin.weights.terms import Term
 
 # Matching what differs only by chance may add about this much to the design effect.
 _COST_OF_CHANCE = 0.05
 _ALWAYS_MATCHED_CELLS = 5
+_BLOCK_ROWS = 2**16
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,14 @@ class Match:
 
     def effects(self, batch: pl.DataFrame) -> Floats:
         """Return the features' part of the logarithm of each row's weight."""
-        total = np.zeros(batch.height)
-        for term, coefficients in zip(self.terms, self.coefficients, strict=True):
-            total += term.cells.place(series(batch, term.column)).effects(coefficients)
-        return total
+
+        def of_block(rows: pl.DataFrame) -> Floats:
+            total = np.zeros(rows.height)
+            for term, coefficients in zip(self.terms, self.coefficients, strict=True):
+                total += term.cells.place(series(rows, term.column)).effects(coefficients)
+            return total
+
+        return np.concatenate([[], *parallel_map(of_block, [*batch.iter_slices(_BLOCK_ROWS)])])
 
     def corrected(self, in_the_table: Sequence[Floats], max_weight: float) -> Match:
         """Fit again, with goals that allow for how the sample differs from its whole table.

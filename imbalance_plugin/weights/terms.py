@@ -15,6 +15,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.frames.labels import TEXT
+from imbalance_plugin.frames.ranks import count_reached
 from imbalance_plugin.frames.value_tally import MOST_VALUES
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import are_categories, same_precision
@@ -68,16 +69,24 @@ class Curve:
         return self.place_numbers(as_floats(values).clip(-LARGEST, LARGEST))
 
     def place_numbers(self, numbers: Floats) -> Placement:
-        positions = np.full(len(numbers), float(_OTHER))
+        cells, onward = np.full(len(numbers), _OTHER), None
         if len(self.knots):
-            first = _FIRST + len(self.common)
-            positions = np.interp(numbers, self.knots, np.arange(first, len(self), dtype=float))
-        positions[(numbers < self.limits[0]) | (numbers > self.limits[1])] = _OTHER
-        for cell, value in enumerate(self.common, _FIRST):
-            positions[numbers == value] = cell
-        positions[np.isnan(numbers)] = _NULL
-        cells = positions.astype(np.int64)
-        return Placement(cells, positions - cells if len(self.knots) else None)
+            # Counting the knots passed is several times as fast as the search in np.interp.
+            below = count_reached(self.knots[1:], numbers).astype(np.intp)
+            onward = numbers - self.knots.take(below)
+            with np.errstate(over="ignore"):  # Far below the first knot, which gives 0 anyway.
+                onward /= np.append(np.diff(self.knots), np.inf).take(below)
+            np.fmax(onward, 0, out=onward)
+            cells = below + _FIRST + len(self.common)
+        for cell, rows in [
+            (_OTHER, (numbers < self.limits[0]) | (numbers > self.limits[1])),
+            *((cell, numbers == value) for cell, value in enumerate(self.common, _FIRST)),
+            (_NULL, np.isnan(numbers)),
+        ]:
+            cells[places := np.flatnonzero(rows)] = cell
+            if onward is not None:
+                onward[places] = 0
+        return Placement(cells, onward)
 
 
 @dataclass(frozen=True)
