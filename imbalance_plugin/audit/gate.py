@@ -13,7 +13,6 @@ from imbalance_plugin.audit.report import Report
 from imbalance_plugin.audit.request import Request, known_codes
 from imbalance_plugin.audit.run import (
     Outcome,
-    inspect_counts,
     inspect_frame,
     inspect_pieces,
     skip_reasons,
@@ -77,10 +76,6 @@ class Gate:
     def judge_pieces(self, each_piece: EachPiece) -> None:
         """Warn or raise from the class counts and summaries of a table that lies in pieces."""
         self._enforce(inspect_pieces(each_piece, self.request, self.skipped))
-
-    def judge_counts(self, counts: pl.DataFrame) -> None:
-        """Warn or raise from the ``count`` of each ``label``, null included, and nothing else."""
-        self._enforce(inspect_counts(counts, self.request, self.skipped))
 
     def _enforce(self, outcome: Outcome) -> None:
         report, caller = outcome.report, self.request.caller

@@ -75,14 +75,7 @@ def inspect_frame(frame: AnyFrame, request: Request, skipped: Mapping[str, str])
 def inspect_pieces(each_piece: EachPiece, request: Request, skipped: Mapping[str, str]) -> Outcome:
     """Run the checks that read only class counts or summaries, on a table that lies in pieces."""
     tallies = pl.concat(each_piece(functools.partial(tally, target=request.options.target)))
-    return inspect_counts(
-        tallies.group_by("label").agg(pl.sum("count")), request, skipped, each_piece
-    )
-
-
-def inspect_counts(
-    counts: pl.DataFrame, request: Request, skipped: Mapping[str, str], each_piece: Any = None
-) -> Outcome:
+    counts = tallies.group_by("label").agg(pl.sum("count"))
     reasons = {
         code: "It needs the rows themselves, which lie on a cluster."
         for code, check in request.checks.items()

@@ -151,8 +151,9 @@ def distribution_gap(ours: Column, theirs: Column) -> Gap:
     variance = sum(column.clustering.design_effect / column.rows for column in (ours, theirs))
     if are_numbers(ours, theirs):
         is_exact = all(numbers.is_exact for numbers in same_precision(ours, theirs))
-        by_chance, words = 0.0, _widest_gap(ours, theirs)
-        effect = found if is_exact or found > PRECISION else 0.0
+        # Thinned curves are a little apart even where their rows are alike.
+        by_chance, words = 0.0 if is_exact else PRECISION, _widest_gap(ours, theirs)
+        effect = found if found > by_chance else 0.0
     else:
         table = cells(ours, theirs)
         shares = (table.ours + table.theirs) / (ours.rows + theirs.rows)

@@ -1,14 +1,11 @@
 import pickle
 from datetime import date
-from typing import ClassVar
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from sklearn import metrics
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -25,30 +22,6 @@ LINEAR = "logistic_regression"
 def compare(table, target="y", **options):
     defaults = {"model": LINEAR, "candidates": [], "k": 2, "seed": 0}
     return table.imbalance.compare(target, **defaults | options)
-
-
-class Spy(ClassifierMixin, BaseEstimator):
-    """Notes the raw rows that each of its copies learns from and is asked about."""
-
-    calls: ClassVar = []
-
-    def __init__(self, encoder=None):
-        self.encoder = encoder
-
-    def fit(self, X, y):
-        self.seen_, self.classes_ = X, np.unique(y)
-        return self
-
-    def predict_proba(self, X):
-        self.calls.append((self.seen_, X))
-        chance = 1 / (1 + np.exp(-X["x0"].to_numpy()))
-        return np.column_stack([1 - chance, chance])
-
-
-@pytest.fixture
-def spy():
-    Spy.calls.clear()
-    return Spy(ColumnTransformer([]))
 
 
 def test_the_defaults_on_a_raw_frame_of_every_dtype():

@@ -121,8 +121,10 @@ def _judge(subject: Subject, ours: Column, theirs: Column) -> Iterator[Finding]:
     floor = subject.options.floors["covariate_shift"]
     means = mean_shift(ours, theirs)
     # The mean of codes says nothing, and that of a flag repeats the share of its level.
-    of_numbers = [*means, *wild_values(ours, theirs)] if theirs.levels is None else []
-    shifts = level_shifts(ours, theirs) + of_numbers
+    shifts = level_shifts(ours, theirs) + (means if theirs.levels is None else [])
+    is_plain = any(abs(each.difference) > floor and each.p_value < _BEYOND_DOUBT for each in shifts)
+    if theirs.levels is None and not is_plain:
+        shifts += wild_values(ours, theirs)
     gap, gap_floor = distribution_gap(ours, theirs), _distance_floor(subject, shifts)
     subject.tested([gap.p_value, *(shift.p_value for shift in shifts)])
     subject.compared(
