@@ -33,15 +33,16 @@ _MOST_KEYS = 3
 _MANY_COLUMNS = 5
 _MOST_PARENTS = 8
 _MOST_LIFTED = 0.8
+_MANY_VALUES = 200
 
 
 @dataclass(frozen=True)
 class Chance:
     """For each distinct row, the copies that it expects among the rows of its stratum.
 
-    ``by_values`` is the first estimate, and ``by_near_copies`` has a line for each column of the
-    key. ``measured`` marks rows with a value so fine that nothing but a copy shares it. ``spare``
-    is the chance that two rows agree outside the key.
+    ``by_values`` is the first estimate, and ``by_near_copies`` has one line for the amounts of the
+    key, and one for each of its other columns. ``measured`` marks rows with a value so fine that
+    nothing but a copy shares it. ``spare`` is the chance that two rows agree outside the key.
     """
 
     by_values: Floats
@@ -102,7 +103,11 @@ def _by_key(key: list[_Column], columns: list[_Column], strata: Ints, times: Int
         measured |= np.maximum(others, unseen) < UNLIKELY
         near_copies = _alike(whole - column.hashes, times) - _alike(whole, times)
         agreeing = np.maximum(frequency, np.minimum(frequency * _lift(column, rest), _MOST_LIFTED))
-        near.append(near_copies * agreeing / (1 - agreeing))
+        estimate = near_copies * agreeing / (1 - agreeing)
+        if column.codes.max() < _MANY_VALUES:
+            near.append(estimate)
+        else:  # Amounts are often zero, so each of them tells of only a part of the rows.
+            near[0] = np.maximum(near[0], estimate)
     # Rows that the key does not tell apart are as good as copies.
     by_values = np.maximum(by_values, _alike(whole) - 1)
     *_, second, first = 0, *np.sort(times)

@@ -116,3 +116,9 @@ def test_checks_of_rows_and_columns_need_no_target(frame):
     }
     assert "In this frame, 9.1% of the rows (50) repeat" in str(report)
     assert codes(frame(good.clear()).imbalance.audit()) == ["empty"]
+
+
+def test_rows_that_each_hold_one_of_several_amounts_are_equal_by_chance():
+    table = DEPENDENT_COLUMNS["zero-heavy"](np.random.default_rng(0), 100_000)
+    assert table.is_duplicated().filter(table.max_horizontal() > 0).mean() > 0.1
+    assert "duplicate_rows" not in codes(table.imbalance.audit(ignore="placeholder_values"))
