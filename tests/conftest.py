@@ -19,6 +19,29 @@ settings.register_profile(
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=300)
 settings.load_profile("quick")
 
+# These files are slow as a whole: they try every strategy, start processes, or fit many models.
+SLOW = (
+    "compare/test_compare",
+    "dask_cluster/",
+    "estimators/test_estimators",
+    "metrics/test_shares",
+    "plugins/test_contract",
+    "resample/test_sizes",
+    "split/test_split_input_changes",
+    "split/test_split_snapshots",
+    "split/test_split_strata",
+    "test_examples",
+    "test_long_runs",
+    "test_model_promises",
+    "test_promises",
+    "test_stress",
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.removeprefix("tests/").startswith(SLOW):
+        item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
@@ -33,7 +56,7 @@ def streaming(monkeypatch):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 500)
 
 
-@pytest.fixture(params=["eager", "lazy", "streamed"])
+@pytest.fixture(params=["eager", "lazy", pytest.param("streamed", marks=pytest.mark.slow)])
 def frame(request):
     """Turn a DataFrame into each kind of input in turn."""
     if request.param == "streamed":

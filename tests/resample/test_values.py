@@ -135,7 +135,7 @@ def test_only_categorical_columns(frame):
 
 def test_identifiers_and_dates_are_carried_unless_named():
     table = every_dtype(90)[["day"]].with_columns(
-        x=pl.int_range(90) * 0.7, y=pl.int_range(90) < 30, paid=pl.int_range(90) * 100
+        x=pl.int_range(90) * 0.7, y=pl.int_range(90) < 30, paid=pl.int_range(90) ** 2 * 100
     )
     table = table.with_columns(**dict.fromkeys(["ID", "user_id", "userId"], pl.col("paid")))
     made = new_rows(table, provenance=True)
