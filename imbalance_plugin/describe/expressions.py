@@ -35,7 +35,8 @@ def ratio(expr: pl.Expr, classes: Iterable[Any] | None) -> pl.Expr:
     if isinstance(classes, str) or not isinstance(classes, Iterable):
         raise ImbalanceError(f"classes= must be a list of labels; got {classes!r}.")
     present = [by_dtype(label.unique(), functools.partial(_equals, each)).any() for each in classes]
-    return pl.when(pl.all_horizontal(True, *present)).then(found).otherwise(math.inf)
+    # Without `first`, Polars 2.0 repeats the ratio for each row if a query asks for two of them.
+    return pl.when(pl.all_horizontal(True, *present)).then(found).otherwise(math.inf).first()
 
 
 def _equals(listed: Any, label: pl.Expr, dtype: pl.DataType) -> pl.Expr:
