@@ -30,6 +30,7 @@ STEPS = {
     "confusion": lambda rows, y, p, g, **_: rows.confusion(y, p, by=g),
     "class_report": lambda rows, y, p, w, **_: rows.class_report(y, p, weight=w),
     "metrics": lambda rows, y, p, s, w, g: rows.metrics(y, p, score=s, weight=w, by=g),
+    "scores": lambda rows, y, s, w, **_: rows.metrics(y, score=s, weight=w),
     "intervals": lambda rows, y, p, s, w, g: rows.metrics(y, p, score=s, weight=w, intervals=True),
     "thresholds": lambda rows, y, s, w, g, **_: rows.thresholds(y, s, weight=w, by=g),
     "calibration": lambda rows, y, s, w, g, **_: rows.calibration(y, s, weight=w, by=g),
@@ -41,7 +42,15 @@ STEPS = {
     "forest": lambda rows, y, **_: detect(rows, y, "isolation_forest", trees=3, seed=0),
     "network": lambda rows, y, **_: detect(rows, y, "autoencoder", steps=5, seed=0),
 }
-WITH_SCORES = ["metrics", "intervals", "thresholds", "calibration", "probability", "shares"]
+WITH_SCORES = [
+    "metrics",
+    "scores",
+    "intervals",
+    "thresholds",
+    "calibration",
+    "probability",
+    "shares",
+]
 every_step = pytest.mark.parametrize("name", STEPS)
 
 
@@ -127,7 +136,7 @@ for name in STEPS:
         command = [sys.executable, "-c", script]
         return subprocess.Popen(command, env=environment, text=True, stdout=subprocess.PIPE)
 
-    single, several = (each.communicate()[0].splitlines() for each in [start("1"), start("3")])
+    single, several = (each.communicate()[0].splitlines() for each in [start("1"), start("7")])
     assert len(single) == len(STEPS)
     assert single == several
 

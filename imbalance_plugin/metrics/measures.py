@@ -118,6 +118,8 @@ def _measure_predictions(
 def _measure_scores(frame: AnyFrame, predictions: Predictions, intervals: bool) -> pl.LazyFrame:
     sums = sums_for_intervals(predictions) if intervals else {}
     lines = curve(scored_rows(frame, predictions), predictions, **sums).filter(has_weight())
+    # A filter leaves a chunk for each thread, and the chunks would change the last digit of a sum.
+    lines = lines.collect(engine="in-memory").rechunk().lazy()
     if intervals:
         return with_intervals(lines, _of_scores(), predictions)
     return predictions.aggregate(lines, _of_scores())
