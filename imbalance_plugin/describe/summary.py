@@ -21,7 +21,8 @@ def summary(frame: Frame, target: str, *, by: Names | None, bins: int | CutPoint
     if groups:
         table = counts.group_by(list(groups), maintain_order=True).agg(**measures)
     else:
-        table = counts.select(**measures)
+        # Without `head`, the in-memory engine of Polars 2.0 repeats the row for each class.
+        table = counts.select(**measures).head(1)
     return like(frame, table.rename(groups))
 
 
