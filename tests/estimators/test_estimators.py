@@ -116,7 +116,7 @@ def test_pure_noise_stays_near_chance_where_resampling_first_does_not():
 @pytest.mark.parametrize("strategy", ["smote", "random_under", "smote_tomek"])
 def test_each_row_has_the_weight_of_its_source(strategy):
     rows = X.with_row_index("row_id")
-    model = ResampledClassifier(Recorder(), strategy, balance=0.2)
+    model = ResampledClassifier(Recorder(), strategy, balance=0.2, random_state=0)
     model = model.fit(rows, Y, np.arange(300) / 2).estimator_
     assert model.X_.height != 300
     np.testing.assert_array_equal(model.weights_, model.X_["row_id"] / 2)
