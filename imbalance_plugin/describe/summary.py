@@ -6,7 +6,7 @@ import polars as pl
 
 from imbalance_plugin.describe.distribution import ClassCounter
 from imbalance_plugin.frames.bins import CutPoints
-from imbalance_plugin.frames.columns import Names, like, refuse_clash
+from imbalance_plugin.frames.columns import Names, aggregated, like, refuse_clash
 from imbalance_plugin.lazy import Frame
 
 LEVELS = pl.Enum(["balanced", "mild", "moderate", "extreme"])
@@ -17,12 +17,7 @@ def summary(frame: Frame, target: str, *, by: Names | None, bins: int | CutPoint
     groups, measures = counter.groups, _measures()
     refuse_clash(groups.values(), measures)
 
-    counts = counter.table(frame)
-    if groups:
-        table = counts.group_by(list(groups), maintain_order=True).agg(**measures)
-    else:
-        # Without `head`, the in-memory engine of Polars 2.0 repeats the row for each class.
-        table = counts.select(**measures).head(1)
+    table = aggregated(counter.table(frame), groups, measures)
     return like(frame, table.rename(groups))
 
 

@@ -94,6 +94,16 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return name
 
 
+def aggregated(
+    table: pl.LazyFrame, groups: Collection[str], figures: dict[str, pl.Expr]
+) -> pl.LazyFrame:
+    """Reduce a table to one row for each group, in order. With no groups, it is one group."""
+    if groups:
+        return table.group_by(list(groups), maintain_order=True).agg(**figures)
+    # Polars 2.0 can repeat the row, or give none for an empty table. The first of none is null.
+    return table.select(**figures).select(pl.all().first())
+
+
 def like(frame: Frame, result: pl.LazyFrame) -> Frame:
     """Return a query as the kind of frame that came in."""
     return result.collect() if isinstance(frame, pl.DataFrame) else result

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.columns import Names, refuse_clash
+from imbalance_plugin.frames.columns import Names, aggregated, refuse_clash
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.cells import cells
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
@@ -65,9 +65,7 @@ def metrics(frame: Frame, target: str, *, intervals: bool, **columns: Any) -> Fr
 def _confusion(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     counts, groups = cells(frame, predictions), list(predictions.groups)
     classes = _classes(counts, predictions).select(*groups, "label")
-    sizes = predictions.aggregate(classes, {"classes": pl.len().cast(pl.Int64)}).collect()[
-        "classes"
-    ]
+    sizes = aggregated(classes, groups, {"classes": pl.len().cast(pl.Int64)}).collect()["classes"]
     if (size := int((sizes * sizes).sum())) > _MOST_CELLS:
         raise ImbalanceError(
             f"The confusion matrix would have {size:,} cells, and the limit is {_MOST_CELLS:,}. "
@@ -112,7 +110,7 @@ def _measure_predictions(
         for end, sign in (("low", -1), ("high", 1)):
             reach = (pl.col(f"recall_{end}") - recall).pow(2).sum().sqrt() / recall.count()
             figures[f"balanced_accuracy_{end}"] = (recall.mean() + sign * reach).clip(0, 1)
-    return predictions.aggregate(classes, figures)
+    return aggregated(classes, predictions.groups, figures)
 
 
 def _measure_scores(frame: AnyFrame, predictions: Predictions, intervals: bool) -> pl.LazyFrame:
@@ -122,7 +120,7 @@ def _measure_scores(frame: AnyFrame, predictions: Predictions, intervals: bool) 
     lines = lines.collect(engine="in-memory").rechunk().lazy()
     if intervals:
         return with_intervals(lines, _of_scores(), predictions)
-    return predictions.aggregate(lines, _of_scores())
+    return aggregated(lines, predictions.groups, _of_scores())
 
 
 def _joined(left: pl.LazyFrame, right: pl.LazyFrame, groups: list[str]) -> pl.LazyFrame:

@@ -98,13 +98,6 @@ class Predictions:
     def per_group(self, expr: pl.Expr) -> pl.Expr:
         return expr.over(list(self.groups)) if self.groups else expr
 
-    def aggregate(self, table: pl.LazyFrame, figures: dict[str, pl.Expr]) -> pl.LazyFrame:
-        """Reduce a table to one row for each group."""
-        if not self.groups:
-            # Polars 2.0 can give no row for an empty table. The first of none is null.
-            return table.select(**figures).select(pl.all().first())
-        return table.group_by(list(self.groups)).agg(**figures)
-
     def rows(self, frame: AnyFrame, **outputs: pl.Expr) -> pl.LazyFrame:
         """Select the groups, ``actual``, ``weight`` and these outputs."""
         keys = {**self.groups, "actual": self.target}

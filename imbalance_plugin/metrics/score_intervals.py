@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from imbalance_plugin.frames.columns import aggregated
 from imbalance_plugin.metrics.curve import step, weight_spread, weight_sums
 from imbalance_plugin.metrics.predictions import Predictions
 from imbalance_plugin.metrics.share_intervals import Z
@@ -69,7 +70,7 @@ def with_intervals(
             f"{name}_rise": influence.most_rise,
         }
         ends |= _ends(name)
-    return predictions.aggregate(curve.with_columns(**lines), parts).with_columns(**ends)
+    return aggregated(curve.with_columns(**lines), predictions.groups, parts).with_columns(**ends)
 
 
 def _total(name: str, sums: str) -> pl.Expr:
