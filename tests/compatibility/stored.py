@@ -1,8 +1,8 @@
 """What users can store with a release, and what each thing does.
 
-This file uses only the API of 0.1.0, since it also runs on that release:
+This file also runs on each release, and makes there what that release can store:
 
-    python tests/compatibility/stored.py files FOLDER      # The report and the stable parts.
+    python tests/compatibility/stored.py files FOLDER      # The JSON files and the stable parts.
     python tests/compatibility/stored.py pickles FOLDER
 """
 
@@ -23,6 +23,7 @@ import imbalance_plugin as imb
 from imbalance_plugin.sklearn import AnomalyClassifier, ResampledClassifier, Sampler, Splitter
 
 NUMBERS = ["a", "b"]
+HAS_PROFILES = hasattr(imb, "Profile")
 
 
 def table(seed=0):
@@ -45,6 +46,29 @@ def table(seed=0):
 def report():
     rows = table().with_columns(y=pl.when(pl.int_range(pl.len()) > 4).then("y"))
     return rows.imbalance.audit("y", segments="shop", time="day", expected={"bad": 0.02})
+
+
+def profiles():
+    """A profile with each part that the format has."""
+    rng = np.random.default_rng(2)
+    rows = pl.concat([table(seed) for seed in range(5)]).with_columns(
+        customer=pl.int_range(pl.len()) // 4,
+        email=pl.format("{}@example.com", pl.int_range(pl.len())),
+        price=(pl.col("count") / 4).cast(pl.Decimal(10, 2)),
+        small=pl.col("a").cast(pl.Float32),
+        wait=pl.duration(seconds="count"),
+        vector=pl.Series(rng.normal(size=(1200, 3))),
+        nothing=None,
+    )
+    plain = [table(seed).imbalance.profile("y") for seed in (0, 2)]
+    return {
+        "plain": plain[0],
+        "sum": sum(plain),
+        "no target": table().imbalance.profile(features=["a", "day"]),
+        "every option": rows.imbalance.profile(
+            "y", segments=["shop", "flag"], group="customer", kinds={"count": "category"}
+        ),
+    }
 
 
 def keys():
@@ -117,6 +141,7 @@ def objects():
         failure = error
     names = imb.strategies().filter(pl.col("plugin") != "imblearn_bridge")["name"]
     return {
+        **(objects_of_0_2() if HAS_PROFILES else {}),
         "Sampler": Sampler("smote", k_neighbors=3, random_state=0).fit(numbers, y),
         "Splitter": Splitter(3, time="day"),
         "shuffled Splitter": Splitter(3, seed=0),
@@ -144,10 +169,49 @@ def objects():
     }
 
 
+def objects_of_0_2():
+    rows = table().with_columns(w=1 + pl.col("count"), shift=pl.int_range(pl.len()) // 3)
+    numbers, y = rows[NUMBERS], rows["y"]
+    candidates = ["smote+weights", "local_case_control", "isolation_forest"]
+    comparison = rows.imbalance.compare(
+        "y", candidates=candidates, weight="w", group="shift", max_rows=200, k=3, seed=0
+    )
+    three = rows.select(pl.when("flag").then(pl.lit("odd")).otherwise("y")).to_series()
+    return {
+        **{f"Profile {name}": profile for name, profile in profiles().items()},
+        "Comparison with weights": comparison,
+        **{
+            f"model calibrated {model} {remedy}": comparison.fit(model, remedy, calibrate=True)
+            for model, remedy in sorted(comparison.table.select("model", "remedy").rows())
+        },
+        **{
+            f"ResampledClassifier {name}": ResampledClassifier(LogisticRegression(), **options).fit(
+                numbers, labels
+            )
+            for name, labels, options in [
+                ("with weights", y, {"reweight": True, "random_state": 0}),
+                ("of three classes", three, {"calibrate": True, "random_state": 0}),
+                ("sigmoid", y, {"calibrate": "sigmoid", "seed": 0}),
+                ("None", y, {"calibrate": None, "seed": 0}),
+            ]
+        },
+        "Sampler with seed": Sampler("random_over", seed=0).fit(numbers, y),
+        "AnomalyClassifier with kinds": AnomalyClassifier(
+            "robust_z", kinds={"count": "category"}, seed=0
+        ).fit(table().drop("y", "day"), y),
+        "Report against a profile": table(1)
+        .with_columns(pl.col("a") + 2)
+        .imbalance.audit("y", reference=profiles()["plain"]),
+    }
+
+
 def behavior(name, thing):
     """Use a stored object, and return what came of it as plain values."""
-    rows = table(seed=1)
+    rows = table(seed=1).with_columns(shift=pl.int_range(pl.len()) // 3)
     kind = name.removeprefix("shuffled ").split()[0]
+    if kind == "Profile":
+        distances = rows.drop("shift").imbalance.differences(thing)
+        return {"rows": thing.rows, "distances": dict(distances["column", "distance"].rows())}
     if kind == "strategy":
         return {"rows": rows[[*NUMBERS, "y"]].imbalance.resample("y", thing, seed=0).rows()}
     if kind == "Sampler":
@@ -172,12 +236,14 @@ def behavior(name, thing):
             "conclusion": [thing.advice, thing.winner, thing.metric, len(thing.leaks)],
             "refitted": plain.predict_proba(rows).round(6).tolist(),
         }
-    X = {"ResampledClassifier": rows[NUMBERS], "model": rows}.get(kind, rows.drop("y", "day"))
+    mixed = rows.drop("y", "day", "shift")
+    X = {"ResampledClassifier": rows[NUMBERS], "model": rows}.get(kind, mixed)
     assert type(thing).__name__ in repr(thing)
     assert len(clone(thing).fit(X, rows["y"]).predict(X)) == rows.height
     return {
         "classes": thing.classes_.tolist(),
         "threshold": getattr(thing, "threshold_", None),
+        **({"profile": behavior("Profile", thing.profile_)} if hasattr(thing, "profile_") else {}),
         "predictions": thing.predict(X).tolist(),
         "probabilities": thing.predict_proba(X).round(10).tolist(),
     }
@@ -186,6 +252,12 @@ def behavior(name, thing):
 def save_files(folder):
     report().to_json(folder / "report.json")
     (folder / "stable_parts.json").write_text(json.dumps(stable_parts(), indent=1) + "\n")
+    if HAS_PROFILES:
+        made = profiles()
+        for name, profile in made.items():
+            profile.to_json(folder / f"profile_{name.replace(' ', '_')}.json")
+        used = {name: behavior("Profile", profile) for name, profile in made.items()}
+        (folder / "profiles_in_use.json").write_text(json.dumps(used, indent=1) + "\n")
 
 
 def save_pickles(folder):

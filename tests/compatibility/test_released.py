@@ -1,4 +1,4 @@
-"""What users stored with 0.1.0 still opens, whole, and does what it did."""
+"""What users stored with a release still opens, whole, and does what it did."""
 
 import io
 import json
@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
+import imbalance_plugin as imb
 from tests.compatibility import stored
 
-RELEASE = "80f93b9"
-FILES = Path(__file__).with_name("0.1.0")
+COMMITS = {"0.1.0": "80f93b9", "0.2.0": "db09395"}
+HERE = Path(__file__).parent
 
 pytestmark = pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
 
@@ -33,12 +34,28 @@ def assert_holds(new, old, path):
         assert new == (pytest.approx(old) if isinstance(old, float) else old), path
 
 
-def test_stable_splits_give_the_released_parts():
-    assert stored.stable_parts() == json.loads((FILES / "stable_parts.json").read_text())
+@pytest.fixture(params=COMMITS)
+def release(request):
+    return request.param
 
 
-def test_report_json_keeps_each_released_key_and_value():
-    old = json.loads((FILES / "report.json").read_text("utf-8"))
+def test_stable_splits_give_the_released_parts(release):
+    assert stored.stable_parts() == json.loads((HERE / release / "stable_parts.json").read_text())
+
+
+def test_released_profiles_load_whole_and_measure_as_they_did(subtests):
+    in_use = json.loads((HERE / "0.2.0" / "profiles_in_use.json").read_text())
+    assert len(in_use) == 4
+    for name, behavior in in_use.items():
+        with subtests.test(name):
+            file = HERE / "0.2.0" / f"profile_{name.replace(' ', '_')}.json"
+            profile = imb.Profile.from_json(file)
+            assert_holds(stored.behavior("Profile", profile), behavior, name)
+            assert_holds(json.loads(profile.to_json()), json.loads(file.read_text()), name)
+
+
+def test_report_json_keeps_each_released_key_and_value(release):
+    old = json.loads((HERE / release / "report.json").read_text("utf-8"))
     new = json.loads(stored.report().to_json())
     assert len(old["findings"]) >= 2
     # Sentences may be reworded. Programs read the codes and the numbers.
@@ -51,16 +68,16 @@ def test_report_json_keeps_each_released_key_and_value():
 
 
 @pytest.fixture
-def released_pickles(tmp_path):
+def released_pickles(release, tmp_path):
     """Pickles hold only among equal dependencies, so the release makes them here and now."""
     archive = shutil.which("git") and subprocess.run(
-        ["git", "archive", RELEASE, "imbalance_plugin", "hooks"],
+        ["git", "archive", COMMITS[release], "imbalance_plugin", "hooks"],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         check=False,
     )
     if not archive or archive.returncode:
-        pytest.skip(f"Pickles of 0.1.0 are untested: that needs git, and a clone with {RELEASE}.")
+        pytest.skip(f"Pickles of {release} are untested: that needs git, and a full clone.")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(tmp_path, filter="data")
     path = os.pathsep.join([str(tmp_path), str(tmp_path / "hooks")])
