@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import imbalance_plugin as imb
-from imbalance_plugin.plugins import registry
+from imbalance_plugin.plugin_api import registry
 
 # The tests run on every core. Threads that spin while they wait would slow a fit twentyfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")

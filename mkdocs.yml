@@ -16,7 +16,6 @@ nav:
   - scale.md
   - plugins.md
   - migrating.md
-  - upgrading.md
   - codes.md
   - performance.md
   - architecture.md

@@ -15,8 +15,8 @@ from imbalance_plugin.errors import (
 )
 from imbalance_plugin.namespace import Imbalance
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
-from imbalance_plugin.plugins.hookspecs import hookimpl
-from imbalance_plugin.plugins.registry import (
+from imbalance_plugin.plugin_api.hookspecs import hookimpl
+from imbalance_plugin.plugin_api.registry import (
     checks,
     detectors,
     plugins,
@@ -31,45 +31,47 @@ moved.install()
 
 # These need NumPy, which is slow to import, so they load on first use.
 _ON_DEMAND = {
-    "audit.check_error": ["CheckError"],
+    "audit.gate": ["CheckError"],
     "audit.report": ["Report"],
     "compare.comparison": ["Comparison"],
     "neighbors.points": ["Points"],
     "neighbors.search": ["Neighbors", "nearest_neighbors"],
-    "plugins.check": ["Check", "Finding"],
-    "plugins.detector": ["Detector"],
-    "plugins.smote_family": [
+    "plugin_api.check": ["Check", "Finding"],
+    "plugin_api.detector": ["Detector"],
+    "plugin_api.small_classes": ["SmallClasses"],
+    "plugin_api.smote_family": [
         "Surroundings",
         "class_neighbors",
         "interpolate",
         "plain_smote",
         "surroundings",
     ],
-    "plugins.strategy": ["Blend", "Chain", "Copy", "Edit", "Keep", "Shift", "Strategy"],
-    "plugins.subject": ["Subject"],
-    "plugins.task": ["Task"],
+    "plugin_api.strategy": ["Blend", "Chain", "Copy", "Edit", "Keep", "Shift", "Strategy"],
+    "plugin_api.subject": ["Subject"],
+    "plugin_api.task": ["Task"],
     "profile.profile": ["Profile"],
     "threads": ["parallel_map"],
 }
 
 if TYPE_CHECKING:
-    from imbalance_plugin.audit.check_error import CheckError
+    from imbalance_plugin.audit.gate import CheckError
     from imbalance_plugin.audit.report import Report
     from imbalance_plugin.compare.comparison import Comparison
     from imbalance_plugin.neighbors.points import Points
     from imbalance_plugin.neighbors.search import Neighbors, nearest_neighbors
-    from imbalance_plugin.plugins.check import Check, Finding
-    from imbalance_plugin.plugins.detector import Detector
-    from imbalance_plugin.plugins.smote_family import (
+    from imbalance_plugin.plugin_api.check import Check, Finding
+    from imbalance_plugin.plugin_api.detector import Detector
+    from imbalance_plugin.plugin_api.small_classes import SmallClasses
+    from imbalance_plugin.plugin_api.smote_family import (
         Surroundings,
         class_neighbors,
         interpolate,
         plain_smote,
         surroundings,
     )
-    from imbalance_plugin.plugins.strategy import Blend, Chain, Copy, Edit, Keep, Shift, Strategy
-    from imbalance_plugin.plugins.subject import Subject
-    from imbalance_plugin.plugins.task import Task
+    from imbalance_plugin.plugin_api.strategy import Blend, Chain, Copy, Edit, Keep, Shift, Strategy
+    from imbalance_plugin.plugin_api.subject import Subject
+    from imbalance_plugin.plugin_api.task import Task
     from imbalance_plugin.profile.profile import Profile
     from imbalance_plugin.threads import parallel_map
 else:
@@ -106,6 +108,7 @@ __all__ = [
     "Report",
     "SamplingBiasWarning",
     "Shift",
+    "SmallClasses",
     "Strategy",
     "Subject",
     "Surroundings",

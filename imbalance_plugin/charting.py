@@ -1,4 +1,4 @@
-"""What all charts share. Each subject draws its own, in its `charts.py`."""
+"""What all charts share. Each subject draws its own."""
 
 from __future__ import annotations
 

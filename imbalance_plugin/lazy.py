@@ -31,6 +31,7 @@ from typing import IO, Any, TypeVar
 import polars as pl
 
 from imbalance_plugin.errors import Caller, ImbalanceError
+from imbalance_plugin.settings import capacity
 
 try:
     from polars.io.plugins import register_io_source
@@ -45,8 +46,6 @@ Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
 Result = TypeVar("Result")
 
-ENOUGH_ROWS = 2**15
-ENOUGH_BYTES = 4 * 2**20
 _FALLBACK_BATCH_ROWS = 2**17
 _SECONDS_TO_END_READS = 10
 _THREAD_LIMIT_VARIABLE = "POLARS_MAX_BLOCKING_THREAD_COUNT"
@@ -130,7 +129,7 @@ def _joined(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     for batch in stream:
         waiting.append(batch)
         rows, size = rows + batch.height, size + batch.estimated_size()
-        if rows >= ENOUGH_ROWS or size >= ENOUGH_BYTES:
+        if rows >= capacity.joined_rows or size >= capacity.joined_bytes:
             yield pl.concat(waiting, rechunk=True)
             waiting, rows, size = [], 0, 0.0
     if waiting:

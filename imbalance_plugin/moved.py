@@ -1,58 +1,69 @@
 """Where things were in released versions. A pickle names each class by its module of that day.
 
-When you move a class that can end up in a pickle, add its new module to the row of its old one.
+When you move a class that can end up in a pickle, list its old module beside its new one.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 _PREFIX = "imbalance_plugin."
-_NEW_HOMES = {
-    "errors": ["audit.check_error"],
-    "model": [],
-    "model.anomaly": ["anomaly.scoring"],
-    "model.anomaly_classifier": ["estimators.anomaly_classifier"],
-    "model.candidates": ["compare.candidates", "compare.models"],
-    "model.comparison": ["compare.comparison"],
-    "model.detectors": ["anomaly.detectors"],
-    "model.encoders": ["frames.encoding"],
-    "model.resampled_classifier": ["estimators.resampled_classifier"],
-    "model.sampler": ["estimators.sampler"],
-    "model.tuned": ["estimators.tuned_classifier"],
-    "sklearn._splitter": ["estimators.splitter"],
+_OLD_HOMES = {
+    "anomaly.detectors": ["model.detectors"],
+    "anomaly.scoring": ["model.anomaly"],
+    "audit.gate": ["errors", "audit.check_error"],
+    "audit.report": ["audit.report.report"],
+    "columns.encoding": ["model.encoders", "frames.encoding"],
+    "compare.comparison": ["model.comparison"],
+    "compare.models": ["model.candidates"],
+    "estimators.anomaly_classifier": ["model.anomaly_classifier"],
+    "estimators.resampled_classifier": ["model.resampled_classifier"],
+    "estimators.sampler": ["model.sampler"],
+    "estimators.splitter": ["sklearn._splitter"],
+    "estimators.tuned_classifier": ["model.tuned"],
+    "plugin_api.check": ["plugins.check"],
+    "plugin_api.strategy": ["plugins.strategy"],
+    "resample.strategies": ["resample.strategies.combined"],
+    "resample.strategies.at_random": [
+        f"resample.strategies.{old}" for old in ("random_over", "random_under")
+    ],
+    "resample.strategies.condensing": [
+        f"resample.strategies.{old}" for old in ("tomek", "condensed_nn", "one_sided_selection")
+    ],
+    "resample.strategies.editing": [
+        f"resample.strategies.{old}"
+        for old in ("enn", "repeated_enn", "all_knn", "neighborhood_cleaning")
+    ],
+    "resample.strategies.noise": [f"resample.strategies.{old}" for old in ("rose", "mgs")],
+    "resample.strategies.selection": [
+        f"resample.strategies.{old}"
+        for old in ("near_miss", "cluster_centroids", "instance_hardness")
+    ],
+    "resample.strategies.smote": [
+        f"resample.strategies.{old}"
+        for old in ("borderline_smote", "adasyn", "kmeans_smote", "prowsyn")
+    ],
 }
 
 
 def install() -> None:
-    """Make the old paths importable. A new home is imported only once a name is asked of it."""
-    finder = _OldPaths()
-    sys.meta_path.append(finder)
-    for old in _NEW_HOMES:
-        if module := sys.modules.get(_PREFIX + old):
-            finder.exec_module(module)
+    """Make the old paths known. A new home is imported only once a class is asked of it.
+
+    They go straight into ``sys.modules``. Importing them would put the old package ``plugins`` in
+    the place of the function ``imb.plugins``.
+    """
+    for home, old_homes in _OLD_HOMES.items():
+        for old in old_homes:
+            module = sys.modules.setdefault(_PREFIX + old, ModuleType(_PREFIX + old))
+            vars(module)["__getattr__"] = functools.partial(_look_up, _PREFIX + home)
 
 
-class _OldPaths:
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name.startswith(_PREFIX) and name.removeprefix(_PREFIX) in _NEW_HOMES:
-            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
-        return None
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        def look_up(name: str) -> Any:
-            homes = _NEW_HOMES[module.__name__.removeprefix(_PREFIX)]
-            # Tools probe every module for names such as __path__. That must import nothing.
-            for home in [] if name.startswith("__") else homes:
-                if name in (names := vars(importlib.import_module(_PREFIX + home))):
-                    return names[name]
-            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-
-        vars(module)["__getattr__"] = look_up
+def _look_up(home: str, name: str) -> Any:
+    # Tools probe every module for names such as __path__. That must import nothing.
+    if not name.removeprefix("_")[:1].isupper():
+        raise AttributeError(name)
+    return getattr(importlib.import_module(home), name)

@@ -7,9 +7,17 @@ import secrets
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from imbalance_plugin.errors import ImbalanceError, quoted, suggestion
+
+if TYPE_CHECKING:
+    import numpy as np
+
+# A purpose is known by its place here, so add a new one at the end.
+Purpose = Literal[
+    "resample", "split", "small classes", "batches", "sample", "shuffle", "detector", "calibration"
+]
 
 _ROUNDING = 0.011  # Published shares are rounded, so they may add up to 0.99 or 1.01.
 
@@ -81,6 +89,13 @@ def one_of(name: str, value: object, choices: Iterable[object]) -> None:
 def fixed_seed(seed: object) -> int:
     """Return the user's seed, or draw one, so that every collect of a query agrees."""
     return secrets.randbits(63) if seed is None else whole_number("seed", seed, least=0)
+
+
+def random_stream(purpose: Purpose, *seeds: int) -> np.random.Generator:
+    """Return the generator for one purpose, so that equal seeds draw unrelated numbers."""
+    import numpy as np
+
+    return np.random.default_rng([1 + get_args(Purpose).index(purpose), *seeds])
 
 
 def round_half_up(value: Fraction) -> int:

@@ -23,8 +23,8 @@ from polars.testing import assert_frame_equal
 from imbalance_plugin.errors import ImbalanceWarning
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace import Imbalance
-from imbalance_plugin.plugins import registry
-from imbalance_plugin.plugins.strategy import Chain, Strategy
+from imbalance_plugin.plugin_api import registry
+from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import steps_of
 
 __all__ = ["StrategyCase", "check_strategy", "strategy_cases"]

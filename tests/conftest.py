@@ -1,11 +1,11 @@
+import contextlib
+
 import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
 
-from imbalance_plugin import lazy
-from imbalance_plugin.frames import spool
-from imbalance_plugin.plugins import registry
-from imbalance_plugin.resample import run
+from imbalance_plugin.plugin_api import registry
+from imbalance_plugin.settings import capacity
 from tests.tables import in_batches
 
 settings.register_profile(
@@ -43,17 +43,31 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.slow)
 
 
-@pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
-    """Leave small batches unjoined, so that a small table still crosses their boundaries."""
-    monkeypatch.setattr(lazy, "ENOUGH_ROWS", 0)
+@pytest.fixture
+def resize():
+    """Change the sizes of batches and samples for one test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **sizes: stack.enter_context(capacity.changed(**sizes))
 
 
 @pytest.fixture
-def streaming(monkeypatch):
+def small_batches(resize):
+    """Leave small batches unjoined, so that a small table still crosses their boundaries."""
+    resize(joined_rows=0)
+
+
+@pytest.fixture(params=["joined", "unjoined"])
+def either_batching(request):
+    """Run a test with small batches joined, as they are by default, and with them left apart."""
+    if request.param == "unjoined":
+        request.getfixturevalue("small_batches")
+
+
+@pytest.fixture
+def streaming(resize, small_batches):
     """Treat even a small lazy input as one too large to hold."""
-    monkeypatch.setattr(run, "BATCH_CELLS", 200)
-    monkeypatch.setattr(spool, "MEMORY_BYTES", 500)
+    resize(built_cells=200)
+    resize(spool_bytes=500)
 
 
 @pytest.fixture(params=["eager", "lazy", pytest.param("streamed", marks=pytest.mark.slow)])

@@ -10,6 +10,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 import imbalance_plugin as imb
+from imbalance_plugin.table.table import FrameTable
 
 
 def blobs(*sizes, columns=2, gap=1.0, seed=0):
@@ -94,3 +95,18 @@ def warned(*codes):
             code = warning.message.code
             messages[code] = f"{messages.get(code, '')}{warning.message}\n"
     assert set(messages) == set(codes), messages
+
+
+class InPieces(FrameTable):
+    """A table that lies in these frames, as on a cluster."""
+
+    def __init__(self, pieces):
+        self._pieces = list(pieces)
+        super().__init__(pl.concat(self._pieces))
+        self.frame = None
+
+    def map(self, function, *each):
+        return list(map(function, self._pieces, *each))
+
+    def map_batches(self, summarize):
+        return map(summarize, self._pieces)

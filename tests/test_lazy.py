@@ -11,7 +11,6 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin import lazy
 from imbalance_plugin.lazy import batches, deferred, passed_through, streamed
 from tests.tables import blobs, in_batches, sizes, source, warned
 
@@ -78,6 +77,7 @@ def test_each_collect_sees_the_data_of_its_time_while_another_thread_is_planning
 
 
 @pytest.mark.parametrize("strategy", ["random_over", "random_under", "smote"])
+@pytest.mark.usefixtures("either_batching")
 def test_any_order_gives_exact_counts_and_true_provenance(strategy):
     table = blobs(190, 60)
     shuffled = source(lambda: table.sample(fraction=1, shuffle=True), table.schema)
@@ -88,6 +88,7 @@ def test_any_order_gives_exact_counts_and_true_provenance(strategy):
 
 @pytest.mark.parametrize("strategy", ["random_over", "random_under", "smote"])
 @pytest.mark.parametrize("change", [(189, 60), (190, 61), (190, 60, 1)])
+@pytest.mark.usefixtures("either_batching")
 def test_other_counts_on_a_later_read_raise(strategy, change):
     tables = [blobs(190, 60)]
     changing = source(lambda: tables.pop() if tables else blobs(*change), tables[0].schema)
@@ -95,6 +96,7 @@ def test_other_counts_on_a_later_read_raise(strategy, change):
         changing.imbalance.resample("y", strategy).collect()
 
 
+@pytest.mark.usefixtures("either_batching")
 def test_a_refusal_leaves_the_previous_output_intact(tmp_path):
     path = tmp_path / "out.parquet"
     path.write_bytes(b"yesterday")
@@ -128,15 +130,16 @@ def test_a_query_survives_pickling_before_and_after_a_collect():
     ("rows", "size", "heights"),
     [(100, 10**6, [111, 111, 28]), (10**6, 500, [74, 74, 74, 28]), (10, 10**6, [37] * 6 + [28])],
 )
-def test_small_batches_are_joined_until_long_or_large_enough(monkeypatch, rows, size, heights):
-    monkeypatch.setattr(lazy, "ENOUGH_ROWS", rows)
-    monkeypatch.setattr(lazy, "ENOUGH_BYTES", size)
+def test_small_batches_are_joined_until_long_or_large_enough(resize, rows, size, heights):
+    resize(joined_rows=rows)
+    resize(joined_bytes=size)
     table = pl.DataFrame({"n": range(250)})
     found = list(batches(in_batches(table)))
     assert [batch.height for batch in found] == heights
     assert_frame_equal(pl.concat(found), table)
 
 
+@pytest.mark.usefixtures("either_batching")
 def test_an_abandoned_read_ends_its_thread():
     before = set(threading.enumerate())
     stream = batches(in_batches(blobs(20_000)))

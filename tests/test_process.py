@@ -25,9 +25,9 @@ FULL_DISK = """
 import resource, signal, sys
 import polars as pl
 import imbalance_plugin as imb
-from imbalance_plugin.frames import spool
+from imbalance_plugin.settings import capacity
 
-spool.MEMORY_BYTES = 0
+capacity.spool_bytes = 0
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
 try:

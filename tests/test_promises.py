@@ -66,6 +66,7 @@ every_method = pytest.mark.parametrize("name", [*EFFECTS, "split", "distribution
 
 @every_method
 @few
+@pytest.mark.usefixtures("small_batches")
 @given(table=tables(), seed=seeds)
 def test_1_same_kind_out_as_in(name, table, seed):
     reads = []
@@ -110,6 +111,7 @@ def test_3_your_rows_are_untouched(name, table, seed):
 
 
 @pytest.mark.parametrize("name", SIZED)
+@pytest.mark.usefixtures("small_batches")
 @given(table=tables(), percent=st.integers(1, 100), seed=seeds)
 def test_4_counts_are_exact_in_any_order(name, table, percent, seed):
     before = np.array(sizes(table))

@@ -1,20 +1,31 @@
 """What is public must keep working, so every change to it shows in `public_surface.txt`.
 
-After an addition, rewrite that file: python -m tests.test_public_surface
+After a change that is meant, rewrite that file: python -m tests.test_public_surface
 """
 
 import importlib
 import inspect
+import pickle
+import pkgutil
 import re
 from pathlib import Path
 
 import imbalance_plugin as imb
-from imbalance_plugin.plugins import registry
+from imbalance_plugin.plugin_api import registry
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 MODULES = ["", ".dask", ".sklearn", ".testing"]
 # Only we create these, so their constructors are private.
-GIVEN = {"Comparison", "Points", "Profile", "Report", "StrategyCase", "Subject", "Task"}
+GIVEN = {
+    "Comparison",
+    "Points",
+    "Profile",
+    "Report",
+    "SmallClasses",
+    "StrategyCase",
+    "Subject",
+    "Task",
+}
 
 
 def public_names():
@@ -81,8 +92,9 @@ def test_each_public_name_is_in_the_api_reference():
     assert sorted(shown) == sorted(name for _, name, _ in public_names())
 
 
-def test_plugins_stays_a_function_beside_the_package_of_that_name():
-    importlib.import_module("imbalance_plugin.plugins.task")
+def test_no_public_name_is_also_a_module():
+    assert not {each.name for each in pkgutil.iter_modules(imb.__path__)} & set(imb.__all__)
+    assert pickle.loads(b"cimbalance_plugin.plugins.strategy\nChain\n.") is imb.Chain
     assert "builtin_strategies" in imb.plugins()["name"]
 
 

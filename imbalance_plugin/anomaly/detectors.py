@@ -12,8 +12,8 @@ import numpy as np
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.options import whole_number
-from imbalance_plugin.plugins.detector import Detector
-from imbalance_plugin.plugins.hookspecs import Factories, hookimpl
+from imbalance_plugin.plugin_api.detector import Detector
+from imbalance_plugin.plugin_api.hookspecs import Factories, hookimpl
 from imbalance_plugin.threads import one_openmp_thread
 
 _BATCH_ROWS = 128

@@ -10,20 +10,31 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.anomaly.features import read_features, require_features, warn_of_unused
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import new_column
-from imbalance_plugin.frames.conversion import other_frame
-from imbalance_plugin.frames.encoding import DetectorEncoder, require_like
-from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
-from imbalance_plugin.frames.strata import Cursor, Strata, rows_where
-from imbalance_plugin.frames.text_numbers import numbers_as_text_message
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
+from imbalance_plugin.columns.dtypes import is_category
+from imbalance_plugin.columns.encoding import DetectorEncoder, require_like
+from imbalance_plugin.columns.placeholders import numbers_as_text_message
+from imbalance_plugin.columns.reading import Readings, read_columns
+from imbalance_plugin.columns.words import says_identifier
+from imbalance_plugin.errors import (
+    Caller,
+    ImbalanceError,
+    PluginError,
+    Warn,
+    counted,
+    listed,
+    quoted,
+)
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
-from imbalance_plugin.options import fixed_seed
-from imbalance_plugin.plugins import registry
-from imbalance_plugin.plugins.detector import Detector
+from imbalance_plugin.options import fixed_seed, random_stream
+from imbalance_plugin.plugin_api import registry
+from imbalance_plugin.plugin_api.detector import Detector
+from imbalance_plugin.table.names import new_column
+from imbalance_plugin.table.samples import marked_rows
+from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.table.table import FrameTable, other_frame
 
 MOST_NORMAL_ROWS = 100_000
 _BLOCK_ROWS = 2**15
@@ -46,7 +57,6 @@ def with_anomaly_score(
     schema, known = frame.collect_schema(), training.collect_schema()
     target = labels.label_column(known, target)
     name = new_column(schema, name)
-    its_options, kinds = with_own_kinds(detector, options, kinds)
     # An embedding that only fit_on has cannot be scored, so it is a feature only if it is named.
     absent = [column for column in known if known[column] == pl.Array and column not in schema]
     choice = FeatureChoice.checked(
@@ -54,11 +64,10 @@ def with_anomaly_score(
     )
     require_features(choice.candidates)
     require_like(schema, pl.Schema({column: known[column] for column in choice.candidates}))
-    request = _Request(
+    request = _Scoring(
         target,
         choice,
-        kinds,
-        chosen_detector(detector, its_options),
+        chosen_detector(detector, options),
         name,
         fixed_seed(seed),
         Caller.find(),
@@ -69,21 +78,10 @@ def with_anomaly_score(
     return frame.hstack([pl.Series(name, request.fit(training).scores(frame))])
 
 
-def with_own_kinds(
-    detector: object, options: Mapping[str, Any], kinds: Kinds | None
-) -> tuple[Mapping[str, Any], Kinds | None]:
-    """Return the options and our ``kinds``. A plugin that declares that name gets it instead."""
-    if kinds is not None and "kinds" in registry.declared_options("detector", detector):
-        return {**options, "kinds": kinds}, None
-    return options, kinds
-
-
 def chosen_detector(detector: object, options: Mapping[str, Any]) -> Detector:
     """Return the detector that a name or an object stands for."""
     if isinstance(detector, str):
-        made = registry.create(
-            "detector", detector, options, other_options=["fit_on", "features", "kinds"]
-        )
+        made = registry.create("detector", detector, options)
         if not isinstance(made, Detector):
             raise PluginError(f"The factory of {detector!r} gave {made!r}, not an imb.Detector.")
         return made
@@ -138,10 +136,9 @@ def normal_sample(rows: int, rng: np.random.Generator) -> np.typing.NDArray[np.i
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Scoring:
     target: str
     choice: FeatureChoice
-    kinds: Kinds | None
     detector: Detector
     name: str
     seed: int
@@ -151,16 +148,11 @@ class _Request:
         strata = Strata.of(training, [self.target])
         majority = self._majority(strata)
         readings = read_features(training, self.choice)
-        warn_of_unused(self.choice, readings, self.kinds, self.caller.warn)
-        rng = np.random.default_rng(self.seed)
+        warn_of_unused(self.choice, readings, self.caller.warn)
+        rng = random_stream("detector", self.seed)
         chosen = np.zeros(strata.counts.sum(), np.bool_)
         chosen[strata.starts[majority] + normal_sample(int(strata.counts[majority]), rng)] = True
-        cursor = Cursor(strata)
-        normal = pl.concat(
-            rows_where(batch, cursor.look_up(batch, chosen))[list(readings.features)]
-            for batch in batches(training, [self.target, *readings.features])
-        )
-        cursor.finish()
+        normal, _ = marked_rows(training, readings.features, strata, chosen)
         for name in readings.features:
             if message := numbers_as_text_message(normal, name):
                 self.caller.warn("numbers_as_text", message)
@@ -187,7 +179,7 @@ class _Request:
 
 
 def _plan(
-    frame: pl.LazyFrame, fit_on: AnyFrame | None, request: _Request, schema: pl.Schema
+    frame: pl.LazyFrame, fit_on: AnyFrame | None, request: _Scoring, schema: pl.Schema
 ) -> pl.LazyFrame:
     scorer = request.fit(frame if fit_on is None else fit_on)
 
@@ -209,3 +201,35 @@ def _blocks(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             rest = rest.slice(whole)
     if rest is not None:
         yield rest
+
+
+def require_features(names: tuple[str, ...]) -> None:
+    if not names:
+        raise ImbalanceError(
+            "There are no features to learn from: identifiers, dates and nested columns are left "
+            "out by default. df.imbalance.features() says why; name columns in features=."
+        )
+
+
+def read_features(frame: AnyFrame, choice: FeatureChoice) -> Readings:
+    """Read the kinds of the columns, or raise if none is a feature."""
+    readings = read_columns(FrameTable(frame), choice)
+    require_features(readings.features)
+    return readings
+
+
+def warn_of_unused(choice: FeatureChoice, readings: Readings, warn: Warn) -> None:
+    """Name the columns that only their dtype keeps out. Nobody expects an id to be a feature."""
+    unused = [
+        name
+        for name in readings.of_kind("carried")
+        if not (choice.schema[name].is_numeric() or is_category(choice.schema[name]))
+        and not (says_identifier(name) or name in choice.declined)
+    ]
+    if choice.by_default and unused:
+        warn(
+            "columns_left_out",
+            f"The detector leaves out {listed(unused)}: dates, times and nested columns are not "
+            "features by default. Turn them into numbers to use them, or list the columns that "
+            "you want in features=.",
+        )

@@ -1,23 +1,27 @@
-"""Compare the class shares with those that ``expected`` or ``reference`` gives."""
+"""What ``expected`` and ``reference`` say of the population, beside the same of this table."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
-from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.both_sides import our_columns, their_summary
-from imbalance_plugin.audit.statistics import Share
-from imbalance_plugin.frames.design_effect import design_effect
+from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.plugins.subject import Subject
-from imbalance_plugin.profile.clustering import Clustering
+from imbalance_plugin.plugin_api.check import Check
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.profile.column import Clustering, Column
+from imbalance_plugin.profile.reference import Reference
+from imbalance_plugin.profile.scan import SummaryPlan, summarize_table
+from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.stats.design_effect import design_effect
+from imbalance_plugin.stats.shares import Share
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,8 @@ def baselines(subject: Subject) -> list[Baseline]:
         p_values = stats.binomial_test(ours, theirs)
         complete = math.isclose(theirs.sum(), 1)
         found.append(Baseline("expected", names, complete, ours, theirs, p_values, interval))
-    if options.profile is not None:
-        summary = subject.shared(their_summary)
+    if options.population is not None:
+        summary = subject.shared(their_levels)
         if counts := summary.counts_of(subject.target):
             names, hits = list(counts), np.array(list(counts.values()))
             ours = class_shares(subject, names)
@@ -82,3 +86,47 @@ def level_counts(frame: AnyFrame, key: pl.Expr) -> dict[Any, int]:
     """Count each value of ``key``, null included, commonest first."""
     table = frame.lazy().group_by(key.alias("level")).len().collect()
     return dict(table.sort("len", "level", descending=[True, False]).iter_rows())
+
+
+class SummaryCheck(Check):
+    """A check that reads the table only through summaries, and so also runs on Dask."""
+
+    needs: ClassVar[tuple[str, ...]] = ("profile",)
+    needs_target = False
+    _summaries_only = True
+
+
+def reference_of(subject: Subject) -> Reference:
+    assert subject.options.population is not None
+    return subject.options.population
+
+
+def their_summary(subject: Subject) -> Summary:
+    return reference_of(subject).summary(subject.options.segments, subject.options.group)
+
+
+def their_levels(subject: Subject) -> Summary:
+    """Summarize the reference's target and segments alone, which reads far less of a frame."""
+    reference = replace(reference_of(subject), features=())
+    return reference.summary(subject.options.segments, subject.options.group)
+
+
+def our_columns(subject: Subject, kinds: Mapping[str, Kind]) -> Mapping[str, Column]:
+    options = subject.options
+    plan = SummaryPlan(
+        kinds,
+        options.target if options.target in kinds else None,
+        tuple(name for name in options.segments if name in kinds),
+        options.group,
+    )
+    return summarize_table(subject.table, plan).columns if kinds else {}
+
+
+def feature_pairs(subject: Subject) -> dict[str, tuple[Column, Column]]:
+    """Return our column and the reference's for each feature that both have.
+
+    Of a column that the reference only carries, both hold just the nulls.
+    """
+    theirs = subject.shared(their_summary).columns
+    kinds = {name: theirs[name].kind for name in reference_of(subject).shared_features}
+    return {name: (ours, theirs[name]) for name, ours in our_columns(subject, kinds).items()}

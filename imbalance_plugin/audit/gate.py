@@ -8,25 +8,19 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.audit.check_error import CheckError
 from imbalance_plugin.audit.report import Report
-from imbalance_plugin.audit.request import Request, known_codes
-from imbalance_plugin.audit.run import (
-    Outcome,
-    inspect_frame,
-    inspect_pieces,
-    skip_reasons,
-)
+from imbalance_plugin.audit.request import AuditRequest, known_codes
+from imbalance_plugin.audit.run import inspect_table, skip_reasons
 from imbalance_plugin.errors import (
     ImbalanceError,
     ImbalanceWarning,
     SamplingBiasWarning,
     counted,
 )
-from imbalance_plugin.frames.columns import Names
-from imbalance_plugin.frames.distinct import EachPiece
-from imbalance_plugin.lazy import AnyFrame, Frame, deferred, passed_through
-from imbalance_plugin.plugins.check import Check, Finding, worst_first
+from imbalance_plugin.lazy import Frame, deferred, passed_through
+from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
+from imbalance_plugin.table.names import Names
+from imbalance_plugin.table.table import FrameTable, Table
 
 _MOST_TOLD = 10
 
@@ -35,7 +29,7 @@ def check(frame: Frame, target: str | None, **options: Any) -> Frame:
     schema = frame.collect_schema()
     gate = Gate.of(schema, target, **options)
     if isinstance(frame, pl.DataFrame):
-        gate.judge_frame(frame)
+        gate.judge(FrameTable(frame))
         return frame
     return deferred(schema, _plan, gate, frame)
 
@@ -44,7 +38,7 @@ def check(frame: Frame, target: str | None, **options: Any) -> Frame:
 class Gate:
     """Which checks to leave out, and which severities and codes fail."""
 
-    request: Request
+    request: AuditRequest
     skipped: dict[str, str]
     severities: frozenset[str]
     codes: frozenset[str]
@@ -58,7 +52,7 @@ class Gate:
                 f"on_report= must be a function that takes the report; got {on_report!r}. For "
                 "example: on_report=lambda report: report.to_json('report.json')."
             )
-        request = Request.of(schema, target, **options)
+        request = AuditRequest.of(schema, target, **options)
         chosen = known_codes("fail_on", fail_on, ["error", "warning", *request.checks])
         codes = chosen - {"error", "warning"}
         # A check in fail_on or checks was asked for, so the default features will do for it.
@@ -70,14 +64,9 @@ class Gate:
         skipped = {code: reason for code, reason in skipped.items() if code not in asked_for}
         return cls(request, skipped, (chosen - codes) | {"error"}, codes, on_report)
 
-    def judge_frame(self, frame: AnyFrame) -> None:
-        self._enforce(inspect_frame(frame, self.request, self.skipped))
-
-    def judge_pieces(self, each_piece: EachPiece) -> None:
-        """Warn or raise from the class counts and summaries of a table that lies in pieces."""
-        self._enforce(inspect_pieces(each_piece, self.request, self.skipped))
-
-    def _enforce(self, outcome: Outcome) -> None:
+    def judge(self, table: Table) -> None:
+        """Warn of what the checks find, or raise."""
+        outcome = inspect_table(table, self.request, self.skipped)
         report, caller = outcome.report, self.request.caller
         # The gate cannot vouch for what it failed to look at.
         unchecked = [code for code in report.skipped if code in {*outcome.crashed, *self.codes}]
@@ -91,7 +80,7 @@ class Gate:
             raise CheckError(_explained(report.target, failures), report) from cause
 
         for finding in report.findings:
-            if finding.severity == "warning":
+            if finding.severity == "warning" and not finding.repeats:
                 caller.issue(_warning(finding, finding.code))
         given = _given_codes(self.request) - self.request.ignore
         for code, reason in report.skipped.items():
@@ -100,16 +89,11 @@ class Gate:
                 caller.issue(_warning(finding, "check_skipped"))
 
     def _fails(self, finding: Finding) -> bool:
-        if finding.severity in self.severities or finding.code in self.codes:
-            return True
-        if finding.code != "segment_coverage" or "covariate_shift" not in self.codes:
-            return False
-        # A segment's shift is reported only here. Naming a segment must not leave it unguarded.
-        gap = abs(finding.evidence["share"] - finding.evidence["reference_share"])
-        return bool(gap > self.request.floors["covariate_shift"]["covariate_distance"])
+        is_severe = finding.severity in self.severities and not finding.repeats
+        return is_severe or finding.code in self.codes
 
 
-def _given_codes(request: Request) -> set[str]:
+def _given_codes(request: AuditRequest) -> set[str]:
     return {code for code, check in request.checks.items() if isinstance(check, Check)}
 
 
@@ -121,7 +105,7 @@ def _warning(finding: Finding, code: str) -> ImbalanceWarning:
 
 
 def _plan(gate: Gate, frame: pl.LazyFrame) -> pl.LazyFrame:
-    gate.judge_frame(frame)
+    gate.judge(FrameTable(frame))
     return passed_through(frame)
 
 
@@ -141,3 +125,14 @@ def _explained(target: str | None, failures: list[Finding]) -> str:
     if len(failures) > _MOST_TOLD:
         lines.append("The others are in this error's .report.")
     return "\n".join(lines)
+
+
+class CheckError(ImbalanceError):
+    """A table failed the gate that ``check`` set. ``report`` holds all that was found."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.report), vars(self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -10,26 +11,26 @@ from typing import Any, TypedDict, Unpack
 
 import polars as pl
 
-from imbalance_plugin.audit.floors import floors_by_check
-from imbalance_plugin.audit.given_checks import given_checks
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
+from imbalance_plugin.columns.dtypes import comparable, family, is_measurable
+from imbalance_plugin.columns.periods import validate_time
+from imbalance_plugin.columns.roles import grouping, segment_columns
 from imbalance_plugin.errors import Caller, ImbalanceError, quoted
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import Names, grouping
-from imbalance_plugin.frames.conversion import other_frame
-from imbalance_plugin.frames.dtypes import comparable, family
-from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds, is_measurable
-from imbalance_plugin.frames.periods import validate_time
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, known_shares, number, one_of, whole_number
-from imbalance_plugin.plugins import registry
-from imbalance_plugin.plugins.check import Check
-from imbalance_plugin.plugins.subject import AuditOptions
+from imbalance_plugin.plugin_api import registry
+from imbalance_plugin.plugin_api.check import Check
+from imbalance_plugin.plugin_api.subject import AuditOptions
 from imbalance_plugin.profile.profile import Profile, summary_of
 from imbalance_plugin.profile.reference import Reference
-from imbalance_plugin.profile.run import segment_columns
 from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.table.names import Names
+from imbalance_plugin.table.table import other_frame
 
 _OF_LABELS = ("classes", "expected", "max_ratio", "min_count")
+
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class Arguments(TypedDict, total=False):
@@ -54,14 +55,13 @@ class Arguments(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Request:
+class AuditRequest:
     """The options, which of them the caller ``named``, and each check and its floors by code.
 
     A check is a registered factory, or a `Check` object that the caller gave.
     """
 
     options: AuditOptions
-    reference: Reference | None
     named: frozenset[str]
     checks: Mapping[str, Check | Callable[..., Any]]
     floors: Mapping[str, Mapping[str, float]]
@@ -69,25 +69,23 @@ class Request:
     caller: Caller
 
     @classmethod
-    def of(cls, schema: pl.Schema, target: str | None, **given: Unpack[Arguments]) -> Request:
-        options, reference = _options(schema, target, given)
+    def of(cls, schema: pl.Schema, target: str | None, **given: Unpack[Arguments]) -> AuditRequest:
+        options = _options(schema, target, given)
         registered = registry.factories("check")
         checks: dict[str, Any] = {**registered, **given_checks(given.get("checks"), registered)}
         floors = floors_by_check(checks, given.get("floors"))
         named = {name for name, value in vars(options).items() if _is_given(value)}
         if given.get("features") is None:
             named.discard("features")
-        if reference is not None:
-            named.add("profile")
-        if "expected" in named or options.target in options.reference_schema:
+        if (reference := options.population) is not None:
+            named |= {"profile"} if reference.frame is None else {"profile", "reference"}
+        if "expected" in named or (reference and options.target in reference.schema):
             named.add("baseline")
         ignored = known_codes("ignore", given.get("ignore"), checks)
-        return cls(options, reference, frozenset(named), checks, floors, ignored, Caller.find())
+        return cls(options, frozenset(named), checks, floors, ignored, Caller.find())
 
 
-def _options(
-    schema: pl.Schema, target: str | None, given: Arguments
-) -> tuple[AuditOptions, Reference | None]:
+def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOptions:
     if target is not None:
         target = labels.label_column(schema, target)
     for option in _OF_LABELS if target is None else ():
@@ -120,7 +118,7 @@ def _options(
 
     classes, expected = given.get("classes"), given.get("expected")
     max_ratio, min_count = given.get("max_ratio"), given.get("min_count")
-    options = AuditOptions(
+    return AuditOptions(
         target=target,
         features=tuple(name for name in choice.candidates if is_measurable(schema[name])),
         choice=choice,
@@ -130,15 +128,12 @@ def _options(
         group=group,
         classes=None if classes is None else _labels("classes", classes, schema, str(target)),
         expected=None if expected is None else _shares(expected, schema, str(target)),
-        reference=reference.frame if reference else None,
-        reference_schema=reference.schema if reference else pl.Schema(),
-        reference_features=reference.features if reference else (),
+        population=reference,
         test=test,
         max_ratio=None if max_ratio is None else number("max_ratio", max_ratio, least=1),
         min_count=None if min_count is None else whole_number("min_count", min_count),
         seed=fixed_seed(given.get("seed")),
     )
-    return options, reference
 
 
 def known_codes(option: str, codes: Names | None, known: Iterable[str]) -> frozenset[str]:
@@ -148,10 +143,6 @@ def known_codes(option: str, codes: Names | None, known: Iterable[str]) -> froze
     for code in chosen:
         one_of(option, code, known)
     return frozenset(chosen)
-
-
-def schema_of(frame: AnyFrame | None) -> pl.Schema:
-    return pl.Schema() if frame is None else frame.collect_schema()
 
 
 def _is_given(value: object) -> bool:
@@ -200,3 +191,54 @@ def _require_comparable_test(ours: pl.Schema, theirs: pl.Schema, group: tuple[st
                 f"Column {name!r} is {ours[name]} here and {theirs[name]} in test=, so no value "
                 "would match. Cast one to the other's type."
             )
+
+
+def floors_by_check(checks: Mapping[str, object], given: object) -> dict[str, dict[str, float]]:
+    """Return the floors that each check reads: the user's, its own defaults, then the others'.
+
+    Where checks share a key, a third one sees the default of the first, which is the built-in.
+    """
+    declared = {code: getattr(check, "floors", {}) for code, check in checks.items()}
+    defaults: dict[str, list[float]] = {}
+    for floors in declared.values():
+        for key, floor in floors.items():
+            defaults.setdefault(key, []).append(floor)
+    if given is not None and not isinstance(given, Mapping):
+        raise ImbalanceError(f"floors= must be a dict of codes to numbers; got {given!r}.")
+    chosen = {}
+    for key, floor in (given or {}).items():
+        one_of("floors", key, defaults)
+        chosen[key] = number(f"floors[{key!r}]", floor, least=_least(min(defaults[key])))
+    first = {key: floors[0] for key, floors in defaults.items()}
+    return {code: _overridden({**first, **own}, chosen) for code, own in declared.items()}
+
+
+def _overridden(floors: dict[str, float], chosen: dict[str, float]) -> dict[str, float]:
+    # A floor under 1 cannot be meant for a ratio, so it is for another check with that key.
+    return floors | {key: floor for key, floor in chosen.items() if floor >= _least(floors[key])}
+
+
+def _least(default: float) -> int:
+    return int(default > 1)
+
+
+def given_checks(checks: object, registered: Mapping[str, Any]) -> dict[str, Check]:
+    """Give each object its code: that of its registered class, or its class name in snake case."""
+    several = isinstance(checks, Iterable) and not isinstance(checks, str)
+    by_code: dict[str, Check] = {}
+    for check in checks if several else [] if checks is None else [checks]:  # type: ignore[attr-defined]
+        if not isinstance(check, Check):
+            hint = f" Write {check.__name__}()." if isinstance(check, type) else ""
+            raise ImbalanceError(
+                f"checks= must be a list of imb.Check objects; got {check!r}.{hint}"
+            )
+        name = type(check).__name__
+        own = [code for code, factory in registered.items() if factory is type(check)]
+        code = own[0] if own else _WORD_START.sub("_", name).lower()
+        if code in by_code or (not own and code in (*registered, "error", "warning")):
+            raise ImbalanceError(
+                f"checks: the code of {name} would be {code!r}, which is taken. Give this check "
+                "a class with a name of its own."
+            )
+        by_code[code] = check
+    return by_code

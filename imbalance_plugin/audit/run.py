@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import polars as pl
-
-from imbalance_plugin.audit.both_sides import SummaryCheck
-from imbalance_plugin.audit.report import Report, Verdict
-from imbalance_plugin.audit.report.chart_data import counts_for_charts, shifts_for_charts
-from imbalance_plugin.audit.report.json_values import plain
-from imbalance_plugin.audit.request import Request
-from imbalance_plugin.audit.statistics import holm_cutoff
-from imbalance_plugin.audit.tally import tally
+from imbalance_plugin.audit.report import Report, Verdict, plain
+from imbalance_plugin.audit.request import AuditRequest
+from imbalance_plugin.audit.tally import tally_table
 from imbalance_plugin.errors import PluginError
-from imbalance_plugin.frames.distinct import EachPiece, in_one_piece
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.plugins.check import Check, Finding, worst_first
-from imbalance_plugin.plugins.subject import AuditOptions, Log, Subject
-from imbalance_plugin.profile.profile import Profile
+from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
+from imbalance_plugin.plugin_api.subject import Log, Subject
+from imbalance_plugin.stats.shares import holm_cutoff
+from imbalance_plugin.table.table import FrameTable, Table
 
 _MOST_ALIKE = 10
+
+_MOST_SHIFTS = 6
 _INPUTS = {
     "baseline": "the true class shares as expected=, or a reference= that holds the target,",
     "profile": "a Profile or a frame as reference=",
@@ -34,7 +29,7 @@ _INPUTS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class Inspection:
     """A report, with the checks that ``crashed`` and those that the data made ``impossible``."""
 
     report: Report
@@ -43,22 +38,24 @@ class Outcome:
 
 
 def audit(frame: AnyFrame, target: str | None, **options: Any) -> Report:
-    request = Request.of(frame.collect_schema(), target, **options)
-    outcome = inspect_frame(frame, request, skip_reasons(request, {*request.named, "features"}))
+    request = AuditRequest.of(frame.collect_schema(), target, **options)
+    outcome = inspect_table(
+        FrameTable(frame), request, skip_reasons(request, {*request.named, "features"})
+    )
     for code in outcome.crashed:
         message = f"The check {code!r} is left out of the report. {outcome.report.skipped[code]}"
         request.caller.warn("check_crashed", message)
     return outcome.report
 
 
-def skip_reasons(request: Request, inputs: Iterable[str]) -> dict[str, str]:
+def skip_reasons(request: AuditRequest, inputs: Iterable[str]) -> dict[str, str]:
     """Say why each check that is ignored, or needs more than these inputs, will not run."""
     reasons = {}
     for code, factory in request.checks.items():
-        lacking = [need for need in getattr(factory, "needs", ()) if need not in inputs]
+        lacking = [need for need in _trait(factory, "needs") if need not in inputs]
         if code in request.ignore:
             reasons[code] = "It is in ignore=."
-        elif "target" not in inputs and getattr(factory, "needs_target", True):
+        elif "target" not in inputs and _trait(factory, "needs_target"):
             reasons[code] = "Pass a target to run this check."
         elif lacking:
             wanted = " and ".join(_INPUTS.get(need, f"{need}=") for need in lacking)
@@ -66,54 +63,25 @@ def skip_reasons(request: Request, inputs: Iterable[str]) -> dict[str, str]:
     return reasons
 
 
-def inspect_frame(frame: AnyFrame, request: Request, skipped: Mapping[str, str]) -> Outcome:
-    counts = tally(frame, request.options.target)
-    options = _for_this_run(request, in_one_piece(frame), skipped)
-    return _inspect(Subject(frame, options, counts), request, dict(skipped))
-
-
-def inspect_pieces(each_piece: EachPiece, request: Request, skipped: Mapping[str, str]) -> Outcome:
-    """Run the checks that read only class counts or summaries, on a table that lies in pieces."""
-    tallies = pl.concat(each_piece(functools.partial(tally, target=request.options.target)))
-    counts = tallies.group_by("label").agg(pl.sum("count"))
-    reasons = {
-        code: "It needs the rows themselves, which lie on a cluster."
+def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, str]) -> Inspection:
+    """Run each check that is not ``left_out`` for a reason."""
+    subject = Subject(table, request.options, tally_table(table, request.options.target))
+    guarded = any(
+        _trait(check, "_guards_classes")
         for code, check in request.checks.items()
-        if not (getattr(check, "counts_only", False) or _reads_summaries(check))
-    } | dict(skipped)
-    options = _for_this_run(request, each_piece, reasons)
-    return _inspect(Subject(options.choice.schema.to_frame(), options, counts), request, reasons)
-
-
-def _reads_summaries(check: object) -> bool:
-    return issubclass(check if isinstance(check, type) else type(check), SummaryCheck)
-
-
-def _for_this_run(request: Request, each_piece: EachPiece, skipped: Container[str]) -> AuditOptions:
-    """Profile a reference frame anew, and its features only if a check is going to read them."""
-    options, reference = request.options, request.reference
-    profile = None if reference is None else reference.source
-    if reference is not None and reference.frame is not None:
-        readers = {
-            code
-            for code, check in request.checks.items()
-            if code not in skipped and "profile" in getattr(check, "needs", ())
-        }
-        if readers <= {"schema_mismatch", "segment_coverage"}:
-            reference = dataclasses.replace(reference, features=())
-        profile = Profile(reference.summary(options.segments, options.group))
-    return dataclasses.replace(options, profile=profile, each_piece=each_piece)
-
-
-def _inspect(subject: Subject, request: Request, skipped: dict[str, str]) -> Outcome:
-    unusable = subject.why_not_categorical and "target_not_categorical" not in request.ignore
-    classes = 0 if unusable else subject.tally.height
+        if code not in request.ignore
+    )
+    classes = 0 if guarded and subject.why_not_categorical else subject.tally.height
+    skipped = dict(left_out)
     found: list[Finding] = []
     logs: dict[str, Log] = {}
     crashed: dict[str, Exception] = {}
     for code, factory in request.checks.items():
-        least = getattr(factory, "least_classes", Check.least_classes)
-        if classes < least:
+        if table.frame is None and not (
+            _trait(factory, "counts_only") or _trait(factory, "_summaries_only")
+        ):
+            skipped.setdefault(code, "It needs the rows themselves, which lie on a cluster.")
+        if classes < (least := _trait(factory, "least_classes")):
             wanted = "rows" if subject.options.target is None else f"{least} or more classes"
             skipped.setdefault(code, f"It needs {wanted}.")
         if code in skipped:
@@ -136,7 +104,8 @@ def _inspect(subject: Subject, request: Request, skipped: dict[str, str]) -> Out
     cutoff = holm_cutoff([p for log in logs.values() for p in log.p_values])
     sure = [each for each in found if each.p_value is None or each.p_value <= cutoff]
     notes = {code: list(log.notes) for code, log in logs.items() if log.notes}
-    kept = worst_first(_thinned(sure, notes))
+    kept = worst_first(_thinned(_with_repeats_marked(sure, request), notes))
+    charts = (logs[each.code].shifts.get(each.column) for each in kept)
     report = Report(
         target=subject.options.target,
         rows=subject.rows,
@@ -144,10 +113,32 @@ def _inspect(subject: Subject, request: Request, skipped: dict[str, str]) -> Out
         sampling_bias=_verdict(kept, logs.values(), request, bool(crashed)),
         skipped=skipped | impossible,
         notes=notes,
-        **counts_for_charts(subject, logs if classes and "target" in request.named else None),
-        shifts=shifts_for_charts(subject, kept),
+        classes=subject.counts if classes and "target" in request.named else {},
+        rates=tuple(
+            sorted(
+                (each for log in logs.values() for each in log.rates),
+                key=lambda chart: chart["kind"] == "period",
+            )
+        ),
+        shifts=tuple(chart() for chart in itertools.islice(filter(None, charts), _MOST_SHIFTS)),
     )
-    return Outcome(report, crashed, tuple(impossible))
+    return Inspection(report, crashed, tuple(impossible))
+
+
+def _trait(factory: object, name: str) -> Any:
+    """Read a class attribute of a check. A factory that is a function has the defaults."""
+    return getattr(factory, name, getattr(Check, name))
+
+
+def _with_repeats_marked(findings: list[Finding], request: AuditRequest) -> list[Finding]:
+    said = {(each.code, each.column) for each in findings}
+
+    def marked(finding: Finding) -> Finding:
+        plainer = _trait(request.checks[finding.code], "yields_to")
+        first = next((code for code in plainer if (code, finding.column) in said), None)
+        return dataclasses.replace(finding, repeats=first)
+
+    return list(map(marked, findings))
 
 
 def _named(code: str, finding: object) -> Finding:
@@ -174,7 +165,7 @@ def _thinned(findings: list[Finding], notes: dict[str, list[str]]) -> list[Findi
 
 
 def _verdict(
-    findings: Iterable[Finding], logs: Iterable[Log], request: Request, crashed: bool
+    findings: Iterable[Finding], logs: Iterable[Log], request: AuditRequest, crashed: bool
 ) -> Verdict:
     if not request.named & {"expected", "profile"}:
         return "undetermined"

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+
 import polars as pl
 
-from imbalance_plugin.frames import labels
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.table import Table
+
+
+def tally_table(table: Table, target: str | None) -> pl.DataFrame:
+    """Of a table in several pieces, only the counts add up."""
+    first, *others = table.map(functools.partial(tally, target=target))
+    return pl.concat([first, *others]).group_by("label").agg(pl.sum("count")) if others else first
 
 
 def tally(frame: AnyFrame, target: str | None) -> pl.DataFrame:
@@ -23,7 +32,7 @@ def tally(frame: AnyFrame, target: str | None) -> pl.DataFrame:
     ends_a_run = label.ne_missing(label.shift(-1)) | place.shift(-1).is_null()
     return (
         frame.lazy()
-        .select(labels.values(frame.collect_schema(), target).alias("label"))
+        .select(known_values(frame.collect_schema(), target).alias("label"))
         .with_row_index("place", offset=1)
         .filter(ends_a_run)
         .with_columns(length=place - place.shift(fill_value=0))

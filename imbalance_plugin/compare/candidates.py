@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from imbalance_plugin.anomaly.scoring import chosen_detector
+from imbalance_plugin.columns.choice import Kinds
 from imbalance_plugin.compare.models import MODELS, Encoded, seeded_classifier
 from imbalance_plugin.errors import ImbalanceError, suggestion
 from imbalance_plugin.estimators.anomaly_classifier import AnomalyClassifier
 from imbalance_plugin.estimators.fitting import takes_weights
 from imbalance_plugin.estimators.resampled_classifier import ResampledClassifier
-from imbalance_plugin.frames.features import Kinds
-from imbalance_plugin.plugins import registry
-from imbalance_plugin.plugins.detector import Detector
-from imbalance_plugin.plugins.strategy import Chain, Strategy
+from imbalance_plugin.plugin_api import registry
+from imbalance_plugin.plugin_api.detector import Detector
+from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import steps_of
 from imbalance_plugin.resample.strategies.local_case_control import LocalCaseControl
 

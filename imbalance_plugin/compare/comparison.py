@@ -5,21 +5,26 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
 
-from imbalance_plugin.compare.charts import plot_gains
+from imbalance_plugin.charting import altair, chart_data
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.options import one_of
-from imbalance_plugin.plugins.check import Finding
+from imbalance_plugin.plugin_api.check import Finding
 
 if TYPE_CHECKING:
     import altair as alt
 
     from imbalance_plugin.estimators.tuned_classifier import TunedClassifier
+if TYPE_CHECKING:
+    from altair import LayerChart
 
 _WIDTH = 100
+
+_VERDICTS = {"better": "#1b7837", "unclear": "#808080", "worse": "#c2410c"}
+_METRIC_NAMES = {"roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +56,7 @@ class Comparison:
     metric: str
     _models: Mapping[tuple[str, str], TunedClassifier]
     _training: tuple[Any, ...]  # The arguments of a model's fit.
-    _about_rows: tuple[str, ...] = ()
+    _about_rows: tuple[str, ...] = ()  # Pickles of 0.1.0 need the default.
 
     def fit(
         self, model: str | None = None, remedy: str | None = None, *, calibrate: bool = False
@@ -155,3 +160,43 @@ class Comparison:
 
 def _wrapped(paragraphs: list[str]) -> str:
     return "\n".join(textwrap.fill(paragraph, _WIDTH) for paragraph in paragraphs)
+
+
+def metric_name(metric: str) -> str:
+    return _METRIC_NAMES.get(metric, metric.replace("_", " "))
+
+
+def plot_gains(table: pl.DataFrame, metric: str) -> LayerChart:
+    alt = altair()
+    better, worse = pl.col("gain_low") > 0, pl.col("gain_high") < 0
+    gains = (
+        table.drop_nulls("gain")
+        .sort("gain", descending=True)
+        .select(
+            "against",
+            "gain",
+            "gain_low",
+            "gain_high",
+            candidate=pl.concat_str("model", "remedy", separator=" / "),
+            verdict=pl.when(better)
+            .then(pl.lit("better"))
+            .when(worse)
+            .then(pl.lit("worse"))
+            .otherwise(pl.lit("unclear")),
+        )
+    )
+    colors = alt.Scale(domain=list(_VERDICTS), range=list(_VERDICTS.values()))
+    rows = alt.Chart(chart_data(gains)).encode(
+        y=alt.Y("candidate:N", sort=None, title=None).axis(labelLimit=320),
+        color=alt.Color("verdict:N", scale=colors, title=None),
+        tooltip=["candidate:N", "against:N", alt.Tooltip("gain:Q", format="+.3f")],
+    )
+    title = f"Gain in {metric_name(metric)} over doing nothing, with 95% intervals"
+    chart = alt.layer(
+        alt.Chart(chart_data(pl.DataFrame({"gain": [0]})))
+        .mark_rule()
+        .encode(x=alt.X("gain:Q", title=title)),
+        rows.mark_rule(size=2).encode(x=alt.X("gain_low:Q", title=title), x2="gain_high:Q"),
+        rows.mark_circle(size=70, opacity=1).encode(x=alt.X("gain:Q", title=title)),
+    )
+    return cast("LayerChart", chart.properties(width=400))

@@ -18,9 +18,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 
 from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.columns.encoding import ModelEncoder
 from imbalance_plugin.errors import ImbalanceError, suggestion
 from imbalance_plugin.estimators.fitting import checked_weights, fitted
-from imbalance_plugin.frames.encoding import ModelEncoder
 from imbalance_plugin.resample.strategies.base import seeded_copy
 
 _BINS = 63

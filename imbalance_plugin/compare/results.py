@@ -1,17 +1,21 @@
-"""Gather the outcomes of a comparison into its paired scores and its table."""
+"""Gather the scores of a comparison into its table, and a few plain sentences of advice."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.compare.candidates import Candidate
-from imbalance_plugin.compare.scoring import METRICS, Metric, Outcome
+from imbalance_plugin.columns.labels import FEW_ROWS
+from imbalance_plugin.compare.candidates import NOTHING, Candidate
+from imbalance_plugin.compare.comparison import metric_name
 from imbalance_plugin.compare.significance import ALPHA, Difference, PairedScores
+from imbalance_plugin.compare.trials import METRICS, CandidateScores, Metric
+from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.plugin_api.check import Finding
 
 _SCHEMA = pl.Schema(
     {
@@ -23,11 +27,14 @@ _SCHEMA = pl.Schema(
     }
 )
 
+# With fewer rows outside the largest class, a fold's score is too coarse for a t-test.
+_LEAST_RARE_ROWS = 20
+
 
 class Results:
     def __init__(
         self,
-        outcomes: Mapping[Candidate, Outcome],
+        outcomes: Mapping[Candidate, CandidateScores],
         folds: Sequence[tuple[Ints, Ints]],
         metric: Metric,
     ) -> None:
@@ -65,3 +72,103 @@ class Results:
     def beats_guessing(self, candidate: Candidate) -> bool:
         lead = self.outcomes[candidate].by_fold["roc_auc"] - 0.5
         return Difference.of(lead, self.paired_scores.test_over_train).interval(ALPHA)[0] > 0
+
+
+def conclusion(results: Results, sizes: Mapping[Any, int]) -> tuple[Candidate | None, str]:
+    """Return the winner and the advice, given the sizes of the classes that were tried."""
+    scored, winner = results.paired_scores.by_candidate, results.paired_scores.winner
+    smallest = list(sizes.items())[-1]
+    if sum(sizes.values()) - max(sizes.values()) < _LEAST_RARE_ROWS or results.folds < 2:
+        return next(iter(scored or results.outcomes)), _too_few(*smallest, results.folds)
+    if winner is None:
+        return None, (
+            f"No candidate could be scored by {results.metric}. The table's error column says why."
+        )
+    said = _verdict(results, winner, smallest)
+    if not results.beats_guessing(winner):
+        said.append(
+            "Even the winner is not clearly better than guessing: look for better features."
+        )
+    if failed := len(results.outcomes) - len(scored):
+        said.append(f"{counted(failed, 'candidate')} could not be scored.")
+    return winner, " ".join(said)
+
+
+def about_sample(sizes: Mapping[Any, int], sampled: Mapping[Any, int], whole_groups: bool) -> str:
+    rarest = list(sizes)[-1]
+    return (
+        f"The scores come from a sample of {sum(sampled.values()):,} of the "
+        f"{counted(sum(sizes.values()))}{', in whole groups' * whole_groups}. It holds "
+        f"{sampled[rarest]:,} of the {counted(sizes[rarest])} of class {quoted(rarest)}, and "
+        "weights restore the class shares. fit() uses all rows."
+    )
+
+
+def about_left_out(columns: Sequence[str]) -> str:
+    return (
+        f"Not used as features: {listed(columns, most=30)}. df.imbalance.features() says why, and "
+        "features= chooses the columns."
+    )
+
+
+def about_leaks(leaks: Sequence[Finding], used: Collection[str]) -> str:
+    """Say whether the leaks reach the scores."""
+    if any(leak.column in used for leak in leaks):
+        return "Look into the leaks first, since they can make any score too good."
+    return f"The models here do not see {listed(dict.fromkeys(leak.column for leak in leaks))}."
+
+
+def _too_few(label: Any, rows: int, folds: int) -> str:
+    """Explain why no winner is named."""
+    usable = f", and {counted(folds, 'fold')} could be scored" if folds < 2 else ""
+    return (
+        f"Too few rows to tell: class {quoted(label)} has {counted(rows)}{usable}. "
+        "Collect more, and keep to the simplest model, with no remedy, until then."
+    )
+
+
+def _verdict(results: Results, winner: Candidate, smallest: tuple[Any, int]) -> list[str]:
+    """Say who wins, and why those that score higher do not."""
+    paired_scores = results.paired_scores
+    name = metric_name(results.metric)
+
+    def score(candidate: Candidate) -> str:
+        return f"{abs(paired_scores.mean(candidate)):.3f}"
+
+    label, rows = smallest
+    if winner in paired_scores.gains:
+        gain = paired_scores.gains[winner]
+        said = [
+            f"Use {winner.name}. Its {name} is {score(winner)}, which beats plain "
+            f"{gain.against.name} by {gain.mean:.3f} (between {gain.low:.3f} and {gain.high:.3f})."
+        ]
+    elif not winner.is_baseline:
+        said = [f"Use {winner.name}, whose {name} is {score(winner)}. No baseline could be fitted."]
+    elif all(each.remedy == NOTHING for each in paired_scores.by_candidate):
+        said = [f"Use plain {winner.name}, whose {name} is {score(winner)}."]
+        if all(each.remedy == NOTHING for each in results.outcomes):
+            said.append("No remedy was tried: list some in candidates=, or leave that option out.")
+    else:
+        opening = "Do nothing about the imbalance:"
+        if rows < FEW_ROWS:
+            opening = (
+                f"Too few rows to tell: class {quoted(label)} has {counted(rows)}, so only a large "
+                "gain would show. Do nothing for now:"
+            )
+        said = [
+            f"{opening} no remedy is clearly better than plain {winner.name}, whose {name} is "
+            f"{score(winner)}."
+        ]
+    if winner.is_baseline and len(paired_scores.leaders) > 1:
+        simpler = paired_scores.leaders[-2]
+        said.append(
+            f"Plain {winner.name} is clearly better than {simpler.name}, at {score(simpler)}."
+        )
+    best = max(paired_scores.by_candidate, key=paired_scores.mean)
+    if score(best) != score(winner) and paired_scores.mean(best) > paired_scores.mean(winner):
+        said.append(
+            f"The best score, {score(best)}, is that of {best.name}, but that lead could be luck."
+        )
+    if harmful := [each.name for each, gain in paired_scores.gains.items() if gain.high < 0]:
+        said.append(f"Clearly worse than doing nothing: {listed(harmful, most=4)}.")
+    return said

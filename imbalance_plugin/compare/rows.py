@@ -11,15 +11,20 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
+from imbalance_plugin.columns import labels, provenance
+from imbalance_plugin.columns.encoding import require_finite
+from imbalance_plugin.columns.placeholders import numbers_as_text_message
+from imbalance_plugin.columns.roles import WEIGHT, group_key, number_column, require_weights
 from imbalance_plugin.describe.distribution import label_counts
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
-from imbalance_plugin.frames import labels, provenance
-from imbalance_plugin.frames.columns import existing, series
-from imbalance_plugin.frames.encoding import require_finite
-from imbalance_plugin.frames.text_numbers import numbers_as_text_message
+from imbalance_plugin.options import random_stream
+from imbalance_plugin.table.names import known_values, series
 
 _MOST_CLASSES = 100
 _BALANCED = 0.2  # Balancing weights are only roughly even in a part of their table.
+
+# This much of the sample is shared equally between the classes, and the rest goes by their size.
+_EVEN_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -36,27 +41,20 @@ class Rows:
         return np.unique(self.labels)
 
 
-def weight_column(schema: pl.Schema, weight: str | None, target: str, caller: Caller) -> str | None:
-    if weight is None:
-        if "sample_weight" in schema and target != "sample_weight":
-            caller.warn(
-                "weights_ignored",
-                "The frame has a column 'sample_weight', which this comparison does not use. Pass "
-                "weight='sample_weight' to fit and score with it, or drop the column.",
-            )
-        return None
-    if existing(schema, "weight", weight) == target:
-        raise ImbalanceError(f"weight= names the target {weight!r}. Name a column of weights.")
-    if not (schema[weight].is_numeric() or schema[weight] == pl.Boolean):
-        raise ImbalanceError(f"weight: column {weight!r} is {schema[weight]}. Cast it to numbers.")
-    return weight
+def warn_of_unused_weights(schema: pl.Schema, target: str, caller: Caller) -> None:
+    if WEIGHT in schema and target != WEIGHT:
+        caller.warn(
+            "weights_ignored",
+            "The frame has a column 'sample_weight', which this comparison does not use. Pass "
+            "weight='sample_weight' to fit and score with it, or drop the column.",
+        )
 
 
 def usable_rows(
     frame: pl.DataFrame, target: str, weight: str | None, caller: Caller
 ) -> pl.DataFrame:
     """Drop the rows with no label or no weight, and refuse those that resampling made."""
-    rows = frame.filter(labels.values(frame.schema, target).is_not_null())
+    rows = frame.filter(known_values(frame.schema, target).is_not_null())
     if unlabelled := frame.height - rows.height:
         caller.warn(
             "null_labels",
@@ -71,15 +69,10 @@ def usable_rows(
             "noise score well. Pass the original rows: compare resamples inside each fold."
         )
     labels.check_classes(target, series(rows, target), rows.height, caller.warn)
-    weights = weights_of(rows, weight)
-    if weights is None:
+    if weight is None:
         return rows
-    if bad := int(np.count_nonzero(~(np.isfinite(weights) & (weights >= 0)))):
-        raise ImbalanceError(
-            f"weight: column {weight!r} is null, negative or infinite in {counted(bad)}. "
-            "Give those rows a weight of 0 or more."
-        )
-    return rows.filter(weights > 0)
+    require_weights(rows, weight)
+    return rows.filter(number_column(rows.schema, "weight", weight) > 0)
 
 
 def weights_of(rows: pl.DataFrame, weight: str | None) -> Floats | None:
@@ -120,3 +113,59 @@ def class_numbers(rows: pl.DataFrame, target: str, classes: Sequence[Any]) -> In
     known = pl.Series(classes, dtype=rows.schema[target])
     places = pl.int_range(len(classes), eager=True)
     return series(rows, target).replace_strict(known, places).to_numpy()
+
+
+def sample_rows(
+    frame: pl.DataFrame,
+    classes: Ints,
+    weights: Floats | None,
+    *,
+    group: Sequence[str],
+    max_rows: int,
+    least_groups: int,
+    seed: int,
+) -> tuple[Ints, Floats]:
+    """Return the sample's rows, in order, and weights that give each class its share back.
+
+    ``classes`` numbers each row's class, from 0 for the largest. A group is drawn for the sake of
+    the rarest class that it holds, so groups fall into one stratum for each class.
+    """
+    groups = _group_numbers(frame, group)
+    group_sizes = np.bincount(groups)
+    group_strata = np.zeros(len(group_sizes), np.int64)
+    np.maximum.at(group_strata, groups, classes)
+    strata = group_strata[groups]
+
+    rng = random_stream("sample", seed)
+    group_weights = np.zeros(len(group_sizes))
+    for stratum, quota in enumerate(_quotas(strata, classes, max_rows)):
+        members = rng.permutation(np.flatnonzero((group_strata == stratum) & (group_sizes > 0)))
+        if len(members):
+            so_far = group_sizes[members].cumsum()
+            taken = min(max(int((so_far <= quota).sum()), least_groups), len(members))
+            group_weights[members[:taken]] = so_far[-1] / so_far[taken - 1]
+    rows = np.flatnonzero(group_weights[groups])
+
+    weights = np.ones(len(classes)) if weights is None else weights
+    drawn = weights[rows] * group_weights[groups[rows]]
+    wanted = np.bincount(classes, weights) * len(rows) / len(classes)
+    return rows, drawn * wanted[classes[rows]] / np.bincount(classes[rows], drawn)[classes[rows]]
+
+
+def _group_numbers(frame: pl.DataFrame, group: Sequence[str]) -> Ints:
+    """Number each row's group by its first row."""
+    if not group:
+        return np.arange(frame.height)
+    rows = frame.select(group_key(frame.schema, group)).with_row_index("row")
+    return rows.select(pl.col("row").min().over("group")).to_series().to_numpy()
+
+
+def _quotas(strata: Ints, classes: Ints, max_rows: int) -> Floats:
+    """Return how many rows each stratum may give. Its groups may hold other classes too."""
+    count = int(classes.max()) + 1
+    rows = np.bincount(strata, minlength=count)
+    own_rows = np.bincount(strata[strata == classes], minlength=count).clip(1)
+    even = np.minimum(rows, max_rows / count * np.minimum(1, _EVEN_SHARE * rows / own_rows))
+    quotas = even + (rows - even) * (max_rows - even.sum()) / (rows - even).sum()
+    ends: Floats = np.floor(quotas.cumsum() + 0.5)  # Rounded, with the total kept.
+    return np.diff(ends, prepend=0)

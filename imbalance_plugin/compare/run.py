@@ -12,38 +12,43 @@ import sklearn  # noqa: F401 (before its modules, or two threads could each half
 from joblib import Parallel, delayed
 from sklearn.base import clone
 
-from imbalance_plugin.anomaly.features import read_features, require_features
+from imbalance_plugin.anomaly.scoring import read_features, require_features
 from imbalance_plugin.arrays import Ints, Labels
 from imbalance_plugin.audit.run import audit
-from imbalance_plugin.compare import advice
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
+from imbalance_plugin.columns.dtypes import unpacked_names
+from imbalance_plugin.columns.roles import grouping, time_column, weight_column
 from imbalance_plugin.compare.candidates import Candidate, list_candidates
 from imbalance_plugin.compare.comparison import Comparison
-from imbalance_plugin.compare.results import Results
+from imbalance_plugin.compare.results import (
+    Results,
+    about_leaks,
+    about_left_out,
+    about_sample,
+    conclusion,
+)
 from imbalance_plugin.compare.rows import (
     Rows,
     check_features,
     class_numbers,
     class_sizes,
     rarer_class,
+    sample_rows,
     usable_rows,
-    weight_column,
+    warn_of_unused_weights,
     weights_of,
 )
-from imbalance_plugin.compare.sample import sample_rows
-from imbalance_plugin.compare.scoring import METRICS, Metric, Outcome, Scoring
-from imbalance_plugin.compare.trials import run_trial
+from imbalance_plugin.compare.trials import METRICS, CandidateScores, Metric, Scoring, run_trial
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.estimators.tuned_classifier import TUNING_FOLDS, Folding, TunedClassifier
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import Names, collected, existing, grouping, series
-from imbalance_plugin.frames.embeddings import unpacked_names
-from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.thresholds import ThresholdMetric
 from imbalance_plugin.options import fixed_seed, one_of, whole_number
-from imbalance_plugin.plugins import registry
-from imbalance_plugin.plugins.check import Finding
+from imbalance_plugin.plugin_api import registry
+from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.split.request import Gap
+from imbalance_plugin.table.names import Names, collected, series
 from imbalance_plugin.threads import with_progress
 
 _LEAKS = (
@@ -78,8 +83,10 @@ def compare(
 ) -> Comparison:
     schema, caller = frame.collect_schema(), Caller.find()
     target = labels.label_column(schema, target)
-    weight = weight_column(schema, weight, target, caller)
-    time = None if time is None else existing(schema, "time", time)
+    weight = weight_column(schema, weight, target)
+    if weight is None:
+        warn_of_unused_weights(schema, target, caller)
+    time = time_column(schema, time, target)
     folding = Folding(grouping(schema, "group", group, target), time, fixed_seed(seed), gap)
     set_aside = [*folding.columns, *([weight] if weight else [])]
     choice = FeatureChoice.checked(
@@ -129,11 +136,11 @@ def compare(
         sampled = dict(
             zip(sizes, np.bincount(classes[drawn], minlength=len(sizes)).tolist(), strict=True)
         )
-        notes.append(advice.about_sample(sizes, sampled, whole_groups=bool(folding.group)))
+        notes.append(about_sample(sizes, sampled, whole_groups=bool(folding.group)))
         targets, sizes = targets[drawn], sampled
     left_out = [name for name in readings.of_kind("carried") if name not in set_aside]
     if features is None and left_out:
-        notes.append(advice.about_left_out(left_out))
+        notes.append(about_left_out(left_out))
 
     folds = _scorable(folding.rows(tried.frame, targets, k), tried.labels, caller)
     # Inner folds cost three more fits. A threshold needs them only if it decides the winner, or
@@ -151,9 +158,9 @@ def compare(
         for each, tuned in models.items()
     }
     results = Results(_outcomes(on_trial, tried, folds, scoring, n_jobs), folds, metric)
-    winner, said = advice.conclusion(results, sizes)
+    winner, said = conclusion(results, sizes)
     if leaks:
-        said = f"{advice.about_leaks(leaks, [target, *used])} {said}"
+        said = f"{about_leaks(leaks, [target, *used])} {said}"
     return Comparison(
         table=results.table(),
         advice=said,
@@ -199,7 +206,8 @@ def _leaks(
         ignore=[code for code in registry.factories("check") if code not in _LEAKS],
         seed=0,
     )
-    return tuple(each for each in report.findings if each.column not in folding.columns)
+    shown = (each for each in report.findings if not each.repeats)
+    return tuple(each for each in shown if each.column not in folding.columns)
 
 
 def _scorable(folds: list[tuple[Ints, Ints]], y: Labels, caller: Caller) -> list[tuple[Ints, Ints]]:
@@ -219,7 +227,7 @@ def _outcomes(
     folds: Sequence[tuple[Ints, Ints]],
     scoring: Scoring,
     n_jobs: int | None,
-) -> dict[Candidate, Outcome]:
+) -> dict[Candidate, CandidateScores]:
     # Processes, since each trial records its own warnings, which threads would share.
     running = Parallel(n_jobs, backend="loky", return_as="generator")(
         delayed(run_trial)(model, candidate.takes_weights, rows, *fold)

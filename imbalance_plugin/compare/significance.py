@@ -15,8 +15,8 @@ import numpy as np
 from scipy import stats
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.audit.statistics import holm_adjusted
 from imbalance_plugin.compare.candidates import Candidate
+from imbalance_plugin.stats.shares import holm_adjusted
 
 ALPHA = 0.05
 _NOISE = 1e-9  # Differences this small come from rounding.

@@ -10,8 +10,7 @@ try:
 except ImportError as error:
     raise ImportError("imbalance_plugin.dask needs Dask: install the extra 'dask'.") from error
 
-from imbalance_plugin.dask._counts import check, distribution
-from imbalance_plugin.dask._profile import profile
+from imbalance_plugin.dask._describe import check, distribution, profile
 from imbalance_plugin.dask._resample import resample
 from imbalance_plugin.dask._split import split
 

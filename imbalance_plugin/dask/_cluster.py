@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import cloudpickle
 import dask
 from dask.utils import funcname
 from distributed import Client, get_client, wait
@@ -46,7 +47,7 @@ class Cluster:
 
     def share(self, value: object) -> Any:
         """Send a value once. As an argument of a task, the result stands for that value."""
-        return self.submit(_Shared, pickle.dumps(value))
+        return self.submit(_Shared, cloudpickle.dumps(value))
 
     def map(
         self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]

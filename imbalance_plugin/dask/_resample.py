@@ -7,37 +7,36 @@ read for it. A plugin therefore needs no changes, and need not be installed on t
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
 from distributed import Client
-from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats
 from imbalance_plugin.dask._cluster import Cluster
-from imbalance_plugin.dask._files import PIECE_CELLS, Files, Locations, Piece
 from imbalance_plugin.dask._output import Output
-from imbalance_plugin.dask._search import search_on
 from imbalance_plugin.dask._storage import Location
+from imbalance_plugin.dask._table import ClusterTable, Locations
 from imbalance_plugin.errors import ImbalanceError, listed
-from imbalance_plugin.frames.strata import Strata
-from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.neighbors.settings import searching
-from imbalance_plugin.plugins import registry
-from imbalance_plugin.plugins.strategy import Strategy
-from imbalance_plugin.resample import exact_sums, safeguards
+from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.settings import Jobs, Method, run_here, searching
+from imbalance_plugin.neighbors.tiles import Found
+from imbalance_plugin.plugin_api import registry
+from imbalance_plugin.plugin_api.strategy import Strategy
 from imbalance_plugin.resample.builder import Builder
-from imbalance_plugin.resample.class_sizes import ClassSizes
-from imbalance_plugin.resample.kept import Kept
-from imbalance_plugin.resample.plan import Plan, hold_for_strategy, read_features
-from imbalance_plugin.resample.request import Request, checked_requests, with_plugin_options_apart
-from imbalance_plugin.resample.source import FrameSource, Held
+from imbalance_plugin.resample.plan import ResamplePlan
+from imbalance_plugin.resample.request import checked_requests
+from imbalance_plugin.resample.source import CountedPiece
+from imbalance_plugin.settings import capacity
 
-Result = TypeVar("Result")
+LEAST_PAIRS = 10**6
+"""A smaller search ends before its tasks could have been sent."""
+
+_TASK_PAIRS = 10**10
 
 
 def resample(
@@ -82,10 +81,8 @@ def resample(
     >>> pl.read_parquet(folder)["fraud"].sum()
     450
     """
-    cluster = Cluster(client, storage_options)
-    files = Files.of(cluster, source)
-    options = with_plugin_options_apart(strategy, options)
-    request, *later_steps = checked_requests(files.schema, target, strategy, **options)
+    table = ClusterTable.of(source, client, storage_options)
+    request, *later_steps = checked_requests(table.schema, target, strategy, **options)
     if later_steps or request.strategy.needs == "all":
         able = registry.strategies().filter(pl.col("needs") != "all")["name"]
         name = strategy if isinstance(strategy, str) else type(strategy).__name__
@@ -93,136 +90,63 @@ def resample(
             f"The strategy {name!r} needs all rows in one place, so it cannot run on a cluster. "
             f"Use one of {listed(able)}, or undersample here and run it on the smaller table."
         )
-    destination = files.output(output, overwrite=overwrite)
+    destination = table.output(output, overwrite=overwrite)
 
-    pieces = _Pieces.counted(cluster, files, request)
-    with request.caller.gathering() as warn:
-        class_sizes = ClassSizes.of(pieces.strata, request, warn)
-        if request.adds_provenance:  # Row numbers have Polars' index type.
-            safeguards.refuse_too_many_rows(class_sizes)
-        warn = safeguards.minding_amounts(pieces.strata, request, warn)
-        readings = read_features(pieces, [request])
-        held = hold_for_strategy(pieces, request, class_sizes)
-        batch_rows = max(1, PIECE_CELLS // 4 // request.row_cells)
-        with searching(run=functools.partial(search_on, cluster)):
-            plan = Plan.of(pieces, request, class_sizes, held, readings, warn, batch_rows)
+    table, cluster = table.with_columns(request.extra_columns), table.cluster
+    batch_rows = max(1, capacity.piece_cells // 4 // request.row_cells)
+    with request.caller.gathering() as warn, searching(run=functools.partial(search_on, cluster)):
+        plan = ResamplePlan.of(table, request, warn, batch_rows)
 
     columns, builder = request.result_schema.names(), cluster.share(plan.builder)
-    staying = (
-        (destination, number, piece, columns, kept, plan.factors, request.adds_provenance)
-        for number, (piece, kept) in enumerate(
-            zip(pieces.each(), pieces.cut(plan.kept), strict=True)
-        )
+    write = functools.partial(
+        _write_staying, destination, columns, plan.factors, request.adds_provenance
     )
     new = (
         (destination, number, builder, columns, recipes)
-        for number, recipes in enumerate(plan.recipes.batches(), start=len(files.pieces))
+        for number, recipes in enumerate(plan.recipes.batches(), start=len(table.pieces))
     )
     with destination.writing(cluster):
-        list(cluster.map(_write_staying, staying))
+        list(table.map(write, itertools.count(), plan.pieces))
         list(cluster.map(_write_new, new))
     return destination.location()
 
 
-@dataclass(frozen=True)
-class _Counted:
-    """A piece with the strata of the whole table, and its own count of each."""
-
-    piece: Piece
-    extra_columns: tuple[pl.Expr, ...]
-    strata: Strata
-
-    def source(self) -> FrameSource:
-        frame = self.piece.scan().with_columns(self.extra_columns)
-        return FrameSource(frame, self.strata, self.piece.first)
-
-
-@dataclass(frozen=True)
-class _Pieces:
-    """The whole table as a `Source`. ``counts`` has a line for each piece."""
-
-    cluster: Cluster
-    files: Files
-    extra_columns: tuple[pl.Expr, ...]
-    strata: Strata
-    counts: NDArray[np.int64]
-
-    @classmethod
-    def counted(cls, cluster: Cluster, files: Files, request: Request) -> _Pieces:
-        extra, columns = request.extra_columns, request.strata_columns
-        found = list(cluster.map(_strata, ((piece, extra, columns) for piece in files.pieces)))
-        keys = pl.concat(each.keys for each in found)
-        strata = Strata.of(keys, keys.columns)
-        counts = np.zeros((len(found), len(strata)), np.int64)
-        for line, each in zip(counts, found, strict=True):
-            line[strata.codes(each.keys)] = each.counts
-        return cls(cluster, files, extra, Strata(columns, strata.keys, counts.sum(axis=0)), counts)
-
-    def each(self) -> Iterator[_Counted]:
-        for piece, counts in zip(self.files.pieces, self.counts, strict=True):
-            yield _Counted(piece, self.extra_columns, replace(self.strata, counts=counts))
-
-    def cut(self, kept: Kept | None) -> Sequence[Kept | None]:
-        """Return each piece's part of the rows that stay."""
-        if kept is None:
-            return [None] * len(self.counts)
-        if kept.in_row_order:
-            return kept.parts([[slice(p.first, p.first + p.rows)] for p in self.files.pieces])
-        ends = self.strata.starts + self.counts.cumsum(axis=0)
-        spans = zip(ends - self.counts, ends, strict=True)
-        return kept.parts([list(map(slice, starts, stops)) for starts, stops in spans])
-
-    def each_piece(self, function: Callable[[AnyFrame], Result]) -> list[Result]:
-        calls = ((FrameSource.each_piece, each, function) for each in self.each())
-        return [result for (result,) in self.cluster.map(_ask, calls)]
-
-    def hold(self, strata: Ints | None) -> Held:
-        having = (each for each in self.each() if each.strata.counts[strata].any())
-        calls = ((FrameSource.hold, each, strata) for each in having)
-        return Held.joined(list(self.cluster.map(_ask, calls)))
-
-    def row_strata(self) -> Ints:
-        calls = ((FrameSource.row_strata, each) for each in self.each())
-        return np.concatenate(list(self.cluster.map(_ask, calls)))
-
-    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
-        parts = np.split(rows, np.searchsorted(rows, [p.first for p in self.files.pieces[1:]]))
-        having = [pair for pair in zip(self.each(), parts, strict=True) if len(pair[1])]
-        calls = (
-            (FrameSource.take, each, part, columns)
-            for each, part in having or [(next(self.each()), rows)]
-        )
-        taken: list[pl.DataFrame] = list(self.cluster.map(_ask, calls))
-        return pl.concat(taken)
-
-    def weight_sums(self, kept: Kept | None) -> pl.DataFrame:
-        pairs = zip(self.each(), self.cut(kept), strict=True)
-        calls = ((FrameSource.weight_sums, each, part) for each, part in pairs)
-        return exact_sums.merged(self.cluster.map(_ask, calls))
-
-
-def _strata(piece: Piece, extra_columns: tuple[pl.Expr, ...], columns: tuple[str, ...]) -> Strata:
-    return Strata.of(piece.scan().with_columns(extra_columns), columns)
-
-
-def _ask(method: Callable[..., Result], piece: _Counted, *arguments: Any) -> Result:
-    return method(piece.source(), *arguments)
-
-
 def _write_staying(
     output: Output,
-    number: int,
-    piece: _Counted,
     columns: list[str],
-    kept: Kept | None,
     factors: Floats | None,
     numbered: bool,
+    frame: pl.LazyFrame,
+    number: int,
+    piece: CountedPiece,
 ) -> None:
-    rows = piece.source().staying(columns, kept, factors, numbered=numbered)
-    output.write(pl.concat(rows), number)
+    output.write(pl.concat(piece.staying(frame, columns, factors, numbered=numbered)), number)
 
 
 def _write_new(
     output: Output, number: int, builder: Builder, columns: list[str], recipes: pl.DataFrame
 ) -> None:
     output.write(builder.rows(recipes, columns), number)
+
+
+def search_on(cluster: Cluster, method: Method, points: Points, jobs: Jobs, k: int) -> list[Found]:
+    pairs = [len(queries) * len(candidates) for queries, candidates in jobs]
+    if sum(pairs) < LEAST_PAIRS:
+        return run_here(method, points, jobs, k)
+    task_pairs = min(_TASK_PAIRS, sum(pairs) // (2 * cluster.threads) + 1)
+    tasks = [
+        min(len(job[0]), -(-count // task_pairs)) for job, count in zip(jobs, pairs, strict=True)
+    ]
+    shared = cluster.share(points)
+    calls = (
+        (shared, part, among, k)
+        for (queries, candidates), count in zip(jobs, tasks, strict=True)
+        for among in [cluster.share(candidates)]
+        for part in np.array_split(queries, count)
+    )
+    results = iter(list(cluster.map(method, calls)))
+    found = []
+    for count in tasks:
+        rows, squared = zip(*itertools.islice(results, count), strict=True)
+        found.append((np.concatenate(rows), np.concatenate(squared)))
+    return found

@@ -14,20 +14,19 @@ import polars as pl
 from distributed import Client
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.dask._cluster import Cluster
-from imbalance_plugin.dask._files import Files, Locations, Piece
 from imbalance_plugin.dask._output import Output
-from imbalance_plugin.dask._scan import ClusterScan
 from imbalance_plugin.dask._storage import Location
-from imbalance_plugin.frames.columns import Names
-from imbalance_plugin.frames.strata import changed, drawn_from_each, rows_where, sizes_of
+from imbalance_plugin.dask._table import ClusterTable, Locations
+from imbalance_plugin.options import random_stream
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.classes import Classes
 from imbalance_plugin.split.groups import ByGroup
-from imbalance_plugin.split.hashing import lacks_id
-from imbalance_plugin.split.request import BinsOption, Gap, Request
-from imbalance_plugin.split.rules import SEED_PURPOSE, ByPosition, Rule
+from imbalance_plugin.split.request import BinsOption, Gap, SplitRequest
+from imbalance_plugin.split.rules import ByPosition, Rule, lacks_id
 from imbalance_plugin.split.sizes import Sizes
+from imbalance_plugin.table.names import Names
+from imbalance_plugin.table.strata import changed, drawn_from_each, rows_where, sizes_of
+from imbalance_plugin.table.table import Table
 
 _PARTS = ("train", "test")
 
@@ -77,11 +76,10 @@ def split(
     >>> pl.read_parquet(test)["fraud"].sum()
     20
     """
-    cluster = Cluster(client, storage_options)
-    files = Files.of(cluster, source)
+    table = ClusterTable.of(source, client, storage_options)
     sizes = Sizes.hold_out(test_size)
-    request = Request.of(
-        files.schema,
+    request = SplitRequest.of(
+        table.schema,
         sizes,
         target,
         group=group,
@@ -92,32 +90,30 @@ def split(
         bins=bins,
         seed=seed,
     )
-    destination = files.output(output, overwrite=overwrite)
-    scan = ClusterScan(cluster, files, request.schema.names())
-    assignment = assign(scan, request)
+    destination = table.output(output, overwrite=overwrite)
+    deciding = table.select(request.schema.names())
+    assignment = assign(deciding, request)
 
-    rule = cluster.share(assignment.rule)
-    shares = _positional_shares(scan, assignment.rule, request)
-    calls = (
-        (destination, number, piece, rule, share)
-        for number, (piece, share) in enumerate(zip(files.pieces, shares, strict=False))
-    )
-    with destination.writing(cluster, *_PARTS):
-        written = np.sum(list(cluster.map(_write_parts, calls)), axis=0)
+    write = functools.partial(_write_parts, destination, assignment.rule)
+    shares = _positional_shares(deciding, assignment.rule, request)
+    with destination.writing(table.cluster, *_PARTS):
+        written = np.sum(list(table.map(write, itertools.count(), shares)), axis=0)
         if (written != assignment.placed.sum(axis=0)).any():
             raise changed()
     return destination.location(_PARTS[0]), destination.location(_PARTS[1])
 
 
 def _positional_shares(
-    scan: ClusterScan, rule: Rule, request: Request
+    table: Table, rule: Rule, request: SplitRequest
 ) -> Iterator[ByPosition | None]:
     """Give each piece its own quotas for the rows that are placed by position, if any are."""
     whole = rule.ungrouped if isinstance(rule, ByGroup) else rule
     if not isinstance(whole, ByPosition) or not whole.quotas.any():
         return itertools.repeat(None)
-    counts = np.array(list(scan.map(functools.partial(_count, whole.classes, request.group))))
-    rng = np.random.default_rng([SEED_PURPOSE, request.seed, 2])
+    counts = np.array(
+        list(table.map_batches(functools.partial(_count, whole.classes, request.group)))
+    )
+    rng = random_stream("split", request.seed, 2)
     draws = zip(counts.T, whole.quotas[:, 1].tolist(), strict=True)
     held_out = np.column_stack([drawn_from_each(rng, lengths, size) for lengths, size in draws])
     return (
@@ -132,11 +128,11 @@ def _count(classes: Classes, group: tuple[str, ...], batch: pl.DataFrame) -> Int
 
 
 def _write_parts(
-    output: Output, number: int, piece: Piece, rule: Rule, share: ByPosition | None
+    output: Output, rule: Rule, piece: pl.LazyFrame, number: int, share: ByPosition | None
 ) -> Ints:
     if share is not None:
         rule = replace(rule, ungrouped=share) if isinstance(rule, ByGroup) else share
-    rows = piece.scan().collect()
+    rows = piece.collect()
     parts = rule.reader()(rows)
     for part, name in enumerate(_PARTS):
         output.write(rows_where(rows, parts == part), number, name)

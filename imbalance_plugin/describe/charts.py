@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, cast
 import polars as pl
 
 from imbalance_plugin.charting import altair, chart_data, inert
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.periods import period_name, period_start, validate_time
+from imbalance_plugin.columns.roles import grouping
 from imbalance_plugin.errors import Caller, ImbalanceError
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import Names, grouping
-from imbalance_plugin.frames.periods import period_name, period_start, validate_time
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.table.names import Names, known_values
 
 if TYPE_CHECKING:
     from altair import FacetChart, LayerChart
@@ -87,9 +88,9 @@ def _shares(
 ) -> list[dict[str, Any]]:
     """Give each class's share of each segment and period, zeros included, largest class first."""
     schema = frame.collect_schema()
-    keys = {f"by{i}": labels.values(schema, name) for i, name in enumerate(by)}
+    keys = {f"by{i}": known_values(schema, name) for i, name in enumerate(by)}
     keys["start"] = period_start(frame, time, every) if time else pl.lit(0)
-    rows = frame.lazy().select(label=labels.values(schema, target), **keys)
+    rows = frame.lazy().select(label=known_values(schema, target), **keys)
     counts = rows.drop_nulls(["label", "start"]).group_by(pl.all()).len("count").collect()
     count = pl.col("count").sum()
     classes = counts.group_by("label").agg(count).sort("count", "label", descending=[True, False])

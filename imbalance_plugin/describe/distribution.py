@@ -1,4 +1,4 @@
-"""The size of each class."""
+"""The size of each class, and one row that says how imbalanced they are."""
 
 from __future__ import annotations
 
@@ -6,27 +6,32 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.bins import Bins, CutPoints, quantile_bins
+from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.roles import grouping
 from imbalance_plugin.errors import Caller
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.bins import Bins, CutPoints
-from imbalance_plugin.frames.columns import (
+from imbalance_plugin.lazy import AnyFrame, Frame, deferred
+from imbalance_plugin.table.names import (
     Names,
+    aggregated,
     column,
     existing,
-    grouping,
+    known_values,
     like,
     quotient,
     refuse_clash,
 )
-from imbalance_plugin.frames.spool import Spool
-from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred
+from imbalance_plugin.table.table import FrameTable, Table
+
+LEVELS = pl.Enum(["balanced", "mild", "moderate", "extreme"])
 
 
 def distribution(
     frame: Frame, target: str, *, by: Names | None, bins: int | CutPoints | None
 ) -> Frame:
     counter = ClassCounter.of(frame.collect_schema(), target, by, bins)
-    return like(frame, with_shares(counter.table(frame), counter))
+    return like(frame, with_shares(counter.of_frame(frame), counter))
 
 
 def with_shares(table: pl.LazyFrame, counter: ClassCounter) -> pl.LazyFrame:
@@ -73,10 +78,10 @@ class ClassCounter:
         checked = None if bins is None else Bins.or_count(schema, target, bins)
         return cls(target, dtype, group_aliases(schema, by, target), checked, Caller.find())
 
-    def table(self, frame: AnyFrame) -> pl.LazyFrame:
+    def of_frame(self, frame: AnyFrame) -> pl.LazyFrame:
         """Count a frame. A Python step is used only to find quantiles or to compare spellings."""
         counts = self._with_limits(self.counts(frame.lazy()))
-        is_text = getattr(self.dtype, "inner", self.dtype) in labels.TEXT
+        is_text = getattr(self.dtype, "inner", self.dtype) in TEXT
         if not (is_text or isinstance(self.bins, int)):
             return counts
         if isinstance(frame, pl.DataFrame):
@@ -91,22 +96,34 @@ class ClassCounter:
             frame = frame.with_columns(self._known_bins().number())
         return label_counts(frame, self.target, self.groups).with_columns(rows="count")
 
-    def finished(self, counts: pl.DataFrame) -> pl.LazyFrame:
-        """Turn the `counts` of all rows into the table."""
-        labels.warn_of_variants(self.target, counts["label"], self.caller.warn)
-        return self._with_limits(counts.lazy())
+    def of_table(self, table: Table) -> pl.LazyFrame:
+        """Count a table now."""
+        counter = self
+        if isinstance(self.bins, int):
+            values = table.select([self.target]).read_once()
+            counter = replace(self, bins=quantile_bins(values, self.target, self.bins))
+        first, *others = table.map(counter._collected_counts)
+        if others:
+            added = (
+                pl.concat([first, *others])
+                .group_by(*self.groups, "label")
+                .agg(pl.all().cast(pl.UInt64).sum())
+            )
+            fits = added["rows"].sum() < 2**32
+            added = (
+                added.cast(dict.fromkeys(["count", "rows"], first["count"].dtype))
+                if fits
+                else added
+            )
+            first = largest_first(added.lazy(), self.groups).collect()
+        labels.warn_of_variants(self.target, first["label"], self.caller.warn)
+        return counter._with_limits(first.lazy())
+
+    def _collected_counts(self, piece: AnyFrame) -> pl.DataFrame:
+        return self.counts(piece.lazy()).collect()
 
     def _plan(self, frame: AnyFrame) -> pl.LazyFrame:
-        counter = self
-        if isinstance(self.bins, int):  # These need NumPy, which plain counts do without.
-            from imbalance_plugin.frames.quantile_bins import quantile_bins
-            from imbalance_plugin.frames.scan import LocalScan
-
-            values = batches(frame, [self.target])
-            held = Spool(values) if isinstance(frame, pl.LazyFrame) else list(values)
-            scan = LocalScan(held or [pl.DataFrame(schema={self.target: self.dtype})])
-            counter = replace(self, bins=quantile_bins(scan, self.target, self.bins))
-        return counter.finished(counter.counts(frame.lazy()).collect())
+        return self.of_table(FrameTable(frame))
 
     def _known_bins(self) -> Bins:
         """Until the quantiles are found, a single bin gives the right schema."""
@@ -152,4 +169,60 @@ def _counts_in_lists(frame: pl.LazyFrame, target: str, groups: dict[str, str]) -
 
 def _aliased(frame: pl.LazyFrame, aliases: dict[str, str]) -> list[pl.Expr]:
     schema = frame.collect_schema()
-    return [labels.values(schema, name).alias(alias) for alias, name in aliases.items()]
+    return [known_values(schema, name).alias(alias) for alias, name in aliases.items()]
+
+
+def summary(frame: Frame, target: str, *, by: Names | None, bins: int | CutPoints | None) -> Frame:
+    counter = ClassCounter.of(frame.collect_schema(), target, by, bins)
+    groups, measures = counter.groups, _measures()
+    refuse_clash(groups.values(), measures)
+
+    table = aggregated(counter.of_frame(frame), groups, measures)
+    return like(frame, table.rename(groups))
+
+
+def level(ratio: pl.Expr) -> pl.Expr:
+    """Name the degree of imbalance that a ratio stands for."""
+    return (
+        pl.when(ratio < 1.5)
+        .then(pl.lit("balanced"))
+        .when(ratio < 4)
+        .then(pl.lit("mild"))
+        .when(ratio <= 99)
+        .then(pl.lit("moderate"))
+        .when(ratio > 99)
+        .then(pl.lit("extreme"))
+        .cast(LEVELS)
+    )
+
+
+def _measures() -> dict[str, pl.Expr]:
+    label = pl.col("label")
+    sizes = pl.col("count").filter(label.is_not_null()).cast(pl.Int64)
+    classes = label.count()
+    ratio = pl.when(classes > 1).then(sizes.max() / sizes.min())
+    # Rounded, since a sum of floats moves in its last bits with the order of its terms.
+    entropy = (sizes.cast(pl.Float64).entropy() / classes.log()).round(12)
+    return {
+        "rows": pl.col("rows").sum(),
+        "classes": classes,
+        "null_labels": pl.col("count").filter(label.is_null()).sum(),
+        "majority": label.drop_nulls().first(),
+        "minority": label.drop_nulls().last(),
+        "imbalance_ratio": ratio,
+        "entropy": pl.when(classes > 1).then(entropy).when(classes == 1).then(0.0),
+        "imbalance_degree": pl.when(classes > 1).then(_imbalance_degree(sizes, classes)),
+        "level": level(ratio),
+    }
+
+
+def _imbalance_degree(sizes: pl.Expr, classes: pl.Expr) -> pl.Expr:
+    """Ortigosa-Hernández, Inza and Lozano (2017), with the total variation distance.
+
+    With m of K classes below an equal share, the distance from balance is at most m / K. The
+    degree is m - 1, plus the part of that distance which is reached.
+    """
+    shortfall = (sizes.sum() - sizes * classes).clip(lower_bound=0)
+    minorities = (shortfall > 0).sum().cast(pl.Int64)
+    reached = shortfall.sum() / (sizes.sum() * minorities)
+    return pl.when(minorities > 0).then(minorities - 1 + reached).otherwise(0.0)

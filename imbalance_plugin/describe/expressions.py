@@ -9,10 +9,11 @@ from typing import Any
 
 import polars as pl
 
+from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.labels import from_text
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.columns import quotient
-from imbalance_plugin.frames.labels import TEXT, from_text, nan_as_null
 from imbalance_plugin.lazy import by_dtype
+from imbalance_plugin.table.names import nan_as_null, quotient
 
 
 def share(expr: pl.Expr) -> pl.Expr:

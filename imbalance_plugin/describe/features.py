@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import polars as pl
 
-from imbalance_plugin.frames.columns import Names, existing, grouping
-from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
-from imbalance_plugin.frames.kinds import read_kinds
+from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
+from imbalance_plugin.columns.reading import read_columns
+from imbalance_plugin.columns.roles import grouping
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred
+from imbalance_plugin.table.names import Names, existing
+from imbalance_plugin.table.table import FrameTable
 
 _SCHEMA = pl.Schema(dict.fromkeys(["column", "kind", "reason"], pl.String()))
 
 
-def describe_features(
+def features(
     frame: Frame,
     target: str | None,
     *,
@@ -32,6 +34,6 @@ def describe_features(
 
 
 def _table(frame: AnyFrame, choice: FeatureChoice) -> pl.LazyFrame:
-    readings = read_kinds(frame, choice).columns
+    readings = read_columns(FrameTable(frame), choice).columns
     rows = [(name, reading.kind, reading.reason) for name, reading in readings.items()]
     return pl.LazyFrame(rows, _SCHEMA, orient="row")

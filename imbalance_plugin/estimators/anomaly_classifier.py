@@ -10,18 +10,24 @@ from sklearn.base import ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
-from imbalance_plugin.anomaly.features import read_features, warn_of_unused
-from imbalance_plugin.anomaly.scoring import Scorer, chosen_detector, normal_sample, with_own_kinds
+from imbalance_plugin.anomaly.scoring import (
+    Scorer,
+    chosen_detector,
+    normal_sample,
+    read_features,
+    warn_of_unused,
+)
 from imbalance_plugin.arrays import Floats, Mask
+from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
+from imbalance_plugin.columns.reading import Readings
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.fitting import checked_weights
 from imbalance_plugin.estimators.parameters import WithOptions
-from imbalance_plugin.frames.columns import unused_name
-from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
-from imbalance_plugin.frames.kinds import Readings
 from imbalance_plugin.metrics.thresholds import tuned_threshold
-from imbalance_plugin.plugins.detector import Detector
+from imbalance_plugin.options import fixed_seed, random_stream
+from imbalance_plugin.plugin_api.detector import Detector
+from imbalance_plugin.table.names import unused_name
 
 
 class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
@@ -74,18 +80,17 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
                 f"{listed(self.classes_.tolist())}. Label each row as normal or not."
             )
         detector, options, seed = self._plugin_options_and_seed()
-        its_options, kinds = with_own_kinds(detector, options, self.kinds)
         self._rare = int(counts[1] <= counts[0])
         self.normal_class_ = self.classes_[1 - self._rare]
         self._columns = frame.columns
         is_rare = labels == self.classes_[self._rare]
         if weights is not None and not (weights[is_rare].any() and weights[~is_rare].any()):
             raise ImbalanceError("sample_weight is zero in every row of a class. Both need weight.")
-        rng = np.random.default_rng(seed)
+        rng = random_stream("detector", fixed_seed(seed))
         normal = np.flatnonzero(~is_rare)[normal_sample(int(counts.max()), rng)]
-        readings = self._readings(frame, is_rare, kinds)
+        readings = self._readings(frame, is_rare)
         self._scorer = Scorer(
-            chosen_detector(detector, its_options),
+            chosen_detector(detector, options),
             frame[normal, list(readings.features)],
             readings.of_kind("category"),
             rng,
@@ -123,14 +128,14 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _readings(self, frame: pl.DataFrame, is_rare: Mask, kinds: Kinds | None) -> Readings:
+    def _readings(self, frame: pl.DataFrame, is_rare: Mask) -> Readings:
         target = unused_name("y", frame.columns)
         labelled = frame.hstack([pl.Series(target, is_rare)])
         choice = FeatureChoice.checked(
-            labelled.schema, target=target, features=self.features, kinds=kinds
+            labelled.schema, target=target, features=self.features, kinds=self.kinds
         )
         readings = read_features(labelled, choice)
-        warn_of_unused(choice, readings, kinds, Caller.find().warn)
+        warn_of_unused(choice, readings, Caller.find().warn)
         return readings
 
     def _shorten_tails(self, scores: Floats) -> Floats:

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d, vali
 
 from imbalance_plugin.arrays import Ints, Labels
 from imbalance_plugin.errors import ImbalanceError, counted, type_name
-from imbalance_plugin.frames.columns import all_existing, series
+from imbalance_plugin.table.names import all_existing, series
 
 _UNREAD_STRATEGIES = "The strategies 'random_over' and 'random_under' take it as it is."
 _SPARSE_REMEDY = f"Make it dense, or reduce it with TruncatedSVD. {_UNREAD_STRATEGIES}"

@@ -6,12 +6,14 @@ import inspect
 from typing import Any
 
 import numpy as np
+import polars as pl
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from imbalance_plugin.arrays import Floats, Ints, Labels, Mask
+from imbalance_plugin.columns.roles import WEIGHT, require_weights
 from imbalance_plugin.errors import ImbalanceError, counted
 
 
@@ -63,6 +65,7 @@ def checked_weights(weights: Any, rows: int) -> Floats | None:
     array = np.asarray(weights, np.float64)
     if array.shape != (rows,):
         raise ImbalanceError(f"sample_weight has shape {array.shape}, for {counted(rows)}.")
+    require_weights(pl.DataFrame({WEIGHT: array}), WEIGHT)
     return array
 
 

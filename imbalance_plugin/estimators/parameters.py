@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
+
+from imbalance_plugin.errors import ImbalanceError
 
 
 class WithOptions(BaseEstimator):  # type: ignore[misc]
@@ -42,7 +43,19 @@ class WithOptions(BaseEstimator):  # type: ignore[misc]
         if dataclasses.is_dataclass(plugin) and not isinstance(plugin, type):
             fields = {field.name for field in dataclasses.fields(plugin)} & set(options)
             plugin = dataclasses.replace(plugin, **{name: options.pop(name) for name in fields})
-        seed = options.pop("seed", self.random_state)
-        if isinstance(seed, np.random.RandomState):
-            seed = int(check_random_state(seed).randint(2**31))
-        return plugin, options, seed
+        if "seed" in options:
+            raise ImbalanceError("An estimator has no option 'seed'. Pass random_state=.")
+        return plugin, options, seed_of(self.random_state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of 0.1.0 and 0.2.0 can hold the seed as an option.
+        options = dict(state["_options"])
+        seed = options.pop("seed", state["random_state"])
+        super().__setstate__({**state, "_options": options, "random_state": seed})
+
+
+def seed_of(random_state: Any) -> Any:
+    """Turn scikit-learn's ``random_state`` into our ``seed``."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return random_state

@@ -16,16 +16,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
+from imbalance_plugin.columns.labels import keys_from_text
 from imbalance_plugin.errors import ImbalanceError, quoted
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
 from imbalance_plugin.estimators.fitting import checked_weights, class_scores, fitted, weights_at
 from imbalance_plugin.estimators.parameters import WithOptions
-from imbalance_plugin.estimators.resampling import label_series, reads_features, resampled
-from imbalance_plugin.frames.labels import keys_from_text
-from imbalance_plugin.options import one_of
-from imbalance_plugin.plugins.strategy import Chain, Strategy
-from imbalance_plugin.resample.goal import Counts
+from imbalance_plugin.estimators.sampler import label_series, reads_features, resampled
+from imbalance_plugin.options import fixed_seed, one_of, random_stream
+from imbalance_plugin.plugin_api.strategy import Chain, Strategy
+from imbalance_plugin.resample.request import Counts
 
 _CALIBRATION_FOLDS = 5
 
@@ -53,9 +53,9 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         Gives the estimator weights under which each class weighs what it did before resampling,
         so that its probabilities are not inflated.
     calibrate
-        Resampling inflates the rare classes' probabilities. ``True`` (or ``"sigmoid"``) mends them
-        with the smooth curve of ``df.imbalance.with_probability``, and ``"isotonic"`` with a step
-        function. Both learn from untouched held-out rows, at the cost of five more fits.
+        Resampling inflates the rare classes' probabilities. ``True`` mends them with the smooth
+        curve of ``df.imbalance.with_probability``, and ``"isotonic"`` with a step function. Both
+        learn from untouched held-out rows, at the cost of five more fits.
     random_state
         The seed.
 
@@ -81,7 +81,7 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         balance: float | None = None,
         counts: Counts | None = None,
         reweight: bool = False,
-        calibrate: bool | Literal["sigmoid", "isotonic"] = False,
+        calibrate: bool | Literal["isotonic"] = False,
         random_state: Any = None,
         **options: Any,
     ) -> None:
@@ -99,7 +99,7 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
 
         Other parameters, such as ``eval_set``, go to the estimator's ``fit`` untouched.
         """
-        one_of("calibrate", self.calibrate, [False, None, True, "sigmoid", "isotonic"])
+        one_of("calibrate", self.calibrate, [False, True, "isotonic"])
         table = containers.checked_table(self, X, reset=True)
         labels = containers.checked_labels(y, table)
         weights = checked_weights(sample_weight, len(labels))
@@ -163,6 +163,11 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
             tags.input_tags.sparse = inner.sparse and not reads_features(self.strategy, {})
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of 0.1.0 and 0.2.0 can spell two of the choices in another way.
+        calibrate = {"sigmoid": True, None: False}.get(state["calibrate"], state["calibrate"])
+        super().__setstate__({**state, "calibrate": calibrate})
+
     def _forward(self, method: str, X: Any) -> Any:
         check_is_fitted(self)
         return getattr(self.estimator_, method)(containers.checked_table(self, X, reset=False))
@@ -175,7 +180,7 @@ def _calibration_folds(labels: Labels, seed: int | None) -> list[tuple[Ints, Int
             f"Class {quoted(classes.tolist()[counts.argmin()])} has 1 sample, so none can be "
             "held out to calibrate on. Collect more rows, or pass calibrate=False."
         )
-    state = int(np.random.default_rng(seed).integers(2**32))
+    state = int(random_stream("calibration", fixed_seed(seed)).integers(2**32))
     folds = StratifiedKFold(min(_CALIBRATION_FOLDS, counts.min()), shuffle=True, random_state=state)
     return list(folds.split(codes, codes))
 

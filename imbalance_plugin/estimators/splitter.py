@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
 
 from imbalance_plugin.errors import ImbalanceError, counted, suggestion, type_name
-from imbalance_plugin.frames.columns import Names, series, unused_name
+from imbalance_plugin.estimators.parameters import seed_of
 from imbalance_plugin.options import fixed_seed
 from imbalance_plugin.split.request import Gap
 from imbalance_plugin.split.run import folds
 from imbalance_plugin.split.sizes import Sizes
+from imbalance_plugin.table.names import Names, series, unused_name
 
 
 class Splitter(BaseCrossValidator):  # type: ignore[misc]
@@ -33,8 +34,9 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         scikit-learn's ``groups=``.
     gap, stable, bins
         As in ``df.imbalance.split``.
-    seed
-        Fixes the folds. By default one is drawn now, so that every use gives the same folds.
+    random_state, seed
+        Two names for what fixes the folds. By default a seed is drawn now, so that every use
+        gives the same folds.
 
     Examples
     --------
@@ -44,6 +46,8 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
     """
 
     __metadata_request__split = {"groups": True}  # noqa: RUF012 (scikit-learn's routing protocol)
+
+    random_state = None  # For pickles of 0.1.0 and 0.2.0.
 
     def __init__(
         self,
@@ -55,8 +59,13 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         key: Names | None = None,
         stable: bool = False,
         bins: int | None = None,
+        random_state: Any = None,
         seed: int | None = None,
     ) -> None:
+        if random_state is not None and seed is not None:
+            raise ImbalanceError("random_state= and seed= are the same option. Pass only one.")
+        seed = seed_of(random_state) if seed is None else seed
+        self.random_state = random_state
         self.k = len(Sizes.folds(k))
         self.group = group
         self.time = time

@@ -14,17 +14,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
+from imbalance_plugin.columns.choice import Kinds
 from imbalance_plugin.errors import Caller, ImbalanceError, counted
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
 from imbalance_plugin.estimators.fitting import checked_weights, class_scores, fitted, weights_at
-from imbalance_plugin.estimators.resampling import label_series
-from imbalance_plugin.frames.columns import unused_name
-from imbalance_plugin.frames.features import Kinds
+from imbalance_plugin.estimators.sampler import label_series
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
-from imbalance_plugin.profile.run import profile
+from imbalance_plugin.profile.scan import profile
 from imbalance_plugin.split.request import Gap
 from imbalance_plugin.split.run import folds
+from imbalance_plugin.table.names import unused_name
 
 TUNING_FOLDS = 3
 
@@ -36,7 +36,7 @@ class Folding:
     group: tuple[str, ...]
     time: str | None
     seed: int
-    gap: Gap | None = None
+    gap: Gap | None = None  # Pickles of 0.1.0 need the default.
 
     @property
     def columns(self) -> list[str]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import polars as pl
 
+from imbalance_plugin.columns import labels
 from imbalance_plugin.errors import ImbalanceError, counted, listed
-from imbalance_plugin.frames import labels
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.metrics.predictions import Predictions, is_amount, weight_unit
+from imbalance_plugin.metrics.predictions import Predictions, weight_unit
+from imbalance_plugin.stats.exact_sums import exact_sums, line_squares, line_total
+from imbalance_plugin.table.names import known_values
 
 
 def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
@@ -18,13 +20,14 @@ def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     """
     name = predictions.prediction
     assert name is not None
-    rows = predictions.rows(frame, predicted=labels.values(predictions.schema, name))
+    rows = predictions.rows(frame, predicted=known_values(predictions.schema, name))
     keys = [*predictions.groups, "actual", "predicted"]
     if predictions.weight is None:
         query = rows.group_by(keys).agg(rows=pl.len(), count=pl.len(), squares=pl.len())
         query = query.with_columns(weight=1.0, heaviest=1.0)
     else:
-        query = _weighed(rows, keys)
+        query = exact_sums(rows, keys)
+        query = query.with_columns(count=line_total(), squares=line_squares(), weight="power")
     table = predictions.complete(query.collect(), "predicted", name, pl.col("rows"))
     total = int(table["rows"].sum())
     labels.check_classes(predictions.target, table["actual"], total, predictions.caller.warn)
@@ -65,32 +68,3 @@ def _warn_of_other_labels(table: pl.DataFrame, predictions: Predictions) -> None
             f", and the labels are {listed(actual)}. If they stand for the same classes, map one "
             "column to the other's values with replace_strict.",
         )
-
-
-def _weighed(rows: pl.LazyFrame, keys: list[str]) -> pl.LazyFrame:
-    """Total the weights of each key, in a line for each power of two.
-
-    Streamed sums of floats differ in their last bits from run to run. Weights of one binary
-    exponent are whole multiples of one unit, so they can be summed as integers, in any order.
-    A line's ``weight`` is its power of two, and its ``squares`` are in multiples of that, squared.
-    """
-    weight, power, step = pl.col("weight"), pl.col("power"), 2**52
-    exponent_bits = weight.reinterpret(dtype=pl.Int64) & (0x7FF * step)
-    lines = rows.with_columns(
-        power=pl.when(is_amount(weight)).then(
-            exponent_bits.clip(step).reinterpret(dtype=pl.Float64)
-        )
-    )
-    sums = {
-        name: ((weight / power).pow(degree) * step).cast(pl.Int64).cast(pl.Int128).sum()
-        for name, degree in (("count", 1), ("squares", 2))
-    }
-    return (
-        lines.group_by(*keys, "power")
-        .agg(rows=pl.len(), heaviest=weight.max(), **sums)
-        .with_columns(
-            count=pl.col("count").cast(pl.Float64) / step * power,
-            squares=pl.col("squares").cast(pl.Float64) / step,
-            weight=power,
-        )
-    )

@@ -8,13 +8,13 @@ import polars as pl
 
 from imbalance_plugin.charting import altair, chart_data, inert
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.columns import Names, collected
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.calibration import calibration
 from imbalance_plugin.metrics.curve import scored_rows
 from imbalance_plugin.metrics.measures import confusion
 from imbalance_plugin.metrics.predictions import Predictions
 from imbalance_plugin.metrics.thresholds import operating_points
+from imbalance_plugin.table.names import Names, collected
 
 if TYPE_CHECKING:
     from altair import LayerChart

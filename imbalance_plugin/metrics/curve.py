@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import polars as pl
 
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.errors import ImbalanceError, listed, quoted
-from imbalance_plugin.frames import labels
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.metrics.predictions import Predictions, number_column, weight_unit
+from imbalance_plugin.metrics.predictions import Predictions, weight_unit
 
 
 def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) -> pl.DataFrame:

@@ -8,7 +8,6 @@ from typing import Any
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.columns import Names, aggregated, refuse_clash
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.cells import cells
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
@@ -20,6 +19,7 @@ from imbalance_plugin.metrics.score_intervals import (
 )
 from imbalance_plugin.metrics.share_intervals import Weights, share_interval
 from imbalance_plugin.options import one_of
+from imbalance_plugin.table.names import Names, aggregated, refuse_clash
 
 _MOST_CELLS = 10_000_000
 

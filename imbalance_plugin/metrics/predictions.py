@@ -9,11 +9,18 @@ from typing import Any, cast
 
 import polars as pl
 
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.dtypes import TEXT, is_number
+from imbalance_plugin.columns.roles import (
+    is_amount,
+    number_column,
+    refuse_bad_weights,
+    weight_column,
+)
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import Names, existing, quotient
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred
+from imbalance_plugin.table.names import Names, existing, known_values, quotient
 
 
 @dataclass(frozen=True)
@@ -47,9 +54,9 @@ class Predictions:
             raise ImbalanceError("Name a column of predictions, or one of scores.")
         if prediction is not None:
             _shared_dtype(schema, target, labels.label_column(schema, prediction, "prediction"))
-        for option, name in (("score", score), ("weight", weight)):
-            if name is not None:
-                number_column(schema, option, name)
+        if score is not None:
+            number_column(schema, "score", score)
+        weight = weight_column(schema, weight, target)
         if score is None and positive is not None:
             raise ImbalanceError("positive= is the label that a score rises with. Pass score= too.")
         if score is not None and positive is None and not is_number(schema[target]):
@@ -101,9 +108,9 @@ class Predictions:
     def rows(self, frame: AnyFrame, **outputs: pl.Expr) -> pl.LazyFrame:
         """Select the groups, ``actual``, ``weight`` and these outputs."""
         keys = {**self.groups, "actual": self.target}
-        weight = pl.lit(1) if self.weight is None else labels.values(self.schema, self.weight)
+        weight = pl.lit(1) if self.weight is None else known_values(self.schema, self.weight)
         return frame.lazy().select(
-            *(labels.values(self.schema, name).alias(key) for key, name in keys.items()),
+            *(known_values(self.schema, name).alias(key) for key, name in keys.items()),
             weight=weight.cast(pl.Float64),
             **outputs,
         )
@@ -122,11 +129,8 @@ class Predictions:
                     "the result leaves out. Fill or drop those rows to choose for yourself.",
                 )
                 table = table.drop_nulls(key)
-        if self.weight is not None and (bad := count(~is_amount(pl.col("weight")))):
-            raise ImbalanceError(
-                f"weight: column {self.weight!r} is null, negative or infinite in {counted(bad)}. "
-                "Give those rows a weight of 0 or more."
-            )
+        if self.weight is not None:
+            refuse_bad_weights(self.weight, count(~is_amount(pl.col("weight"))))
         return table
 
     def _table(
@@ -150,32 +154,16 @@ def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
     return pl.when(whole > 0).then(quotient(part, whole))
 
 
-def is_amount(weight: pl.Expr) -> pl.Expr:
-    """Tell which values can be a weight or a cost."""
-    return (weight.is_finite() & (weight >= 0)).fill_null(False)
-
-
 def weight_unit(rows: pl.DataFrame) -> float:
     """Return a power of two near the largest weight. In that unit, no product overflows."""
     return math.ldexp(0.5, math.frexp(cast(float, rows["weight"].max() or 1))[1])
-
-
-def number_column(schema: pl.Schema, option: str, name: str) -> pl.Expr:
-    """Select a column as floats in which NaN is null, or raise."""
-    if not is_number(schema[existing(schema, option, name)]):
-        raise ImbalanceError(f"{option}: column {name!r} is {schema[name]}. Cast it to numbers.")
-    return labels.values(schema, name).cast(pl.Float64)
-
-
-def is_number(dtype: pl.DataType) -> bool:
-    return dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
 
 
 def _shared_dtype(schema: pl.Schema, target: str, prediction: str) -> pl.DataType:
     actual, predicted = schema[target], schema[prediction]
     if actual == predicted:
         return actual
-    if actual in labels.TEXT and predicted in labels.TEXT:
+    if actual in TEXT and predicted in TEXT:
         return pl.String()
     if is_number(actual) and is_number(predicted):
         both = [pl.DataFrame(schema={"label": dtype}) for dtype in (actual, predicted)]

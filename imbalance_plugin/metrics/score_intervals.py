@@ -14,10 +14,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from imbalance_plugin.frames.columns import aggregated
 from imbalance_plugin.metrics.curve import step, weight_spread, weight_sums
 from imbalance_plugin.metrics.predictions import Predictions
 from imbalance_plugin.metrics.share_intervals import Z
+from imbalance_plugin.table.names import aggregated
 
 WITH_INTERVALS = ("average_precision", "roc_auc", "brier")
 

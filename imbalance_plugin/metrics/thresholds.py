@@ -2,24 +2,40 @@
 
 from __future__ import annotations
 
+import decimal
+import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Integral, Real
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Mask
+from imbalance_plugin.columns.dtypes import is_number
+from imbalance_plugin.columns.roles import is_amount
 from imbalance_plugin.errors import ImbalanceError, counted
-from imbalance_plugin.frames.columns import Names, quotient, refuse_clash
 from imbalance_plugin.lazy import AnyFrame, Frame
-from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
-from imbalance_plugin.metrics.limits import Limits
-from imbalance_plugin.metrics.merit import Cost, Costs, merit_of
-from imbalance_plugin.metrics.merit import ThresholdMetric as ThresholdMetric
+from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows, weight_spread
 from imbalance_plugin.metrics.predictions import Predictions, ratio
+from imbalance_plugin.metrics.share_intervals import Weights, share_at_least
+from imbalance_plugin.options import one_of, proportion, whole_number
+from imbalance_plugin.table.names import Names, column, existing, quotient, refuse_clash
 
 _FEW_FLAGGED = 20
+
+# Trying every threshold for a precision is like this many separate tries, for each factor of e in
+# the number of positives. That follows from how often a random walk crosses a square-root boundary.
+_TRIES = 3
+
+ThresholdMetric = Literal["f1", "balanced_accuracy", "mcc"]
+Cost = float | str | pl.Expr
+
+_MOST_BETA = 1e50  # Past it, the F-score is the recall to the last bit.
+_CAN_COST = {"fp": ~pl.col("hit"), "fn": pl.col("hit")}
 
 
 def thresholds(
@@ -39,7 +55,7 @@ def best_threshold(
     target: str,
     score: str,
     *,
-    metric: ThresholdMetric,
+    metric: ThresholdMetric | None,
     beta: float | None,
     min_recall: float | None,
     min_precision: float | None,
@@ -51,7 +67,7 @@ def best_threshold(
 ) -> float:
     predictions = Predictions.checked(frame, target, score=score, positive=positive, weight=weight)
     limits = Limits.checked(min_recall, min_precision, budget, confidence)
-    goals, is_default = [merit_of(metric, beta)], metric == "f1" and beta is None
+    goals, is_default = [merit_of(metric or "f1", beta)], metric is None and beta is None
     if costs is None:
         rows = scored_rows(frame, predictions)
         points = operating_points(rows, predictions, **limits.sums)
@@ -144,3 +160,208 @@ def _best(points: pl.DataFrame, goals: list[pl.Expr]) -> dict[str, Any]:
     for goal in goals:
         points = points.filter(goal == goal.max())
     return points.row(0, named=True)
+
+
+@dataclass(frozen=True)
+class Limits:
+    floors: dict[str, float]
+    budget: int | Fraction | None
+    confidence: float | None
+
+    @classmethod
+    def checked(
+        cls,
+        min_recall: float | None,
+        min_precision: float | None,
+        budget: float | None,
+        confidence: float | None,
+    ) -> Limits:
+        floors = {
+            name: float(proportion(f"min_{name}", floor, allow_one=True))
+            for name, floor in (("recall", min_recall), ("precision", min_precision))
+            if floor is not None
+        }
+        if confidence is not None:
+            confidence = float(proportion("confidence", confidence))
+            if not floors:
+                raise ImbalanceError(
+                    "confidence= says how surely a precision or a recall must hold on new rows. "
+                    "Pass min_precision= or min_recall= too."
+                )
+        return cls(floors, None if budget is None else _checked_budget(budget), confidence)
+
+    @property
+    def sums(self) -> dict[str, pl.Expr]:
+        """What the curve must total."""
+        if self.confidence is None:
+            return {}
+        return weight_spread() | {"positives": pl.col("hit").sum()}
+
+    def allowed(self, points: pl.DataFrame, rows: int, score: str) -> pl.DataFrame:
+        """Keep the operating points that meet every limit, or say what can be had."""
+        assured = points if self.confidence is None else self._assured(points, self.confidence)
+        met = []
+        if self.budget is not None:
+            most = self.budget if isinstance(self.budget, int) else math.floor(self.budget * rows)
+            if (fewest := points["flagged"][0]) > most:
+                raise ImbalanceError(
+                    f"budget= allows {counted(most)}, but the highest threshold on {score!r} flags "
+                    f"{counted(fewest)} already. Raise budget=, or break the ties among the top "
+                    "scores."
+                )
+            assured = assured.filter(pl.col("flagged") <= most)
+            met.append(f" within a budget of {counted(most)}")
+        for name, floor in self.floors.items():
+            best = cast(float, assured[name].max() or 0)
+            if best < floor:
+                raise ImbalanceError(self._shortfall(score, name, "".join(met), best))
+            assured = assured.filter(pl.col(name) >= floor)
+            met.append(f" at a {name} of {floor:g}")
+        if self.confidence is None:
+            return assured
+        return points.filter(pl.col("score").is_in(assured["score"].implode()))
+
+    def _assured(self, points: pl.DataFrame, confidence: float) -> pl.DataFrame:
+        """Replace each measure by a bound from below, which holds at all thresholds at once."""
+        tp, fp = Weights.named("tp"), Weights.named("fp")
+        risk = (1 - confidence) / len(self.floors)
+        # Recall only grows as the threshold falls, so a search for it is a single try.
+        risks = {
+            "recall": risk,
+            "precision": risk / (1 + _TRIES * math.log(points["positives"][-1])),
+        }
+        points = points.with_columns(fn_squares=tp.squares.last() - tp.squares)
+        rest = {
+            "recall": (Weights.named("fn"), pl.col("heaviest_hit")),
+            "precision": (fp, pl.col("heaviest_miss")),
+        }
+        bounds = {
+            name: share_at_least(tp, *rest[name], functools.partial(_exact_bound, risks[name]))
+            for name in self.floors
+        }
+        # A threshold that adds no positive is never better than the one above it.
+        return points.filter(pl.col("hits") > 0).select("score", "flagged", **bounds)
+
+    def _shortfall(self, score: str, name: str, met: str, best: float) -> str:
+        # Rounded down, so that the figure in the message can be asked for.
+        shown = decimal.Context(3, decimal.ROUND_DOWN).create_decimal(repr(best))
+        reason = f"No threshold on {score!r} reaches a {name} of {self.floors[name]:g}{met}"
+        if self.confidence is None:
+            return f"{reason}; the best is {shown}. Lower min_{name}=, or improve the model."
+        return (
+            f"{reason} with confidence={self.confidence:g}; the most that these rows support is "
+            f"{shown}. Lower min_{name}= or confidence=, or label more rows."
+        )
+
+
+def _exact_bound(risk: float, inside: pl.Expr, outside: pl.Expr) -> pl.Expr:
+    """Clopper and Pearson's (1934) one-sided bound."""
+    from scipy import special
+
+    return pl.map_batches(
+        [inside, outside + 1],
+        lambda pair: pl.Series(special.betaincinv(pair[0].to_numpy(), pair[1].to_numpy(), risk)),
+        return_dtype=pl.Float64,
+        is_elementwise=True,
+    )
+
+
+def _checked_budget(budget: float) -> int | Fraction:
+    try:
+        if isinstance(budget, Integral):
+            return whole_number("budget", budget)
+        return proportion("budget", budget, allow_one=True)
+    except ImbalanceError:
+        raise ImbalanceError(
+            "budget= must be a number of rows, such as 200, or a fraction of the rows, such as "
+            f"0.01; got {budget!r}."
+        ) from None
+
+
+def merit_of(metric: str, beta: float | None) -> pl.Expr:
+    """Return a function of the four counts that ranks thresholds as the metric does."""
+    one_of("metric", metric, get_args(ThresholdMetric))
+    tp, fp, fn, tn = map(pl.col, ("tp", "fp", "fn", "tn"))
+    if metric == "f1":
+        if beta is not None and not (_is_amount(beta) and beta):
+            raise ImbalanceError(f"beta= must be a finite number above 0; got {beta!r}.")
+        favor = min(max(float(beta or 1), 1 / _MOST_BETA), _MOST_BETA) ** 2
+        return -(fn * favor + fp) / tp
+    if beta is not None:
+        raise ImbalanceError(f"beta= belongs to the F-score, not to metric={metric!r}.")
+    if metric == "balanced_accuracy":
+        return tp / (tp + fn) + tn / (tn + fp)
+    spread = (tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)
+    return ((tp * tn - fp * fn) / spread.sqrt()).fill_nan(0)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The cost of ``fp`` and of ``fn``. Each is either ``fixed``, or differs ``by_row``."""
+
+    fixed: dict[str, float]
+    by_row: dict[str, pl.Expr]
+
+    @classmethod
+    def checked(cls, frame: AnyFrame, costs: Mapping[str, Cost]) -> Costs:
+        if isinstance(costs, Mapping) and set(costs) == set(_CAN_COST):
+            given: dict[str, Any] = dict(costs)
+            fixed = {error: float(cost) for error, cost in given.items() if _is_amount(cost)}
+            by_row = {
+                error: _cost_column(frame, error, cost)
+                for error, cost in given.items()
+                if isinstance(cost, str | pl.Expr)
+            }
+            if len(fixed) + len(by_row) == len(costs) and (by_row or any(fixed.values())):
+                return cls(fixed, by_row)
+        raise ImbalanceError(
+            "costs= must give the cost of a false positive and of a false negative, each as a "
+            "number of 0 or more, a column's name or an expression, such as "
+            f"{{'fp': 5, 'fn': 'amount'}}; got {costs!r}."
+        )
+
+    def sums(self, rows: pl.DataFrame) -> dict[str, pl.Expr]:
+        """Return what the curve must total. A row needs a cost only for the error that it risks."""
+        sums = {}
+        for error in self.by_row:
+            cost, at_risk = pl.col(error), _CAN_COST[error]
+            if bad := rows.select((at_risk & ~is_amount(cost)).sum()).item():
+                kind = "negative row" if error == "fp" else "positive row"
+                raise ImbalanceError(
+                    f"costs[{error!r}] is null, below 0 or infinite in {counted(bad, kind)}. Give "
+                    "those rows a cost of 0 or more, for example with fill_null(0) or clip(0)."
+                )
+            weighted = pl.when(at_risk).then(cost * pl.col("weight")).otherwise(0)
+            sums[f"{error}_cost"] = weighted.cum_sum()
+        return sums
+
+    @property
+    def savings(self) -> pl.Expr:
+        """Minus the total cost, up to a constant and a scale at which it cannot overflow."""
+        scale = math.ldexp(1, -math.frexp(max([1, *self.fixed.values()]))[1])
+        terms = [-pl.col(error) * (cost * scale) for error, cost in self.fixed.items()]
+        # Flagging a negative row spends its cost. Flagging a positive one saves it.
+        signs = {"fp": -scale, "fn": scale}
+        terms += [pl.col(f"{error}_cost") * signs[error] for error in self.by_row]
+        return terms[0] + terms[1]
+
+
+def _cost_column(frame: AnyFrame, error: str, cost: str | pl.Expr) -> pl.Expr:
+    option = f"costs[{error!r}]"
+    if isinstance(cost, str):
+        cost = column(existing(frame.collect_schema(), option, cost))
+    try:
+        dtypes = frame.lazy().select(cost).collect_schema().dtypes()
+    except pl.exceptions.PolarsError as failure:
+        reason = str(failure).partition("\n")[0]
+        raise ImbalanceError(f"{option} cannot be computed on this frame: {reason}") from failure
+    if len(dtypes) != 1 or not is_number(dtypes[0]):
+        raise ImbalanceError(f"{option} must give one column of numbers; it gives {dtypes}.")
+    return cost.cast(pl.Float64)
+
+
+def _is_amount(value: object) -> bool:
+    try:
+        return isinstance(value, Real) and 0 <= float(value) < math.inf
+    except OverflowError:
+        return False

@@ -9,14 +9,11 @@ from __future__ import annotations
 import polars as pl
 
 from imbalance_plugin.lazy import Frame
-from imbalance_plugin.namespace.anomaly import AnomalyMethods
 from imbalance_plugin.namespace.audit import AuditMethods
 from imbalance_plugin.namespace.compare import CompareMethods
 from imbalance_plugin.namespace.describe import DescribeMethods
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.namespace.metrics import MetricMethods
-from imbalance_plugin.namespace.probabilities import ProbabilityMethods
-from imbalance_plugin.namespace.profile import ProfileMethods
 from imbalance_plugin.namespace.resample import ResampleMethods
 from imbalance_plugin.namespace.split import SplitMethods
 from imbalance_plugin.namespace.weights import WeightMethods
@@ -24,14 +21,11 @@ from imbalance_plugin.namespace.weights import WeightMethods
 
 class Imbalance(
     DescribeMethods[Frame],
-    ProfileMethods[Frame],
     AuditMethods[Frame],
     ResampleMethods[Frame],
     SplitMethods[Frame],
     WeightMethods[Frame],
     MetricMethods[Frame],
-    ProbabilityMethods[Frame],
-    AnomalyMethods[Frame],
     CompareMethods[Frame],
 ):
     """The methods of ``df.imbalance`` and ``lf.imbalance``.

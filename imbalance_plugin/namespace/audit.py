@@ -1,23 +1,26 @@
+"""None"""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from imbalance_plugin.frames.columns import Names
-from imbalance_plugin.frames.features import Features, Kinds
 from imbalance_plugin.lazy import AnyFrame, Frame
-from imbalance_plugin.namespace.base import Methods
+from imbalance_plugin.namespace.base import Methods, forwards
 
 if TYPE_CHECKING:
     import pyarrow
 
     from imbalance_plugin.audit.report import Report
-    from imbalance_plugin.plugins.check import Check
+    from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.plugin_api.check import Check
     from imbalance_plugin.profile.profile import Profile
+    from imbalance_plugin.table.names import Names
 
 
 class AuditMethods(Methods[Frame]):
+    @forwards("audit.run")
     def audit(
         self,
         target: str | None = None,
@@ -99,29 +102,8 @@ class AuditMethods(Methods[Frame]):
         >>> report.findings[0].message
         "Class 'fraud' is 5% of the rows (100 of 2,000), against the expected share of 1%."
         """
-        from imbalance_plugin.audit.run import audit
 
-        return audit(
-            self._frame,
-            target,
-            features=features,
-            kinds=kinds,
-            segments=segments,
-            time=time,
-            every=every,
-            group=group,
-            classes=classes,
-            expected=expected,
-            reference=reference,
-            test=test,
-            max_ratio=max_ratio,
-            min_count=min_count,
-            floors=floors,
-            ignore=ignore,
-            checks=checks,
-            seed=seed,
-        )
-
+    @forwards("audit.gate")
     def check(
         self,
         target: str | None = None,
@@ -183,27 +165,47 @@ class AuditMethods(Methods[Frame]):
         ...     print(error.report.findings[0].code)
         class_imbalance
         """
-        from imbalance_plugin.audit.gate import check
 
-        return check(
-            self._frame,
-            target,
-            fail_on=fail_on,
-            on_report=on_report,
-            features=features,
-            kinds=kinds,
-            segments=segments,
-            time=time,
-            every=every,
-            group=group,
-            classes=classes,
-            expected=expected,
-            reference=reference,
-            test=test,
-            max_ratio=max_ratio,
-            min_count=min_count,
-            floors=floors,
-            ignore=ignore,
-            checks=checks,
-            seed=seed,
-        )
+    @forwards("profile.scan")
+    def profile(
+        self,
+        target: str | None = None,
+        *,
+        features: Features | None = None,
+        kinds: Kinds | None = None,
+        segments: Names | None = None,
+        group: Names | None = None,
+    ) -> Profile:
+        """Summarize the table in a few kilobytes, to pass as ``reference=`` in place of its rows.
+
+        The profile holds the class counts and, for each feature, its dtype, kind and nulls, with
+        its mean, variance and quantiles or the counts of up to 1,000 levels. It holds no row, and
+        no level of an identifier or of nearly unique text. It does hold other level names, and
+        quantiles. A LazyFrame is read at once, in bounded memory.
+
+        Parameters
+        ----------
+        target
+            The column of class labels, if there is one.
+        features
+            The columns to summarize. By default, all but identifiers and dates.
+        kinds
+            Overrules the kind of a column, as in ``{"name": "carried"}``. See `features`.
+        segments
+            Columns such as a region, whose shares a gate then compares one value at a time.
+        group
+            Columns such as a customer's id, whose rows are not independent evidence.
+
+        Returns
+        -------
+        Profile
+            Save it with ``to_json``, and add profiles up with ``+``.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": ["ok"] * 98 + ["fraud"] * 2, "amount": range(1, 101)})
+        >>> df.imbalance.profile("y")
+        Profile of 100 rows and 2 columns
+          y       String  target  'ok' 98%, 'fraud' 2%
+          amount  Int64   whole   1 to 100, median 51
+        """

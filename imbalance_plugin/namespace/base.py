@@ -1,11 +1,17 @@
 from __future__ import annotations
 
-from typing import Generic
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, cast
 
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, type_name
 from imbalance_plugin.lazy import Frame
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Methods(Generic[Frame]):
@@ -16,3 +22,26 @@ class Methods(Generic[Frame]):
                 "Convert it with pl.from_pandas, pl.from_arrow or pl.from_numpy."
             )
         self._frame: Frame = frame
+
+
+def forwards(module: str) -> Callable[[Method], Method]:
+    """Give a method the body of the function of its name in ``module``, imported at the call.
+
+    That function gets the frame, and then every argument by name, defaults included.
+    """
+
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def call(self: Methods[Any], *arguments: Any, **options: Any) -> Any:
+            method(self, *arguments, **options)  # Python itself words the error of a wrong call.
+            bound = inspect.signature(method).bind(self, *arguments, **options)
+            bound.apply_defaults()
+            given = dict(zip([*bound.arguments][1:], bound.args[1:], strict=False)) | bound.kwargs
+            function = getattr(
+                importlib.import_module(f"imbalance_plugin.{module}"), method.__name__
+            )
+            return function(self._frame, **given)
+
+        return cast(Method, call)
+
+    return decorate

@@ -2,22 +2,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from imbalance_plugin.describe.distribution import distribution
-from imbalance_plugin.describe.summary import summary
-from imbalance_plugin.frames.bins import CutPoints
-from imbalance_plugin.frames.columns import Names
 from imbalance_plugin.lazy import Frame
-from imbalance_plugin.namespace.base import Methods
+from imbalance_plugin.namespace.base import Methods, forwards
 
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    import altair
+    import altair as alt
 
-    from imbalance_plugin.frames.features import Features, Kinds
+    from imbalance_plugin.columns.bins import CutPoints
+    from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.table.names import Names
 
 
 class DescribeMethods(Methods[Frame]):
+    @forwards("describe.distribution")
     def distribution(
         self, target: str, *, by: Names | None = None, bins: int | CutPoints | None = None
     ) -> Frame:
@@ -49,8 +48,8 @@ class DescribeMethods(Methods[Frame]):
         >>> claims.imbalance.distribution("amount", bins=[0]).rows()
         [(0, None, 0, 8, 0.8, 1.0), (1, 0, None, 2, 0.2, 4.0)]
         """
-        return distribution(self._frame, target, by=by, bins=bins)
 
+    @forwards("describe.distribution")
     def summary(
         self, target: str, *, by: Names | None = None, bins: int | CutPoints | None = None
     ) -> Frame:
@@ -79,8 +78,8 @@ class DescribeMethods(Methods[Frame]):
         >>> df.imbalance.summary("y").select("minority", "imbalance_ratio", "level").row(0)
         ('fraud', 49.0, 'moderate')
         """
-        return summary(self._frame, target, by=by, bins=bins)
 
+    @forwards("describe.features")
     def features(
         self,
         target: str | None = None,
@@ -119,10 +118,8 @@ class DescribeMethods(Methods[Frame]):
         Customer ID: carried. Its name ends in 'id', so it is an identifier.
         plan: discrete. It holds only 3 different values.
         """
-        from imbalance_plugin.describe.features import describe_features
 
-        return describe_features(self._frame, target, features=features, by=by, kinds=kinds)
-
+    @forwards("describe.charts")
     def plot(
         self,
         target: str,
@@ -130,7 +127,7 @@ class DescribeMethods(Methods[Frame]):
         by: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
-    ) -> altair.LayerChart | altair.FacetChart:
+    ) -> alt.LayerChart | alt.FacetChart:
         """Draw the share of each class. This needs the ``plot`` extra.
 
         Parameters
@@ -146,7 +143,7 @@ class DescribeMethods(Methods[Frame]):
 
         Returns
         -------
-        altair.LayerChart or altair.FacetChart
+        alt.LayerChart or alt.FacetChart
             With ``by`` or ``time``, each class has a panel with a scale of its own. The chart
             holds only the counts, however large the frame.
 
@@ -156,6 +153,3 @@ class DescribeMethods(Methods[Frame]):
         >>> [row["share"] for row in df.imbalance.plot("y").data.values]
         [0.75, 0.25]
         """
-        from imbalance_plugin.describe.charts import plot
-
-        return plot(self._frame, target, by=by, time=time, every=every)

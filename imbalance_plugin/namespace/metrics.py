@@ -1,20 +1,23 @@
+"""None"""
+
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from imbalance_plugin.lazy import Frame
-from imbalance_plugin.namespace.base import Methods
+from imbalance_plugin.namespace.base import Methods, forwards
 
 if TYPE_CHECKING:
     import altair as alt
     import polars as pl
 
-    from imbalance_plugin.frames.columns import Names
     from imbalance_plugin.metrics.thresholds import ThresholdMetric
+    from imbalance_plugin.table.names import Names
 
 
 class MetricMethods(Methods[Frame]):
+    @forwards("metrics.measures")
     def confusion(
         self, target: str, prediction: str, *, weight: str | None = None, by: Names | None = None
     ) -> Frame:
@@ -27,10 +30,8 @@ class MetricMethods(Methods[Frame]):
         >>> pl.DataFrame({"y": [0, 0, 1], "p": [0, 1, 1]}).imbalance.confusion("y", "p").rows()
         [(0, 0, 1), (0, 1, 1), (1, 0, 0), (1, 1, 1)]
         """
-        from imbalance_plugin.metrics.measures import confusion
 
-        return confusion(self._frame, target, prediction, weight=weight, by=by)
-
+    @forwards("metrics.measures")
     def class_report(
         self, target: str, prediction: str, *, weight: str | None = None, by: Names | None = None
     ) -> Frame:
@@ -49,10 +50,8 @@ class MetricMethods(Methods[Frame]):
         >>> df.imbalance.class_report("y", "p").select("y", "precision", "recall").rows()
         [(0, 0.75, 1.0), (1, None, 0.0)]
         """
-        from imbalance_plugin.metrics.measures import class_report
 
-        return class_report(self._frame, target, prediction, weight=weight, by=by)
-
+    @forwards("metrics.measures")
     def metrics(
         self,
         target: str,
@@ -98,19 +97,8 @@ class MetricMethods(Methods[Frame]):
         >>> figures.select(pl.col("^roc_auc.*$").round(2)).row(0)
         (0.57, 0.39, 0.76)
         """
-        from imbalance_plugin.metrics.measures import metrics
 
-        return metrics(
-            self._frame,
-            target,
-            prediction=prediction,
-            score=score,
-            positive=positive,
-            weight=weight,
-            by=by,
-            intervals=intervals,
-        )
-
+    @forwards("metrics.thresholds")
     def thresholds(
         self,
         target: str,
@@ -135,16 +123,14 @@ class MetricMethods(Methods[Frame]):
         >>> df.imbalance.thresholds("y", "s").drop("precision").row(0, named=True)
         {'threshold': 0.9, 'flagged': 1, 'recall': 0.5, 'lift': 2.0}
         """
-        from imbalance_plugin.metrics.thresholds import thresholds
 
-        return thresholds(self._frame, target, score, positive=positive, weight=weight, by=by)
-
+    @forwards("metrics.thresholds")
     def best_threshold(
         self,
         target: str,
         score: str,
         *,
-        metric: ThresholdMetric = "f1",
+        metric: ThresholdMetric | None = None,
         beta: float | None = None,
         min_recall: float | None = None,
         min_precision: float | None = None,
@@ -191,23 +177,8 @@ class MetricMethods(Methods[Frame]):
         >>> df.imbalance.best_threshold("y", "p", budget=3)
         0.9
         """
-        from imbalance_plugin.metrics.thresholds import best_threshold
 
-        return best_threshold(
-            self._frame,
-            target,
-            score,
-            metric=metric,
-            beta=beta,
-            min_recall=min_recall,
-            min_precision=min_precision,
-            costs=costs,
-            budget=budget,
-            confidence=confidence,
-            positive=positive,
-            weight=weight,
-        )
-
+    @forwards("metrics.charts")
     def plot_confusion(
         self, target: str, prediction: str, *, weight: str | None = None
     ) -> alt.LayerChart:
@@ -218,10 +189,8 @@ class MetricMethods(Methods[Frame]):
         >>> df = pl.DataFrame({"y": [0, 0, 1], "p": [0, 1, 1]})
         >>> chart = df.imbalance.plot_confusion("y", "p")
         """
-        from imbalance_plugin.metrics.charts import plot_confusion
 
-        return plot_confusion(self._frame, target, prediction, weight=weight)
-
+    @forwards("metrics.charts")
     def plot_precision_recall(
         self, target: str, score: str, *, positive: Any = None, weight: str | None = None
     ) -> alt.LayerChart:
@@ -232,6 +201,131 @@ class MetricMethods(Methods[Frame]):
         >>> df = pl.DataFrame({"y": [0, 0, 1], "p": [0.1, 0.6, 0.8]})
         >>> chart = df.imbalance.plot_precision_recall("y", "p")
         """
-        from imbalance_plugin.metrics.charts import plot_precision_recall
 
-        return plot_precision_recall(self._frame, target, score, positive=positive, weight=weight)
+    @forwards("metrics.calibration")
+    def calibration(
+        self,
+        target: str,
+        score: str,
+        *,
+        n_bins: int = 10,
+        positive: Any = None,
+        weight: str | None = None,
+        by: Names | None = None,
+    ) -> Frame:
+        """Set predicted probabilities beside how often their rows turned out positive.
+
+        Parameters
+        ----------
+        target, score, positive, weight, by
+            As in `metrics`.
+        n_bins
+            The most bins of scores. They are smallest where the rare class is, and tied scores
+            share one.
+
+        Returns
+        -------
+        Frame
+            A row for each bin, lowest first: the ``by`` columns, ``count`` (of rows, or their
+            total weight), ``predicted`` (the mean score), ``observed`` (the share of positives),
+            and its 95% interval, from ``observed_low`` to ``observed_high``.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": [0, 0, 0, 0, 1, 0], "p": [0.25] * 4 + [0.75] * 2})
+        >>> df.imbalance.calibration("y", "p").select("count", "predicted", "observed").rows()
+        [(4, 0.25, 0.0), (2, 0.75, 0.5)]
+        """
+
+    @forwards("metrics.charts")
+    def plot_calibration(
+        self,
+        target: str,
+        score: str,
+        *,
+        n_bins: int = 10,
+        positive: Any = None,
+        weight: str | None = None,
+        by: Names | None = None,
+    ) -> alt.LayerChart:
+        """Draw the bins of `calibration`, beside the line on which true probabilities lie.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": [0, 0, 1], "p": [0.1, 0.6, 0.8]})
+        >>> chart = df.imbalance.plot_calibration("y", "p")
+        """
+
+    @forwards("metrics.calibration")
+    def with_probability(
+        self,
+        target: str,
+        score: str,
+        *,
+        fit_on: pl.DataFrame | pl.LazyFrame,
+        positive: Any = None,
+        weight: str | None = None,
+        name: str = "probability",
+    ) -> Frame:
+        """Add the chance that each row is positive. It never falls as the score rises.
+
+        Parameters
+        ----------
+        target, positive, weight
+            As in `metrics`, for the rows of ``fit_on``. This frame needs neither column.
+        score
+            The column of scores, in both frames. They may lie in any range.
+        fit_on
+            Labelled rows that the model did not learn from. Their classes must be as common as
+            they really are, or ``weight`` must make them so.
+        name
+            The name of the new column.
+
+        Examples
+        --------
+        >>> labelled = pl.DataFrame({"y": [0, 0, 0, 1, 0, 1] * 50, "s": [2, 2, 2, 2, 7, 7] * 50})
+        >>> new = pl.DataFrame({"s": [2, 7]}).imbalance.with_probability("y", "s", fit_on=labelled)
+        >>> new["probability"].round(2).to_list()
+        [0.25, 0.5]
+        """
+
+    @forwards("metrics.shares")
+    def estimate_shares(
+        self,
+        target: str,
+        score: str,
+        *,
+        fit_on: pl.DataFrame | pl.LazyFrame,
+        positive: Any = None,
+        by: Names | None = None,
+    ) -> Frame:
+        """Estimate how common the positive class is in rows that have scores and no labels.
+
+        This assumes that each class scores as it does in ``fit_on``, and that only their shares
+        have changed. It warns if the scores contradict that, or tell too little.
+
+        Parameters
+        ----------
+        target, positive
+            As in `metrics`, for the rows of ``fit_on``. This frame needs no labels.
+        score
+            The column of scores, in both frames. They need not be probabilities.
+        fit_on
+            Labelled rows that the model did not learn from. Their class shares do not matter.
+        by
+            Columns of this frame whose groups are estimated apart.
+
+        Returns
+        -------
+        Frame
+            A row for each group: the ``by`` columns, ``share``, and its 95% interval, from
+            ``share_low`` to ``share_high``.
+
+        Examples
+        --------
+        >>> labelled = pl.DataFrame({"y": [0, 0, 1, 1] * 500, "s": [2, 2, 2, 7] * 500})
+        >>> new = pl.DataFrame({"s": [2] * 950 + [7] * 50})
+        >>> shares = new.imbalance.estimate_shares("y", "s", fit_on=labelled)
+        >>> shares.select(pl.all().round(2)).row(0, named=True)
+        {'share': 0.1, 'share_low': 0.08, 'share_high': 0.13}
+        """

@@ -1,20 +1,18 @@
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from imbalance_plugin.lazy import Frame
-from imbalance_plugin.namespace.base import Methods
+from imbalance_plugin.namespace.base import Methods, forwards
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from imbalance_plugin.frames.bins import CutPoints
-    from imbalance_plugin.frames.columns import Names
-    from imbalance_plugin.frames.features import Features, Kinds
-    from imbalance_plugin.plugins.strategy import Chain, Strategy
-    from imbalance_plugin.resample.goal import Counts
+    from imbalance_plugin.columns.bins import CutPoints
+    from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.plugin_api.strategy import Chain, Strategy
+    from imbalance_plugin.resample.request import Counts
+    from imbalance_plugin.table.names import Names
 
 
 class _Options(TypedDict, total=False):
@@ -36,23 +34,8 @@ class _SmoteOptions(_Options, total=False):
     categorical: Literal["nearer", "vote"]
 
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
-
-def _plugin_options_first(method: _Method) -> _Method:
-    """Hand an option such as ``bins`` to a strategy that declares it too, whatever its value."""
-
-    @functools.wraps(method)
-    def call(self: Any, target: str, strategy: object, **options: Any) -> Any:
-        from imbalance_plugin.resample.request import with_plugin_options_apart
-
-        return method(self, target, strategy, **with_plugin_options_apart(strategy, options))
-
-    return cast(_Method, call)
-
-
 class ResampleMethods(Methods[Frame]):
-    @_plugin_options_first
+    @forwards("resample.run")
     def resample(
         self,
         target: str,
@@ -127,25 +110,6 @@ class ResampleMethods(Methods[Frame]):
         >>> fewer.select("y", "sample_weight").unique().sort("y").rows()
         [('a', 2.0), ('b', 1.0), ('c', 1.0)]
         """
-        from imbalance_plugin.resample.run import resample
-
-        return resample(
-            self._frame,
-            target,
-            strategy,
-            balance=balance,
-            counts=counts,
-            features=features,
-            kinds=kinds,
-            by=by,
-            bins=bins,
-            reweight=reweight,
-            scale=scale,
-            approximate=approximate,
-            provenance=provenance,
-            seed=seed,
-            **options,
-        )
 
     def oversample(self, target: str, **options: Unpack[_Options]) -> Frame:
         """Copy rows of the smaller classes: `resample` with ``"random_over"``, and its options.
@@ -179,6 +143,7 @@ class ResampleMethods(Methods[Frame]):
         """
         return self.resample(target, "smote", **options)
 
+    @forwards("resample.batches")
     def batches(
         self, target: str, batch_size: int, *, n_batches: int | None = None, seed: int | None = None
     ) -> pyarrow.RecordBatchReader:
@@ -204,6 +169,3 @@ class ResampleMethods(Methods[Frame]):
         >>> [sum(batch["y"].to_pylist()) for batch in df.imbalance.batches("y", 8)]
         [4, 4, 4]
         """
-        from imbalance_plugin.resample.batches import balanced_batches
-
-        return balanced_batches(self._frame, target, batch_size, n_batches=n_batches, seed=seed)

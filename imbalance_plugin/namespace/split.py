@@ -2,14 +2,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from imbalance_plugin.frames.bins import CutPoints
-from imbalance_plugin.frames.columns import Names
 from imbalance_plugin.lazy import Frame
-from imbalance_plugin.namespace.base import Methods
+from imbalance_plugin.namespace.base import Methods, forwards
+
+if TYPE_CHECKING:
+    from imbalance_plugin.columns.bins import CutPoints
+    from imbalance_plugin.table.names import Names
 
 
 class SplitMethods(Methods[Frame]):
+    @forwards("split.run")
     def split(
         self,
         target: Names,
@@ -62,21 +66,8 @@ class SplitMethods(Methods[Frame]):
         >>> test.height, test["y"].sum()
         (200, 1)
         """
-        from imbalance_plugin.split.run import split
 
-        return split(
-            self._frame,
-            target,
-            test_size,
-            group=group,
-            time=time,
-            gap=gap,
-            key=key,
-            stable=stable,
-            bins=bins,
-            seed=seed,
-        )
-
+    @forwards("split.run")
     def with_split(
         self,
         target: Names,
@@ -110,22 +101,8 @@ class SplitMethods(Methods[Frame]):
         >>> marked.group_by("split").agg(pl.len(), pl.sum("y")).sort("split").rows()
         [('train', 70, 14), ('valid', 15, 3), ('test', 15, 3)]
         """
-        from imbalance_plugin.split.run import with_split
 
-        return with_split(
-            self._frame,
-            target,
-            sizes,
-            name,
-            group=group,
-            time=time,
-            gap=gap,
-            key=key,
-            stable=stable,
-            bins=bins,
-            seed=seed,
-        )
-
+    @forwards("split.run")
     def folds(
         self,
         target: Names,
@@ -158,21 +135,8 @@ class SplitMethods(Methods[Frame]):
         [0, 1, 2, 3] [4, 5]
         [0, 1, 2, 3, 4, 5] [6, 7]
         """
-        from imbalance_plugin.split.run import folds
 
-        return folds(
-            self._frame,
-            target,
-            k,
-            group=group,
-            time=time,
-            gap=gap,
-            key=key,
-            stable=stable,
-            bins=bins,
-            seed=seed,
-        )
-
+    @forwards("split.run")
     def with_fold(
         self,
         target: Names,
@@ -207,22 +171,8 @@ class SplitMethods(Methods[Frame]):
         >>> df.imbalance.with_fold("y", 3).group_by("fold").sum().sort("fold").rows()
         [(0, 3), (1, 3), (2, 3)]
         """
-        from imbalance_plugin.split.run import with_fold
 
-        return with_fold(
-            self._frame,
-            target,
-            k,
-            name,
-            group=group,
-            time=time,
-            gap=gap,
-            key=key,
-            stable=stable,
-            bins=bins,
-            seed=seed,
-        )
-
+    @forwards("split.run")
     def sample(
         self,
         target: Names,
@@ -250,16 +200,3 @@ class SplitMethods(Methods[Frame]):
         >>> df.imbalance.sample("y", n=50)["y"].sum()
         5
         """
-        from imbalance_plugin.split.run import sample
-
-        return sample(
-            self._frame,
-            target,
-            n,
-            fraction,
-            group=group,
-            key=key,
-            stable=stable,
-            bins=bins,
-            seed=seed,
-        )

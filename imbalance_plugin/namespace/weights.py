@@ -3,19 +3,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from imbalance_plugin.frames.bins import CutPoints
-from imbalance_plugin.frames.features import Features, Kinds
 from imbalance_plugin.lazy import AnyFrame, Frame
-from imbalance_plugin.namespace.base import Methods
-from imbalance_plugin.weights.schemes import Scheme
+from imbalance_plugin.namespace.base import Methods, forwards
 
 if TYPE_CHECKING:
-    import altair
+    import altair as alt
 
+    from imbalance_plugin.columns.bins import CutPoints
+    from imbalance_plugin.columns.choice import Features, Kinds
     from imbalance_plugin.profile.profile import Profile
+    from imbalance_plugin.weights.schemes import Scheme
 
 
 class WeightMethods(Methods[Frame]):
+    @forwards("weights.run")
     def class_weights(
         self, target: str, *, scheme: Scheme = "balanced", beta: float | None = None
     ) -> dict[Any, float]:
@@ -39,10 +40,8 @@ class WeightMethods(Methods[Frame]):
         >>> df.imbalance.class_weights("y", scheme="majority")
         {'fraud': 9.0, 'ok': 1.0}
         """
-        from imbalance_plugin.weights.run import class_weights
 
-        return class_weights(self._frame, target, scheme=scheme, beta=beta)
-
+    @forwards("weights.run")
     def with_weights(
         self,
         target: str | None = None,
@@ -100,23 +99,8 @@ class WeightMethods(Methods[Frame]):
         >>> survey.imbalance.with_weights(reference=census)["sample_weight"].round(1).to_list()
         [0.7, 0.7, 0.7, 2.0]
         """
-        from imbalance_plugin.weights.run import with_weights
 
-        return with_weights(
-            self._frame,
-            target,
-            scheme=scheme,
-            beta=beta,
-            expected=expected,
-            margins=margins,
-            reference=reference,
-            features=features,
-            kinds=kinds,
-            max_weight=max_weight,
-            bins=bins,
-            name=name,
-        )
-
+    @forwards("weights.differences")
     def differences(
         self,
         reference: Profile | AnyFrame,
@@ -152,10 +136,8 @@ class WeightMethods(Methods[Frame]):
         >>> survey.imbalance.differences(census).rows()
         [('home', 0.25, 0.25)]
         """
-        from imbalance_plugin.weights.differences import differences
 
-        return differences(self._frame, reference, features=features, kinds=kinds, weight=weight)
-
+    @forwards("weights.differences")
     def plot_differences(
         self,
         reference: Profile | AnyFrame,
@@ -163,7 +145,7 @@ class WeightMethods(Methods[Frame]):
         features: Features | None = None,
         kinds: Kinds | None = None,
         weight: str | None = None,
-    ) -> altair.LayerChart:
+    ) -> alt.LayerChart:
         """Draw each feature's distance from a reference. This needs the ``plot`` extra.
 
         The options are those of `differences`. With ``weight``, the chart shows each distance
@@ -178,8 +160,3 @@ class WeightMethods(Methods[Frame]):
         >>> [(row["rows"], round(row["distance"], 2)) for row in chart.data.values]
         [('unweighted', 0.25), ('weighted', 0.0)]
         """
-        from imbalance_plugin.weights.charts import plot_differences
-
-        return plot_differences(
-            self._frame, reference, features=features, kinds=kinds, weight=weight
-        )

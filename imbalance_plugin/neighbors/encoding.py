@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.errors import ImbalanceError, counted
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.embeddings import as_matrix
-from imbalance_plugin.frames.features import FeatureChoice, is_category
-from imbalance_plugin.frames.kinds import Readings, read_kinds
+from imbalance_plugin.columns.dtypes import as_matrix, is_category
+from imbalance_plugin.columns.encoding import infinite_feature
+from imbalance_plugin.columns.reading import Readings
 from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.table.names import series
 from imbalance_plugin.threads import parallel_map
 
 # Beyond this, a sum of squares would overflow. Such a value is far from all others either way.
@@ -35,14 +34,8 @@ class Encoding:
     flags: frozenset[str]
 
     @classmethod
-    def of(
-        cls, frame: pl.DataFrame, features: Sequence[str], readings: Readings | None = None
-    ) -> Encoding:
-        """Lay out these features. Without ``readings``, their kinds are read from the frame."""
-        schema = frame.schema
-        if readings is None:
-            choice = FeatureChoice.checked(schema, target=None, features=features, kinds=None)
-            readings = read_kinds(frame, choice)
+    def of(cls, schema: pl.Schema, readings: Readings) -> Encoding:
+        features = readings.features
         categories = tuple(name for name in features if readings[name].kind == "category")
         numbers, start = {}, 0
         for name in features:
@@ -120,12 +113,7 @@ def as_floats(name: str, values: pl.Series) -> Floats:
     least, greatest = (end.reduce(numbers, axis=None, initial=0) for end in (np.fmin, np.fmax))
     largest = float(max(-least, greatest))
     if largest == np.inf:
-        rows = np.isinf(numbers).reshape(len(numbers), -1).any(axis=1).sum()
-        raise ImbalanceError(
-            f"Feature {name!r} is infinite in {counted(int(rows))}, so distances are undefined. "
-            "Replace those values with null or a finite number, or leave the column out of "
-            "features=."
-        )
+        raise infinite_feature(name, numbers)
     if values.dtype.is_integer() and largest > 2**53:
         # A float cannot tell such integers apart, but it can hold their distances from the least.
         spread = values - values.bottom_k(1)

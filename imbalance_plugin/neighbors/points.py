@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns.encoding import FARTHEST, INDICATED_LEVELS
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.threads import parallel_map
 
-_INDICATED_LEVELS = 32
 _BLOCK_ROWS = 4096
 _LARGEST = 1e150  # Beyond this, a sum of squares could overflow.
 
@@ -133,22 +133,31 @@ class Points:
         squared: Floats = np.einsum("ij,ij->i", gaps, gaps) + mismatches
         return squared
 
-    def matrix(self) -> Floats:
+    def matrix(self, like: Points | None = None) -> Floats:
         """Return plain coordinates for a model, at about the same distances.
 
         The first columns are ``(numbers - center) * weights``, with 0 for null. Then come an
         indicator for each column with nulls, and one for each of a category's 32 commonest levels.
+        With ``like``, the scale and the columns are those of the points that a model learned from.
         """
-        scaled = self.numbers - self.center
-        scaled *= self.weights
+        like = self if like is None else like
+        scaled = self.numbers - like.center
+        scaled *= like.weights
         parts = [scaled]
-        if self.nullable.any():
-            parts = [np.nan_to_num(scaled), np.isnan(scaled[:, self.nullable])]
-        for codes in self.categories.T:
-            levels, sizes = np.unique(codes, return_counts=True)
-            commonest = levels[np.argsort(-sizes, kind="stable")[:_INDICATED_LEVELS]]
+        if self.nullable.any() or like.nullable.any():
+            parts = [np.nan_to_num(scaled), np.isnan(scaled[:, like.nullable])]
+        for codes, commonest in zip(self.categories.T, like._commonest_levels, strict=True):
             parts.append((codes[:, None] == commonest) * np.sqrt(0.5))
-        return np.hstack(parts) if len(parts) > 1 else scaled
+        matrix = np.hstack(parts) if len(parts) > 1 else scaled
+        return matrix if like is self else matrix.clip(-FARTHEST, FARTHEST, out=matrix)
+
+    @cached_property
+    def _commonest_levels(self) -> list[Ints]:
+        tallies = (np.unique(codes, return_counts=True) for codes in self.categories.T)
+        return [
+            levels[np.argsort(-sizes, kind="stable")[:INDICATED_LEVELS]]
+            for levels, sizes in tallies
+        ]
 
 
 def _span(numbers: Floats, lesser: np.ufunc, greater: np.ufunc) -> float:

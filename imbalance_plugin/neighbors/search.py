@@ -1,4 +1,4 @@
-"""Exact k-nearest-neighbor search."""
+"""Exact search for the nearest points, and for the farthest."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.errors import ImbalanceError, counted
-from imbalance_plugin.frames.memory import require_memory
 from imbalance_plugin.neighbors import partitions, tiles, tree
 from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.ranking import Ranking
 from imbalance_plugin.neighbors.settings import current_settings, warn_if_slow
 from imbalance_plugin.options import one_of, whole_number
+from imbalance_plugin.table.spool import require_memory
 
 _VECTOR_KERNEL_LEAD = 3  # Over NumPy, so a tree needs this many times more rows to win.
 
@@ -126,3 +127,10 @@ def _positions(name: str, chosen: ArrayLike | None, count: int) -> Ints:
         f"{name} must be whole positions below {count:,}, or a Boolean mask with one value for "
         f"each point; got {reprlib.repr(chosen)}."
     )
+
+
+def farthest_distances(points: Points, k: int, *, of: Ints, among: Ints) -> Floats:
+    """Return each row's distances to the ``k`` farthest in ``among``, the least of them first."""
+    ranking = Ranking.empty(points, of, k, sign=-1)
+    tiles.rank(ranking, np.sort(among))
+    return np.sqrt(-ranking.squared[:, ::-1])

@@ -13,10 +13,9 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.neighbors.copies import find_copies, without_surplus_copies
 from imbalance_plugin.neighbors.estimates import PADDING, Estimates, Estimator
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.neighbors.ranking import Ranking
+from imbalance_plugin.neighbors.ranking import Ranking, find_copies, without_surplus_copies
 from imbalance_plugin.neighbors.shortlist import DONE, Pairs, shortlister
 from imbalance_plugin.threads import parallel_map
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.neighbors import tiles
-from imbalance_plugin.neighbors.copies import without_surplus_copies
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.neighbors.ranking import exact_distances
+from imbalance_plugin.neighbors.ranking import exact_distances, without_surplus_copies
 from imbalance_plugin.threads import parallel_map
 
 _QUERY_BLOCK = 4096

@@ -2,21 +2,90 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Array, Floats
+from imbalance_plugin.columns.choice import Kind
+from imbalance_plugin.columns.dtypes import TEXT, comparable, dtype_name, family
+from imbalance_plugin.columns.reading import default_reading
+from imbalance_plugin.columns.tallies import MOST_VALUES, ValueTally
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.dtypes import comparable, dtype_name, family
-from imbalance_plugin.frames.features import Kind
-from imbalance_plugin.frames.kinds import default_reading
-from imbalance_plugin.frames.value_tally import MOST_VALUES, ValueTally
-from imbalance_plugin.profile.clustering import Clustering
+from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.levels import Levels, commonest_first
-from imbalance_plugin.profile.numbers import Numbers, as_written
+from imbalance_plugin.profile.numbers import LARGEST_AVERAGED, Numbers, as_written
+from imbalance_plugin.stats.design_effect import design_effect, level_clustering, mean_correlation
 
 Part = TypeVar("Part", Levels, Numbers)
+
+_DIGITS = 6
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """The makings of a column's design effects. By default, rows are independent.
+
+    Attributes
+    ----------
+    group_size
+        The size of the average row's group.
+    correlation
+        How alike two rows of a group are, from 0 to 1.
+    by_level
+        The same for each level, null included. A level that is not here has ``correlation``.
+    """
+
+    group_size: float = 1.0
+    correlation: float = 0.0
+    by_level: Mapping[Any, float] = field(default_factory=dict)
+
+    @classmethod
+    def of_levels(
+        cls, frame: AnyFrame, key: pl.Expr, group: Sequence[str], levels: list[Any], rows: int
+    ) -> Clustering:
+        size, found = level_clustering(frame, key, group, levels, rows)
+        by_level = dict(zip(levels, found.round(_DIGITS).tolist(), strict=True))
+        return cls(max(size, 1.0), max(by_level.values()), by_level)
+
+    @property
+    def design_effect(self) -> float:
+        return float(design_effect(self.group_size, self.correlation))
+
+    def design_effects(self, levels: Sequence[Any]) -> Array:
+        return design_effect(self.group_size, self.correlations(levels))
+
+    def correlations(self, levels: Sequence[Any]) -> Array:
+        return np.array([self.by_level.get(level, self.correlation) for level in levels])
+
+    def joined(self, other: Clustering, part: float) -> Clustering:
+        """Stand for two tables, of which the ``other`` has this part of the rows."""
+        if not self.by_level and not other.by_level:
+            return self
+        # They may share all their groups, so take the largest size that this could give.
+        reach = math.sqrt((1 - part) * self.group_size) + math.sqrt(part * other.group_size)
+        levels = list({**self.by_level, **other.by_level})
+        found = (1 - part) * self.correlations(levels) + part * other.correlations(levels)
+        return Clustering(
+            max(reach**2, 1.0),
+            round((1 - part) * self.correlation + part * other.correlation, _DIGITS),
+            dict(zip(levels, found.round(_DIGITS).tolist(), strict=True)),
+        )
+
+
+def correlation_of_numbers(numbers: Floats, groups: Array) -> float:
+    """Return the highest correlation among the values' own, and those of lying below a quartile."""
+    finite = np.abs(numbers) < LARGEST_AVERAGED
+    numbers, groups = numbers[finite], groups[finite]
+    if not len(numbers):
+        return 1.0
+    views = [numbers, *(numbers <= cut for cut in np.quantile(numbers, [0.25, 0.5, 0.75]))]
+    found = [mean_correlation(view, groups) for view in views if view.min() != view.max()]
+    return round(max(found, default=1.0), _DIGITS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +143,9 @@ class Column:
             # A column of nulls tells nothing of its dtype or kind: a CSV reader makes it text.
             known = max(self, other, key=lambda each: (each.has_values, each.dtype != pl.Null))
             return replace(known, rows=rows, nulls=nulls)
+        if {self.kind, other.kind} == {"carried", "category"} and self.dtype in TEXT:
+            # A few rows can make a category look like free text.
+            return self._with_pooled_levels() + other._with_pooled_levels()
         dtype, numbers = _common_dtype(self, other), [self.numbers, other.numbers]
         if {self.dtype, other.dtype} == {pl.Float32, pl.Float64}:  # Or 0.1 would be two values.
             dtype, numbers = pl.Float32(), [each and each.as_float32() for each in numbers]
@@ -89,6 +161,10 @@ class Column:
         )
         kind = _common_kind(self, other, both)
         return replace(both, kind=kind, levels=both.levels if kind == "category" else None)
+
+    def _with_pooled_levels(self) -> Column:
+        rows = round(self.rows - self.nulls)
+        return replace(self, kind="category", levels=self.levels or Levels({}, rows, 1, rows))
 
 
 def _added(first: Part | None, second: Part | None) -> Part | None:

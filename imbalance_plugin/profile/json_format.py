@@ -15,12 +15,10 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.columns.choice import Kind
+from imbalance_plugin.columns.dtypes import TEXT, dtype_name
 from imbalance_plugin.errors import ImbalanceError, type_name
-from imbalance_plugin.frames.dtypes import dtype_name
-from imbalance_plugin.frames.features import Kind
-from imbalance_plugin.frames.labels import TEXT
-from imbalance_plugin.profile.clustering import Clustering
-from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.column import Clustering, Column
 from imbalance_plugin.profile.levels import Levels, commonest_first
 from imbalance_plugin.profile.numbers import LARGEST, LARGEST_AVERAGED, Moments, Numbers, as_written
 from imbalance_plugin.profile.summary import Summary

@@ -8,18 +8,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from imbalance_plugin.columns.choice import FeatureChoice, Features, Kind, Kinds
+from imbalance_plugin.columns.dtypes import comparable, dtype_name, is_embedding, is_measurable
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.conversion import other_frame
-from imbalance_plugin.frames.distinct import in_one_piece
-from imbalance_plugin.frames.dtypes import comparable, dtype_name
-from imbalance_plugin.frames.embeddings import is_embedding
-from imbalance_plugin.frames.features import FeatureChoice, Features, Kind, Kinds, is_measurable
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.levels import MANY_LEVELS
 from imbalance_plugin.profile.profile import Profile, summary_of
-from imbalance_plugin.profile.run import ProfileRequest
-from imbalance_plugin.profile.scan import Plan
+from imbalance_plugin.profile.scan import ProfileRequest, SummaryPlan
 from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.table.table import FrameTable, other_frame
 
 _DISTRIBUTION_COLUMNS = {"count", "share", "ratio"}
 _TALLY_COLUMNS = {*_DISTRIBUTION_COLUMNS, "len", "proportion"}
@@ -118,16 +115,16 @@ class Reference:
         theirs = FeatureChoice(self.schema, target, self.features, {}, kinds, choice.by_default)
         grouped = tuple(group) if set(group) <= set(self.schema) else ()
         return ProfileRequest(theirs, segments, grouped).summary(
-            in_one_piece(self.source), MANY_LEVELS
+            FrameTable(self.source), MANY_LEVELS
         )
 
-    def plan_like(self, summary: Summary) -> Plan:
+    def plan_like(self, summary: Summary) -> SummaryPlan:
         """Plan to summarize our frame's shared features, each as the kind that it has there."""
         kinds = {name: summary.columns[name].kind for name in self.shared_features}
         compared: dict[str, Kind] = {
             name: kind for name, kind in kinds.items() if kind != "carried"
         }
-        return Plan(compared)
+        return SummaryPlan(compared)
 
 
 def _refuse_distribution(theirs: pl.Schema, choice: FeatureChoice) -> None:

@@ -1,10 +1,11 @@
-"""Summarize the rows of a frame in one pass, in bounded memory."""
+"""Make the profile of a table: read the kinds, then summarize the rows in bounded memory."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,28 +13,31 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.embeddings import as_matrix, unpacked_names
-from imbalance_plugin.frames.features import Kind
-from imbalance_plugin.frames.labels import TEXT, values
-from imbalance_plugin.frames.samples import group_key, uniform_sample
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.choice import FeatureChoice, Features, Kind, Kinds
+from imbalance_plugin.columns.dtypes import TEXT, as_matrix, unpacked_names
+from imbalance_plugin.columns.reading import read_columns
+from imbalance_plugin.columns.roles import group_key, grouping, segment_columns
+from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame, batches
-from imbalance_plugin.profile.clustering import Clustering, correlation_of_numbers
-from imbalance_plugin.profile.column import Column
-from imbalance_plugin.profile.levels import STORED_LEVELS, LevelCounter
-from imbalance_plugin.profile.number_batches import with_batch
-from imbalance_plugin.profile.numbers import Numbers
+from imbalance_plugin.profile.column import Clustering, Column, correlation_of_numbers
+from imbalance_plugin.profile.levels import STORED_LEVELS, WORKING_LEVELS, LevelCounter
+from imbalance_plugin.profile.numbers import Numbers, with_batch
+from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.names import Names, known_values, series
+from imbalance_plugin.table.samples import uniform_sample
+from imbalance_plugin.table.table import FrameTable, Table
 from imbalance_plugin.threads import parallel_map
 
-BATCH_ROWS = 2**17
 _BATCH_CELLS = 2**22
 _FEWEST_ROWS = 2**12
 _TICKS_A_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3}
 
 
 @dataclass(frozen=True)
-class Plan:
+class SummaryPlan:
     """What to summarize. ``kinds`` names every column, the target and the segments too."""
 
     kinds: Mapping[str, Kind]
@@ -42,7 +46,7 @@ class Plan:
     group: tuple[str, ...] = ()
 
 
-def summarize(frame: AnyFrame, plan: Plan, weight: str | None = None) -> Summary:
+def summarize(frame: AnyFrame, plan: SummaryPlan, weight: str | None = None) -> Summary:
     """Read a frame, or one piece of a table. Rows whose ``weight`` is not above 0 are left out.
 
     The result is finer than a profile, and still holds private levels.
@@ -138,7 +142,9 @@ def _nan_as_null(column: pl.Series) -> pl.Series:
 
 
 def _pairs(batch: pl.DataFrame, segment: str, target: str) -> pl.Series:
-    both = batch.select(level=values(batch.schema, segment), label=values(batch.schema, target))
+    both = batch.select(
+        level=known_values(batch.schema, segment), label=known_values(batch.schema, target)
+    )
     return both.drop_nulls().to_struct()
 
 
@@ -146,7 +152,7 @@ def _equal_batches(frame: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFra
     """Cut the rows at fixed places, so that the result never depends on how they are stored."""
     schema = frame.collect_schema()
     width = sum(len(unpacked_names(name, schema[name])) for name in names)
-    size = min(BATCH_ROWS, max(_FEWEST_ROWS, _BATCH_CELLS // max(width, 1)))
+    size = min(capacity.profile_rows, max(_FEWEST_ROWS, _BATCH_CELLS // max(width, 1)))
     waiting = None
     for batch in batches(frame, names):
         waiting = batch if waiting is None else pl.concat([waiting, batch])
@@ -164,7 +170,7 @@ def _with_clustering(summary: Summary, frame: AnyFrame) -> Summary:
     """
     schema, group, found = frame.collect_schema(), summary.group, {}
     for name in summary.columns.keys() & {summary.target, *summary.segments}:
-        key, levels = values(schema, name), _listed(summary.columns[name])
+        key, levels = known_values(schema, name), _listed(summary.columns[name])
         rows = frame.lazy().filter(key.is_not_null()) if name == summary.target else frame
         found[name] = Clustering.of_levels(rows, key, group, levels, summary.rows)
     if features := [name for name in summary.columns if name not in found]:
@@ -180,7 +186,7 @@ def _with_clustering(summary: Summary, frame: AnyFrame) -> Summary:
 
 
 def _in_sample(column: Column, sample: pl.DataFrame, group: Sequence[str]) -> Clustering:
-    key = values(sample.schema, column.name)
+    key = known_values(sample.schema, column.name)
     if column.levels is None:
         key = pl.when(key.is_not_null()).then(True)
     found = Clustering.of_levels(sample, key, group, _listed(column), sample.height)
@@ -193,3 +199,73 @@ def _in_sample(column: Column, sample: pl.DataFrame, group: Sequence[str]) -> Cl
 
 def _listed(column: Column) -> list[Any]:
     return [*itertools.islice(column.levels.counts if column.levels else (), STORED_LEVELS), None]
+
+
+def profile(frame: AnyFrame | Table, target: str | None, **options: Any) -> Profile:
+    """Read a table, and refuse a target that holds no classes."""
+    table = frame if isinstance(frame, Table) else FrameTable(frame)
+    summary = ProfileRequest.checked(table.schema, target, **options).summary(table)
+    if summary.target is not None:
+        _check_classes(summary, summary.target)
+    return Profile(summary)
+
+
+@dataclass(frozen=True)
+class ProfileRequest:
+    """The options of a profile, checked against the schema."""
+
+    choice: FeatureChoice
+    segments: tuple[str, ...]
+    group: tuple[str, ...]
+
+    @classmethod
+    def checked(
+        cls,
+        schema: pl.Schema,
+        target: str | None,
+        *,
+        features: Features | None,
+        kinds: Kinds | None,
+        segments: Names | None,
+        group: Names | None,
+    ) -> ProfileRequest:
+        target = None if target is None else labels.label_column(schema, target)
+        groups = grouping(schema, "group", group, target)
+        choice = FeatureChoice.checked(
+            schema, target=target, features=features, kinds=kinds, excluded=groups
+        )
+        return cls(choice, segment_columns(schema, segments, target), groups)
+
+    def summary(self, table: Table, spared: int = 0) -> Summary:
+        """Read the table into what its profile holds.
+
+        A summary that is never stored may keep up to ``spared`` levels of nearly unique text.
+        """
+        choice, target = self.choice, self.choice.target
+        readings = read_columns(table, choice)
+        kinds: dict[str, Kind] = dict.fromkeys(
+            self.segments if target is None else (target, *self.segments), "category"
+        )
+        for name, dtype in choice.schema.items():
+            if name in choice.candidates:
+                kinds.setdefault(name, readings[name].kind)
+            elif dtype == pl.Null and choice.by_default and name not in self.group:
+                kinds.setdefault(name, "continuous")  # It may be a feature on another day.
+        plan = SummaryPlan(kinds, target, self.segments, self.group)
+        return summarize_table(table, plan).without_private_levels(spared=spared).shrunk()
+
+
+def summarize_table(table: Table, plan: SummaryPlan) -> Summary:
+    pieces: Iterable[Summary] = table.map(functools.partial(summarize, plan=plan))
+    return functools.reduce(operator.add, pieces).with_kinds(plan.kinds)
+
+
+def _check_classes(summary: Summary, target: str) -> None:
+    levels = summary.columns[target].levels
+    assert levels is not None
+    if levels.rest:
+        raise ImbalanceError(
+            f"Column {target!r} has over {WORKING_LEVELS:,} different values, so it is an id or a "
+            "measurement and not a class label. Leave out the target to profile it as a feature."
+        )
+    labels.check_classes(target, pl.Series([*levels.counts]), int(levels.count), Caller.find().warn)

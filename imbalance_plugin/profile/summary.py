@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
+from imbalance_plugin.columns.choice import Kind
+from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.errors import ImbalanceError, listed
-from imbalance_plugin.frames.features import Kind
-from imbalance_plugin.frames.labels import TEXT
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.levels import STORED_LEVELS, Levels
 

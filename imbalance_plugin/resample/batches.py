@@ -9,26 +9,26 @@ import polars as pl
 import pyarrow as pa
 
 from imbalance_plugin.arrays import Ints
+from imbalance_plugin.columns.labels import label_column
 from imbalance_plugin.errors import Caller, ImbalanceError, counted
-from imbalance_plugin.frames.columns import collected
-from imbalance_plugin.frames.labels import label_column
-from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.options import fixed_seed, whole_number
+from imbalance_plugin.options import fixed_seed, random_stream, whole_number
 from imbalance_plugin.resample.class_sizes import checked_labels
+from imbalance_plugin.table.names import collected
+from imbalance_plugin.table.strata import Strata
 
 _GATHERED_CELLS = 2**18
 _NOT_IN_ARROW = (pl.Object, pl.Int128, pl.UInt128)
 
 
-def balanced_batches(
+def batches(
     frame: AnyFrame, target: str, batch_size: int, *, n_batches: int | None, seed: int | None
 ) -> pa.RecordBatchReader:
     schema = frame.collect_schema()
     target = label_column(schema, target)
     batch_size = whole_number("batch_size", batch_size)
     n_batches = None if n_batches is None else whole_number("n_batches", n_batches)
-    rng = np.random.default_rng(fixed_seed(seed))
+    rng = random_stream("batches", fixed_seed(seed))
     for name, dtype in schema.items():
         if dtype in _NOT_IN_ARROW:
             raise ImbalanceError(f"Column {name!r} is {dtype}, which Arrow lacks. Cast or drop it.")

@@ -8,17 +8,20 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from imbalance_plugin.frames.bins import Bins
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.embeddings import as_matrix
-from imbalance_plugin.frames.kinds import Reading, Readings
+from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns import provenance
+from imbalance_plugin.columns.bins import Bins
+from imbalance_plugin.columns.dtypes import as_matrix
+from imbalance_plugin.columns.reading import Reading, Readings
 from imbalance_plugin.neighbors.encoding import Encoding
-from imbalance_plugin.resample import provenance_columns
-from imbalance_plugin.resample.flags import FlagRules
 from imbalance_plugin.resample.moves import Number, moved
+from imbalance_plugin.table.names import series
 
 Columns = Iterator[tuple[str, pl.Series]]
+
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Builder:
     def rows(self, recipes: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         """Build these columns of one batch. What a recipe does not change is its source's."""
         wanted = set(columns)
-        made = provenance_columns.of_new_rows(self.parents, recipes)
+        made = provenance.of_new_rows(self.parents, recipes)
         if "step" in recipes or "offsets" in recipes:
             numbers = [number for number in self._numbers if number.name in wanted]
             made.update(moved(self.parents, recipes, numbers))
@@ -112,3 +115,35 @@ class Builder:
         if values.dtype.is_float():
             values = values.set(~values.is_finite().fill_null(False), None)
         return pl.DataFrame({name: values}), pl.concat([values.bottom_k(1), values.top_k(1)])
+
+
+@dataclass(frozen=True)
+class FlagRules:
+    """What holds for the 0/1 columns of every parent, and so must hold for a new row.
+
+    Some sums never change, as one-hot columns add up to 1. And some pairs are never both set,
+    which is all that is left of that where one level was dropped.
+    """
+
+    flags: Mask
+    fixed_sums: Floats
+    exclusive: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, flags: Mask) -> FlagRules:
+        """Learn the rules from a line of flags for each parent."""
+        rows = _with_one(flags)
+        together = rows.T @ rows
+        sizes, directions = np.linalg.eigh(together)
+        exclusive = (together[:-1, :-1] == 0).astype(np.float32)
+        return cls(flags, directions[:, sizes < _ROUNDING + 1e-14 * sizes[-1]], exclusive)
+
+    def broken(self, donors: Ints) -> Mask:
+        """Mark the new rows that break a rule, given the parent that each flag is taken from."""
+        made = np.take_along_axis(self.flags, donors, axis=0)
+        off = np.abs(_with_one(made) @ self.fixed_sums).max(axis=1, initial=0) > _ROUNDING
+        return np.asarray(off | ((made @ self.exclusive > 0) & made).any(axis=1))
+
+
+def _with_one(flags: Mask) -> Floats:
+    return np.column_stack([flags, np.ones(len(flags))])

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints
+from imbalance_plugin.columns import labels as label_rules
 from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed, quoted
-from imbalance_plugin.frames import labels as label_rules
-from imbalance_plugin.frames.strata import Strata
-from imbalance_plugin.resample.request import Request
+from imbalance_plugin.resample.request import ResampleRequest
+from imbalance_plugin.table.strata import Strata
 
 _KEPT = "kept as they are. To leave them out, filter them away first."
 
@@ -66,7 +66,7 @@ class ClassSizes:
     """How many rows each stratum must end with."""
 
     @classmethod
-    def of(cls, strata: Strata, request: Request, warn: Warn) -> ClassSizes:
+    def of(cls, strata: Strata, request: ResampleRequest, warn: Warn) -> ClassSizes:
         """Set the sizes, refusing a target that cannot be rebalanced."""
         request.goal.require_named_among(request.target, checked_labels(strata, warn, _KEPT))
         names = Naming(request.by, request.bins.names() if request.bins else None)
@@ -131,7 +131,7 @@ def checked_labels(strata: Strata, warn: Warn, fate_of_nulls: str) -> list[Any]:
     return labels
 
 
-def _warn_of_absent(group: Group, request: Request, warn: Warn) -> None:
+def _warn_of_absent(group: Group, request: ResampleRequest, warn: Warn) -> None:
     if absent := [label for label in request.goal.named if label not in group.labels]:
         warn(
             "class_absent",

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns.dtypes import unpacked_names
 from imbalance_plugin.errors import PluginError, Warn
-from imbalance_plugin.frames.embeddings import unpacked_names
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.plugins.task import Task
+from imbalance_plugin.options import random_stream
+from imbalance_plugin.plugin_api.small_classes import SmallClasses, spans
+from imbalance_plugin.plugin_api.strategy import Edit, Strategy
+from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
 from imbalance_plugin.resample.edit_checks import EditChecker
-from imbalance_plugin.resample.kept import Kept
 from imbalance_plugin.resample.recipes import Recipes
-from imbalance_plugin.resample.request import Request
+from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.resample.safeguards import warn_of_drastic_changes
-from imbalance_plugin.resample.small_groups import SmallGroups
-from imbalance_plugin.resample.source import Held, Source
+from imbalance_plugin.resample.source import Held, Kept, Source
+from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import with_progress
 
-_SEED_PURPOSE = 1  # So that a split and a resample with one seed draw unrelated numbers.
+MANY_GROUPS = 100
+_CHUNK_ROWS = 2**17
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,23 @@ class Decision:
     totals: Floats
 
 
+class _Job(NamedTuple):
+    """One call of the strategy, on the classes that are these ``strata``.
+
+    ``rows`` holds the place of each of its rows among the held rows, or else among all. It is None
+    if they lie together, from the start of its first stratum.
+    """
+
+    edits: Callable[[], Iterable[Edit]]
+    checker: EditChecker
+    strata: Ints
+    rows: Ints | None
+    groups: Sequence[Group]
+
+
 def decide(
     source: Source,
-    request: Request,
+    request: ResampleRequest,
     class_sizes: ClassSizes,
     held: Held | None,
     encoding: Encoding,
@@ -56,16 +75,114 @@ def decide(
     recipes, totals = Recipes(batch_rows), np.array(class_sizes.sizes, np.float64)
     weighted: list[tuple[Ints, Floats]] = []
 
-    groups = class_sizes.groups
-    if strategy.effect in ("grow", "shrink"):
-        groups = [group for group in groups if group.sizes != group.counts]
-    groups = SmallGroups(request, class_sizes, held, encoding, warn).decide(groups, mask, recipes)
+    small, large = _small_and_large(strategy, class_sizes.groups)
+    jobs = itertools.chain(
+        _jobs_of_small_classes(small, request, class_sizes, held, encoding, warn),
+        _jobs_of_groups(large, source, request, held, encoding, warn),
+    )
+    for job in jobs:
+        try:
+            for edit in job.edits() or ():
+                if additions := job.checker.enter(edit):
+                    recipes.add(additions, job.rows)
+            sizes = job.checker.close()
+            chosen, their_classes, weights = job.checker.weights()
+        except PluginError as error:
+            raise PluginError(
+                f"The strategy {request.strategy_name!r} broke its contract: {error}"
+            ) from None
+        for group in job.groups:
+            warn_of_drastic_changes(group, sizes.tolist(), warn)
+        totals[job.strata] = sizes - np.bincount(their_classes, minlength=len(sizes))
+        totals[job.strata] += np.bincount(their_classes, weights, len(sizes))
+        if mask is not None and (kept := job.checker.kept) is not None:
+            start, rows = strata.starts[job.strata[0]], job.rows
+            mask[slice(start, start + len(kept)) if rows is None else rows] = kept
+            if len(chosen):
+                weighted.append((chosen + start if rows is None else rows[chosen], weights))
+    for group in small:
+        warn_of_drastic_changes(group, group.sizes, warn)
+    recipes.close()
+    if mask is None:
+        return Decision(None, recipes, totals)
+    return Decision(
+        Kept(mask, strategy.needs != "counts", _aligned(weighted, mask)), recipes, totals
+    )
+
+
+def _small_and_large(strategy: Strategy, groups: list[Group]) -> tuple[list[Group], list[Group]]:
+    """Sort the groups that may change into those for `edits_at_once`, and those for `edits`."""
+    if strategy.effect not in ("grow", "shrink"):
+        return [], groups
+    groups = [group for group in groups if group.sizes != group.counts]
+    definers = [vars(each) for each in type(strategy).__mro__]
+    is_offered = "edits_at_once" in next(each for each in definers if "edits" in each)
+    if len(groups) < MANY_GROUPS or not is_offered or strategy.needs == "batches":
+        return [], groups
+    most, small, large = strategy.small_class, list[Group](), list[Group]()
+    for group in groups:
+        pairs = zip(group.counts, group.sizes, strict=True)
+        fits = all(
+            count == size or (count <= most and size <= _CHUNK_ROWS) for count, size in pairs
+        )
+        (small if fits else large).append(group)
+    return (small, large) if len(small) >= MANY_GROUPS else ([], groups)
+
+
+def _jobs_of_small_classes(
+    groups: Sequence[Group],
+    request: ResampleRequest,
+    class_sizes: ClassSizes,
+    held: Held | None,
+    encoding: Encoding,
+    warn: Warn,
+) -> Iterator[_Job]:
+    if not groups:
+        return
+    counts, sizes = class_sizes.strata.counts, np.array(class_sizes.sizes)
+    owners = {group.first + code: group for group in groups for code in range(len(group.counts))}
+    changing = np.fromiter(owners, np.int64)
+    changing = changing[sizes[changing] != counts[changing]]
+    starts, rng = class_sizes.strata.starts, random_stream("small classes", *request.seed)
+    if held is not None:
+        order = np.argsort(held.strata, kind="stable").astype(np.uint32)
+        starts = np.searchsorted(held.strata[order], np.arange(len(counts)))
+
+    def name(strata: Ints, code: int) -> str:
+        return owners[strata[code]].name(strata[code] - owners[strata[code]].first)
+
+    chunk_of = np.cumsum(np.maximum(counts, sizes)[changing]) // _CHUNK_ROWS
+    for strata in np.split(changing, np.flatnonzero(np.diff(chunk_of)) + 1):
+        rows, read = spans(starts[strata], counts[strata]), None
+        if held is not None:
+            rows = order[rows]
+            read = (
+                functools.partial(_held_points, held, encoding, rows) if encoding.columns else None
+            )
+        named = functools.partial(name, strata)
+        classes = SmallClasses(
+            counts[strata], sizes[strata], rng, read, encoding, request.scale, named, warn
+        )
+        spared = np.zeros(len(strata), bool)
+        checker = EditChecker(request.strategy, classes, classes.classes, encoding, spared)
+        yield _Job(
+            functools.partial(request.strategy.edits_at_once, classes), checker, strata, rows, ()
+        )
+
+
+def _jobs_of_groups(
+    groups: Sequence[Group],
+    source: Source,
+    request: ResampleRequest,
+    held: Held | None,
+    encoding: Encoding,
+    warn: Warn,
+) -> Iterator[_Job]:
+    strategy, features = request.strategy, _unpacked_features(request.schema, encoding)
     row_strata = None if held is None else held.strata
     if groups and strategy.needs == "batches":
         row_strata = source.row_strata()
-    features = _unpacked_features(request.schema, encoding)
-
-    located = _rows_of_groups(groups, len(strata), row_strata)
+    located = _rows_of_groups(groups, len(source.strata), row_strata)
     for group, rows, classes in with_progress(located, "Groups", len(groups)):
         cleans = strategy.effect == "clean" and request.spares_smallest
         spared = np.equal(group.counts, min(group.counts)) & cleans
@@ -73,42 +190,25 @@ def decide(
             group.labels,
             np.array(group.counts),
             np.array(group.sizes),
-            np.random.default_rng([_SEED_PURPOSE, group.first, *request.seed]),
+            random_stream("resample", group.first, *request.seed),
             spared,
             features,
             encoding.categories,
             classes,
-            functools.partial(_points, source, held, encoding, rows) if features else None,
+            functools.partial(_points, source.table, held, encoding, rows) if features else None,
             strategy.needs != "batches",
             encoding.standardized if request.scale else lambda points: points,
             group.name,
             warn,
         )
         checker = EditChecker(strategy, group, classes, encoding, spared.copy())
-        try:
-            for edit in strategy.edits(task) or ():
-                if additions := checker.enter(edit):
-                    recipes.add(additions, rows)
-            sizes = checker.close()
-            chosen, their_classes, weights = checker.weights()
-        except PluginError as error:
-            raise PluginError(
-                f"The strategy {request.strategy_name!r} broke its contract: {error}"
-            ) from None
-        warn_of_drastic_changes(group, sizes, warn)
-        totals[group.strata] = sizes - np.bincount(their_classes, minlength=len(sizes))
-        totals[group.strata] += np.bincount(their_classes, weights, len(sizes))
-        if mask is not None and checker.kept is not None:
-            start = strata.starts[group.first] if classes is None else 0
-            mask[slice(start, start + len(checker.kept)) if rows is None else rows] = checker.kept
-            if len(chosen):
-                weighted.append((chosen + start if rows is None else rows[chosen], weights))
-    recipes.close()
-    if mask is None:
-        return Decision(None, recipes, totals)
-    return Decision(
-        Kept(mask, strategy.needs != "counts", _aligned(weighted, mask)), recipes, totals
-    )
+        strata = group.first + np.arange(len(group.counts))
+        yield _Job(functools.partial(strategy.edits, task), checker, strata, rows, [group])
+
+
+def _held_points(held: Held, encoding: Encoding, rows: Ints | None) -> Points:
+    features = held.frame[encoding.columns]
+    return encoding.points(features if rows is None else features[rows])
 
 
 def _unpacked_features(schema: pl.Schema, encoding: Encoding) -> dict[str, pl.DataType]:
@@ -144,18 +244,17 @@ def _rows_of_groups(
 
 
 def _points(
-    source: Source, held: Held | None, encoding: Encoding, rows: Ints | None, some: Ints | None
+    table: Table, held: Held | None, encoding: Encoding, rows: Ints | None, some: Ints | None
 ) -> Points:
     """Encode a group's ``rows``: all if they are held, or else ``some`` of them."""
     if held is not None:
-        features = held.frame[encoding.columns]
-        return encoding.points(features if rows is None else features[rows])
+        return _held_points(held, encoding, rows)
     assert some is not None
     numbers = some if rows is None else rows[some].astype(np.int64)
     if (np.diff(numbers) > 0).all():
-        return encoding.points(source.take(numbers, encoding.columns), hashed=True)
+        return encoding.points(table.take(numbers, encoding.columns), hashed=True)
     rising, places = np.unique(numbers, return_inverse=True)
-    return encoding.points(source.take(rising, encoding.columns), hashed=True)[places]
+    return encoding.points(table.take(rising, encoding.columns), hashed=True)[places]
 
 
 def _aligned(weighted: Sequence[tuple[Ints, Floats]], mask: Mask) -> Floats | None:

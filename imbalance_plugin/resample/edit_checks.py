@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.errors import PluginError, counted
-from imbalance_plugin.frames.strata import sizes_of
 from imbalance_plugin.neighbors.encoding import Encoding
-from imbalance_plugin.plugins.strategy import Blend, Copy, Keep, Shift, Strategy
+from imbalance_plugin.plugin_api.small_classes import SmallClasses
+from imbalance_plugin.plugin_api.strategy import Blend, Copy, Keep, Shift, Strategy
 from imbalance_plugin.resample.class_sizes import Group
+from imbalance_plugin.table.strata import sizes_of
 
 _HEAVIEST = 1e100  # Their sums must not overflow.
 
@@ -26,7 +27,7 @@ class EditChecker:
     def __init__(
         self,
         strategy: Strategy,
-        group: Group,
+        group: Group | SmallClasses,
         classes: Ints | None,
         encoding: Encoding,
         spared: Mask,
@@ -36,7 +37,7 @@ class EditChecker:
         self._classes = classes
         self._width, self._categories = encoding.width, len(encoding.categories)
         self._whole = np.equal(group.sizes, group.counts) if self._takes_sizes else spared
-        self._row_count = sum(group.counts) if classes is None else len(classes)
+        self._row_count = int(sum(group.counts)) if classes is None else len(classes)
         self._added = np.zeros(len(group.counts), np.int64)
         self.kept = None if strategy.effect == "grow" else np.zeros(self._row_count, bool)
         self._weighted: list[tuple[Ints, Floats]] = []
@@ -58,15 +59,14 @@ class EditChecker:
             self.close()  # Raises now, since the strategy might never stop.
         return additions
 
-    def close(self) -> list[int]:
+    def close(self) -> Ints:
         """Return the size that each class ends with, or raise if that is not the wanted one."""
-        group = self._group
-        sizes = [int(added) + self._kept_count(code) for code, added in enumerate(self._added)]
-        for code, (size, wanted) in enumerate(zip(sizes, group.sizes, strict=True)):
-            if self._takes_sizes and size != wanted:
-                raise PluginError(
-                    f"it gave {group.name(code)} {counted(size)}, where {wanted:,} were wanted."
-                )
+        group, sizes = self._group, self._added + self._kept_counts()
+        for code in np.flatnonzero(sizes != group.sizes).tolist() if self._takes_sizes else ():
+            raise PluginError(
+                f"it gave {group.name(code)} {counted(int(sizes[code]))}, where "
+                f"{group.sizes[code]:,} were wanted."
+            )
         return sizes
 
     def weights(self) -> tuple[Ints, Ints, Floats]:
@@ -93,17 +93,17 @@ class EditChecker:
     def _takes_sizes(self) -> bool:
         return self._strategy.effect in ("grow", "shrink")
 
-    def _kept_count(self, code: int) -> int:
-        counts = self._group.counts
+    def _kept_counts(self) -> Ints:
+        counts = np.asarray(self._group.counts)
         if self.kept is None:
-            return counts[code]
-        first = sum(counts[:code])
-        rows = (
-            slice(first, first + counts[code]) if self._classes is None else self._classes == code
-        )
-        if self._whole[code]:
-            self.kept[rows] = True
-        return int(np.count_nonzero(self.kept[rows]))
+            return counts
+        if self._classes is None:
+            parts = np.split(self.kept, np.cumsum(counts)[:-1])
+            for code in np.flatnonzero(self._whole):
+                parts[code][:] = True
+            return np.array([np.count_nonzero(part) for part in parts])
+        self.kept |= self._whole[self._classes]
+        return sizes_of(self._classes[self.kept], len(counts))
 
     def _additions(self, edit: object) -> Additions:
         if isinstance(edit, Copy):

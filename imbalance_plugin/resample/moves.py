@@ -1,20 +1,30 @@
-"""Make the numbers of new rows, each as its kind allows."""
+"""Make the numbers of new rows, each as its kind allows.
+
+Floats are made a block at a time, and each column in place, so that nothing as large as the result
+is ever copied. Integers, Decimals and times move in their own dtype, without overflow.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Floats, Ints, Mask
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.embeddings import as_matrix
-from imbalance_plugin.frames.kinds import Reading
+from imbalance_plugin.arrays import Array, Floats, Ints, Mask
+from imbalance_plugin.columns.dtypes import as_matrix
+from imbalance_plugin.columns.reading import Reading
 from imbalance_plugin.neighbors.encoding import as_floats
-from imbalance_plugin.resample import blend_floats
-from imbalance_plugin.resample.blend_integers import IntegerColumn
+from imbalance_plugin.neighbors.kernels import current_kernel
+from imbalance_plugin.table.names import series
+from imbalance_plugin.threads import parallel_map
+
+_BLENDED_ROWS = 2**16  # Shorter calls would leave the threads waiting for the interpreter's lock.
+_SHIFTED_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,7 @@ class _Blend:
     step: Floats
 
     def floats(self, parents: list[Floats], places: Ints) -> Floats:
-        return blend_floats.blend(parents, self.source, self.neighbor, self.step)
+        return blended_floats(parents, self.source, self.neighbor, self.step)
 
     def integers(self, column: IntegerColumn, place: int) -> pl.Series:
         return column.blend(self.source, self.neighbor, self.step)
@@ -54,7 +64,7 @@ class _Shift:
     offsets: Floats
 
     def floats(self, parents: list[Floats], places: Ints) -> Floats:
-        return blend_floats.shift(parents, self.source, self.offsets, places)
+        return shifted_floats(parents, self.source, self.offsets, places)
 
     def integers(self, column: IntegerColumn, place: int) -> pl.Series:
         return column.shift(self.source, self.offsets[:, place])
@@ -159,3 +169,117 @@ def _missing(values: pl.Series) -> Mask:
     if values.dtype == pl.Array:
         return np.asarray(np.isnan(as_matrix(values)).any(axis=1))
     return np.isnan(values.to_numpy()) if values.dtype.is_float() else values.is_null().to_numpy()
+
+
+def blended_floats(parents: Sequence[Floats], source: Ints, neighbor: Ints, step: Floats) -> Floats:
+    """Return one line of new values for each column of the parents."""
+    # These are halved for the while, as their differences could overflow.
+    huge = [np.fmax.reduce(np.abs(column), initial=0) > 1e307 for column in parents]
+    columns = [
+        np.ascontiguousarray(column / 2 if half else column, np.float64)
+        for column, half in zip(parents, huge, strict=True)
+    ]
+    blend_column = _blend_in_numpy if current_kernel() == "numpy" else _blend_compiled
+
+    def fill(rows: slice, lines: Floats) -> None:
+        sources, neighbors = source[rows].astype(np.int64), neighbor[rows].astype(np.int64)
+        steps = step[rows].astype(np.float64)
+        for column, made, half in zip(columns, lines, huge, strict=True):
+            blend_column(column, sources, neighbors, steps, made)
+            if half:
+                made *= 2
+
+    return _filled(fill, len(parents), len(source), _BLENDED_ROWS)
+
+
+def shifted_floats(
+    parents: Sequence[Floats], source: Ints, offsets: Floats, places: Ints
+) -> Floats:
+    """Return one line of new values for each column, which has its offsets at one of ``places``."""
+
+    def fill(rows: slice, lines: Floats) -> None:
+        sources = source[rows].astype(np.intp)
+        for column, made, place in zip(parents, lines, places, strict=True):
+            column.take(sources, out=made, mode="clip")
+            made += offsets[rows, place]
+
+    return _filled(fill, len(parents), len(source), max(1024, _SHIFTED_VALUES // offsets.shape[1]))
+
+
+def _blend_in_numpy(
+    column: Floats, sources: Ints, neighbors: Ints, steps: Floats, made: Floats
+) -> None:
+    origins = column.take(sources, mode="clip")
+    # In any mode but the default, take writes straight to its output.
+    column.take(neighbors, out=made, mode="clip")
+    made -= origins
+    made *= steps
+    made += origins
+
+
+def _blend_compiled(*arrays: Array) -> None:
+    from imbalance_plugin.neighbors import _kernel
+
+    _kernel.blend(*arrays)
+
+
+def _filled(fill: Callable[[slice, Floats], None], width: int, height: int, block: int) -> Floats:
+    result = np.empty((width, height))
+
+    def fill_block(start: int) -> None:
+        rows = slice(start, start + block)
+        with np.errstate(over="ignore"):  # Whatever overflows is clipped afterwards.
+            fill(rows, result[:, rows])
+
+    parallel_map(fill_block, range(0, height, block))
+    return result
+
+
+class IntegerColumn:
+    """A column as whole numbers of its smallest unit, counted from its least value.
+
+    Only the move away from a parent passes through a float, so large values stay exact. Results
+    are clipped to ``bounds``, or else to the range of ``values``.
+    """
+
+    def __init__(self, values: pl.Series, bounds: pl.Series | None) -> None:
+        physical = values.to_physical()
+        extent = physical if bounds is None else bounds.to_physical()
+        low: Any = extent.min() or 0
+        high: Any = extent.max() or 0
+        self._dtype, self._storage = values.dtype, physical.dtype
+        self._wide: Any = pl.UInt128 if physical.dtype == pl.UInt128 else pl.Int128
+        if max(-low, high) < 2**61:
+            self._wide = pl.Int64
+        self._least = pl.Series([low], dtype=self._wide)
+        self._span = high - low
+        if self._span < 2**61:
+            integers = (physical.cast(self._wide) - self._least).fill_null(0)
+            self._integers = integers.cast(pl.Int64).to_numpy()
+        else:  # Rare, and beyond NumPy's integers.
+            self._integers = np.array([0 if n is None else n - low for n in physical], object)
+
+    def blend(self, source: Ints, neighbor: Ints, step: Floats) -> pl.Series:
+        start, end = self._integers[source], self._integers[neighbor]
+        # From the nearer parent, so that rounding a huge gap cannot overshoot the other one.
+        far = step > 0.5
+        distance = (end - start).astype(np.float64) * (step - far)
+        return self._moved(np.where(far, end, start), distance)
+
+    def shift(self, source: Ints, offset: Floats) -> pl.Series:
+        per_unit = 10.0**self._dtype.scale if isinstance(self._dtype, pl.Decimal) else 1.0
+        return self._moved(self._integers[source], offset * per_unit)
+
+    def _moved(self, start: NDArray[Any], distance: Floats) -> pl.Series:
+        distance = np.rint(distance).clip(-2.0 * self._span, 2.0 * self._span)
+        if start.dtype == object:
+            integers = (start + np.frompyfunc(int, 1, 1)(distance)).clip(0, self._span)
+            physical = pl.Series((integers + self._least[0]).tolist(), dtype=self._wide)
+        else:
+            integers = (start + distance.astype(np.int64)).clip(0, self._span)
+            physical = pl.Series(integers).cast(self._wide) + self._least
+        if isinstance(self._dtype, pl.Decimal):
+            scale = self._dtype.scale
+            tick = pl.Series([Decimal(1).scaleb(-scale)], dtype=pl.Decimal(38, scale))
+            return (physical.cast(pl.Decimal(38, 0)) * tick).cast(self._dtype)
+        return physical.cast(self._storage).cast(self._dtype)

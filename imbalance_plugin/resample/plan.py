@@ -2,123 +2,131 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats
-from imbalance_plugin.errors import Warn
-from imbalance_plugin.frames.features import FeatureChoice
-from imbalance_plugin.frames.kinds import Reading, Readings, read_kinds_of_pieces
-from imbalance_plugin.frames.value_tally import ValueTally
+from imbalance_plugin.arrays import Floats, Mask
+from imbalance_plugin.columns import provenance
+from imbalance_plugin.columns.choice import FeatureChoice
+from imbalance_plugin.columns.reading import Reading, Readings, read_columns, value_questions
+from imbalance_plugin.columns.roles import WEIGHT
+from imbalance_plugin.errors import ImbalanceError, Warn
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
-from imbalance_plugin.resample import provenance_columns, safeguards
+from imbalance_plugin.resample import safeguards
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.decision import Decision, decide
-from imbalance_plugin.resample.kept import Kept
 from imbalance_plugin.resample.recipes import Recipes
-from imbalance_plugin.resample.request import Request, without_features
-from imbalance_plugin.resample.reweighting import weight_factors
-from imbalance_plugin.resample.source import Held, Source, bounds, rescaled
+from imbalance_plugin.resample.request import ResampleRequest, without_features
+from imbalance_plugin.resample.source import CountedPiece, Held, Source, bounds, rescaled
+from imbalance_plugin.table.table import Table
 
 _NO_READINGS = Readings({})
 _GLANCED_ROWS = 4096
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Which rows stay, how the weights of each stratum are rescaled, and the new rows."""
+class ResamplePlan:
+    """The rows that stay in each piece, how each stratum's weights are rescaled, and the new rows.
 
-    kept: Kept | None
+    ``readings`` are those of the call's input, so that each step of a chain has the same.
+    """
+
+    pieces: list[CountedPiece]
     factors: Floats | None
     recipes: Recipes
     builder: Builder
+    readings: Readings
 
     @classmethod
     def of(
         cls,
-        source: Source,
-        request: Request,
-        class_sizes: ClassSizes,
-        held: Held | None,
-        readings: Readings,
+        table: Table,
+        request: ResampleRequest,
         warn: Warn,
         batch_rows: int | None,
-    ) -> Plan:
-        safeguards.warn_of_mixed_parts(source, request, warn)
+        readings: Readings | None = None,
+    ) -> ResamplePlan:
+        """Plan one step. Without ``batch_rows``, the new rows will be built all at once."""
+        source = Source.of(table, request.strata_columns)
+        class_sizes = ClassSizes.of(source.strata, request, warn)
+        # These know a row by its number, which has Polars' index type.
+        if (
+            table.frame is not None
+            or request.adds_provenance
+            or request.strategy.needs == "batches"
+        ):
+            safeguards.refuse_too_many_rows(class_sizes)
+        if batch_rows is None and isinstance(table.frame, pl.DataFrame):
+            safeguards.refuse_too_much_memory(table.frame, class_sizes)
+        warn = safeguards.minding_amounts(source.strata, request, warn)
+        held, of_input = _held_and_readings(source, request, class_sizes, readings)
+        readings = of_input
+        safeguards.warn_of_mixed_parts(table, request, warn)
         empty = request.schema.to_frame()
         if request.strategy.needs == "counts":
             readings = _NO_READINGS
         else:
             at_hand = empty if held is None else held.frame
             if request.strategy.needs == "batches":
-                safeguards.refuse_too_many_rows(class_sizes)  # They are known by their numbers.
                 first = np.arange(min(_GLANCED_ROWS, source.strata.counts.sum()))
-                at_hand = source.take(first, readings.features)
+                at_hand = table.take(first, readings.features)
             safeguards.warn_of_misread_columns(at_hand, request, readings, warn)
-        encoding = Encoding.of(empty, readings.features, readings)
+        encoding = Encoding.of(request.schema, readings)
         with searching(approximate=request.approximate, caller=request.caller):
             decision = decide(source, request, class_sizes, held, encoding, batch_rows, warn)
         recipes = decision.recipes
         if held is None and recipes:
             numbers = recipes.narrow_to_parents().astype(int)
-            rows = source.take(numbers, request.schema.names())
+            rows = table.take(numbers, request.schema.names())
             held = Held(rows, source.strata.codes(rows), numbers)
 
         factors = None
         if request.reweight:
-            factors = weight_factors(source, request, class_sizes, decision, held)
+            factors = _weight_factors(source, request, class_sizes, decision, held)
         else:
             _warn_of_wrong_weights(request, decision, warn)
         parents = empty if held is None or not recipes else _parents(held, request, factors)
         clipped, binned_target = [], None
         if recipes.moves_numbers:
-            safeguards.warn_of_counters(source, parents, request, readings, warn)
             if recipes.leaves_parents:
                 clipped = list(readings.of_kind("whole", "continuous"))
             if request.bins:
-                binned_target = (
-                    request.bins,
-                    _reading_of_target(source, request.bins.column, empty),
-                )
-        limits = bounds(source, clipped) if clipped else None
+                binned_target = request.bins, _reading_of_target(table, request.bins.column)
+        limits = bounds(table, clipped) if clipped else None
         builder = Builder(parents, encoding, readings, limits, binned_target)
-        return cls(decision.kept, factors, recipes, builder)
+        return cls(source.keeping(decision.kept), factors, recipes, builder, of_input)
 
 
-def read_features(
-    source: Source, requests: Sequence[Request], tallies: Mapping[str, ValueTally] | None = None
-) -> Readings:
-    """Read the kinds once, from the input of a call, so that each step of a chain has the same."""
-    using = [request for request in requests if request.strategy.needs != "counts"]
-    if not using:
-        return _NO_READINGS
-    readings = read_kinds_of_pieces(source.each_piece, using[0].choice, tallies)
-    if not readings.features:
-        raise without_features(using[0].strategy_name)
-    return readings
+def _held_and_readings(
+    source: Source, request: ResampleRequest, class_sizes: ClassSizes, readings: Readings | None
+) -> tuple[Held | None, Readings]:
+    """Hold the rows that the strategy needs, and learn the kinds in that same read."""
+    if request.first_to_need_features is None:
+        readings = _NO_READINGS
+    needs, growing, held, values = request.strategy.needs, class_sizes.growing(), None, None
+    if needs == "all" or (needs != "batches" and len(growing)):
+        questions = value_questions(request.choice) if readings is None else {}
+        held, values = source.hold(None if needs == "all" else growing, questions)
+    if readings is None:
+        readings = read_columns(source.table, request.choice, values=values)
+        if not readings.features:
+            raise without_features(request.first_to_need_features)
+    return held, readings
 
 
-def hold_for_strategy(source: Source, request: Request, class_sizes: ClassSizes) -> Held | None:
-    if request.strategy.needs == "all":
-        return source.hold(None)
-    growing = class_sizes.growing()
-    return source.hold(growing) if len(growing) and request.strategy.needs != "batches" else None
-
-
-def _parents(held: Held, request: Request, factors: Floats | None) -> pl.DataFrame:
+def _parents(held: Held, request: ResampleRequest, factors: Floats | None) -> pl.DataFrame:
     """Return the held rows with the weights and provenance that new rows start from."""
     rows = held.frame if factors is None else rescaled(held.frame, factors[held.strata])
     if request.adds_provenance:
-        return provenance_columns.as_originals(rows, pl.Series(held.numbers))
+        return provenance.as_originals(rows, pl.Series(held.numbers))
     return rows
 
 
-def _warn_of_wrong_weights(request: Request, decision: Decision, warn: Warn) -> None:
+def _warn_of_wrong_weights(request: ResampleRequest, decision: Decision, warn: Warn) -> None:
     kept = decision.kept
     if kept is not None and kept.weights is not None:
         safeguards.warn_of_dropped_weights(request, warn)
@@ -126,6 +134,44 @@ def _warn_of_wrong_weights(request: Request, decision: Decision, warn: Warn) -> 
         safeguards.warn_of_stale_weights(warn)
 
 
-def _reading_of_target(source: Source, target: str, empty: pl.DataFrame) -> Reading:
-    choice = FeatureChoice.checked(empty.schema, target=None, features=target, kinds=None)
-    return read_kinds_of_pieces(source.each_piece, choice)[target]
+def _reading_of_target(table: Table, target: str) -> Reading:
+    choice = FeatureChoice.checked(table.schema, target=None, features=target, kinds=None)
+    return read_columns(table, choice)[target]
+
+
+def _weight_factors(
+    source: Source,
+    request: ResampleRequest,
+    class_sizes: ClassSizes,
+    decision: Decision,
+    parents: Held | None,
+) -> Floats:
+    """Return what makes each class of each group weigh what it did in the input."""
+    strata = len(source.strata)
+    before, after = source.strata.counts.astype(np.float64), decision.totals
+    if request.has_weights:
+        before = after = source.weight_totals(None)
+        if decision.kept is not None:
+            after = source.weight_totals(decision.kept)
+        if parents is not None:
+            after = after + _weights_of_new_rows(decision, parents, strata)
+        _refuse_lost_weight(class_sizes, (before > 0) & (after == 0) & (decision.totals > 0))
+    return np.asarray(np.divide(before, after, out=np.ones(strata), where=after > 0))
+
+
+def _weights_of_new_rows(decision: Decision, parents: Held, strata: int) -> Floats:
+    """Total the new rows, each of which starts with the weight of its source."""
+    children = np.zeros(parents.frame.height, np.int64)
+    for recipes in decision.recipes.batches():
+        children += np.bincount(recipes["source"].to_numpy(), minlength=len(children))
+    weights = children * parents.frame[WEIGHT].to_numpy()
+    return np.bincount(parents.strata, weights, strata).astype(np.float64)
+
+
+def _refuse_lost_weight(class_sizes: ClassSizes, lost: Mask) -> None:
+    for group in class_sizes.groups if lost.any() else ():
+        for code in np.flatnonzero(lost[group.strata]):
+            raise ImbalanceError(
+                f"Every row that is left of {group.name(int(code))} has a {WEIGHT!r} of 0, so the "
+                "class cannot weigh what it did. Filter away the rows without weight first."
+            )

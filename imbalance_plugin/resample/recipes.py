@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.frames.spool import Spool
 from imbalance_plugin.resample.edit_checks import Additions
+from imbalance_plugin.table.spool import Spool
 
 _ROW_NUMBERS = ("source", "neighbor", "donors")
 

@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any, get_args
 
 import polars as pl
 
-from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, listed
-from imbalance_plugin.frames import provenance as provenance_columns
-from imbalance_plugin.frames.bins import Bins, CutPoints
-from imbalance_plugin.frames.columns import Names, grouping, refuse_clash, unused_name
-from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
-from imbalance_plugin.frames.labels import keys_from_text, label_column
-from imbalance_plugin.options import fixed_seed, one_of
-from imbalance_plugin.plugins import registry
-from imbalance_plugin.plugins.strategy import Chain, Effect, Needs, Strategy
-from imbalance_plugin.resample.goal import Counts, Goal
+from imbalance_plugin.columns import provenance as provenance_columns
+from imbalance_plugin.columns.bins import Bins, CutPoints
+from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
+from imbalance_plugin.columns.dtypes import is_number
+from imbalance_plugin.columns.labels import keys_from_text, label_column
+from imbalance_plugin.columns.roles import WEIGHT, grouping, number_column
+from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
+from imbalance_plugin.options import fixed_seed, one_of, proportion, round_half_up, whole_number
+from imbalance_plugin.plugin_api import registry
+from imbalance_plugin.plugin_api.strategy import Chain, Effect, Needs, Strategy
+from imbalance_plugin.table.names import Names, refuse_clash, unused_name
 
-WEIGHT = "sample_weight"
-
-# Plugins were free to use these names before resample did.
-_SHARED_OPTIONS = ("kinds", "reweight", "bins")
-_FOR_STRATEGY = "options of the strategy"
-OWN_OPTIONS = (
-    *("balance", "counts", "features", "by", "scale", "approximate", "provenance", "seed"),
-    *_SHARED_OPTIONS,
-)
 _RENAMED_OPTIONS = {"random_state": "seed=", "sampling_strategy": "balance= or counts="}
+
+Counts = int | Mapping[Any, int]
 
 
 @dataclass(frozen=True)
-class Request:
+class ResampleRequest:
     """One step of a call.
 
     The steps work on the input with the ``extra_columns``, and ``schema`` describes that. With
@@ -47,6 +43,7 @@ class Request:
     choice: FeatureChoice
     strategy: Strategy
     strategy_name: str
+    first_to_need_features: str | None
     goal: Goal
     spares_smallest: bool
     scale: bool
@@ -98,12 +95,12 @@ def checked_requests(
     provenance: bool = False,
     seed: int | None = None,
     **options: Any,
-) -> list[Request]:
+) -> list[ResampleRequest]:
     """Return one request for a strategy, or one for each step of a chain."""
     binning = None if bins is None else Bins.of(schema, target, bins)
     target = binning.column if binning else label_column(schema, target)
     by = grouping(schema, "by", by, target)
-    steps = steps_of(strategy, options.pop(_FOR_STRATEGY, {}) | options)
+    steps = steps_of(strategy, options)
     for option, value in {
         "reweight": reweight,
         "scale": scale,
@@ -119,7 +116,7 @@ def checked_requests(
         refuse_clash(schema, provenance_columns.SCHEMA)
     seed = fixed_seed(seed)
 
-    has_weights = WEIGHT in schema and schema[WEIGHT].is_numeric() and WEIGHT not in (target, *by)
+    has_weights = WEIGHT in schema and is_number(schema[WEIGHT]) and WEIGHT not in (target, *by)
     extra_columns = (
         [_starting_weights(schema, (target, *by, *choice.candidates))] if reweight else []
     )
@@ -132,14 +129,15 @@ def checked_requests(
     if isinstance(counts, Mapping):
         counts = keys_from_text("counts", counts, schema[target])
 
+    needing = next((name for name, step in steps if step.needs != "counts"), None)
+    if needing and not choice.candidates:
+        raise without_features(needing)
     effects = [step.effect for _, step in steps]
     sized = next((effects.index(effect) for effect in ("grow", "shrink") if effect in effects), 0)
     requests = []
     for place, (name, step) in enumerate(steps):
-        if step.needs != "counts" and not choice.candidates:
-            raise without_features(name)
         sizes = (balance, counts) if place == sized else (None, None)
-        request = Request(
+        request = ResampleRequest(
             schema=schema,
             extra_columns=tuple(extra_columns),
             target=target,
@@ -148,6 +146,7 @@ def checked_requests(
             choice=choice,
             strategy=step,
             strategy_name=name,
+            first_to_need_features=needing,
             goal=Goal.checked(name, step.effect, *sizes),
             spares_smallest="grow" not in effects[:place],
             scale=scale,
@@ -163,21 +162,12 @@ def checked_requests(
     return requests
 
 
-def without_features(strategy_name: str) -> ImbalanceError:
+def without_features(strategy_name: str | None) -> ImbalanceError:
     return ImbalanceError(
         f"The strategy {strategy_name!r} needs features, and there are none: "
         ".imbalance.features() says why each column is only carried along. Name columns in "
         "features=, or use oversample or undersample."
     )
-
-
-def with_plugin_options_apart(strategy: object, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options of a call, with those that the strategy declares too set aside for it."""
-    options = dict(given)
-    if isinstance(strategy, str) and (shared := options.keys() & _SHARED_OPTIONS):
-        declared = registry.declared_options("strategy", strategy)
-        options[_FOR_STRATEGY] = {name: options.pop(name) for name in shared if name in declared}
-    return options
 
 
 def _starting_weights(schema: pl.Schema, in_use: Sequence[str]) -> pl.Expr:
@@ -188,12 +178,7 @@ def _starting_weights(schema: pl.Schema, in_use: Sequence[str]) -> pl.Expr:
             f"reweight=True rewrites {WEIGHT!r}, so that column cannot also be the target, a "
             "feature or in by=. Rename it first."
         )
-    if not schema[WEIGHT].is_numeric():
-        raise ImbalanceError(
-            f"reweight=True rescales {WEIGHT!r}, which is {schema[WEIGHT]} and not a number. Cast "
-            "it to Float64, or rename it."
-        )
-    return pl.col(WEIGHT).cast(pl.Float64)
+    return number_column(schema, "weight", WEIGHT)
 
 
 def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, Strategy]]:
@@ -203,7 +188,7 @@ def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, St
             raise ImbalanceError(f"There is no option {theirs!r}. Pass {ours}.")
     if isinstance(strategy, str):
         name = strategy
-        strategy = registry.create("strategy", name, options, other_options=OWN_OPTIONS)
+        strategy = registry.create("strategy", name, options)
         if not isinstance(strategy, Strategy | Chain):
             raise PluginError(f"The factory of {name!r} gave {strategy!r}, not an imb.Strategy.")
     elif not isinstance(strategy, Strategy | Chain):
@@ -233,3 +218,70 @@ def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, St
             "growing strategy can need 'grown', and a free one needs 'batches' or 'all'."
         )
     return [(name, strategy)]
+
+
+@dataclass(frozen=True)
+class Goal:
+    effect: Effect
+    balance: Fraction = Fraction(1)
+    counts: int | dict[Any, int] | None = None
+
+    @classmethod
+    def checked(cls, strategy: str, effect: Effect, balance: object, counts: object) -> Goal:
+        if balance is None and counts is None:
+            return cls(effect)
+        if effect not in ("grow", "shrink"):
+            raise ImbalanceError(
+                f"The strategy {strategy!r} decides the class sizes itself, so it takes neither "
+                "balance= nor counts=."
+            )
+        if balance is not None and counts is not None:
+            raise ImbalanceError("balance= and counts= both set the class sizes. Pass only one.")
+        if counts is None:
+            return cls(effect, balance=proportion("balance", balance, allow_one=True))
+        if not isinstance(counts, Mapping):
+            return cls(effect, counts=whole_number("counts", counts))
+        sizes = {
+            label: whole_number(f"counts[{quoted(label)}]", size, least=0)
+            for label, size in counts.items()
+        }
+        return cls(effect, counts=sizes)
+
+    @property
+    def named(self) -> list[Any]:
+        """The labels that ``counts`` names."""
+        return list(self.counts) if isinstance(self.counts, dict) else []
+
+    def require_named_among(self, target: str, labels: Sequence[Any]) -> None:
+        if absent := [label for label in self.named if label not in labels]:
+            raise ImbalanceError(
+                f"counts= names {listed(absent)}, which no row of {target!r} has. "
+                f"The labels found are {listed(labels, most=30)}."
+            )
+
+    def sizes(
+        self, labels: Sequence[Any], counts: Sequence[int], name: Callable[[int], str]
+    ) -> list[int]:
+        """Return the wanted size of each class. Growing never shrinks one, nor the reverse."""
+        if self.effect not in ("grow", "shrink"):
+            return list(counts)
+        grows = self.effect == "grow"
+        toward = max if grows else min
+        if isinstance(self.counts, dict):
+            sizes = [self.counts.get(*pair) for pair in zip(labels, counts, strict=True)]
+            for code, (size, count) in enumerate(zip(sizes, counts, strict=True)):
+                if toward(size, count) != size:
+                    raise ImbalanceError(
+                        f"counts= asks for {counted(size)} of {name(code)}, which has {count:,}, "
+                        f"and this strategy only {'adds' if grows else 'removes'} rows. Leave "
+                        f"the class out, or use {'undersample' if grows else 'oversample'} for it."
+                    )
+            return sizes
+        size = self.counts or _scaled(toward(counts), *self.balance.as_integer_ratio(), grows)
+        return [toward(size, count) for count in counts]
+
+
+@functools.lru_cache(4096)  # Fractions are slow, and many groups have classes of one size.
+def _scaled(count: int, numerator: int, denominator: int, grows: bool) -> int:
+    balance = Fraction(numerator, denominator)
+    return round_half_up(count * balance if grows else count / balance)

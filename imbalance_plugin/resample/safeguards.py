@@ -5,26 +5,23 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
+from imbalance_plugin.columns.choice import PART_COLUMNS
+from imbalance_plugin.columns.labels import FEW_ROWS
+from imbalance_plugin.columns.placeholders import numbers_as_text_message
+from imbalance_plugin.columns.reading import Readings
+from imbalance_plugin.columns.roles import WEIGHT
 from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed
-from imbalance_plugin.frames.columns import column, series
-from imbalance_plugin.frames.distinct import distinct_shares
-from imbalance_plugin.frames.features import PART_COLUMNS
-from imbalance_plugin.frames.kinds import Readings
-from imbalance_plugin.frames.labels import FEW_ROWS
-from imbalance_plugin.frames.memory import require_memory
-from imbalance_plugin.frames.strata import Strata
-from imbalance_plugin.frames.text_numbers import numbers_as_text_message
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
-from imbalance_plugin.resample.request import WEIGHT, Request
-from imbalance_plugin.resample.source import Source, bounds
+from imbalance_plugin.resample.request import ResampleRequest
+from imbalance_plugin.table.names import column
+from imbalance_plugin.table.spool import require_memory
+from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.table.table import Table
 
 _STEEP_GROWTH = 20
-_COUNTER_SHARE = 0.98
-_WIDEST_COUNTER_STEP = 3  # A split or a filter leaves gaps.
 _MANY_AMOUNTS = 20
 _RARE_ROWS = 10
 _OF_SMALL_CLASSES = (
@@ -53,12 +50,12 @@ def refuse_too_much_memory(frame: pl.DataFrame, class_sizes: ClassSizes) -> None
     )
 
 
-def warn_of_mixed_parts(source: Source, request: Request, warn: Warn) -> None:
+def warn_of_mixed_parts(table: Table, request: ResampleRequest, warn: Warn) -> None:
     """Warn if rows of train and test are resampled as one."""
     for name in PART_COLUMNS:
         if request.schema.get(name, pl.Object) == pl.Object or name in request.strata_columns:
             continue
-        if pl.concat(source.each_piece(functools.partial(_some_values, name))).n_unique() > 1:
+        if pl.concat(table.map(functools.partial(_some_values, name))).n_unique() > 1:
             warn(
                 "resampled_across_parts",
                 f"Column {name!r} divides these rows into parts, and resampling across them leaks "
@@ -73,7 +70,7 @@ def _some_values(name: str, piece: AnyFrame) -> pl.Series:
 
 
 def warn_of_misread_columns(
-    held: pl.DataFrame, request: Request, readings: Readings, warn: Warn
+    held: pl.DataFrame, request: ResampleRequest, readings: Readings, warn: Warn
 ) -> None:
     for name in request.choice.candidates:
         if request.schema[name] == pl.Array and readings[name].kind == "carried":
@@ -88,43 +85,6 @@ def warn_of_misread_columns(
             warn("numbers_as_text", message)
 
 
-def warn_of_counters(
-    source: Source, held: pl.DataFrame, request: Request, readings: Readings, warn: Warn
-) -> None:
-    """Warn of a feature that numbers the rows, if it is blended beside other features."""
-    rows = int(source.strata.counts.sum())
-    if rows < FEW_ROWS or len(readings.features) < 2 or not request.choice.by_default:
-        return
-
-    # The rows at hand rule out nearly every column, so that the input is seldom read for this.
-    some = held.head(1000)
-
-    def is_dense(frame: pl.DataFrame, name: str) -> bool:
-        span, known = np.ptp(series(frame, name).cast(pl.Float64).to_numpy()), series(some, name)
-        gaps = known.cast(pl.Int64, strict=False).diff().drop_nulls().to_numpy()
-        unit = np.gcd.reduce(gaps) if len(gaps) >= _RARE_ROWS else 1  # Some count in tens.
-        return bool(span < _WIDEST_COUNTER_STEP * rows * float(unit))  # False with a null.
-
-    names = [
-        name
-        for name in readings.of_kind("whole")
-        if name not in request.choice.kinds
-        and series(some, name).n_unique() == some.height
-        and is_dense(some, name)
-    ]
-    ends = bounds(source, names) if names else some
-    names = [name for name in names if is_dense(ends, name)]
-    for name, share in distinct_shares(source.each_piece, names, in_largest_class_of=None).items():
-        if share >= _COUNTER_SHARE:
-            warn(
-                "counter_blended",
-                f"Column {name!r} seems to number the rows, and yet it is a feature: it helps to "
-                "choose neighbors, and new rows get the numbers of other rows. If it is an "
-                f"identifier, pass kinds={{{name!r}: 'carried'}}. If it is a measurement, pass "
-                f"kinds={{{name!r}: 'whole'}}.",
-            )
-
-
 def warn_of_stale_weights(warn: Warn) -> None:
     warn(
         "stale_weights",
@@ -134,7 +94,7 @@ def warn_of_stale_weights(warn: Warn) -> None:
     )
 
 
-def warn_of_dropped_weights(request: Request, warn: Warn) -> None:
+def warn_of_dropped_weights(request: ResampleRequest, warn: Warn) -> None:
     warn(
         "weights_dropped",
         f"The strategy {request.strategy_name!r} keeps some rows of a class more readily than "
@@ -143,7 +103,7 @@ def warn_of_dropped_weights(request: Request, warn: Warn) -> None:
     )
 
 
-def minding_amounts(strata: Strata, request: Request, warn: Warn) -> Warn:
+def minding_amounts(strata: Strata, request: ResampleRequest, warn: Warn) -> Warn:
     """Warn once if the target holds amounts, and then hold back the warnings about each class."""
     labels = strata.keys.to_series(-1)
     if request.bins or not labels.dtype.is_numeric() or labels.n_unique() <= _MANY_AMOUNTS:

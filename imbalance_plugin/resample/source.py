@@ -1,27 +1,26 @@
-"""What a resample reads from its input. A cluster reads each of its pieces the same way."""
+"""What a resample reads from its input. It reads each piece of a table the same way."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol, TypeVar
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.columns import column
-from imbalance_plugin.frames.spool import Spool
-from imbalance_plugin.frames.strata import Cursor, Strata
-from imbalance_plugin.frames.value_tally import RunningTallies
+from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns import provenance
+from imbalance_plugin.columns.roles import WEIGHT, refuse_bad_weights
+from imbalance_plugin.columns.tallies import Question, RunningTallies, Tally, added_tallies
 from imbalance_plugin.lazy import AnyFrame, batches
-from imbalance_plugin.resample import exact_sums, provenance_columns
-from imbalance_plugin.resample.kept import Kept, KeptReader
-from imbalance_plugin.resample.request import WEIGHT
-
-Result = TypeVar("Result")
+from imbalance_plugin.stats.exact_sums import added_sums, exact_sums, line_total
+from imbalance_plugin.table.names import column
+from imbalance_plugin.table.strata import Cursor, Strata, count_strata, rows_where
+from imbalance_plugin.table.table import Table
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,8 @@ class Held:
 
     @classmethod
     def joined(cls, parts: Sequence[Held]) -> Held:
+        if len(parts) == 1:
+            return parts[0]
         return cls(
             pl.concat([part.frame for part in parts], rechunk=True),
             np.concatenate([part.strata for part in parts]),
@@ -41,91 +42,74 @@ class Held:
         )
 
 
-class Source(Protocol):
-    @property
-    def strata(self) -> Strata: ...
+@dataclass(frozen=True)
+class Source:
+    """A table whose ``strata`` are counted, as a whole and in each of its ``pieces``."""
 
-    def each_piece(self, function: Callable[[AnyFrame], Result]) -> Iterable[Result]:
-        """Apply a function to the input, or to each of its pieces."""
+    table: Table
+    strata: Strata
+    pieces: list[CountedPiece]
 
-    def hold(self, strata: Ints | None) -> Held:
-        """Gather the rows of these strata, or all rows."""
+    @classmethod
+    def of(cls, table: Table, columns: tuple[str, ...]) -> Source:
+        whole, each = table.once(count_strata, columns)
+        firsts = itertools.accumulate((int(own.counts.sum()) for own in each), initial=0)
+        return cls(table, whole, list(map(CountedPiece, each, firsts)))
+
+    def hold(
+        self, strata: Ints | None, questions: Mapping[Question, Tally]
+    ) -> tuple[Held, dict[Question, Any]]:
+        """Gather the rows of these strata, or all rows, and fill some tallies in the same read."""
+        hold = functools.partial(_hold, strata, questions)
+        parts, tallies = zip(*self.table.map(hold, self.pieces), strict=True)
+        return Held.joined(parts), added_tallies(tallies)
 
     def row_strata(self) -> Ints:
         """Return the stratum of every row."""
+        return np.concatenate(list(self.table.map(_row_strata, self.pieces)))
 
-    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
-        """Read these columns of the rows with these numbers, which rise."""
+    def weight_totals(self, kept: Kept | None) -> Floats:
+        """Return each stratum's total weight, over the rows that are ``kept`` or over all."""
+        sums = added_sums(self.table.map(_weight_sums, self.keeping(kept)), ["stratum"])
+        refuse_bad_weights(WEIGHT, int(sums.filter(pl.col("power").is_null())["rows"].sum()))
+        strata, totals = (each.to_numpy() for each in sums.select("stratum", line_total()))
+        return np.bincount(strata, totals, len(self.strata)).astype(np.float64)
 
-    def weight_sums(self, kept: Kept | None) -> pl.DataFrame:
-        """Return the `exact_sums` of the weights of the rows that are ``kept``, or of all."""
+    def keeping(self, kept: Kept | None) -> list[CountedPiece]:
+        """Give each piece its part of the rows that stay."""
+        if kept is None or len(self.pieces) == 1:
+            return [replace(piece, kept=kept) for piece in self.pieces]
+        counts = np.array([piece.strata.counts for piece in self.pieces])
+        if kept.in_row_order:
+            counts = counts.sum(axis=1, keepdims=True)
+        ends = counts.cumsum(axis=0) + (0 if kept.in_row_order else self.strata.starts)
+        parts = kept.parts(
+            [list(map(slice, *span)) for span in zip(ends - counts, ends, strict=True)]
+        )
+        return [replace(piece, kept=part) for piece, part in zip(self.pieces, parts, strict=True)]
 
 
 @dataclass(frozen=True)
-class FrameSource:
-    """A frame with known strata, whose first row has the number ``first`` in the whole input."""
+class CountedPiece:
+    """A piece's own counts, the number of its ``first`` row, and which rows stay, unless all do."""
 
-    frame: AnyFrame
     strata: Strata
-    first: int = 0
-
-    def each_piece(self, function: Callable[[AnyFrame], Result]) -> list[Result]:
-        return [function(self.frame)]
-
-    def hold(self, strata: Ints | None, tallies: RunningTallies | None = None) -> Held:
-        if strata is None:
-            assert isinstance(self.frame, pl.DataFrame)
-            return Held(self.frame, self.strata.codes(self.frame), np.arange(self.frame.height))
-        cursor, parts, start = Cursor(self.strata), [], self.first
-        for batch in batches(self.frame):
-            codes = cursor.advance(batch)
-            if tallies is not None:
-                tallies.add(batch)
-            # For a few values, "sort" makes NumPy compare with each, which beats a lookup table.
-            wanted = np.isin(
-                codes, strata.astype(codes.dtype), kind="sort" if len(strata) < 9 else None
-            )
-            rows = np.flatnonzero(wanted)
-            parts.append(Held(batch[rows], codes[rows], rows + start))
-            start += batch.height
-        cursor.finish()
-        return Held.joined(parts)
-
-    def row_strata(self) -> Ints:
-        cursor = Cursor(self.strata)
-        codes = [cursor.advance(batch) for batch in batches(self.frame, self.strata.columns)]
-        cursor.finish()
-        return np.concatenate(codes)
-
-    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
-        start, stop = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (self.first, self.first)
-        span = self.frame.slice(start - self.first, stop - start)
-        if isinstance(span, pl.LazyFrame):
-            span = span.select(map(column, columns)).collect()
-        return _at(span[list(columns)], rows - start)
-
-    def weight_sums(self, kept: Kept | None) -> pl.DataFrame:
-        reader, sums = self._reader(kept), []
-        for batch in batches(self.frame, [*self.strata.columns, WEIGHT]):
-            rows, relative = reader.pick(batch)
-            weights = _usable(rows[WEIGHT]) * relative
-            sums.append(exact_sums.partial_sums(self.strata.codes(rows), weights))
-        reader.finish()
-        return exact_sums.merged(sums)
+    first: int
+    kept: Kept | None = None
 
     def staying(
-        self, columns: Sequence[str], kept: Kept | None, factors: Floats | None, *, numbered: bool
+        self, frame: AnyFrame, columns: Sequence[str], factors: Floats | None, *, numbered: bool
     ) -> Iterator[pl.DataFrame]:
-        """Yield these columns of the rows that are ``kept``, or of all.
+        """Yield these columns of the rows that stay.
 
         ``factors`` rescale the weights of each stratum. ``numbered`` appends provenance.
         """
-        needed = {*columns, *self.strata.columns}
-        reader, start = self._reader(kept), self.first
-        for batch in batches(self.frame, [n for n in self.frame.collect_schema() if n in needed]):
+        needed, start = {*columns, *self.strata.columns}, self.first
+        reader = KeptReader(self.strata, self.kept, may_change=isinstance(frame, pl.LazyFrame))
+        for batch in batches(frame, [name for name in frame.collect_schema() if name in needed]):
             if numbered:
                 numbers = pl.int_range(start, start + batch.height, eager=True)
-                batch = provenance_columns.as_originals(batch, numbers)
+                batch = provenance.as_originals(batch, numbers)
             start += batch.height
             rows, relative = reader.pick(batch)
             if factors is not None and WEIGHT in needed:
@@ -133,42 +117,50 @@ class FrameSource:
             yield rows[list(columns)]
         reader.finish()
 
-    def _reader(self, kept: Kept | None) -> KeptReader:
-        return KeptReader(self.strata, kept, may_change=isinstance(self.frame, pl.LazyFrame))
+
+def _hold(
+    strata: Ints | None, questions: Mapping[Question, Tally], frame: AnyFrame, piece: CountedPiece
+) -> tuple[Held, dict[Question, Tally]]:
+    cursor, running, parts, start = Cursor(piece.strata), RunningTallies(questions), [], piece.first
+    for batch in batches(frame):
+        codes = cursor.advance(batch)
+        running.add(batch)
+        if strata is None:
+            parts.append(Held(batch, codes, np.arange(start, start + batch.height)))
+        else:
+            # For a few values, "sort" makes NumPy compare with each, which beats a lookup table.
+            kind: Any = "sort" if len(strata) < 9 else None
+            rows = np.flatnonzero(np.isin(codes, strata.astype(codes.dtype), kind=kind))
+            parts.append(Held(batch[rows], codes[rows], rows + start))
+        start += batch.height
+    cursor.finish()
+    return Held.joined(parts), running.tallies
 
 
-@dataclass(frozen=True, kw_only=True)
-class SpooledSource(FrameSource):
-    """A lazy input that was read once, so that a row's number means the same on every read."""
+def _row_strata(frame: AnyFrame, piece: CountedPiece) -> Ints:
+    cursor = Cursor(piece.strata)
+    codes = [cursor.advance(batch) for batch in batches(frame, piece.strata.columns)]
+    cursor.finish()
+    return np.concatenate(codes)
 
-    spool: Spool
-    ends: Ints
 
-    @classmethod
-    def of(cls, frame: pl.LazyFrame, strata_columns: Sequence[str]) -> SpooledSource:
-        spool, heights = Spool(), []
-        for batch in batches(frame):
-            spool.append(batch)
-            heights.append(batch.height)
-        fixed = spool.lazy(frame.collect_schema())
-        return cls(fixed, Strata.of(fixed, strata_columns), spool=spool, ends=np.cumsum(heights))
+def _weight_sums(frame: AnyFrame, piece: CountedPiece) -> pl.DataFrame:
+    def sums(rows: pl.DataFrame) -> pl.DataFrame:
+        weights = pl.LazyFrame({"stratum": piece.strata.codes(rows), "weight": rows[WEIGHT]})
+        return exact_sums(weights, ["stratum"]).collect()
 
-    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
-        parts = [self.frame.collect_schema().to_frame()[list(columns)]]
-        for number, inside in enumerate(np.split(rows, np.searchsorted(rows, self.ends[:-1]))):
-            if len(inside):
-                batch = self.spool[number][list(columns)]
-                parts.append(_at(batch, inside - (self.ends[number] - batch.height)))
-        return pl.concat(parts)
+    columns, unchanged = [*piece.strata.columns, WEIGHT], np.ones(len(piece.strata))
+    rows = piece.staying(frame, columns, unchanged, numbered=False)
+    return added_sums(map(sums, rows), ["stratum"])
 
 
 def rescaled(rows: pl.DataFrame, factors: Floats) -> pl.DataFrame:
     return rows.with_columns(pl.Series(WEIGHT, rows[WEIGHT].to_numpy() * factors))
 
 
-def bounds(source: Source, names: Sequence[str]) -> pl.DataFrame:
+def bounds(table: Table, names: Sequence[str]) -> pl.DataFrame:
     """Return each column's least value in one row, and its greatest in a second."""
-    first, *others = source.each_piece(functools.partial(_bounds, names))
+    first, *others = table.map(functools.partial(_bounds, names))
     return _bounds(names, pl.concat([first, *others])) if others else first
 
 
@@ -178,17 +170,70 @@ def _bounds(names: Sequence[str], frame: AnyFrame) -> pl.DataFrame:
     return pl.concat(ends.get_columns()).struct.rename_fields(names).struct.unnest()
 
 
-def _at(frame: pl.DataFrame, rising: Ints) -> pl.DataFrame:
-    return frame if len(rising) == frame.height else frame[rising]
+@dataclass(frozen=True)
+class Kept:
+    """A mark for each row of the input, in the order of the rows or else stratum by stratum.
+
+    ``weights``, if the strategy gave any, has one for each row that is marked, in the same order.
+    """
+
+    mask: Mask
+    in_row_order: bool
+    weights: Floats | None = None
+
+    def parts(self, pieces: Sequence[Sequence[slice]]) -> list[Kept]:
+        """Cut this up, given the spans of the mask that belong to each piece of the input."""
+        marked = None if self.weights is None else np.flatnonzero(self.mask)
+
+        def part(spans: Sequence[slice]) -> Kept:
+            mask = np.concatenate([self.mask[span] for span in spans])
+            if self.weights is None or marked is None:
+                return replace(self, mask=mask)
+            ends = np.searchsorted(marked, [(span.start, span.stop) for span in spans])
+            weights = np.concatenate([self.weights[start:stop] for start, stop in ends])
+            return replace(self, mask=mask, weights=weights)
+
+        return [part(spans) for spans in pieces]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travel to a worker as one bit a row."""
+        return _unpacked, (np.packbits(self.mask), len(self.mask), self.in_row_order, self.weights)
 
 
-def _usable(weights: pl.Series) -> Floats:
-    values = weights.to_numpy()
-    if not (usable := np.isfinite(values) & (values >= 0)).all():
-        found = weights[int(usable.argmin())]
-        raise ImbalanceError(
-            f"Column {WEIGHT!r} holds {'a null' if found is None else found}, and reweight=True "
-            "needs weights that are finite and 0 or more. Fill in those weights, or filter their "
-            "rows away."
-        )
-    return values
+def _unpacked(
+    bits: NDArray[np.uint8], rows: int, in_row_order: bool, weights: Floats | None
+) -> Kept:
+    return Kept(np.unpackbits(bits, count=rows).view(bool), in_row_order, weights)
+
+
+class KeptReader:
+    """One read of the input, which picks the rows that stay out of each batch."""
+
+    def __init__(self, strata: Strata, kept: Kept | None, *, may_change: bool) -> None:
+        self._kept, self._may_change = kept, may_change
+        self._cursor = Cursor(strata)
+        self._rows_read = self._rows_kept = 0
+        if kept is not None and kept.weights is not None and not kept.in_row_order:
+            ends = np.searchsorted(np.flatnonzero(kept.mask), strata.starts + strata.counts)
+            self._among_kept = Cursor(replace(strata, counts=np.diff(ends, prepend=0)))
+
+    def pick(self, batch: pl.DataFrame) -> tuple[pl.DataFrame, Floats | float]:
+        """Return the rows of the next batch that stay, and the strategy's weights for them."""
+        kept = self._kept
+        if kept is not None and not kept.in_row_order:
+            batch = rows_where(batch, self._cursor.look_up(batch, kept.mask))
+            if kept.weights is None:
+                return batch, 1.0
+            return batch, self._among_kept.look_up(batch, kept.weights)
+        if self._may_change:
+            self._cursor.advance(batch)
+        if kept is None:
+            return batch, 1.0
+        start, self._rows_read = self._rows_read, self._rows_read + batch.height
+        batch = rows_where(batch, kept.mask[start : self._rows_read])
+        start, self._rows_kept = self._rows_kept, self._rows_kept + batch.height
+        return batch, 1.0 if kept.weights is None else kept.weights[start : self._rows_kept]
+
+    def finish(self) -> None:
+        if self._may_change:
+            self._cursor.finish()

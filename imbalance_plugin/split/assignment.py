@@ -8,34 +8,34 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.frames.scan import Scan
+from imbalance_plugin.options import random_stream
 from imbalance_plugin.split import split_warnings
-from imbalance_plugin.split.classes import Classes, Table, cross_table
-from imbalance_plugin.split.keys import require_unique
-from imbalance_plugin.split.quotas import rounded_quotas
-from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.rules import SEED_PURPOSE, ByHash, ByKey, ByPosition, Rule
+from imbalance_plugin.split.classes import Classes, cross_table
+from imbalance_plugin.split.request import SplitRequest
+from imbalance_plugin.split.rules import ByHash, ByKey, ByPosition, Rule, require_unique
+from imbalance_plugin.split.sizes import CrossTable, rounded_quotas
+from imbalance_plugin.table.table import Table
 
 
 @dataclass(frozen=True)
 class Assignment:
     rule: Rule
     classes: Classes
-    placed: Table
+    placed: CrossTable
     """How many rows of each stratum the rule puts in each part."""
 
 
-def assign(scan: Scan, request: Request) -> Assignment:
+def assign(table: Table, request: SplitRequest) -> Assignment:
     """Read the columns of ``request.schema`` a few times. Every warning and refusal is here."""
-    classes = Classes.of(scan, request)
+    classes = Classes.of(table, request)
     request = replace(request, sizes=request.sizes.resolved(classes.rows))
     if request.key:
-        require_unique(scan, request.key, classes.rows)
-    rng = np.random.default_rng([SEED_PURPOSE, request.seed])
+        require_unique(table, request.key, classes.rows)
+    rng = random_stream("split", request.seed)
 
-    def rule_for(quotas: Table) -> Rule:
+    def rule_for(quotas: CrossTable) -> Rule:
         if request.key:
-            return ByKey.of(scan, request, classes, quotas)
+            return ByKey.of(table, request, classes, quotas)
         return ByPosition(classes, quotas, request.seed)
 
     rule: Rule
@@ -44,15 +44,15 @@ def assign(scan: Scan, request: Request) -> Assignment:
     if request.time is not None:
         from imbalance_plugin.split.times import by_time
 
-        rule, placed, trained = by_time(scan, request, classes)
+        rule, placed, trained = by_time(table, request, classes)
     elif request.stable:
         rule = ByHash(request)
         summarize = functools.partial(_count, rule, classes, len(request.sizes))
-        placed = functools.reduce(np.add, scan.map(summarize))
+        placed = functools.reduce(np.add, table.map_batches(summarize))
     elif request.group:
         from imbalance_plugin.split.groups import by_group
 
-        rule, placed = by_group(scan, request, classes, rng, rule_for)
+        rule, placed = by_group(table, request, classes, rng, rule_for)
     else:
         if classes.is_multilabel:
             from imbalance_plugin.split.multilabel import iterative_quotas
@@ -61,9 +61,9 @@ def assign(scan: Scan, request: Request) -> Assignment:
         else:
             placed = rounded_quotas(classes.strata.counts, request.sizes, rng)
         rule = rule_for(placed)
-    split_warnings.warn(scan, request, classes, placed, trained)
+    split_warnings.warn(table, request, classes, placed, trained)
     return Assignment(rule, classes, placed)
 
 
-def _count(rule: Rule, classes: Classes, parts: int, batch: pl.DataFrame) -> Table:
+def _count(rule: Rule, classes: Classes, parts: int, batch: pl.DataFrame) -> CrossTable:
     return cross_table(classes.codes(batch), rule.reader()(batch), (len(classes.strata), parts))

@@ -7,19 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Ints
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.bins import Bins, quantile_bins
+from imbalance_plugin.columns.dtypes import has_order
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.bins import Bins, has_order
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.quantile_bins import quantile_bins
-from imbalance_plugin.frames.scan import Scan, merged
-from imbalance_plugin.frames.strata import Strata
-from imbalance_plugin.split.request import BINS_ADVICE, Request
-
-Table = NDArray[np.int64]
+from imbalance_plugin.split.request import BINS_ADVICE, SplitRequest
+from imbalance_plugin.split.sizes import CrossTable
+from imbalance_plugin.table.names import series
+from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.table.table import Table, merged
 
 
 @dataclass(frozen=True)
@@ -31,21 +29,21 @@ class Classes:
     strata: Strata
 
     @classmethod
-    def of(cls, scan: Scan, request: Request) -> Classes:
+    def of(cls, table: Table, request: SplitRequest) -> Classes:
         bins = {
-            name: quantile_bins(scan, name, asked) if isinstance(asked, int) else asked
+            name: quantile_bins(table, name, asked) if isinstance(asked, int) else asked
             for name, asked in request.bins.items()
         }
-        tables = scan.map(functools.partial(_count, request.targets, bins))
-        table = merged(tables, pl.col("len").sum())
-        keys = table.drop("len")
+        tables = table.map_batches(functools.partial(_count, request.targets, bins))
+        counts = merged(tables, pl.col("len").sum())
+        keys = counts.drop("len")
         for name, key in zip(request.targets, keys, strict=True):
             if name not in request.bins and key.dtype != pl.List:
-                rows = int(table["len"].filter(key.is_not_null()).sum())
+                rows = int(counts["len"].filter(key.is_not_null()).sum())
                 if reason := labels.why_not_categorical(name, key.drop_nulls().unique(), rows):
                     advice = BINS_ADVICE if has_order(key.dtype) else "Name another target."
                     raise ImbalanceError(f"{reason} {advice}")
-        strata = Strata(tuple(keys.columns), keys, table["len"].to_numpy())
+        strata = Strata(tuple(keys.columns), keys, counts["len"].to_numpy())
         return cls(request.targets, bins, strata)
 
     @property
@@ -81,7 +79,7 @@ class Classes:
         names = [row if len(row) > 1 else row[0] for row in shown.rows()]
         return np.arange(len(names)), np.arange(len(names)), names
 
-    def by_class(self, by_stratum: Table) -> Table:
+    def by_class(self, by_stratum: CrossTable) -> CrossTable:
         """Turn counts of each stratum in each part into counts of each class."""
         strata, classes, names = self.members
         table = np.zeros((len(names), by_stratum.shape[1]), np.int64)
@@ -89,7 +87,7 @@ class Classes:
         return table
 
 
-def cross_table(rows: Ints, columns: Ints, shape: tuple[int, int]) -> Table:
+def cross_table(rows: Ints, columns: Ints, shape: tuple[int, int]) -> CrossTable:
     cells = rows.astype(np.int64) * shape[1] + columns
     return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
 

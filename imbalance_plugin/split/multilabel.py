@@ -14,15 +14,14 @@ import numpy as np
 from scipy import sparse
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.split.classes import Classes, Table
-from imbalance_plugin.split.quotas import whole_quotas
-from imbalance_plugin.split.sizes import Sizes
+from imbalance_plugin.split.classes import Classes
+from imbalance_plugin.split.sizes import CrossTable, Sizes, whole_quotas
 
 _MOST_TRADES = 2000
 _SHORTLIST = 200
 
 
-def iterative_quotas(classes: Classes, sizes: Sizes, rng: np.random.Generator) -> Table:
+def iterative_quotas(classes: Classes, sizes: Sizes, rng: np.random.Generator) -> CrossTable:
     """Return how many rows of each label set go to each part. The parts' sizes are exact."""
     counts = classes.strata.counts
     sets, labels, _ = classes.members
@@ -61,8 +60,12 @@ def iterative_quotas(classes: Classes, sizes: Sizes, rng: np.random.Generator) -
 
 
 def _after_trades(
-    classes: Classes, movable: Table, placed: Table, wanted: Floats, rng: np.random.Generator
-) -> Table:
+    classes: Classes,
+    movable: CrossTable,
+    placed: CrossTable,
+    wanted: Floats,
+    rng: np.random.Generator,
+) -> CrossTable:
     """Trade rows until each label is within one row of its quota, or no trade comes closer.
 
     A trade keeps the parts' sizes, lowers the sum of the labels' squared distances from their

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, cast
 import polars as pl
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.frames.strata import rows_where
 from imbalance_plugin.split.rules import Rule
+from imbalance_plugin.table.strata import rows_where
 
 if TYPE_CHECKING:
     from imbalance_plugin.split.times import ByTime

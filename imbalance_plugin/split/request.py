@@ -11,12 +11,14 @@ from numbers import Real
 
 import polars as pl
 
+from imbalance_plugin.columns import labels, provenance
+from imbalance_plugin.columns.bins import Bins, CutPoints
+from imbalance_plugin.columns.dtypes import has_order
+from imbalance_plugin.columns.roles import grouping, key_columns, time_column
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
-from imbalance_plugin.frames import labels, provenance
-from imbalance_plugin.frames.bins import Bins, CutPoints, has_order
-from imbalance_plugin.frames.columns import Names, all_existing, existing
 from imbalance_plugin.options import fixed_seed
 from imbalance_plugin.split.sizes import Sizes
+from imbalance_plugin.table.names import Names, all_existing
 
 Gap = str | timedelta | float
 BinsOption = int | CutPoints | Mapping[str, int | CutPoints]
@@ -27,7 +29,7 @@ _DURATION = re.compile(r"(\d+(ns|us|ms|s|mo|m|h|d|w|q|y))+")
 
 
 @dataclass(frozen=True)
-class Request:
+class SplitRequest:
     sizes: Sizes
     targets: tuple[str, ...]
     bins: dict[str, Bins | int]
@@ -56,18 +58,17 @@ class Request:
         stable: bool,
         bins: BinsOption | None,
         seed: int | None,
-    ) -> Request:
+    ) -> SplitRequest:
         targets = all_existing(schema, "target", target)
         binned = _bins(schema, targets, bins)
         _check_targets(schema, targets, binned)
-        groups, keys = _identifiers(schema, "group", group), _identifiers(schema, "key", key)
-        if shared := [name for name in groups if name in targets]:
-            raise ImbalanceError(f"group= names the target {shared[0]!r}. Leave it out.")
-        _check_time(schema, time, gap)
+        groups, keys = grouping(schema, "group", group, targets), key_columns(schema, key)
+        time = time_column(schema, time, targets)
+        _check_gap(schema, time, gap)
         if not isinstance(stable, bool):
             raise ImbalanceError(f"stable= must be True or False; got {stable!r}.")
         if stable:
-            _check_stable(sizes, bool(groups or keys), time, seed)
+            _check_stable(sizes, {name: schema[name] for name in groups + keys}, time, seed)
         used = {*targets, *groups, *keys, time, *provenance.present(schema)[:1]}
         return cls(
             sizes=sizes,
@@ -124,32 +125,12 @@ def _check_targets(schema: pl.Schema, targets: tuple[str, ...], bins: Collection
             labels.label_column(schema, name)
 
 
-def _identifiers(schema: pl.Schema, option: str, names: Names | None) -> tuple[str, ...]:
-    chosen = all_existing(schema, option, names)
-    for name in chosen:
-        dtype = schema[name]
-        # A computed float may differ in its last bits between reads, and its row would move.
-        if dtype.is_nested() or dtype == pl.Object or (option == "key" and dtype.is_float()):
-            raise ImbalanceError(
-                f"{option}: column {name!r} is {dtype}, which cannot serve as an id. Cast it to "
-                "String or an integer type."
-            )
-    return chosen
-
-
-def _check_time(schema: pl.Schema, time: str | None, gap: object) -> None:
-    if time is None:
-        if gap is not None:
-            raise ImbalanceError("gap= needs time=, the column that orders the rows.")
-        return
-    dtype = schema[existing(schema, "time", time)]
-    if not has_order(dtype):
-        raise ImbalanceError(
-            f"time: column {time!r} is {dtype}, and must hold dates, times or numbers. Parse text "
-            f"first: pl.col({time!r}).str.to_datetime()."
-        )
+def _check_gap(schema: pl.Schema, time: str | None, gap: object) -> None:
     if gap is None:
         return
+    if time is None:
+        raise ImbalanceError("gap= needs time=, the column that orders the rows.")
+    dtype = schema[time]
     if dtype.is_numeric():
         valid = isinstance(gap, Real) and not isinstance(gap, bool) and 0 <= float(gap) < math.inf
         expected = "a number, 0 or more"
@@ -165,13 +146,21 @@ def _check_time(schema: pl.Schema, time: str | None, gap: object) -> None:
         )
 
 
-def _check_stable(sizes: Sizes, has_ids: bool, time: str | None, seed: int | None) -> None:
+def _check_stable(
+    sizes: Sizes, ids: Mapping[str, pl.DataType], time: str | None, seed: int | None
+) -> None:
     if time is not None:
         raise ImbalanceError(
             "stable=True cannot go with time=, since new rows move the cut. Filter on a fixed "
             "date instead."
         )
-    if not has_ids:
+    for name, dtype in ids.items():
+        if dtype.is_nested():  # Its hash rests on how Polars writes JSON, which may change.
+            raise ImbalanceError(
+                f"Column {name!r} is {dtype}, which cannot serve as an id with stable=True. "
+                "Unpack it into plain columns."
+            )
+    if not ids:
         raise ImbalanceError("stable=True needs key= or group=, to know a row when it returns.")
     if seed is None:
         raise ImbalanceError("stable=True needs seed=, or each call would give other parts.")

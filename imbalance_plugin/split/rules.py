@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Ints, Words
-from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.ranks import count_reached, values_at, values_within
-from imbalance_plugin.frames.scan import Scan
-from imbalance_plugin.frames.strata import Cursor
-from imbalance_plugin.split.classes import Classes, Table
-from imbalance_plugin.split.hashing import hashed, lacks_id
-from imbalance_plugin.split.request import Request
+from imbalance_plugin.arrays import Ints, Mask, Words
+from imbalance_plugin.columns.roles import lacks_group
+from imbalance_plugin.errors import ImbalanceError, counted, listed
+from imbalance_plugin.options import random_stream
+from imbalance_plugin.split.classes import Classes
+from imbalance_plugin.split.request import SplitRequest
+from imbalance_plugin.split.sizes import CrossTable
+from imbalance_plugin.table.hashing import hashed
+from imbalance_plugin.table.names import series
+from imbalance_plugin.table.ranks import count_reached, values_at, values_within
+from imbalance_plugin.table.strata import Cursor
+from imbalance_plugin.table.table import Table, merged
 
 Reader = Callable[[pl.DataFrame], Ints]
 
-SEED_PURPOSE = 2  # So that a split and a resample with one seed draw unrelated numbers.
+
+_INSPECTED = 1000
 
 
 class Rule(Protocol):
@@ -31,6 +36,10 @@ class Rule(Protocol):
 
         A row that is left out gets the number after the last part's.
         """
+
+
+def lacks_id(batch: pl.DataFrame, group: Sequence[str]) -> Mask:
+    return batch.select(lacks_group(batch.schema, group)).to_series().to_numpy()
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,7 @@ class ByPosition:
     """
 
     classes: Classes
-    quotas: Table
+    quotas: CrossTable
     seed: int
 
     def reader(self) -> Reader:
@@ -51,7 +60,7 @@ class ByPosition:
 
     @functools.cached_property
     def _dealt(self) -> Ints:
-        rng = np.random.default_rng([SEED_PURPOSE, self.seed, 1])
+        rng = random_stream("split", self.seed, 1)
         strata, parts = self.quotas.shape
         numbers = np.arange(parts, dtype=np.min_scalar_type(parts))
         dealt = np.tile(numbers, strata).repeat(self.quotas.ravel())
@@ -69,15 +78,15 @@ class ByKey:
     parts: Ints
 
     @classmethod
-    def of(cls, scan: Scan, request: Request, classes: Classes, quotas: Table) -> ByKey:
+    def of(cls, table: Table, request: SplitRequest, classes: Classes, quotas: CrossTable) -> ByKey:
         """With ``group``, the quotas are those of the rows that have none."""
         place = functools.partial(_place, classes, request.key, request.seed)
         cells = np.flatnonzero(quotas)
         ends = quotas.ravel()[cells].cumsum()
         measure = functools.partial(_place_ungrouped, place, request.group)
-        cuts = values_within(scan, measure, ends[:-1], *_likely_ranges(quotas, cells[1:]))
+        cuts = values_within(table, measure, ends[:-1], *_likely_ranges(quotas, cells[1:]))
         if cuts is None:
-            cuts = values_at(scan, measure, int(quotas.sum()), ends[:-1])
+            cuts = values_at(table, measure, int(quotas.sum()), ends[:-1])
         parts = (cells % quotas.shape[1]).astype(np.min_scalar_type(quotas.shape[1]))
         return cls(place, cuts, parts)
 
@@ -89,7 +98,7 @@ class ByKey:
 class ByHash:
     """Gives each part a fixed range of hashes, so that no row's part depends on another row."""
 
-    request: Request
+    request: SplitRequest
 
     def reader(self) -> Reader:
         return self._parts
@@ -116,7 +125,7 @@ def _place(classes: Classes, key: tuple[str, ...], seed: int, batch: pl.DataFram
     return places
 
 
-def _likely_ranges(quotas: Table, cells: Ints) -> tuple[Words, Words, float]:
+def _likely_ranges(quotas: CrossTable, cells: Ints) -> tuple[Words, Words, float]:
     """Bracket the first place of each cell, and estimate the rows within the brackets.
 
     Hashes are uniform, so a quantile of n of them is off by over 4 / sqrt(n) once in 10^13 times.
@@ -136,3 +145,47 @@ def _place_ungrouped(
     place: Callable[[pl.DataFrame], Words], group: tuple[str, ...], batch: pl.DataFrame
 ) -> Words:
     return place(batch.filter(lacks_id(batch, group)) if group else batch)
+
+
+def require_unique(table: Table, key: tuple[str, ...], rows: int) -> None:
+    nulls, spans = zip(
+        *table.map_batches(functools.partial(_count_nulls_and_span, key)), strict=True
+    )
+    for name, count in zip(key, np.sum(nulls, axis=0).tolist(), strict=True):
+        if count:
+            raise ImbalanceError(
+                f"key: column {name!r} is null in {counted(count)}, and each row needs an id of "
+                "its own. Fill the nulls, or pass the column as group=, which allows them."
+            )
+    if None not in spans:  # Ids that count up, as most do, are plainly unique.
+        ordered = sorted(span for span in spans if span)
+        if all(before[1] < after[0] for before, after in itertools.pairwise(ordered)):
+            return
+    suspects = table.repeats(functools.partial(hashed, columns=key, seed=0), rows)
+    if not len(suspects):
+        return
+    # Among a billion keys, two different ones may well share a hash.
+    tables = table.map_batches(functools.partial(_with_hashes, key, suspects[:_INSPECTED]))
+    repeats = merged(tables, pl.col("len").sum()).filter(pl.col("len") > 1)
+    if repeats.height:
+        *example, count = repeats.row(0)
+        raise ImbalanceError(
+            f"key: {listed(key)} has {counted(len(suspects), 'repeated value')}, such as "
+            f"{listed(example)} in {counted(count)}. A key must be unique. To keep rows with the "
+            "same value together, pass it as group=."
+        )
+
+
+def _count_nulls_and_span(
+    key: tuple[str, ...], batch: pl.DataFrame
+) -> tuple[list[int], list[int] | None]:
+    """Return each column's nulls, and the first and last id if they are rising integers."""
+    ids = series(batch, key[0])
+    rising = ids.dtype.is_integer() and not ids.has_nulls() and (ids[1:] > ids[:-1]).all()
+    span = [*ids.head(1), *ids.tail(1)] if rising else None
+    return [batch[name].null_count() for name in key], span
+
+
+def _with_hashes(key: tuple[str, ...], hashes: Words, batch: pl.DataFrame) -> pl.DataFrame:
+    keys = pl.DataFrame({f"key{i}": series(batch, name) for i, name in enumerate(key)})
+    return keys.filter(np.isin(hashed(batch, key, 0), hashes)).group_by(keys.columns).len()

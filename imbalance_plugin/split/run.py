@@ -7,37 +7,37 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.frames.columns import Names, new_column
-from imbalance_plugin.frames.scan import LocalScan
 from imbalance_plugin.lazy import Frame, deferred
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.lazy_input import Reread, Snapshot
 from imbalance_plugin.split.outputs import EarlierRows, Marked, OtherParts, Output, Part
-from imbalance_plugin.split.request import Request
+from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import Sizes
+from imbalance_plugin.table.names import Names, new_column
+from imbalance_plugin.table.table import FrameTable
 
 
 def split(frame: Frame, target: Names, test_size: float, **options: Any) -> tuple[Frame, Frame]:
-    request = Request.of(frame.collect_schema(), Sizes.hold_out(test_size), target, **options)
+    request = SplitRequest.of(frame.collect_schema(), Sizes.hold_out(test_size), target, **options)
     train, test = _results(frame, request, [Part(0), Part(1)])
     return train, test
 
 
 def with_split(frame: Frame, target: Names, sizes: object, name: str, **options: Any) -> Frame:
-    request = Request.of(frame.collect_schema(), Sizes.named(sizes), target, **options)
+    request = SplitRequest.of(frame.collect_schema(), Sizes.named(sizes), target, **options)
     names = pl.Series(request.sizes.names, dtype=pl.Enum(request.sizes.names))
     return _results(frame, request, [Marked(new_column(frame.collect_schema(), name), names)])[0]
 
 
 def folds(frame: Frame, target: Names, k: int, **options: Any) -> list[tuple[Frame, Frame]]:
-    request = Request.of(frame.collect_schema(), Sizes.folds(k), target, **options)
+    request = SplitRequest.of(frame.collect_schema(), Sizes.folds(k), target, **options)
     train = OtherParts if request.time is None else EarlierRows
     results = _results(frame, request, [kind(i) for i in range(k) for kind in (train, Part)])
     return list(zip(results[::2], results[1::2], strict=True))
 
 
 def with_fold(frame: Frame, target: Names, k: int, name: str, **options: Any) -> Frame:
-    request = Request.of(frame.collect_schema(), Sizes.folds(k), target, **options)
+    request = SplitRequest.of(frame.collect_schema(), Sizes.folds(k), target, **options)
     marked = Marked(new_column(frame.collect_schema(), name), pl.Series(range(k), dtype=pl.Int32))
     if request.gap is not None:
         request.caller.warn(
@@ -52,14 +52,14 @@ def sample(
     frame: Frame, target: Names, n: int | None, fraction: float | None, **options: Any
 ) -> Frame:
     sizes = Sizes.sample(n, fraction)
-    request = Request.of(frame.collect_schema(), sizes, target, time=None, gap=None, **options)
+    request = SplitRequest.of(frame.collect_schema(), sizes, target, time=None, gap=None, **options)
     return _results(frame, request, [Part(1)])[0]
 
 
-def _results(frame: Frame, request: Request, outputs: Sequence[Output]) -> list[Frame]:
+def _results(frame: Frame, request: SplitRequest, outputs: Sequence[Output]) -> list[Frame]:
     if isinstance(frame, pl.DataFrame):
         deciding = frame[request.schema.names()]
-        rule = assign(LocalScan([deciding]), request).rule
+        rule = assign(FrameTable(deciding), request).rule
         parts = rule.reader()(deciding)
         return [output.select(frame, deciding, parts, rule) for output in outputs]
     needs_snapshot = not request.key and request.sizes.kind != "sample"

@@ -7,19 +7,24 @@ import functools
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.errors import counted, listed, quoted
-from imbalance_plugin.frames import labels, provenance
-from imbalance_plugin.frames.columns import column_code, series
-from imbalance_plugin.frames.scan import Scan
-from imbalance_plugin.split.classes import Classes, Table
-from imbalance_plugin.split.request import Request
+from imbalance_plugin.split.classes import Classes
+from imbalance_plugin.split.request import SplitRequest
+from imbalance_plugin.split.sizes import CrossTable
+from imbalance_plugin.table.names import column_code, series
+from imbalance_plugin.table.table import Table
 
 _SHOWN = 5
 _NOTABLE = 0.1  # Groups and timestamps rarely divide evenly. Say so when a size is this far off.
 
 
 def warn(
-    scan: Scan, request: Request, classes: Classes, placed: Table, trained: Table | None
+    table: Table,
+    request: SplitRequest,
+    classes: Classes,
+    placed: CrossTable,
+    trained: CrossTable | None,
 ) -> None:
     """``trained`` counts each stratum in the training part of each fold that goes by time."""
     for name, key in zip(classes.targets, classes.strata.keys, strict=True):
@@ -28,9 +33,9 @@ def warn(
     messages = [
         ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
         ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
-        ("split_after_resample", _resampled(scan, request)),
+        ("split_after_resample", _resampled(table, request)),
         ("stable_part_order", _sorted_parts(request)),
-        ("stable_decimal_id", _whole_decimal_ids(scan, request)),
+        ("stable_decimal_id", _whole_decimal_ids(table, request)),
     ]
     for code, message in messages:
         if message:
@@ -38,7 +43,7 @@ def warn(
 
 
 def _missing_classes(
-    request: Request, classes: Classes, placed: Table, trained: Table | None
+    request: SplitRequest, classes: Classes, placed: CrossTable, trained: CrossTable | None
 ) -> str | None:
     parts, needs = (
         list(request.sizes.names),
@@ -73,7 +78,7 @@ def _missing_classes(
     )
 
 
-def _moved_size(request: Request, rows: int, found: list[int]) -> str | None:
+def _moved_size(request: SplitRequest, rows: int, found: list[int]) -> str | None:
     sizes = request.sizes
     wanted = sizes.totals(rows)
     if sizes.kind == "sample" and rows and not wanted[-1] + found[-1]:
@@ -110,12 +115,12 @@ def _moved_size(request: Request, rows: int, found: list[int]) -> str | None:
     )
 
 
-def _resampled(scan: Scan, request: Request) -> str | None:
+def _resampled(table: Table, request: SplitRequest) -> str | None:
     if request.sizes.kind == "sample" or provenance.ORIGIN not in provenance.present(
         request.schema
     ):
         return None
-    if not (new := sum(scan.map(_count_new))):
+    if not (new := sum(table.map_batches(_count_new))):
         return None
     return (
         f"This frame has {counted(new)} made by resampling. Their parents will land in other "
@@ -128,7 +133,7 @@ def _count_new(batch: pl.DataFrame) -> int:
     return int(batch.select(provenance.is_new_row().sum()).item())
 
 
-def _sorted_parts(request: Request) -> str | None:
+def _sorted_parts(request: SplitRequest) -> str | None:
     names = list(request.sizes.names)
     training = [name for name in names if name.casefold().startswith("train")]
     if not (request.stable and training and names == sorted(names) and names[0] not in training):
@@ -141,9 +146,11 @@ def _sorted_parts(request: Request) -> str | None:
     )
 
 
-def _whole_decimal_ids(scan: Scan, request: Request) -> str | None:
+def _whole_decimal_ids(table: Table, request: SplitRequest) -> str | None:
     for name in (*request.group, *request.key) if request.stable else ():
-        if request.schema[name] == pl.Decimal and all(scan.map(functools.partial(_is_whole, name))):
+        if request.schema[name] == pl.Decimal and all(
+            table.map_batches(functools.partial(_is_whole, name))
+        ):
             return (
                 f"Column {name!r} holds whole numbers as {request.schema[name]}. stable=True "
                 "reads a Decimal as text, so it gives other parts than for the same ids as "

@@ -13,15 +13,15 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints, Mask, Words
 from imbalance_plugin.errors import ImbalanceError, counted
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.ranks import count_reached, from_ordinals, ordinals, values_at
-from imbalance_plugin.frames.scan import Scan, merged
-from imbalance_plugin.split.classes import Classes, Table, cross_table
+from imbalance_plugin.split.classes import Classes, cross_table
 from imbalance_plugin.split.groups import GroupValues
-from imbalance_plugin.split.hashing import hashed, lacks_id
-from imbalance_plugin.split.request import Request
-from imbalance_plugin.split.rules import Reader
+from imbalance_plugin.split.request import SplitRequest
+from imbalance_plugin.split.rules import Reader, lacks_id
+from imbalance_plugin.split.sizes import CrossTable
+from imbalance_plugin.table.hashing import hashed
+from imbalance_plugin.table.names import known_values, series
+from imbalance_plugin.table.ranks import count_reached, from_ordinals, ordinals, values_at
+from imbalance_plugin.table.table import Table, merged
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,13 @@ class ByTime:
         return np.where(stages == count_reached(self.starts, times), stages, len(self.starts) + 1)
 
 
-def by_time(scan: Scan, request: Request, classes: Classes) -> tuple[ByTime, Table, Table]:
+def by_time(
+    table: Table, request: SplitRequest, classes: Classes
+) -> tuple[ByTime, CrossTable, CrossTable]:
     """Return the rule, each stratum's rows in each part, and the same for each fold's train."""
     time, sizes = request.time, request.sizes
     assert time is not None
-    if nulls := sum(scan.map(functools.partial(_count_nulls, time))):
+    if nulls := sum(table.map_batches(functools.partial(_count_nulls, time))):
         raise ImbalanceError(
             f"time: column {time!r} is null in {counted(nulls)}, which are neither before nor "
             "after a cut. Fill or drop them first."
@@ -75,14 +77,14 @@ def by_time(scan: Scan, request: Request, classes: Classes) -> tuple[ByTime, Tab
     is_folds = sizes.kind == "folds"
     windows = len(sizes) + is_folds
     wanted = replace(sizes, names=("",) * windows, shares=(Fraction(1, windows),) * windows)
-    starts = _starts(scan, time, (wanted if is_folds else sizes).totals(classes.rows))
+    starts = _starts(table, time, (wanted if is_folds else sizes).totals(classes.rows))
     rule = ByTime(time, is_folds, starts, _less_gap(starts, request))
     if request.group:
-        tables = scan.map(functools.partial(_first_stages, rule, request))
+        tables = table.map_batches(functools.partial(_first_stages, rule, request))
         hashes, stages = (c.to_numpy() for c in merged(tables, pl.col("stage").min()))
         rule = replace(rule, first_stages=GroupValues(request.group, 0, hashes, stages))
 
-    summaries = scan.map(functools.partial(_count, rule, classes, len(sizes)))
+    summaries = table.map_batches(functools.partial(_count, rule, classes, len(sizes)))
     placed, known, stages = functools.reduce(np.add, summaries)[:, :, :-1]
     trained = stages.cumsum(axis=1) if is_folds else placed[:, :0]
     _refuse_empty(request, placed, known, trained)
@@ -96,14 +98,14 @@ def by_time(scan: Scan, request: Request, classes: Classes) -> tuple[ByTime, Tab
     return rule, placed, trained
 
 
-def _starts(scan: Scan, time: str, totals: list[int]) -> Words:
+def _starts(table: Table, time: str, totals: list[int]) -> Words:
     """Cut just before or just after the timestamp at each wanted rank, whichever is nearer."""
     rows, measure = sum(totals), functools.partial(_times, time)
     if rows < len(totals):
         _too_few_times(time, len(totals))
     ranks = np.cumsum(totals[:-1])
-    found = np.unique(values_at(scan, measure, rows, ranks.clip(max=rows - 1)))
-    counts = functools.reduce(np.add, scan.map(functools.partial(_around, time, found)))
+    found = np.unique(values_at(table, measure, rows, ranks.clip(max=rows - 1)))
+    counts = functools.reduce(np.add, table.map_batches(functools.partial(_around, time, found)))
     options = np.setdiff1d(counts.cumsum(), [0, rows]).tolist()
     if len(options) < len(ranks):
         _too_few_times(time, len(totals))
@@ -112,10 +114,10 @@ def _starts(scan: Scan, time: str, totals: list[int]) -> Words:
         nearest = int(np.abs(np.array(options[: len(options) - later]) - rank).argmin())
         cuts.append(options[nearest])
         options = options[nearest + 1 :]
-    return values_at(scan, measure, rows, cuts)
+    return values_at(table, measure, rows, cuts)
 
 
-def _less_gap(starts: Words, request: Request) -> Words:
+def _less_gap(starts: Words, request: SplitRequest) -> Words:
     gap = request.gap
     if gap is None or request.time is None:
         return starts
@@ -134,7 +136,9 @@ def _less_gap(starts: Words, request: Request) -> Words:
     return np.array([max(0, start - int(gap)) for start in starts.tolist()], np.uint64)
 
 
-def _refuse_empty(request: Request, placed: Table, known: Table, trained: Table) -> None:
+def _refuse_empty(
+    request: SplitRequest, placed: CrossTable, known: CrossTable, trained: CrossTable
+) -> None:
     names = request.sizes.names
     too_wide = f"The gap of {request.gap} covers all of its time. Pass a smaller gap=."
     if trained.size and not trained[:, 0].any():
@@ -163,7 +167,7 @@ def _times(time: str, batch: pl.DataFrame) -> Words:
 
 
 def _count_nulls(time: str, batch: pl.DataFrame) -> int:
-    return batch.select(labels.values(batch.schema, time)).to_series().null_count()
+    return batch.select(known_values(batch.schema, time)).to_series().null_count()
 
 
 def _around(time: str, marks: Words, batch: pl.DataFrame) -> Ints:
@@ -173,12 +177,12 @@ def _around(time: str, marks: Words, batch: pl.DataFrame) -> Ints:
     return np.bincount(places, minlength=2 * len(marks) + 1)
 
 
-def _first_stages(rule: ByTime, request: Request, batch: pl.DataFrame) -> pl.DataFrame:
+def _first_stages(rule: ByTime, request: SplitRequest, batch: pl.DataFrame) -> pl.DataFrame:
     rows = pl.DataFrame({"group": hashed(batch, request.group, 0), "stage": rule.stages(batch)})
     return rows.group_by("group").min()
 
 
-def _count(rule: ByTime, classes: Classes, parts: int, batch: pl.DataFrame) -> Table:
+def _count(rule: ByTime, classes: Classes, parts: int, batch: pl.DataFrame) -> CrossTable:
     """Count each stratum by part, by the part that it left for its group, and by stage."""
     codes, shape = classes.codes(batch), (len(classes.strata), parts + 1)
     placed, is_known = rule.place(batch)

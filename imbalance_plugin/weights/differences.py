@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
-from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import existing
-from imbalance_plugin.frames.features import FeatureChoice, Features, Kinds
+from imbalance_plugin.charting import altair, chart_data
+from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
+from imbalance_plugin.columns.roles import require_weights, weight_column
+from imbalance_plugin.errors import Caller, ImbalanceError, listed
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import distance, uncovered
@@ -17,7 +18,14 @@ from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.scan import summarize
 from imbalance_plugin.profile.summary import Summary
 
+if TYPE_CHECKING:
+    from altair import LayerChart
+
 _SCHEMA = pl.Schema({"column": pl.String, "distance": pl.Float64, "uncovered": pl.Float64})
+
+_MOST_COLUMNS = 30
+_LEAST_AXIS = 0.1  # So that differences by chance do not fill the chart.
+_COLORS = {"unweighted": "#c2410c", "weighted": "#1d4ed8"}
 
 
 def differences(
@@ -54,8 +62,7 @@ class DifferenceRequest:
         weight: str | None,
     ) -> DifferenceRequest:
         schema = frame.collect_schema()
-        if weight is not None and not schema[existing(schema, "weight", weight)].is_numeric():
-            raise ImbalanceError(f"weight: column {weight!r} is {schema[weight]}, not a number.")
+        weight = weight_column(schema, weight, None)
         excluded = [] if weight is None else [weight]
         checked = checked_reference(schema, reference, None, features, kinds, excluded)
         if not checked.shared_features:
@@ -67,7 +74,7 @@ class DifferenceRequest:
 
     def table(self, frame: AnyFrame, theirs: Summary, weight: str | None) -> pl.DataFrame:
         if weight is not None:
-            _require_usable(frame, weight)
+            require_weights(frame, weight)
         ours = summarize(frame, self.reference.plan_like(theirs), weight)
         pairs = [(column, theirs.columns[name]) for name, column in ours.columns.items()]
         rows = [
@@ -133,11 +140,47 @@ def _plan(frame: pl.LazyFrame, request: DifferenceRequest, weight: str | None) -
     return request.table(frame, request.summary(), weight).lazy()
 
 
-def _require_usable(frame: AnyFrame, weight: str) -> None:
-    """Null is allowed, since `with_weights` gives it to a row without a label."""
-    values = labels.values(frame.collect_schema(), weight).cast(pl.Float64)
-    if bad := frame.lazy().select(((values < 0) | values.is_infinite()).sum()).collect().item():
-        raise ImbalanceError(
-            f"weight: column {weight!r} is negative or infinite in {counted(bad)}. Give those rows "
-            "a weight of 0 or more."
-        )
+def plot_differences(
+    frame: AnyFrame,
+    reference: object,
+    *,
+    features: Features | None,
+    kinds: Kinds | None,
+    weight: str | None,
+) -> LayerChart:
+    alt = altair()
+    request = DifferenceRequest.checked(
+        frame, reference, features=features, kinds=kinds, weight=weight
+    )
+    theirs = request.summary()
+    weights = {"unweighted": None} | ({} if weight is None else {"weighted": weight})
+    table = pl.concat(
+        request.table(frame, theirs, column).with_columns(rows=pl.lit(name))
+        for name, column in weights.items()
+    )
+    largest = pl.col("distance").max().over("column")
+    table = table.sort(largest, "column", descending=[True, False], maintain_order=True)
+    total = table["column"].n_unique()
+    cut = f"The {_MOST_COLUMNS} furthest of {total:,} features" if total > _MOST_COLUMNS else ""
+
+    reach = max(_LEAST_AXIS, *table["distance"].fill_null(0))
+    base = alt.Chart(chart_data(table.head(_MOST_COLUMNS * len(weights)))).encode(
+        x=alt.X("distance:Q", title="Distance from the reference (0 to 1)").scale(
+            domain=[0, reach], nice=True
+        ),
+        y=alt.Y("column:N", sort=None, title=None).axis(labelLimit=240, grid=True),
+    )
+    colors = alt.Scale(domain=list(weights), range=[_COLORS[name] for name in weights])
+    legend = None if weight is None else alt.Legend(orient="top", title=None)
+    points = base.mark_point(size=70, filled=True, opacity=1).encode(
+        color=alt.Color("rows:N", scale=colors, legend=legend),
+        shape=alt.Shape("rows:N", scale=alt.Scale(domain=list(weights)), legend=legend),
+        tooltip=[
+            "column:N",
+            "rows:N",
+            alt.Tooltip("distance:Q", format=".3f"),
+            alt.Tooltip("uncovered:Q", format=".1%"),
+        ],
+    )
+    links = base.mark_line(color="#9ca3af", orient="vertical").encode(detail="column:N")
+    return cast("LayerChart", alt.layer(links, points).properties(width=400, title=cut))

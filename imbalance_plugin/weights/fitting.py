@@ -14,14 +14,13 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.samples import uniform_sample
-from imbalance_plugin.frames.strata import Strata
 from imbalance_plugin.lazy import AnyFrame, batches
-from imbalance_plugin.weights.margins import Margin
-from imbalance_plugin.weights.matching import Match
+from imbalance_plugin.table.names import series
+from imbalance_plugin.table.samples import uniform_sample
+from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.weights.matching import Match, Term
 from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake
-from imbalance_plugin.weights.terms import Term
+from imbalance_plugin.weights.request import Margin
 
 # Effects are rounded to such a step, so that even a large table has few different ones.
 _FINE_STEP, _COARSE_STEP = 2.0**-40, 2.0**-10
@@ -52,7 +51,7 @@ class RakedWeights:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Raked:
     """The ``weights`` of groups of ``counts`` rows, and how far each margin is still off."""
 
     weights: Floats
@@ -83,7 +82,7 @@ class Raking:
                 f"most max_weight={max_weight:g} cannot have a mean of 1. Raise max_weight=."
             )
 
-    def alone(self) -> tuple[RakedWeights, Outcome]:
+    def alone(self) -> tuple[RakedWeights, Raked]:
         """Meet the known shares, with one weight for each stratum."""
         strata = np.flatnonzero(self._labelled)
         by_stratum, outcome = self._rake(strata, np.zeros(len(strata)), self._strata.counts[strata])
@@ -96,7 +95,7 @@ class Raking:
         exact, offsets = self._constraints(strata), self._offsets[strata]
         return sample, Match.fitted(terms, sample, exact, offsets, self._max_weight)
 
-    def with_features(self, rows: AnyFrame, match: Match) -> tuple[RakedWeights, Outcome]:
+    def with_features(self, rows: AnyFrame, match: Match) -> tuple[RakedWeights, Raked]:
         """Carry a match over to all the labelled rows, and meet the known shares on them."""
         if len(match.logs) == self._strata.counts[self._labelled].sum():
             return self._on_all_rows(rows, match, _FINE_STEP)
@@ -109,9 +108,7 @@ class Raking:
         match = match.corrected([total / total.sum() for total in totals], self._max_weight)
         return self._on_all_rows(rows, match, _COARSE_STEP)
 
-    def _on_all_rows(
-        self, rows: AnyFrame, match: Match, step: float
-    ) -> tuple[RakedWeights, Outcome]:
+    def _on_all_rows(self, rows: AnyFrame, match: Match, step: float) -> tuple[RakedWeights, Raked]:
         def added_up(parts: list[pl.DataFrame]) -> pl.DataFrame:
             return pl.concat(parts).group_by("stratum", "effect").sum()
 
@@ -125,7 +122,7 @@ class Raking:
         by_stratum, outcome = self._rake(*(each.to_numpy() for each in cells))
         return RakedWeights(by_stratum, self._max_weight, match, step), outcome
 
-    def _rake(self, strata: Ints, effects: Floats, counts: Ints) -> tuple[Floats, Outcome]:
+    def _rake(self, strata: Ints, effects: Floats, counts: Ints) -> tuple[Floats, Raked]:
         constraints, shares = self._constraints(strata), counts / counts.sum()
         _, logs = rake(constraints, shares, self._offsets[strata] + effects, self._max_weight)
         by_stratum = np.full(len(self._strata), np.nan)
@@ -135,7 +132,7 @@ class Raking:
             margin.column: float(np.abs(each.reached(shares * weights) - each.goals).max())
             for margin, each in zip(self._margins, constraints, strict=True)
         }
-        return by_stratum, Outcome(weights, counts, gaps)
+        return by_stratum, Raked(weights, counts, gaps)
 
     def _constraints(self, strata: Ints) -> list[Constraint]:
         return [

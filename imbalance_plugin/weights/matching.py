@@ -1,23 +1,42 @@
-"""Fit the part of each weight that makes the features look like those of a reference."""
+"""Fit the part of each weight that makes the features look like those of a reference.
+
+Each column is cut into cells. A category has a cell for each level. A number has one for each of
+its common values, and is otherwise shared between the two nearest of a few knots, so that its
+weights rise smoothly.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.frames.columns import series
+from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.tallies import MOST_VALUES
+from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.distance import are_categories, same_precision
+from imbalance_plugin.profile.numbers import LARGEST
+from imbalance_plugin.profile.scan import as_floats
+from imbalance_plugin.table.names import series
+from imbalance_plugin.table.ranks import count_reached
 from imbalance_plugin.threads import parallel_map
-from imbalance_plugin.weights.raking import Constraint, capped, rake
-from imbalance_plugin.weights.terms import Term
+from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake
 
 # Matching what differs only by chance may add about this much to the design effect.
 _COST_OF_CHANCE = 0.05
 _ALWAYS_MATCHED_CELLS = 5
 _BLOCK_ROWS = 2**16
+
+_NULL, _OTHER, _FIRST = 0, 1, 2
+_COMMON = 0.05
+_FEWEST_KNOTS, _MOST_KNOTS = 5, 20
+_TAIL = 0.01
+BEYOND_BY_CHANCE = 8
+"""Of rows drawn like those of a table, and as many, fewer than this lie beyond its range."""
 
 
 @dataclass(frozen=True)
@@ -123,3 +142,117 @@ def _penalty(constraint: Constraint, effort: float, rows: int) -> float:
     usual_share = 1 / np.count_nonzero(constraint.goals)
     # The least penalty is worth one row at most. It keeps the weights finite.
     return float(max(usual_share * (1 / effort - 1), min(1 / rows, 1e-3)))
+
+
+@dataclass(frozen=True)
+class LevelCells:
+    """The cell of each listed level. Null has a cell, and all other levels share one."""
+
+    cells: Mapping[Any, int]
+
+    def __len__(self) -> int:
+        return _FIRST + len(self.cells)
+
+    def place(self, values: pl.Series) -> Placement:
+        if values.dtype in TEXT or values.dtype == pl.Null:
+            values = values.cast(pl.String)
+        elif values.dtype.is_float():
+            values = values.fill_nan(None)
+        # Through Python, where 1, 1.0 and True are one level, whichever side holds which.
+        levels = values.unique()
+        cells = [_NULL if each is None else self.cells.get(each, _OTHER) for each in levels]
+        return Placement(values.replace_strict(levels, cells, return_dtype=pl.Int64).to_numpy())
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Cells for null, for numbers outside ``limits``, for each ``common`` value and each knot."""
+
+    limits: tuple[float, float]
+    common: Floats
+    knots: Floats
+    is_float32: bool
+
+    def __len__(self) -> int:
+        return _FIRST + len(self.common) + len(self.knots)
+
+    def place(self, values: pl.Series) -> Placement:
+        if self.is_float32:
+            values = values.cast(pl.Float32, strict=False)
+        return self.place_numbers(as_floats(values).clip(-LARGEST, LARGEST))
+
+    def place_numbers(self, numbers: Floats) -> Placement:
+        cells, onward = np.full(len(numbers), _OTHER), None
+        if len(self.knots):
+            # Counting the knots passed is several times as fast as the search in np.interp.
+            below = count_reached(self.knots[1:], numbers).astype(np.intp)
+            onward = numbers - self.knots.take(below)
+            with np.errstate(over="ignore"):  # Far below the first knot, which gives 0 anyway.
+                onward /= np.append(np.diff(self.knots), np.inf).take(below)
+            np.fmax(onward, 0, out=onward)
+            cells = below + _FIRST + len(self.common)
+        for cell, rows in [
+            (_OTHER, (numbers < self.limits[0]) | (numbers > self.limits[1])),
+            *((cell, numbers == value) for cell, value in enumerate(self.common, _FIRST)),
+            (_NULL, np.isnan(numbers)),
+        ]:
+            cells[places := np.flatnonzero(rows)] = cell
+            if onward is not None:
+                onward[places] = 0
+        return Placement(cells, onward)
+
+
+@dataclass(frozen=True)
+class Term:
+    """How to place a column's rows in cells, and the reference's ``counts`` in those."""
+
+    column: str
+    cells: LevelCells | Curve
+    counts: Floats
+
+    @property
+    def is_smooth(self) -> bool:
+        return isinstance(self.cells, Curve) and len(self.cells.knots) > 0
+
+
+def term_for(ours: Column, theirs: Column) -> Term:
+    """Lay out cells for the part of the reference in which we have rows."""
+    if ours.numbers is None or theirs.numbers is None or are_categories(ours, theirs):
+        listed = {} if theirs.levels is None else theirs.levels.counts
+        levels = LevelCells({level: cell for cell, level in enumerate(listed, _FIRST)})
+        others = max(0, theirs.rows - theirs.nulls - sum(listed.values()))
+        return Term(ours.name, levels, np.array([theirs.nulls, others, *listed.values()], float))
+
+    our_numbers, numbers = same_precision(ours, theirs)
+    values, counts = numbers.points()
+    order = np.argsort(values)
+    values, counts = values[order], counts[order]
+    covered = (values >= our_numbers.knots[0]) & (values <= our_numbers.knots[-1])
+    values, counts = values[covered], counts[covered]
+
+    # A short menu is matched value by value, unless the sample has values off it.
+    is_menu = numbers.is_exact and our_numbers.is_exact
+    is_menu &= len(np.union1d(numbers.knots, our_numbers.knots)) <= MOST_VALUES
+    common = numbers.knots[numbers.equal >= (0 if is_menu else max(2, _COMMON * numbers.count))]
+    rest = ~np.isin(values, common)
+    knots = _knots(values[rest], counts[rest], min(ours.rows, theirs.rows))
+
+    below, through = our_numbers.ranks(numbers.knots[[0, -1]])
+    outside = np.array([below[0], our_numbers.count - through[1]]) / our_numbers.count
+    low, high = np.where(
+        outside * numbers.count >= BEYOND_BY_CHANCE, numbers.knots[[0, -1]], [-np.inf, np.inf]
+    )
+    is_float32 = ours.dtype == pl.Float64 and theirs.dtype == pl.Float32
+    curve = Curve((low, high), common, knots, is_float32)
+    totals = curve.place_numbers(values).totals(counts, len(curve))
+    totals[_NULL] = theirs.nulls
+    return Term(ours.name, curve, totals)
+
+
+def _knots(values: Floats, counts: Floats, rows: float) -> Floats:
+    """Put knots at even steps of rank. More rows can carry more of them."""
+    if not len(values):
+        return values
+    count = int(np.clip(np.cbrt(rows) / 2, _FEWEST_KNOTS, _MOST_KNOTS))
+    ranks = np.linspace(_TAIL, 1 - _TAIL, count) * counts.sum()
+    return np.unique(values[np.searchsorted(np.cumsum(counts), ranks)])

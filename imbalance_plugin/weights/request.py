@@ -10,25 +10,28 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.errors import Caller, ImbalanceError
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.bins import Bins, CutPoints
-from imbalance_plugin.frames.columns import new_column
-from imbalance_plugin.frames.features import Features, Kinds
-from imbalance_plugin.options import number
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.bins import Bins, CutPoints
+from imbalance_plugin.columns.choice import Features, Kinds
+from imbalance_plugin.columns.labels import keys_from_text, label_column
+from imbalance_plugin.errors import Caller, ImbalanceError, listed
+from imbalance_plugin.options import known_shares, number
 from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.scan import as_floats
 from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.table.names import new_column
 from imbalance_plugin.weights.differences import checked_reference, no_shared_features
-from imbalance_plugin.weights.margins import Margin, checked_margins
 from imbalance_plugin.weights.schemes import Scheme, Weighting
 
-Table = TypeVar("Table", bound=pl.DataFrame | pl.LazyFrame)
+Frames = TypeVar("Frames", bound=pl.DataFrame | pl.LazyFrame)
+
+_EXACT = 1e-12
 
 
 @dataclass(frozen=True)
-class Request:
+class WeightRequest:
     """The options of one call. Without a limit, ``max_weight`` is infinite."""
 
     target: str | None
@@ -56,7 +59,7 @@ class Request:
         max_weight: float | None,
         bins: CutPoints | None,
         name: str,
-    ) -> Request:
+    ) -> WeightRequest:
         name = new_column(schema, name)
         if target is None and (bins is not None or (reference is None and not margins)):
             raise ImbalanceError(
@@ -98,7 +101,7 @@ class Request:
         """The column that holds the classes after `with_classes`."""
         return self.name if self.target is None else self.target
 
-    def with_classes(self, frame: Table) -> Table:
+    def with_classes(self, frame: Frames) -> Frames:
         """Put bins in place of the target. Without a target, put all rows in one class."""
         if self.target is None:
             return frame.with_columns(pl.lit(0).alias(self.name))  # type: ignore[return-value]
@@ -126,3 +129,66 @@ def _binned(
     if target not in schema:
         return reference
     return reference.with_columns(Bins.of(schema, target, cut_points).number())
+
+
+@dataclass(frozen=True)
+class Margin:
+    """The share that each level of a column should have, and the option that says so."""
+
+    option: str
+    column: str
+    shares: dict[Any, float]
+
+    @property
+    def goals(self) -> Floats:
+        """The named shares, then the remainder, which all other levels have between them."""
+        remainder = 1 - sum(self.shares.values())
+        return np.array([*self.shares.values(), remainder if remainder > _EXACT else 0])
+
+    def codes(self, levels: pl.Series) -> Ints:
+        """Give each stratum its level's place in ``goals``, or raise if the two do not match."""
+        found = levels.unique(maintain_order=True).to_list()
+        places = {level: place for place, level in enumerate(self.shares)}
+        present = set(found)
+        if absent := [key for key, share in self.shares.items() if share and key not in present]:
+            raise ImbalanceError(
+                f"{self.option}= gives a share to {listed(absent)}, which no labelled row has in "
+                f"{self.column!r}, and no weight can make up for missing rows. The values found "
+                f"are {listed(found, most=30)}."
+            )
+        unnamed, remainder = [level for level in found if level not in places], self.goals[-1]
+        if unnamed and not remainder:
+            raise ImbalanceError(
+                f"{self.option}= leaves no share for {listed(unnamed)}, found in {self.column!r}. "
+                "Give every value a share, or filter those rows out."
+            )
+        if remainder and not unnamed:
+            raise ImbalanceError(
+                f"The shares in {self.option} add up to {1 - remainder:g}, and {self.column!r} has "
+                "no other value to take the rest. Make them add up to 1."
+            )
+        return np.array([places.get(level, len(places)) for level in levels], np.int64)
+
+
+def checked_margins(
+    schema: pl.Schema, target: str | None, expected: object, margins: object
+) -> list[Margin]:
+    """Return the known shares of the segments, then those of the classes."""
+    if not isinstance(margins, Mapping | None):
+        raise ImbalanceError(f"margins= must be {{column: {{level: share}}}}; got {margins!r}.")
+    wanted = [
+        (f"margins[{name!r}]", label_column(schema, name, "margins"), levels)
+        for name, levels in (margins or {}).items()
+    ]
+    if expected is not None:
+        if target is None:
+            raise ImbalanceError("expected= gives class shares, so name the column of the classes.")
+        if target in (margins or {}):
+            raise ImbalanceError(
+                f"expected= and margins= both give shares for {target!r}. Keep one."
+            )
+        wanted.append(("expected", target, expected))
+    return [
+        Margin(option, name, keys_from_text(option, known_shares(option, levels), schema[name]))
+        for option, name, levels in wanted
+    ]

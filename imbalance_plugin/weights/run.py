@@ -10,19 +10,19 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns import labels
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.strata import Cursor, Strata
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
-from imbalance_plugin.profile.scan import Plan, summarize
+from imbalance_plugin.profile.scan import SummaryPlan, summarize
 from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.strata import Cursor, Strata
 from imbalance_plugin.weights import weight_warnings
 from imbalance_plugin.weights.differences import no_shared_features, reference_summary
 from imbalance_plugin.weights.fitting import RakedWeights, Raking
-from imbalance_plugin.weights.margins import Margin
-from imbalance_plugin.weights.request import Request
+from imbalance_plugin.weights.matching import term_for
+from imbalance_plugin.weights.request import Margin, WeightRequest
 from imbalance_plugin.weights.schemes import Scheme, Weighting
-from imbalance_plugin.weights.terms import term_for
 
 
 def class_weights(
@@ -38,7 +38,7 @@ def class_weights(
 
 def with_weights(frame: Frame, target: str | None, **options: Any) -> Frame:
     schema = frame.collect_schema()
-    request = Request.checked(schema, target, **options)
+    request = WeightRequest.checked(schema, target, **options)
     if isinstance(frame, pl.LazyFrame):
         result = pl.Schema({**schema, request.name: pl.Float64()})
         return deferred(result, _plan, frame, request, result)
@@ -55,7 +55,7 @@ class _ClassWeights:
         return self.by_stratum[strata]
 
 
-def _plan(frame: pl.LazyFrame, request: Request, schema: pl.Schema) -> pl.LazyFrame:
+def _plan(frame: pl.LazyFrame, request: WeightRequest, schema: pl.Schema) -> pl.LazyFrame:
     strata, weights = _fit(frame, request)
 
     def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
@@ -69,13 +69,16 @@ def _plan(frame: pl.LazyFrame, request: Request, schema: pl.Schema) -> pl.LazyFr
 
 
 def _weighed(
-    batch: pl.DataFrame, request: Request, cursor: Cursor, weights: _ClassWeights | RakedWeights
+    batch: pl.DataFrame,
+    request: WeightRequest,
+    cursor: Cursor,
+    weights: _ClassWeights | RakedWeights,
 ) -> pl.DataFrame:
     values = weights.of(batch, cursor.advance(request.with_classes(batch))) if batch.height else ()
     return batch.hstack([pl.Series(request.name, values, pl.Float64, nan_to_null=True)])
 
 
-def _fit(frame: AnyFrame, request: Request) -> tuple[Strata, _ClassWeights | RakedWeights]:
+def _fit(frame: AnyFrame, request: WeightRequest) -> tuple[Strata, _ClassWeights | RakedWeights]:
     """Count the strata, and fit what gives each row its weight."""
     classified, caller = request.with_classes(frame), request.caller
     columns = dict.fromkeys([request.classes, *(margin.column for margin in request.margins)])
@@ -88,7 +91,7 @@ def _fit(frame: AnyFrame, request: Request) -> tuple[Strata, _ClassWeights | Rak
             "null. Drop those rows before training.",
         )
         classified = classified.filter(
-            labels.values(classified.collect_schema(), request.classes).is_not_null()
+            known_values(classified.collect_schema(), request.classes).is_not_null()
         )
     if request.reference is not None and labelled.any():
         return strata, _fit_to_reference(classified, request, strata, labelled)
@@ -102,14 +105,14 @@ def _fit(frame: AnyFrame, request: Request) -> tuple[Strata, _ClassWeights | Rak
 
 
 def _fit_to_reference(
-    rows: AnyFrame, request: Request, strata: Strata, labelled: Mask
+    rows: AnyFrame, request: WeightRequest, strata: Strata, labelled: Mask
 ) -> RakedWeights:
     reference, caller, max_weight = request.reference, request.caller, request.max_weight
     assert reference is not None
     theirs = reference_summary(reference, caller)
     margins = [*request.margins, *_class_margin(request, theirs, strata)]
     kinds = reference.plan_like(theirs).kinds
-    plan = Plan({name: kind for name, kind in kinds.items() if name not in strata.columns})
+    plan = SummaryPlan({name: kind for name, kind in kinds.items() if name not in strata.columns})
     if not (margins or plan.kinds):
         raise no_shared_features(reference)
     raking = Raking(strata, labelled, margins, max_weight)
@@ -126,7 +129,7 @@ def _fit_to_reference(
     return weights
 
 
-def _class_margin(request: Request, summary: Summary, strata: Strata) -> list[Margin]:
+def _class_margin(request: WeightRequest, summary: Summary, strata: Strata) -> list[Margin]:
     """Return the reference's class shares, if it has any and the caller gave no others."""
     target = request.target
     if target is None or any(margin.column == target for margin in request.margins):

@@ -9,8 +9,8 @@ import polars as pl
 
 from imbalance_plugin.describe.expressions import as_label, class_size
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.frames.columns import quotient
 from imbalance_plugin.options import one_of, proportion
+from imbalance_plugin.table.names import quotient
 
 Scheme = Literal["balanced", "majority", "effective"]
 

@@ -10,12 +10,11 @@ import polars as pl
 from imbalance_plugin.errors import Caller, SamplingBiasWarning, counted, listed
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import are_categories, distance, uncovered
-from imbalance_plugin.profile.scan import Plan, summarize
+from imbalance_plugin.profile.scan import SummaryPlan, summarize
 from imbalance_plugin.profile.summary import Summary
-from imbalance_plugin.weights.fitting import Outcome
-from imbalance_plugin.weights.matching import Match
+from imbalance_plugin.weights.fitting import Raked
+from imbalance_plugin.weights.matching import BEYOND_BY_CHANCE, Match
 from imbalance_plugin.weights.raking import capped
-from imbalance_plugin.weights.terms import BEYOND_BY_CHANCE
 
 _CLOSE_ENOUGH = 1e-6
 _LARGE_DESIGN_EFFECT = 2
@@ -25,7 +24,7 @@ _KOLMOGOROV = 1.63  # Chance exceeds this many over the root of the rows once in
 _MOST_NAMED = 5
 
 
-def of_outcome(outcome: Outcome, max_weight: float, caller: Caller) -> None:
+def of_outcome(outcome: Raked, max_weight: float, caller: Caller) -> None:
     """Warn of known shares that were not met, and of a large design effect."""
     if (gap := max(outcome.gaps.values(), default=0)) > _CLOSE_ENOUGH:
         furthest = max(outcome.gaps, key=outcome.gaps.__getitem__)
@@ -110,7 +109,7 @@ def of_match(
     weights = capped(match.logs, max_weight)
     is_capped = weights.max() >= max_weight
     weight = "_" * (1 + max(map(len, sample.columns)))
-    plan = Plan({name: column.kind for name, column in ours.columns.items()})
+    plan = SummaryPlan({name: column.kind for name, column in ours.columns.items()})
     weighted = summarize(sample.hstack([pl.Series(weight, weights)]), plan, weight)
     error = np.sqrt(np.mean(weights**2) / len(weights) + 1 / theirs.rows)
     left = {}

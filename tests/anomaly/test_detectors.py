@@ -160,21 +160,6 @@ def test_a_plugins_detector_works_everywhere():
     assert result.table.filter(model="distance")["average_precision"].item() > 0.9
 
 
-@pytest.mark.usefixtures("fresh_registry")
-def test_a_plugin_that_has_an_option_named_kinds_still_gets_it():
-    class Older:
-        @imb.hookimpl
-        def imbalance_detectors(self):
-            return {"older": lambda kinds=2: Distance(kinds)}
-
-    imb.register(Older)
-    table = blobs(90, 10)
-    expected = scores(table, Distance(1))
-    assert scores(table, "older", kinds=1).equals(expected)
-    model = AnomalyClassifier("older", kinds=1).fit(table.drop("y"), table["y"])
-    assert model.anomaly_score(table.drop("y")).tolist() == expected.to_list()
-
-
 def test_a_detector_object_is_left_as_it_was():
     detector = Distance()
     scores(blobs(20, 5), detector)

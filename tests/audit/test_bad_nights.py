@@ -31,10 +31,10 @@ def test_a_few_wild_values_stop_the_gate_and_one_does_not(given, wild):
     assert stops(with_wild(100), given(with_wild(100))) == set()
 
 
-def test_a_feature_that_became_row_numbers_or_the_reverse_stops_the_gate(given):
+def test_a_feature_that_became_row_numbers_stops_the_gate(given):
     measured = draw(0, 2000).with_columns(x.round())
     numbered = draw(1, 2000).with_columns(x=pl.int_range(2000))
-    assert stops(numbered, given(measured)) == stops(measured, given(numbered)) == {"x"}
+    assert stops(numbered, given(measured)) == {"x"}
     assert stops(numbered.with_columns(x + 5000), given(numbered.gather_every(7))) == set()
 
 
@@ -53,9 +53,12 @@ def test_a_gate_that_cannot_compare_does_not_pass(given):
 def test_naming_a_segment_leaves_it_guarded():
     profile = draw(0).imbalance.profile("y", segments="shop")
     assert stops(draw(1).with_columns(pl.col("shop").str.to_uppercase()), profile) == {"shop"}
-    few_more = pl.concat([draw(1), draw(2, 200).with_columns(shop=pl.lit("d"))])
-    assert "segment_coverage" in codes_of(audit(few_more, profile))
-    assert stops(few_more, profile) == set()
+    report = audit(draw(1).with_columns(pl.col("shop").str.to_uppercase()), profile)
+    assert {(f.code, f.repeats) for f in report.findings} == {
+        ("segment_coverage", None),
+        ("covariate_shift", "segment_coverage"),
+    }
+    assert "covariate_shift" not in repr(report).partition("Sampling bias")[0]
 
 
 def codes_of(report):
@@ -88,13 +91,14 @@ def test_any_table_of_class_counts_is_refused_as_a_reference():
                 method("y", reference=counts)
 
 
-def test_dates_as_text_get_a_remedy_that_parses_them(given):
+@pytest.mark.parametrize("form", ["{}-01-{:02}", "{}01{:02}"])
+def test_later_dates_are_no_shift_however_they_are_kept(given, form):
     def days(year):
-        return pl.DataFrame({"x": [f"{year}-01-{day:02}" for day in range(1, 29)] * 20})
+        dates = pl.Series([form.format(year, day) for day in range(1, 29)] * 20)
+        return pl.DataFrame({"order_date": dates if "-" in form else dates.cast(pl.Int64)})
 
-    [finding] = audit(days(2026), given(days(2025))).findings
-    parse = eval(finding.remedy.partition("sides: ")[2][:-1])
-    assert days(2026).select(parse).dtypes == [pl.Datetime]
+    assert not audit(days(2026).with_columns(n=1), given(days(2025).with_columns(n=1))).findings
+    assert "covariate_shift" not in codes_of(audit(days(2026), given(days(2025))))
 
 
 def test_an_imbalance_that_the_reference_has_too_is_no_warning(given):

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import imbalance_plugin as imb
-from imbalance_plugin.audit.statistics import Share, ratio_interval
+from imbalance_plugin.stats.shares import Share, ratio_interval
 from tests.audit.cases import cells, found, labelled, with_noise
 
 

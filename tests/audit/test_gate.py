@@ -13,7 +13,7 @@ import imbalance_plugin as imb
 from examples import etl_gate
 from imbalance_plugin.audit.gate import Gate
 from tests.audit.cases import codes, labelled, with_noise
-from tests.tables import collect, source, warned
+from tests.tables import InPieces, collect, source, warned
 
 TABLE = with_noise(labelled(a=900, b=100))
 LEAKY = TABLE.with_columns(refund=pl.col("y") == "b")
@@ -121,8 +121,8 @@ def test_counts_made_elsewhere_get_the_same_judgement():
     with pytest.raises(imb.CheckError) as local:
         table.imbalance.check("y", **options)
     with pytest.raises(imb.CheckError) as remote:
-        Gate.of(table.schema, "y", fail_on="error", **options).judge_pieces(
-            lambda function: map(function, table.iter_slices(400))
+        Gate.of(table.schema, "y", fail_on="error", **options).judge(
+            InPieces(table.iter_slices(400))
         )
     assert remote.value.report.findings == local.value.report.findings
     assert "sorted_by_label" in remote.value.report.skipped

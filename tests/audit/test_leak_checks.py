@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 from examples.glass import load_glass
-from imbalance_plugin.frames import samples
 from tests.audit.cases import codes, found, labelled, with_noise
 from tests.tables import blobs, every_dtype
 
@@ -69,9 +68,9 @@ def test_proxies(frame, table):
     assert columns(found(frame(table), "target_proxy")) == {"refund", "band", "closed"}
 
 
-def test_a_sample_says_so_and_keeps_a_rare_class(frame, monkeypatch):
-    monkeypatch.setattr(samples, "MOST_ROWS", 2000)
-    monkeypatch.setattr(samples, "_CLASS_ROWS", 500)
+def test_a_sample_says_so_and_keeps_a_rare_class(frame, resize):
+    resize(sample_rows=2000)
+    resize(class_rows=500)
     table = with_noise(labelled(a=6000, b=12)).with_columns(refund=RARE)
     table = pl.concat([table, table.filter(~RARE).head(600)])
     report = frame(table).imbalance.audit("y")

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from imbalance_plugin.frames import samples
-from tests.audit.cases import codes, found, labelled, with_noise
+import imbalance_plugin as imb
+from tests.audit.cases import found, labelled, with_noise
 
 PLACE = pl.int_range(pl.len()).over("y")
 
@@ -74,12 +74,26 @@ def test_honest_features_are_left_alone(table):
     assert [finding.column for finding in lower] == ["often_elsewhere"]
 
 
-def test_a_proxy_is_reported_once_but_never_missed(table):
+def test_a_proxy_is_shown_once_but_never_missed(table):
     table = table.with_columns(refund=pl.col("y") == "b")
-    assert {"target_proxy", "partial_leak"} & {*codes(table.imbalance.audit("y"))} == {
-        "target_proxy"
+    shown = repr(table.imbalance.audit("y"))
+    assert "WARNING target_proxy" in shown
+    assert "WARNING partial_leak" not in shown
+    with pytest.raises(imb.CheckError, match="partial_leak: Column 'refund'"):
+        table.imbalance.check("y", fail_on="partial_leak", features=["refund"])
+
+
+def test_no_check_depends_on_another_having_run(table):
+    table = table.with_columns(refund=pl.col("y") == "b", row=pl.col("y").rank("ordinal"))
+    options = {
+        "segments": "refund",
+        "reference": table.filter(pl.col("row") % 9 > pl.col("refund") * 6),
     }
-    assert found(table, "partial_leak", ignore="target_proxy")
+    together, every = table.imbalance.audit("y", **options).findings, set(imb.checks()["name"])
+    assert len({each.code for each in together}) >= 6
+    for code in every:
+        alone = table.imbalance.audit("y", ignore=every - {code}, **options).findings
+        assert [f.message for f in alone] == [f.message for f in together if f.code == code]
 
 
 def test_one_customer_is_one_case(table):
@@ -88,9 +102,9 @@ def test_one_customer_is_one_case(table):
     assert not found(table, "partial_leak", group="customer")
 
 
-def test_counts_are_of_the_whole_table_and_not_of_the_sample(table, monkeypatch):
-    monkeypatch.setattr(samples, "MOST_ROWS", 2000)
-    monkeypatch.setattr(samples, "_CLASS_ROWS", 500)
+def test_counts_are_of_the_whole_table_and_not_of_the_sample(table, resize):
+    resize(sample_rows=2000)
+    resize(class_rows=500)
     table = labelled(a=20_000, b=1000).with_columns(flag=first(600) | first(7, "a"))
     [finding] = found(table.lazy(), "partial_leak")
     assert (finding.evidence["count"], finding.evidence["count_elsewhere"]) == (600, 7)

@@ -8,8 +8,7 @@ import pytest
 from scipy import stats
 
 import imbalance_plugin as imb
-from imbalance_plugin.audit.statistics import Share, holm_cutoff, two_share_test
-from imbalance_plugin.frames import shards
+from imbalance_plugin.stats.shares import Share, holm_cutoff, two_share_test
 from tests.audit.cases import cells, found, labelled, with_noise
 from tests.tables import warned
 
@@ -73,12 +72,12 @@ def test_one_group_cannot_make_a_segment_or_period_differ():
         assert not found(table, code, segments="day", time="day", group="user")
 
 
-def test_many_groups_are_counted_a_slice_at_a_time_with_the_same_result(frame, monkeypatch):
+def test_many_groups_are_counted_a_slice_at_a_time_with_the_same_result(frame, resize):
     people = cells("day", {0: (10, 290), 1: (10, 290), 2: (80, 220)}).sort("y")
     table = people.with_row_index("user")[np.arange(900).repeat(np.arange(900) % 4 + 1)]
     options = {"segments": "day", "time": "day", "group": "user", "test": table.head(500)}
     whole = table.imbalance.audit("y", **options).findings
-    monkeypatch.setattr(shards, "_SHARD_ROWS", 800)
+    resize(shard_rows=800)
     sliced = frame(table).imbalance.audit("y", **options).findings
     assert {"label_drift", "sorted_by_label", "split_contamination"} <= {f.code for f in whole}
     assert [f.message for f in sliced] == [f.message for f in whole]

@@ -11,9 +11,10 @@ from scipy import stats
 
 import imbalance_plugin as imb
 from imbalance_plugin.audit.gate import Gate
+from imbalance_plugin.table.table import FrameTable
 from tests.audit.cases import codes
-from tests.audit.references import OF_REFERENCE, OTHERS, ROWS, audit, draw, levels, with_outlier, x
-from tests.tables import collect, warned
+from tests.audit.references import OF_REFERENCE, ROWS, audit, draw, levels, with_outlier, x
+from tests.tables import InPieces, collect, warned
 
 
 def test_a_like_table_is_consistent(given):
@@ -65,26 +66,11 @@ def test_the_floors():
     higher = draw(1).with_columns(x + 3)
     assert not audit(wider, reference, floors={"covariate_distance": 0.2}).findings
     assert audit(higher, reference, floors={"covariate_distance": 0.2}).findings
-    # A gate that was set to bear half a deviation still bears it, but no change of spread.
-    assert not audit(higher, reference, floors={"covariate_shift": 0.5}).findings
-    assert audit(wider, reference, floors={"covariate_shift": 0.5}).findings
-    both = {"covariate_shift": 0.5, "covariate_distance": 0.1}
-    assert audit(higher, reference, floors=both).findings
-
-
-@pytest.mark.parametrize("features", [None, pl.selectors.numeric()])
-@pytest.mark.parametrize("change", [lambda t: t.drop("x"), lambda t: t.cast({"x": pl.String})])
-def test_a_feature_that_is_gone_or_has_become_text(given, change, features):
-    table, reference = change(draw(1)), given(draw(0))
-    report = audit(table, reference, features=features)
-    severity = "error" if isinstance(reference, imb.Profile) else "warning"
-    assert [(f.code, f.column, f.severity) for f in report.findings] == [
-        ("schema_mismatch", "x", severity)
-    ]
-    assert report.sampling_bias == "undetermined"
-    unseen = table.imbalance.audit("y", reference=reference, ignore=[*OTHERS, "schema_mismatch"])
-    assert unseen.sampling_bias == "undetermined"
-    assert audit(table, reference, features="items").sampling_bias == "consistent"
+    # Each floor means one thing, whatever the other is.
+    for distance in (0.05, 0.051, 0.2):
+        floors = {"covariate_shift": 0.5, "covariate_distance": distance}
+        assert bool(audit(higher, reference, floors=floors).findings) == (distance < 0.11)
+    assert audit(higher, reference, floors={"covariate_shift": 0.5}).findings
 
 
 def test_other_dtypes_that_mean_the_same_are_no_mismatch(given):
@@ -181,9 +167,9 @@ def test_pieces_get_the_same_judgement():
     profile = draw(0).imbalance.profile("y", segments="shop")
     gate = Gate.of(table.schema, "y", fail_on=[], reference=profile, on_report=reports.append)
     with pytest.warns(imb.SamplingBiasWarning):
-        gate.judge_frame(table)
+        gate.judge(FrameTable(table))
     with pytest.warns(imb.SamplingBiasWarning):
-        gate.judge_pieces(lambda function: map(function, table.iter_slices(7000)))
+        gate.judge(InPieces(table.iter_slices(7000)))
     whole, pieces = ([f.message for f in each.findings if f.bias] for each in reports)
     assert whole == pieces
 

@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 
 import imbalance_plugin as imb
 from imbalance_plugin.compare import run
-from imbalance_plugin.compare.sample import sample_rows
+from imbalance_plugin.compare.rows import sample_rows
 from tests.compare.helpers import LINEAR, compare, rare_share, scores
 from tests.tables import blobs, every_dtype, warned
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from distributed import Client
 
-from imbalance_plugin.dask import _files, _resample, _scan, _search
+from imbalance_plugin.dask import _resample
 from tests.dask_cluster.clusters import start_cluster
 from tests.tables import blobs
 
@@ -29,11 +29,10 @@ def client(_no_cloud):
 
 
 @pytest.fixture(autouse=True)
-def _small_pieces(monkeypatch):
-    monkeypatch.setattr(_files, "PIECE_CELLS", 4000)
-    monkeypatch.setattr(_resample, "PIECE_CELLS", 16_000)
-    monkeypatch.setattr(_search, "LEAST_PAIRS", 1)
-    monkeypatch.setattr(_scan, "_COMPARED_HASHES", 1000)
+def _small_pieces(monkeypatch, resize):
+    resize(piece_cells=4000)
+    monkeypatch.setattr(_resample, "LEAST_PAIRS", 1)
+    resize(compared_hashes=1000)
 
 
 @pytest.fixture(scope="module")

@@ -203,7 +203,8 @@ class TestRefusals:
     def test_a_failed_run_waits_for_its_tasks_and_leaves_nothing(
         self, files, tmp_path, monkeypatch
     ):
-        def write_late_or_fail(output, number, *_):
+        def write_late_or_fail(output, *arguments):
+            *_, number, _ = arguments
             if not number:
                 raise OSError("disk full")
             if number == 1:

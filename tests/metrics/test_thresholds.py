@@ -38,7 +38,7 @@ def peer(function, **options):
     [
         ({}, peer(metrics.f1_score)),
         ({"beta": 3}, peer(metrics.fbeta_score, beta=3)),
-        ({"metric": "fbeta", "beta": 0.3}, peer(metrics.fbeta_score, beta=0.3)),
+        ({"metric": "f1", "beta": 0.3}, peer(metrics.fbeta_score, beta=0.3)),
         ({"metric": "balanced_accuracy"}, peer(metrics.balanced_accuracy_score)),
         ({"metric": "mcc"}, peer(metrics.matthews_corrcoef)),
         ({"min_recall": 0.9}, lambda *rows: precision(*rows) * (recall(*rows) >= 0.9)),
@@ -72,7 +72,7 @@ def test_a_float32_score_is_at_its_own_threshold():
     ("options", "message"),
     [
         ({"metric": "mmc"}, "Did you mean 'mcc'"),
-        ({"metric": "fbeta"}, "beta= must be"),
+        ({"beta": 0}, "beta= must be"),
         ({"metric": "mcc", "beta": 2}, "beta= belongs"),
         ({"costs": {"fp": 1}}, "costs= must give"),
         ({"beta": math.inf}, "beta= must be"),
@@ -267,3 +267,9 @@ def test_the_curve_has_the_points_of_scikit_learn():
 def test_the_curve_of_many_rows_stays_small():
     chart = blobs(30_000, 3000).imbalance.plot_precision_recall("y", "x0").to_dict()
     assert 500 < len(chart["layer"][1]["data"]["values"]) < 1100
+
+
+def test_a_metric_that_is_named_is_used_beside_a_floor():
+    rows = pl.DataFrame({"y": [1, 1, 0, 1, 1, 0, 0, 0], "p": range(8, 0, -1)}).imbalance
+    assert rows.best_threshold("y", "p", min_recall=0.5) == 7  # The best precision, 1.
+    assert rows.best_threshold("y", "p", min_recall=0.5, metric="f1") == 4  # The best F1, 8/9.

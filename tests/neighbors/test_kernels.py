@@ -14,12 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import imbalance_plugin as imb
-from imbalance_plugin.neighbors import copies, kernels, ranking, tiles
+from imbalance_plugin.neighbors import kernels, ranking, tiles
 from imbalance_plugin.neighbors.estimates import Estimator
-from imbalance_plugin.neighbors.farthest import farthest_distances
 from imbalance_plugin.neighbors.nearer import nearest_or_outsiders
+from imbalance_plugin.neighbors.search import farthest_distances
 from imbalance_plugin.neighbors.shortlist import shortlister
-from imbalance_plugin.resample.blend_floats import blend
+from imbalance_plugin.resample.moves import blended_floats
 from tests.neighbors.brute_force import HARD, all_distances, check_nearer, plain_search
 from tests.tables import blobs
 
@@ -173,8 +173,8 @@ def test_identical_rows_cost_enn_no_more_than_distinct_ones(monkeypatch, columns
 
 
 def test_rows_that_only_share_a_fingerprint_are_no_copies(monkeypatch):
-    monkeypatch.setattr(copies, "_fingerprints", lambda _, rows: np.zeros(len(rows), np.uint64))
-    found = copies.find_copies(imb.Points.of([[1], [1], [2], [2], [2], [3]]), np.arange(6))
+    monkeypatch.setattr(ranking, "_fingerprints", lambda _, rows: np.zeros(len(rows), np.uint64))
+    found = ranking.find_copies(imb.Points.of([[1], [1], [2], [2], [2], [3]]), np.arange(6))
     assert found.first.tolist() == [0, 0, 2, 2, 2, 5]
     assert found.earlier.tolist() == [0, 1, 0, 1, 2, 0]
 
@@ -210,7 +210,9 @@ def test_a_blend_has_the_bits_of_plain_arithmetic():
     parents[0, 0] = np.nan
     (source, neighbor), step = rng.integers(50, size=(2, 999), dtype=np.uint32), rng.random(999)
     expected = parents[:, source] + step * (parents[:, neighbor] - parents[:, source])
-    assert np.array_equal(blend(list(parents), source, neighbor, step), expected, equal_nan=True)
+    assert np.array_equal(
+        blended_floats(list(parents), source, neighbor, step), expected, equal_nan=True
+    )
 
 
 @needs_compiled

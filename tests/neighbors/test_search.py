@@ -4,8 +4,11 @@ import pytest
 from scipy import sparse
 
 import imbalance_plugin as imb
+from imbalance_plugin.columns.choice import FeatureChoice
+from imbalance_plugin.columns.reading import read_columns
 from imbalance_plugin.neighbors import tree
 from imbalance_plugin.neighbors.encoding import Encoding
+from imbalance_plugin.table.table import FrameTable
 from tests.neighbors.brute_force import HARD, check_nearer, plain_search
 
 
@@ -20,7 +23,7 @@ def test_the_tree_equals_a_plain_search(case, monkeypatch):
 
 def test_distances_of_a_worked_example():
     table = pl.DataFrame({"x": [0.0, 3.0, None], "z": [0, 4, 9], "c": ["a", "a", "b"]})
-    points = Encoding.of(table, table.columns).points(table)
+    points = encoding_of(table, table.columns).points(table)
     found = imb.nearest_neighbors(points, 2, of=[0])
     assert found.distances[0] ** 2 == pytest.approx([9 + 16, 1 + 81 + 1])
 
@@ -34,7 +37,7 @@ def test_standardizing_ignores_nulls_and_constants():
 
 def test_integers_beyond_floats_are_told_apart():
     table = pl.DataFrame({"x": [2**60 + n for n in (0, 10, 11, 1)]})
-    points = Encoding.of(table, ["x"]).points(table)
+    points = encoding_of(table, ["x"]).points(table)
     assert imb.nearest_neighbors(points, 1).rows.ravel().tolist() == [3, 2, 1, 0]
 
 
@@ -82,3 +85,8 @@ def test_bad_input_is_named(points, options, message):
 @pytest.mark.parametrize("of", [[2], [-1], 2, [False, False, True], pl.Series([2]), range(2, 3)])
 def test_each_way_to_pick_a_point(of):
     assert imb.nearest_neighbors(LINE, 1, of=of).rows.tolist() == [[1]]
+
+
+def encoding_of(table, features):
+    choice = FeatureChoice.checked(table.schema, target=None, features=features, kinds=None)
+    return Encoding.of(table.schema, read_columns(FrameTable(table), choice))

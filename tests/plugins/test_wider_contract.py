@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,15 +11,15 @@ import polars as pl
 import pytest
 
 import imbalance_plugin as imb
-from imbalance_plugin.plugins import task as task_module
+from imbalance_plugin.plugin_api.discovery import OWN_OPTIONS
 from imbalance_plugin.resample.strategies.base import BuiltIn
 from imbalance_plugin.testing import check_strategy
 from tests.plugins.test_contract import strategy_of
 from tests.tables import blobs, collect, warned
 
 
-def test_batches_give_every_labelled_row_in_order(frame, monkeypatch):
-    monkeypatch.setattr(task_module, "BATCH_ROWS", 16)
+def test_batches_give_every_labelled_row_in_order(frame, resize):
+    resize(task_rows=16)
     table = blobs(120, 60, 5).with_columns(
         pl.col("y").replace(2, None),
         g=pl.int_range(185) % 2,
@@ -105,25 +106,59 @@ def test_the_kit_catches_chances_given_as_weights():
 
 
 @pytest.mark.usefixtures("fresh_registry")
-@pytest.mark.parametrize("name", ["older", "Plugin:older"])
-def test_a_plugin_keeps_its_options_that_have_our_new_names(name):
-    received = []
+@pytest.mark.parametrize("hook", ["imbalance_strategies", "imbalance_detectors"])
+def test_an_option_that_shadows_one_of_ours_is_refused_at_registration(hook):
+    def offer(self):
+        return {"shadowing": lambda kinds=5, depth=1: None}
 
-    def factory(bins=5, reweight=True):
-        received.append((bins, reweight))
-        return imb.strategy("random_over")
+    with warned("plugin_failed") as messages:
+        imb.register(type("Plugin", (), {hook: imb.hookimpl(specname=hook)(offer)}))
+    assert "'shadowing' has the option 'kinds'," in messages["plugin_failed"]
+    assert imb.plugins().filter(name="Plugin")["status"].item() == "failed"
 
-    class Plugin:
-        @imb.hookimpl
-        def imbalance_strategies(self):
-            return {"older": factory}
 
-    imb.register(Plugin)
-    table = blobs(90, 60)
-    for options in [{}, {"bins": None, "reweight": False}, {"bins": 3, "reweight": True}]:
-        result = table.imbalance.resample("y", name, kinds={"x0": "whole"}, **options)
-        assert result.schema == table.schema
-    assert received == [(5, True), (None, False), (3, True)]
+def test_the_reserved_options_are_those_of_the_methods():
+    for offer, name in {"strategy": "resample", "detector": "with_anomaly_score"}.items():
+        taken = inspect.signature(getattr(imb.Imbalance, name)).parameters.values()
+        assert {each.name for each in taken if each.kind is each.KEYWORD_ONLY} == {
+            *OWN_OPTIONS[offer]
+        }
+
+
+class KeepFirst(imb.Strategy):
+    effect, needs, small_class = "shrink", "all", 10
+
+    def edits(self, task):
+        for code, size in task.shrinking():
+            yield imb.Keep(task.rows(code)[:size])
+
+    def edits_at_once(self, classes):
+        assert len(classes.points()) == classes.counts.sum()
+        ranks = np.arange(len(classes.classes)) - np.searchsorted(classes.classes, classes.classes)
+        yield imb.Keep(np.flatnonzero(ranks < classes.sizes[classes.classes]))
+
+
+def test_a_plugin_can_decide_on_many_small_classes_at_once(frame):
+    class Spy(KeepFirst):
+        def edits(self, task):
+            asked.append(task)
+            return super().edits(task)
+
+    class Hasty(KeepFirst):
+        edits = None
+
+        def edits_at_once(self, classes):
+            yield imb.Keep([0])
+
+    asked = []
+    table = pl.concat(blobs(5, 2, seed=shop).with_columns(shop=shop) for shop in range(120))
+    table = table.sample(fraction=1, shuffle=True, seed=0)
+    expected = table.filter(pl.int_range(pl.len()).over("shop", "y") < 2)
+    for strategy in (KeepFirst(), Spy()):
+        assert collect(frame(table).imbalance.resample("y", strategy, by="shop")).equals(expected)
+    assert len(asked) == 120
+    with pytest.raises(imb.PluginError, match=r"class 0 in group \(shop=0\) 1 row, where 2"):
+        collect(frame(table).imbalance.resample("y", Hasty(), by="shop"))
 
 
 def test_options_are_checked_where_annotations_are_text():

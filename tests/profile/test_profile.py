@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import imbalance_plugin as imb
-from imbalance_plugin.frames.features import FeatureChoice
+from imbalance_plugin.columns.choice import FeatureChoice
 from imbalance_plugin.profile import levels, scan
 from imbalance_plugin.profile.distance import distance, uncovered
 from imbalance_plugin.profile.profile import summary_of
@@ -105,8 +105,8 @@ def test_unlike_profiles_are_not_added(other, message):
         pl.DataFrame({"x": [5], "y": 0}).imbalance.profile("y") + other
 
 
-def test_the_storage_of_the_rows_plays_no_part(frame, monkeypatch):
-    monkeypatch.setattr(scan, "BATCH_ROWS", 64)
+def test_the_storage_of_the_rows_plays_no_part(frame, resize):
+    resize(profile_rows=64)
     rng = np.random.default_rng(0)
     table = pl.DataFrame(
         {"*": rng.normal(size=300), "^a.*$": rng.choice(["a", "b"], 300), "": np.arange(300) % 2}
@@ -116,8 +116,8 @@ def test_the_storage_of_the_rows_plays_no_part(frame, monkeypatch):
     assert columns(profile)["^a.*$"].levels.counts == Counter(table["^a.*$"])
 
 
-def test_a_long_sorted_column_keeps_its_quantiles(monkeypatch):
-    monkeypatch.setattr(scan, "BATCH_ROWS", 5000)
+def test_a_long_sorted_column_keeps_its_quantiles(resize):
+    resize(profile_rows=5000)
     values = np.sort(np.random.default_rng(0).lognormal(0, 3, 200_000))
     profile = pl.LazyFrame({"x": values}).imbalance.profile()
     assert rank_error(columns(profile)["x"].numbers, values) < 0.003
@@ -133,9 +133,9 @@ def test_thirty_numeric_columns_fit_in_100_kb_however_many_rows():
 
 
 @pytest.mark.parametrize("working", [100_000, 1500])
-def test_levels_past_the_limit_are_pooled(monkeypatch, working):
+def test_levels_past_the_limit_are_pooled(monkeypatch, resize, working):
     monkeypatch.setattr(levels, "WORKING_LEVELS", working)
-    monkeypatch.setattr(scan, "BATCH_ROWS", 5000)
+    resize(profile_rows=5000)
     codes = np.random.default_rng(0).zipf(1.2, 50_000) % 5000
     found = columns(pl.DataFrame({"zip": codes}).imbalance.profile())["zip"].levels
     assert 500 < len(found.counts) <= 1000

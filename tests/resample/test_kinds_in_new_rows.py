@@ -99,15 +99,12 @@ def test_a_chain_reads_kinds_from_its_input():
     assert set(result["rate"]) <= set(table["rate"])
 
 
-def test_a_counter_is_named_only_if_it_is_blended_beside_other_features(frame):
-    table = blobs(200, 60).with_columns(UDI=np.arange(260) + 1, pay=np.arange(260) ** 2)
-    with warned("counter_blended") as messages:
-        new_rows(frame(table))
-    assert "kinds={'UDI': 'carried'}" in messages["counter_blended"]
-    assert "pay" not in messages["counter_blended"]
-    new_rows(frame(table), kinds={"UDI": "whole"})
-    new_rows(frame(table), "random_over")
-    new_rows(frame(table["UDI", "y"]))
+@pytest.mark.parametrize("step", [1, 10])
+def test_a_counter_is_carried_and_chooses_no_neighbor(frame, step):
+    table = blobs(200, 60).with_columns(UDI=pl.int_range(260).shuffle(0) * step)
+    grown = collect(frame(table).imbalance.smote("y", provenance=True, seed=0))
+    assert grown["UDI"].equals(table["UDI"].gather(grown["imb_source"]))
+    assert grown["x0", "x1", "y"].equals(table.drop("UDI").imbalance.smote("y", seed=0))
 
 
 def embedded(rows=120):
@@ -171,9 +168,3 @@ def test_features_gives_each_kind_with_its_reason(frame, table):
         "continuous",
     ]
     assert collect(frame(table.clear()).imbalance.features()).height == table.width
-
-
-def test_a_counter_in_steps_of_ten_warns_too():
-    table = blobs(200, 30).with_columns(UDI=pl.int_range(230).shuffle(0) * 10)
-    with warned("counter_blended"):
-        table.imbalance.smote("y", seed=0)

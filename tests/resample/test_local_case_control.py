@@ -4,7 +4,6 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import imbalance_plugin as imb
-from imbalance_plugin.plugins import task as task_module
 from imbalance_plugin.resample.strategies.local_case_control import _PrioritySample
 from tests.tables import blobs, collect, sizes, warned
 
@@ -13,8 +12,8 @@ def shrunk(rows, **options):
     return collect(rows.imbalance.resample("y", "local_case_control", reweight=True, **options))
 
 
-def test_surprising_rows_stay_more_often_and_weigh_less(frame, monkeypatch):
-    monkeypatch.setattr(task_module, "BATCH_ROWS", 700)
+def test_surprising_rows_stay_more_often_and_weigh_less(frame, resize):
+    resize(task_rows=700)
     table = blobs(3000, 100, gap=1.5)
     result = shrunk(frame(table), balance=0.25, seed=0)
     assert result.equals(shrunk(table, balance=0.25, seed=0))
@@ -25,8 +24,8 @@ def test_surprising_rows_stay_more_often_and_weigh_less(frame, monkeypatch):
     assert abs(np.average(kept["x0"], weights=kept["sample_weight"])) < 0.3
 
 
-def test_it_learns_from_categories_in_any_batch(monkeypatch):
-    monkeypatch.setattr(task_module, "BATCH_ROWS", 500)
+def test_it_learns_from_categories_in_any_batch(resize):
+    resize(task_rows=500)
     row = np.arange(4000)
     shop = np.where(row >= 3600, "risky", np.char.add("shop ", (row // 400).astype(str)))
     table = pl.DataFrame({"shop": shop, "y": np.where(row >= 3600, row % 4 // 3, row % 2 * 2)})

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin.resample import exact_sums
+from imbalance_plugin.stats.exact_sums import added_sums, exact_sums, line_total
 from tests.plugins.test_contract import strategy_of
 from tests.tables import blobs, collect, source, warned
 
@@ -93,12 +93,16 @@ def test_weights_that_a_resample_outdates_are_named(frame, strategy):
 @pytest.mark.parametrize(
     ("weight", "options", "message"),
     [
-        (pl.lit("1"), {}, "is String and not a number"),
-        (pl.col("x0"), {}, "holds -"),
-        (pl.lit(None, pl.Int8), {}, "holds a null"),
-        (pl.lit(math.inf), {}, "holds inf"),
+        (pl.lit("1"), {}, "is String. Cast it"),
+        (pl.col("x0"), {}, "null, negative or infinite"),
+        (pl.lit(None, pl.Int8), {}, "null, negative or infinite"),
+        (pl.lit(math.inf), {}, "null, negative or infinite"),
         (pl.lit(1), {"by": W}, "cannot also be"),
-        (pl.col("x0") == pl.col("x0").min(), {"counts": {0: 1}, "seed": 0}, "Boolean"),
+        (
+            pl.col("x0") == pl.col("x0").min(),
+            {"counts": {0: 1}, "seed": 0},
+            "has a 'sample_weight' of 0",
+        ),
         (1.0 * (pl.col("x0") == pl.min("x0").over("y")), {"counts": {0: 1}, "seed": 0}, "of 0"),
     ],
 )
@@ -111,11 +115,13 @@ def test_unusable_weights_are_refused(frame, weight, options, message):
 def test_sums_do_not_depend_on_batches():
     rng = np.random.default_rng(0)
     values, strata = np.exp(rng.normal(0, 9, 5000)), rng.integers(3, size=5000)
-    found = [
-        exact_sums.totals(
-            exact_sums.merged(exact_sums.partial_sums(strata[p], values[p]) for p in parts), 4
-        ).tolist()
-        for parts in (np.array_split(rng.permutation(5000), n) for n in (1, 7))
-    ]
+    rows = pl.DataFrame({"stratum": strata, "weight": values})
+
+    def totals(parts):
+        sums = (exact_sums(rows[part].lazy(), ["stratum"]).collect() for part in parts)
+        stratum, total = added_sums(sums, ["stratum"]).select("stratum", line_total())
+        return np.bincount(stratum, total, 4).tolist()
+
+    found = [totals(np.array_split(rng.permutation(5000), n)) for n in (1, 7)]
     assert found[0] == found[1]
     assert found[0] == pytest.approx([math.fsum(values[strata == s]) for s in range(4)], rel=1e-15)

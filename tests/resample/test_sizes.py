@@ -8,7 +8,6 @@ import polars.selectors as cs
 import pytest
 
 import imbalance_plugin as imb
-from imbalance_plugin.plugins import task
 from tests.tables import blobs, collect, sizes, warned
 
 GROWING = ["random_over", "smote", "borderline_smote", "svm_smote"]
@@ -56,8 +55,8 @@ def test_copies_are_spread_evenly():
     ]
 
 
-def test_each_row_is_equally_likely_to_stay(monkeypatch):
-    monkeypatch.setattr(task, "BATCH_ROWS", 32)
+def test_each_row_is_equally_likely_to_stay(resize):
+    resize(task_rows=32)
     table = pl.DataFrame({"row": range(150), "y": [0] * 100 + [1] * 50})
     kept = [table.imbalance.undersample("y", seed=seed)["row"] for seed in range(300)]
     assert np.bincount(pl.concat(kept))[:100] == pytest.approx(150, abs=4 * np.sqrt(75))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from imbalance_plugin.resample import small_groups
+from imbalance_plugin.resample import decision
 from tests.tables import collect
 
 pytestmark = pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
@@ -39,9 +39,9 @@ def run(rows, strategy, **options):
 
 @pytest.mark.parametrize("strategy", ["random_under", "random_over", "smote"])
 def test_sizes_weights_and_warnings_are_those_of_one_task_a_group(table, strategy, monkeypatch):
-    monkeypatch.setattr(small_groups, "_CHUNK_ROWS", 500)
+    monkeypatch.setattr(decision, "_CHUNK_ROWS", 500)
     together, warned = run(table, strategy, reweight=True)
-    monkeypatch.setattr(small_groups, "MANY_GROUPS", 10**9)
+    monkeypatch.setattr(decision, "MANY_GROUPS", 10**9)
     apart, expected = run(table, strategy, reweight=True)
     assert warned == expected
     assert not together.equals(apart)
@@ -58,7 +58,7 @@ def test_smote_finds_the_same_neighbors(table, scale, monkeypatch):
         return set(result.filter(pl.col("g") < 200)["imb_source", "imb_neighbor"].unique().rows())
 
     together = pairs()
-    monkeypatch.setattr(small_groups, "MANY_GROUPS", 10**9)
+    monkeypatch.setattr(decision, "MANY_GROUPS", 10**9)
     assert together == pairs()
 
 

@@ -1,9 +1,7 @@
 import pytest
 
-from imbalance_plugin.frames import scan
-
 
 @pytest.fixture
-def streaming(streaming, monkeypatch):
+def streaming(streaming, resize):
     """Also make a small input take the extra passes that only a huge one needs."""
-    monkeypatch.setattr(scan, "HELD_VALUES", 20)
+    resize(held_values=20)

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin.frames.ranks import values_at, values_within
-from imbalance_plugin.frames.scan import LocalScan
-from imbalance_plugin.split import keys, rules
+from imbalance_plugin.split import rules
 from imbalance_plugin.split.assignment import assign
-from imbalance_plugin.split.request import Request
+from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import Sizes
-from tests.tables import blobs, collect, every_dtype, sizes, source, warned
+from imbalance_plugin.table.ranks import values_at, values_within
+from imbalance_plugin.table.table import FrameTable
+from tests.tables import InPieces, blobs, collect, every_dtype, sizes, source, warned
 
 TABLE = (
     blobs(160, 40)
@@ -58,14 +58,14 @@ def test_summaries_and_rules_can_cross_processes_in_any_order(options):
     def shipped(value):
         return pickle.loads(pickle.dumps(value))
 
-    class Files(LocalScan):
-        def map(self, summarize):
+    class Files(InPieces):
+        def map_batches(self, summarize):
             return [shipped(shipped(summarize)(file)) for file in reversed(files)]
 
     files = [TABLE.clear(), *TABLE.iter_slices(45)]
     unset = dict.fromkeys(["group", "time", "gap", "key", "bins"]) | {"stable": False}
-    request = Request.of(TABLE.schema, Sizes.hold_out(0.2), "y", seed=0, **unset | options)
-    rule = assign(Files(None), request).rule
+    request = SplitRequest.of(TABLE.schema, Sizes.hold_out(0.2), "y", seed=0, **unset | options)
+    rule = assign(Files(files), request).rule
     test = pl.concat(file.filter(shipped(rule).reader()(file) == 1) for file in files)
     assert_frame_equal(test, TABLE.imbalance.split("y", seed=0, **options)[1])
 
@@ -85,6 +85,7 @@ def test_a_repeated_or_null_key_is_refused(frame, key, message):
         collect(frame(TABLE.with_columns(k=key)).imbalance.split("y", key="k")[0])
 
 
+@pytest.mark.usefixtures("either_batching")
 def test_a_key_repeated_only_across_two_batches_is_refused():
     table = pl.DataFrame({"k": [*range(50), *range(49, 99)], "y": [0, 1] * 50})
     with pytest.raises(imb.ImbalanceError, match="such as 49 in 2 rows"):
@@ -92,8 +93,10 @@ def test_a_key_repeated_only_across_two_batches_is_refused():
 
 
 def test_different_keys_that_share_a_hash_are_not_called_repeats(monkeypatch):
-    monkeypatch.setattr(keys, "hashed", lambda batch, columns, seed: np.zeros(len(batch), "u8"))
-    assert TABLE.imbalance.split("y", key="text")[1].height == 40
+    monkeypatch.setattr(rules, "hashed", lambda batch, columns, seed: np.zeros(len(batch), "u8"))
+    rules.require_unique(FrameTable(TABLE), ("text",), TABLE.height)
+    with pytest.raises(imb.ImbalanceError, match="must be unique"):
+        rules.require_unique(FrameTable(TABLE[[0, 1, 0]]), ("text",), 3)
 
 
 def test_a_keyed_query_sees_a_rewritten_file(tmp_path):
@@ -105,6 +108,7 @@ def test_a_keyed_query_sees_a_rewritten_file(tmp_path):
         assert ids(test) == ids(table.imbalance.split("y", key="id", seed=0)[1])
 
 
+@pytest.mark.usefixtures("either_batching")
 def test_an_input_that_changes_between_reads_is_refused():
     reads = iter([TABLE, TABLE.head(150)])
     with pytest.raises(imb.ImbalanceError, match="two reads"):
@@ -133,7 +137,7 @@ def test_keyed_cuts_take_one_pass_and_equal_those_of_several(counts, monkeypatch
 
 
 def test_a_value_outside_its_range_is_not_guessed():
-    scan = LocalScan([pl.DataFrame({"v": np.arange(99, -1, -1, dtype="u8")})])
+    scan = InPieces([pl.DataFrame({"v": np.arange(99, -1, -1, dtype="u8")})])
     ranges = np.array([[10, 15], [20, 40]], "u8")
     for ranks, expected in ([10, 39], [10, 39]), ([9, 30], None), ([12, 40], None):
         found = values_within(
@@ -206,6 +210,6 @@ def test_every_plain_dtype_can_be_a_group():
 @given(bits=st.integers(1, 64), seed=st.integers(0, 99), ranks=st.lists(st.integers(0, 299)))
 def test_values_at_ranks_agree_with_a_sort(bits, seed, ranks):
     values = np.random.default_rng(seed).integers(2**bits, size=300, dtype=np.uint64)
-    scan = LocalScan(list(pl.DataFrame({"v": values}).iter_slices(70)))
+    scan = InPieces(list(pl.DataFrame({"v": values}).iter_slices(70)))
     found = values_at(scan, lambda batch: batch["v"].to_numpy(), 300, ranks)
     assert found.tolist() == np.sort(values)[ranks].tolist()

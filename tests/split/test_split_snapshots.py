@@ -56,6 +56,7 @@ TABLE = blobs(70, 30).hstack(every_dtype(100)).with_row_index("id")
 @pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
 @pytest.mark.parametrize("options", [{}, {"key": "id"}, {"group": "i8"}], ids=str)
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.usefixtures("either_batching")
 def test_lazy_equals_eager_whatever_follows(name, options):
     reads = []
     rows = source(lambda: reads.append(1) or TABLE, TABLE.schema)
@@ -77,6 +78,7 @@ def test_lazy_equals_eager_whatever_follows(name, options):
 
 
 @pytest.mark.usefixtures("streaming")
+@pytest.mark.usefixtures("either_batching")
 def test_a_snapshot_is_private_and_goes_with_its_last_part(monkeypatch, tmp_path):
     opened, create = [], tempfile.TemporaryFile
     monkeypatch.setattr(
@@ -96,6 +98,7 @@ def test_a_snapshot_is_private_and_goes_with_its_last_part(monkeypatch, tmp_path
 
 
 @pytest.mark.usefixtures("streaming")
+@pytest.mark.usefixtures("either_batching")
 def test_a_full_disk_is_a_clear_error_and_spares_the_old_output(monkeypatch, tmp_path):
     full = Path("/dev/full")
     if not full.exists():

@@ -217,7 +217,7 @@ TABLE = blobs(8, 4).with_columns(day=date(2024, 1, 1), text=pl.lit("a"), tags=pl
         ("split", {"test_size": 1.0}, "below 1"),
         ("split", {"group": "txt"}, "Did you mean 'text'"),
         ("split", {"group": "y"}, "names the target"),
-        ("split", {"group": "tags"}, "cannot serve as an id"),
+        ("split", {"group": "tags", "stable": True}, "cannot serve as an id"),
         ("split", {"key": "x0"}, "cannot serve as an id"),
         ("split", {"time": "text"}, "to_datetime"),
         ("split", {"gap": "7d"}, "gap= needs time"),

@@ -23,6 +23,7 @@ def span(part):
 @pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
 @pytest.mark.usefixtures("streaming")
 @given(times=st.lists(st.integers(-9, 9), min_size=2, max_size=80), data=st.data())
+@pytest.mark.usefixtures("either_batching")
 def test_the_cut_is_the_nearest_one_between_timestamps(times, data):
     assume(len(set(times)) > 1)
     wanted = data.draw(st.integers(1, len(times) - 1))

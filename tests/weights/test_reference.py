@@ -9,7 +9,6 @@ import pytest
 from scipy import stats
 
 import imbalance_plugin as imb
-from imbalance_plugin.frames import samples
 from tests.tables import collect, every_dtype, source, warned
 
 WEIGHT = pl.col("sample_weight")
@@ -90,8 +89,8 @@ def test_the_bins_of_a_target_follow_the_reference(through):
         assert share(result, rows) == pytest.approx(census.filter(rows).height / 4000, abs=0.002)
 
 
-def test_a_table_larger_than_its_sample_is_matched_as_a_whole(monkeypatch):
-    monkeypatch.setattr(samples, "MOST_ROWS", 2000)
+def test_a_table_larger_than_its_sample_is_matched_as_a_whole(resize):
+    resize(sample_rows=2000)
     census = population(30_000).with_columns(shop=(pl.col("age").hash() % 50).cast(pl.String))
     sample, _ = biased(census)
     result = sample.imbalance.with_weights("y", reference=census, max_weight=6)
@@ -165,6 +164,7 @@ def test_distances_against_scipy_and_by_hand(frame):
     np.testing.assert_allclose(collect(weighted)[:, 1:], repeated[:, 1:])
 
 
+@pytest.mark.usefixtures("either_batching")
 def test_lazy_differences_read_nothing_until_they_are_collected():
     rows, reads = population(300), []
     ours, theirs = (source(lambda: reads.append(1) or rows, rows.schema) for _ in range(2))
@@ -222,7 +222,7 @@ def test_equal_values_match_across_dtypes():
         (lambda rows: rows.with_weights(reference=population(0)), "has no rows"),
         (lambda rows: rows.with_weights(reference=pl.DataFrame({"age": ["old"]})), "no feature"),
         (lambda rows: rows.with_weights("town", reference=pl.DataFrame({"town": ["A"]})), "alike"),
-        (lambda rows: rows.differences(population(9), weight="town"), "not a number"),
+        (lambda rows: rows.differences(population(9), weight="town"), "Cast it to numbers"),
         (lambda rows: rows.differences(population(99), weight="score"), "negative or infinite"),
     ],
 )

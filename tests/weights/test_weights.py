@@ -170,6 +170,7 @@ def test_bad_options_are_explained(options, message):
         survey().imbalance.with_weights("y", **options)
 
 
+@pytest.mark.usefixtures("either_batching")
 def test_an_input_that_changes_between_reads_is_refused():
     tables = iter([blobs(9, 1), blobs(5, 5)])
     query = source(lambda: next(tables), blobs(1).schema).imbalance.with_weights("y")

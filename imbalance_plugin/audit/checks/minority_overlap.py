@@ -8,17 +8,17 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
-from imbalance_plugin.audit.duplicates import compared_columns
-from imbalance_plugin.audit.statistics import Share
+from imbalance_plugin.columns.choice import Kind
+from imbalance_plugin.columns.reading import Reading, Readings
 from imbalance_plugin.errors import quoted
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.features import Kind
-from imbalance_plugin.frames.kinds import Reading, Readings
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.search import nearest_neighbors
-from imbalance_plugin.plugins.check import Check, Finding
-from imbalance_plugin.plugins.subject import Subject
+from imbalance_plugin.options import random_stream
+from imbalance_plugin.plugin_api.check import Check, Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.stats.shares import Share
+from imbalance_plugin.table.names import series
 
 _NEIGHBORS = 5
 _MOST_QUERIES = 2_000
@@ -42,7 +42,8 @@ class MinorityOverlap(Check):
         small = [code for code, size in enumerate(sizes) if size * _SMALL <= sizes[0]][::-1]
         if not small:
             return
-        sample, features = subject.sample(), compared_columns(subject)
+        sample = subject.sample()
+        features = [name for name in subject.features if name not in subject.identifiers]
         if not features or sample.proportional.sum() <= _NEIGHBORS:
             subject.skip(f"It needs a feature, and more than {_NEIGHBORS} rows.")
             return
@@ -53,7 +54,7 @@ class MinorityOverlap(Check):
             subject.note("searched a sample, in which a class looks more scattered than it is")
 
         points = _points(sample.rows, {n: subject.kinds[n] for n in features}, sample.proportional)
-        shuffled = np.random.default_rng(subject.options.seed).permutation(len(points))
+        shuffled = random_stream("shuffle", subject.options.seed).permutation(len(points))
         for code in small:
             ours = sample.classes == code
             rows = shuffled[ours[shuffled]][: _MOST_QUERIES // len(small)]
@@ -83,7 +84,7 @@ def _points(rows: pl.DataFrame, kinds: dict[str, Kind], typical: Array) -> Point
     floats = pl.selectors.float().as_expr()
     table = table.with_columns(pl.when(floats.is_finite()).then(floats))
     readings = {f"x{i}": Reading(kind, "") for i, kind in enumerate(kinds.values())}
-    encoding = Encoding.of(table, table.columns, Readings(readings))
+    encoding = Encoding.of(table.schema, Readings(readings))
     points = encoding.points(table)
     return Points(points.numbers, points.categories, encoding.standardized(points[typical]).weights)
 

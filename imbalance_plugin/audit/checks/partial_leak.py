@@ -14,15 +14,14 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
-from imbalance_plugin.audit import statistics as stats
+from imbalance_plugin.audit.checks.leaks import value_ranks
 from imbalance_plugin.audit.phrases import percent, segment_name
-from imbalance_plugin.audit.predictive_columns import reported_leaks, value_ranks
+from imbalance_plugin.columns.dtypes import is_category, is_measurable
 from imbalance_plugin.errors import quoted
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.features import is_category, is_measurable
-from imbalance_plugin.plugins.check import Check, Finding
-from imbalance_plugin.plugins.subject import Subject
+from imbalance_plugin.plugin_api.check import Check, Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.table.names import known_values, series
 
 _FEWEST_ROWS = 20
 _USUAL_OUTCOME = 2 / 3
@@ -34,18 +33,17 @@ class PartialLeak(Check):
 
     needs = ("features",)
     least_classes = 2
+    yields_to = ("identifier_leak", "target_proxy")
     floors: ClassVar = {"partial_leak": 0.1, "partial_leak_ratio": 100.0}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        reported = subject.shared(reported_leaks)
-        names = [name for name in subject.columns if name not in reported]
-        names = [name for name in names if is_measurable(subject.schema[name])]
+        names = [name for name in subject.columns if is_measurable(subject.schema[name])]
         marks = [mark for name in names if (mark := _strongest_mark(subject, name))]
         subject.tested([mark.p_value for mark in marks] + [1] * (len(names) - len(marks)))
         if not marks:
             return
         marks.sort(key=lambda mark: mark.p_value)
-        label = labels.values(subject.schema, subject.target)
+        label = known_values(subject.schema, subject.target)
         counts = (
             subject.frame.lazy()
             .group_by(label.alias("label"))
@@ -68,9 +66,9 @@ class _Mark:
     p_value: float
 
     def rows(self, schema: pl.Schema) -> pl.Expr:
-        equal = labels.values(schema, self.column).eq_missing(pl.lit(self.value).first())
+        equal = known_values(schema, self.column).eq_missing(pl.lit(self.value).first())
         if self.departs:  # A gap in the data is no departure.
-            return ~equal & labels.values(schema, self.column).is_not_null()
+            return ~equal & known_values(schema, self.column).is_not_null()
         return equal
 
 

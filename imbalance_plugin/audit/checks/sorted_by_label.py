@@ -8,14 +8,14 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.audit import statistics as stats
 from imbalance_plugin.audit.tally import tally
+from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.errors import counted, quoted
-from imbalance_plugin.frames import labels
-from imbalance_plugin.frames.samples import group_key
-from imbalance_plugin.frames.shards import shards
-from imbalance_plugin.plugins.check import Check, Finding
-from imbalance_plugin.plugins.subject import Subject
+from imbalance_plugin.plugin_api.check import Check, Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.table import shards
 
 
 class SortedByLabel(Check):
@@ -78,7 +78,7 @@ class SortedByLabel(Check):
 
 def _tally_of_units(subject: Subject) -> pl.DataFrame:
     """Tally the labelled rows alone, and let the first row of each group stand for it."""
-    group, label = subject.options.group, labels.values(subject.schema, subject.target)
+    group, label = subject.options.group, known_values(subject.schema, subject.target)
     if not group and subject.rows == subject.labelled:
         return subject.tally
     keys = [group_key(subject.schema, group)] if group else []

@@ -7,27 +7,25 @@ from typing import ClassVar
 
 import polars as pl
 
-from imbalance_plugin.audit import statistics as stats
-from imbalance_plugin.audit.duplicates import (
+from imbalance_plugin.audit.checks.duplicates import (
     canonical,
     compared_columns,
     duplicates,
     row_hash,
     rows_with_hashes,
 )
-from imbalance_plugin.audit.identifiers import identifiers
 from imbalance_plugin.audit.phrases import percent
-from imbalance_plugin.audit.request import schema_of
-from imbalance_plugin.audit.statistics import Share
+from imbalance_plugin.columns import provenance
+from imbalance_plugin.columns.dtypes import comparable
 from imbalance_plugin.errors import counted, listed
-from imbalance_plugin.frames import provenance
-from imbalance_plugin.frames.columns import series
-from imbalance_plugin.frames.dtypes import comparable
-from imbalance_plugin.frames.samples import uniform_sample
-from imbalance_plugin.frames.shards import shards
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.plugins.check import Check, Finding
-from imbalance_plugin.plugins.subject import Subject
+from imbalance_plugin.plugin_api.check import Check, Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.stats.shares import Share
+from imbalance_plugin.table.names import series
+from imbalance_plugin.table.samples import uniform_sample
+from imbalance_plugin.table.table import shards
 
 _ODDS_FLOOR = 1.25
 
@@ -45,7 +43,7 @@ class SplitContamination(Check):
         if test.lazy().head(1).collect().is_empty():
             subject.skip("The test frame has no rows.")
             return
-        schema = schema_of(test)
+        schema = test.collect_schema()
         shared = [
             name
             for name in subject.columns
@@ -54,7 +52,7 @@ class SplitContamination(Check):
         yield from _resampled_rows(subject, test)
         if group:
             yield from _shared_keys(subject, test, group, "group")
-        for name in subject.shared(identifiers):
+        for name in subject.identifiers:
             if name in shared and (name,) != group and _is_unique(subject, test, name):
                 yield from _shared_keys(subject, test, (name,), "id")
         if features := tuple(name for name in compared_columns(subject) if name in shared):
@@ -68,7 +66,7 @@ def _target_code(subject: Subject) -> str:
 
 
 def _resampled_rows(subject: Subject, test: AnyFrame) -> Iterator[Finding]:
-    if provenance.ORIGIN not in provenance.present(schema_of(test)):
+    if provenance.ORIGIN not in provenance.present(test.collect_schema()):
         return
     if count := test.lazy().select(provenance.is_new_row().sum()).collect().item():
         yield Finding(
@@ -96,7 +94,7 @@ def _shared_keys(
     ours, theirs = (
         frame.lazy()
         .select(
-            canonical(schema_of(frame), name, subject.schema[name]).alias(f"key{i}")
+            canonical(frame.collect_schema(), name, subject.schema[name]).alias(f"key{i}")
             for i, name in enumerate(names)
         )
         .drop_nulls()

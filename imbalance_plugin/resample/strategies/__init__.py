@@ -1,27 +1,33 @@
 """The built-in strategies, offered through the same hook as any plugin's."""
 
-from imbalance_plugin.plugins.hookspecs import Factories, hookimpl
-from imbalance_plugin.resample.strategies.adasyn import Adasyn
-from imbalance_plugin.resample.strategies.all_knn import AllKnn
-from imbalance_plugin.resample.strategies.borderline_smote import BorderlineSmote
-from imbalance_plugin.resample.strategies.cluster_centroids import ClusterCentroids
-from imbalance_plugin.resample.strategies.combined import SmoteEnn, SmoteTomek
-from imbalance_plugin.resample.strategies.condensed_nn import CondensedNn
-from imbalance_plugin.resample.strategies.enn import Enn
-from imbalance_plugin.resample.strategies.instance_hardness import InstanceHardness
-from imbalance_plugin.resample.strategies.kmeans_smote import KMeansSmote
+from typing import Literal
+
+from imbalance_plugin.options import whole_number
+from imbalance_plugin.plugin_api.hookspecs import Factories, hookimpl
+from imbalance_plugin.plugin_api.strategy import Chain
+from imbalance_plugin.resample.strategies.at_random import RandomOver, RandomUnder
+from imbalance_plugin.resample.strategies.condensing import CondensedNn, OneSidedSelection, Tomek
+from imbalance_plugin.resample.strategies.editing import (
+    AllKnn,
+    Enn,
+    NeighborhoodCleaning,
+    RepeatedEnn,
+    Rule,
+)
 from imbalance_plugin.resample.strategies.local_case_control import LocalCaseControl
-from imbalance_plugin.resample.strategies.mgs import Mgs
-from imbalance_plugin.resample.strategies.near_miss import NearMiss
-from imbalance_plugin.resample.strategies.neighborhood_cleaning import NeighborhoodCleaning
-from imbalance_plugin.resample.strategies.one_sided_selection import OneSidedSelection
-from imbalance_plugin.resample.strategies.prowsyn import ProWSyn
-from imbalance_plugin.resample.strategies.random_over import RandomOver
-from imbalance_plugin.resample.strategies.random_under import RandomUnder
-from imbalance_plugin.resample.strategies.repeated_enn import RepeatedEnn
-from imbalance_plugin.resample.strategies.rose import Rose
-from imbalance_plugin.resample.strategies.smote import Smote
-from imbalance_plugin.resample.strategies.tomek import Tomek
+from imbalance_plugin.resample.strategies.noise import Mgs, Rose
+from imbalance_plugin.resample.strategies.selection import (
+    ClusterCentroids,
+    InstanceHardness,
+    NearMiss,
+)
+from imbalance_plugin.resample.strategies.smote import (
+    Adasyn,
+    BorderlineSmote,
+    KMeansSmote,
+    ProWSyn,
+    Smote,
+)
 
 
 @hookimpl
@@ -50,3 +56,35 @@ def imbalance_strategies() -> Factories:
         "smote_tomek": SmoteTomek,
         "smote_enn": SmoteEnn,
     }
+
+
+class SmoteTomek(Chain):
+    """SMOTE, then remove both rows of every Tomek link.
+
+    Batista, Bazzan and Monard (2003), "Balancing Training Data for Automated Annotation of
+    Keywords".
+    """
+
+    def __init__(
+        self, *, k_neighbors: int = 5, categorical: Literal["nearer", "vote"] = "nearer"
+    ) -> None:
+        super().__init__(Smote(k_neighbors=k_neighbors, categorical=categorical), Tomek())
+
+
+class SmoteEnn(Chain):
+    """SMOTE, then ENN with ``m_neighbors`` on every class.
+
+    Batista, Prati and Monard (2004), "A Study of the Behavior of Several Methods for Balancing
+    Machine Learning Training Data".
+    """
+
+    def __init__(
+        self,
+        *,
+        k_neighbors: int = 5,
+        categorical: Literal["nearer", "vote"] = "nearer",
+        m_neighbors: int = 3,
+        rule: Rule = "all",
+    ) -> None:
+        cleaner = Enn(k_neighbors=whole_number("m_neighbors", m_neighbors), rule=rule)
+        super().__init__(Smote(k_neighbors=k_neighbors, categorical=categorical), cleaner)

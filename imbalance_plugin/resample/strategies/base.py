@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.options import one_of, whole_number
-from imbalance_plugin.plugins.strategy import Strategy
+from imbalance_plugin.plugin_api.strategy import Strategy
 
 # Not the fields' own types, which are text under ``from __future__ import annotations``.
 _annotations = functools.cache(get_type_hints)

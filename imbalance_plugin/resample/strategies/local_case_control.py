@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.plugins.strategy import Keep
-from imbalance_plugin.plugins.task import Task
+from imbalance_plugin.plugin_api.strategy import Keep
+from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn, require_probabilities, seeded_copy
 from imbalance_plugin.threads import one_openmp_thread, parallel_map
 
@@ -16,8 +16,6 @@ _FEWEST_PILOT_ROWS, _MOST_PILOT_ROWS = 200, 20_000
 _EXTRA_ROWS = 10_000  # Of each class, to learn how surprising its rows are on average.
 _SAMPLE_CELLS = 2**23
 _SCORED_ROWS = 8192
-_INDICATED_LEVELS = 32
-_FARTHEST = 1e30  # Trees work in float32.
 
 
 @dataclass(kw_only=True)
@@ -73,10 +71,10 @@ class _Pilot:
             model = ensemble.HistGradientBoostingClassifier(
                 max_iter=30, learning_rate=0.2, max_leaf_nodes=12, early_stopping=False
             )
-        self._matrix = _matrix_like(points[trains].standardized())
+        self._like = points[trains].standardized()
         self._model = seeded_copy(model, int(task.rng.integers(2**31)))
         with one_openmp_thread():
-            self._model.fit(self._matrix(points[trains]), classes[trains])
+            self._model.fit(points[trains].matrix(self._like), classes[trains])
         self._prior_correction = task.counts / np.bincount(classes[trains])
         self._mean = np.bincount(classes, self._surprise(points, classes)) / np.bincount(classes)
 
@@ -91,31 +89,11 @@ class _Pilot:
         def score(start: int) -> Floats:
             rows = slice(start, start + _SCORED_ROWS)
             with one_openmp_thread():
-                odds = self._model.predict_proba(self._matrix(points[rows]))
+                odds = self._model.predict_proba(points[rows].matrix(self._like))
             odds = odds * self._prior_correction
             return np.asarray(1 - odds[np.arange(len(odds)), classes[rows]] / odds.sum(axis=1))
 
         return np.concatenate(parallel_map(score, range(0, len(points), _SCORED_ROWS)))
-
-
-def _matrix_like(sample: Points) -> Callable[[Points], Floats]:
-    """Return a function like `Points.matrix` that keeps the scale and the levels of a sample."""
-    center, weights, nullable = sample.center, sample.weights, sample.nullable
-    tallies = (np.unique(codes, return_counts=True) for codes in sample.categories.T)
-    levels = [
-        codes[np.argsort(-sizes, kind="stable")[:_INDICATED_LEVELS]] for codes, sizes in tallies
-    ]
-
-    def matrix(points: Points) -> Floats:
-        scaled = (points.numbers - center) * weights
-        missing = np.isnan(scaled)
-        scaled[missing] = 0
-        parts = [scaled.clip(-_FARTHEST, _FARTHEST, out=scaled), missing[:, nullable]]
-        for codes, commonest in zip(points.categories.T, levels, strict=True):
-            parts.append(codes[:, None] == commonest)
-        return np.hstack(parts)
-
-    return matrix
 
 
 class _PrioritySample:

@@ -1,0 +1,281 @@
+"""Checks of rows with equal features, beyond what chance explains.
+
+Each sampled row is looked up in the whole frame by a hash of its features, so memory is bounded
+and a pair is found even if only one of its rows was sampled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Array
+from imbalance_plugin.audit.chance_copies import UNLIKELY, Chance, chance_copies
+from imbalance_plugin.audit.phrases import every_column_but, percent
+from imbalance_plugin.columns.dtypes import is_embedding, is_measurable
+from imbalance_plugin.columns.reading import Reading
+from imbalance_plugin.errors import quoted
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.plugin_api.check import Check, Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.stats.shares import Share
+from imbalance_plugin.table.names import column_code, known_values, series
+
+_LARGE_SHARE = 0.1
+_FEWEST_COPIES = 20
+
+# The estimate of chance is rough, so a finding must stand if it is too low by this factor.
+_MARGIN = 2
+_FEW_PAIRS = 5
+
+
+class DuplicateRows(Check):
+    """More rows of a class repeat each other than chance explains."""
+
+    needs = ("features",)
+    needs_target = False
+    floors: ClassVar = {"duplicate_rows": 0.01}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        floor = subject.options.floors["duplicate_rows"]
+        for p_value, evidence in unexplained_duplicates(subject, floor, conflicting=False):
+            label = evidence["label"]
+            where = "In this frame" if label is None else f"In class {quoted(label)}"
+            yield Finding(
+                column=subject.target,
+                message=f"{where}, {percent(evidence['share'])} of the rows "
+                f"({evidence['count']:,}) repeat another row in "
+                f"{every_column_but(evidence['ignored_columns'])}, beyond what chance explains.",
+                remedy=subject.shared(_remedy),
+                evidence=evidence,
+                p_value=p_value,
+            )
+        if not subject.log.skipped:
+            _note_the_commonest_row(subject)
+
+
+def _remedy(subject: Subject) -> str:
+    """Offer to drop rows only where no real row would go with them."""
+    cause = (
+        "Copies on both sides of a split inflate scores. Look for a file loaded twice, a join "
+        "that multiplied rows, or resampling before the split."
+    )
+    sample = subject.sample()
+    hashes = subject.shared(duplicates, telling_columns(subject)).hashes
+    distinct = pl.DataFrame({"row": hashes, "class": sample.classes}).n_unique()
+    if distinct == sample.rows.hash_rows().n_unique() and only_copies_are_equal(subject):
+        return f"{cause} Drop the copies: .unique(maintain_order=True)."
+    return (
+        f"{cause} Mend the source, since dropping equal rows could drop real ones too. See them: "
+        f".filter({row_code(subject, with_target=True)}.is_duplicated())."
+    )
+
+
+def _note_the_commonest_row(subject: Subject) -> None:
+    hashes = subject.shared(duplicates, telling_columns(subject)).hashes
+    hashes = hashes[subject.sample().proportional]
+    *_, second, first = 0, 0, *np.sort(np.unique(hashes, return_counts=True)[1])[-2:]
+    if first >= max(_FEWEST_COPIES, _LARGE_SHARE * len(hashes), 2 * second):
+        subject.note(
+            f"saw one row make up {percent(first / len(hashes))} of the table, which may be a "
+            "default for missing data"
+        )
+
+
+class ConflictingLabels(Check):
+    """Equal rows have different labels, more often than chance explains."""
+
+    needs = ("features",)
+    least_classes = 2
+    floors: ClassVar = {"conflicting_labels": 0.01}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        floor = subject.options.floors["conflicting_labels"]
+        for p_value, evidence in unexplained_duplicates(subject, floor, conflicting=True):
+            yield Finding(
+                column=subject.target,
+                message=f"In class {quoted(evidence['label'])}, {percent(evidence['share'])} of "
+                f"the rows ({evidence['count']:,}) equal a row of another class in "
+                f"{every_column_but(evidence['ignored_columns'])}, beyond what chance explains.",
+                remedy="Look for rows that were labelled twice, and keep the label that you trust. "
+                f"See them: .filter({column_code(subject.target)}.n_unique()"
+                f".over({row_code(subject, with_target=False)}) > 1).",
+                evidence=evidence,
+                p_value=p_value,
+            )
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """For each sampled row, its hash and how many other rows equal it, by whether labels agree."""
+
+    hashes: Array
+    agreeing: Array
+    conflicting: Array
+
+
+def compared_columns(subject: Subject) -> tuple[str, ...]:
+    """The features and free text, less any identifier, which would make every row differ."""
+    ids = subject.identifiers
+    choice, readings = subject.options.choice, subject.readings
+    return tuple(
+        name for name in choice.candidates if name not in ids and _is_compared(readings[name])
+    )
+
+
+def _is_compared(reading: Reading) -> bool:
+    return reading.kind != "carried" or reading.is_free_text
+
+
+def telling_columns(subject: Subject) -> tuple[str, ...]:
+    """The columns that tell real rows apart: features, time, group, and lists or the like."""
+    options = subject.options
+    named = {*compared_columns(subject), *options.group, options.time}
+    return tuple(
+        name for name in subject.columns if name in named or _is_content(subject.schema[name])
+    )
+
+
+def ignored_columns(subject: Subject) -> list[str]:
+    """The columns in which rows may differ and still count as equal."""
+    telling = telling_columns(subject)
+    return [name for name in subject.columns if name not in telling]
+
+
+def row_code(subject: Subject, *, with_target: bool) -> str:
+    """Write the expression for the columns that were compared, for a user to paste."""
+    compared = {*telling_columns(subject), *([subject.target] if with_target else [])}
+    others = ", ".join(repr(name) for name in subject.schema if name not in compared)
+    return f"pl.struct(~pl.selectors.by_name({others}))" if others else "pl.struct(pl.all())"
+
+
+def _is_content(dtype: pl.DataType) -> bool:
+    """Tell the dtypes that ``features`` cannot name, so that leaving them out was no choice."""
+    return not (is_measurable(dtype) or is_embedding(dtype))
+
+
+def row_hash(schema: pl.Schema, columns: Sequence[str], like: pl.Schema | None = None) -> pl.Expr:
+    """Hash some columns of each row, as if they had the dtypes in ``like``."""
+    parts = [
+        canonical(schema, name, (like or schema)[name]).alias(f"part{i}")
+        for i, name in enumerate(columns)
+    ]
+    return pl.struct(parts).hash().alias("hash")
+
+
+def canonical(schema: pl.Schema, name: str, dtype: pl.DataType) -> pl.Expr:
+    """Select a column so that it matches one of another frame, which has this dtype."""
+    wanted = pl.String() if dtype in (pl.Categorical, pl.Enum) else dtype
+    return known_values(schema, name).cast(wanted, strict=False)
+
+
+def rows_with_hashes(frame: AnyFrame, hashed: pl.Expr, wanted: pl.Series, *keys: pl.Expr) -> Any:
+    """Count a frame's rows for each ``wanted`` hash and each value of the keys."""
+    rows = frame.lazy().select(hashed, *keys).filter(pl.col("hash").is_in(wanted.implode()))
+    return rows.group_by(pl.all()).agg(rows=pl.len().cast(pl.Int64)).collect()
+
+
+def duplicates(subject: Subject, columns: tuple[str, ...]) -> Duplicates:
+    hashed = row_hash(subject.schema, columns)
+    target = subject.options.target
+    label = (pl.lit(0) if target is None else known_values(subject.schema, target)).alias("label")
+    sampled = subject.sample().rows.select(hashed, label)
+    source = subject.sample().rows if sampled.height == subject.labelled else subject.frame
+    found = rows_with_hashes(source, hashed, sampled["hash"], label).drop_nulls("label")
+    counts = sampled.join(
+        found.with_columns(every=pl.col("rows").sum().over("hash")),
+        on=["hash", "label"],
+        how="left",
+        maintain_order="left",
+    )
+    same, every = (counts[name].fill_null(1).to_numpy() for name in ("rows", "every"))
+    return Duplicates(sampled["hash"].to_numpy(), same - 1, every - same)
+
+
+def unexplained_duplicates(
+    subject: Subject, floor: float, *, conflicting: bool
+) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Yield a p-value and evidence for each class with a floor's share of such rows."""
+    from scipy import special
+
+    sample, columns = subject.sample(), telling_columns(subject)
+    if not compared_columns(subject):
+        subject.skip("There are no features to compare rows by.")
+        return
+    found = subject.shared(duplicates, columns)
+    # Of m equal rows, m - 1 are repeats. In a conflict, every row is in doubt.
+    affected = found.conflicting > 0 if conflicting else found.agreeing / (found.agreeing + 1)
+    sampled, sizes = np.bincount(sample.classes), subject.tally["count"].to_numpy()
+    if not (np.bincount(sample.classes, affected) / sampled >= floor).any():
+        subject.tested(np.ones(len(sizes)))
+        return
+
+    chance, places = subject.shared(_chance, conflicting)
+    scale = (subject.labelled - sizes) / sampled.sum() if conflicting else sizes / sampled
+    estimates = np.vstack([chance.by_values, chance.by_near_copies])[:, places]
+    estimates *= scale[sample.classes]
+    telling = (estimates[0] < UNLIKELY) & (estimates.max(axis=0) < 1)
+    pairs = pl.DataFrame({"class": sample.classes, "place": places})
+    once = pairs.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+
+    def by_class(values: Array) -> Array:
+        return np.bincount(sample.classes, np.where(telling, values, 0))
+
+    observed = by_class(affected)
+    with_copies = np.max([by_class(np.where(once, estimate, 0)) for estimate in estimates], axis=0)
+    expected = with_copies if conflicting else with_copies / 2
+    # One row of common values may be a default, so it is one case however often it occurs.
+    cases = by_class(once & (affected > 0))
+    if not conflicting:
+        cases = np.maximum(cases, np.floor(by_class(affected * chance.measured[places])))
+        with_copies *= 1 - sampled / sizes / 2  # A pair is one case, if both rows were sampled.
+    p_values = special.pdtrc(np.maximum(cases - 1, 0), _MARGIN * with_copies)
+    p_values[cases < 1] = 1
+    subject.tested(p_values)
+
+    names, shares = list(subject.counts), Share(observed, sampled)
+    for (at,) in stats.strongest_first((observed - expected) / sampled, floor, p_values):
+        evidence = {
+            "label": names[at],
+            "count": round(shares.value[at] * sizes[at]),
+            "share": shares.value[at],
+            "share_interval": shares.interval()[at],
+            "share_by_chance": expected[at] / sampled[at],
+            "features": len(columns),
+            "ignored_columns": ignored_columns(subject),
+        }
+        yield p_values[at], evidence
+
+
+def only_copies_are_equal(subject: Subject) -> bool:
+    """Tell whether rows that are equal in every column cannot be separate, real rows."""
+    rows = subject.sample().rows
+    distinct = rows.hash_rows().n_unique()
+    if any(series(rows, name).n_unique() == distinct for name in subject.identifiers):
+        return True
+    if subject.options.group and not subject.options.time:
+        return False  # One customer may well have done the same thing twice.
+    chance, _ = subject.shared(_chance, False)
+    pairs = max(chance.by_values.sum(), chance.by_near_copies.sum(axis=1).max()) / 2
+    if pairs >= _FEW_PAIRS:
+        return False
+    in_the_table = pairs * chance.spare * (subject.labelled / rows.height) ** 2
+    return bool(in_the_table < UNLIKELY)
+
+
+def _chance(subject: Subject, across_classes: bool) -> tuple[Chance, Array]:
+    """Return the chance of copies for the distinct rows, and each sampled row's place in those."""
+    sample, columns = subject.sample(), telling_columns(subject)
+    strata = np.zeros_like(sample.classes) if across_classes else sample.classes
+    keys = subject.shared(duplicates, columns).hashes + strata.astype(np.uint64)
+    _, first, places, times = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    values = [series(sample.rows, name).gather(first) for name in columns]
+    values = [each.fill_nan(None) if each.dtype.is_float() else each for each in values]
+    return chance_copies(values, strata[first], times), places

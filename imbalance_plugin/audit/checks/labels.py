@@ -1,0 +1,295 @@
+"""Checks of the labels, which read only the class counts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from imbalance_plugin.audit.baselines import baselines, level_counts
+from imbalance_plugin.audit.phrases import class_sizes, percent, times
+from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.labels import binning_advice
+from imbalance_plugin.describe.distribution import level
+from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.plugin_api.check import Check, Finding, Severity
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.stats.shares import ALPHA
+from imbalance_plugin.table.names import known_values
+
+_REMEDY = "Look for a filter or join that dropped it, or a label that was renamed."
+
+_AS_IN = {"expected": "as expected", "reference": "as in the reference"}
+
+
+class Empty(Check):
+    """There are no rows, or none has a label."""
+
+    needs_target = False
+    least_classes = 0
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        if not subject.labelled:
+            unlabelled = f"Column {subject.target!r} is null in all of its {counted(subject.rows)}."
+            yield Finding(
+                severity="error",
+                column=subject.target,
+                message=unlabelled if subject.rows else "The frame has no rows.",
+                remedy="Look at the source, and at the filters and joins before this step.",
+                evidence={"rows": subject.rows, "labelled_rows": 0},
+            )
+
+
+class SingleClass(Check):
+    """Every labelled row is of one class."""
+
+    least_classes = 0
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        if subject.tally.height == 1:
+            [(label, count)] = subject.counts.items()
+            yield Finding(
+                severity="error",
+                column=subject.target,
+                message=f"Column {subject.target!r} has one class, {quoted(label)}, in "
+                f"{counted(count)}.",
+                remedy="Find the filter or join that lost the other classes, or take more rows.",
+                evidence={"label": label, "count": count},
+            )
+
+
+class TargetNotCategorical(Check):
+    """The target is an id or a measurement."""
+
+    _guards_classes = True
+    least_classes = 0
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        if subject.why_not_categorical:
+            yield Finding(
+                severity="error",
+                column=subject.target,
+                message=subject.why_not_categorical,
+                remedy=binning_advice(subject.target, subject.schema[subject.target]),
+                evidence={"distinct_values": subject.tally.height, "rows": subject.labelled},
+            )
+
+
+class MissingClass(Check):
+    """A class that should be there has no rows."""
+
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        required = subject.options.classes or ()
+        if absent := [label for label in required if label not in subject.counts]:
+            yield Finding(
+                severity="error",
+                column=subject.target,
+                message=f"No row has the label {listed(absent)}, which classes= names. The labels "
+                f"found are {listed(subject.counts)}.",
+                remedy=_REMEDY,
+                evidence={"labels": absent, "source": "classes"},
+            )
+        for baseline in subject.shared(baselines):
+            # No rows is the only way to be missing, so one tail of the test counts.
+            p_values = baseline.p_values / 2
+            for label, share, p in zip(baseline.labels, baseline.theirs, p_values, strict=True):
+                if share and label not in subject.counts and label not in absent:
+                    yield _absence(subject, baseline.source, label, share, p)
+
+
+def _absence(subject: Subject, source: str, label: Any, share: float, p_value: float) -> Finding:
+    # Chance does not explain a label in expected that the frame spells another way.
+    spellings = labels.variants([label, *subject.counts]) if source == "expected" else []
+    misspelt = any(label in alike for alike in spellings)
+    return Finding(
+        severity="error",
+        column=subject.target,
+        message=f"No row has the label {quoted(label)}, where the {source} share of "
+        f"{percent(share)} would give about {counted(round(share * subject.labelled))}. The "
+        f"labels found are {listed(subject.counts)}.",
+        remedy="Spell the label as the frame does." if misspelt else _REMEDY,
+        evidence={
+            "labels": [label],
+            "source": source,
+            "expected_share": share,
+            "expected_count": share * subject.labelled,
+        },
+        p_value=None if misspelt else p_value,
+        bias=not misspelt,
+    )
+
+
+class UnexpectedClass(Check):
+    """A label is outside those that the caller named, or only the test frame has it."""
+
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        allowed: dict[str, set[Any]] = {}
+        if subject.options.classes is not None:
+            allowed["classes"] = set(subject.options.classes)
+        for baseline in subject.shared(baselines):
+            if baseline.complete:
+                allowed[baseline.source] = set(baseline.labels)
+
+        unreported = dict(subject.counts)
+        for source, known in allowed.items():
+            strays = {label: unreported.pop(label) for label in [*unreported] if label not in known}
+            if strays:
+                yield Finding(
+                    column=subject.target,
+                    message=f"Column {subject.target!r} has labels that are not in {source}=: "
+                    f"{class_sizes(strays)}.",
+                    remedy=f"Map or drop those rows, or add the labels to {source}=.",
+                    evidence={"labels": [*strays], "counts": [*strays.values()], "source": source},
+                )
+        yield from _new_in_test(subject)
+
+
+def _new_in_test(subject: Subject) -> Iterator[Finding]:
+    """A model cannot predict a label that it never saw."""
+    test, target = subject.options.test, subject.target
+    if test is None or target not in (schema := test.collect_schema()):
+        return
+    if schema[target].is_nested() or schema[target] == pl.Object:
+        return
+    counts = level_counts(test, known_values(schema, target))
+    strays = {
+        label: count
+        for label, count in counts.items()
+        if label is not None and label not in subject.counts
+    }
+    if strays:
+        yield Finding(
+            column=target,
+            message=f"The test frame has labels that this frame lacks: {class_sizes(strays)}. "
+            f"Here they are {listed(subject.counts)}.",
+            remedy="If they are the same classes, spell them alike in both frames. If not, a model "
+            f"will never predict them, so split again: .imbalance.split({target!r}).",
+            evidence={"labels": [*strays], "counts": [*strays.values()], "source": "test"},
+        )
+
+
+class NullLabels(Check):
+    """Some rows have no label."""
+
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        if count := subject.rows - subject.labelled:
+            target, share = subject.target, count / subject.rows
+            nans = f".drop_nans({target!r})" if subject.schema[target].is_float() else ""
+            yield Finding(
+                column=target,
+                message=f"Column {target!r} has no label in {counted(count)} ({percent(share)}). "
+                "Class shares leave those rows out.",
+                remedy=f"Label them, or drop them: .drop_nulls({target!r}){nans}.",
+                evidence={"count": count, "rows": subject.rows, "share": share},
+            )
+
+
+class LabelVariants(Check):
+    """Labels differ only in case, spacing or stray punctuation."""
+
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        for alike in labels.variants(subject.counts):
+            counts = {label: subject.counts[label] for label in alike}
+            yield Finding(
+                column=subject.target,
+                message=f"The labels {class_sizes(counts)} differ only in case, spacing or "
+                "punctuation, and each counts as its own class.",
+                remedy="If they mean the same, merge them: "
+                f"{labels.merging_code(subject.target, [alike])}.",
+                evidence={"labels": alike, "counts": list(counts.values())},
+            )
+
+
+class ClassImbalance(Check):
+    """The largest class far outnumbers the smallest."""
+
+    least_classes = 2
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        (majority, most), *_, (minority, fewest) = subject.counts.items()
+        ratio, limit = most / fewest, subject.options.max_ratio
+        degree = pl.select(level(pl.lit(ratio))).item()
+        severity: Severity
+        if limit is not None and ratio > limit:
+            severity, verdict = "error", f"past max_ratio={limit:g}"
+        elif degree == "balanced":
+            return
+        elif limit is not None:
+            severity, verdict = "info", f"within max_ratio={limit:g}"
+        elif source := _foreseen_by(subject, minority):
+            severity, verdict = "info", f"{degree}, {_AS_IN[source]}"
+        else:
+            severity, verdict = "info" if degree == "mild" else "warning", degree
+
+        target, accuracy = subject.target, most / subject.labelled
+        yield Finding(
+            severity=severity,
+            column=target,
+            message=f"Class {quoted(majority)} has {counted(most)} and class {quoted(minority)} "
+            f"has {fewest:,}, a ratio of {times(ratio)} ({verdict}). Always guessing "
+            f"{quoted(majority)} is {percent(accuracy)} accurate.",
+            remedy="Find out why the ratio is so high, or raise max_ratio=."
+            if severity == "error"
+            else "Judge models by recall and precision, not accuracy. To see whether weights or "
+            f"resampling help, run .imbalance.compare({target!r}).",
+            evidence={
+                "majority": majority,
+                "minority": minority,
+                "majority_count": most,
+                "minority_count": fewest,
+                "ratio": ratio,
+                "level": degree,
+                "majority_accuracy": accuracy,
+            },
+        )
+
+
+def _foreseen_by(subject: Subject, minority: Any) -> str | None:
+    """Name the baseline that has the same imbalance. It would otherwise warn on every run."""
+    floor = subject.options.floors["prevalence_mismatch"]
+    for baseline in subject.shared(baselines)[:1]:
+        far = stats.fold_change(baseline.odds_ratios) >= floor
+        covered = minority in baseline.labels or len(subject.counts) == 2
+        if covered and not (far & (baseline.p_values <= ALPHA / len(far))).any():
+            return baseline.source
+    return None
+
+
+class TooFewMinority(Check):
+    """A class is too small to learn from or to measure."""
+
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        required = subject.options.min_count or 0
+        limits: list[tuple[Severity, int, int, str]] = [
+            ("error", 0, required, f"min_count={required}"),
+            ("warning", required, labels.FEW_ROWS, str(labels.FEW_ROWS)),
+        ]
+        for severity, low, high, limit in limits:
+            small = {label: n for label, n in reversed(subject.counts.items()) if low <= n < high}
+            if small:
+                have = "has" if len(small) == 1 else "have"
+                yield Finding(
+                    severity=severity,
+                    column=subject.target,
+                    message=f"{counted(len(small), 'class')} {have} fewer rows than {limit}: "
+                    f"{class_sizes(small)}. Any score for so few rows is mostly noise.",
+                    remedy="Collect more rows, or merge small classes. Resampling adds no "
+                    f"information. Score on .imbalance.folds({subject.target!r}), not one split.",
+                    evidence={"labels": [*small], "counts": [*small.values()], "limit": high},
+                )

@@ -1,0 +1,175 @@
+"""Checks that set the classes, the segments and the schema beside those of the population."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from imbalance_plugin.audit.baselines import (
+    SummaryCheck,
+    baselines,
+    our_columns,
+    reference_of,
+    their_levels,
+    their_summary,
+)
+from imbalance_plugin.audit.phrases import percent, segment_name
+from imbalance_plugin.columns.dtypes import dtype_name
+from imbalance_plugin.errors import listed, quoted, suggestion
+from imbalance_plugin.plugin_api.check import Check, Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.distance import cells
+from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.stats.shares import Share
+
+_MOST_LEVELS = 2000
+
+
+class PrevalenceMismatch(Check):
+    """A class is more or less common than in the population."""
+
+    needs = ("baseline",)
+    counts_only = True
+    floors: ClassVar = {"prevalence_mismatch": 1.25}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        floor = subject.options.floors["prevalence_mismatch"]
+        if not subject.shared(baselines):
+            subject.skip(f"The reference has no labels in {subject.target!r}.")
+        for baseline in subject.shared(baselines):
+            ours, ratios, p_values = baseline.ours, baseline.odds_ratios, baseline.p_values
+            possible = (baseline.theirs > 0) | (ours.hits > 0)
+            accounted = not baseline.complete or ours.hits.sum() == ours.rows
+            within = stats.fold_change(baseline.odds_interval[possible]) < floor
+            subject.compared(accounted and within.all())
+
+            tested = np.ones(len(ratios), bool)
+            if baseline.complete and accounted and len(tested) == 2:
+                tested[baseline.theirs.argmax()] = False  # It mirrors the smaller class.
+            subject.tested(p_values[tested])
+            # A class with no rows is for missing_class to report.
+            effects = np.where(tested & (ours.hits > 0), stats.fold_change(ratios), 0)
+            for (at,) in stats.strongest_first(effects, floor, p_values):
+                label, share = baseline.labels[at], ours.value[at]
+                yield Finding(
+                    column=subject.target,
+                    message=f"Class {quoted(label)} is {percent(share)} of the rows "
+                    f"({ours.hits[at]:,} of {ours.rows:,}), against "
+                    f"the {baseline.source} share of {percent(baseline.theirs[at])}.",
+                    remedy="Find out how the rows were picked. If it was by class alone, weight "
+                    f"them back: .imbalance.with_weights({subject.target!r}, expected=...).",
+                    evidence={
+                        "label": label,
+                        "source": baseline.source,
+                        "count": ours.hits[at],
+                        "rows": ours.rows,
+                        "share": share,
+                        "share_interval": ours.interval()[at],
+                        "expected_share": baseline.theirs[at],
+                        "odds_ratio": ratios[at],
+                        "odds_ratio_interval": baseline.odds_interval[at],
+                    },
+                    p_value=p_values[at],
+                    bias=True,
+                )
+
+
+class SegmentCoverage(SummaryCheck):
+    """A segment is more or less common than in the reference."""
+
+    needs = ("segments", "profile")
+    floors: ClassVar = {"segment_coverage": 1.25}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        theirs, segments = subject.shared(their_levels).columns, subject.options.segments
+        shared = [name for name in segments if name in theirs and theirs[name].levels is not None]
+        if lacking := [name for name in segments if name not in shared]:
+            if shared:
+                subject.note(f"left out {listed(lacking)}, which the reference lacks")
+            else:
+                subject.skip(f"The reference lacks {listed(lacking)} as a segment.")
+        for name, ours in our_columns(subject, dict.fromkeys(shared, "category")).items():
+            yield from _compare(subject, ours, theirs[name])
+
+
+def _compare(subject: Subject, our_column: Column, their_column: Column) -> Iterator[Finding]:
+    floor, name = subject.options.floors["segment_coverage"], our_column.name
+    table = cells(our_column, their_column)
+    levels = table.levels[:_MOST_LEVELS]
+    if table.ours[len(levels) :].any() or table.theirs[len(levels) :].any():
+        subject.note(f"compared only the {len(levels):,} commonest values of {name!r}")
+        subject.compared(False)
+    ours, theirs = (
+        Share(counts[: len(levels)].astype(int), side.rows, side.clustering.design_effects(levels))
+        for counts, side in ((table.ours, our_column), (table.theirs, their_column))
+    )
+
+    p_values, ratios = stats.two_share_test(ours, theirs), stats.ratio(ours.value, theirs.value)
+    intervals = stats.ratio_interval(ours, theirs)
+    subject.tested(p_values)
+    subject.compared((stats.fold_change(intervals) < floor).all())
+    found = stats.strongest_first(stats.fold_change(ratios), floor, p_values)
+    for (at,) in sorted(found, key=lambda at: ours.hits[at] > 0):
+        segment, count = levels[at], ours.hits[at]
+        yield Finding(
+            column=name,
+            message=f"Segment {segment_name(segment)} of {name!r} is "
+            f"{f'{percent(ours.value[at])} of the rows' if count else 'absent'}, against "
+            f"{percent(theirs.value[at])} in the reference.",
+            remedy="Collect rows in the right mix, or weight them: "
+            f".imbalance.with_weights(reference=..., features={name!r})."
+            if count
+            else "Collect rows from that segment. No weight can stand in for absent rows.",
+            evidence={
+                "segment": segment,
+                "count": count,
+                "share": ours.value[at],
+                "reference_share": theirs.value[at],
+                "ratio": ratios[at],
+                "ratio_interval": intervals[at],
+            },
+            p_value=p_values[at],
+            bias=True,
+        )
+
+
+class SchemaMismatch(SummaryCheck):
+    """A feature of the reference is missing, or has a type whose values mean something else."""
+
+    least_classes = 0
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        reference = reference_of(subject)
+        for name in dict.fromkeys([*subject.shared(their_levels).segments, *reference.features]):
+            if reference.matches(name):
+                continue
+            known = subject.shared(their_summary).columns[name]
+            # An identifier is no feature, and a column of nulls says nothing of its type.
+            if known.kind != "carried" and known.has_values:
+                subject.compared(False)
+                yield _mismatch(subject, name)
+
+
+def _mismatch(subject: Subject, name: str) -> Finding:
+    schema = reference_of(subject).schema
+    theirs = dtype_name(schema[name])
+    ours = dtype_name(subject.schema[name]) if name in subject.schema else None
+    if ours is None:
+        hint = suggestion(name, [each for each in subject.schema if each not in schema])
+        renamed = f" {hint}" if hint.startswith("Did you mean") else ""
+        message = f"Column {name!r} of the reference is missing.{renamed}"
+        remedy = "Look for a step that dropped or renamed it."
+    else:
+        message = f"Column {name!r} is {ours}, and {theirs} in the reference."
+        remedy = "Look for a change in the source, or in how it is read, and cast the column back."
+    return Finding(
+        severity="error",
+        column=name,
+        message=message,
+        remedy=f"{remedy} If that is as intended, name the columns to compare in features=, or "
+        "leave this one out of the reference.",
+        evidence={"dtype": ours, "reference_dtype": theirs},
+    )

@@ -1,0 +1,238 @@
+"""Checks of whether a class is more or less common in some periods or segments than in the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Array
+from imbalance_plugin.audit.baselines import class_clustering
+from imbalance_plugin.audit.phrases import percent, segment_name
+from imbalance_plugin.columns.periods import period_name, period_start
+from imbalance_plugin.errors import ImbalanceError, counted, quoted
+from imbalance_plugin.plugin_api.check import Check, Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.stats.design_effect import design_effect, typical_sizes
+from imbalance_plugin.stats.shares import Share
+from imbalance_plugin.table.names import known_values
+
+MOST_LEVELS = 1000
+
+_DRAWN_SEGMENTS, _DRAWN_CLASSES = 20, 4
+
+
+class LabelDrift(Check):
+    """A class is more or less common at one time than at others."""
+
+    needs = ("time",)
+    least_classes = 2
+    floors: ClassVar = {"label_drift": 1.5}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        time, table = subject.options.time, by_period(subject)
+        subject.log.rates += _charts(subject, "period", str(time), table, None)
+        periods = len(table.levels)
+        if periods < 2:
+            subject.skip(f"Column {time!r} spans {counted(periods, 'period')}, and it takes two.")
+            return
+        if undated := subject.labelled - table.totals.sum():
+            subject.note(f"left out {counted(undated)} with no {time!r}")
+
+        # A lasting change raises the rest that each later period is compared with, and so hides
+        # itself. The periods from each one to the last are therefore tested together as well.
+        singles = [(at, at + 1) for at in range(periods == 2, periods)]
+        spans = singles + [(at, periods) for at in range(2, periods - 1)]
+        counts = np.array([table.counts[start:stop].sum(axis=0) for start, stop in spans])
+        overall, _ = subject.shared(class_clustering)
+        sizes = np.array([table.group_sizes[a] if b == a + 1 else overall for a, b in spans])
+
+        floor = subject.options.floors["label_drift"]
+        told: dict[Any, bool] = {}
+        for line, p_value, evidence in differing_rates(subject, counts, sizes, table.totals, floor):
+            start, stop = spans[line]
+            lasting, label = stop > start + 1, evidence["label"]
+            # A lasting change explains the single periods that differ, and the other way round.
+            if label in told and (lasting or told[label]):
+                continue
+            told[label] = lasting
+            name = period_name(table.levels[start])
+            when = f"from {name} on" if lasting else f"in the period that starts at {name}"
+            yield Finding(
+                column=time,
+                message=f"Class {quoted(label)} is {percent(evidence['rate'])} of the "
+                f"{counted(evidence['rows'])} {when}, against "
+                f"{percent(evidence['rate_elsewhere'])} at other times.",
+                remedy="Find out what changed, or whether recent labels are still to come. Test "
+                f"on the latest rows: .imbalance.split({subject.target!r}, time={time!r}).",
+                evidence={"start": table.levels[start], "periods": stop - start, **evidence},
+                p_value=p_value,
+            )
+
+
+class SegmentLabelRate(Check):
+    """A class is more or less common in one segment than in the rest."""
+
+    needs = ("segments",)
+    least_classes = 2
+    floors: ClassVar = {"segment_label_rate": 1.25}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        floor = subject.options.floors["segment_label_rate"]
+        for name in subject.options.segments:
+            table = by_segment(subject, name)
+            subject.log.rates += _charts(subject, "segment", name, table, _DRAWN_SEGMENTS)
+            if table.left_out:
+                subject.note(f"tested the {MOST_LEVELS:,} commonest values of {name!r}")
+            first = int(len(table.levels) == 2)  # Each of two segments is the other's rest.
+            for line, p_value, evidence in differing_rates(
+                subject, table.counts[first:], table.group_sizes[first:], table.totals, floor
+            ):
+                segment = table.levels[first + line]
+                yield Finding(
+                    severity="info",
+                    column=name,
+                    message=f"Class {quoted(evidence['label'])} is {percent(evidence['rate'])} of "
+                    f"the {counted(evidence['rows'])} where {name!r} is {segment_name(segment)}, "
+                    f"against {percent(evidence['rate_elsewhere'])} elsewhere.",
+                    remedy="This may be real signal. Make sure that each segment was labelled "
+                    f"the same way, and score each apart with by={name!r}.",
+                    evidence={"segment": segment, **evidence},
+                    p_value=p_value,
+                )
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """``counts`` has a line for each of ``levels``, and a column for each class, largest first.
+
+    ``totals`` also counts the ``left_out`` levels. ``group_sizes`` holds the size of the average
+    row's group within each level.
+    """
+
+    levels: list[Any]
+    counts: Array
+    totals: Array
+    group_sizes: Array
+    left_out: int = 0
+
+
+def by_segment(subject: Subject, name: str) -> Breakdown:
+    """Break the classes down by the commonest values of a column. Null is a segment."""
+    cells, levels = _count(subject, known_values(subject.schema, name))
+    levels = levels.sort("rows", "level", descending=[True, False], nulls_last=True)
+    return _breakdown(subject, cells, levels)
+
+
+def by_period(subject: Subject) -> Breakdown:
+    """Break the classes down by period, in order. Rows without a time are left out."""
+    time, every = subject.options.time, subject.options.every
+    assert time is not None
+    cells, levels = _count(subject, period_start(subject.frame, time, every))
+    cells, levels = cells.drop_nulls("level"), levels.drop_nulls("level").sort("level")
+    if levels.height > MOST_LEVELS:
+        raise ImbalanceError(
+            f"every={every!r} cuts {time!r} into {levels.height:,} periods, and the limit is "
+            f"{MOST_LEVELS:,}. Pass a longer one."
+        )
+    return _breakdown(subject, cells, levels)
+
+
+def rates(subject: Subject, counts: Array, group_sizes: Any) -> Share:
+    """Return each class's share in each line of ``counts``."""
+    _, correlations = subject.shared(class_clustering)
+    effect = design_effect(np.reshape(group_sizes, (-1, 1)), correlations)
+    return Share(counts, counts.sum(axis=1, keepdims=True), effect)
+
+
+def differing_rates(
+    subject: Subject, counts: Array, group_sizes: Array, totals: Array, floor: float
+) -> Iterator[tuple[int, float, dict[str, Any]]]:
+    """Test each line of ``counts`` against the rest. Yield a line, its p-value and the evidence."""
+    inside = rates(subject, counts, group_sizes)
+    rest = rates(subject, totals - counts, subject.shared(class_clustering)[0])
+    p_values = stats.two_share_test(inside, rest)
+    ratios = stats.ratio(inside.value, rest.value)
+    effects = stats.fold_change(ratios)
+    if len(totals) == 2:  # Both classes tell the same story, so the smaller one tells it if it can.
+        effects[effects[:, 1] >= floor, 0] = 0
+    subject.tested(p_values[:, 1] if len(totals) == 2 else p_values)
+
+    names: Sequence[Any] = list(subject.counts)
+    if found := stats.strongest_first(effects, floor, p_values):
+        intervals, ratio_intervals = inside.interval(), stats.ratio_interval(inside, rest)
+        ours, others = inside.value, rest.value
+    for at in found:
+        evidence = {
+            "label": names[at[1]],
+            "count": counts[at],
+            "rows": inside.rows[at[0], 0],
+            "rate": ours[at],
+            "rate_interval": intervals[at],
+            "rate_elsewhere": others[at],
+            "ratio": ratios[at],
+            "ratio_interval": ratio_intervals[at],
+        }
+        yield at[0], p_values[at], evidence
+
+
+def _count(subject: Subject, key: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Count the ``rows`` of each label in each level, and of each level with its group ``size``."""
+    label = known_values(subject.schema, subject.target)
+    labelled = subject.frame.lazy().filter(label.is_not_null())
+    cells = labelled.group_by(level=key, label=label).agg(rows=pl.len().cast(pl.Int64)).collect()
+    levels = cells.group_by("level").agg(pl.sum("rows"))
+    if not subject.options.group:
+        return cells, levels.with_columns(size=1.0)
+    sizes = typical_sizes(labelled, key, subject.options.group, subject.labelled)
+    return cells, levels.join(sizes, on="level", nulls_equal=True)
+
+
+def _breakdown(subject: Subject, cells: pl.DataFrame, levels: pl.DataFrame) -> Breakdown:
+    shown = levels.head(MOST_LEVELS)
+    placed = cells.join(subject.tally.select("label").with_row_index("class"), on="label").join(
+        shown.select("level").with_row_index("line"), on="level", how="left", nulls_equal=True
+    )
+    counts = np.zeros((shown.height + 1, subject.tally.height), np.int64)
+    lines = placed["line"].fill_null(shown.height).to_numpy()
+    np.add.at(counts, (lines, placed["class"].to_numpy()), placed["rows"].to_numpy())
+    return Breakdown(
+        shown["level"].to_list(),
+        counts[:-1],
+        counts.sum(axis=0),
+        shown["size"].to_numpy(),
+        left_out=levels.height - shown.height,
+    )
+
+
+def _charts(
+    subject: Subject, kind: str, name: str, table: Breakdown, most: int | None
+) -> list[dict[str, Any]]:
+    """Give the rate in each level for the smallest classes. The largest is what they leave."""
+    if not table.levels:
+        return []
+    shares = rates(subject, table.counts[:most], table.group_sizes[:most])
+    intervals = shares.interval()
+    return [
+        {
+            "kind": kind,
+            "column": name,
+            "label": label,
+            "overall": float(table.totals[code] / table.totals.sum()),
+            "levels_left_out": table.left_out + len(table.levels[most:]) if most else 0,
+            "levels": [
+                {
+                    "value": level,
+                    "rows": int(shares.rows[line, 0]),
+                    "count": int(table.counts[line, code]),
+                    "interval": intervals[line, code].tolist(),
+                }
+                for line, level in enumerate(table.levels[:most])
+            ],
+        }
+        for code, label in list(enumerate(subject.counts))[1:][-_DRAWN_CLASSES:]
+    ]

@@ -1,0 +1,320 @@
+"""What an audit found, as an object, as plain text, as a web page and as JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import json
+import math
+import os
+import shutil
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.audit.phrases import percent, segment_name
+from imbalance_plugin.columns.periods import period_name
+from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.plugin_api.check import SEVERITIES, Finding
+
+if TYPE_CHECKING:
+    from imbalance_plugin.plugin_api.check import Finding
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+
+Verdict = Literal["differs", "consistent", "undetermined"]
+
+FORMAT_VERSION = 1
+
+_PRINTED_CLASSES = 12
+_MOST_FINDINGS = 5
+_BAR = 30
+
+VERDICTS = {
+    "differs": "The rows are not like the population. Resampling does not cure that.",
+    "consistent": "Any difference from the population is too small to matter.",
+    "undetermined": "To tell, it takes enough rows, and expected= or a matching reference=.",
+}
+
+_DRAWN_CLASSES = 30
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """The result of ``audit``. Print it, or show it in a notebook.
+
+    Attributes
+    ----------
+    target
+        The column of labels, or None.
+    rows
+        The number of rows, with those that have no label.
+    classes
+        The number of rows in each class, largest first.
+    findings
+        What was found, worst first.
+    sampling_bias
+        Whether the rows are like ``expected`` and ``reference``: ``"differs"``, ``"consistent"``
+        if every interval lies inside its floor, or else ``"undetermined"``.
+    skipped
+        For each check that did not run, the reason.
+    notes
+        For each check that sampled or left something out, what it did.
+    rates
+        The rates of the smallest classes by segment and by period, which the page draws.
+    shifts
+        The shares of the most shifted features beside the reference's, which the page draws too.
+    """
+
+    target: str | None
+    rows: int
+    classes: Mapping[Any, int]
+    findings: tuple[Finding, ...]
+    sampling_bias: Verdict
+    skipped: Mapping[str, str]
+    notes: Mapping[str, Sequence[str]]
+    rates: tuple[Mapping[str, Any], ...]
+    shifts: tuple[Mapping[str, Any], ...] = ()  # Pickles of 0.1.0 need the default.
+
+    def to_frame(self) -> pl.DataFrame:
+        """Return one row for each finding, with its ``evidence`` as JSON text.
+
+        Examples
+        --------
+        >>> report = pl.DataFrame({"y": ["ok"] * 60}).imbalance.audit("y")
+        >>> report.to_frame().select("code", "severity", "evidence").rows()
+        [('single_class', 'error', '{"label": "ok", "count": 60}')]
+        """
+        schema = {
+            "code": pl.String(),
+            "severity": pl.Enum(SEVERITIES),
+            **dict.fromkeys(["column", "message", "remedy", "evidence"], pl.String()),
+            "p_value": pl.Float64(),
+            "bias": pl.Boolean(),
+            "repeats": pl.String(),
+        }
+        rows = [
+            {**vars(finding), "evidence": json.dumps(jsonable(finding.evidence))}
+            for finding in self.findings
+        ]
+        return pl.DataFrame(rows, schema=schema)
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Return the report as strict JSON text, and write it to ``path`` if one is given.
+
+        Examples
+        --------
+        >>> import json
+        >>> json.loads(pl.DataFrame({"y": [0, 0, 1]}).imbalance.audit("y").to_json())["classes"]
+        [{'label': 0, 'count': 2}, {'label': 1, 'count': 1}]
+        """
+        content = {
+            "format_version": FORMAT_VERSION,
+            **vars(self),
+            "classes": [{"label": label, "count": count} for label, count in self.classes.items()],
+            "findings": [vars(finding) for finding in self.findings],
+        }
+        return _saved(json.dumps(jsonable(content), indent=2, allow_nan=False), path)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Return the report as one page, and write it to ``path`` if one is given.
+
+        The page has no script, and loads nothing.
+
+        Examples
+        --------
+        >>> pl.DataFrame({"y": [0, 0, 1]}).imbalance.audit("y").to_html()[:15]
+        '<!doctype html>'
+        """
+        return _saved(_as_page(self, whole=True), path)
+
+    def __repr__(self) -> str:
+        return _as_text(self)
+
+    def _repr_html_(self) -> str:
+        return _as_page(self, whole=False)
+
+
+def _saved(content: str, path: str | os.PathLike[str] | None) -> str:
+    if path is not None:
+        Path(path).write_text(content, encoding="utf-8")
+    return content
+
+
+def _as_text(report: Report) -> str:
+    width = max(60, min(100, shutil.get_terminal_size((100, 24)).columns))
+
+    def wrapped(words: str, first: str = "  ") -> str:
+        return textwrap.fill(
+            words,
+            width,
+            initial_indent=first,
+            subsequent_indent=" " * len(first),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    blocks = [[f"{title(report)}: {headline(report)}"], list(_class_lines(report))]
+    for findings in sections(report):
+        first = findings[0]
+        lines = [f"{first.severity.upper()} {first.code}"]
+        shown, rest = findings[:_MOST_FINDINGS], findings[_MOST_FINDINGS:]
+        for remedy, alike in itertools.groupby(shown, key=lambda each: each.remedy):
+            lines += [wrapped(each.message, "  - ") for each in alike]
+            lines.append(wrapped(remedy, "    Remedy: "))
+        if rest:
+            columns = listed(dict.fromkeys(each.column for each in rest if each.column))
+            about = f", about {columns}" if columns else ""
+            lines.append(wrapped(f"{len(rest):,} more in .findings{about}.", "  + "))
+        blocks.append(lines)
+    verdict = f"Sampling bias: {report.sampling_bias}. {VERDICTS[report.sampling_bias]}"
+    blocks.append([wrapped(verdict, "")])
+    for heading, entries in (("Notes", note_lines(report)), ("Skipped", skip_lines(report))):
+        blocks.append([f"{heading}:", *(wrapped(e, "  - ") for e in entries)] if entries else [])
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def title(report: Report) -> str:
+    return "Audit" if report.target is None else f"Audit of {report.target!r}"
+
+
+def headline(report: Report) -> str:
+    size = counted(report.rows)
+    if report.classes:
+        size += f" in {counted(len(report.classes), 'class')}"
+    found = Counter(finding.severity for finding in report.findings if not finding.repeats)
+    parts = [counted(found[severity], severity) for severity in ("error", "warning")]
+    return f"{size}; {', '.join(parts)}, {found['info']} for information"
+
+
+def sections(report: Report) -> list[list[Finding]]:
+    """Gather the findings that share a severity and a code."""
+    shown = (finding for finding in report.findings if not finding.repeats)
+    runs = itertools.groupby(shown, key=lambda each: (each.severity, each.code))
+    return [list(findings) for _, findings in runs]
+
+
+def shown_classes(report: Report, most: int) -> list[tuple[object, int] | None]:
+    """Return the largest and the smallest classes. ``None`` stands for those between."""
+    classes = list(report.classes.items())
+    if len(classes) <= most:
+        return [*classes]
+    return [*classes[: most // 2], None, *classes[-most // 2 :]]
+
+
+def note_lines(report: Report) -> list[str]:
+    return [f"{codes} {note}." for note, codes in _codes_by_text(report.notes).items()]
+
+
+def skip_lines(report: Report) -> list[str]:
+    reasons = {code: [reason] for code, reason in report.skipped.items()}
+    return [f"{codes}: {reason}" for reason, codes in _codes_by_text(reasons).items()]
+
+
+def _codes_by_text(texts: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    codes = defaultdict(list)
+    for code, entries in texts.items():
+        for entry in entries:
+            codes[entry].append(code)
+    return {entry: ", ".join(names) for entry, names in codes.items()}
+
+
+def _class_lines(report: Report) -> Iterator[str]:
+    if not report.classes:
+        return
+    shown = shown_classes(report, _PRINTED_CLASSES)
+    total, largest = sum(report.classes.values()), max(report.classes.values())
+    names = {entry[0]: quoted(entry[0])[:30] for entry in shown if entry}
+    name_width, count_width = max(map(len, names.values())), len(f"{largest:,}")
+    for entry in shown:
+        if entry is None:
+            yield f"  ... {len(report.classes) - len(names):,} more"
+            continue
+        label, count = entry
+        bar = "#" * round(_BAR * count / largest) or "."
+        share = percent(count / total)
+        yield f"  {names[label]:<{name_width}}  {count:>{count_width},}  {share:>7}  {bar}"
+
+
+def _as_page(report: Report, *, whole: bool) -> str:
+    """Return a ``whole`` document, or the part of it that a notebook can embed."""
+    return _template().render(
+        report=report,
+        whole=whole,
+        page_title=title(report),
+        headline=headline(report),
+        verdict=VERDICTS[report.sampling_bias],
+        classes=shown_classes(report, _DRAWN_CLASSES),
+        sections=sections(report),
+        remarks={"Notes": note_lines(report), "Skipped": skip_lines(report)},
+    )
+
+
+@functools.cache
+def _template() -> Template:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("imbalance_plugin.audit", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        percent=percent,
+        quoted=quoted,
+        period_name=period_name,
+        segment_name=segment_name,
+        number=_number,
+        scale_top=_scale_top,
+        part_of=lambda part, whole: f"{100 * part / whole:.2f}%",
+    )
+    return environment.get_template("page.html")
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_number, value))}]"
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else segment_name(value)
+
+
+def _scale_top(chart: Mapping[str, Any]) -> float:
+    """Leave room for the intervals, unless that of a tiny segment would flatten every bar."""
+    levels = chart["levels"]
+    highest = max(chart["overall"], *(level["count"] / level["rows"] for level in levels))
+    return float(min(max(level["interval"][1] for level in levels), 1.5 * highest) or 1)
+
+
+def plain(value: Any) -> Any:
+    """Replace NumPy and Polars values with Python's own, at any depth."""
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | pl.Series):
+        return [plain(item) for item in value]
+    return value
+
+
+def jsonable(value: Any) -> Any:
+    """Turn infinity and NaN into null, dates into ISO text, and other objects into text."""
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return value if isinstance(value, str | int | None) else str(value)

@@ -1,0 +1,253 @@
+"""Turn a frame of any dtypes into a matrix of finite floats, learning only from training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.columns.dtypes import as_matrix, family, is_category
+from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.table.names import existing, series
+
+INDICATED_LEVELS = 32
+FARTHEST = 1e30  # Trees work in float32.
+
+
+_Key = str | tuple[str, int]
+"""A column of numbers, or one coordinate of an embedding."""
+
+
+class ModelEncoder:
+    """For a classifier: standardized numbers, flags for nulls, and flags for common levels.
+
+    Text is always a category. ``categories`` also names those that are stored as numbers.
+    """
+
+    def __init__(self, training: pl.DataFrame, categories: Collection[str]) -> None:
+        self._schema = training.schema
+        self._numbers: dict[_Key, tuple[float, float, bool]] = {}
+        self._levels: dict[str, _Levels] = {}
+        for name, dtype in training.schema.items():
+            # A number with two values is a flag already.
+            if is_category(dtype) or (name in categories and _has_many_values(training, name)):
+                self._levels[name] = _Levels.of(training, name)
+                continue
+            for key, values in _coordinates(training, name, dtype):
+                known = _known(values)
+                center, spread = (known.mean(), known.std()) if len(known) else (0, 0)
+                self._numbers[key] = (center, spread or 1, len(known) < training.height)
+
+    def encode(self, frame: pl.DataFrame) -> Floats:
+        require_like(frame.schema, self._schema)
+        columns = []
+        for name, dtype in self._schema.items():
+            for key, values in () if name in self._levels else _coordinates(frame, name, dtype):
+                center, spread, has_nulls = self._numbers[key]
+                is_null = np.isnan(values)
+                columns.append(np.where(is_null, 0, (values - center) / spread))
+                if has_nulls:
+                    columns.append(is_null)
+        for name, levels in self._levels.items():
+            ranks = levels.ranks(frame, name)
+            columns.extend(
+                ranks == rank for rank in range(min(len(levels.counts), INDICATED_LEVELS))
+            )
+        return _matrix(columns)
+
+
+class DetectorEncoder:
+    """For a detector: how far each value is from the typical, in robust standard deviations.
+
+    One more column, the last, holds the surprise of the row's most surprising missing number.
+    """
+
+    def __init__(self, normal: pl.DataFrame, categories: Collection[str]) -> None:
+        self._schema = normal.schema
+        self._numbers: dict[_Key, _Scale] = {}
+        self._levels: dict[str, _Levels] = {}
+        for name, dtype in normal.schema.items():
+            if name in categories:
+                self._levels[name] = _Levels.of(normal, name)
+            else:
+                for key, values in _coordinates(normal, name, dtype):
+                    self._numbers[key] = _Scale.of(values)
+
+    @property
+    def features(self) -> list[str]:
+        return self._schema.names()
+
+    def encode(self, frame: pl.DataFrame) -> Floats:
+        require_like(frame.schema, self._schema)
+        columns, missing = [], np.zeros(frame.height)
+        for name, dtype in self._schema.items():
+            if name in self._levels:
+                levels = self._levels[name]
+                surprises = _surprise(np.append(levels.counts, 0), levels.counts[0])
+                columns.append(surprises[levels.ranks(frame, name)])
+                continue
+            for key, values in _coordinates(frame, name, dtype):
+                scale = self._numbers[key]
+                deviations = scale.deviations(values)
+                columns.append(np.nan_to_num(deviations))
+                missing = np.maximum(missing, np.isnan(deviations) * scale.null_surprise)
+        return _matrix([*columns, missing])
+
+
+def require_like(schema: pl.Schema, training: pl.Schema) -> None:
+    """Raise unless a frame has each training feature, as the same kind of value."""
+
+    def kind(dtype: pl.DataType) -> object:
+        if isinstance(dtype, pl.Array | pl.List):  # pandas gives an embedding back as lists.
+            return "embedding", kind(dtype.inner)  # type: ignore[arg-type]
+        return family(dtype)
+
+    for name, dtype in training.items():
+        found = schema[existing(schema, "features", name)]
+        if pl.Null not in (found, dtype) and kind(found) != kind(dtype):
+            raise ImbalanceError(
+                f"Feature {name!r} is {found} here, and was {dtype} in training. Cast it to match."
+            )
+
+
+def require_finite(frame: pl.DataFrame) -> None:
+    """Raise if a feature holds an infinity, which neither encoder takes."""
+    for name, dtype in frame.schema.items():
+        if dtype.is_float() or dtype == pl.Array:
+            list(_coordinates(frame, name, dtype))
+
+
+def _coordinates(
+    frame: pl.DataFrame, name: str, dtype: pl.DataType
+) -> Iterator[tuple[_Key, Floats]]:
+    """Yield a feature that had this dtype in training as columns of floats, with NaN for null."""
+    values = series(frame, name)
+    if not isinstance(dtype, pl.Array):
+        yield name, _finite(name, _physical(values).cast(pl.Float64).to_numpy())
+        return
+    try:
+        embedding = values.cast(pl.Array(pl.Float64, dtype.size))
+    except pl.exceptions.PolarsError:
+        raise ImbalanceError(
+            f"Feature {name!r} had {counted(dtype.size, 'value')} a row in training, and has "
+            "another number here. Pass embeddings from the same model."
+        ) from None
+    for place, coordinate in enumerate(_finite(name, as_matrix(embedding)).T):
+        yield (name, place), coordinate
+
+
+def _physical(values: pl.Series) -> pl.Series:
+    if values.dtype in (pl.Datetime, pl.Duration):
+        values = values.dt.cast_time_unit("us")
+    return values.to_physical() if values.dtype.is_temporal() else values
+
+
+def _finite(name: str, floats: Floats) -> Floats:
+    if np.isinf(floats).any():
+        raise infinite_feature(name, floats)
+    return np.asarray(floats.clip(-FARTHEST, FARTHEST))
+
+
+def infinite_feature(name: str, floats: Floats) -> ImbalanceError:
+    rows = int(np.isinf(floats).reshape(len(floats), -1).any(axis=1).sum())
+    return ImbalanceError(
+        f"Feature {name!r} is infinite in {counted(rows)}, so it has no distance or scale. Replace "
+        "those values with null or a finite number, or leave the column out of features=."
+    )
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """How a number varies among normal rows. If it never does, any change is ``least`` far."""
+
+    median: float
+    spread: float
+    least: float
+    null_surprise: float
+
+    @classmethod
+    def of(cls, values: Floats) -> _Scale:
+        known = _known(values)
+        least = float(_surprise(0, len(known))) if len(known) and not np.ptp(known) else 0
+        null_surprise = float(_surprise(len(values) - len(known), len(known)))
+        return cls(*_median_and_spread(known), least, null_surprise)
+
+    def deviations(self, values: Floats) -> Floats:
+        away = (values - self.median) / self.spread
+        return np.asarray(np.sign(away) * np.maximum(np.abs(away), self.least))
+
+
+@dataclass(frozen=True)
+class _Levels:
+    """The levels of a category, null among them, from the commonest down."""
+
+    texts: pl.Series
+    counts: NDArray[np.int64]
+    are_numbers: bool = False  # Pickles of 0.1.0 need the default.
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, name: str) -> _Levels:
+        are_numbers = not is_category(frame.schema[name])
+        counts = _text(series(frame, name), are_numbers).value_counts()
+        table = counts.sort("count", "text", descending=[True, False])
+        return cls(table["text"], table["count"].to_numpy().astype(np.int64), are_numbers)
+
+    def ranks(self, frame: pl.DataFrame, name: str) -> NDArray[np.int64]:
+        """Return the place of each row's level. One never seen comes after all others."""
+        places = pl.int_range(len(self.texts), eager=True)
+        texts = _text(series(frame, name), self.are_numbers)
+        return texts.replace_strict(self.texts, places, default=len(self.texts)).to_numpy()
+
+
+def _text(values: pl.Series, are_numbers: bool) -> pl.Series:
+    """Spell each level in one way. A file or NumPy may give True back as 1, and 7 as 7.0."""
+    if not are_numbers:
+        values = values.cast(pl.Boolean) if values.dtype.is_numeric() else values
+    elif values.dtype.is_integer() or values.dtype.is_temporal():
+        values = _physical(values)
+    else:
+        floats = values.cast(pl.Float64).fill_nan(None)
+        whole = floats.cast(pl.Int128, strict=False).cast(pl.String)
+        is_whole = (floats == floats.floor()) & whole.is_not_null()
+        values = whole.zip_with(is_whole.fill_null(False), floats.cast(pl.String))
+    return values.cast(pl.String).alias("text")
+
+
+def _has_many_values(frame: pl.DataFrame, name: str) -> bool:
+    return _text(series(frame, name), are_numbers=True).drop_nulls().n_unique() > 2
+
+
+def _known(values: Floats) -> Floats:
+    return values[~np.isnan(values)]
+
+
+def _matrix(columns: Sequence[NDArray[np.generic]]) -> Floats:
+    return np.clip(np.column_stack(columns).astype(np.float64, copy=False), -FARTHEST, FARTHEST)
+
+
+def _surprise(count: NDArray[np.int64] | int, commonest: int) -> Floats:
+    """Return how far out a normal density falls as this count does against the commonest."""
+    return np.asarray(np.sqrt(2 * np.log(np.maximum(1, (commonest + 0.5) / (count + 0.5)))))
+
+
+def _median_and_spread(known: Floats) -> tuple[float, float]:
+    """Return the median, and the median deviation from it scaled to a standard deviation.
+
+    Where most values are one and the same, that would be 0. So it is taken among the values that
+    differ, and scaled by the share of rows that lie further out.
+    """
+    if not len(known):
+        return 0, np.inf
+    median = float(np.median(known))
+    deviations = np.abs(known - median)
+    if not np.median(deviations):
+        deviations = deviations[deviations > 0]
+    if not len(deviations):
+        return median, (abs(median) or 1) / float(_surprise(0, len(known)))
+    further = len(deviations) / len(known) / 2
+    return median, float(np.median(deviations)) / NormalDist().inv_cdf(1 - further / 2)

@@ -1,0 +1,166 @@
+"""What counts as a class label."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed
+from imbalance_plugin.table.names import column_code, existing, nan_as_null
+
+FEW_ROWS = 50
+"""A class with fewer rows than this is too small to learn from or to measure with confidence."""
+
+
+_MANY_CLASSES = 50
+_MOST_VARIANTS = 5
+
+
+def label_column(schema: pl.Schema, target: object, option: str = "target") -> str:
+    """Return the name of a column that can hold labels, or raise."""
+    name = existing(schema, option, target)
+    dtype = schema[name]
+    if _can_hold_labels(dtype):
+        return name
+    if option == "target" and dtype == pl.List:
+        advice = (
+            "distribution, summary and the splits take lists of labels. Elsewhere, study one "
+            f"label at a time: .with_columns({column_code(name)}.list.contains(label))."
+        )
+    elif option == "target" and (dtype.is_numeric() or dtype.is_temporal()):
+        advice = binning_advice(name, dtype)
+    else:
+        advice = "Cast it to String, Categorical, Enum, Boolean, Date or an integer type."
+    raise ImbalanceError(f"Column {name!r} is {dtype}, which cannot hold class labels. {advice}")
+
+
+def label_list_column(schema: pl.Schema, name: str) -> None:
+    """Raise unless the lists in this List column can hold labels."""
+    if not _can_hold_labels(schema[name].inner):  # type: ignore[attr-defined]
+        raise ImbalanceError(
+            f"Column {name!r} is {schema[name]}, whose items cannot be class labels. Cast it to "
+            "pl.List(pl.String) or to lists of integers."
+        )
+
+
+def _can_hold_labels(dtype: pl.DataType) -> bool:
+    return dtype in (*TEXT, pl.Boolean, pl.Date, pl.Null) or dtype.is_integer() or dtype.is_float()
+
+
+def binning_advice(target: str, dtype: pl.DataType) -> str:
+    """Say how to get classes from a target that is a measurement or an id."""
+    if not (dtype.is_numeric() or dtype.is_temporal()):
+        return "Name another target, or merge its values into fewer classes."
+    example = ", such as bins=[0, 1000]" if dtype.is_numeric() else " as bins="
+    return (
+        "To get classes, bin it: distribution, summary, the splits, resample and with_weights "
+        f"take cut points{example}. For other methods, make the classes first, for example with "
+        f".with_columns({column_code(target)} > {column_code(target)}.median())."
+    )
+
+
+def label_sets(lists: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Sort each list of labels, and drop its nulls and repeats."""
+    label = nan_as_null(pl.element(), dtype.inner)  # type: ignore[attr-defined]
+    return lists.list.eval(label).list.drop_nulls().list.unique().list.sort()
+
+
+def from_text(label: Any, dtype: pl.DataType) -> Any:
+    """Read text such as ``"1"`` or ``"true"`` as a label of this dtype. Anything else stays.
+
+    The keys of a TOML or JSON file are always text.
+    """
+    if isinstance(label, str):
+        with suppress(KeyError, ValueError):
+            if dtype == pl.Boolean:
+                return {"true": True, "1": True, "false": False, "0": False}[label.lower()]
+            if dtype.is_integer():
+                return int(label)
+            if dtype.is_float():
+                return float(label)
+            if dtype == pl.Date:
+                return date.fromisoformat(label)
+    return label
+
+
+def keys_from_text(option: str, given: Mapping[Any, Any], dtype: pl.DataType) -> dict[Any, Any]:
+    """Apply `from_text` to the keys of an option, and raise if two of them name one label."""
+    spellings = defaultdict(list)
+    for key in given:
+        spellings[from_text(key, dtype)].append(key)
+    for keys in spellings.values():
+        if len(keys) > 1:
+            raise ImbalanceError(f"{option}= names one value twice, as {listed(keys)}. Keep one.")
+    return {label: given[key] for label, (key,) in spellings.items()}
+
+
+def why_not_categorical(target: str, labels: pl.Series, rows: int) -> str | None:
+    """Say why a target looks like an id or a measurement, given its distinct labels."""
+    if labels.dtype.is_float():
+        fractional = labels.filter((labels != labels.floor()) | labels.is_infinite())
+        if fractional.len():
+            return (
+                f"Column {target!r} holds {counted(fractional.len(), 'fractional value')}, such "
+                f"as {fractional[0]}, so it is a measurement and not a class label."
+            )
+    if labels.len() > max(_MANY_CLASSES, rows / 2):
+        return (
+            f"Column {target!r} has {labels.len():,} different values in {counted(rows)}, so it "
+            "is an id or a measurement and not a class label."
+        )
+    return None
+
+
+def check_classes(target: str, labels: pl.Series, rows: int, warn: Warn) -> None:
+    """Refuse a target that holds no classes, given its labels and how many rows have one."""
+    distinct = labels.drop_nulls().unique().sort()
+    if reason := why_not_categorical(target, distinct, rows):
+        raise ImbalanceError(f"{reason} {binning_advice(target, labels.dtype)}")
+    warn_of_variants(target, distinct, warn)
+
+
+def warn_of_variants(target: str, labels: pl.Series, warn: Warn) -> None:
+    if labels.dtype in TEXT and (message := variants_message(target, labels.unique().sort())):
+        warn("label_variants", message)
+
+
+def variants(labels: Iterable[object]) -> list[list[str]]:
+    """Return each set of labels that differ only in case, spacing or stray punctuation."""
+    spellings = defaultdict(list)
+    for label in labels:
+        if isinstance(label, str):
+            spellings[_plain_spelling(label)].append(label)
+    return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+def _plain_spelling(label: str) -> str:
+    """Drop enclosing quotes and a closing stop. Other marks have a meaning: ``A+``, ``1.5``."""
+    text = " ".join(label.split()).casefold()
+    return re.sub(r"""^(["'])(.+)\1$""", r"\2", text.rstrip(".,; ")).rstrip(".,; ") or text
+
+
+def variants_message(target: str, labels: Iterable[object]) -> str | None:
+    """Warn of labels that are probably one class, if there are any."""
+    found = variants(labels)
+    if not found:
+        return None
+    shown = found[:_MOST_VARIANTS]
+    more = f"; and {len(found) - len(shown):,} more sets" if found != shown else ""
+    return (
+        f"Column {target!r} has labels that differ only in case, spacing or punctuation, and each "
+        f"counts as its own class: {'; '.join(listed(alike) for alike in shown)}{more}. If they "
+        f"mean the same, merge them first: {merging_code(target, shown)}."
+    )
+
+
+def merging_code(target: str, found: Iterable[list[str]]) -> str:
+    """Write the expression that gives each set of variants the spelling of its first."""
+    merged = {label: alike[0] for alike in found for label in alike[1:]}
+    return f"{column_code(target)}.cast(pl.String).replace({merged!r})"

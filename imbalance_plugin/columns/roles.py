@@ -1,0 +1,124 @@
+"""The options that give a column a part to play: weight, group, by, segments, key and time.
+
+Each is read here and nowhere else, so every method takes the same dtypes and treats nulls alike.
+``bins`` has `bins.Bins`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from imbalance_plugin.columns.dtypes import has_order, is_measurable, is_number
+from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.table.names import Names, all_existing, column_code, existing, known_values
+
+WEIGHT = "sample_weight"
+
+
+def grouping(
+    schema: pl.Schema, option: str, names: Names | None, target: Names | None
+) -> tuple[str, ...]:
+    """Return the columns whose values divide the rows into groups."""
+    chosen = all_existing(schema, option, names)
+    for name in chosen:
+        _refuse_target(option, name, target)
+        if schema[name] == pl.Object:
+            raise ImbalanceError(
+                f"{option}: column {name!r} holds Python objects, which Polars cannot group. "
+                "Convert it to text or numbers."
+            )
+    return chosen
+
+
+def segment_columns(
+    schema: pl.Schema, segments: Names | None, target: str | None
+) -> tuple[str, ...]:
+    chosen = grouping(schema, "segments", segments, target)
+    for name in chosen:
+        if not is_measurable(schema[name]) and schema[name] != pl.Null:
+            raise ImbalanceError(
+                f"segments: column {name!r} is {schema[name]}. Unpack it into plain columns."
+            )
+    return chosen
+
+
+def lacks_group(schema: pl.Schema, group: Sequence[str]) -> pl.Expr:
+    """Mark the rows that are null in every column of ``group``. Each of those stands alone."""
+    return pl.all_horizontal(known_values(schema, name).is_null() for name in group)
+
+
+def group_key(schema: pl.Schema, group: Sequence[str]) -> pl.Expr:
+    """Give each group one number, and each row that lacks one a number of its own."""
+    parts = [known_values(schema, name).alias(f"part{i}") for i, name in enumerate(group)]
+    alone = lacks_group(schema, group)
+    key = pl.when(alone).then(alone.cum_sum().cast(pl.UInt64)).otherwise(pl.struct(parts).hash())
+    return key.alias("group")
+
+
+def key_columns(schema: pl.Schema, key: Names | None) -> tuple[str, ...]:
+    """Return the columns that name each row."""
+    chosen = grouping(schema, "key", key, None)
+    for name in chosen:
+        # A computed float may differ in its last bits between reads, and its row would move.
+        if schema[name].is_nested() or schema[name].is_float():
+            raise ImbalanceError(
+                f"key: column {name!r} is {schema[name]}, which cannot serve as an id. Cast it to "
+                "String or an integer type."
+            )
+    return chosen
+
+
+def time_column(schema: pl.Schema, time: object, target: Names | None) -> str | None:
+    """Return the column that orders the rows."""
+    if time is None:
+        return None
+    name = existing(schema, "time", time)
+    _refuse_target("time", name, target)
+    if not has_order(schema[name]):
+        raise ImbalanceError(
+            f"time: column {name!r} is {schema[name]}, and must hold dates, times or numbers. "
+            f"Parse text first: {column_code(name)}.str.to_datetime()."
+        )
+    return name
+
+
+def number_column(schema: pl.Schema, option: str, name: str) -> pl.Expr:
+    """Select a column as floats in which NaN is null, or raise."""
+    if not is_number(schema[existing(schema, option, name)]):
+        raise ImbalanceError(f"{option}: column {name!r} is {schema[name]}. Cast it to numbers.")
+    return known_values(schema, name).cast(pl.Float64)
+
+
+def weight_column(schema: pl.Schema, weight: str | None, target: str | None) -> str | None:
+    """Return the column that says how many rows each one stands for."""
+    if weight is not None:
+        _refuse_target("weight", existing(schema, "weight", weight), target)
+        number_column(schema, "weight", weight)
+    return weight
+
+
+def is_amount(values: pl.Expr) -> pl.Expr:
+    """Tell which values can be a weight or a cost."""
+    return (values.is_finite() & (values >= 0)).fill_null(False)
+
+
+def refuse_bad_weights(name: str, rows: int) -> None:
+    """Raise if any ``rows`` that count have a weight that is no amount."""
+    if rows:
+        raise ImbalanceError(
+            f"The weight {name!r} is null, negative or infinite in {counted(rows)}. Give those "
+            "rows a weight of 0 or more, as with fill_null(0), or filter them away."
+        )
+
+
+def require_weights(frame: AnyFrame, name: str) -> None:
+    weights = number_column(frame.collect_schema(), "weight", name)
+    refuse_bad_weights(name, frame.lazy().select((~is_amount(weights)).sum()).collect().item())
+
+
+def _refuse_target(option: str, name: str, target: Names | None) -> None:
+    if name in ([target] if isinstance(target, str) else target or ()):
+        raise ImbalanceError(f"{option}= names the target {name!r}. Leave it out.")

@@ -1,0 +1,116 @@
+"""The contract of an audit check: it reads a `Subject` and yields findings.
+
+The audit does the rest: it names each finding, corrects for the number of tests in the report,
+honors ``ignore``, and turns findings into warnings and errors at a gate.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
+
+from imbalance_plugin.options import one_of
+
+if TYPE_CHECKING:
+    from imbalance_plugin.plugin_api.subject import Subject
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One thing that is wrong with a table, or worth knowing about it.
+
+    Attributes
+    ----------
+    code
+        The name under which the check is registered. The audit fills it in.
+    severity
+        ``"error"``, ``"warning"`` or ``"info"``.
+    column
+        The column that the finding is about, if there is one.
+    message
+        What was found, with its numbers.
+    remedy
+        A line of code, or a plain step.
+    evidence
+        The numbers, as values that JSON can hold. Intervals are at 99%.
+    p_value
+        The uncorrected p-value of a statistical finding. The audit drops the finding unless it
+        survives Holm's correction across the report.
+    bias
+        Whether the rows differ from the population that they should stand for.
+    repeats
+        The code of another finding that says the same of this column. The audit fills it in. Such
+        a finding is not printed or warned of, but it fails a gate that names its code.
+    """
+
+    code: str = ""
+    severity: Severity = "warning"
+    column: str | None = None
+    message: str
+    remedy: str
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    p_value: float | None = None
+    bias: bool = False
+    repeats: str | None = None  # Pickles of 0.1.0 and 0.2.0 need the default.
+
+    def __post_init__(self) -> None:
+        one_of("severity", self.severity, SEVERITIES)
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)))
+
+
+class Check(ABC):
+    """One question about a table. Implement `findings`.
+
+    Attributes
+    ----------
+    needs
+        The options of ``audit`` that the check cannot run without, such as ``("time",)``. A gate
+        runs it only if the caller named them all. An audit always has ``"features"``.
+        ``"baseline"`` means ``expected``, or a ``reference`` that holds the target.
+        ``"reference"`` means a frame, and ``"profile"`` means either a frame or a `Profile`.
+    needs_target
+        Whether it is skipped when there is no target.
+    least_classes
+        With fewer classes than this, the check is skipped.
+    counts_only
+        Whether the class counts are all that it reads of the frame.
+    yields_to
+        The codes of checks that say the same more plainly. See `Finding.repeats`.
+    floors
+        The smallest effects worth a finding, by name. The user's ``floors`` option overrides
+        them, so read them from ``subject.options.floors``. A default above 1 is a ratio.
+
+    Examples
+    --------
+    >>> class TooShort(imb.Check):
+    ...     def findings(self, subject):
+    ...         if subject.rows < 1000:
+    ...             yield imb.Finding(message=f"Only {subject.rows} rows.", remedy="Load more.")
+    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 80 + [1] * 20})
+    >>> report = df.imbalance.audit("y", checks=[TooShort()])
+    >>> report.to_frame().filter(code="too_short")["message"].item()
+    'Only 100 rows.'
+    """
+
+    needs: ClassVar[tuple[str, ...]] = ()
+    needs_target: ClassVar[bool] = True
+    least_classes: ClassVar[int] = 1
+    counts_only: ClassVar[bool] = False
+    yields_to: ClassVar[tuple[str, ...]] = ()
+    # It reads the table only through counts and summaries, and so also runs on Dask.
+    _summaries_only: ClassVar[bool] = False
+    # Unless it is ignored, a target that looks like no label has no classes for other checks.
+    _guards_classes: ClassVar[bool] = False
+    floors: ClassVar[Mapping[str, float]] = {}
+
+    @abstractmethod
+    def findings(self, subject: Subject) -> Iterable[Finding]:
+        """Yield what is wrong, strongest first."""

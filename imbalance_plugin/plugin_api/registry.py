@@ -1,0 +1,224 @@
+"""Look up strategies, checks and detectors by name. Plugins are loaded on first use."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, listed, suggestion
+from imbalance_plugin.plugin_api import discovery
+from imbalance_plugin.plugin_api.discovery import Offer, Plugin
+
+if TYPE_CHECKING:
+    from imbalance_plugin.plugin_api.strategy import Chain, Strategy
+
+_lock = threading.RLock()
+_plugins: list[Plugin] | None = None
+
+
+def register(plugin: object, name: str | None = None) -> None:
+    """Add a plugin to the running program.
+
+    Parameters
+    ----------
+    plugin
+        A module, object or class with hooks marked by ``@imb.hookimpl``.
+    name
+        By default, that of the module or class. Registering a name again replaces the plugin,
+        so a notebook cell can be run twice.
+
+    Examples
+    --------
+    >>> class Shortcuts:
+    ...     @imb.hookimpl
+    ...     def imbalance_strategies(self):
+    ...         return {"close_smote": lambda: imb.strategy("smote", k_neighbors=1)}
+    >>> imb.register(Shortcuts)
+    >>> imb.strategy("close_smote").k_neighbors
+    1
+    """
+    name = name or getattr(plugin, "__name__", type(plugin).__name__)
+    loaded = discovery.load(name, None, lambda: plugin)
+    with _lock:
+        known = _all()
+        known[:] = [other for other in known if (other.name, other.package) != (name, None)]
+        known.append(loaded)
+    _warn_of_failures([loaded])
+
+
+def plugins() -> pl.DataFrame:
+    """List every plugin: its ``name``, ``package``, ``status``, ``reason`` and what it ``offers``.
+
+    The status is ``loaded``, ``failed`` or ``blocked``, and the reason says why it is not loaded.
+
+    Examples
+    --------
+    >>> imb.plugins().filter(name="builtin_checks")["status"].item()
+    'loaded'
+    """
+    rows = [
+        (
+            plugin.name,
+            plugin.package,
+            plugin.status,
+            plugin.reason,
+            [name for factories in plugin.offers.values() for name in factories],
+        )
+        for plugin in _all()
+    ]
+    text = dict.fromkeys(["name", "package", "status", "reason"], pl.String)
+    return pl.DataFrame(rows, schema={**text, "offers": pl.List(pl.String)}, orient="row")
+
+
+def strategies() -> pl.DataFrame:
+    """List every strategy: its ``name``, ``plugin``, ``effect``, ``needs`` and ``summary``.
+
+    Examples
+    --------
+    >>> imb.strategies().filter(name="smote").select("effect", "needs").row(0)
+    ('grow', 'grown')
+    """
+    return _listing("strategy", effect=pl.String(), needs=pl.String())
+
+
+def checks() -> pl.DataFrame:
+    """List every check of the audit: its ``name``, ``plugin``, ``needs`` and ``summary``.
+
+    The name is the code of its findings, and ``needs`` lists the options that it cannot run
+    without.
+
+    Examples
+    --------
+    >>> imb.checks().filter(name="label_drift").select("plugin", "needs").row(0)
+    ('builtin_checks', ['time'])
+    """
+    return _listing("check", needs=pl.List(pl.String))
+
+
+def detectors() -> pl.DataFrame:
+    """List every anomaly detector: its ``name``, ``plugin`` and ``summary``.
+
+    Examples
+    --------
+    >>> "isolation_forest" in imb.detectors()["name"]
+    True
+    """
+    return _listing("detector")
+
+
+def strategy(name: str, **options: Any) -> Strategy | Chain:
+    """Create the strategy of this name with its options, for a `Chain` or for later use.
+
+    Examples
+    --------
+    >>> imb.strategy("smote", k_neighbors=3)
+    Smote(k_neighbors=3, categorical='nearer')
+    """
+    created: Strategy | Chain = create("strategy", name, options)
+    return created
+
+
+def factories(kind: Offer) -> dict[str, Callable[..., Any]]:
+    """Return every factory of a kind, under the shortest name that picks it."""
+    return {
+        name if _owners(kind, name) == [plugin] else f"{plugin.name}:{name}": factory
+        for plugin in _all()
+        for name, factory in plugin.offers.get(kind, {}).items()
+    }
+
+
+def create(kind: Offer, name: str, options: Mapping[str, Any]) -> Any:
+    """Call the factory of this name."""
+    factory = _factory(kind, name)
+    signature = inspect.signature(factory)
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        unknown = [option for option in options if option not in signature.parameters]
+        if not unknown:
+            raise ImbalanceError(f"The {kind} {name!r} is {error}.") from None
+        hint = suggestion(unknown[0], [*signature.parameters, *discovery.OWN_OPTIONS[kind]])
+        raise ImbalanceError(f"The {kind} {name!r} has no option {unknown[0]!r}. {hint}") from None
+    return factory(**options)
+
+
+def _listing(kind: Offer, **traits: pl.DataType) -> pl.DataFrame:
+    """List the factories of a kind. A trait is null where only an instance can tell it."""
+
+    def declared(factory: object, trait: str) -> object:
+        value = getattr(factory, trait, None)
+        return (
+            value
+            if isinstance(value, str if traits[trait] == pl.String else tuple | list)
+            else None
+        )
+
+    rows = [
+        (
+            name,
+            plugin.name,
+            *(declared(factory, trait) for trait in traits),
+            _summary(factory),
+        )
+        for plugin in _all()
+        for name, factory in plugin.offers.get(kind, {}).items()
+    ]
+    schema = {"name": pl.String(), "plugin": pl.String(), **traits, "summary": pl.String()}
+    return pl.DataFrame(rows, schema=schema, orient="row")
+
+
+def _summary(factory: object) -> str:
+    # Not `inspect.getdoc`, which would give a class without a docstring that of its contract.
+    return inspect.cleandoc(factory.__doc__ or "").partition("\n")[0]
+
+
+def _factory(kind: Offer, name: str) -> Callable[..., Any]:
+    plugin_name, _, bare = name.rpartition(":")
+    owners = _owners(kind, bare, plugin_name)
+    if len(owners) == 1:
+        return owners[0].offers[kind][bare]
+    if owners:
+        choices = listed(f"{plugin.name}:{bare}" for plugin in owners)
+        raise PluginError(f"Several plugins offer the {kind} {bare!r}. Pick one of {choices}.")
+    missing = [plugin.name for plugin in _all() if plugin.status != "loaded"]
+    note = f" Not loaded: {listed(missing)}; imb.plugins() says why." if missing else ""
+    raise ImbalanceError(f"There is no {kind} {name!r}. {suggestion(name, factories(kind))}{note}")
+
+
+def _owners(kind: Offer, name: str, plugin_name: str = "") -> list[Plugin]:
+    """Return the plugins that a name may mean. One that ships with the package means ours."""
+    owners = [
+        plugin
+        for plugin in _all()
+        if name in plugin.offers.get(kind, {}) and plugin_name in ("", plugin.name)
+    ]
+    return [plugin for plugin in owners if plugin.ships_with_us] or owners
+
+
+def _all() -> list[Plugin]:
+    global _plugins
+    with _lock:
+        if _plugins is None:
+            _plugins = []  # First, since a plugin may use the registry while it is imported.
+            try:
+                for plugin in discovery.discover():
+                    _plugins.append(plugin)
+            except BaseException:
+                _plugins = None
+                raise
+            _warn_of_failures([plugin for plugin in _plugins if plugin.package is not None])
+        return _plugins
+
+
+def _warn_of_failures(loaded: list[Plugin]) -> None:
+    for plugin in loaded:
+        if plugin.status == "failed":
+            Caller.find().warn(
+                "plugin_failed",
+                f"Plugin {plugin.name!r} did not load, and the others work without it. Repair it, "
+                f"or name it in {discovery.BLOCK_VARIABLE}. The cause: {plugin.reason}",
+            )

@@ -1,0 +1,150 @@
+"""The steps that SMOTE and its variants share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imbalance_plugin.arrays import Ints, Mask
+from imbalance_plugin.errors import counted
+from imbalance_plugin.neighbors.search import nearest_neighbors
+from imbalance_plugin.plugin_api.strategy import Blend, Copy
+from imbalance_plugin.plugin_api.task import Task
+
+
+class Surroundings(NamedTuple):
+    """For each row of a class: its nearest ``rows`` of any class, and which are ``foreign``.
+
+    After Han, Wang and Mao (2005), a row is ``safe`` if fewer than half of them are foreign,
+    noise if all are, and otherwise in ``danger``.
+    """
+
+    rows: Ints
+    foreign: Mask
+
+    @property
+    def safe(self) -> Mask:
+        return np.asarray(2 * self.foreign.sum(axis=1) < self.foreign.shape[1])
+
+    @property
+    def danger(self) -> Mask:
+        return np.logical_not(self.safe | self.foreign.all(axis=1))
+
+
+def surroundings(task: Task, code: int, count: int, *, option: str = "m_neighbors") -> Surroundings:
+    """Look at the ``count`` nearest rows, of any class, around each row of a class.
+
+    If the task has too few rows, fewer are used, with a warning that names ``option``.
+    """
+    most = len(task.classes) - 1
+    if count > most:
+        task.warn(
+            "few_neighbors",
+            f"{task.name(code)} is among {counted(most + 1)}, too few for {option}={count}, so "
+            f"{most} were used. Collect more rows, or pass {option}={most}.",
+        )
+    rows = nearest_neighbors(task.points(), min(count, most), of=task.rows(code)).rows
+    return Surroundings(rows, task.classes[rows] != code)
+
+
+def class_neighbors(task: Task, code: int, k_neighbors: int, seeds: Ints | None = None) -> Ints:
+    """Return the nearest rows of their own class for ``seeds``, by default all its rows.
+
+    A class that is too small gets fewer neighbors, and a warning. A class of one row gets none.
+    """
+    rows = task.rows(code)
+    k = min(k_neighbors, len(rows) - 1)
+    if k < k_neighbors or not k:
+        task.warn(*too_few_rows(task.name(code), len(rows), k_neighbors))
+    if not k:
+        return np.empty((1, 0), np.int64)
+    of = None if seeds is None else np.searchsorted(rows, seeds)
+    found = nearest_neighbors(task.points(rows), k, of=of)
+    if not found.distances.any():
+        task.warn(*rows_alike(task.name(code), len(rows)))
+    return rows[found.rows]
+
+
+def too_few_rows(name: str, count: int, k_neighbors: int) -> tuple[str, str]:
+    """Return the code and message of the warning for a class that lacks neighbors."""
+    if count == 1:
+        return "copied_rows", (
+            f"{name} has 1 row and so no neighbor; its new rows are copies. Collect more rows."
+        )
+    used = "1 neighbor was" if count == 2 else f"{count - 1} neighbors were"
+    return "few_neighbors", (
+        f"{name} has {counted(count)}, too few for k_neighbors={k_neighbors}, so {used} used. "
+        f"Collect more rows, or pass k_neighbors={count - 1}."
+    )
+
+
+def rows_alike(name: str, count: int) -> tuple[str, str]:
+    """Return the code and message of the warning for a class whose neighbors are duplicates."""
+    return "copied_rows", (
+        f"{name} has {counted(count)}, each with the same features as its neighbors, so its new "
+        "rows are copies. Add features that tell the rows apart, or use oversample."
+    )
+
+
+def interpolate(
+    task: Task, seeds: Ints, neighbors: Ints, total: int, *, weights: Any = None, reach: Any = 1.0
+) -> Iterator[Blend | Copy]:
+    """Yield ``total`` new rows, each on the line from a seed to one of its neighbors.
+
+    Parameters
+    ----------
+    task
+        The task at hand.
+    seeds
+        The rows to grow from.
+    neighbors
+        A line of rows for each seed, as `class_neighbors` gives. With none, seeds are copied.
+    total
+        How many rows to make.
+    weights
+        Each seed's share of them. By default they are spread evenly.
+    reach
+        Steps are uniform between 0 and this, which broadcasts against ``neighbors``. A negative
+        reach moves away from the neighbor.
+
+    Examples
+    --------
+    >>> class FromSafeRows(imb.Strategy):
+    ...     def edits(self, task):
+    ...         for code, gain in task.growing():
+    ...             seeds = task.rows(code)[imb.surroundings(task, code, 5).safe]
+    ...             if len(seeds):
+    ...                 neighbors = imb.class_neighbors(task, code, 5, seeds)
+    ...                 yield from imb.interpolate(task, seeds, neighbors, gain)
+    ...             else:
+    ...                 yield from imb.plain_smote(task, code, 5, because="is safe")
+    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 80 + [1] * 20})
+    >>> df.imbalance.resample("y", FromSafeRows())["y"].sum()
+    80
+    """
+    reach = np.broadcast_to(reach, neighbors.shape).ravel()
+    k = neighbors.shape[1]
+    for chosen in task.spread(len(seeds), total, weights):
+        if not k:
+            yield Copy(seeds[chosen])
+            continue
+        pairs = chosen * k + task.rng.integers(k, size=len(chosen), dtype=np.int32)
+        steps = task.rng.random(len(chosen)) * reach[pairs]
+        yield Blend(seeds[chosen], neighbors.ravel()[pairs], steps)
+
+
+def plain_smote(task: Task, code: int, k_neighbors: int, *, because: str) -> Iterator[Blend | Copy]:
+    """Grow a class from all its rows, and warn that a variant found none to start from.
+
+    ``because`` ends the sentence "None of its rows ...".
+    """
+    rows = task.rows(code)
+    task.warn(
+        "smote_fallback",
+        f"No row of {task.name(code)} ({counted(len(rows))}) {because}, so plain SMOTE grew "
+        "the class. Use 'smote' to ask for that.",
+    )
+    gain = int(task.sizes[code] - task.counts[code])
+    yield from interpolate(task, rows, class_neighbors(task, code, k_neighbors), gain)

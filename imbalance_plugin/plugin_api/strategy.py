@@ -1,0 +1,150 @@
+"""The contract of a resampling strategy: it decides, and the core builds.
+
+A strategy never sees or makes a frame. It reads a `Task` and yields edits, which name rows by
+their numbers in that task. The core checks the edits and turns them into rows, so dtypes, nulls,
+carried columns, provenance, ``by`` and laziness are the same for every strategy.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from numpy.typing import ArrayLike
+
+from imbalance_plugin.errors import ImbalanceError, PluginError
+from imbalance_plugin.plugin_api.task import Task
+
+if TYPE_CHECKING:
+    from imbalance_plugin.plugin_api.small_classes import SmallClasses
+
+Effect = Literal["grow", "shrink", "clean", "free"]
+Needs = Literal["counts", "grown", "batches", "all"]
+
+
+@dataclass(frozen=True)
+class Keep:
+    """These rows stay. A strategy that does not only grow loses every row that it never keeps.
+
+    A shrinking strategy need not name the rows of a class that has its wanted size already, nor a
+    cleaning one those of a spared class.
+
+    ``weights`` says how many rows of its class each one stands for, usually the inverse of its
+    chance to be kept. They must be above 0, and only their proportions within a class matter. Any
+    other row counts as 1. With ``reweight=True`` they go into ``sample_weight``.
+    """
+
+    rows: ArrayLike
+    weights: ArrayLike | None = None
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Add a copy of each of these rows, once for each time that it is named."""
+
+    rows: ArrayLike
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Add rows at ``source + step * (neighbor - source)``, each in its source's class.
+
+    A negative step moves away from the neighbor, and the neighbor may be of another class.
+    Categories come from the nearer parent, unless ``donors`` names a row to take each from: one
+    line for each new row, one column for each column of `Points.categories`.
+    """
+
+    source: ArrayLike
+    neighbor: ArrayLike
+    step: ArrayLike
+    donors: ArrayLike | None = None
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Add each of these rows moved by its offset: a line in the units of `Points.numbers`.
+
+    ``offsets`` is broadcast as in NumPy, so a single column moves every number alike.
+    A row keeps its categories, unless ``donors`` names a row to take each from, as in `Blend`.
+    """
+
+    rows: ArrayLike
+    offsets: ArrayLike
+    donors: ArrayLike | None = None
+
+
+Edit = Keep | Copy | Blend | Shift
+"""What a strategy yields."""
+
+
+class Strategy(ABC):
+    """A way to rebalance classes. Set ``effect`` and ``needs``, and implement `edits`.
+
+    Attributes
+    ----------
+    effect
+        ``"grow"`` adds rows and ``"shrink"`` removes them, until each class has its wanted size.
+        ``"clean"`` only removes rows, and ``"free"`` may do anything; neither takes sizes.
+    needs
+        What the strategy must see, which sets the memory of a lazy query: only the class
+        ``"counts"``, the features of the classes that are ``"grown"``, or those of ``"all"`` rows.
+        With ``"batches"`` it sees all rows too, but only through `Task.batches` and
+        `Task.points`, so that they are never in memory together.
+    small_class
+        Above 0, classes of at most so many rows may go to `edits_at_once`.
+
+    Examples
+    --------
+    >>> class KeepFirst(imb.Strategy):
+    ...     effect = "shrink"
+    ...     def edits(self, task):
+    ...         for code, size in task.shrinking():
+    ...             yield imb.Keep(task.rows(code)[:size])
+    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 70 + [1] * 30})
+    >>> df.imbalance.resample("y", KeepFirst()).filter(y=0)["x"].max()
+    29
+    """
+
+    effect: Effect = "grow"
+    needs: Needs = "all"
+    small_class: int = 0
+
+    @abstractmethod
+    def edits(self, task: Task) -> Iterable[Edit]:
+        """Yield the edits for one frame or ``by`` group, drawing only on ``task.rng``."""
+
+    def edits_at_once(self, classes: SmallClasses) -> Iterable[Edit]:
+        """Do what `edits` does, for the classes of many small groups. This only saves time.
+
+        A subclass that overrides `edits` alone is never asked.
+        """
+        raise PluginError("it sets small_class, but does not implement edits_at_once.")
+
+
+class Chain:
+    """Strategies that run one after another, each on the rows that the one before it left.
+
+    ``balance`` and ``counts`` describe the first growing step, or else the first shrinking one.
+    A cleaner that follows a growing step cleans every class. Provenance points into the frame
+    that the chain was given.
+
+    Examples
+    --------
+    >>> df = pl.DataFrame({"x": range(300), "y": [0] * 280 + [1] * 20})
+    >>> both_ways = imb.Chain(imb.strategy("smote", k_neighbors=3), "random_under")
+    >>> df.imbalance.resample("y", both_ways, balance=0.25)["y"].unique_counts().to_list()
+    [70, 70]
+    """
+
+    effect = "chain"
+    needs = "all"
+
+    def __init__(self, *steps: str | Strategy | Chain) -> None:
+        if not steps:
+            raise ImbalanceError("A Chain needs at least one step.")
+        self.steps = steps
+
+    def __repr__(self) -> str:
+        return f"Chain({', '.join(map(repr, self.steps))})"

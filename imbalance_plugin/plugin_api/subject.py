@@ -1,0 +1,267 @@
+"""What a check gets to see: the table, its class counts, a sample, and the user's options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from imbalance_plugin.arrays import Ints, Mask
+from imbalance_plugin.columns import labels, provenance
+from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Kind
+from imbalance_plugin.columns.reading import Readings, read_columns
+from imbalance_plugin.columns.roles import group_key
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.options import random_stream
+from imbalance_plugin.profile.profile import Profile
+from imbalance_plugin.profile.reference import Reference
+from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.samples import marked_rows, sample_size, uniform_sample
+from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.table.table import Table
+
+Result = TypeVar("Result")
+
+_LEFT_OUT, _EXTRA, _PROPORTIONAL = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    """The arguments of ``audit`` or ``check``, validated. Columns are given by name.
+
+    ``features`` holds the plain columns that the schema allows. `Subject.features` also knows
+    their values, and includes embeddings. ``reference`` is a frame or None.
+    """
+
+    target: str | None
+    features: tuple[str, ...]
+    choice: FeatureChoice
+    segments: tuple[str, ...]
+    time: str | None
+    every: str | timedelta | float | None
+    group: tuple[str, ...]
+    classes: tuple[Any, ...] | None
+    expected: Mapping[Any, float] | None
+    population: Reference | None
+    test: AnyFrame | None
+    max_ratio: float | None
+    min_count: int | None
+    seed: int
+    floors: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def reference(self) -> AnyFrame | None:
+        return None if self.population is None else self.population.frame
+
+    @property
+    def profile(self) -> Profile | None:
+        """The `Profile` that was given as ``reference``, or that of the frame."""
+        if self.population is None:
+            return None
+        return Profile(self.population.summary(self.segments, self.group))
+
+
+@dataclass
+class Log:
+    """What one check has to say besides its findings.
+
+    The page draws its ``rates``, and the ``shifts`` of those columns that end up with a finding.
+    """
+
+    p_values: list[float] = field(default_factory=list)
+    within_floor: list[bool] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skipped: str | None = None
+    rates: list[dict[str, Any]] = field(default_factory=list)
+    shifts: dict[str | None, Callable[[], dict[str, Any]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ClassSample:
+    """Labelled rows of a frame, in their order, with rare classes kept whole.
+
+    Attributes
+    ----------
+    rows
+        The rows, with every column but those of Python objects.
+    classes
+        The class of each row, as a number: 0 is the largest class.
+    proportional
+        Marks a part of the rows in which the classes have their true shares.
+    least
+        How many rows of each class were kept, if it has that many.
+    """
+
+    rows: pl.DataFrame
+    classes: Ints
+    proportional: Mask
+    least: int
+    _group: tuple[str, ...]
+    _seed: int
+
+    @classmethod
+    def draw(
+        cls, frame: AnyFrame, target: str, tally: pl.DataFrame, *, group: Sequence[str], seed: int
+    ) -> ClassSample:
+        """Sample a frame, given each ``label`` in it, largest class first."""
+        names = [name for name, dtype in frame.collect_schema().items() if dtype != pl.Object]
+        strata = Strata.of(frame, [target])
+        budget = sample_size(len(names))
+        least = max(labels.FEW_ROWS, min(capacity.class_rows, budget // tally.height))
+        fraction = min(1.0, budget / int(tally["count"].sum()))
+
+        rng = random_stream("sample", seed)
+        roles = np.full(strata.counts.sum(), _LEFT_OUT, np.uint8)
+        for start, count in zip(strata.starts[: tally.height], strata.counts, strict=False):
+            fair = round(count * fraction)
+            chosen = start + rng.choice(count, max(fair, min(count, least)), replace=False)
+            roles[chosen[:fair]], roles[chosen[fair:]] = _PROPORTIONAL, _EXTRA
+
+        rows, roles = marked_rows(frame, names, strata, roles)
+        by_label = tally["label"].arg_sort().to_numpy().astype(np.int64)
+        proportional = roles == _PROPORTIONAL
+        return cls(rows, by_label[strata.codes(rows)], proportional, least, tuple(group), seed)
+
+    @cached_property
+    def independent(self) -> Ints:
+        """The places of rows that are separate evidence, shuffled.
+
+        That is one row of each class in each ``group``, and none that resampling made.
+        """
+        places = random_stream("shuffle", self._seed).permutation(self.rows.height)
+        if provenance.ORIGIN in provenance.present(self.rows.schema):
+            is_new = self.rows.select(provenance.is_new_row().fill_null(False)).to_series()
+            places = places[~is_new.to_numpy()[places]]
+        if self._group:
+            keys = self.rows.select(group_key(self.rows.schema, self._group)).to_series()
+            pairs = pl.DataFrame({"group": keys.gather(places), "class": self.classes[places]})
+            first = pairs.select(pl.struct("group", "class").is_first_distinct()).to_series()
+            places = places[first.to_numpy()]
+        return places
+
+
+class Subject:
+    """The table under audit. Whatever it computes is shared by all the checks.
+
+    Attributes
+    ----------
+    frame
+        The whole table, which may be a LazyFrame larger than memory. Aggregate it, or use `sample`.
+    options
+        The arguments of the call.
+    target, schema
+        The column of labels, and the frame's schema. Without a target, that is None, and all rows
+        count as labelled, in one class whose label is None.
+    rows, labelled
+        The number of rows, and of those that have a label.
+    tally
+        A DataFrame with the ``count`` of each ``label``, largest first. `counts` is its dict.
+    """
+
+    def __init__(self, table: Table, options: AuditOptions, tally: pl.DataFrame) -> None:
+        self.table = table
+        self.frame = table.schema.to_frame() if table.frame is None else table.frame
+        self.options = options
+        self.target = cast(str, options.target)  # Only a check that needs none sees None.
+        self.schema = table.schema
+        self.log = Log()
+        classes = tally if options.target is None else tally.drop_nulls("label")
+        self.tally = classes.sort("count", "label", descending=[True, False])
+        self.labelled = int(self.tally["count"].sum())
+        self.rows = int(tally["count"].sum())
+        self._shared: dict[Hashable, Any] = {}
+
+    @cached_property
+    def counts(self) -> dict[Any, int]:
+        """The number of rows in each class, largest first. Null is no class."""
+        return dict(zip(self.tally["label"], self.tally["count"], strict=True))
+
+    @cached_property
+    def why_not_categorical(self) -> str | None:
+        return labels.why_not_categorical(self.target, self.tally["label"], self.labelled)
+
+    @cached_property
+    def readings(self) -> Readings:
+        return read_columns(self.table, self.options.choice, every_column=True)
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """The kind of each column but the target, as ``df.imbalance.features`` gives it."""
+        return {name: reading.kind for name, reading in self.readings.columns.items()}
+
+    @cached_property
+    def identifiers(self) -> list[str]:
+        """The columns that name a row or an entity, and do not describe it."""
+        names = (name for name in self.columns if name != self.options.time)
+        return [name for name in names if self.readings[name].identifies]
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """The columns by which rows are compared: those whose kind is not ``"carried"``."""
+        return tuple(name for name, kind in self.kinds.items() if kind != "carried")
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The columns to inspect: all but the target, Python objects and those that we added."""
+        return [
+            name
+            for name, dtype in self.schema.items()
+            if dtype != pl.Object
+            and name != self.target
+            and (name not in ADDED_COLUMNS or name in self.options.features)
+        ]
+
+    def sample(self) -> ClassSample:
+        """Return labelled rows in memory: all of each small class, and a draw from each large one.
+
+        If that leaves rows out, the report says that this check sampled.
+        """
+        sample = self.shared(_draw)
+        if sample.rows.height < self.labelled:
+            whole = f", with every row of each class that has {sample.least:,} or fewer"
+            rows = "rows" if self.options.target is None else f"labelled rows{whole}"
+            self.note(f"read a sample of {sample.rows.height:,} of the {self.labelled:,} {rows}")
+        return sample
+
+    def shared(self, compute: Callable[..., Result], *arguments: Hashable) -> Result:
+        """Return ``compute(subject, *arguments)``, which runs once in an audit."""
+        key = (compute, arguments)
+        if key not in self._shared:
+            self._shared[key] = compute(self, *arguments)
+        result: Result = self._shared[key]
+        return result
+
+    def tested(self, p_values: ArrayLike) -> None:
+        """Count tests toward the correction. A check that picks among tests must give them all."""
+        self.log.p_values.extend(np.ravel(p_values).tolist())
+
+    def compared(self, within_floor: bool | np.bool_) -> None:
+        """Record whether a comparison with the population has its whole interval in the floor."""
+        self.log.within_floor.append(bool(within_floor))
+
+    def note(self, what_it_did: str) -> None:
+        """Tell the reader of a limit to this check, as in ``"left out column 'x'"``."""
+        if what_it_did not in self.log.notes:
+            self.log.notes.append(what_it_did)
+
+    def skip(self, reason: str) -> None:
+        """Say why this check cannot run on this table."""
+        self.log.skipped = reason
+
+
+def _draw(subject: Subject) -> ClassSample:
+    options = subject.options
+    if options.target is None:
+        names = [name for name, dtype in subject.schema.items() if dtype != pl.Object]
+        rows, _ = uniform_sample(subject.frame, names, options.seed)
+        one_class, every_row = np.zeros(rows.height, np.int64), np.ones(rows.height, bool)
+        return ClassSample(rows, one_class, every_row, rows.height, options.group, options.seed)
+    return ClassSample.draw(
+        subject.frame, subject.target, subject.tally, group=options.group, seed=options.seed
+    )

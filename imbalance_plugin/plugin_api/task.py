@@ -1,0 +1,183 @@
+"""What a strategy is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from imbalance_plugin.arrays import Ints, Mask
+from imbalance_plugin.errors import PluginError
+from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.strata import drawn_from_each
+
+_BATCH_CELLS = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One frame, or one ``by`` group, to resample. It has two classes or more.
+
+    A class is known by its *code*, which indexes ``labels``, ``counts`` and ``sizes``. The rows
+    that the strategy needs are numbered from 0, in the frame's order. Rows without a label are
+    not among them.
+
+    Attributes
+    ----------
+    labels
+        The label of each class, in sorted order.
+    counts
+        How many rows each class has.
+    sizes
+        How many rows each class must end with. They equal ``counts`` where no sizes are taken.
+    rng
+        The only source of randomness that a strategy may use.
+    spared
+        Which classes a cleaning strategy must leave whole: the smallest, or none where it follows
+        a growing step in a `Chain`.
+    features
+        The name and dtype of each feature, in the frame's order. An embedding appears as
+        ``name[0]``, ``name[1]`` and so on.
+    categorical
+        The names of the columns of `Points.categories`. The other features are `Points.numbers`.
+    """
+
+    labels: tuple[Any, ...]
+    counts: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    rng: np.random.Generator
+    spared: Mask
+    features: Mapping[str, pl.DataType]
+    categorical: tuple[str, ...]
+    _classes: Ints | None  # None where no rows are held: they are then numbered class by class.
+    _read: Callable[[Ints | None], Points] | None  # Encodes some rows, or all.
+    _may_hold: bool
+    _scaled: Callable[[Points], Points]
+    _name: Callable[[int], str]
+    _warn: Callable[[str, str], None]
+
+    @cached_property
+    def classes(self) -> Ints:
+        """The class code of each row."""
+        if self._classes is None:
+            return np.arange(len(self.counts)).repeat(self.counts)
+        return self._classes.astype(np.int32)
+
+    def rows(self, code: int) -> Ints:
+        """Return the numbers of a class's rows."""
+        rows = np.flatnonzero((self.classes if self._classes is None else self._classes) == code)
+        if not len(rows):
+            raise PluginError(
+                f"it asked for the rows of {self.name(code)}, which does not grow. "
+                "Declare needs = 'all' to see every class."
+            )
+        return rows
+
+    def points(self, rows: Ints | None = None) -> Points:
+        """Return the features of some rows, or all, standardized on them unless ``scale=False``.
+
+        With ``needs = "batches"``, each call reads the input, and ``rows`` must be given.
+        """
+        if rows is None:
+            return self._all_points
+        if self._may_hold and len(rows) == len(self._unscaled) and (np.diff(rows) == 1).all():
+            return self._all_points
+        return self._scaled(self._some(rows))
+
+    def batches(self) -> Iterator[tuple[Ints, Points]]:
+        """Yield the numbers and the features of all rows, in order and a batch at a time.
+
+        The features are not standardized, so that every batch has the same units. A level of a
+        category has the same code in every batch, and in `points`. Call this again for another
+        pass.
+        """
+        count = int(self.counts.sum()) if self._classes is None else len(self._classes)
+        for start in range(0, count, self._batch_rows):
+            rows = np.arange(start, min(start + self._batch_rows, count))
+            yield rows, self._some(rows)
+
+    def growing(self) -> Iterator[tuple[int, int]]:
+        """Yield the code of each class that must grow, and how many rows it must gain."""
+        for code in np.flatnonzero(self.sizes > self.counts):
+            yield int(code), int(self.sizes[code] - self.counts[code])
+
+    def shrinking(self) -> Iterator[tuple[int, int]]:
+        """Yield the code of each class that must shrink, and how many rows it must keep."""
+        for code in np.flatnonzero(self.sizes < self.counts):
+            yield int(code), int(self.sizes[code])
+
+    def draw(self, code: int, size: int) -> Iterator[Ints]:
+        """Yield ``size`` different rows of a class in batches, every such set equally likely."""
+        rows = None if self._classes is None else self.rows(code)
+        first = int(self.counts[:code].sum())
+        for ranks in _random_subset(self.rng, int(self.counts[code]), size):
+            yield ranks + first if rows is None else rows[ranks]
+
+    def spread(self, among: int, total: int, weights: Any = None) -> Iterator[Ints]:
+        """Yield ``total`` positions below ``among`` in batches, each within one of its fair share.
+
+        Shares are equal, or in proportion to ``weights``. They are rounded by largest remainder.
+        """
+        weights = np.ones(among) if weights is None else np.asarray(weights, np.float64)
+        quotas = total * weights / weights.sum()
+        times = np.floor(quotas).astype(np.int64)
+        by_remainder = np.lexsort((self.rng.random(among), times - quotas))
+        times[by_remainder[: total - times.sum()]] += 1
+        ends = np.cumsum(times)
+        batch = self._batch_rows
+        for start in range(0, total, batch):
+            low, high = np.searchsorted(ends, [start, start + batch], side="right")
+            positions = np.arange(low, min(high + 1, among))
+            reached = np.minimum(ends[positions], start + batch)
+            yield positions.repeat(np.diff(reached, prepend=start))
+
+    def name(self, code: int) -> str:
+        """Name a class for a message: ``class 'fraud'``, and its group if there is one."""
+        return self._name(code)
+
+    def warn(self, code: str, message: str) -> None:
+        """Tell the user of a fallback or a loss. ``code`` is a short name for its cause."""
+        self._warn(code, message[:1].upper() + message[1:])
+
+    @property
+    def _batch_rows(self) -> int:
+        return min(capacity.task_rows, _BATCH_CELLS // max(1, len(self.features)))
+
+    @cached_property
+    def _all_points(self) -> Points:
+        return self._scaled(self._unscaled)
+
+    @cached_property
+    def _unscaled(self) -> Points:
+        if self._read is None:
+            raise PluginError("it asked for features. Declare needs = 'grown', 'batches' or 'all'.")
+        if not self._may_hold:
+            raise PluginError(
+                "it asked for the features of all rows at once. Use task.batches() or "
+                "task.points(rows), or declare needs = 'all'."
+            )
+        return self._read(None)
+
+    def _some(self, rows: Ints) -> Points:
+        if self._may_hold or self._read is None or self._classes is None:
+            return self._unscaled[rows]
+        rows = np.asarray(rows)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self._classes):
+            raise PluginError(f"it asked for rows outside 0 to {len(self._classes) - 1}.")
+        return self._read(rows)
+
+
+def _random_subset(rng: np.random.Generator, count: int, size: int) -> Iterator[Ints]:
+    """Choose ``size`` numbers below ``count`` without holding more than a batch of them."""
+    starts = np.arange(0, count, capacity.task_rows)
+    lengths = np.minimum(capacity.task_rows, count - starts)
+    taken = drawn_from_each(rng, lengths, size)
+    for start, length, wanted in zip(starts, lengths, taken, strict=True):
+        yield start + rng.choice(length, wanted, replace=False, shuffle=False)

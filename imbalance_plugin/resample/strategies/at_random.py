@@ -1,0 +1,38 @@
+"""Strategies that pick rows at random, and so need only the class counts."""
+
+from collections.abc import Iterator
+
+from imbalance_plugin.plugin_api.small_classes import SmallClasses
+from imbalance_plugin.plugin_api.strategy import Copy, Keep, Strategy
+from imbalance_plugin.plugin_api.task import Task
+
+
+class RandomOver(Strategy):
+    """Copy the rows of the smaller classes, each as often as the next, give or take one."""
+
+    needs = "counts"
+    small_class = 4096
+
+    def edits(self, task: Task) -> Iterator[Copy]:
+        for code, gain in task.growing():
+            rows = task.rows(code)
+            for chosen in task.spread(len(rows), gain):
+                yield Copy(rows[chosen])
+
+    def edits_at_once(self, classes: SmallClasses) -> Iterator[Copy]:
+        yield Copy(classes.spread(classes.sizes - classes.counts))
+
+
+class RandomUnder(Strategy):
+    """Keep a random subset of each of the larger classes."""
+
+    effect = "shrink"
+    needs = "counts"
+    small_class = 4096
+
+    def edits(self, task: Task) -> Iterator[Keep]:
+        for code, size in task.shrinking():
+            yield from map(Keep, task.draw(code, size))
+
+    def edits_at_once(self, classes: SmallClasses) -> Iterator[Keep]:
+        yield Keep(classes.draw(classes.sizes))

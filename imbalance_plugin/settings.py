@@ -1,0 +1,49 @@
+"""The sizes that bound batches and memory. No result depends on them, unless one says so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Capacity:
+    joined_rows: int = 2**15
+    joined_bytes: int = 4 * 2**20
+    """A step pays a fixed cost for each batch, so smaller ones are joined to reach either."""
+    spool_bytes: int = 32 * 2**20
+    """A spool holds this much in memory, and the rest on disk."""
+    held_values: int = 2**20
+    """A pass over a large table holds this many keys or hashes."""
+    shard_rows: int = 2_500_000
+    """An aggregation by a key with many values takes this many rows at a time."""
+    built_cells: int = 2**21
+    """A lazy resample builds this many values at a time, and holds an input this small whole."""
+    task_rows: int = 2**17
+    """A strategy draws and reads this many rows at a time. Its random numbers follow from it."""
+    profile_rows: int = 2**17
+    """A profile adds this many rows at a time. Its quantiles follow from it, within their error."""
+    sample_rows: int = 100_000
+    class_rows: int = 20_000
+    """The size of a sample, and of each class that it keeps whole. They decide what is drawn."""
+    sampled_values: int = 2**14
+    """Past this many distinct values, their number is estimated."""
+    piece_cells: int = 2**24
+    compared_hashes: int = 2**24
+    """A task on a cluster reads this many values, or compares this many hashes."""
+
+    @contextmanager
+    def changed(self, **values: int) -> Iterator[None]:
+        """Use other sizes inside this block, on every thread of this process."""
+        before = {name: getattr(self, name) for name in values}
+        try:
+            for name, value in values.items():
+                setattr(self, name, value)
+            yield
+        finally:
+            for name, value in before.items():
+                setattr(self, name, value)
+
+
+capacity = Capacity()

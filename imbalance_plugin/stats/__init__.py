@@ -1,0 +1,1 @@
+"""Tests, intervals and sums that several capabilities share."""

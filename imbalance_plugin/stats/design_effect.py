@@ -1,0 +1,94 @@
+"""How much less the rows of one ``group`` tell than independent rows would.
+
+Kish's design effect is ``1 + (size - 1) * correlation``, where ``size`` is that of the average
+row's group and the correlation is that of two rows in a group. Counts are divided by it before
+any test or interval.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Array
+from imbalance_plugin.columns.roles import group_key
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.table.table import shards
+
+
+def design_effect(size: Any, correlation: Any) -> Array:
+    return np.asarray(1 + (np.maximum(size, 1) - 1) * correlation)
+
+
+def level_clustering(
+    frame: AnyFrame, key: pl.Expr, group: Sequence[str], levels: Sequence[Any], rows: int
+) -> tuple[float, Array]:
+    """Return the typical group size, and for each level of ``key`` its correlation in a group.
+
+    A level with no rows gets the highest correlation of the others.
+    """
+    if not group or any(name not in frame.collect_schema() for name in group):
+        return 1.0, np.zeros(len(levels))
+    hits = pl.col("hits")
+    all_sizes, all_sums = [], []
+    for cells in _cells(frame, key, group, rows):
+        all_sizes.append(cells.group_by("group").agg(hits.sum())["hits"].to_numpy())
+        weighted = cells.with_columns(squares=hits * hits / hits.sum().over("group"))
+        all_sums.append(weighted.group_by("level").agg(pl.sum("hits", "squares")))
+    sizes = np.concatenate(all_sizes)
+    sums = pl.concat(all_sums).group_by("level").agg(pl.sum("hits", "squares").round(6))
+    total, squares = sums["hits"].to_numpy(), sums["squares"].to_numpy()
+    found = _correlation(squares - total**2 / max(sizes.sum(), 1), total - squares, sizes)
+    known = dict(zip(sums["level"], found, strict=True))
+    highest = found.max() if len(found) else 1.0
+    return _typical(sizes), np.array([known.get(level, highest) for level in levels])
+
+
+def typical_sizes(frame: AnyFrame, key: pl.Expr, group: Sequence[str], rows: int) -> pl.DataFrame:
+    """Give each ``level`` of ``key`` the ``size`` that its average row's group has within it."""
+    hits = pl.col("hits")
+    sums = pl.concat(
+        cells.group_by("level").agg(hits.sum(), squares=(hits * hits).sum())
+        for cells in _cells(frame, key, group, rows)
+    )
+    return sums.group_by("level").agg(size=pl.sum("squares") / hits.sum())
+
+
+def mean_correlation(values: Array, groups: Array) -> float:
+    """Return the correlation of two values in a group, given the group of each."""
+    _, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    sizes = counts.astype(float)
+    centered = values - values.mean()
+    between = (np.bincount(codes, centered) ** 2 / sizes).sum()
+    return float(_correlation(between, (centered**2).sum() - between, sizes))
+
+
+def _cells(
+    frame: AnyFrame, key: pl.Expr, group: Sequence[str], rows: int
+) -> Iterator[pl.DataFrame]:
+    """Count the ``hits`` of each ``group`` in each ``level``, some whole groups at a time."""
+    keys = frame.lazy().select(group_key(frame.collect_schema(), group), key.alias("level"))
+    for shard in shards(keys, pl.col("group"), rows):
+        yield shard.group_by("group", "level").agg(hits=pl.len().cast(pl.Float64)).collect()
+
+
+def _typical(sizes: Array) -> float:
+    return float((sizes**2).sum() / max(sizes.sum(), 1))
+
+
+def _correlation(between: Any, within: Any, sizes: Array) -> Array:
+    """Estimate it from sums of squares. Few groups tell little, so this errs on the high side."""
+    from scipy import special
+
+    groups, rows = len(sizes), sizes.sum()
+    if groups < 2 or rows == groups:
+        return np.ones(np.shape(between))
+    between = between / special.chdtri(groups - 1, 0.95)
+    within = within / (rows - groups)
+    size = (rows - _typical(sizes)) / (groups - 1)
+    spread = between + (size - 1) * within
+    estimate = np.divide(between - within, spread, out=np.ones_like(spread), where=spread > 0)
+    return np.asarray(estimate.clip(0, 1))

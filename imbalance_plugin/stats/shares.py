@@ -1,0 +1,143 @@
+"""Tests and intervals for shares. They take arrays, and counts that a design effect has shrunk.
+
+SciPy is imported where it is used: a plain gate needs none of it, and it is slow to load.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imbalance_plugin.arrays import Array
+
+ALPHA = 0.01
+"""The chance that a report on clean data holds any statistical finding is at most this."""
+
+Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+
+# With a cell this small, a test that might matter is made exact.
+_SMALL_CELL = 1000
+_MIGHT_MATTER = 10 * ALPHA
+
+
+@dataclass(frozen=True)
+class Share:
+    """``hits`` out of ``rows``, of which ``design_effect`` rows are worth one independent row."""
+
+    hits: Any
+    rows: Any
+    design_effect: Any = 1.0
+
+    @property
+    def value(self) -> Array:
+        return np.asarray(self.hits / np.maximum(self.rows, 1))
+
+    @property
+    def cells(self) -> tuple[Array, Array]:
+        """The effective numbers of hits and of misses."""
+        misses = self.rows - self.hits
+        return np.asarray(self.hits / self.design_effect), np.asarray(misses / self.design_effect)
+
+    def interval(self) -> Array:
+        """Clopper and Pearson's exact interval, along a last axis."""
+        from scipy import special
+
+        hits, misses = self.cells
+        low = np.where(hits > 0, special.betaincinv(hits, misses + 1, ALPHA / 2), 0)
+        high = np.where(misses > 0, special.betaincinv(hits + 1, misses, 1 - ALPHA / 2), 1)
+        return np.stack([low, high], axis=-1)
+
+
+def binomial_test(share: Share, expected: Array) -> Array:
+    """The exact two-sided test of a share against a known one."""
+    from scipy import special
+
+    hits, misses = share.cells
+    above = np.where(hits > 0, special.betainc(hits, misses + 1, expected), 1)
+    below = np.where(misses > 0, special.betainc(misses, hits + 1, 1 - expected), 1)
+    return np.asarray(np.minimum(1, 2 * np.minimum(above, below)))
+
+
+def two_share_test(first: Share, second: Share) -> Array:
+    """The two-sided test that two shares are equal: Fisher's if counts are small, else a G-test."""
+    from scipy import special
+
+    cells = np.rint(np.broadcast_arrays(*first.cells, *second.cells))
+    shape = cells.shape[1:]
+    a, b, c, d = cells = cells.reshape(4, -1)
+    total = a + b + c + d
+    margins = np.array([a + b, c + d, a + c, b + d])
+    g = (
+        special.xlogy(cells, cells).sum(0)
+        - special.xlogy(margins, margins).sum(0)
+        + special.xlogy(total, total)
+    )
+    p = special.chdtrc(1, np.maximum(2 * g, 0))
+    exact = (cells.min(0) < _SMALL_CELL) & (p < _MIGHT_MATTER)
+    if exact.any():
+        rows, hits, total, a = (a + b)[exact], (a + c)[exact], total[exact], a[exact]
+        above = at_least(a, total, hits, rows)
+        below = at_least(rows - a, total, total - hits, rows)
+        p[exact] = np.minimum(1, 2 * np.minimum(above, below))
+    return np.asarray(p.reshape(shape))
+
+
+def at_least(hits: ArrayLike, total: ArrayLike, marked: ArrayLike, drawn: ArrayLike) -> Array:
+    """The chance of so many marked rows, or more, among rows drawn without replacement."""
+    from scipy import stats
+
+    return np.asarray(stats.hypergeom.sf(np.asarray(hits) - 1, total, marked, drawn))
+
+
+def ratio(first: ArrayLike, second: ArrayLike) -> Array:
+    """Divide, taking two zeros or two infinities as equal."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(np.equal(first, second), 1.0, np.divide(first, second))
+
+
+def odds(share: ArrayLike) -> Array:
+    return ratio(share, 1 - np.asarray(share))
+
+
+def fold_change(ratios: ArrayLike) -> Array:
+    """How many times apart, in either direction."""
+    return np.asarray(np.maximum(ratios, ratio(1.0, ratios)))
+
+
+def ratio_interval(first: Share, second: Share, *, of_odds: bool = False) -> Array:
+    """Bound the ratio of two shares or odds on the log scale, with half a row added to cells."""
+    a, b, c, d = (cell + 0.5 for cell in (*first.cells, *second.cells))
+    if of_odds:
+        center, variance = a * d / (b * c), 1 / a + 1 / b + 1 / c + 1 / d
+    else:
+        center = a * (c + d) / (c * (a + b))
+        variance = 1 / a - 1 / (a + b) + 1 / c - 1 / (c + d)
+    reach = np.exp(Z * np.sqrt(variance))
+    low = np.where((a == 0.5) | (of_odds & (d == 0.5)), 0, center / reach)
+    high = np.where((c == 0.5) | (of_odds & (b == 0.5)), np.inf, center * reach)
+    return np.stack([low, high], axis=-1)
+
+
+def strongest_first(effects: Array, floor: float, p_values: Array) -> list[tuple[int, ...]]:
+    """Return the places of the tests that may become findings, the surest and largest first."""
+    places = np.argwhere((effects >= floor * (1 - 1e-9)) & (p_values <= ALPHA))
+    return sorted(map(tuple, places.tolist()), key=lambda at: (p_values[at], -effects[at]))
+
+
+def holm_cutoff(p_values: Sequence[float]) -> float:
+    """Return the largest p-value that Holm's method rejects, or -1 if it rejects none."""
+    return float(np.asarray(p_values)[holm_adjusted(p_values) <= ALPHA].max(initial=-1))
+
+
+def holm_adjusted(p_values: ArrayLike) -> Array:
+    """Raise each p-value to allow for the number of tests (Holm, 1979). NaN counts as 1."""
+    values = np.nan_to_num(np.asarray(p_values, np.float64), nan=1.0)
+    order = np.argsort(values, kind="stable")
+    adjusted = np.empty(len(values))
+    adjusted[order] = np.maximum.accumulate(values[order] * np.arange(len(values), 0, -1))
+    return np.minimum(adjusted, 1)

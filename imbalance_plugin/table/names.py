@@ -1,0 +1,117 @@
+"""Refer to the user's columns by name, whatever the name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError, suggestion, type_name
+from imbalance_plugin.lazy import AnyFrame, Frame
+
+Names = str | Sequence[str]
+
+
+def column(name: str) -> pl.Expr:
+    """Select exactly this column. ``pl.col`` would read ``*`` and ``^a.*$`` as patterns."""
+    return pl.selectors.by_name(name).as_expr()
+
+
+def column_code(*names: str) -> str:
+    """Write the code that selects exactly these columns, for a user to paste."""
+    is_pattern = any(name == "*" or (name[:1], name[-1:]) == ("^", "$") for name in names)
+    arguments = ", ".join(map(repr, names))
+    return f"pl.selectors.by_name({arguments}).as_expr()" if is_pattern else f"pl.col({arguments})"
+
+
+def series(frame: pl.DataFrame, name: str) -> pl.Series:
+    """Return a column without its name, which Series methods would also read as a pattern."""
+    return frame[name].alias("")
+
+
+def selected(frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
+    """Keep exactly these columns, in this order."""
+    if isinstance(frame, pl.DataFrame):
+        return frame[list(names)]
+    return frame.select(pl.selectors.by_name(names))
+
+
+def quotient(dividend: pl.Expr, divisor: pl.Expr) -> pl.Expr:
+    """Divide each row exactly. Given a scalar, Polars may multiply by its inverse instead."""
+    return dividend / (divisor + 0 * dividend)
+
+
+def existing(schema: pl.Schema, option: str, name: object) -> str:
+    """Return the name of one column, or raise if the frame lacks it."""
+    if not isinstance(name, str):
+        raise ImbalanceError(f"{option} must be the name of a column; got {type_name(name)}.")
+    if name not in schema:
+        raise ImbalanceError(f"{option}: there is no column {name!r}. {suggestion(name, schema)}")
+    return name
+
+
+def all_existing(schema: pl.Schema, option: str, names: Names | None) -> tuple[str, ...]:
+    """Return an option that takes a name, a list of names or ``None`` as distinct names."""
+    if names is None:
+        return ()
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        names = [names]
+    return tuple(dict.fromkeys(existing(schema, option, name) for name in names))
+
+
+def refuse_clash(names: Iterable[str], added: Iterable[str]) -> None:
+    """Raise if a column that we would add shares its name with one of the user's."""
+    taken = set(names)
+    for name in added:
+        if name in taken:
+            raise ImbalanceError(
+                f"The result gets a column {name!r}, and the frame has one already. "
+                f"Rename it first: .rename({{{name!r}: {name + '_'!r}}})."
+            )
+
+
+def new_column(schema: pl.Schema, name: object) -> str:
+    """Return the ``name`` option of a method that appends a column, or raise."""
+    if not isinstance(name, str):
+        raise ImbalanceError(f"name= must be the name of the new column; got {name!r}.")
+    refuse_clash(schema, [name])
+    return name
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """Return a name for a working column."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def aggregated(
+    table: pl.LazyFrame, groups: Collection[str], figures: dict[str, pl.Expr]
+) -> pl.LazyFrame:
+    """Reduce a table to one row for each group, in order. With no groups, it is one group."""
+    if groups:
+        return table.group_by(list(groups), maintain_order=True).agg(**figures)
+    # Polars 2.0 can repeat the row, or give none for an empty table. The first of none is null.
+    return table.select(**figures).select(pl.all().first())
+
+
+def like(frame: Frame, result: pl.LazyFrame) -> Frame:
+    """Return a query as the kind of frame that came in."""
+    return result.collect() if isinstance(frame, pl.DataFrame) else result
+
+
+def collected(frame: AnyFrame) -> pl.DataFrame:
+    return frame if isinstance(frame, pl.DataFrame) else frame.collect()
+
+
+def count_rows(frame: AnyFrame) -> int:
+    return int(frame.lazy().select(pl.len()).collect().item())
+
+
+def nan_as_null(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    return expr.fill_nan(None) if dtype.is_float() else expr
+
+
+def known_values(schema: pl.Schema, name: str) -> pl.Expr:
+    """Select a column of labels or group keys, in which NaN counts as null."""
+    return nan_as_null(column(name), schema[name])

@@ -1,0 +1,123 @@
+"""Find the values at given ranks exactly, without holding them all.
+
+Keys, times and quantiles all come down to this. Each pass makes a histogram of the next few bits,
+among the values that still share a prefix with a wanted one. When few are left, they are sorted.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from imbalance_plugin.arrays import Array, Ints, Words
+from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.strata import sizes_of
+from imbalance_plugin.table.table import Measure, Table
+
+_SIGN = np.uint64(2**63)
+
+
+def values_at(table: Table, measure: Measure, rows: int, ranks: Sequence[int] | Ints) -> Words:
+    """Return ``sorted(values)[ranks]``, where ``measure`` gives ``rows`` values in all."""
+    within = np.array(ranks, np.int64)
+    prefixes, shift = np.zeros(len(within), np.uint64), 64
+    if not len(within):
+        return prefixes
+    while shift and rows > capacity.held_values:
+        distinct, which = np.unique(prefixes, return_inverse=True)
+        bits = min(shift, max(4, 16 - (len(distinct) - 1).bit_length()))
+        summarize = functools.partial(_histogram, measure, distinct, shift, bits)
+        counts = functools.reduce(np.add, table.map_batches(summarize))
+        ends = counts.cumsum()
+        within += (ends - counts)[which << bits]
+        buckets = ends.searchsorted(within, side="right")
+        within -= (ends - counts)[buckets]
+        prefixes = prefixes << bits | (buckets % 2**bits).astype(np.uint64)
+        shift -= bits
+        rows = counts[np.unique(buckets)].sum()
+    if not shift:
+        return prefixes
+    summarize_rest = functools.partial(_sharing, measure, np.unique(prefixes), shift)
+    rest: Words = np.sort(np.concatenate(list(table.map_batches(summarize_rest))))
+    return rest.take(rest.searchsorted(prefixes << shift) + within)
+
+
+def values_within(
+    table: Table, measure: Measure, ranks: Ints, lows: Words, highs: Words, expected_rows: float
+) -> Words | None:
+    """As `values_at` in one pass, given a range for each of the rising ``ranks``.
+
+    Return None if a value is outside its range, or if the ranges would hold too many rows.
+    """
+    if expected_rows > capacity.held_values:
+        return None
+    bounds = np.maximum.accumulate(np.column_stack([lows, highs]).ravel())
+    counts, kept = np.zeros(len(bounds) + 1, np.int64), []
+    for some_counts, inside in table.map_batches(functools.partial(_inside, measure, bounds)):
+        counts += some_counts
+        kept.append(inside)
+    zones = counts.cumsum().searchsorted(ranks, side="right")  # The odd ones are the ranges.
+    if not (zones % 2).all():
+        return None
+    found: Words = np.sort(np.concatenate(kept))[ranks - counts[::2].cumsum()[zones // 2]]
+    return found
+
+
+def count_reached(cuts: Array, values: Array) -> Ints:
+    """Count the sorted cuts at or below each value."""
+    if len(cuts) > 24:
+        return cuts.searchsorted(values, side="right")
+    reached = np.zeros(len(values), np.uint8)
+    for cut in cuts:  # A binary search of random values mispredicts every other branch.
+        reached += values >= cut
+    return reached
+
+
+def ordinals(values: pl.Series) -> Words:
+    """Map numbers or times, none of them null, to unsigned integers in the same order."""
+    if values.dtype == pl.UInt64:
+        return values.to_numpy()
+    if _is_whole(values.dtype):
+        return values.to_physical().cast(pl.Int64).to_numpy().view(np.uint64) ^ _SIGN
+    bits = (values.cast(pl.Float64).to_numpy() + 0.0).view(np.uint64)  # -0.0 becomes 0.0.
+    words: Words = np.where(bits >= _SIGN, ~bits, bits | _SIGN)
+    return words
+
+
+def from_ordinals(words: Words, dtype: pl.DataType) -> pl.Series:
+    """Undo `ordinals`. Numbers come back in a 64-bit dtype."""
+    if dtype == pl.UInt64:
+        return pl.Series(words)
+    if _is_whole(dtype):
+        whole = pl.Series((words ^ _SIGN).view(np.int64))
+        return whole.cast(dtype) if dtype.is_temporal() else whole
+    return pl.Series(np.where(words >= _SIGN, words ^ _SIGN, ~words).view(np.float64))
+
+
+def _is_whole(dtype: pl.DataType) -> bool:
+    return dtype.is_temporal() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128))
+
+
+def _inside(measure: Measure, bounds: Words, batch: pl.DataFrame) -> tuple[Ints, Words]:
+    values = measure(batch)
+    zones = count_reached(bounds, values)
+    return sizes_of(zones, len(bounds) + 1), values[zones & 1 == 1]
+
+
+def _sharing(measure: Measure, prefixes: Words, shift: int, batch: pl.DataFrame) -> Words:
+    values = measure(batch)
+    return values if shift == 64 else values[np.isin(values >> shift, prefixes)]
+
+
+def _histogram(
+    measure: Measure, prefixes: Words, shift: int, bits: int, batch: pl.DataFrame
+) -> NDArray[np.int64]:
+    values = _sharing(measure, prefixes, shift, batch)
+    buckets = (values >> (shift - bits) & (2**bits - 1)).view(np.int64)
+    if len(prefixes) > 1:
+        buckets += prefixes.searchsorted(values >> shift) << bits
+    return np.bincount(buckets, minlength=len(prefixes) << bits)

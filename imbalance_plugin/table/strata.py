@@ -1,0 +1,177 @@
+"""Number the distinct values of some columns, and follow them through a stream of batches.
+
+Rows are addressed as "the i-th row of this stratum", never by their place in the frame. A lazy
+input that comes in another order on each read thus still gives exact counts.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from imbalance_plugin.arrays import Ints, Mask
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.table import Table
+
+# Up to here, one comparison for each stratum is faster than a join or a sort.
+_FEW_STRATA = 6
+_MANY_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The distinct rows of ``columns``, sorted with nulls last, and how often each occurs."""
+
+    columns: tuple[str, ...]
+    keys: pl.DataFrame
+    counts: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, frame: AnyFrame, columns: Sequence[str]) -> Strata:
+        """Count the strata in one pass over those columns."""
+        keys = _keys(frame.collect_schema(), columns)
+        names = [key.meta.output_name() for key in keys]
+        if isinstance(frame, pl.DataFrame) and len(keys) == 1 and frame.height > _MANY_ROWS:
+            table = _counts_of_skewed(frame.select(keys).to_series())
+        else:
+            table = frame.lazy().group_by(keys).len().collect()
+        table = table.sort(names, nulls_last=True)
+        return cls(tuple(columns), table.drop("len"), table["len"].to_numpy().astype(np.int64))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        """Where each stratum begins, were the rows sorted by stratum."""
+        return np.cumsum(self.counts) - self.counts
+
+    def codes(self, batch: pl.DataFrame) -> Ints:
+        """Return the number of each row's stratum."""
+        keys = batch.select(_keys(batch.schema, self.columns))
+        dtype = np.min_scalar_type(len(self))
+        if keys.width == 1 and len(self) <= _FEW_STRATA:
+            codes, matched = np.zeros(batch.height, dtype), 0
+            for code in range(len(self)):
+                match = keys.to_series().eq_missing(self.keys.to_series().slice(code, 1))
+                matched += int(match.sum())
+                if code:
+                    codes += match.to_numpy().view(np.uint8) * np.uint8(code)
+        else:
+            found = keys.join(
+                self.keys.with_row_index("code"),
+                on=keys.columns,
+                nulls_equal=True,
+                maintain_order="left",
+            )
+            codes, matched = found["code"].to_numpy().astype(dtype), found.height
+        if matched != batch.height:
+            raise changed()
+        return codes
+
+
+def count_strata(table: Table, columns: tuple[str, ...]) -> tuple[Strata, list[Strata]]:
+    """Count the strata of a whole table, and the same strata in each of its pieces."""
+    found = list(table.map(functools.partial(Strata.of, columns=columns)))
+    if len(found) == 1:
+        return found[0], found
+    keys = pl.concat(each.keys for each in found)
+    distinct = Strata.of(keys, keys.columns)
+    counts = np.zeros((len(found), len(distinct)), np.int64)
+    for line, each in zip(counts, found, strict=True):
+        line[distinct.codes(each.keys)] = each.counts
+    whole = Strata(columns, distinct.keys, counts.sum(axis=0))
+    return whole, [replace(whole, counts=line) for line in counts]
+
+
+class Cursor:
+    """One read of a frame whose strata are known. It raises if the counts turn out to differ."""
+
+    def __init__(self, strata: Strata) -> None:
+        self._strata = strata
+        self._seen = np.zeros_like(strata.counts)
+
+    def advance(self, batch: pl.DataFrame) -> Ints:
+        """Count the next batch, and return the stratum of each of its rows."""
+        codes = self._strata.codes(batch)
+        self._seen = self._seen + sizes_of(codes, len(self._strata))
+        if (self._seen > self._strata.counts).any():
+            raise changed()
+        return codes
+
+    def look_up(self, batch: pl.DataFrame, values: NDArray[Any]) -> NDArray[Any]:
+        """Count the next batch, and return its rows' ``values``, which are in stratum order."""
+        first = self._strata.starts + self._seen
+        codes = self.advance(batch)
+        sizes = self._strata.starts + self._seen - first
+        found = np.empty(len(codes), values.dtype)
+        if len(sizes) <= _FEW_STRATA:
+            for code, (start, size) in enumerate(zip(first, sizes, strict=True)):
+                found[codes == code] = values[start : start + size]
+        else:
+            places = np.arange(len(codes)) + np.repeat(first - (np.cumsum(sizes) - sizes), sizes)
+            found[np.argsort(codes, kind="stable")] = values[places]
+        return found
+
+    def finish(self) -> None:
+        if (self._seen != self._strata.counts).any():
+            raise changed()
+
+
+def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
+    """Draw ``size`` rows at random from blocks of these lengths, and count those from each."""
+    # Toss a coin for each row, then flip a few at random to make the total exact. No row is
+    # favored, and unlike NumPy's hypergeometric draw this works past a billion.
+    taken: Ints = rng.binomial(lengths, size / max(1, lengths.sum()))
+    surplus = int(taken.sum()) - size
+    flippable = taken if surplus > 0 else lengths - taken
+    flips = rng.choice(flippable.sum(), abs(surplus), replace=False)
+    flipped = np.searchsorted(np.cumsum(flippable), flips, side="right")
+    taken -= np.sign(surplus) * np.bincount(flipped, minlength=len(lengths))
+    return taken
+
+
+def rows_where(frame: pl.DataFrame, mask: Mask) -> pl.DataFrame:
+    """Filter a frame by a NumPy mask."""
+    if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
+        return frame[np.flatnonzero(mask)]
+    return frame.filter(pl.Series(mask))
+
+
+def _counts_of_skewed(key: pl.Series) -> pl.DataFrame:
+    """Count values faster than ``group_by``, by not hashing the one that seems the commonest."""
+    if key.dtype.is_nested():
+        return key.value_counts(name="len")
+    commonest = key.gather_every(key.len() // 100).value_counts(sort=True).to_series().head(1)
+    others = key.filter(key.ne_missing(commonest))
+    count = pl.Series("len", [key.len() - others.len()], pl.get_index_type())
+    return pl.concat([others.value_counts(name="len"), pl.DataFrame([commonest, count])])
+
+
+def sizes_of(codes: Ints, strata: int) -> Ints:
+    """Count how often each code occurs."""
+    if strata <= _FEW_STRATA:
+        return np.array([np.count_nonzero(codes == code) for code in range(strata)], np.int64)
+    return np.bincount(codes, minlength=strata)
+
+
+def _keys(schema: pl.Schema, columns: Sequence[str]) -> list[pl.Expr]:
+    return [known_values(schema, name).alias(f"key{i}") for i, name in enumerate(columns)]
+
+
+def changed() -> ImbalanceError:
+    return ImbalanceError(
+        "The lazy input gave different class counts on two reads, so the result would be wrong. "
+        "A file may have changed, or an earlier step picks rows freely: give unique() "
+        "keep='first' and maintain_order=True, sort before head(), or write the input to a file "
+        "and scan that."
+    )

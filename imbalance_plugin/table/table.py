@@ -1,0 +1,240 @@
+"""The rows of a call, wherever they are.
+
+A table lies in *pieces*: one for a frame, and many on a cluster. A pass turns each piece, or each
+batch, into a small summary, and the summaries merge. So a capability that is written as passes
+over a `Table` gives the same result in memory, lazily and on Dask.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Ints, Words
+from imbalance_plugin.errors import ImbalanceError, type_name
+from imbalance_plugin.lazy import AnyFrame, batches
+from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.names import collected, selected
+from imbalance_plugin.table.spool import Spool
+from imbalance_plugin.threads import parallel_map
+
+Result = TypeVar("Result")
+Measure = Callable[[pl.DataFrame], Words]
+
+
+class Table(ABC):
+    """Some rows, for the length of one run. A function that is given to it can be pickled.
+
+    Attributes
+    ----------
+    frame
+        All rows as one frame or query, or None if they lie on a cluster.
+    """
+
+    frame: AnyFrame | None = None
+
+    def __init__(self, schema: pl.Schema) -> None:
+        self.schema = schema
+        self._known: dict[Hashable, Any] = {}
+
+    @abstractmethod
+    def map(self, function: Callable[..., Result], *each: Iterable[Any]) -> Iterable[Result]:
+        """Call ``function(piece, ...)`` on each piece in order, with one item of ``each``."""
+
+    @abstractmethod
+    def map_batches(self, summarize: Callable[[pl.DataFrame], Result]) -> Iterable[Result]:
+        """Summarize each batch in order. There is at least one, even if it has no rows."""
+
+    @abstractmethod
+    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
+        """Read these columns of the rows with these numbers, which rise."""
+
+    @abstractmethod
+    def select(self, columns: Sequence[str]) -> Table:
+        """Keep only these columns."""
+
+    def read_once(self) -> Table:
+        """Return these rows in a form that is cheap to read again, and keeps its order."""
+        return self
+
+    def once(self, compute: Callable[..., Result], *arguments: Hashable) -> Result:
+        """Return ``compute(table, *arguments)``, which runs once for this table."""
+        key = (compute, arguments)
+        if key not in self._known:
+            self._known[key] = compute(self, *arguments)
+        return cast(Result, self._known[key])
+
+    def repeats(self, hashes: Measure, rows: int) -> Words:
+        """Return the hashes that occur more than once among all ``rows``.
+
+        They are set aside in piles by their first bits, and searched a pile at a time.
+        """
+        piles = min(2**16, 2 * rows // capacity.held_values + 1)
+        pieces = Spool()
+        for run in _runs(self.map_batches(functools.partial(_piled, hashes, piles))):
+            for pile in zip(*run, strict=True):
+                pieces.append(pl.DataFrame({"hash": np.concatenate(pile)}))
+
+        def search(pile: int) -> Words:
+            own = range(pile, len(pieces), piles)
+            return repeated(np.concatenate([pieces[i]["hash"].to_numpy() for i in own]))
+
+        return np.concatenate(list(_in_parallel(search, piles, 2)))
+
+
+class FrameTable(Table):
+    """A DataFrame, or a query that each pass runs again."""
+
+    frame: AnyFrame
+
+    def __init__(self, frame: AnyFrame) -> None:
+        super().__init__(frame.collect_schema())
+        self.frame = frame
+
+    def map(self, function: Callable[..., Result], *each: Iterable[Any]) -> list[Result]:
+        return list(map(function, [self.frame], *each))
+
+    def map_batches(self, summarize: Callable[[pl.DataFrame], Result]) -> Iterator[Result]:
+        stream = batches(self.frame)
+        yield summarize(next(stream, self.schema.to_frame()))
+        yield from map(summarize, stream)
+
+    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
+        return rows_at(self.frame, rows, columns)
+
+    def select(self, columns: Sequence[str]) -> FrameTable:
+        return FrameTable(selected(self.frame, columns))
+
+    def read_once(self) -> FrameTable:
+        if isinstance(self.frame, pl.DataFrame):
+            return self
+        return SpooledTable(self.schema, Spool(batches(self.frame)))
+
+
+class SpooledTable(FrameTable):
+    """One read of a query, kept in a spool."""
+
+    def __init__(self, schema: pl.Schema, spool: Spool) -> None:
+        self._spool = spool or Spool([schema.to_frame()])
+        super().__init__(self._spool.lazy(schema))
+
+    def map_batches(self, summarize: Callable[[pl.DataFrame], Result]) -> Iterator[Result]:
+        def summarize_one(index: int) -> Result:
+            return summarize(self._spool[index])
+
+        return _in_parallel(summarize_one, len(self._spool), 4 * pl.thread_pool_size())
+
+    def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
+        parts = by_piece(rows, self._spool.heights)
+        return pl.concat(rows_at(self._spool[at], inside, columns) for at, inside in parts)
+
+    def read_once(self) -> FrameTable:
+        return self
+
+
+def rows_at(frame: AnyFrame, rising: Ints, columns: Sequence[str]) -> pl.DataFrame:
+    start, stop = (int(rising[0]), int(rising[-1]) + 1) if len(rising) else (0, 0)
+    span = collected(selected(frame.slice(start, stop - start), columns))
+    return span if len(rising) == span.height else span[rising - start]
+
+
+def by_piece(rising: Ints, heights: Sequence[int]) -> list[tuple[int, Ints]]:
+    """Pair each piece that holds some of these rows, or else the first, with their places in it."""
+    starts = np.cumsum(heights) - heights
+    parts = enumerate(np.split(rising, np.searchsorted(rising, starts[1:])))
+    return [(at, part - starts[at]) for at, part in parts if len(part)] or [(0, rising)]
+
+
+def repeated(hashes: Words) -> Words:
+    """Return the hashes that occur more than once, several times faster than a sort.
+
+    Each is written to a slot of a table. Only those that share their slot can be repeats.
+    """
+    for shift in (0, 16):
+        slots = (hashes >> shift).view(np.int64) & (2 ** len(hashes).bit_length() * 2 - 1)
+        numbers = np.arange(len(hashes), dtype=np.uint32)
+        table = np.empty(2 ** len(hashes).bit_length() * 2, np.uint32)
+        table[slots] = numbers
+        winners = table[slots]
+        contested = winners != numbers
+        contested[winners[contested]] = True
+        hashes = hashes[contested]
+    hashes.sort()
+    return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
+
+
+def merged(tables: Iterable[pl.DataFrame], total: pl.Expr) -> pl.DataFrame:
+    """Merge tables by ``total`` of one column, over rows that agree in the others. Sorts them."""
+
+    def merge(pending: list[pl.DataFrame]) -> pl.DataFrame:
+        return pl.concat(pending).group_by(pl.exclude(total.meta.output_name())).agg(total)
+
+    pending: list[pl.DataFrame] = []
+    rows = 0
+    for table in tables:
+        pending.append(table)
+        rows += table.height
+        if rows > 2 * pending[0].height + capacity.held_values:
+            pending = [merge(pending)]
+            rows = pending[0].height
+    whole = merge(pending) if len(pending) > 1 else pending[0]
+    return whole.sort(whole.columns[:-1], nulls_last=True)
+
+
+def shards(frame: pl.LazyFrame, hashed: pl.Expr, rows: int) -> list[pl.LazyFrame]:
+    """Divide a frame of about so many ``rows``, so that equal hashes stay together.
+
+    Aggregating one shard at a time bounds the memory for a key with millions of values.
+    """
+    count = math.ceil(rows / capacity.shard_rows)
+    if count < 2:
+        return [frame]
+    return [frame.filter(hashed % count == shard) for shard in range(count)]
+
+
+def other_frame(option: str, frame: object, *, or_profile: bool = False) -> AnyFrame:
+    """Return an option as a Polars frame, or raise. ``or_profile`` only words the error."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame
+    pyarrow = sys.modules.get("pyarrow")  # Whoever holds one of its tables has imported it.
+    if pyarrow and isinstance(frame, pyarrow.Table | pyarrow.RecordBatch):
+        return pl.DataFrame(frame)
+    if or_profile and isinstance(frame, str | os.PathLike) and str(frame).endswith(".json"):
+        hint = "Load a saved profile with imb.Profile.from_json."
+    else:
+        hint = "Convert it with pl.from_pandas, or read it with pl.scan_parquet."
+    takes = f"{'a Profile, ' * or_profile}a Polars frame or a PyArrow table"
+    raise ImbalanceError(f"{option}= must be {takes}; got {type_name(frame)}. {hint}")
+
+
+def _in_parallel(job: Callable[[int], Result], count: int, at_once: int) -> Iterator[Result]:
+    for first in range(0, count, at_once):
+        yield from parallel_map(job, range(first, min(first + at_once, count)))
+
+
+def _piled(hashes: Measure, piles: int, batch: pl.DataFrame) -> list[Words]:
+    values = hashes(batch)
+    numbers = ((values >> 48) * piles >> 16).astype(np.min_scalar_type(piles - 1))
+    ends = np.bincount(numbers, minlength=piles).cumsum()
+    return np.split(values[numbers.argsort(kind="stable")], ends[:-1])
+
+
+def _runs(piled: Iterable[list[Words]]) -> Iterator[list[list[Words]]]:
+    """Gather batches, so that the pieces that are set aside are not too small."""
+    pending, size = [], 0
+    for piles in piled:
+        pending.append(piles)
+        size += sum(map(len, piles))
+        if size >= 2 * capacity.held_values:
+            yield pending
+            pending, size = [], 0
+    if pending:
+        yield pending
