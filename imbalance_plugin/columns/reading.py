@@ -247,8 +247,7 @@ def _views(table: Table, target: str | None) -> list[tuple[str | None, Any, int]
 
 
 def _by_repeats(name: str, repeats: RepeatTally) -> Reading | None:
-    assert repeats.sample is not None
-    values, counts = repeats.sample["value"], repeats.sample["count"].to_numpy()
+    values, counts = repeats.values, repeats.counts
     share, is_text = repeats.distinct / repeats.rows, values.dtype == pl.String
     if is_text:
         values = values.str.strip_chars()

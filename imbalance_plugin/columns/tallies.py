@@ -7,22 +7,24 @@ of the rows or on how they are cut up. A column is read only until no further ro
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, cast
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Floats, Mask
+from imbalance_plugin.arrays import Floats, Ints, Mask, Words
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.placeholders import PLACEHOLDER
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.names import nan_as_null, series
+from imbalance_plugin.table.names import series
 from imbalance_plugin.table.samples import detached
 from imbalance_plugin.table.table import Table
+from imbalance_plugin.threads import parallel_map
 
 MOST_VALUES = 20
 
@@ -147,7 +149,7 @@ class TimeTally:
         return self.has_dates and not self.has_others
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RepeatTally:
     """How seldom the values repeat. It gives up after more than ``tolerated`` repeats.
 
@@ -160,38 +162,55 @@ class RepeatTally:
         How many values were seen. Null and blank text are none.
     repeats
         So many of them, at least, equal an earlier one.
-    sample
-        The ``hash`` and ``count`` of each kept ``value``, of which long text is cut short.
+    hashes, counts, values
+        The kept hashes in rising order, and each one's rows and value. Long text is cut short.
     """
 
     tolerated: float
     rows: int = 0
     repeats: int = 0
-    sample: pl.DataFrame | None = None
+    hashes: Words = field(default_factory=lambda: np.empty(0, np.uint64))
+    counts: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    values: pl.Series = field(default_factory=pl.Series)
 
     def __add__(self, other: RepeatTally) -> RepeatTally:
-        samples = [each.sample for each in (self, other) if each.sample is not None]
         both = RepeatTally(self.tolerated, self.rows + other.rows, self.repeats + other.repeats)
-        if both.gave_up or not samples:
+        if both.gave_up or not both.rows:
             return both
-        lines = pl.concat(samples).group_by("hash").agg(pl.first("value"), pl.sum("count"))
-        return replace(both, sample=lines.bottom_k(capacity.sampled_values, by="hash"))
+        hashes = np.append(self.hashes, other.hashes)
+        order = np.argsort(hashes, kind="stable")
+        starts = _run_starts(hashes[order])
+        counts = np.add.reduceat(np.append(self.counts, other.counts)[order], starts)
+        kept = order[starts[: capacity.sampled_values]]
+        values = pl.concat([each.values for each in (self, other) if len(each.values)]).gather(kept)
+        return replace(both, hashes=hashes[kept], counts=counts[: len(kept)], values=values)
 
     def with_rows(self, column: pl.Series) -> RepeatTally:
-        counts, value = column.alias("value").value_counts(), pl.col("value")
         if column.dtype in TEXT:
-            counts = counts.cast({"value": pl.String}).filter(value != "")
-        counts = counts.filter(nan_as_null(value, column.dtype).is_not_null())
-        rows = int(counts["count"].sum())
-        new = RepeatTally(self.tolerated, rows, rows - counts.height)
-        if self.repeats + new.repeats <= self.tolerated:
-            lines = counts.select(value.hash().alias("hash"), value, pl.col("count").cast(pl.Int64))
-            lines = lines.filter(pl.col("hash") <= pl.lit(self._greatest_hash, pl.UInt64))
-            lines = lines.bottom_k(capacity.sampled_values, by="hash")
-            if column.dtype in TEXT:
-                lines = detached(lines.with_columns(value.str.head(_SAMPLED_CHARACTERS)))
-            new = replace(new, sample=lines)
-        return self + new
+            column = column.cast(pl.String)
+            column = column.filter(column != "")
+        else:
+            column = (
+                column.drop_nulls().drop_nans() if column.dtype.is_float() else column.drop_nulls()
+            )
+        hashes = column.hash().to_numpy()
+        ordered = np.sort(hashes)
+        starts = _run_starts(ordered)
+        new = RepeatTally(self.tolerated, len(column), len(column) - len(starts))
+        count = int(ordered[starts].searchsorted(np.uint64(self._greatest_hash), "right"))
+        if not count or self.repeats + new.repeats > self.tolerated:
+            return self + new
+        kept = ordered[starts[: min(count, capacity.sampled_values)]]
+        counts = np.diff(starts[: len(kept) + 1], append=len(column))[: len(kept)]
+        # Only a hash that is new needs its value looked up: the sum takes the others from here.
+        fresh, places = ~np.isin(kept, self.hashes, assume_unique=True), np.zeros(len(kept), int)
+        if fresh.any():
+            rows = np.flatnonzero(hashes <= kept[-1])
+            places[kept.searchsorted(hashes[rows])] = rows
+        values = column.gather(places)
+        if values.dtype == pl.String:
+            values = detached(values.str.head(_SAMPLED_CHARACTERS).to_frame("value"))["value"]
+        return self + replace(new, hashes=kept, counts=counts, values=values)
 
     def is_settled(self, dtype: pl.DataType) -> bool:
         return self.gave_up
@@ -203,14 +222,12 @@ class RepeatTally:
     @property
     def distinct(self) -> float:
         """The number of different values."""
-        return 0 if self.sample is None else self.sample.height * 2**64 / (self._greatest_hash + 1)
+        return len(self.hashes) * 2**64 / (self._greatest_hash + 1)
 
     @property
     def _greatest_hash(self) -> int:
         """The greatest hash that could still be kept."""
-        if self.sample is None or self.sample.height < capacity.sampled_values:
-            return 2**64 - 1
-        return cast(int, self.sample["hash"].max())
+        return 2**64 - 1 if len(self.hashes) < capacity.sampled_values else int(self.hashes[-1])
 
 
 class RunningTallies:
@@ -240,14 +257,15 @@ class RunningTallies:
         def in_class(target: str, label: Any) -> pl.Series:
             return series(rows, target).eq_missing(pl.Series([label], dtype=rows.schema[target]))
 
-        asked, self.open = self.open, []
-        for question in asked:
+        def is_still_open(question: Question) -> bool:
             values = series(rows, question.column)
             if question.target is not None:
                 values = values.filter(in_class(question.target, question.label))
             tally = self.tallies[question] = self.tallies[question].with_rows(values)
-            if not tally.is_settled(values.dtype):
-                self.open.append(question)
+            return not tally.is_settled(values.dtype)
+
+        each = parallel_map if rows.height > _SLICE_ROWS // 8 else map
+        self.open = list(itertools.compress(self.open, each(is_still_open, self.open)))
 
 
 def tallied(table: Table, empty: Mapping[Question, Tally]) -> dict[Question, Any]:
@@ -284,6 +302,10 @@ def _are_dates(numbers: Floats) -> Mask:
     for ticks in (1, 1e3, 1e6, 1e9):
         fits |= (numbers >= _EPOCH_SECONDS[0] * ticks) & (numbers <= _EPOCH_SECONDS[1] * ticks)
     return np.asarray(fits)
+
+
+def _run_starts(ordered: Words) -> Ints:
+    return np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)])
 
 
 def _exact_numbers(column: pl.Series) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -75,7 +76,7 @@ def decide(
     recipes, totals = Recipes(batch_rows), np.array(class_sizes.sizes, np.float64)
     weighted: list[tuple[Ints, Floats]] = []
 
-    small, large = _small_and_large(strategy, class_sizes.groups)
+    small, large = _small_and_large(strategy, class_sizes)
     jobs = itertools.chain(
         _jobs_of_small_classes(small, request, class_sizes, held, encoding, warn),
         _jobs_of_groups(large, source, request, held, encoding, warn),
@@ -110,22 +111,22 @@ def decide(
     )
 
 
-def _small_and_large(strategy: Strategy, groups: list[Group]) -> tuple[list[Group], list[Group]]:
+def _small_and_large(
+    strategy: Strategy, class_sizes: ClassSizes
+) -> tuple[list[Group], list[Group]]:
     """Sort the groups that may change into those for `edits_at_once`, and those for `edits`."""
     if strategy.effect not in ("grow", "shrink"):
-        return [], groups
-    groups = [group for group in groups if group.sizes != group.counts]
+        return [], class_sizes.groups
+    groups = [group for group in class_sizes.groups if group.sizes != group.counts]
     definers = [vars(each) for each in type(strategy).__mro__]
     is_offered = "edits_at_once" in next(each for each in definers if "edits" in each)
     if len(groups) < MANY_GROUPS or not is_offered or strategy.needs == "batches":
         return [], groups
-    most, small, large = strategy.small_class, list[Group](), list[Group]()
-    for group in groups:
-        pairs = zip(group.counts, group.sizes, strict=True)
-        fits = all(
-            count == size or (count <= most and size <= _CHUNK_ROWS) for count, size in pairs
-        )
-        (small if fits else large).append(group)
+    counts, sizes = class_sizes.strata.counts, np.array(class_sizes.sizes)
+    too_large = (counts != sizes) & ((counts > strategy.small_class) | (sizes > _CHUNK_ROWS))
+    # The strata from one of these groups up to the next are its own, or do not change.
+    is_large = np.logical_or.reduceat(too_large, [group.first for group in groups])
+    small, large = (list(itertools.compress(groups, marks)) for marks in (~is_large, is_large))
     return (small, large) if len(small) >= MANY_GROUPS else ([], groups)
 
 
@@ -140,16 +141,18 @@ def _jobs_of_small_classes(
     if not groups:
         return
     counts, sizes = class_sizes.strata.counts, np.array(class_sizes.sizes)
-    owners = {group.first + code: group for group in groups for code in range(len(group.counts))}
-    changing = np.fromiter(owners, np.int64)
-    changing = changing[sizes[changing] != counts[changing]]
+    firsts, is_small = [group.first for group in groups], np.zeros(len(counts), bool)
+    is_small[spans(np.array(firsts), np.array([len(group.counts) for group in groups]))] = True
+    changing = np.flatnonzero(is_small & (sizes != counts))
     starts, rng = class_sizes.strata.starts, random_stream("small classes", *request.seed)
     if held is not None:
         order = np.argsort(held.strata, kind="stable").astype(np.uint32)
         starts = np.searchsorted(held.strata[order], np.arange(len(counts)))
 
     def name(strata: Ints, code: int) -> str:
-        return owners[strata[code]].name(strata[code] - owners[strata[code]].first)
+        stratum = int(strata[code])
+        group = groups[bisect.bisect(firsts, stratum) - 1]
+        return group.name(stratum - group.first)
 
     chunk_of = np.cumsum(np.maximum(counts, sizes)[changing]) // _CHUNK_ROWS
     for strata in np.split(changing, np.flatnonzero(np.diff(chunk_of)) + 1):
