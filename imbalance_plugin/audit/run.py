@@ -9,11 +9,10 @@ from typing import Any
 
 from imbalance_plugin.audit.report import Report, Verdict, plain
 from imbalance_plugin.audit.request import AuditRequest
-from imbalance_plugin.audit.tally import tally_table
 from imbalance_plugin.errors import PluginError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
-from imbalance_plugin.plugin_api.subject import Log, Subject
+from imbalance_plugin.plugin_api.subject import Log, Subject, tally_table
 from imbalance_plugin.stats.shares import holm_cutoff
 from imbalance_plugin.table.table import FrameTable, Table
 

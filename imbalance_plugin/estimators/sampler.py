@@ -18,7 +18,7 @@ from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.fitting import weights_at
 from imbalance_plugin.estimators.parameters import WithOptions
-from imbalance_plugin.plugin_api.discovery import OWN_OPTIONS
+from imbalance_plugin.plugin_api.registry import OWN_OPTIONS
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import Counts, steps_of
 from imbalance_plugin.resample.run import resample

@@ -1,4 +1,7 @@
-"""How good predictions and scores are, as queries over the cells and the curve."""
+"""How good predictions and scores are, as queries over the curve and the *cells*.
+
+The cells are the count of each pair of label and prediction.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,11 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.columns import labels
+from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.lazy import AnyFrame, Frame
-from imbalance_plugin.metrics.cells import cells
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
-from imbalance_plugin.metrics.predictions import Predictions, ratio
+from imbalance_plugin.metrics.predictions import Predictions, ratio, weight_unit
 from imbalance_plugin.metrics.score_intervals import (
     WITH_INTERVALS,
     sums_for_intervals,
@@ -19,7 +22,8 @@ from imbalance_plugin.metrics.score_intervals import (
 )
 from imbalance_plugin.metrics.share_intervals import Weights, share_interval
 from imbalance_plugin.options import one_of
-from imbalance_plugin.table.names import Names, aggregated, refuse_clash
+from imbalance_plugin.stats.exact_sums import exact_sums, line_squares, line_total
+from imbalance_plugin.table.names import Names, aggregated, known_values, refuse_clash
 
 _MOST_CELLS = 10_000_000
 
@@ -210,3 +214,61 @@ def _of_scores() -> dict[str, pl.Expr]:
         "brier": pl.when(is_probability).then(squared_error.sum() / total),
         "log_loss": pl.when(is_probability).then(surprise.sum() / total),
     }
+
+
+def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
+    """Return each pair that occurs, and its ``count``: of rows, or their total weight.
+
+    That ``total``, the sum of the weights' ``squares``, and the ``heaviest`` weight follow in
+    multiples of `weight_unit`.
+    """
+    name = predictions.prediction
+    assert name is not None
+    rows = predictions.rows(frame, predicted=known_values(predictions.schema, name))
+    keys = [*predictions.groups, "actual", "predicted"]
+    if predictions.weight is None:
+        query = rows.group_by(keys).agg(rows=pl.len(), count=pl.len(), squares=pl.len())
+        query = query.with_columns(weight=1.0, heaviest=1.0)
+    else:
+        query = exact_sums(rows, keys)
+        query = query.with_columns(count=line_total(), squares=line_squares(), weight="power")
+    table = predictions.complete(query.collect(), "predicted", name, pl.col("rows"))
+    total = int(table["rows"].sum())
+    labels.check_classes(predictions.target, table["actual"], total, predictions.caller.warn)
+    if reason := labels.why_not_categorical(name, table["predicted"].unique(), total):
+        raise ImbalanceError(f"{reason} If it is a score, pass it to metrics as score=.")
+    table = table.cast({"actual": predictions.label_dtype, "predicted": predictions.label_dtype})
+    _warn_of_other_labels(table, predictions)
+    unit = weight_unit(table)
+    scale = pl.col("weight") / unit
+    return (
+        table.sort(*keys, "weight")
+        .lazy()
+        .with_columns(squares=pl.col("squares") * scale * scale)
+        .group_by(keys, maintain_order=True)
+        .agg(pl.col("count", "squares").sum(), pl.col("heaviest").max() / unit)
+        .with_columns(total=pl.col("count") / unit)
+    )
+
+
+def _warn_of_other_labels(table: pl.DataFrame, predictions: Predictions) -> None:
+    """Warn if the predictions seem to name the classes in another way than the labels do."""
+    target, name = predictions.target, predictions.prediction
+    actual = table["actual"].unique().sort()
+    known, found = set(actual), pl.concat([actual, table["predicted"]]).unique().sort()
+    unknown = table.join(actual.to_frame("predicted"), on="predicted", how="anti")
+    if alike := [each for each in labels.variants(found) if not known.issuperset(each)]:
+        predictions.caller.warn(
+            "label_variants",
+            f"Columns {target!r} and {name!r} have labels that differ only in case, spacing or "
+            f"punctuation, and each counts as its own class: {listed(alike[0])}. If they mean the "
+            "same, merge them first.",
+        )
+    elif (rows := int(unknown["rows"].sum())) > int(table["rows"].sum()) / 2:
+        predictions.caller.warn(
+            "unknown_predictions",
+            f"In {counted(rows)}, the prediction in {name!r} is no label of {target!r}, so it "
+            f"counts as wrong. Those predictions are {listed(unknown['predicted'].unique().sort())}"
+            f", and the labels are {listed(actual)}. If they stand for the same classes, map one "
+            "column to the other's values with replace_strict.",
+        )

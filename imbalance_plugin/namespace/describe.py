@@ -79,7 +79,7 @@ class DescribeMethods(Methods[Frame]):
         ('fraud', 49.0, 'moderate')
         """
 
-    @forwards("describe.features")
+    @forwards("columns.reading")
     def features(
         self,
         target: str | None = None,

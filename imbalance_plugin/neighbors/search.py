@@ -1,4 +1,8 @@
-"""Exact search for the nearest points, and for the farthest."""
+"""Exact search: for the nearest points, the farthest, and whether enough are nearer than a rival.
+
+That last question is far cheaper than a ranking. Most of its queries are settled by the first few
+hundred candidates, and then drop out.
+"""
 
 from __future__ import annotations
 
@@ -9,17 +13,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.neighbors import partitions, tiles, tree
 from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.neighbors.ranking import Ranking
-from imbalance_plugin.neighbors.settings import current_settings, warn_if_slow
+from imbalance_plugin.neighbors.ranking import Ranking, exact_distances
+from imbalance_plugin.neighbors.settings import current_settings, run_here, warn_if_slow
 from imbalance_plugin.options import one_of, whole_number
 from imbalance_plugin.table.spool import require_memory
 
 _VECTOR_KERNEL_LEAD = 3  # Over NumPy, so a tree needs this many times more rows to win.
+
+_EARLY_STOP_LEAD = 20  # Over a full search, so a tree needs this many times more rows to win.
 
 
 class Neighbors(NamedTuple):
@@ -134,3 +140,37 @@ def farthest_distances(points: Points, k: int, *, of: Ints, among: Ints) -> Floa
     ranking = Ranking.empty(points, of, k, sign=-1)
     tiles.rank(ranking, np.sort(among))
     return np.sqrt(-ranking.squared[:, ::-1])
+
+
+def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> Mask:
+    """Tell, for each row in ``of``, whether ``k`` rows of ``among`` precede its rival in ``than``.
+
+    The order is that of `nearest_neighbors`: by distance, then by row, and without the row itself.
+    """
+    places = k + bool(np.isin(of, among).any())
+    rivals, bounds = than.astype(np.int64)[:, None], exact_distances(points, of, than)[:, None]
+    if tree.suits(points, len(of), len(among) // _EARLY_STOP_LEAD):
+        rows, squared = tree.search(points, of, np.sort(among), places)
+        nearer = (squared < bounds) | ((squared == bounds) & (rows < rivals))
+    else:
+        rows, squared = rivals.repeat(places, axis=1), bounds.repeat(places, axis=1)
+        tiles.rank(Ranking(points, of, rows, squared), np.sort(among), stop_early=True)
+        nearer = rows != rivals
+    return np.asarray((nearer & (rows != of[:, None])).sum(axis=1) >= k)
+
+
+def nearest_or_outsiders(points: Points, k: int, *, members: Ints) -> Ints:
+    """Return the ``k`` nearest rows of each of ``members``, of which there are more than ``k``.
+
+    Where none of the ``k`` is a member, they may all be given as `tiles.UNNAMED`.
+    """
+    settings = current_settings()
+    outsiders = np.delete(np.arange(len(points)), members)
+    is_plain = settings.run is run_here and not settings.approximate
+    if not is_plain or tree.suits(points, len(members), len(points)):
+        return nearest_neighbors(points, k, of=members).rows
+    warn_if_slow(points, len(members), len(outsiders))
+    rows = nearest_neighbors(points, k, of=members, among=members).rows
+    squared = exact_distances(points, members.repeat(k), rows.ravel()).reshape(rows.shape)
+    tiles.rank(Ranking(points, members, rows, squared), outsiders, stop_early=True)
+    return rows

@@ -1,23 +1,57 @@
-"""Look up strategies, checks and detectors by name. Plugins are loaded on first use."""
+"""Find plugins on first use, and look up their strategies, checks and detectors by name.
+
+Each plugin is asked apart what it offers, so that a broken one cannot affect the others.
+"""
 
 from __future__ import annotations
 
+import functools
+import importlib
+import importlib.metadata
 import inspect
+import os
 import threading
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
+import pluggy
 import polars as pl
 
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, listed, suggestion
-from imbalance_plugin.plugin_api import discovery
-from imbalance_plugin.plugin_api.discovery import Offer, Plugin
+from imbalance_plugin.plugin_api import hookspecs
 
 if TYPE_CHECKING:
     from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 
 _lock = threading.RLock()
 _plugins: list[Plugin] | None = None
+
+Offer = Literal["strategy", "check", "detector"]
+
+HOOKS: dict[Offer, str] = {
+    "strategy": "imbalance_strategies",
+    "check": "imbalance_checks",
+    "detector": "imbalance_detectors",
+}
+BLOCK_VARIABLE = "IMBALANCE_PLUGIN_BLOCK"
+
+OWN_OPTIONS: dict[Offer, tuple[str, ...]] = {
+    "strategy": (
+        *("balance", "counts", "features", "kinds", "by", "bins", "reweight", "scale"),
+        *("approximate", "provenance", "seed"),
+    ),
+    "check": (),
+    "detector": ("fit_on", "features", "kinds", "name", "seed"),
+}
+"""The options of the method that calls a factory. Such a name would never reach the factory."""
+
+_DISTRIBUTION = "imbalance-plugin"
+_BUILT_IN = {
+    "builtin_strategies": "imbalance_plugin.resample.strategies",
+    "builtin_checks": "imbalance_plugin.audit.checks",
+    "builtin_detectors": "imbalance_plugin.anomaly.detectors",
+}
 
 
 def register(plugin: object, name: str | None = None) -> None:
@@ -42,7 +76,7 @@ def register(plugin: object, name: str | None = None) -> None:
     1
     """
     name = name or getattr(plugin, "__name__", type(plugin).__name__)
-    loaded = discovery.load(name, None, lambda: plugin)
+    loaded = load(name, None, lambda: plugin)
     with _lock:
         known = _all()
         known[:] = [other for other in known if (other.name, other.package) != (name, None)]
@@ -141,7 +175,7 @@ def create(kind: Offer, name: str, options: Mapping[str, Any]) -> Any:
         unknown = [option for option in options if option not in signature.parameters]
         if not unknown:
             raise ImbalanceError(f"The {kind} {name!r} is {error}.") from None
-        hint = suggestion(unknown[0], [*signature.parameters, *discovery.OWN_OPTIONS[kind]])
+        hint = suggestion(unknown[0], [*signature.parameters, *OWN_OPTIONS[kind]])
         raise ImbalanceError(f"The {kind} {name!r} has no option {unknown[0]!r}. {hint}") from None
     return factory(**options)
 
@@ -205,7 +239,7 @@ def _all() -> list[Plugin]:
         if _plugins is None:
             _plugins = []  # First, since a plugin may use the registry while it is imported.
             try:
-                for plugin in discovery.discover():
+                for plugin in discover():
                     _plugins.append(plugin)
             except BaseException:
                 _plugins = None
@@ -220,5 +254,74 @@ def _warn_of_failures(loaded: list[Plugin]) -> None:
             Caller.find().warn(
                 "plugin_failed",
                 f"Plugin {plugin.name!r} did not load, and the others work without it. Repair it, "
-                f"or name it in {discovery.BLOCK_VARIABLE}. The cause: {plugin.reason}",
+                f"or name it in {BLOCK_VARIABLE}. The cause: {plugin.reason}",
             )
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    package: str | None
+    status: Literal["loaded", "failed", "blocked"]
+    reason: str | None = None
+    offers: Mapping[Offer, hookspecs.Factories] = field(default_factory=dict)
+
+    @property
+    def ships_with_us(self) -> bool:
+        return self.package == _DISTRIBUTION
+
+
+def discover() -> Iterator[Plugin]:
+    """Load the built-ins, then each entry point that is not blocked."""
+    for name, module in _BUILT_IN.items():
+        yield Plugin(name, _DISTRIBUTION, "loaded", offers=_offers(importlib.import_module(module)))
+
+    blocked = {name.strip() for name in os.environ.get(BLOCK_VARIABLE, "").split(",")}
+    entries = importlib.metadata.entry_points(group=hookspecs.PROJECT)
+    for entry in sorted(entries, key=lambda entry: (entry.name, entry.value)):
+        package = entry.dist.name if entry.dist else None
+        if {entry.name, package} & blocked or ("*" in blocked and package != _DISTRIBUTION):
+            yield Plugin(entry.name, package, "blocked", f"blocked by {BLOCK_VARIABLE}")
+        else:
+            yield load(entry.name, package, entry.load)
+
+
+def load(name: str, package: str | None, fetch: Callable[[], object]) -> Plugin:
+    try:
+        return Plugin(name, package, "loaded", offers=_offers(fetch()))
+    except (Exception, SystemExit) as error:
+        return Plugin(name, package, "failed", f"{type(error).__name__}: {error}")
+
+
+def _offers(plugin: object) -> dict[Offer, hookspecs.Factories]:
+    # In a shared manager, one implementation that raises would abort the call for all.
+    manager = pluggy.PluginManager(hookspecs.PROJECT)
+    manager.add_hookspecs(hookspecs)
+    manager.register(plugin() if isinstance(plugin, type) else plugin)
+    implemented = [hook for hook in vars(manager.hook).values() if hook.get_hookimpls()]
+    if not implemented:
+        raise PluginError("it implements no hook. Mark each one with @imb.hookimpl.")
+    for hook in implemented:
+        if not hook.has_spec() and not hook.get_hookimpls()[0].optionalhook:
+            hint = suggestion(hook.name, HOOKS.values())
+            raise PluginError(f"there is no hook {hook.name!r}. {hint}")
+    offers: dict[Offer, hookspecs.Factories] = {
+        kind: functools.reduce(functools.partial(_merged, hook), getattr(manager.hook, hook)(), {})
+        for kind, hook in HOOKS.items()
+    }
+    for kind, factories in offers.items():
+        for name, factory in factories.items():
+            if taken := inspect.signature(factory).parameters.keys() & OWN_OPTIONS[kind]:
+                raise PluginError(
+                    f"the {kind} {name!r} has the option {listed(sorted(taken))}, which is one of "
+                    "this package's own. Rename it."
+                )
+    return offers
+
+
+def _merged(hook: str, factories: dict[str, Any], result: object) -> dict[str, Any]:
+    if not isinstance(result, Mapping) or not all(
+        isinstance(name, str) and callable(factory) for name, factory in result.items()
+    ):
+        raise PluginError(f"{hook} must return a dict of names to factories; got {result!r}.")
+    return {**factories, **result}

@@ -22,8 +22,7 @@ from imbalance_plugin.plugin_api.small_classes import SmallClasses, spans
 from imbalance_plugin.plugin_api.strategy import Edit, Strategy
 from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
-from imbalance_plugin.resample.edit_checks import EditChecker
-from imbalance_plugin.resample.recipes import Recipes
+from imbalance_plugin.resample.edits import EditChecker, Recipes
 from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.resample.safeguards import warn_of_drastic_changes
 from imbalance_plugin.resample.source import Held, Kept, Source

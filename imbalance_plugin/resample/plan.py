@@ -19,7 +19,7 @@ from imbalance_plugin.resample import safeguards
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.decision import Decision, decide
-from imbalance_plugin.resample.recipes import Recipes
+from imbalance_plugin.resample.edits import Recipes
 from imbalance_plugin.resample.request import ResampleRequest, without_features
 from imbalance_plugin.resample.source import CountedPiece, Held, Source, bounds, rescaled
 from imbalance_plugin.table.table import Table

@@ -1,4 +1,4 @@
-"""Choose the rule that a request calls for, and fit it to the rows."""
+"""Fit the rule that a request calls for to the rows, and say what is surprising about the parts."""
 
 from __future__ import annotations
 
@@ -8,13 +8,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.columns import labels, provenance
+from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.options import random_stream
-from imbalance_plugin.split import split_warnings
 from imbalance_plugin.split.classes import Classes, cross_table
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.rules import ByHash, ByKey, ByPosition, Rule, require_unique
 from imbalance_plugin.split.sizes import CrossTable, rounded_quotas
+from imbalance_plugin.table.names import column_code, series
 from imbalance_plugin.table.table import Table
+
+_SHOWN = 5
+_NOTABLE = 0.1  # Groups and timestamps rarely divide evenly. Say so when a size is this far off.
 
 
 @dataclass(frozen=True)
@@ -61,9 +66,160 @@ def assign(table: Table, request: SplitRequest) -> Assignment:
         else:
             placed = rounded_quotas(classes.strata.counts, request.sizes, rng)
         rule = rule_for(placed)
-    split_warnings.warn(table, request, classes, placed, trained)
+    _warn(table, request, classes, placed, trained)
     return Assignment(rule, classes, placed)
 
 
 def _count(rule: Rule, classes: Classes, parts: int, batch: pl.DataFrame) -> CrossTable:
     return cross_table(classes.codes(batch), rule.reader()(batch), (len(classes.strata), parts))
+
+
+def _warn(
+    table: Table,
+    request: SplitRequest,
+    classes: Classes,
+    placed: CrossTable,
+    trained: CrossTable | None,
+) -> None:
+    """``trained`` counts each stratum in the training part of each fold that goes by time."""
+    for name, key in zip(classes.targets, classes.strata.keys, strict=True):
+        found = pl.Series(classes.members[2]) if classes.is_multilabel else key
+        labels.warn_of_variants(name, found, request.caller.warn)
+    messages = [
+        ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
+        ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
+        ("split_after_resample", _resampled(table, request)),
+        ("stable_part_order", _sorted_parts(request)),
+        ("stable_decimal_id", _whole_decimal_ids(table, request)),
+    ]
+    for code, message in messages:
+        if message:
+            request.caller.warn(code, message)
+
+
+def _missing_classes(
+    request: SplitRequest, classes: Classes, placed: CrossTable, trained: CrossTable | None
+) -> str | None:
+    parts, needs = (
+        list(request.sizes.names),
+        [priority > 0 for priority in request.sizes.priorities],
+    )
+    if trained is not None and trained.size:
+        placed = np.hstack([placed, trained])
+        parts, needs = parts + [f"the training part of {part}" for part in parts], needs * 2
+    lacking = (classes.by_class(placed) == 0) & needs
+    names = classes.members[2]
+    short = [i for i in np.flatnonzero(lacking.any(axis=1)) if names[i] is not None]
+    if not short:
+        return None
+    rows = classes.by_class(classes.strata.counts[:, None])[:, 0].tolist()
+    cases = [
+        f"{quoted(names[i])} ({counted(rows[i])}) is missing from "
+        + _several([parts[part] for part in np.flatnonzero(lacking[i])], ", ")
+        for i in short
+    ]
+    if request.time is not None:
+        remedy = "A cut by time cannot move rows. Use fewer or larger parts, or a longer period."
+    elif request.stable:
+        remedy = "stable=True ignores the labels. Leave it out to stratify."
+    elif request.group:
+        remedy = "Too few groups hold such a class. Use fewer parts, or collect more groups."
+    else:
+        merge = "use fewer bins" if classes.bins else "merge such a class with another"
+        remedy = f"Collect more rows, ask for fewer or larger parts, or {merge}."
+    return (
+        f"Not every class of {listed(classes.targets)} reaches every part: "
+        f"{_several(cases, '; ')}. {remedy}"
+    )
+
+
+def _moved_size(request: SplitRequest, rows: int, found: list[int]) -> str | None:
+    sizes = request.sizes
+    wanted = sizes.totals(rows)
+    if sizes.kind == "sample" and rows and not wanted[-1] + found[-1]:
+        return f"The sample is empty: that fraction of {counted(rows)} rounds to 0. Pass n=."
+    slack = [_NOTABLE * size * (sizes.count is None) for size in wanted]
+    if request.stable:
+        moved = [size == 0 < goal for size, goal in zip(found, wanted, strict=True)]
+        cause = "since stable=True leaves the sizes to chance. Collect more rows or groups."
+    elif request.time is not None and (sizes.kind == "folds" or request.group):
+        return None  # These leave rows out, and warn of that.
+    elif request.time is not None or request.group:
+        least = sizes.count is None
+        moved = [abs(f - w) > max(s, least) for f, w, s in zip(found, wanted, slack, strict=True)]
+        if request.gap is not None:
+            moved[:-1] = [False] * (len(sizes) - 1)
+        whole = "each group" if request.time is None else "each timestamp"
+        cause = f"so that {whole} stays whole. Finer ones would come closer."
+    else:
+        moved = [
+            size != goal and (len(sizes) == 2 or abs(size - rows * share) >= 1)
+            for size, goal, share in zip(found, wanted, sizes.shares, strict=True)
+        ]
+        cause = (
+            "so that each class is in as many parts as it can be. Merge the rare classes to get "
+            "the size you asked for."
+        )
+    parts = [part for part in np.flatnonzero(moved) if sizes.priorities[part]]
+    if not parts:
+        return None
+    last = parts[-1]
+    name = sizes.names[last]
+    return (
+        f"{name[:1].upper()}{name[1:]} has {counted(found[last])} and not {wanted[last]:,}, {cause}"
+    )
+
+
+def _resampled(table: Table, request: SplitRequest) -> str | None:
+    if request.sizes.kind == "sample" or provenance.ORIGIN not in provenance.present(
+        request.schema
+    ):
+        return None
+    if not (new := sum(table.map_batches(_count_new))):
+        return None
+    return (
+        f"This frame has {counted(new)} made by resampling. Their parents will land in other "
+        "parts, so that even pure noise scores well. Split first, then resample the training "
+        "part alone."
+    )
+
+
+def _count_new(batch: pl.DataFrame) -> int:
+    return int(batch.select(provenance.is_new_row().sum()).item())
+
+
+def _sorted_parts(request: SplitRequest) -> str | None:
+    names = list(request.sizes.names)
+    training = [name for name in names if name.casefold().startswith("train")]
+    if not (request.stable and training and names == sorted(names) and names[0] not in training):
+        return None
+    return (
+        f"The parts in sizes are in alphabetical order, {listed(names)}, as when a YAML or JSON "
+        "writer sorts its keys. With stable=True the order decides which rows each part gets, "
+        f"so these are not the parts that you get with {training[0]!r} first. Keep the order "
+        "that your earlier splits had. If this is the first, put the training part first."
+    )
+
+
+def _whole_decimal_ids(table: Table, request: SplitRequest) -> str | None:
+    for name in (*request.group, *request.key) if request.stable else ():
+        if request.schema[name] == pl.Decimal and all(
+            table.map_batches(functools.partial(_is_whole, name))
+        ):
+            return (
+                f"Column {name!r} holds whole numbers as {request.schema[name]}. stable=True "
+                "reads a Decimal as text, so it gives other parts than for the same ids as "
+                f"integers. For the parts that integers get, use {column_code(name)}"
+                ".cast(pl.Int128). To keep the parts that you have, cast it to pl.String."
+            )
+    return None
+
+
+def _is_whole(name: str, batch: pl.DataFrame) -> bool:
+    ids = series(batch, name)
+    return bool((ids == ids.floor()).all())
+
+
+def _several(phrases: list[str], separator: str) -> str:
+    more = f"{separator}and {len(phrases) - _SHOWN:,} more" if len(phrases) > _SHOWN else ""
+    return separator.join(phrases[:_SHOWN]) + more

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imbalance_plugin.neighbors.nearer import has_nearer
+from imbalance_plugin.neighbors.search import has_nearer
 
 HARD = {
     "gaussian": lambda rng: rng.normal(size=(900, 30)),

@@ -16,8 +16,7 @@ from hypothesis import strategies as st
 import imbalance_plugin as imb
 from imbalance_plugin.neighbors import kernels, ranking, tiles
 from imbalance_plugin.neighbors.estimates import Estimator
-from imbalance_plugin.neighbors.nearer import nearest_or_outsiders
-from imbalance_plugin.neighbors.search import farthest_distances
+from imbalance_plugin.neighbors.search import farthest_distances, nearest_or_outsiders
 from imbalance_plugin.neighbors.shortlist import shortlister
 from imbalance_plugin.resample.moves import blended_floats
 from tests.neighbors.brute_force import HARD, all_distances, check_nearer, plain_search

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import imbalance_plugin as imb
-from imbalance_plugin.plugin_api.discovery import OWN_OPTIONS
+from imbalance_plugin.plugin_api.registry import OWN_OPTIONS
 from imbalance_plugin.resample.strategies.base import BuiltIn
 from imbalance_plugin.testing import check_strategy
 from tests.plugins.test_contract import strategy_of

@@ -8,11 +8,10 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.audit.tally import tally
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
-from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.plugin_api.subject import Subject, tally
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.table.names import known_values
 from imbalance_plugin.table.table import shards

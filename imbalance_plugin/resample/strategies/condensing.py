@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.neighbors.nearer import has_nearer
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.neighbors.search import nearest_neighbors
+from imbalance_plugin.neighbors.search import has_nearer, nearest_neighbors
 from imbalance_plugin.plugin_api.strategy import Keep
 from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn

@@ -7,10 +7,9 @@ from typing import Literal
 import numpy as np
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.neighbors.nearer import nearest_or_outsiders
 from imbalance_plugin.neighbors.partitions import cluster
 from imbalance_plugin.neighbors.ranking import exact_distances
-from imbalance_plugin.neighbors.search import nearest_neighbors
+from imbalance_plugin.neighbors.search import nearest_neighbors, nearest_or_outsiders
 from imbalance_plugin.plugin_api.small_classes import SmallClasses
 from imbalance_plugin.plugin_api.smote_family import (
     Surroundings,
