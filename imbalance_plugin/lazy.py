@@ -1,8 +1,9 @@
 """Python steps inside a lazy query. This is the only module that uses Polars' unstable APIs.
 
 A step has two halves. Its *plan* runs while Polars plans the query: it may read the input, warn
-and refuse, all before a sink has opened its file. The plan returns a LazyFrame, often a *stream*
-that makes batches while the query runs.
+and refuse, all before a sink has opened its file. The plan returns a LazyFrame. Where it only
+filters rows or adds a column, that is an expression over the user's own query, so that Polars can
+push filters down. New rows come from a *stream*, which makes batches while the query runs.
 
 A plan that reads its input three times would run the plan before it three times, and a chain of
 them exponentially often. So each run of a plan remembers the plans that it read from. That memory
@@ -20,13 +21,14 @@ import contextvars
 import functools
 import io
 import os
+import re
 import threading
 import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from queue import SimpleQueue
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import polars as pl
 
@@ -46,6 +48,8 @@ Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
 Result = TypeVar("Result")
 
+OUR_NAME = "imbalance"
+
 _FALLBACK_BATCH_ROWS = 2**17
 _SECONDS_TO_END_READS = 10
 _THREAD_LIMIT_VARIABLE = "POLARS_MAX_BLOCKING_THREAD_COUNT"
@@ -56,21 +60,76 @@ _upstream: contextvars.ContextVar[dict[str, pl.LazyFrame] | None] = contextvars.
     "upstream", default=None
 )
 
+_filters: contextvars.ContextVar[Sequence[pl.Expr]] = contextvars.ContextVar("filters", default=())
+_wants_only_scans = contextvars.ContextVar("wants_only_scans", default=False)
+
 
 def deferred(
-    schema: pl.Schema, plan: Callable[..., pl.LazyFrame], *arguments: object
+    name: str, schema: pl.Schema, plan: Callable[..., pl.LazyFrame], *arguments: object
 ) -> pl.LazyFrame:
     """Return a LazyFrame that calls ``plan(*arguments)`` at each collect, and gives its rows.
 
-    Pass the step's input among the arguments. The result must not hold that input as it is: wrap
-    it in `passed_through`, or read it inside `streamed`. The query can be pickled if ``plan`` can.
+    Pass the step's input among the arguments. ``name`` is what ``explain`` shows. The query can be
+    pickled if ``plan`` can.
     """
     if CAN_STREAM:
-        return _Step(schema, functools.partial(plan, *arguments)).lazy()
+        return _named_step(name, schema, functools.partial(plan, *arguments)).lazy()
     _warn_of_fallback()
     one_row = pl.LazyFrame({"row": [0]})
     step = functools.partial(_on_polars_thread, _in_memory, plan, arguments)
     return one_row.map_batches(step, schema=schema)
+
+
+def step_name(method: str, target: object = None, seed: int | None = None) -> str:
+    shown = [ascii(target)] * (target is not None) + [f"seed={seed}"] * (seed is not None)
+    return f"{OUR_NAME}.{method}({', '.join(shown)})"
+
+
+def guarded(result: pl.LazyFrame, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """Show Polars which files a step reads, so that it refuses to sink onto one of them.
+
+    Polars does not look inside a step. It does see each input in a branch that has no rows, and
+    prunes that branch only after it has looked. It prunes ``head(0)`` and ``filter(False)`` before.
+    """
+    schema, never = result.collect_schema(), pl.lit(1) > pl.lit(2)
+    nulls = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items()]
+    # Literals alone would not need the input, which Polars might then drop too soon.
+    alike = (each.with_columns(nulls).select(pl.selectors.by_name(schema)) for each in inputs)
+    # The slice keeps the filter out of a Python source or a step, which would then be run.
+    return pl.concat([result, *(each.head(1).filter(never) for each in alike)])
+
+
+def computed(
+    function: Callable[[pl.DataFrame], pl.Series], columns: Sequence[str], dtype: pl.DataType
+) -> pl.Expr:
+    """Return an expression that gives each batch of these columns to a function.
+
+    A row's value must depend on that row alone. The function may not run a lazy query.
+    """
+
+    def of_batch(values: Sequence[pl.Series]) -> pl.Series:
+        batch = pl.DataFrame(dict(zip(columns, values, strict=True)))
+        return function(batch) if batch.height else pl.Series(dtype=dtype)
+
+    inputs = [pl.selectors.by_name(name).as_expr() for name in columns]
+    return pl.map_batches(inputs, of_batch, return_dtype=dtype, is_elementwise=True)
+
+
+def with_row_numbers(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
+    """Number the rows of the input of a step that changes none of its columns.
+
+    No filter gets past a row number. So this leaves out the rows before the first and after the
+    last that the filters on the step's result will keep, and Polars skips them in the file.
+    """
+    schema = frame.collect_schema()
+    filters = [each for each in _filters.get() if set(each.meta.root_names()) <= set(schema)]
+    if not filters:
+        return frame.with_row_index(name)
+    ends = {"first": pl.min(name), "last": pl.max(name)}
+    first, last = frame.with_row_index(name).filter(filters).select(**ends).collect().row(0)
+    return frame.slice(first or 0, 0 if last is None else last + 1 - first).with_row_index(
+        name, first or 0
+    )
 
 
 def streamed(
@@ -83,6 +142,33 @@ def streamed(
     if not CAN_STREAM:
         names = schema.names()
         return pl.concat([schema.to_frame(), *(batch[names] for batch in produce(names))]).lazy()
+
+    def read(
+        columns: list[str], predicate: pl.Expr | None, limit: int | None
+    ) -> Iterator[pl.DataFrame]:
+        produced = produce(columns)
+        while limit != 0 and (batch := next(produced, None)) is not None:
+            if limit is not None:
+                batch = batch.head(limit)
+                limit -= batch.height
+            yield batch if predicate is None else batch.filter(predicate)
+
+    return _python_source(schema, read)
+
+
+def _passed_on(query: pl.LazyFrame) -> pl.LazyFrame:
+    """Read a query in this run, which knows the plans of the steps in it. Filters still get in."""
+
+    def read(
+        columns: list[str], predicate: pl.Expr | None, limit: int | None
+    ) -> Iterator[pl.DataFrame]:
+        rows = query if limit is None else query.head(limit)
+        return batches(rows if predicate is None else rows.filter(predicate), columns)
+
+    return _python_source(query.collect_schema(), read)
+
+
+def _python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]]) -> pl.LazyFrame:
     context = contextvars.copy_context()
 
     def source(
@@ -90,24 +176,13 @@ def streamed(
     ) -> Iterator[pl.DataFrame]:
         wanted = schema.names() if wanted is None else wanted
         needed = {*wanted, *(() if predicate is None else predicate.meta.root_names())}
-        produced = produce([name for name in schema if name in needed] or schema.names()[:1])
-        in_context, resume = context.copy().run, functools.partial(next, produced, None)
-        while limit != 0 and (batch := in_context(_on_polars_thread, resume)) is not None:
-            if limit is not None:
-                batch = batch.head(limit)
-                limit -= batch.height
-            if predicate is not None:
-                batch = batch.filter(predicate)
+        columns = [name for name in schema if name in needed] or schema.names()[:1]
+        in_context = context.copy().run
+        resume = functools.partial(next, read(columns, predicate, limit), None)
+        while (batch := in_context(_on_polars_thread, resume)) is not None:
             yield batch[wanted] if wanted else batch.drop("*")
 
-    return register_io_source(source, schema=schema, explain_name="imbalance")
-
-
-def passed_through(frame: pl.LazyFrame) -> pl.LazyFrame:
-    """Return a plan's input, which it has read already, as its result."""
-    if not _upstream.get():
-        return frame  # No step of ours lies before it, so Polars may optimize straight through.
-    return streamed(frame.collect_schema(), lambda columns: batches(frame, columns))
+    return register_io_source(source, schema=schema, explain_name=OUR_NAME)
 
 
 def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
@@ -220,22 +295,6 @@ def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -
     )
 
 
-def scan_hive_file(
-    path: str,
-    folder_columns: Mapping[str, pl.DataType],
-    storage_options: dict[str, Any] | None = None,
-) -> pl.LazyFrame:
-    """Scan one Parquet file, with the columns that its folders' names spell in these dtypes."""
-    schema = dict(folder_columns) or None
-    return pl.scan_parquet(
-        path,
-        glob=False,
-        hive_partitioning=bool(schema),
-        hive_schema=schema,
-        storage_options=storage_options,
-    )
-
-
 def to_bytes(frame: pl.DataFrame) -> memoryview:
     """Serialize a frame, dtypes and all, for `polars.read_ipc` in this process."""
     buffer = io.BytesIO()
@@ -276,19 +335,51 @@ class _Step(LazyFrameResolver):
     def schema(self) -> pl.Schema:
         return self._schema
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if _wants_only_scans.get():
+            return object, ()
+        return _named_step, (type(self).__name__, self._schema, self._plan)
+
     @property
     def resolve_lazyframe(self) -> Callable[..., tuple[pl.LazyFrame, ResolvedLazyFrameProps]]:
         # Polars looks this up on the thread that collects, then calls it on another one. The
         # lookup is thus the one moment at which we can tell who is asking.
         context = contextvars.copy_context()
-        return lambda **_: context.run(_on_polars_thread, self._resolve)
+        return lambda **asked: context.run(_on_polars_thread, self._resolve, asked)
 
-    def _resolve(self) -> tuple[pl.LazyFrame, Any]:
+    def _resolve(self, asked: Mapping[str, Any]) -> tuple[pl.LazyFrame, Any]:
         known = _upstream.get()
+        # The plan of an earlier step serves several reads, so it must not go by one's filters.
+        is_last = known is None and asked.get("limit") is None
+        _filters.set([each.expr for each in asked.get("filters", ())] if is_last else [])
         if known is None:
             known = {}
         if self._key not in known:
             _upstream.set({})
-            known[self._key] = self._plan()
+            result = self._plan()
+            # Polars would plan the steps before this one again, were it to find them in the result.
+            known[self._key] = _passed_on(result) if _upstream.get() else result
         # Without a version, Polars would reuse the plan of an earlier collect.
         return known[self._key], ResolvedLazyFrameProps(version_key=uuid.uuid4().hex)
+
+
+def _named_step(name: str, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> _Step:
+    """Polars shows a step by the name of its class."""
+    return cast(_Step, type(name, (_Step,), {})(schema, plan))
+
+
+def scanned_paths(query: pl.LazyFrame) -> list[str]:
+    """Return the paths, folders, globs and URLs that a query scans. It must hold no DataFrame.
+
+    Only a serialized query names them all, each as MessagePack text under the key ``inner``.
+    """
+    token = _wants_only_scans.set(True)
+    try:
+        data = query.serialize()
+    finally:
+        _wants_only_scans.reset(token)
+    paths = []
+    for found in re.finditer(rb"\xa5inner(?:([\xa0-\xbf])|\xd9(.)|\xda(..))", data, re.DOTALL):
+        length = found[1][0] - 0xA0 if found[1] else int.from_bytes(found[2] or found[3])
+        paths.append(os.fsdecode(data[found.end() : found.end() + length]))
+    return paths

@@ -59,7 +59,7 @@ def every_dtype(rows, seed=0):
     )
 
 
-def source(read, schema, rows=37):
+def source(read, schema, rows=37, name=None):
     """A LazyFrame that calls ``read`` on each read, and gives its rows a few at a time."""
 
     def batches(columns, predicate, limit, _):
@@ -67,11 +67,12 @@ def source(read, schema, rows=37):
             batch = batch if predicate is None else batch.filter(predicate)
             yield batch if columns is None else batch[columns] if columns else batch.drop("*")
 
-    return register_io_source(batches, schema=schema)
+    return register_io_source(batches, schema=schema, explain_name=name)
 
 
 def in_batches(table):
-    return source(lambda: table, table.schema)
+    """Under our own name, a source counts as one that gives the same rows on each read."""
+    return source(lambda: table, table.schema, name="imbalance")
 
 
 def collect(frame):

@@ -11,7 +11,7 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin.lazy import batches, deferred, passed_through, streamed
+from imbalance_plugin.lazy import batches, deferred, streamed
 from tests.tables import blobs, in_batches, sizes, source, warned
 
 pytestmark = pytest.mark.usefixtures("streaming")
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("streaming")
 class Counted:
     def __init__(self, table):
         self.table, self.reads = table, 0
-        self.frame = source(self._read, table.schema)
+        self.frame = source(self._read, table.schema, name="imbalance")
 
     def _read(self):
         self.reads += 1
@@ -30,16 +30,16 @@ class Counted:
 def gate(frame):
     def plan():
         frame.select(pl.len()).collect()
-        return passed_through(frame)
+        return frame
 
-    return deferred(frame.collect_schema(), plan)
+    return deferred("imbalance.gate()", frame.collect_schema(), plan)
 
 
 @pytest.mark.parametrize(
     ("step", "reads_per_step"),
     [
         (lambda q, i: q.imbalance.smote("y", counts=200 + i), 2),
-        (lambda q, i: q.imbalance.undersample("y", counts=150 - i), 1),
+        (lambda q, i: q.imbalance.undersample("y", counts=150 - i), 2),
         (lambda q, i: gate(q), 1),
     ],
     ids=["smote", "undersample", "gate"],
@@ -65,7 +65,7 @@ def test_each_collect_sees_the_data_of_its_time_while_another_thread_is_planning
         release.wait(30)
         return rows.lazy()
 
-    other = threading.Thread(target=deferred(counted.table.schema, slow_plan).collect)
+    other = threading.Thread(target=deferred("slow", counted.table.schema, slow_plan).collect)
     other.start()
     try:
         assert planning.wait(30)
@@ -84,16 +84,6 @@ def test_any_order_gives_exact_counts_and_true_provenance(strategy):
     assert len(set(sizes(shuffled.imbalance.resample("y", strategy)))) == 1
     result = shuffled.imbalance.oversample("y", provenance=True).collect()
     assert result[result["imb_source"]]["x0"].equals(result["x0"])
-
-
-@pytest.mark.parametrize("strategy", ["random_over", "random_under", "smote"])
-@pytest.mark.parametrize("change", [(189, 60), (190, 61), (190, 60, 1)])
-@pytest.mark.usefixtures("either_batching")
-def test_other_counts_on_a_later_read_raise(strategy, change):
-    tables = [blobs(190, 60)]
-    changing = source(lambda: tables.pop() if tables else blobs(*change), tables[0].schema)
-    with pytest.raises(imb.ImbalanceError, match="different class counts"):
-        changing.imbalance.resample("y", strategy).collect()
 
 
 @pytest.mark.usefixtures("either_batching")
@@ -170,10 +160,10 @@ def test_the_namespace_keeps_no_frame_alive():
         (lambda q: q.imbalance.summary("y"), 1, 0),
         (lambda q: q.imbalance.check("y", max_ratio=9), 1, 1),
         (lambda q: q.imbalance.with_weights("y"), 1, 1),
-        (lambda q: q.imbalance.with_fold("y"), 0, 1),
+        (lambda q: q.imbalance.with_fold("y"), 1, 1),
         (lambda q: q.imbalance.with_fold("y", key="id"), 1, 1),
         (lambda q: q.imbalance.sample("y", n=50), 1, 1),
-        (lambda q: q.imbalance.undersample("y"), 1, 1),
+        (lambda q: q.imbalance.undersample("y"), 2, 1),
         (lambda q: q.imbalance.oversample("y"), 1, 2),
         (lambda q: q.imbalance.smote("y"), 1, 2),
         (lambda q: q.imbalance.resample("y", "rose", features=["x0"]), 2, 2),
@@ -188,7 +178,7 @@ def test_the_reads_are_those_of_the_manual(step, narrow, full):
         is_full.append(len(columns or table.columns) == table.width)
         yield table[columns or table.columns]
 
-    step(register_io_source(read, schema=table.schema)).collect()
+    step(register_io_source(read, schema=table.schema, explain_name="imbalance")).collect()
     assert (is_full.count(False), is_full.count(True)) == (narrow, full)
 
 

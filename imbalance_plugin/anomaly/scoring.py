@@ -27,10 +27,11 @@ from imbalance_plugin.errors import (
     listed,
     quoted,
 )
-from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
+from imbalance_plugin.lazy import AnyFrame, Frame, batches, step_name, streamed
 from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.detector import Detector
+from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import new_column
 from imbalance_plugin.table.samples import marked_rows
 from imbalance_plugin.table.strata import Strata
@@ -74,7 +75,8 @@ def with_anomaly_score(
     )
     if isinstance(frame, pl.LazyFrame):
         result = pl.Schema({**schema, name: pl.Float64()})
-        return deferred(result, _plan, frame, fit_on, request, result)
+        step = step_name("with_anomaly_score", target, request.seed)
+        return row_step(step, result, _plan, frame, fit_on, request, result)
     return frame.hstack([pl.Series(name, request.fit(training).scores(frame))])
 
 

@@ -17,8 +17,9 @@ from imbalance_plugin.errors import (
     SamplingBiasWarning,
     counted,
 )
-from imbalance_plugin.lazy import Frame, deferred, passed_through
+from imbalance_plugin.lazy import Frame, step_name
 from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
+from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import FrameTable, Table
 
@@ -31,7 +32,9 @@ def check(frame: Frame, target: str | None, **options: Any) -> Frame:
     if isinstance(frame, pl.DataFrame):
         gate.judge(FrameTable(frame))
         return frame
-    return deferred(schema, _plan, gate, frame)
+    return row_step(
+        step_name("check", target, gate.request.options.seed), schema, _plan, frame, gate
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,9 +107,9 @@ def _warning(finding: Finding, code: str) -> ImbalanceWarning:
     return warning
 
 
-def _plan(gate: Gate, frame: pl.LazyFrame) -> pl.LazyFrame:
+def _plan(frame: pl.LazyFrame, gate: Gate) -> pl.LazyFrame:
     gate.judge(FrameTable(frame))
-    return passed_through(frame)
+    return frame
 
 
 def _unchecked(code: str, reason: str) -> Finding:

@@ -13,7 +13,6 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -22,6 +21,7 @@ import polars as pl
 from imbalance_plugin.audit.phrases import percent, segment_name
 from imbalance_plugin.columns.periods import period_name
 from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.files import saved
 from imbalance_plugin.plugin_api.check import SEVERITIES, Finding
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Report:
             "classes": [{"label": label, "count": count} for label, count in self.classes.items()],
             "findings": [vars(finding) for finding in self.findings],
         }
-        return _saved(json.dumps(jsonable(content), indent=2, allow_nan=False), path)
+        return saved(json.dumps(jsonable(content), indent=2, allow_nan=False), path)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """Return the report as one page, and write it to ``path`` if one is given.
@@ -134,19 +134,13 @@ class Report:
         >>> pl.DataFrame({"y": [0, 0, 1]}).imbalance.audit("y").to_html()[:15]
         '<!doctype html>'
         """
-        return _saved(_as_page(self, whole=True), path)
+        return saved(_as_page(self, whole=True), path)
 
     def __repr__(self) -> str:
         return _as_text(self)
 
     def _repr_html_(self) -> str:
         return _as_page(self, whole=False)
-
-
-def _saved(content: str, path: str | os.PathLike[str] | None) -> str:
-    if path is not None:
-        Path(path).write_text(content, encoding="utf-8")
-    return content
 
 
 def _as_text(report: Report) -> str:

@@ -24,6 +24,7 @@ import polars as pl
 from imbalance_plugin.arrays import Words
 from imbalance_plugin.columns.dtypes import has_order
 from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.lazy import computed
 from imbalance_plugin.options import whole_number
 from imbalance_plugin.table.names import existing, known_values, series
 from imbalance_plugin.table.ranks import ordinals, values_at
@@ -33,6 +34,8 @@ CutPoints = Sequence[float | Decimal | date | time | timedelta]
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "day": 86_400 * 10**9}
 _EPOCH = datetime(1970, 1, 1)
+
+_COMPARED_EDGES = 24  # Each comparison holds a column of its own, so more edges are searched.
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,8 @@ class Bins:
 
     def number(self) -> pl.Expr:
         """Each row's bin as a UInt32, under the column's name. The expression streams."""
+        if len(self.edges) > _COMPARED_EDGES:
+            return computed(self._of_batch, [self.column], pl.UInt32()).alias(self.column)
         value = known_values(pl.Schema({self.column: self.dtype}), self.column).to_physical()
         always, edges = self._reachable_edges()
         passed = [(value > pl.lit(edge, edges.dtype)).cast(pl.UInt32) for edge in edges]
@@ -90,6 +95,9 @@ class Bins:
         always, edges = self._reachable_edges()
         found = edges.search_sorted(known, side="left").cast(pl.UInt32) + always
         return found.set(known.is_null(), None) if known.has_nulls() else found
+
+    def _of_batch(self, batch: pl.DataFrame) -> pl.Series:
+        return self.numbers(series(batch, self.column))
 
     def limits(self) -> pl.DataFrame:
         """A row for each bin, which holds ``lower < value <= upper``. Null is no limit."""

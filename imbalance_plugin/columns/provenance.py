@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import polars as pl
 
+from imbalance_plugin.lazy import Frame
+
 ORIGIN, SOURCE, NEIGHBOR, STEP = "imb_origin", "imb_source", "imb_neighbor", "imb_step"
 
 SCHEMA = pl.Schema(
@@ -32,7 +34,7 @@ def is_new_row() -> pl.Expr:
     return pl.col(ORIGIN).cast(pl.String).is_in(["duplicate", "synthetic"])
 
 
-def as_originals(rows: pl.DataFrame, numbers: pl.Series) -> pl.DataFrame:
+def as_originals(rows: Frame, numbers: pl.Series | pl.Expr) -> Frame:
     """Append provenance columns to rows that have these numbers in the input."""
     return rows.with_columns(
         pl.lit("original", SCHEMA[ORIGIN]).alias(ORIGIN),

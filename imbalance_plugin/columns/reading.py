@@ -37,7 +37,7 @@ from imbalance_plugin.columns.words import (
     says_key,
     says_time,
 )
-from imbalance_plugin.lazy import AnyFrame, Frame, deferred
+from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.table.names import Names, count_rows, existing
 from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import FrameTable, Table
@@ -313,7 +313,7 @@ def features(
         schema, target=target, features=features, kinds=kinds, excluded=excluded
     )
     if isinstance(frame, pl.LazyFrame):
-        return deferred(_DESCRIPTION, _description, frame, choice)
+        return deferred(step_name("features", target), _DESCRIPTION, _description, frame, choice)
     return _description(frame, choice).collect()
 
 

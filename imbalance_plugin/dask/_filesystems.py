@@ -6,10 +6,12 @@ the same store as the same user, so an option that only Polars could follow ther
 
 from __future__ import annotations
 
+import configparser
 import os
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -55,12 +57,24 @@ _INSTEAD = {
 
 
 def filesystem(address: Address, storage: Storage) -> Any:
+    if address.is_local:
+        return fs.LocalFileSystem()
     arguments = filesystem_arguments(address, storage.options, os.environ)
     if address.store == "aws":
         if "region" not in arguments:
             arguments["region"] = fs.resolve_s3_region(address.key.partition("/")[0])
         return fs.S3FileSystem(**arguments)
-    return (fs.GcsFileSystem if address.store == "google" else fs.AzureFileSystem)(**arguments)
+    try:
+        return (fs.GcsFileSystem if address.store == "google" else fs.AzureFileSystem)(**arguments)
+    except TypeError as error:  # An older pyarrow takes neither a SAS token nor a client secret.
+        raise ImbalanceError(
+            f"This pyarrow cannot reach {address} with these storage_options: {error}. Upgrade it."
+        ) from None
+
+
+def entries(store: Any, folder: str, *, recursive: bool = False) -> list[Any]:
+    selector = fs.FileSelector(folder, recursive=recursive, allow_not_found=True)
+    return list(store.get_file_info(selector))
 
 
 def filesystem_arguments(
@@ -93,6 +107,15 @@ def filesystem_arguments(
                 arguments[argument] = is_on if argument in _SWITCHES else values[0]
     if store == "azure":
         return _for_azure(address, arguments)
+    if (
+        store == "aws"
+        and "endpoint_override" not in arguments
+        and _profile_has_endpoint(environment)
+    ):
+        raise ImbalanceError(
+            "Your AWS profile sets an endpoint. Polars follows it, but pyarrow.fs, which lists the "
+            "files, does not. Pass it as storage_options={'aws_endpoint_url': ...} too."
+        )
     if endpoint := arguments.get("endpoint_override"):
         scheme, _, host = endpoint.rpartition("://")
         arguments |= {"scheme": scheme or "https", "endpoint_override": host.rstrip("/")}
@@ -105,6 +128,20 @@ def filesystem_arguments(
 
 def _plain(name: str) -> str:
     return _PREFIX.sub("", name.lower())
+
+
+def _profile_has_endpoint(environment: Mapping[str, str]) -> bool:
+    config, name = (
+        configparser.RawConfigParser(strict=False),
+        environment.get("AWS_PROFILE", "default"),
+    )
+    config.read(Path(environment.get("AWS_CONFIG_FILE", "~/.aws/config")).expanduser())
+    sections = [each for each in (name, f"profile {name}") if each in config]
+    return any(
+        "endpoint_url" in f"{key} {value}" or key == "services"
+        for each in sections
+        for key, value in config[each].items()
+    )
 
 
 def _for_azure(address: Address, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -122,6 +159,8 @@ def _for_azure(address: Address, arguments: dict[str, Any]) -> dict[str, Any]:
             "blob_storage_scheme": url.scheme,
             "dfs_storage_scheme": url.scheme,
         }
+    if "client_secret" not in arguments:  # Alone, these ids are for Azure's library to read.
+        arguments = {k: v for k, v in arguments.items() if k not in ("client_id", "tenant_id")}
     if token := arguments.get("sas_token"):
         arguments["sas_token"] = f"?{token.removeprefix('?')}"
     return arguments

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,17 +16,19 @@ import polars as pl
 
 from imbalance_plugin.dask._cluster import Cluster
 from imbalance_plugin.dask._storage import Address
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.errors import ImbalanceError, counted
 
-_STAGING = re.compile(r"\.unfinished-[0-9a-f]{8}[/\\]")
+PARTS = ("train", "test")
+
+_STAGING = re.compile(r"(\.unfinished-[0-9a-f]{8}|/_temporary)/")
 
 
 class Output(Protocol):
-    def writing(self, cluster: Cluster, *subfolders: str) -> AbstractContextManager[None]:
-        """Publish what is written inside this block, if it ends without an error."""
+    def writing(self, cluster: Cluster, *subfolders: str) -> AbstractContextManager[list[str]]:
+        """Publish the files that this block adds to the list, if it ends without an error."""
 
-    def write(self, rows: pl.DataFrame, number: int, subfolder: str = "") -> None:
-        """Write one file. A task that is run twice, even at once, leaves one whole copy."""
+    def write(self, rows: pl.DataFrame, number: int, subfolder: str = "") -> str:
+        """Write a file and return its name. A task that is run twice leaves one whole copy."""
 
     def location(self, subfolder: str = "") -> Path | str:
         """Where the published files are."""
@@ -35,8 +38,8 @@ def staging_name(folder: str) -> str:
     return f"{folder}.unfinished-{uuid.uuid4().hex[:8]}"
 
 
-def is_staged(file: str, source: str) -> bool:
-    """Tell whether a run has yet to publish this file, unless the source asks for such files."""
+def is_leftover(file: str, source: str) -> bool:
+    """Tell a file that we or Spark have yet to publish, unless the source asks for such files."""
     return bool(_STAGING.search(file)) and not _STAGING.search(f"{source}/")
 
 
@@ -54,8 +57,37 @@ def require_free(folder: object, *, is_file: bool, must_stay: bool) -> None:
         )
 
 
-def holds_input(folder: object) -> ImbalanceError:
-    return ImbalanceError(f"The output {folder} holds the input. Choose another folder.")
+def require_apart(output: Address, sources: Sequence[Address], files: Sequence[Address]) -> None:
+    """Refuse an output that would replace its input, or that the next run would read as input."""
+
+    def place(address: Address) -> str:
+        return (
+            Path(address.full).resolve().as_posix()
+            if address.is_local
+            else f"{address.store}:{address.key}"
+        )
+
+    folder = place(output)
+    if any(f"{place(each)}/".startswith(f"{folder}/") for each in (*sources, *files)):
+        raise ImbalanceError(f"The output {output} holds the input. Choose another folder.")
+    written = [f"{folder}/{part}{file_name(0)}" for part in ("", "train/")]
+    for source in map(place, sources):
+        pattern = re.escape(source).replace(r"\*\*/", "(.*/)?").replace(r"\*\*", ".*")
+        pattern = pattern.replace(r"\*", "[^/]*").replace(r"\?", "[^/]")
+        if folder.startswith(f"{source}/") or any(re.fullmatch(pattern, each) for each in written):
+            raise ImbalanceError(
+                f"The output {output} lies inside the input, so the next read of that would have "
+                "its rows twice. Choose another folder."
+            )
+
+
+def require_staged(output: object, written: Collection[str], found: Collection[str]) -> None:
+    if lost := set(written) - set(found):
+        raise ImbalanceError(
+            f"The workers wrote {counted(len(written), 'file')} for {output}, and the client "
+            f"cannot find {len(lost):,} of them, so nothing was replaced. Make sure that all "
+            "reach the same disk or endpoint, and that nothing deletes files beside the output."
+        )
 
 
 @dataclass(frozen=True)
@@ -67,23 +99,21 @@ class LocalOutput:
     overwrite: bool
 
     @classmethod
-    def checked(cls, output: Address, inputs: Sequence[Address], overwrite: bool) -> LocalOutput:
+    def checked(cls, output: Address, overwrite: bool) -> LocalOutput:
         folder = Path(output.full).resolve()
-        if any(
-            each.is_local and Path(each.full).resolve().is_relative_to(folder) for each in inputs
-        ):
-            raise holds_input(folder)
         checked = cls(folder, folder.with_name(staging_name(folder.name)), overwrite)
         checked._require_free()
         return checked
 
     @contextmanager
-    def writing(self, cluster: Cluster, *subfolders: str) -> Iterator[None]:
+    def writing(self, cluster: Cluster, *subfolders: str) -> Iterator[list[str]]:
         new, old = self.staging / "new", self.staging / "old"
         try:
             for subfolder in subfolders or [""]:
                 (new / subfolder).mkdir(parents=True)
-            yield
+            written: list[str] = []
+            yield written
+            require_staged(self.folder, written, [n for n in written if (new / n).is_file()])
             self._require_free()
             if self.folder.exists():
                 self.folder.rename(old)
@@ -93,10 +123,12 @@ class LocalOutput:
                 old.rename(self.folder)
             shutil.rmtree(self.staging, ignore_errors=True)
 
-    def write(self, rows: pl.DataFrame, number: int, subfolder: str = "") -> None:
+    def write(self, rows: pl.DataFrame, number: int, subfolder: str = "") -> str:
         draft = self.staging / f"{uuid.uuid4().hex}.draft"
         rows.write_parquet(draft)
-        draft.replace(self.staging / "new" / subfolder / file_name(number))
+        name = posixpath.join(subfolder, file_name(number))
+        draft.replace(self.staging / "new" / name)
+        return name
 
     def location(self, subfolder: str = "") -> Path:
         return self.folder / subfolder

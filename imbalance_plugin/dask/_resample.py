@@ -32,6 +32,8 @@ from imbalance_plugin.resample.plan import ResamplePlan
 from imbalance_plugin.resample.request import checked_requests
 from imbalance_plugin.resample.source import CountedPiece
 from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.names import collected, selected
+from imbalance_plugin.table.samples import GLANCED_ROWS, row_cells
 
 LEAST_PAIRS = 10**6
 """A smaller search ends before its tasks could have been sent."""
@@ -93,7 +95,14 @@ def resample(
     destination = table.output(output, overwrite=overwrite)
 
     table, cluster = table.with_columns(request.extra_columns), table.cluster
-    batch_rows = max(1, capacity.piece_cells // 4 // request.row_cells)
+    batch_rows = max(
+        1,
+        capacity.piece_cells
+        // 4
+        // row_cells(
+            table.take(np.arange(min(GLANCED_ROWS, table.pieces[0].rows)), table.schema.names())
+        ),
+    )
     with request.caller.gathering() as warn, searching(run=functools.partial(search_on, cluster)):
         plan = ResamplePlan.of(table, request, warn, batch_rows)
 
@@ -105,9 +114,9 @@ def resample(
         (destination, number, builder, columns, recipes)
         for number, recipes in enumerate(plan.recipes.batches(), start=len(table.pieces))
     )
-    with destination.writing(cluster):
-        list(table.map(write, itertools.count(), plan.pieces))
-        list(cluster.map(_write_new, new))
+    with destination.writing(cluster) as written:
+        written += table.map(write, itertools.count(), plan.pieces)
+        written += cluster.map(_write_new, new)
     return destination.location()
 
 
@@ -119,14 +128,17 @@ def _write_staying(
     frame: pl.LazyFrame,
     number: int,
     piece: CountedPiece,
-) -> None:
-    output.write(pl.concat(piece.staying(frame, columns, factors, numbered=numbered)), number)
+) -> str:
+    return output.write(
+        collected(selected(piece.staying(frame.collect(), factors, numbered=numbered), columns)),
+        number,
+    )
 
 
 def _write_new(
     output: Output, number: int, builder: Builder, columns: list[str], recipes: pl.DataFrame
-) -> None:
-    output.write(builder.rows(recipes, columns), number)
+) -> str:
+    return output.write(builder.rows(recipes, columns), number)
 
 
 def search_on(cluster: Cluster, method: Method, points: Points, jobs: Jobs, k: int) -> list[Found]:

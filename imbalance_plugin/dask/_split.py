@@ -14,7 +14,7 @@ import polars as pl
 from distributed import Client
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.dask._output import Output
+from imbalance_plugin.dask._output import PARTS, Output
 from imbalance_plugin.dask._storage import Location
 from imbalance_plugin.dask._table import ClusterTable, Locations
 from imbalance_plugin.options import random_stream
@@ -27,8 +27,6 @@ from imbalance_plugin.split.sizes import Sizes
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.strata import changed, drawn_from_each, rows_where, sizes_of
 from imbalance_plugin.table.table import Table
-
-_PARTS = ("train", "test")
 
 
 def split(
@@ -96,11 +94,12 @@ def split(
 
     write = functools.partial(_write_parts, destination, assignment.rule)
     shares = _positional_shares(deciding, assignment.rule, request)
-    with destination.writing(table.cluster, *_PARTS):
-        written = np.sum(list(table.map(write, itertools.count(), shares)), axis=0)
-        if (written != assignment.placed.sum(axis=0)).any():
+    with destination.writing(table.cluster, *PARTS) as written:
+        names, found = zip(*table.map(write, itertools.count(), shares), strict=True)
+        written.extend(itertools.chain(*names))
+        if (np.sum(found, axis=0) != assignment.placed.sum(axis=0)).any():
             raise changed()
-    return destination.location(_PARTS[0]), destination.location(_PARTS[1])
+    return destination.location(PARTS[0]), destination.location(PARTS[1])
 
 
 def _positional_shares(
@@ -129,11 +128,12 @@ def _count(classes: Classes, group: tuple[str, ...], batch: pl.DataFrame) -> Int
 
 def _write_parts(
     output: Output, rule: Rule, piece: pl.LazyFrame, number: int, share: ByPosition | None
-) -> Ints:
+) -> tuple[list[str], Ints]:
     if share is not None:
         rule = replace(rule, ungrouped=share) if isinstance(rule, ByGroup) else share
     rows = piece.collect()
     parts = rule.reader()(rows)
-    for part, name in enumerate(_PARTS):
-        output.write(rows_where(rows, parts == part), number, name)
-    return sizes_of(parts, len(_PARTS))
+    names = [
+        output.write(rows_where(rows, parts == at), number, part) for at, part in enumerate(PARTS)
+    ]
+    return names, sizes_of(parts, len(PARTS))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote
 
 import polars as pl
 
@@ -43,7 +43,7 @@ class Address:
         text = os.fspath(location)
         scheme, rest = match.groups() if (match := _URL.match(text)) else ("file", text)
         if scheme == "file":
-            return cls(str(Path(rest).expanduser().absolute()))
+            return cls(str(Path(unquote(rest) if match else rest).expanduser().absolute()))
         if scheme not in (*STORES, *_READ_ONLY):
             raise ImbalanceError(
                 f"{option}: Polars cannot open {scheme}:// URLs. Use a path, or a URL that begins "
@@ -66,13 +66,10 @@ class Address:
     @property
     def key(self) -> str:
         """The bucket and the path within it, as ``pyarrow.fs`` names a file on a store."""
+        if self.is_local:
+            return Path(self.full).as_posix()
         bucket, slash, path = self.full.partition("://")[2].partition("/")
         return bucket.partition("@")[0] + slash + path
-
-    def with_key(self, key: str) -> Address:
-        """Return the address of another file in this bucket."""
-        url = urlsplit(self.full)
-        return Address(f"{url.scheme}://{url.netloc}/{key.partition('/')[2]}")
 
     def __repr__(self) -> str:
         return _URL_SECRETS.sub("***", self.full)

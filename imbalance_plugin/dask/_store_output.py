@@ -3,10 +3,12 @@
 1. The workers write beside the output, so a run that dies here has not touched it.
 2. The files are copied into a folder named after the run, next to that of the earlier run.
 3. One empty file, ``_SUCCESS.<run>``, publishes all of them at once.
-4. The earlier run is deleted, its ``_SUCCESS`` file first.
+4. If another run has appeared meanwhile, this one withdraws. Each writes before it looks, so of two
+   that race, at least one sees the other.
+5. The earlier run is deleted, its ``_SUCCESS`` file first.
 
-So a run's files are whole whenever its ``_SUCCESS`` file exists. From step 2 to step 4 there is
-also a file ``_UNFINISHED``. It is no Parquet file, so Polars refuses to read the whole output
+So a run's files are whole whenever its ``_SUCCESS`` file exists. From step 2 to step 5 there is
+also a file ``_UNFINISHED.<run>``. It is no Parquet file, so Polars refuses to read the whole output
 then, and does not mix the two runs.
 """
 
@@ -17,7 +19,7 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -25,8 +27,8 @@ import polars as pl
 from pyarrow import fs
 
 from imbalance_plugin.dask._cluster import Cluster
-from imbalance_plugin.dask._filesystems import filesystem
-from imbalance_plugin.dask._output import file_name, holds_input, require_free, staging_name
+from imbalance_plugin.dask._filesystems import entries, filesystem
+from imbalance_plugin.dask._output import file_name, require_free, require_staged, staging_name
 from imbalance_plugin.dask._storage import Address, Storage
 from imbalance_plugin.errors import ImbalanceError
 
@@ -41,106 +43,106 @@ class StoreOutput:
     staging: Address
     run: str
     storage: Storage
+    earlier_runs: frozenset[str]
     overwrite: bool
 
     @classmethod
-    def checked(
-        cls, output: Address, inputs: Sequence[Address], storage: Storage, overwrite: bool
-    ) -> StoreOutput:
-        if not output.store or "/" not in output.key:
-            raise ImbalanceError(
-                f"Cannot write to {output}. Name a local folder, or a folder inside a bucket, "
-                "such as s3://bucket/out."
-            )
-        if any(each.store == output.store and _is_in(each.key, output.key) for each in inputs):
-            raise holds_input(output)
+    def checked(cls, output: Address, storage: Storage, overwrite: bool) -> StoreOutput:
         run = f"run-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{uuid.uuid4().hex[:8]}"
-        checked = cls(output, Address(staging_name(output.full)), run, storage, overwrite)
-        storage.attempt(f"list {output}", checked._earlier_entries)
-        return checked
+        checked = cls(
+            output, Address(staging_name(output.full)), run, storage, frozenset(), overwrite
+        )
+        earlier = storage.attempt(f"list {output}", checked._replaceable_files)
+        return replace(checked, earlier_runs=_runs(earlier))
 
     @contextmanager
-    def writing(self, cluster: Cluster, *subfolders: str) -> Iterator[None]:
-        store = filesystem(self.folder, self.storage)
+    def writing(self, cluster: Cluster, *subfolders: str) -> Iterator[list[str]]:
+        store, written = filesystem(self.folder, self.storage), list[str]()
         try:
-            yield
-            self.storage.attempt(
-                f"publish {self.folder}", self._publish, cluster, store, subfolders
-            )
+            yield written
+            what = f"publish {self.folder}"
+            self.storage.attempt(what, self._publish, cluster, store, subfolders, written)
         finally:
             _try_to_delete(store, [self.staging.key])
 
-    def write(self, rows: pl.DataFrame, number: int, subfolder: str = "") -> None:
-        file = Address(posixpath.join(self.staging.full, subfolder, file_name(number)))
+    def write(self, rows: pl.DataFrame, number: int, subfolder: str = "") -> str:
+        name = posixpath.join(subfolder, file_name(number))
+        file = Address(f"{self.staging.full}/{name}")
         options = self.storage.options_for(file)
         self.storage.attempt(
             f"write {file}", lambda: rows.write_parquet(file.full, storage_options=options)
         )
+        return name
 
     def location(self, subfolder: str = "") -> str:
         return posixpath.join(self.folder.full, subfolder, self.run, "")
 
-    def _publish(self, cluster: Cluster, store: Any, subfolders: Sequence[str]) -> None:
-        root, earlier = self.folder.key, self._earlier_entries()
+    def _publish(
+        self, cluster: Cluster, store: Any, subfolders: Sequence[str], written: Sequence[str]
+    ) -> None:
+        root, staging = self.folder.key, self.staging.key
+        staged = [path.removeprefix(f"{staging}/") for path in _files(store, staging)]
+        require_staged(self.folder, written, staged)
+        self._require_no_rival(self._replaceable_files())
         folders = [f"{root}/{name}" for name in subfolders] or [root]
-        notices = [f"{folder}/{_UNFINISHED}" for folder in dict.fromkeys([root, *folders])]
+        notices = [f"{each}/{_UNFINISHED}.{self.run}" for each in dict.fromkeys([root, *folders])]
         success = f"{root}/{_SUCCESS}{self.run}"
         copies = [
-            (store, file.path, f"{folder}/{self.run}/{file.base_name}")
-            for folder in folders
-            for file in _entries(store, self.staging.key + folder.removeprefix(root))
+            (store, f"{staging}/{name}", posixpath.join(root, folder, self.run, file))
+            for name in written
+            for folder, file in [posixpath.split(name)]
         ]
         try:
             for notice in notices:
                 _put(store, notice, _NOTICE)
             list(cluster.map(_copy, copies))
             _put(store, success, b"")
+            self._require_no_rival(found := _files(store, root))
         except BaseException:
-            runs = [f"{folder}/{self.run}" for folder in folders]
-            _try_to_delete(store, [success, *runs, *set(notices) - earlier])
+            _try_to_delete(store, [success, *(f"{each}/{self.run}" for each in folders), *notices])
             raise
-        replaced = [path for path in earlier if posixpath.dirname(path) in (root, *folders)]
+        replaced = [path for path in found if self.run not in path]
         for path in sorted(replaced, key=lambda path: f"/{_SUCCESS}" not in path):
-            if path not in (*folders, *notices):
-                _delete(store, path)
+            _delete(store, path)
+        # Some stores keep a marker for a folder, even once it is empty.
+        emptied = {posixpath.dirname(path) for path in replaced} - {root, *folders}
+        _try_to_delete(store, sorted(emptied, reverse=True))
         for notice in notices:
             _delete(store, notice)
 
-    def _earlier_entries(self) -> set[str]:
-        """List the files and folders in the output, and raise if they may not be replaced."""
+    def _replaceable_files(self) -> list[str]:
+        """List the files in the output, and raise if they may not be replaced."""
         store = filesystem(self.folder, self.storage)
         is_file = store.get_file_info(self.folder.key).is_file
-        found = [] if is_file else _entries(store, self.folder.key, recursive=True)
-        is_used = any(entry.is_file for entry in found)
-        require_free(self.folder, is_file=is_file, must_stay=is_used and not self.overwrite)
-        return {entry.path for entry in found}
+        found = [] if is_file else _files(store, self.folder.key)
+        require_free(self.folder, is_file=is_file, must_stay=bool(found) and not self.overwrite)
+        return found
+
+    def _require_no_rival(self, files: Sequence[str]) -> None:
+        if rivals := _runs(files) - self.earlier_runs - {self.run}:
+            raise ImbalanceError(
+                f"Another run, {min(rivals)}, has written to {self.folder} since this one began, "
+                "so this one published nothing. Give each run its own output, or run them in turn."
+            )
 
 
-def finished_files(store: Any, files: list[str]) -> list[str]:
-    """Where a run has begun to publish, keep only the files of the last run that finished."""
-    for folder in [posixpath.dirname(file) for file in files if file.endswith(f"/{_UNFINISHED}")]:
-        run = _last_run(store, folder) or _last_run(store, posixpath.dirname(folder))
-        files = [file for file in files if not _is_in(file, folder) or _run_of(file) == run]
-    return files
+def is_published(file: str, nearby: Sequence[str]) -> bool:
+    """Where a run has begun to publish, only the files of the last run that finished count."""
+    for folder in {posixpath.dirname(each) for each in nearby if f"/{_UNFINISHED}" in each}:
+        if file.startswith(f"{folder}/"):
+            marks = [f"{each}/{_SUCCESS}" for each in (folder, posixpath.dirname(folder))]
+            last = max(_runs([each for each in nearby if each.startswith((*marks,))]), default=None)
+            if _runs([file.removeprefix(folder)]) != ({last} if last else set()):
+                return False
+    return True
 
 
-def _last_run(store: Any, folder: str) -> str | None:
-    names = [entry.base_name for entry in _entries(store, folder)]
-    return max((n.removeprefix(_SUCCESS) for n in names if n.startswith(_SUCCESS)), default=None)
+def _runs(paths: Sequence[str]) -> frozenset[str]:
+    return frozenset(run for path in paths for run in _RUN.findall(path)[-1:])
 
 
-def _run_of(file: str) -> str | None:
-    folder = posixpath.basename(posixpath.dirname(file))
-    return folder if _RUN.fullmatch(folder) else None
-
-
-def _is_in(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
-
-
-def _entries(store: Any, folder: str, *, recursive: bool = False) -> list[Any]:
-    selector = fs.FileSelector(folder, recursive=recursive, allow_not_found=True)
-    return list(store.get_file_info(selector))
+def _files(store: Any, folder: str) -> list[str]:
+    return [entry.path for entry in entries(store, folder, recursive=True) if entry.is_file]
 
 
 def _put(store: Any, path: str, content: bytes) -> None:
@@ -153,9 +155,13 @@ def _copy(store: Any, source: str, destination: str) -> None:
 
 
 def _delete(store: Any, path: str) -> None:
+    """Delete a file, or each file in a folder by its own path: not all stores list folders."""
     found = store.get_file_info(path)
-    if found.type != fs.FileType.NotFound:
-        (store.delete_file if found.is_file else store.delete_dir)(path)
+    for file in [path] if found.is_file else _files(store, path):
+        store.delete_file(file)
+    if found.type == fs.FileType.Directory:
+        with suppress(FileNotFoundError):
+            store.delete_dir(path)
 
 
 def _try_to_delete(store: Any, paths: list[str]) -> None:

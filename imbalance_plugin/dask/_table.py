@@ -8,7 +8,6 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,14 +16,13 @@ from distributed import Client
 
 from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.dask._cluster import Cluster
-from imbalance_plugin.dask._listing import parquet_files
-from imbalance_plugin.dask._output import LocalOutput, Output
+from imbalance_plugin.dask._listing import File, parquet_files
+from imbalance_plugin.dask._output import LocalOutput, Output, require_apart
 from imbalance_plugin.dask._storage import Address, Location, Storage
 from imbalance_plugin.dask._store_output import StoreOutput
 from imbalance_plugin.errors import ImbalanceError, type_name
-from imbalance_plugin.lazy import scan_hive_file
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.names import selected
+from imbalance_plugin.table.names import count_rows, selected
 from imbalance_plugin.table.table import Measure, Table, by_piece, repeated, rows_at
 
 Result = TypeVar("Result")
@@ -35,27 +33,28 @@ Locations = Location | Sequence[Location]
 class Piece:
     """``rows`` rows of a file from ``offset`` on, after some ``steps`` that keep every row."""
 
-    path: Address
+    file: File | None
     storage: Storage
-    hive_schema: dict[str, pl.DataType | None]
+    schema: pl.Schema
     offset: int
     rows: int
     steps: tuple[Callable[[pl.LazyFrame], Any], ...] = ()
 
     def scan(self) -> pl.LazyFrame:
-        hive = {name: dtype or pl.String() for name, dtype in self.hive_schema.items()}
-        outer = [name for name, dtype in self.hive_schema.items() if dtype is None]
-        file = scan_hive_file(self.path.full, hive, self.storage.options_for(self.path))
-        rows = file.slice(self.offset, self.rows).drop(outer)
+        rows = pl.LazyFrame(schema=self.schema)
+        if self.file is not None:
+            spelt = (pl.lit(each).first() for each in self.file.folder_values)
+            stored = _scan(self.file.address, self.storage).slice(self.offset, self.rows)
+            rows = selected(stored.with_columns(spelt), self.schema.names()).lazy()
         return functools.reduce(pl.LazyFrame.pipe, self.steps, rows)
 
 
 class ClusterTable(Table):
     """Passes run on the workers, with one task for each piece. There is at least one piece."""
 
-    def __init__(self, cluster: Cluster, paths: list[Address], pieces: list[Piece]) -> None:
+    def __init__(self, cluster: Cluster, sources: list[Address], pieces: list[Piece]) -> None:
         super().__init__(cluster.storage.call(pieces[0].scan().collect_schema))
-        self.cluster, self.paths, self.pieces = cluster, paths, pieces
+        self.cluster, self.sources, self.pieces = cluster, sources, pieces
 
     @classmethod
     def of(cls, source: Locations, client: Client | None, storage_options: object) -> ClusterTable:
@@ -67,20 +66,15 @@ class ClusterTable(Table):
                 f"{type_name(source)}. A frame has these methods under .imbalance."
             )
         storage, addresses = cluster.storage, [Address.of("source", each) for each in locations]
-        paths = [path for address in addresses for path in parquet_files(address, storage)]
-        footers = list(cluster.map(_footer, ((path, storage) for path in paths)))
-        stored = footers[0][0]
-        for path, (schema, _) in zip(paths, footers, strict=True):
-            _require_same(paths[0], stored, path, schema)
-        hive_schema = storage.call(_hive_schema, addresses, paths[0], storage)
-
-        most = max(1, capacity.piece_cells // max(1, len(stored)))
+        schema, files = parquet_files(addresses, storage)
+        list(cluster.map(_require_alike, ((file, storage, schema) for file in files)))
+        most = max(1, capacity.piece_cells // max(1, len(schema)))
         pieces = [
-            Piece(path, storage, hive_schema, offset, min(most, rows - offset))
-            for path, (_, rows) in zip(paths, footers, strict=True)
-            for offset in range(0, rows, most)
+            Piece(file, storage, schema, offset, min(most, file.rows - offset))
+            for file in files
+            for offset in range(0, file.rows, most)
         ]
-        return cls(cluster, paths, pieces or [Piece(paths[0], storage, hive_schema, 0, 0)])
+        return cls(cluster, addresses, pieces or [Piece(None, storage, schema, 0, 0)])
 
     def map(self, function: Callable[..., Result], *each: Iterable[Any]) -> Iterator[Result]:
         shared = self.cluster.share(function)
@@ -113,54 +107,21 @@ class ClusterTable(Table):
 
     def _then(self, step: Callable[[pl.LazyFrame], Any]) -> ClusterTable:
         pieces = [replace(piece, steps=(*piece.steps, step)) for piece in self.pieces]
-        return ClusterTable(self.cluster, self.paths, pieces)
+        return ClusterTable(self.cluster, self.sources, pieces)
 
     def output(self, location: Location, *, overwrite: bool) -> Output:
         """Return the place for a result of these files, or raise if it cannot go there."""
         folder = Address.of("output", location)
-        if folder.is_local:
-            return LocalOutput.checked(folder, self.paths, overwrite)
-        return StoreOutput.checked(folder, self.paths, self.pieces[0].storage, overwrite)
-
-
-def _hive_schema(
-    sources: Sequence[Address], file: Address, storage: Storage
-) -> dict[str, pl.DataType | None]:
-    """Return the columns that are spelt in folder names. As in Polars, only a folder has them.
-
-    Those above that folder have no dtype. They are not the table's, but Polars asks for them.
-    """
-    folder, parent = sources[0], PurePath(file.full).parent
-    if len(sources) > 1 or not parent.is_relative_to(folder.full):
-        return {}
-    if "=" not in str(parent.relative_to(folder.full)):
-        return {}
-    scan = pl.scan_parquet(
-        f"{folder.full}/", glob=False, storage_options=storage.options_for(folder)
-    )
-    schema = scan.collect_schema()
-    names = [part.partition("=")[0] for part in parent.parts if "=" in part]
-    return {name: schema.get(name) for name in names}
-
-
-def _footer(path: Address, storage: Storage) -> tuple[pl.Schema, int]:
-    def read() -> tuple[pl.Schema, int]:
-        file = scan_hive_file(path.full, {}, storage.options_for(path))
-        return file.collect_schema(), file.select(pl.len()).collect().item()
-
-    return storage.attempt(f"read {path} as Parquet on a worker", read)
-
-
-def _require_same(first: Address, expected: pl.Schema, path: Address, found: pl.Schema) -> None:
-    for ours, theirs in itertools.zip_longest(expected.items(), found.items()):
-        if ours != theirs:
-            here, there = (
-                "no column" if c is None else f"{c[0]!r} ({c[1]})" for c in (theirs, ours)
-            )
+        files = [piece.file.address for piece in self.pieces if piece.file]
+        if not (folder.is_local or (folder.store and "/" in folder.key)):
             raise ImbalanceError(
-                f"The files differ in schema: {path} has {here} where {first} has {there}. "
-                "Rewrite them with the same columns, order and dtypes."
+                f"Cannot write to {folder}. Name a local folder, or a folder inside a bucket, "
+                "such as s3://bucket/out."
             )
+        require_apart(folder, self.sources, files)
+        if folder.is_local:
+            return LocalOutput.checked(folder, overwrite)
+        return StoreOutput.checked(folder, self.cluster.storage, overwrite)
 
 
 def _remainders(hashes: Words, divisor: int, remainder: int) -> Words:
@@ -177,3 +138,27 @@ def _on_scan(function: Callable[..., Result], piece: Piece, *arguments: Any) -> 
 
 def _on_rows(summarize: Callable[[pl.DataFrame], Result], scan: pl.LazyFrame) -> Result:
     return summarize(scan.collect())
+
+
+def _scan(file: Address, storage: Storage) -> pl.LazyFrame:
+    options = storage.options_for(file)
+    return pl.scan_parquet(file.full, glob=False, hive_partitioning=False, storage_options=options)
+
+
+def _require_alike(file: File, storage: Storage, schema: pl.Schema) -> None:
+    """Raise unless a worker can read a file, and finds the table's columns and its rows in it."""
+    scan, what = _scan(file.address, storage), f"read {file.address} as Parquet on a worker"
+    found = {**storage.attempt(what, scan.collect_schema), **file.folder_values.schema}
+    for name in {**schema, **found}:
+        if found.get(name) != schema.get(name):
+            here, there = (
+                f"{each[name]}" if name in each else "missing" for each in (found, schema)
+            )
+            raise ImbalanceError(
+                f"The files differ in schema: column {name!r} is {here} in {file.address}, and "
+                f"{there} in the first file. Rewrite them with the same columns and dtypes."
+            )
+    if storage.attempt(what, count_rows, scan) != file.rows:
+        raise ImbalanceError(
+            f"The source names {file.address} more than once, or the file has just changed."
+        )

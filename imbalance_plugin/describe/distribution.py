@@ -11,7 +11,7 @@ from imbalance_plugin.columns.bins import Bins, CutPoints, quantile_bins
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.roles import grouping
 from imbalance_plugin.errors import Caller
-from imbalance_plugin.lazy import AnyFrame, Frame, deferred
+from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.table.names import (
     Names,
     aggregated,
@@ -86,7 +86,9 @@ class ClassCounter:
             return counts
         if isinstance(frame, pl.DataFrame):
             return self._plan(frame)
-        return deferred(counts.collect_schema(), self._plan, frame)
+        return deferred(
+            step_name("distribution", self.target), counts.collect_schema(), self._plan, frame
+        )
 
     def counts(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Count some rows. The counts of several frames can be added up."""

@@ -9,7 +9,7 @@ import polars as pl
 
 from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.errors import counted
-from imbalance_plugin.lazy import AnyFrame, Frame, deferred, passed_through
+from imbalance_plugin.lazy import AnyFrame, Frame, step_name
 from imbalance_plugin.metrics.calibrator import Calibrator
 from imbalance_plugin.metrics.curve import (
     curve,
@@ -21,6 +21,7 @@ from imbalance_plugin.metrics.curve import (
 from imbalance_plugin.metrics.predictions import Predictions, ratio, weight_unit
 from imbalance_plugin.metrics.share_intervals import Weights, share_interval
 from imbalance_plugin.options import whole_number
+from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import Names, new_column, refuse_clash
 from imbalance_plugin.table.table import other_frame
 
@@ -126,14 +127,16 @@ def with_probability(
     if isinstance(frame, pl.DataFrame):
         return frame.with_columns(_probabilities(frame, fit_on, labelled, scores).alias(name))
     result = pl.Schema({**schema, name: pl.Float64()})
-    return deferred(result, _plan, frame, fit_on, labelled, scores, name)
+    return row_step(
+        step_name("with_probability", target), result, _plan, frame, fit_on, labelled, scores, name
+    )
 
 
 def _plan(
     frame: pl.LazyFrame, fit_on: AnyFrame, labelled: Predictions, scores: pl.Expr, name: str
 ) -> pl.LazyFrame:
     probabilities = _probabilities(frame, fit_on, labelled, scores)
-    return passed_through(frame).with_columns(probabilities.alias(name))
+    return frame.with_columns(probabilities.alias(name))
 
 
 def _probabilities(

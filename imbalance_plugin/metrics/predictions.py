@@ -19,7 +19,7 @@ from imbalance_plugin.columns.roles import (
 )
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted
-from imbalance_plugin.lazy import AnyFrame, Frame, deferred
+from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.table.names import Names, existing, known_values, quotient
 
 
@@ -99,7 +99,8 @@ class Predictions:
         groups: dict[str, Any] = {name: self.schema[name] for name in self.groups.values()}
         schema = pl.Schema({**groups, **columns})
         if isinstance(frame, pl.LazyFrame):
-            return deferred(schema, self._table, compute, schema.names(), frame, *others)
+            name = step_name(compute.__name__.lstrip("_"), self.target)
+            return deferred(name, schema, self._table, compute, schema.names(), frame, *others)
         return self._table(compute, schema.names(), frame, *others).collect()
 
     def per_group(self, expr: pl.Expr) -> pl.Expr:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, type_name
-from imbalance_plugin.lazy import Frame
+from imbalance_plugin.lazy import Frame, guarded
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -27,7 +27,8 @@ class Methods(Generic[Frame]):
 def forwards(module: str) -> Callable[[Method], Method]:
     """Give a method the body of the function of its name in ``module``, imported at the call.
 
-    That function gets the frame, and then every argument by name, defaults included.
+    That function gets the frame, and then every argument by name, defaults included. A lazy result
+    is `guarded`, so that it cannot be written over a file that the call reads.
     """
 
     def decorate(method: Method) -> Method:
@@ -40,8 +41,17 @@ def forwards(module: str) -> Callable[[Method], Method]:
             function = getattr(
                 importlib.import_module(f"imbalance_plugin.{module}"), method.__name__
             )
-            return function(self._frame, **given)
+            inputs = [
+                each for each in (self._frame, *given.values()) if isinstance(each, pl.LazyFrame)
+            ]
+            return _guarding(function(self._frame, **given), inputs)
 
         return cast(Method, call)
 
     return decorate
+
+
+def _guarding(result: Any, inputs: list[pl.LazyFrame]) -> Any:
+    if type(result) in (list, tuple):
+        return type(result)(_guarding(each, inputs) for each in result)
+    return guarded(result, inputs) if isinstance(result, pl.LazyFrame) else result

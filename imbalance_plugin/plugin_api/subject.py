@@ -114,7 +114,7 @@ class ClassSample:
         """Sample a frame, given each ``label`` in it, largest class first."""
         names = [name for name, dtype in frame.collect_schema().items() if dtype != pl.Object]
         strata = Strata.of(frame, [target])
-        budget = sample_size(len(names))
+        budget = sample_size(frame, names)
         least = max(labels.FEW_ROWS, min(capacity.class_rows, budget // tally.height))
         fraction = min(1.0, budget / int(tally["count"].sum()))
 

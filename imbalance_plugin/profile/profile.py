@@ -6,13 +6,13 @@ import math
 import os
 from contextlib import suppress
 from datetime import date, datetime, timedelta
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from imbalance_plugin.columns.dtypes import dtype_name
 from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.files import saved
 from imbalance_plugin.profile import json_format
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.numbers import LARGEST
@@ -59,9 +59,7 @@ class Profile:
         """
         content = json_format.written(self._summary)
         json_format.require_within_limit(content)
-        if path is not None:
-            Path(path).write_text(content, encoding="utf-8")
-        return content
+        return saved(content, path)
 
     @classmethod
     def from_json(cls, path_or_text: str | os.PathLike[str]) -> Profile:

@@ -27,11 +27,13 @@ from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import Names, known_values, series
-from imbalance_plugin.table.samples import uniform_sample
+from imbalance_plugin.table.samples import row_bytes, uniform_sample
 from imbalance_plugin.table.table import FrameTable, Table
 from imbalance_plugin.threads import parallel_map
 
 _BATCH_CELLS = 2**22
+
+_BATCH_BYTES = 2**25
 _FEWEST_ROWS = 2**12
 _TICKS_A_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3}
 
@@ -149,16 +151,20 @@ def _pairs(batch: pl.DataFrame, segment: str, target: str) -> pl.Series:
 
 
 def _equal_batches(frame: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Cut the rows at fixed places, so that the result never depends on how they are stored."""
+    """Cut the rows where their number or their text reaches a limit.
+
+    The places follow from the values, so the result never depends on how the rows are stored.
+    """
     schema = frame.collect_schema()
     width = sum(len(unpacked_names(name, schema[name])) for name in names)
     size = min(capacity.profile_rows, max(_FEWEST_ROWS, _BATCH_CELLS // max(width, 1)))
-    waiting = None
-    for batch in batches(frame, names):
-        waiting = batch if waiting is None else pl.concat([waiting, batch])
-        while waiting.height >= size:
-            yield waiting.head(size)
-            waiting = waiting.slice(size)
+    waiting, text = None, np.empty(0, np.int64)
+    for part in (part for batch in batches(frame, names) for part in batch.iter_slices(size)):
+        waiting = part if waiting is None else pl.concat([waiting, part])
+        text = np.append(text, row_bytes(part))
+        while (rows := min(size, int(text.cumsum().searchsorted(_BATCH_BYTES)) + 1)) <= len(text):
+            yield waiting.head(rows)
+            waiting, text = waiting.slice(rows), text[rows:]
     if waiting is not None and waiting.height:
         yield waiting
 

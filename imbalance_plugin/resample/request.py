@@ -72,11 +72,6 @@ class ResampleRequest:
             del schema[self.target]
         return schema
 
-    @property
-    def row_cells(self) -> int:
-        """How many values a row has."""
-        return sum(getattr(dtype, "size", 1) for dtype in self.schema.values())
-
 
 def checked_requests(
     schema: pl.Schema,

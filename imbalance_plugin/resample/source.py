@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,11 +16,12 @@ from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.roles import WEIGHT, refuse_bad_weights
 from imbalance_plugin.columns.tallies import Question, RunningTallies, Tally, added_tallies
-from imbalance_plugin.lazy import AnyFrame, batches
+from imbalance_plugin.lazy import AnyFrame, Frame, batches
 from imbalance_plugin.stats.exact_sums import added_sums, exact_sums, line_total
-from imbalance_plugin.table.names import column
+from imbalance_plugin.table.names import column, selected, unused_name, with_computed
+from imbalance_plugin.table.samples import detached
 from imbalance_plugin.table.strata import Cursor, Strata, count_strata, rows_where
-from imbalance_plugin.table.table import Table
+from imbalance_plugin.table.table import FrameTable, Table
 
 
 @dataclass(frozen=True)
@@ -97,25 +98,32 @@ class CountedPiece:
     first: int
     kept: Kept | None = None
 
-    def staying(
-        self, frame: AnyFrame, columns: Sequence[str], factors: Floats | None, *, numbered: bool
-    ) -> Iterator[pl.DataFrame]:
-        """Yield these columns of the rows that stay.
+    def staying(self, frame: Frame, factors: Floats | None, *, numbered: bool) -> Frame:
+        """Return the rows that stay.
 
         ``factors`` rescale the weights of each stratum. ``numbered`` appends provenance.
         """
-        needed, start = {*columns, *self.strata.columns}, self.first
-        reader = KeptReader(self.strata, self.kept, may_change=isinstance(frame, pl.LazyFrame))
-        for batch in batches(frame, [name for name in frame.collect_schema() if name in needed]):
-            if numbered:
-                numbers = pl.int_range(start, start + batch.height, eager=True)
-                batch = provenance.as_originals(batch, numbers)
-            start += batch.height
-            rows, relative = reader.pick(batch)
-            if factors is not None and WEIGHT in needed:
-                rows = rescaled(rows, relative * factors[self.strata.codes(rows)])
-            yield rows[list(columns)]
-        reader.finish()
+        kept = self.kept and self.kept.by_row(frame, self.strata)
+        if numbered:
+            frame = provenance.as_originals(frame, pl.int_range(pl.len()) + self.first)
+        if kept is not None:
+            frame = rows_where(frame, kept.mask)
+        if factors is None:
+            return frame
+        relative, row = (
+            None if kept is None else kept.weights,
+            unused_name("row", frame.collect_schema()),
+        )
+
+        def weigh(rows: pl.DataFrame) -> pl.Series:
+            own = 1.0 if relative is None else relative[rows[row].to_numpy()]
+            return pl.Series(rows[WEIGHT].to_numpy() * (own * factors[self.strata.codes(rows)]))
+
+        columns: list[str] = [*self.strata.columns, WEIGHT]
+        if relative is not None:
+            frame = frame.with_row_index(row)
+            columns.append(row)
+        return with_computed(frame, WEIGHT, weigh, columns, pl.Float64()).drop(row, strict=False)
 
 
 def _hold(
@@ -131,7 +139,8 @@ def _hold(
             # For a few values, "sort" makes NumPy compare with each, which beats a lookup table.
             kind: Any = "sort" if len(strata) < 9 else None
             rows = np.flatnonzero(np.isin(codes, strata.astype(codes.dtype), kind=kind))
-            parts.append(Held(batch[rows], codes[rows], rows + start))
+            own = batch[rows] if isinstance(frame, pl.DataFrame) else detached(batch[rows])
+            parts.append(Held(own, codes[rows], rows + start))
         start += batch.height
     cursor.finish()
     return Held.joined(parts), running.tallies
@@ -150,8 +159,8 @@ def _weight_sums(frame: AnyFrame, piece: CountedPiece) -> pl.DataFrame:
         return exact_sums(weights, ["stratum"]).collect()
 
     columns, unchanged = [*piece.strata.columns, WEIGHT], np.ones(len(piece.strata))
-    rows = piece.staying(frame, columns, unchanged, numbered=False)
-    return added_sums(map(sums, rows), ["stratum"])
+    rows = piece.staying(selected(frame, columns).lazy(), unchanged, numbered=False)
+    return added_sums(FrameTable(rows).map_batches(sums), ["stratum"])
 
 
 def rescaled(rows: pl.DataFrame, factors: Floats) -> pl.DataFrame:
@@ -195,6 +204,23 @@ class Kept:
 
         return [part(spans) for spans in pieces]
 
+    def by_row(self, frame: AnyFrame, strata: Strata) -> Kept:
+        """Put the marks and the weights in the order of a frame's rows."""
+        if self.in_row_order:
+            return self
+        cursor, marks, weights = Cursor(strata), [np.empty(0, bool)], [np.empty(0)]
+        if self.weights is not None:
+            ends = np.searchsorted(np.flatnonzero(self.mask), strata.starts + strata.counts)
+            among_kept = Cursor(replace(strata, counts=np.diff(ends, prepend=0)))
+        for batch in batches(frame, strata.columns):
+            marks.append(cursor.look_up(batch, self.mask))
+            if self.weights is not None:
+                weights.append(among_kept.look_up(rows_where(batch, marks[-1]), self.weights))
+        cursor.finish()
+        return Kept(
+            np.concatenate(marks), True, None if self.weights is None else np.concatenate(weights)
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Travel to a worker as one bit a row."""
         return _unpacked, (np.packbits(self.mask), len(self.mask), self.in_row_order, self.weights)
@@ -204,36 +230,3 @@ def _unpacked(
     bits: NDArray[np.uint8], rows: int, in_row_order: bool, weights: Floats | None
 ) -> Kept:
     return Kept(np.unpackbits(bits, count=rows).view(bool), in_row_order, weights)
-
-
-class KeptReader:
-    """One read of the input, which picks the rows that stay out of each batch."""
-
-    def __init__(self, strata: Strata, kept: Kept | None, *, may_change: bool) -> None:
-        self._kept, self._may_change = kept, may_change
-        self._cursor = Cursor(strata)
-        self._rows_read = self._rows_kept = 0
-        if kept is not None and kept.weights is not None and not kept.in_row_order:
-            ends = np.searchsorted(np.flatnonzero(kept.mask), strata.starts + strata.counts)
-            self._among_kept = Cursor(replace(strata, counts=np.diff(ends, prepend=0)))
-
-    def pick(self, batch: pl.DataFrame) -> tuple[pl.DataFrame, Floats | float]:
-        """Return the rows of the next batch that stay, and the strategy's weights for them."""
-        kept = self._kept
-        if kept is not None and not kept.in_row_order:
-            batch = rows_where(batch, self._cursor.look_up(batch, kept.mask))
-            if kept.weights is None:
-                return batch, 1.0
-            return batch, self._among_kept.look_up(batch, kept.weights)
-        if self._may_change:
-            self._cursor.advance(batch)
-        if kept is None:
-            return batch, 1.0
-        start, self._rows_read = self._rows_read, self._rows_read + batch.height
-        batch = rows_where(batch, kept.mask[start : self._rows_read])
-        start, self._rows_kept = self._rows_kept, self._rows_kept + batch.height
-        return batch, 1.0 if kept.weights is None else kept.weights[start : self._rows_kept]
-
-    def finish(self) -> None:
-        if self._may_change:
-            self._cursor.finish()

@@ -2,50 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import polars as pl
 
-from imbalance_plugin.lazy import Frame, deferred
+from imbalance_plugin.arrays import Ints
+from imbalance_plugin.lazy import (
+    AnyFrame,
+    Frame,
+    batches,
+    computed,
+    deferred,
+    step_name,
+    with_row_numbers,
+)
 from imbalance_plugin.split.assignment import assign
-from imbalance_plugin.split.lazy_input import Reread, Snapshot
-from imbalance_plugin.split.outputs import EarlierRows, Marked, OtherParts, Output, Part
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import Sizes
-from imbalance_plugin.table.names import Names, new_column
+from imbalance_plugin.table.inputs import FixedInput
+from imbalance_plugin.table.names import Names, new_column, unused_name, with_computed
+from imbalance_plugin.table.strata import rows_where
 from imbalance_plugin.table.table import FrameTable
+
+if TYPE_CHECKING:
+    from imbalance_plugin.split.times import ByTime
 
 
 def split(frame: Frame, target: Names, test_size: float, **options: Any) -> tuple[Frame, Frame]:
     request = SplitRequest.of(frame.collect_schema(), Sizes.hold_out(test_size), target, **options)
-    train, test = _results(frame, request, [Part(0), Part(1)])
+    train, test = _results("split", frame, request, [_Part(0), _Part(1)])
     return train, test
 
 
 def with_split(frame: Frame, target: Names, sizes: object, name: str, **options: Any) -> Frame:
     request = SplitRequest.of(frame.collect_schema(), Sizes.named(sizes), target, **options)
     names = pl.Series(request.sizes.names, dtype=pl.Enum(request.sizes.names))
-    return _results(frame, request, [Marked(new_column(frame.collect_schema(), name), names)])[0]
+    return _results(
+        "with_split", frame, request, [_Marked(new_column(frame.collect_schema(), name), names)]
+    )[0]
 
 
 def folds(frame: Frame, target: Names, k: int, **options: Any) -> list[tuple[Frame, Frame]]:
     request = SplitRequest.of(frame.collect_schema(), Sizes.folds(k), target, **options)
-    train = OtherParts if request.time is None else EarlierRows
-    results = _results(frame, request, [kind(i) for i in range(k) for kind in (train, Part)])
+    train = np.not_equal if request.time is None else np.less_equal
+    parts = [_Part(i, keep) for i in range(k) for keep in (train, np.equal)]
+    results = _results("folds", frame, request, parts)
     return list(zip(results[::2], results[1::2], strict=True))
 
 
 def with_fold(frame: Frame, target: Names, k: int, name: str, **options: Any) -> Frame:
     request = SplitRequest.of(frame.collect_schema(), Sizes.folds(k), target, **options)
-    marked = Marked(new_column(frame.collect_schema(), name), pl.Series(range(k), dtype=pl.Int32))
+    marked = _Marked(new_column(frame.collect_schema(), name), pl.Series(range(k), dtype=pl.Int32))
     if request.gap is not None:
         request.caller.warn(
             "gap_not_marked",
             "The fold column marks the test windows. It cannot show the gap, whose rows are "
             "tested in one fold and withheld from the next. folds() gives the training parts.",
         )
-    return _results(frame, request, [marked])[0]
+    return _results("with_fold", frame, request, [marked])[0]
 
 
 def sample(
@@ -53,19 +71,107 @@ def sample(
 ) -> Frame:
     sizes = Sizes.sample(n, fraction)
     request = SplitRequest.of(frame.collect_schema(), sizes, target, time=None, gap=None, **options)
-    return _results(frame, request, [Part(1)])[0]
+    return _results("sample", frame, request, [_Part(1)])[0]
 
 
-def _results(frame: Frame, request: SplitRequest, outputs: Sequence[Output]) -> list[Frame]:
+@dataclass(frozen=True)
+class _Part:
+    """The rows whose part compares so with ``number``. A fold by time trains on earlier stages."""
+
+    number: int
+    keep: np.ufunc = np.equal
+
+    def of(self, frame: Frame, places: _Places) -> Frame:
+        read = places.stages if self.keep is np.less_equal else places.parts
+        if isinstance(frame, pl.DataFrame):
+            return rows_where(frame, self.keep(read(frame), self.number))
+        numbered, columns = places.with_inputs(frame)
+        marks = computed(
+            lambda rows: pl.Series(self.keep(read(rows), self.number)), columns, pl.Boolean()
+        )
+        return numbered.filter(marks).drop(places.row, strict=False)
+
+
+@dataclass(frozen=True, eq=False)
+class _Marked:
+    """All rows, with a column that names their part. It is null for a row that is left out."""
+
+    name: str
+    marks: pl.Series
+
+    def of(self, frame: Frame, places: _Places) -> Frame:
+        marks = self.marks.extend_constant(None, 1)
+        numbered, columns = places.with_inputs(frame)
+        marked = with_computed(
+            numbered, self.name, lambda rows: marks.gather(places.parts(rows)), columns, marks.dtype
+        )
+        return marked.drop(places.row, strict=False)
+
+
+class _Places:
+    """The part of each row. Unless an id or a time tells it, all are held, at a byte each."""
+
+    def __init__(self, frame: AnyFrame, request: SplitRequest, taken: Collection[str]) -> None:
+        self._columns, self.row = request.schema.names(), unused_name("row", taken)
+        deciding = FrameTable(frame).select(self._columns).read_once()
+        self._rule, self._held = assign(deciding, request).rule, None
+        if isinstance(frame, pl.DataFrame) or not (
+            request.key or request.time is not None or request.stable
+        ):
+            place = self._rule.reader()
+            parts = [place(batch) for batch in batches(deciding.frame)]
+            self._held = (
+                parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.uint8), *parts])
+            )
+
+    def with_inputs(self, frame: Frame) -> tuple[Frame, list[str]]:
+        """Return a frame with the columns that `parts` reads, and their names."""
+        if self._held is None or isinstance(frame, pl.DataFrame):
+            return frame, self._columns
+        return with_row_numbers(frame, self.row), [self.row]
+
+    def parts(self, rows: pl.DataFrame) -> Ints:
+        if self._held is None:
+            return self._rule.reader()(rows)
+        return self._held[rows[self.row].to_numpy()] if self.row in rows else self._held
+
+    def stages(self, rows: pl.DataFrame) -> Ints:
+        return cast("ByTime", self._rule).stages(rows)
+
+
+class _SharedPlaces:
+    """Fits the rule of a lazy split. If the input is ``lasting``, all parts share one fit."""
+
+    def __init__(self, request: SplitRequest, taken: Collection[str], lasting: bool) -> None:
+        self._arguments = request, taken, lasting
+        self._lock = threading.Lock()
+        self._places: _Places | None = None
+
+    def plan(self, frame: pl.LazyFrame, output: _Part | _Marked) -> pl.LazyFrame:
+        request, taken, lasting = self._arguments
+        with self._lock:
+            if self._places is None or not lasting:
+                self._places = _Places(frame, request, taken)
+            return output.of(frame, self._places)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+
+def _results(
+    method: str, frame: Frame, request: SplitRequest, outputs: Sequence[_Part | _Marked]
+) -> list[Frame]:
+    added = {each.name: each.marks.dtype for each in outputs if isinstance(each, _Marked)}
+    schema = pl.Schema({**frame.collect_schema(), **added})
     if isinstance(frame, pl.DataFrame):
-        deciding = frame[request.schema.names()]
-        rule = assign(FrameTable(deciding), request).rule
-        parts = rule.reader()(deciding)
-        return [output.select(frame, deciding, parts, rule) for output in outputs]
-    needs_snapshot = not request.key and request.sizes.kind != "sample"
-    source = Snapshot(request) if needs_snapshot else Reread(request)
-    schemas = [pl.Schema({**frame.collect_schema(), **output.added}) for output in outputs]
-    return [
-        deferred(schema, source.plan, frame, schema, output)
-        for schema, output in zip(schemas, outputs, strict=True)
-    ]
+        places = _Places(frame, request, schema)
+        return [output.of(frame, places) for output in outputs]
+    # Parts that are collected one after another must see the same rows, or they would overlap.
+    lasting = method != "sample"
+    rows = FixedInput(frame, lasting=lasting)
+    if request.stable and rows.is_plain:  # A stored id has one part, whatever else changes.
+        rows, lasting = FixedInput(frame), False
+    plan = _SharedPlaces(request, schema, lasting).plan
+    targets = request.targets[0] if len(request.targets) == 1 else list(request.targets)
+    name = step_name(method, targets, request.seed)
+    return [deferred(name, schema, rows.run, plan, frame, output) for output in outputs]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError, suggestion, type_name
-from imbalance_plugin.lazy import AnyFrame, Frame
+from imbalance_plugin.lazy import AnyFrame, Frame, computed
 
 Names = str | Sequence[str]
 
@@ -115,3 +115,18 @@ def nan_as_null(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 def known_values(schema: pl.Schema, name: str) -> pl.Expr:
     """Select a column of labels or group keys, in which NaN counts as null."""
     return nan_as_null(column(name), schema[name])
+
+
+def with_computed(
+    frame: Frame,
+    name: str,
+    function: Callable[[pl.DataFrame], pl.Series],
+    columns: Sequence[str],
+    dtype: pl.DataType,
+) -> Frame:
+    """Add or replace a column, whose value in each row follows from that row's ``columns``."""
+    columns = list(dict.fromkeys(columns)) or frame.collect_schema().names()[:1]
+    if isinstance(frame, pl.LazyFrame):
+        return frame.with_columns(computed(function, columns, dtype).alias(name))
+    values = function(frame[columns]) if frame.height else pl.Series(dtype=dtype)
+    return frame.with_columns(values.alias(name))

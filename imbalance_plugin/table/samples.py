@@ -7,27 +7,54 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Array
+from imbalance_plugin.arrays import Array, Ints
 from imbalance_plugin.lazy import AnyFrame, batches, to_bytes
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.names import count_rows
+from imbalance_plugin.table.names import collected, count_rows, selected, series
 from imbalance_plugin.table.strata import Cursor, Strata, rows_where
 
 _FEWEST_ROWS = 2_000
 _MOST_CELLS = 4_000_000
 
+_OF_ANY_SIZE = (pl.String, pl.Binary, pl.List)
+_LONG_TEXT = 256
+GLANCED_ROWS = 1000
 
-def sample_size(width: int) -> int:
-    """Return how many rows of so many columns a sample may hold."""
-    return max(_FEWEST_ROWS, min(capacity.sample_rows, _MOST_CELLS // max(width, 1)))
+
+def row_cells(frame: AnyFrame) -> int:
+    """Return how many numbers take the room of one row. Text and lists go by the first rows."""
+    schema = frame.collect_schema()
+    cells = sum(getattr(dtype, "size", 1) for dtype in schema.values())
+    if varying := [name for name, dtype in schema.items() if dtype in _OF_ANY_SIZE]:
+        first = collected(selected(frame, varying).head(GLANCED_ROWS))
+        sizes = row_bytes(first).mean() if first.height else 0
+        cells += int(sizes) // _LONG_TEXT * _LONG_TEXT // 8
+    return max(1, cells)
+
+
+def row_bytes(rows: pl.DataFrame) -> Ints:
+    """Return about how many bytes each row holds in text and lists, however it is stored."""
+    sizes = np.zeros(rows.height, np.int64)
+    for name, dtype in rows.schema.items():
+        if dtype in _OF_ANY_SIZE:
+            values = series(rows, name)
+            own = 8 * values.list.len() if dtype == pl.List else values.cast(pl.Binary).bin.size()
+            sizes += own.fill_null(0).to_numpy()
+    return sizes
+
+
+def sample_size(frame: AnyFrame, columns: Sequence[str]) -> int:
+    """Return how many rows of these columns a sample may hold."""
+    rows = _MOST_CELLS // row_cells(selected(frame, columns))
+    return max(_FEWEST_ROWS, min(capacity.sample_rows, rows))
 
 
 def uniform_sample(frame: AnyFrame, columns: Sequence[str], seed: int) -> tuple[pl.DataFrame, int]:
     """Return rows that all had the same chance, and the number of rows in the frame."""
     total = count_rows(frame)
     marks = np.zeros(total, bool)
-    size = min(total, sample_size(len(columns)))
+    size = min(total, sample_size(frame, columns))
     marks[random_stream("sample", seed).choice(total, size, replace=False)] = True
     return marked_rows(frame, columns, None, marks)[0], total
 

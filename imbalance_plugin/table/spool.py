@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
+import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 import polars as pl
@@ -14,6 +18,8 @@ import polars as pl
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import streamed, write_exactly
 from imbalance_plugin.settings import capacity
+
+CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
 
 
 class Spool:
@@ -78,11 +84,24 @@ class Spool:
 
 
 def require_memory(needed_bytes: float, what: str, remedy: str) -> None:
-    if not hasattr(os, "sysconf"):
-        return
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = min(_memory_limits(), default=math.inf)
     if needed_bytes > memory:
         raise ImbalanceError(
-            f"{what} would take about {needed_bytes / 1e9:,.0f} GB of memory, and this machine "
-            f"has {memory / 1e9:,.0f} GB. {remedy}"
+            f"{what} would take about {needed_bytes / 1e9:,.1f} GB of memory, and this process "
+            f"may use {memory / 1e9:,.1f} GB. {remedy}"
         )
+
+
+def _memory_limits() -> Iterator[int]:
+    """Yield the machine's memory, and what a container or ``ulimit`` allows of it."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    yield os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield limit
+    for file in CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # Without a limit, it is absent or says "max".
+            yield int(Path(file).read_text())

@@ -1,7 +1,7 @@
 """Number the distinct values of some columns, and follow them through a stream of batches.
 
-Rows are addressed as "the i-th row of this stratum", never by their place in the frame. A lazy
-input that comes in another order on each read thus still gives exact counts.
+Rows are addressed as "the i-th row of this stratum", so that a choice can be made from the counts
+alone, and each piece of a table can be given its share.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.table.names import known_values
+from imbalance_plugin.lazy import AnyFrame, Frame, computed
+from imbalance_plugin.table.names import known_values, unused_name
 from imbalance_plugin.table.table import Table
 
 # Up to here, one comparison for each stratum is faster than a join or a sort.
@@ -140,8 +140,12 @@ def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
     return taken
 
 
-def rows_where(frame: pl.DataFrame, mask: Mask) -> pl.DataFrame:
-    """Filter a frame by a NumPy mask."""
+def rows_where(frame: Frame, mask: Mask) -> Frame:
+    """Filter a frame, or a query that keeps its order, by a mark for each row."""
+    if isinstance(frame, pl.LazyFrame):
+        row = unused_name("row", frame.collect_schema())
+        marks = computed(lambda batch: pl.Series(mask[batch[row].to_numpy()]), [row], pl.Boolean())
+        return frame.with_row_index(row).filter(marks).drop(row)
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
         return frame[np.flatnonzero(mask)]
     return frame.filter(pl.Series(mask))
@@ -170,8 +174,6 @@ def _keys(schema: pl.Schema, columns: Sequence[str]) -> list[pl.Expr]:
 
 def changed() -> ImbalanceError:
     return ImbalanceError(
-        "The lazy input gave different class counts on two reads, so the result would be wrong. "
-        "A file may have changed, or an earlier step picks rows freely: give unique() "
-        "keep='first' and maintain_order=True, sort before head(), or write the input to a file "
-        "and scan that."
+        "The input gave different class counts on two reads, so the result would be wrong. Run it "
+        "again once its files are complete, or write the input to a file and scan that."
     )

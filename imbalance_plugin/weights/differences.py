@@ -11,7 +11,7 @@ from imbalance_plugin.charting import altair, chart_data
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.roles import require_weights, weight_column
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
-from imbalance_plugin.lazy import AnyFrame, Frame, deferred
+from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import distance, uncovered
 from imbalance_plugin.profile.reference import Reference
@@ -40,7 +40,7 @@ def differences(
         frame, reference, features=features, kinds=kinds, weight=weight
     )
     if isinstance(frame, pl.LazyFrame):
-        return deferred(_SCHEMA, _plan, frame, request, weight)
+        return deferred(step_name("differences"), _SCHEMA, _plan, frame, request, weight)
     return request.table(frame, request.summary(), weight)
 
 

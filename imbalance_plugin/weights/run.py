@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +13,14 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import labels
 from imbalance_plugin.errors import Caller, ImbalanceError, SamplingBiasWarning, counted, listed
-from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, streamed
+from imbalance_plugin.lazy import AnyFrame, Frame, step_name
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import are_categories, distance, uncovered
 from imbalance_plugin.profile.scan import SummaryPlan, summarize
 from imbalance_plugin.profile.summary import Summary
-from imbalance_plugin.table.names import known_values
-from imbalance_plugin.table.strata import Cursor, Strata
+from imbalance_plugin.table.inputs import row_step
+from imbalance_plugin.table.names import known_values, with_computed
+from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.weights.differences import no_shared_features, reference_summary
 from imbalance_plugin.weights.fitting import Raked, RakedWeights, Raking
 from imbalance_plugin.weights.matching import BEYOND_BY_CHANCE, Match, term_for
@@ -50,9 +52,8 @@ def with_weights(frame: Frame, target: str | None, **options: Any) -> Frame:
     request = WeightRequest.checked(schema, target, **options)
     if isinstance(frame, pl.LazyFrame):
         result = pl.Schema({**schema, request.name: pl.Float64()})
-        return deferred(result, _plan, frame, request, result)
-    strata, weights = _fit(frame, request)
-    return _weighed(frame, request, Cursor(strata), weights)
+        return row_step(step_name("with_weights", target), result, _weighed, frame, request)
+    return _weighed(frame, request)
 
 
 @dataclass(frozen=True)
@@ -62,29 +63,6 @@ class _ClassWeights:
 
     def of(self, batch: pl.DataFrame, strata: Ints) -> Floats:
         return self.by_stratum[strata]
-
-
-def _plan(frame: pl.LazyFrame, request: WeightRequest, schema: pl.Schema) -> pl.LazyFrame:
-    strata, weights = _fit(frame, request)
-
-    def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
-        needed = {*wanted, *strata.columns, *weights.columns} - {request.name}
-        cursor = Cursor(strata)
-        for batch in batches(frame, [n for n in schema if n in needed] or schema.names()[:1]):
-            yield _weighed(batch, request, cursor, weights)
-        cursor.finish()
-
-    return streamed(schema, produce)
-
-
-def _weighed(
-    batch: pl.DataFrame,
-    request: WeightRequest,
-    cursor: Cursor,
-    weights: _ClassWeights | RakedWeights,
-) -> pl.DataFrame:
-    values = weights.of(batch, cursor.advance(request.with_classes(batch))) if batch.height else ()
-    return batch.hstack([pl.Series(request.name, values, pl.Float64, nan_to_null=True)])
 
 
 def _fit(frame: AnyFrame, request: WeightRequest) -> tuple[Strata, _ClassWeights | RakedWeights]:
@@ -111,6 +89,23 @@ def _fit(frame: AnyFrame, request: WeightRequest) -> tuple[Strata, _ClassWeights
     by_class = np.full(len(strata), np.nan)
     by_class[labelled] = _by_scheme(request.weighting, strata.counts[labelled])
     return strata, _ClassWeights(by_class)
+
+
+def _weighed(frame: Frame, request: WeightRequest) -> Frame:
+    fit = _fit(frame, request)
+    columns = [name for each in fit for name in each.columns if name != request.name]
+    weigh = functools.partial(_weights_of, request, *fit)
+    return with_computed(frame, request.name, weigh, columns, pl.Float64())
+
+
+def _weights_of(
+    request: WeightRequest,
+    strata: Strata,
+    weights: _ClassWeights | RakedWeights,
+    batch: pl.DataFrame,
+) -> pl.Series:
+    values = weights.of(batch, strata.codes(request.with_classes(batch)))
+    return pl.Series(values, dtype=pl.Float64, nan_to_null=True)
 
 
 def _fit_to_reference(

@@ -167,11 +167,11 @@ class TestRefusals:
     def test_a_differing_schema(self, table, tmp_path):
         table.write_parquet(tmp_path / "a.parquet")
         table.with_columns(pl.col("x1").cast(pl.Float32)).write_parquet(tmp_path / "b.parquet")
-        with pytest.raises(imb.ImbalanceError, match=r"b\.parquet has 'x1' \(Float32\)"):
+        with pytest.raises(imb.ImbalanceError, match=r"'x1' is Float32 in .*b\.parquet"):
             imb_dask.distribution(tmp_path, "y")
 
     def test_no_files_and_no_rows(self, table, tmp_path):
-        with pytest.raises(imb.ImbalanceError, match="no Parquet file"):
+        with pytest.raises(imb.ImbalanceError, match=r"Could not read.*paths were empty"):
             imb_dask.distribution(tmp_path / "*.parquet", "y")
         table.clear().write_parquet(tmp_path / "a.parquet")
         assert imb_dask.distribution(tmp_path, "y").is_empty()
@@ -218,11 +218,19 @@ class TestRefusals:
         assert [path.name for path in tmp_path.iterdir()] == ["ended"]
 
     @pytest.mark.parametrize("source", ["", "t", "t/**/*.parquet", "t/day=1"])
-    def test_a_delta_table_but_not_its_files_by_name(self, table, tmp_path, source):
-        for folder in ("_delta_log", "day=1"):
-            (tmp_path / "t" / folder).mkdir(parents=True)
-        table.write_parquet(file := tmp_path / "t" / "day=1" / "0.parquet")
-        with pytest.raises(imb.ImbalanceError, match=r"is a Delta table.*scan_delta"):
+    @pytest.mark.parametrize(
+        ("marker", "name"),
+        [
+            ("_delta_log/0.json", "a Delta"),
+            ("metadata/v1.metadata.json", "an Iceberg"),
+            (".hoodie/hoodie.properties", "a Hudi"),
+        ],
+    )
+    def test_a_table_format_but_not_its_files_by_name(self, table, tmp_path, source, marker, name):
+        (tmp_path / "t" / marker).parent.mkdir(parents=True)
+        (tmp_path / "t" / marker).write_text("{}")
+        table.write_parquet(file := tmp_path / "t" / "day=1" / "0.parquet", mkdir=True)
+        with pytest.raises(imb.ImbalanceError, match=f"is {name} table"):
             imb_dask.distribution(tmp_path / source, "y")
         assert imb_dask.distribution([f"file://{file}"], "y")["count"].sum() == table.height
 

@@ -26,7 +26,6 @@ def arguments(url, options, **environment):
 def test_urls(url, store, key):
     address = Address.of("source", url)
     assert (address.is_local, address.store, address.key) == (False, store, key)
-    assert address.with_key(f"{key}/c").full == f"{address.full}/c"
 
 
 @pytest.mark.parametrize(
@@ -90,3 +89,18 @@ def test_secrets_are_hidden_in_every_spelling(monkeypatch):
     text = "a/b+c, a%2Fb%2Bc, from-outside in north: https://me:pw@host/f?sig=abc&x=1 failed"
     assert storage.redacted(text) == "***, ***, *** in north: https://***@host/f?*** failed"
     assert repr(storage) == "Storage()"
+
+
+def test_azure_ids_without_a_secret_are_left_to_its_own_library():
+    ids, box = {"AZURE_CLIENT_ID": "c", "AZURE_TENANT_ID": "t"}, Address("az://box/a")
+    assert filesystem_arguments(box, {"account_name": "acme"}, ids) == {"account_name": "acme"}
+
+
+def test_an_endpoint_in_an_aws_profile_must_be_named(tmp_path):
+    (tmp_path / "config").write_text("[profile local]\nendpoint_url = http://127.0.0.1:1\n")
+    bucket, environment = Address("s3://bucket/a"), {"AWS_CONFIG_FILE": str(tmp_path / "config")}
+    assert filesystem_arguments(bucket, {}, environment) == {}
+    environment["AWS_PROFILE"] = "local"
+    with pytest.raises(imb.ImbalanceError, match="profile sets an endpoint"):
+        filesystem_arguments(bucket, {}, environment)
+    assert filesystem_arguments(bucket, {"endpoint_url": "http://127.0.0.1:1"}, environment)

@@ -1,5 +1,6 @@
 """On moto's S3 server, on loopback. Every call names that endpoint, a region and dummy keys."""
 
+import itertools
 import logging
 import traceback
 import uuid
@@ -232,7 +233,7 @@ def test_refusals(bucket, rows):
     for source in ("delta", "delta/day=1", "delta/*/*.parquet"):
         with pytest.raises(imb.ImbalanceError, match="/delta is a Delta table"):
             bucket.counts(source)
-    with pytest.raises(imb.ImbalanceError, match="no Parquet file at s3:"):
+    with pytest.raises(imb.ImbalanceError, match="Could not read s3:"):
         bucket.counts("i")
     for output, message in [
         (f"{bucket.url}/in/", "holds the input"),
@@ -242,3 +243,35 @@ def test_refusals(bucket, rows):
     ]:
         with pytest.raises(imb.ImbalanceError, match=message):
             imb_dask.split(f"{bucket.url}/in", "y", output, storage_options=bucket.options)
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+@pytest.mark.parametrize("moment", range(2))
+def test_of_two_runs_that_race_at_most_one_succeeds(bucket, monkeypatch, earlier, moment):
+    """A whole second run happens just before the first one's notice, or its mark of success."""
+    if earlier:
+        bucket.shrink(0)
+    put, calls, winner = _store_output._put, itertools.count(), []
+
+    def put_after_a_rival(*arguments):
+        if next(calls) == moment:
+            with monkeypatch.context() as patch:
+                patch.setattr(_store_output, "_put", put)
+                winner.append(bucket.shrink(2, overwrite=True))
+        put(*arguments)
+
+    monkeypatch.setattr(_store_output, "_put", put_after_a_rival)
+    with pytest.raises(imb.ImbalanceError, match="Another run"):
+        bucket.shrink(1, overwrite=True)
+    assert {run for key in bucket.objects() for run in _store_output._RUN.findall(key)} == {
+        winner[0].split("/")[-2]
+    }
+
+
+def test_staged_files_that_vanish_leave_the_earlier_run(bucket, monkeypatch):
+    bucket.shrink(0)
+    before = bucket.objects()
+    monkeypatch.setattr(_resample, "_write_staying", lambda *_: "part-00000000.parquet")
+    with pytest.raises(imb.ImbalanceError, match="nothing was replaced"):
+        bucket.shrink(1, overwrite=True)
+    assert bucket.objects() == before

@@ -65,6 +65,9 @@ def test_parts_after_unique_do_not_overlap():
     assert pl.concat([train, test]).sort().to_list() == list(range(200_000))
 
 
-def test_lazy_parts_refuse_to_be_pickled():
-    with pytest.raises(Exception, match="key="):
-        pickle.dumps(blobs(50, 20).lazy().imbalance.split("y")[0])
+def test_lazy_parts_can_be_pickled_unless_they_share_a_snapshot():
+    rows = blobs(50, 20).lazy()
+    train = rows.imbalance.split("y")[0]
+    assert pickle.loads(pickle.dumps(train)).collect().equals(train.collect())
+    with pytest.raises(Exception, match="cannot be pickled"):
+        pickle.dumps(rows.unique().imbalance.split("y")[0])

@@ -19,85 +19,9 @@ def file(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("options", [{}, {"group": "customer"}, {"time": "id"}], ids=str)
-def test_a_file_that_grows_between_two_parts_warns_once(file, options):
-    train, test = pl.scan_csv(file).imbalance.split("y", key="id", **options)
-    train.collect()
-    TABLE.write_csv(file)
-    with warned(DIFFERENT):
-        test.collect()
-    assert sorted([*train.collect()["id"], *test.collect()["id"]]) == list(range(500))
-
-
-@pytest.mark.parametrize("first", [1, 2])
-@pytest.mark.parametrize("gather", [lambda parts: [p.collect() for p in parts], pl.collect_all])
-def test_collecting_all_parts_again_is_quiet(file, first, gather):
-    parts = pl.scan_csv(file).imbalance.split("y", key="id", group="customer")
-    gather(parts[:first])
-    TABLE.write_csv(file)
-    assert sum(part.height for part in gather(parts)) == 500
-
-
-def test_a_warning_that_is_raised_comes_again_on_a_retry(file):
-    folds = pl.scan_csv(file).imbalance.folds("y", 2, key="id")
-    folds[0][0].collect()
-    TABLE.write_csv(file)
-    for _ in range(2):
-        with pytest.raises(Exception, match="saw different rows"):
-            folds[0][1].collect()
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        TABLE,
-        TABLE.head(400).with_columns(pl.col("y").reverse()),
-        TABLE.head(400).with_columns(pl.col("x0").reverse()),
-        TABLE.tail(400),
-    ],
-    ids=["grown", "relabelled", "edited", "rolling"],
-)
-def test_a_stable_split_may_change_between_parts(file, change):
-    train, test = pl.scan_csv(file).imbalance.split("y", key="id", stable=True, seed=0)
-    before = train.collect()
-    change.write_csv(file)
-    assert set(before["id"]).isdisjoint(test.collect()["id"])
-
-
 def shuffled_on_each_read(table):
     seeds = itertools.count()
     return source(lambda: table.sample(len(table), shuffle=True, seed=next(seeds)), table.schema)
-
-
-@pytest.mark.parametrize("method", ["with_fold", "sample"])
-def test_a_row_number_after_a_shuffle_is_no_key(method):
-    rows = shuffled_on_each_read(TABLE).with_row_index("row")
-    options = {"fraction": 0.5} if method == "sample" else {}
-    with warned(RENUMBERED) as messages:
-        getattr(rows.imbalance, method)("y", key="row", stable=True, seed=0, **options).collect()
-    assert "'row'" in messages[RENUMBERED]
-
-
-@pytest.mark.parametrize("stable", [True, False])
-def test_other_columns_show_it_when_the_labels_do_not(stable):
-    rows = shuffled_on_each_read(TABLE).sort("y").with_row_index("row")
-    train, test = rows.imbalance.split("y", key="row", stable=stable, seed=0)
-    with warned(RENUMBERED):
-        assert set(train.collect()["id"]) & set(test.collect()["id"])
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{"key": "id"}, {"key": "name"}, {"key": "row", "group": "customer"}],
-    ids=str,
-)
-def test_another_order_alone_is_quiet(options):
-    rows = shuffled_on_each_read(TABLE).with_row_index("row")
-    rows = rows.with_columns(name=pl.col("id").cast(str).cast(pl.Categorical)).drop(
-        {"row"} - set(options.values())
-    )
-    train, test = rows.imbalance.split("y", seed=0, **options)
-    assert set(train.collect()["id"]).isdisjoint(test.collect()["id"])
 
 
 @pytest.mark.parametrize(

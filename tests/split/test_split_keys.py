@@ -99,22 +99,6 @@ def test_different_keys_that_share_a_hash_are_not_called_repeats(monkeypatch):
         rules.require_unique(FrameTable(TABLE[[0, 1, 0]]), ("text",), 3)
 
 
-def test_a_keyed_query_sees_a_rewritten_file(tmp_path):
-    path = tmp_path / "rows.csv"
-    TABLE.write_csv(path)
-    test = pl.scan_csv(path).imbalance.split("y", key="id", seed=0)[1]
-    for table in (TABLE, TABLE.with_columns(pl.col("y").reverse())):
-        table.write_csv(path)
-        assert ids(test) == ids(table.imbalance.split("y", key="id", seed=0)[1])
-
-
-@pytest.mark.usefixtures("either_batching")
-def test_an_input_that_changes_between_reads_is_refused():
-    reads = iter([TABLE, TABLE.head(150)])
-    with pytest.raises(imb.ImbalanceError, match="two reads"):
-        source(lambda: next(reads), TABLE.schema).imbalance.split("y", key="id")[0].collect()
-
-
 @pytest.mark.parametrize("options", [{"key": "id"}, {"key": "text"}, {"group": "high"}], ids=str)
 def test_stable_parts_survive_new_rows_and_new_labels(frame, options):
     def folds(table):

@@ -73,7 +73,7 @@ def test_lazy_equals_eager_whatever_follows(name, options):
         assert_frame_equal(later(query).collect(), later(eager))
     if name != "sample" and "key" not in options:
         assert len(reads) == 1
-        with pytest.raises(Exception, match="key="):
+        with pytest.raises(Exception, match="cannot be pickled"):
             pickle.dumps(query)
 
 
@@ -84,7 +84,7 @@ def test_a_snapshot_is_private_and_goes_with_its_last_part(monkeypatch, tmp_path
     monkeypatch.setattr(
         tempfile, "TemporaryFile", lambda: opened.append(create(dir=tmp_path)) or opened[-1]
     )
-    train, test = in_batches(blobs(80, 20)).imbalance.split("y")
+    train, test = in_batches(blobs(80, 20)).unique().imbalance.split("y")
     train.collect()
     del train
     gc.collect()

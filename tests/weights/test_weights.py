@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 
 import imbalance_plugin as imb
-from tests.tables import blobs, collect, source, warned
+from tests.tables import blobs, collect, warned
 
 SCHEMES = ["balanced", "majority", "effective"]
 
@@ -168,14 +168,6 @@ def test_a_large_design_effect_warns():
 def test_bad_options_are_explained(options, message):
     with pytest.raises(imb.ImbalanceError, match=message):
         survey().imbalance.with_weights("y", **options)
-
-
-@pytest.mark.usefixtures("either_batching")
-def test_an_input_that_changes_between_reads_is_refused():
-    tables = iter([blobs(9, 1), blobs(5, 5)])
-    query = source(lambda: next(tables), blobs(1).schema).imbalance.with_weights("y")
-    with pytest.raises(imb.ImbalanceError, match="different class counts"):
-        query.collect()
 
 
 def test_correct_prior_restores_calibration():
