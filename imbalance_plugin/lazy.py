@@ -95,8 +95,8 @@ def guarded(result: pl.LazyFrame, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFram
     nulls = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items()]
     # Literals alone would not need the input, which Polars might then drop too soon.
     alike = (each.with_columns(nulls).select(pl.selectors.by_name(schema)) for each in inputs)
-    # The slice keeps the filter out of a Python source or a step, which would then be run.
-    return pl.concat([result, *(each.head(1).filter(never) for each in alike)])
+    # No other filter passes `head`, nor ours `reverse`. Merged or pushed down, it would be run.
+    return pl.concat([result, *(each.reverse().filter(never).head(1) for each in alike)])
 
 
 def computed(

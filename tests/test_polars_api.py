@@ -129,3 +129,37 @@ def test_hive_schema_sets_the_dtype_of_a_folder_column(tmp_path):
     TABLE.write_parquet(folder / "0.parquet")
     options = {"hive_partitioning": True, "hive_schema": {"site": pl.String}}
     assert pl.read_parquet(folder / "0.parquet", **options)["site"][0] == "01"
+
+
+@pytest.mark.parametrize("engine", ["streaming", "in-memory"])
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda q: q,
+        lambda q: q.filter(pl.col("x") > 0.5).select("n"),
+        lambda q: q.head(1),
+        lambda q: q.tail(1),
+        lambda q: q.select(pl.len()),
+        lambda q: q.sort("x").head(1),
+        lambda q: q.group_by("n").len(),
+        lambda q: q.join(q, on="n"),
+        lambda q: q.unique("n"),
+    ],
+)
+def test_the_branch_that_guards_an_input_is_never_run(after, engine):
+    def unreadable(*_):
+        raise AssertionError("It was read.")
+
+    rows = pl.LazyFrame({"n": [1], "x": [1.0]})
+    query = guarded(rows, [register_io_source(unreadable, schema={"x": pl.Float64, "z": pl.Int8})])
+    query.collect_schema()
+    assert after(query).collect(engine=engine).equals(after(rows).collect())
+
+
+def test_a_serialized_query_names_each_path(tmp_path):
+    paths = [str(tmp_path / name) for name in ("a", "é" * 100, f"{'b' * 200}/{'c' * 200}")]
+    for path in paths:
+        pl.DataFrame({"x": [1]}).write_parquet(path, mkdir=True)
+    query = pl.concat([pl.scan_parquet(paths), pl.scan_parquet(tmp_path / "a*")])
+    query.collect_schema()
+    assert set(scanned_paths(query)) == {*paths, str(tmp_path / "a*")}

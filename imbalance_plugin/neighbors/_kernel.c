@@ -306,7 +306,8 @@ static PyObject *blend(PyObject *Py_UNUSED(module), PyObject *args)
         PyBuffer_Release(&b[each]);
     if (!fits || i < count)
         return PyErr_Format(PyExc_ValueError, "the arrays do not fit");
-    Py_RETURN_NONE;
+    /* Not Py_RETURN_NONE: from the headers of 3.12 on it takes no reference, which 3.11 needs. */
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *can_run(PyObject *Py_UNUSED(module), PyObject *args)
