@@ -1,5 +1,8 @@
 """Build the search kernel. All else about the package is in pyproject.toml."""
 
+import sys
+import sysconfig
+
 from setuptools import Extension, setup
 
 kernel = Extension(
@@ -14,4 +17,8 @@ kernel = Extension(
     optional=True,
 )
 
-setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+# A free-threaded Python has no stable ABI, and MSVC lacks the vector extensions of GCC and Clang.
+if sysconfig.get_config_var("Py_GIL_DISABLED") or "MSC" in sys.version:
+    setup()
+else:
+    setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -2,7 +2,10 @@
 
     python benchmarks/scale.py FOLDER [--rows 20000000] [--format parquet] [--runs 1] [job ...]
 
-The table has 10 float columns, a unique id and a 0.2% minority. It is written to FOLDER once.
+The table has a unique id, 100 days in order, a 0.2% minority and 10 float columns. In place of the
+floats, --content text gives each row 10 KB of text, and --content embedding 1,536 numbers; use
+those with --rows 200000. The table is written to FOLDER once.
+
 Each job runs in a process of its own, right after a plain copy, since a disk's speed drifts. With
 several runs, times are medians and the peak is the highest. Memory is read from /proc, so this
 needs Linux.
@@ -23,6 +26,7 @@ from polars.io.plugins import register_io_source
 import imbalance_plugin  # noqa: F401 (adds .imbalance)
 
 SHUFFLED_ID = pl.col("id") * 1_103_515_245 % 2**31  # An odd factor keeps the ids unique.
+ONE_DAY = pl.col("day") == 50
 JOBS = {
     "copy": lambda rows: [rows],
     "distribution": lambda rows: [rows.imbalance.distribution("y")],
@@ -31,6 +35,10 @@ JOBS = {
     "split": lambda rows: rows.imbalance.split("y"),
     "split_by_key": lambda rows: rows.imbalance.split("y", key="id"),
     "split_by_shuffled_key": lambda rows: JOBS["split_by_key"](rows.with_columns(SHUFFLED_ID)),
+    "split_stable": lambda rows: rows.imbalance.split("y", key="id", stable=True, seed=0),
+    "one_day_of_split_stable": lambda rows: [JOBS["split_stable"](rows)[0].filter(ONE_DAY)],
+    "one_day_of_with_weights": lambda rows: [JOBS["with_weights"](rows)[0].filter(ONE_DAY)],
+    "one_day_of_with_fold": lambda rows: [JOBS["with_fold"](rows)[0].filter(ONE_DAY)],
     "with_fold": lambda rows: [rows.imbalance.with_fold("y")],
     "sample": lambda rows: [rows.imbalance.sample("y", fraction=0.1)],
     "undersample": lambda rows: [rows.imbalance.undersample("y")],
@@ -39,6 +47,9 @@ JOBS = {
     "local_case_control": lambda rows: [
         rows.imbalance.resample("y", "local_case_control", balance=1 / 3, reweight=True)
     ],
+    "profile": lambda rows: [pl.LazyFrame({"rows": [rows.imbalance.profile("y").rows]})],
+    "gate": lambda rows: [rows.imbalance.check("y", reference=_baseline(rows))],
+    "weights_to_reference": lambda rows: [rows.imbalance.with_weights(reference=_baseline(rows))],
     "chain": lambda rows: [JOBS["check"](rows)[0].imbalance.split("y")[0].imbalance.smote("y")],
 }
 SCANS = {
@@ -51,18 +62,38 @@ SCANS = {
 MAPPED = ("ipc", "ndjson", "csv")  # Polars maps these files, and the system may drop such pages.
 
 
-def write_table(path, rows, file_format):
+def _baseline(rows):
+    return rows.head(10_000).drop("day").imbalance.profile("y")
+
+
+def content(kind, y, rng):
+    """Return the columns that describe some rows, given their labels."""
+    if kind == "text":
+        words = [f"{number:x} " for number in rng.integers(2**28, size=5000)]
+        texts = ["".join(map(words.__getitem__, rng.integers(5000, size=1280).tolist())) for _ in y]
+        return {"text": texts, "x": rng.normal(size=len(y)) + y}
+    if kind == "embedding":
+        return {"vector": (rng.normal(size=(len(y), 1536)) + y[:, None]).astype(np.float32)}
+    return {f"x{i}": rng.normal(size=len(y)) + y for i in range(10)}
+
+
+def write_table(path, rows, file_format, kind):
+    step = 100_000 if kind == "floats" else 2000
+
     def batches(*_):
         rng = np.random.default_rng(0)
-        for start in range(0, rows, 100_000):
-            y = rng.random(100_000) < 0.002
-            floats = {f"x{i}": rng.normal(size=len(y)) + y for i in range(10)}
-            yield pl.DataFrame({"id": np.arange(start, start + len(y)), **floats, "y": y})
+        for start in range(0, rows, step):
+            ids, y = np.arange(start, start + step), rng.random(step) < 0.002
+            yield pl.DataFrame(
+                {"id": ids, "day": ids * 100 // rows, **content(kind, y, rng), "y": y}
+            )
 
     table = register_io_source(batches, schema=next(batches()).schema)
     if file_format == "hive":
         parts = table.with_columns(part=pl.col("id") * 20 // rows)
         parts.sink_parquet(pl.PartitionBy(path, key="part"), mkdir=True)
+    elif file_format == "parquet":
+        table.sink_parquet(path, row_group_size=None if kind == "floats" else step)
     else:
         getattr(table, f"sink_{file_format}")(path)
 
@@ -113,13 +144,14 @@ def main():
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--rows", type=int, default=20_000_000)
     parser.add_argument("--format", choices=SCANS, default="parquet")
+    parser.add_argument("--content", choices=["floats", "text", "embedding"], default="floats")
     options = parser.parse_intermixed_args()
     options.folder.mkdir(exist_ok=True)
-    source = options.folder / f"{options.rows}.{options.format}"
+    source = options.folder / f"{options.content}-{options.rows}.{options.format}"
     if not source.exists():
-        write_table(source, options.rows, options.format)
+        write_table(source, options.rows, options.format, options.content)
 
-    print(f"{options.rows:,} rows of {options.format}\n")
+    print(f"{options.rows:,} rows of {options.content} in {options.format}\n")
     print("| Job | Seconds | Peak MB | Times a copy | In CPU time |\n|---|---|---|---|---|")
     for job in options.jobs:
         runs = np.array([beside_a_copy(job, source, options) for _ in range(options.runs)])

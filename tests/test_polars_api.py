@@ -14,6 +14,7 @@ from polars.io.plugins import register_io_source
 from polars.lazyframe.resolver import LazyFrameResolver, ResolvedLazyFrameProps
 from polars.testing import assert_frame_equal
 
+from imbalance_plugin.lazy import guarded, scanned_paths
 from tests.tables import every_dtype
 
 TABLE = pl.DataFrame({"a": [1, 2, 3, 4], "b": [10, 20, 30, 40]})

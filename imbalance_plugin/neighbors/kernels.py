@@ -9,7 +9,8 @@ from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.options import one_of
 
 _VARIABLE = "IMBALANCE_KERNEL"
-_COMPILED = ("avx512", "avx2", "portable")
+# Without wide vectors, compiled code is slower than NumPy on all but narrow tables.
+_KERNELS = ("avx512", "avx2", "numpy", "portable")
 
 
 @functools.cache
@@ -19,7 +20,7 @@ def available_kernels() -> tuple[str, ...]:
         from imbalance_plugin.neighbors import _kernel
     except ImportError:  # It was installed without a compiler.
         return ("numpy",)
-    return (*filter(_kernel.can_run, _COMPILED), "numpy")
+    return tuple(name for name in _KERNELS if name == "numpy" or _kernel.can_run(name))
 
 
 def current_kernel() -> str:
@@ -28,7 +29,7 @@ def current_kernel() -> str:
     name = os.environ.get(_VARIABLE, "").strip().lower() or available[0]
     if name in available:
         return name
-    one_of(_VARIABLE, name, [*_COMPILED, "numpy"])
+    one_of(_VARIABLE, name, _KERNELS)
     if "portable" in available:
         cause = f"this processor cannot run it. Choose from {listed(available)}"
     else:
