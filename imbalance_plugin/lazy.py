@@ -6,7 +6,7 @@ filters rows or adds a column, that is an expression over the user's own query, 
 push filters down. New rows come from a *stream*, which makes batches while the query runs.
 
 A plan that reads its input three times would run the plan before it three times, and a chain of
-them exponentially often. So each run of a plan remembers the plans that it read from. That memory
+them exponentially often. So each run remembers the plans that it has made. That memory
 travels in a context variable and belongs to the one run: another collect, later or on another
 thread, looks at the data afresh.
 
@@ -50,17 +50,15 @@ Result = TypeVar("Result")
 
 OUR_NAME = "imbalance"
 
+_UNGUARDED = "_imbalance_unguarded"
 _FALLBACK_BATCH_ROWS = 2**17
 _SECONDS_TO_END_READS = 10
 _THREAD_LIMIT_VARIABLE = "POLARS_MAX_BLOCKING_THREAD_COUNT"
 
 _readers: dict[threading.Thread, Callable[[], None]] = {}  # Each with the way to abandon it.
 _polars_threads_held: set[object] = set()
-_upstream: contextvars.ContextVar[dict[str, pl.LazyFrame] | None] = contextvars.ContextVar(
-    "upstream", default=None
-)
+_run: contextvars.ContextVar[_Run | None] = contextvars.ContextVar("run", default=None)
 
-_filters: contextvars.ContextVar[Sequence[pl.Expr]] = contextvars.ContextVar("filters", default=())
 _wants_only_scans = contextvars.ContextVar("wants_only_scans", default=False)
 
 
@@ -73,6 +71,8 @@ def deferred(
     pickled if ``plan`` can.
     """
     if CAN_STREAM:
+        # A union buffers some hundred MB, and our own reads need no guard.
+        arguments = tuple(getattr(each, _UNGUARDED, each) for each in arguments)
         return _named_step(name, schema, functools.partial(plan, *arguments)).lazy()
     _warn_of_fallback()
     one_row = pl.LazyFrame({"row": [0]})
@@ -96,7 +96,9 @@ def guarded(result: pl.LazyFrame, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFram
     # Literals alone would not need the input, which Polars might then drop too soon.
     alike = (each.with_columns(nulls).select(pl.selectors.by_name(schema)) for each in inputs)
     # No other filter passes `head`, nor ours `reverse`. Merged or pushed down, it would be run.
-    return pl.concat([result, *(each.reverse().filter(never).head(1) for each in alike)])
+    whole = pl.concat([result, *(each.reverse().filter(never).head(1) for each in alike)])
+    vars(whole)[_UNGUARDED] = result
+    return whole
 
 
 def computed(
@@ -115,21 +117,47 @@ def computed(
     return pl.map_batches(inputs, of_batch, return_dtype=dtype, is_elementwise=True)
 
 
-def with_row_numbers(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
-    """Number the rows of the input of a step that changes none of its columns.
+def by_position(
+    frame: Frame, change: Callable[[pl.DataFrame, slice], pl.DataFrame], added: Mapping[str, Any]
+) -> Frame:
+    """Filter rows or add columns by ``change(rows, their places)``. A query must keep its order.
 
-    No filter gets past a row number. So this leaves out the rows before the first and after the
-    last that the filters on the step's result will keep, and Polars skips them in the file.
+    This is a stream, since Polars pushes no filter past a row number, and buffers some hundred MB
+    for one. So we skip the rows before the first and after the last that a filter will keep.
     """
+    if isinstance(frame, pl.DataFrame):
+        return change(frame, slice(0, frame.height))
     schema = frame.collect_schema()
-    filters = [each for each in _filters.get() if set(each.meta.root_names()) <= set(schema)]
-    if not filters:
-        return frame.with_row_index(name)
-    ends = {"first": pl.min(name), "last": pl.max(name)}
-    first, last = frame.with_row_index(name).filter(filters).select(**ends).collect().row(0)
-    return frame.slice(first or 0, 0 if last is None else last + 1 - first).with_row_index(
-        name, first or 0
+    result, run = pl.Schema({**schema, **added}), _run.get() or _Run()
+    # Finding those rows takes a read, so a chain of such steps would read exponentially often.
+    skips, run.has_positions = not run.has_positions, True
+
+    def produce(columns: list[str], predicate: pl.Expr | None = None) -> Iterator[pl.DataFrame]:
+        start, rows = 0, frame
+        if skips and predicate is not None and set(predicate.meta.root_names()) <= set(schema):
+            row = "_" * (1 + max(map(len, schema)))
+            kept = frame.with_row_index(row).filter(predicate)
+            start, last = kept.select(first=pl.min(row), last=pl.max(row)).collect().row(0)
+            if start is None:
+                return
+            rows = frame.slice(start, last + 1 - start)
+        for batch in batches(rows, [n for n in columns if n in schema] or schema.names()[:1]):
+            yield change(batch, slice(start, start := start + batch.height))
+
+    if not CAN_STREAM:
+        return streamed(result, produce)
+    return _python_source(
+        result,
+        lambda columns, predicate, limit: _cut(
+            produce(columns, None if limit else predicate), predicate, limit
+        ),
     )
+
+
+def after_the_rows(check: Callable[[], None]) -> None:
+    """From a plan, ask for a call once the last row has flowed. It may raise."""
+    if run := _run.get():
+        run.checks.append(check)
 
 
 def streamed(
@@ -142,30 +170,17 @@ def streamed(
     if not CAN_STREAM:
         names = schema.names()
         return pl.concat([schema.to_frame(), *(batch[names] for batch in produce(names))]).lazy()
-
-    def read(
-        columns: list[str], predicate: pl.Expr | None, limit: int | None
-    ) -> Iterator[pl.DataFrame]:
-        produced = produce(columns)
-        while limit != 0 and (batch := next(produced, None)) is not None:
-            if limit is not None:
-                batch = batch.head(limit)
-                limit -= batch.height
-            yield batch if predicate is None else batch.filter(predicate)
-
-    return _python_source(schema, read)
+    return _python_source(schema, lambda columns, *asked: _cut(produce(columns), *asked))
 
 
-def _passed_on(query: pl.LazyFrame) -> pl.LazyFrame:
-    """Read a query in this run, which knows the plans of the steps in it. Filters still get in."""
-
-    def read(
-        columns: list[str], predicate: pl.Expr | None, limit: int | None
-    ) -> Iterator[pl.DataFrame]:
-        rows = query if limit is None else query.head(limit)
-        return batches(rows if predicate is None else rows.filter(predicate), columns)
-
-    return _python_source(query.collect_schema(), read)
+def _cut(
+    produced: Iterator[pl.DataFrame], predicate: pl.Expr | None, limit: int | None
+) -> Iterator[pl.DataFrame]:
+    while limit != 0 and (batch := next(produced, None)) is not None:
+        if limit is not None:
+            batch = batch.head(limit)
+            limit -= batch.height
+        yield batch if predicate is None else batch.filter(predicate)
 
 
 def _python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]]) -> pl.LazyFrame:
@@ -180,7 +195,12 @@ def _python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]
         in_context = context.copy().run
         resume = functools.partial(next, read(columns, predicate, limit), None)
         while (batch := in_context(_on_polars_thread, resume)) is not None:
-            yield batch[wanted] if wanted else batch.drop("*")
+            # Polars buffers a number of batches after each stage, whatever their size.
+            rows = max(
+                1, int(batch.height * capacity.joined_bytes / max(batch.estimated_size(), 1))
+            )
+            for part in batch.iter_slices(rows):
+                yield part[wanted] if wanted else part.drop("*")
 
     return register_io_source(source, schema=schema, explain_name=OUR_NAME)
 
@@ -326,6 +346,40 @@ def _warn_of_fallback() -> None:
     )
 
 
+class _Run:
+    """One collect of a step: the plans of it and the steps before it, and their last checks."""
+
+    def __init__(self) -> None:
+        self.plans: dict[str, pl.LazyFrame] = {}
+        self.has_positions = False
+        self.checks: list[Callable[[], None]] = []
+
+    def delivered(self, result: pl.LazyFrame) -> pl.LazyFrame:
+        """Return the last plan in a form that Polars can run outside this run's context."""
+        schema = result.collect_schema()
+        if len(self.plans) == 1:
+            return (
+                pl.concat([result, streamed(schema, self._end)], parallel=False)
+                if self.checks
+                else result
+            )
+
+        # Polars would plan the earlier steps again, were it to find them in the result.
+        def read(
+            columns: list[str], predicate: pl.Expr | None, limit: int | None
+        ) -> Iterator[pl.DataFrame]:
+            rows = result if limit is None else result.head(limit)
+            yield from batches(rows if predicate is None else rows.filter(predicate), columns)
+            yield from self._end(columns)
+
+        return _python_source(schema, read)
+
+    def _end(self, _: list[str]) -> Iterator[pl.DataFrame]:
+        for check in self.checks:
+            check()
+        yield from ()
+
+
 class _Step(LazyFrameResolver):
     def __init__(self, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> None:
         self._schema = schema
@@ -345,22 +399,16 @@ class _Step(LazyFrameResolver):
         # Polars looks this up on the thread that collects, then calls it on another one. The
         # lookup is thus the one moment at which we can tell who is asking.
         context = contextvars.copy_context()
-        return lambda **asked: context.run(_on_polars_thread, self._resolve, asked)
+        return lambda **_: context.run(_on_polars_thread, self._resolve)
 
-    def _resolve(self, asked: Mapping[str, Any]) -> tuple[pl.LazyFrame, Any]:
-        known = _upstream.get()
-        # The plan of an earlier step serves several reads, so it must not go by one's filters.
-        is_last = known is None and asked.get("limit") is None
-        _filters.set([each.expr for each in asked.get("filters", ())] if is_last else [])
-        if known is None:
-            known = {}
-        if self._key not in known:
-            _upstream.set({})
-            result = self._plan()
-            # Polars would plan the steps before this one again, were it to find them in the result.
-            known[self._key] = _passed_on(result) if _upstream.get() else result
+    def _resolve(self) -> tuple[pl.LazyFrame, Any]:
+        is_last, run = _run.get() is None, _run.get() or _Run()
+        if self._key not in run.plans:
+            _run.set(run)
+            run.plans[self._key] = self._plan()
+        result = run.delivered(run.plans[self._key]) if is_last else run.plans[self._key]
         # Without a version, Polars would reuse the plan of an earlier collect.
-        return known[self._key], ResolvedLazyFrameProps(version_key=uuid.uuid4().hex)
+        return result, ResolvedLazyFrameProps(version_key=uuid.uuid4().hex)
 
 
 def _named_step(name: str, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> _Step:

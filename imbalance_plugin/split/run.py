@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,16 +15,16 @@ from imbalance_plugin.lazy import (
     AnyFrame,
     Frame,
     batches,
+    by_position,
     computed,
     deferred,
     step_name,
-    with_row_numbers,
 )
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import Sizes
 from imbalance_plugin.table.inputs import FixedInput
-from imbalance_plugin.table.names import Names, new_column, unused_name, with_computed
+from imbalance_plugin.table.names import Names, new_column, with_computed
 from imbalance_plugin.table.strata import rows_where
 from imbalance_plugin.table.table import FrameTable
 
@@ -83,13 +83,14 @@ class _Part:
 
     def of(self, frame: Frame, places: _Places) -> Frame:
         read = places.stages if self.keep is np.less_equal else places.parts
-        if isinstance(frame, pl.DataFrame):
-            return rows_where(frame, self.keep(read(frame), self.number))
-        numbered, columns = places.with_inputs(frame)
+        if (held := places.held) is not None and self.keep is not np.less_equal:
+            return by_position(
+                frame, lambda rows, at: rows_where(rows, self.keep(held[at], self.number)), {}
+            )
         marks = computed(
-            lambda rows: pl.Series(self.keep(read(rows), self.number)), columns, pl.Boolean()
+            lambda rows: pl.Series(self.keep(read(rows), self.number)), places.columns, pl.Boolean()
         )
-        return numbered.filter(marks).drop(places.row, strict=False)
+        return frame.filter(marks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,40 +101,34 @@ class _Marked:
     marks: pl.Series
 
     def of(self, frame: Frame, places: _Places) -> Frame:
-        marks = self.marks.extend_constant(None, 1)
-        numbered, columns = places.with_inputs(frame)
-        marked = with_computed(
-            numbered, self.name, lambda rows: marks.gather(places.parts(rows)), columns, marks.dtype
+        marks = self.marks.extend_constant(None, 1).alias(self.name)
+        if (held := places.held) is not None:
+            added = {self.name: marks.dtype}
+            return by_position(frame, lambda rows, at: rows.hstack([marks.gather(held[at])]), added)
+        return with_computed(
+            frame,
+            self.name,
+            lambda rows: marks.gather(places.parts(rows)),
+            places.columns,
+            marks.dtype,
         )
-        return marked.drop(places.row, strict=False)
 
 
 class _Places:
-    """The part of each row. Unless an id or a time tells it, all are held, at a byte each."""
+    """The part of each row. Unless an id or a time tells it, all are ``held``, at a byte each."""
 
-    def __init__(self, frame: AnyFrame, request: SplitRequest, taken: Collection[str]) -> None:
-        self._columns, self.row = request.schema.names(), unused_name("row", taken)
-        deciding = FrameTable(frame).select(self._columns).read_once()
-        self._rule, self._held = assign(deciding, request).rule, None
-        if isinstance(frame, pl.DataFrame) or not (
-            request.key or request.time is not None or request.stable
-        ):
-            place = self._rule.reader()
-            parts = [place(batch) for batch in batches(deciding.frame)]
-            self._held = (
-                parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.uint8), *parts])
-            )
-
-    def with_inputs(self, frame: Frame) -> tuple[Frame, list[str]]:
-        """Return a frame with the columns that `parts` reads, and their names."""
-        if self._held is None or isinstance(frame, pl.DataFrame):
-            return frame, self._columns
-        return with_row_numbers(frame, self.row), [self.row]
+    def __init__(self, frame: AnyFrame, request: SplitRequest) -> None:
+        self.columns = request.schema.names()
+        deciding = FrameTable(frame).select(self.columns).read_once()
+        self._rule = assign(deciding, request).rule
+        self.held: Ints | None = None
+        is_told = request.key or request.stable or request.time is not None
+        if isinstance(frame, pl.DataFrame) or not is_told:
+            parts = map(self._rule.reader(), batches(deciding.frame))
+            self.held = np.concatenate([np.empty(0, np.uint8), *parts])
 
     def parts(self, rows: pl.DataFrame) -> Ints:
-        if self._held is None:
-            return self._rule.reader()(rows)
-        return self._held[rows[self.row].to_numpy()] if self.row in rows else self._held
+        return self._rule.reader()(rows)
 
     def stages(self, rows: pl.DataFrame) -> Ints:
         return cast("ByTime", self._rule).stages(rows)
@@ -142,16 +137,16 @@ class _Places:
 class _SharedPlaces:
     """Fits the rule of a lazy split. If the input is ``lasting``, all parts share one fit."""
 
-    def __init__(self, request: SplitRequest, taken: Collection[str], lasting: bool) -> None:
-        self._arguments = request, taken, lasting
+    def __init__(self, request: SplitRequest, lasting: bool) -> None:
+        self._arguments = request, lasting
         self._lock = threading.Lock()
         self._places: _Places | None = None
 
     def plan(self, frame: pl.LazyFrame, output: _Part | _Marked) -> pl.LazyFrame:
-        request, taken, lasting = self._arguments
+        request, lasting = self._arguments
         with self._lock:
             if self._places is None or not lasting:
-                self._places = _Places(frame, request, taken)
+                self._places = _Places(frame, request)
             return output.of(frame, self._places)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -164,14 +159,14 @@ def _results(
     added = {each.name: each.marks.dtype for each in outputs if isinstance(each, _Marked)}
     schema = pl.Schema({**frame.collect_schema(), **added})
     if isinstance(frame, pl.DataFrame):
-        places = _Places(frame, request, schema)
+        places = _Places(frame, request)
         return [output.of(frame, places) for output in outputs]
     # Parts that are collected one after another must see the same rows, or they would overlap.
     lasting = method != "sample"
     rows = FixedInput(frame, lasting=lasting)
     if request.stable and rows.is_plain:  # A stored id has one part, whatever else changes.
         rows, lasting = FixedInput(frame), False
-    plan = _SharedPlaces(request, schema, lasting).plan
+    plan = _SharedPlaces(request, lasting).plan
     targets = request.targets[0] if len(request.targets) == 1 else list(request.targets)
     name = step_name(method, targets, request.seed)
     return [deferred(name, schema, rows.run, plan, frame, output) for output in outputs]

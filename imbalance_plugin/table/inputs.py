@@ -9,6 +9,7 @@ into a spool.
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import math
 import os
@@ -21,7 +22,13 @@ from typing import Any
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import OUR_NAME, batches, deferred, scanned_paths, streamed
+from imbalance_plugin.lazy import (
+    OUR_NAME,
+    after_the_rows,
+    batches,
+    deferred,
+    scanned_paths,
+)
 from imbalance_plugin.table.spool import Spool
 
 # The lines of a plan that keep rows and their order. Whatever else Polars prints is read once.
@@ -80,12 +87,8 @@ class FixedInput:
         result = plan(frame, *arguments)
         self._require_unchanged(stamps)
         self._stamps = stamps if self._lasting else None
-
-        def at_the_end(_: list[str]) -> Iterator[pl.DataFrame]:
-            self._require_unchanged(stamps)
-            yield from ()
-
-        return pl.concat([result, streamed(result.collect_schema(), at_the_end)], parallel=False)
+        after_the_rows(functools.partial(self._require_unchanged, stamps))
+        return result
 
     def _require_unchanged(self, stamps: Stamps) -> None:
         for file in (file for file, stamp in stamps.items() if _stamp(file) != stamp):

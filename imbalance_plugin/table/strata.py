@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import AnyFrame, Frame, computed
-from imbalance_plugin.table.names import known_values, unused_name
+from imbalance_plugin.lazy import AnyFrame, Frame, by_position
+from imbalance_plugin.table.names import known_values
 from imbalance_plugin.table.table import Table
 
 # Up to here, one comparison for each stratum is faster than a join or a sort.
@@ -143,9 +143,7 @@ def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
 def rows_where(frame: Frame, mask: Mask) -> Frame:
     """Filter a frame, or a query that keeps its order, by a mark for each row."""
     if isinstance(frame, pl.LazyFrame):
-        row = unused_name("row", frame.collect_schema())
-        marks = computed(lambda batch: pl.Series(mask[batch[row].to_numpy()]), [row], pl.Boolean())
-        return frame.with_row_index(row).filter(marks).drop(row)
+        return by_position(frame, lambda rows, places: rows_where(rows, mask[places]), {})
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
         return frame[np.flatnonzero(mask)]
     return frame.filter(pl.Series(mask))
