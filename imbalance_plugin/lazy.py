@@ -205,7 +205,7 @@ def _python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]
     return register_io_source(source, schema=schema, explain_name=OUR_NAME)
 
 
-def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Generator[pl.DataFrame]:
     """Yield a frame's rows in order, holding a few batches at most. A DataFrame is one batch."""
     if isinstance(frame, pl.DataFrame):
         yield frame if columns is None else frame[list(columns)]

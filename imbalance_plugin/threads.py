@@ -90,11 +90,14 @@ def with_progress(items: Iterator[Item], title: str, total: int | None = None) -
 
 
 def _until_interrupted(items: Iterator[Item]) -> Iterator[Item]:
-    """Let Ctrl-C stop a lazy step. Python tells only the main thread, which waits in Polars."""
-    probe = pl.Series([0])
     for item in items:
-        probe.sum()  # Once a running query is interrupted, any call into Polars raises.
+        stop_if_interrupted()
         yield item
+
+
+def stop_if_interrupted() -> None:
+    """Let Ctrl-C stop a lazy step. Python tells only the main thread, which waits in Polars."""
+    pl.Series([0]).sum()  # Once a running query is interrupted, any call into Polars raises.
 
 
 @contextmanager

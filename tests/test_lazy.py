@@ -39,7 +39,7 @@ def gate(frame):
     ("step", "reads_per_step"),
     [
         (lambda q, i: q.imbalance.smote("y", counts=200 + i), 2),
-        (lambda q, i: q.imbalance.undersample("y", counts=150 - i), 3),
+        (lambda q, i: q.imbalance.undersample("y", counts=150 - i), 4),
         (lambda q, i: gate(q), 1),
     ],
     ids=["smote", "undersample", "gate"],

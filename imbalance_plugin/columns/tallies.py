@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -22,7 +23,6 @@ from imbalance_plugin.columns.placeholders import PLACEHOLDER
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import series
-from imbalance_plugin.table.samples import detached
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import parallel_map
 
@@ -31,6 +31,8 @@ MOST_VALUES = 20
 _FIRST_ROWS = 256
 _SLICE_ROWS = 2**17
 _SAMPLED_CHARACTERS = 40
+
+_LONGEST_DATE = 64
 _ISO_DATE = r"^\d{4}-(0[1-9]|1[0-2])(-[0-3]\d([T ]\d\d:\d\d.{0,30})?)?$"
 _EPOCH_SECONDS = (6.3e8, 2.5e9)  # From 1990 to 2049.
 
@@ -129,7 +131,7 @@ class TimeTally:
     def with_rows(self, column: pl.Series) -> TimeTally:
         values, has_dates = column.drop_nulls(), False
         if values.dtype in TEXT:
-            values = values.unique().cast(pl.String).str.strip_chars()
+            values = values.cast(pl.String).str.head(_LONGEST_DATE).unique().str.strip_chars()
             is_date = values.str.contains(_ISO_DATE)
             values, has_dates = values.filter(~is_date), is_date.any()
             values = values.filter(~values.str.contains(PLACEHOLDER))
@@ -209,7 +211,8 @@ class RepeatTally:
             places[kept.searchsorted(hashes[rows])] = rows
         values = column.gather(places)
         if values.dtype == pl.String:
-            values = detached(values.str.head(_SAMPLED_CHARACTERS).to_frame("value"))["value"]
+            # Joining copies the text out of its batch, whose buffers it would keep alive.
+            values = values.str.head(_SAMPLED_CHARACTERS) + " "
         return self + replace(new, hashes=kept, counts=counts, values=values)
 
     def is_settled(self, dtype: pl.DataType) -> bool:
@@ -283,14 +286,17 @@ def added_tallies(pieces: Iterable[Mapping[Question, Tally]]) -> dict[Question, 
 def _of_piece(empty: Mapping[Question, Tally], piece: AnyFrame) -> dict[Question, Tally]:
     running = RunningTallies(empty)
     columns = running.columns
-    for batch in batches(piece, columns):
-        if 2 * len(running.columns) <= len(columns):
-            # Begin again, so that the columns that are settled are no longer read.
-            return running.tallies | _of_piece({key: empty[key] for key in running.open}, piece)
-        running.add(batch)
-        if not running.open:
-            break
-    return running.tallies
+    with closing(batches(piece, columns)) as stream:
+        for batch in stream:
+            if 2 * len(running.columns) <= len(columns):
+                break
+            running.add(batch)
+            if not running.open:
+                return running.tallies
+        else:
+            return running.tallies
+    # Begin again, so that the columns that are settled are no longer read.
+    return running.tallies | _of_piece({key: empty[key] for key in running.open}, piece)
 
 
 def _are_dates(numbers: Floats) -> Mask:

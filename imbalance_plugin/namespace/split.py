@@ -47,7 +47,7 @@ class SplitMethods(Methods[Frame]):
             if ``time`` holds numbers.
         key
             Columns that identify each row. The parts then do not depend on the order of the
-            rows, and a lazy split takes no snapshot and can be pickled.
+            rows.
         stable
             Keeps each row in its part when rows are added, at the price of exact counts. It
             needs ``seed``, and ``key`` or ``group``. The order of the key's columns, and of

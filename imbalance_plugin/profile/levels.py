@@ -9,11 +9,15 @@ from typing import Any, cast
 
 import polars as pl
 
+from imbalance_plugin.table.samples import detached
+
 MANY_LEVELS = 50
 STORED_LEVELS = 1000
 WORKING_LEVELS = 100_000
 
 _NEARLY_UNIQUE = 0.7
+
+_WORKING_BYTES = 2**25  # Long texts leave room for fewer levels.
 
 
 @dataclass(frozen=True)
@@ -109,8 +113,9 @@ class LevelCounter:
         else:
             table = pl.DataFrame({"level": values, "count": weights}).group_by("level").sum()
         self._tables.append(table.drop_nulls("level"))
-        if sum(each.height for each in self._tables) > WORKING_LEVELS:
-            self._tables = [self._gathered()]
+        size = sum(each.estimated_size() for each in self._tables)
+        if sum(each.height for each in self._tables) > WORKING_LEVELS or size > 2 * _WORKING_BYTES:
+            self._tables = [detached(self._gathered())]
 
     def levels(self) -> Levels:
         if not self._tables:
@@ -140,10 +145,11 @@ class LevelCounter:
         table = self._tables[0]
         if len(self._tables) > 1:
             table = pl.concat(self._tables).group_by("level").sum()
-        if table.height <= WORKING_LEVELS:
+        fitting = int(table.height * _WORKING_BYTES / max(table.estimated_size(), 1))
+        if table.height <= (most := min(WORKING_LEVELS, fitting)):
             return table
         counts = table["count"]
-        cut = counts.sort(descending=True)[WORKING_LEVELS // 2]
+        cut = counts.sort(descending=True)[most // 2]
         pooled = counts.filter(counts <= cut)
         self._pooled += Levels({}, cast(float, pooled.sum()), cut, len(pooled))
         return table.filter(counts > cut)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -86,7 +87,7 @@ class Reference:
     def frame(self) -> AnyFrame | None:
         return None if isinstance(self.source, Profile) else self.source
 
-    @property
+    @cached_property
     def shared_features(self) -> tuple[str, ...]:
         """The features that both sides have, in types that can be compared."""
         return tuple(name for name in self.features if self.matches(name))

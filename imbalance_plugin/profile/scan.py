@@ -33,7 +33,7 @@ from imbalance_plugin.threads import parallel_map
 
 _BATCH_CELLS = 2**22
 
-_BATCH_BYTES = 2**25
+_BATCH_BYTES = 2**24
 _FEWEST_ROWS = 2**12
 _TICKS_A_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3}
 

@@ -158,6 +158,8 @@ class LevelCells:
             values = values.cast(pl.String)
         elif values.dtype.is_float():
             values = values.fill_nan(None)
+        elif values.dtype == pl.Array:  # The other side has no value to compare with.
+            values = pl.Series(as_floats(values), nan_to_null=True)
         # Through Python, where 1, 1.0 and True are one level, whichever side holds which.
         levels = values.unique()
         cells = [_NULL if each is None else self.cells.get(each, _OTHER) for each in levels]

@@ -8,6 +8,7 @@ entropy balancing (Hainmueller, 2012).
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,13 @@ from typing import Any
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.threads import stop_if_interrupted
 
 _MOST_STEPS = 100
 _MOST_HALVINGS = 30
 _EXACT = 1e-12
+
+_ROUGH, _MOST_ROUGH_PRODUCTS = 1e-7, 300
 _NO_OVERFLOW = 100.0
 
 
@@ -96,6 +100,11 @@ class _Dual:
         self._goals = np.concatenate([each.goals for each in constraints])
         self._penalties = np.concatenate([np.full(len(c.goals), c.penalty) for c in constraints])
         self._shares, self._offsets = shares, offsets
+        # A rough match needs no last digits, and its work must grow no faster than its columns.
+        is_rough = self._penalties.any()
+        self._tolerance = _ROUGH if is_rough else _EXACT
+        self._most_products = _MOST_ROUGH_PRODUCTS if is_rough else math.inf
+        self._products = 0
         self._log_cap = min(log_cap, _NO_OVERFLOW)
 
     def minimum(self) -> Floats:
@@ -103,7 +112,7 @@ class _Dual:
         value, mass, is_free = self._at(point)
         for _ in range(_MOST_STEPS):
             gradient = self.design.T @ mass - self._goals + self._penalties * point
-            if np.abs(gradient).max() < _EXACT:
+            if np.abs(gradient).max() < self._tolerance or self._products > self._most_products:
                 break
             step, before = self._newton_step(gradient, mass * is_free), mass
             for _ in range(_MOST_HALVINGS):
@@ -131,6 +140,8 @@ class _Dual:
         damping = self._penalties + np.abs(gradient) + _EXACT
 
         def times_hessian(vector: Floats) -> Any:
+            stop_if_interrupted()
+            self._products += 1
             return self.design.T @ (curvature * (self.design @ vector)) + damping * vector
 
         hessian = sparse.linalg.LinearOperator((len(gradient),) * 2, times_hessian, dtype=float)

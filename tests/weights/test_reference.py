@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import imbalance_plugin as imb
-from tests.tables import collect, every_dtype, source, warned
+from tests.tables import blobs, collect, every_dtype, source, warned
 
 WEIGHT = pl.col("sample_weight")
 
@@ -240,3 +240,11 @@ def test_the_chart_holds_both_distances_and_keeps_names_as_text():
     assert drawn["unweighted", "debt"] == 0
     assert drawn["weighted", "debt"] == sample.imbalance.differences(census, weight="w")[0, 1]
     assert "</script>" not in chart.to_json()
+
+
+def test_an_embedding_that_the_reference_never_fills_is_named():
+    rows = blobs(90, 10).with_columns(v=pl.concat_arr("x0", "x1"))
+    reference = rows.with_columns(v=pl.lit(None, rows.schema["v"]))
+    with pytest.warns(imb.SamplingBiasWarning) as caught:
+        assert rows.imbalance.with_weights(reference=reference).height == 100
+    assert any("100.0% in 'v'" in str(each.message) for each in caught)
