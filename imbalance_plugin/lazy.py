@@ -53,6 +53,7 @@ OUR_NAME = "imbalance"
 _UNGUARDED = "_imbalance_unguarded"
 _FALLBACK_BATCH_ROWS = 2**17
 _SECONDS_TO_END_READS = 10
+
 _THREAD_LIMIT_VARIABLE = "POLARS_MAX_BLOCKING_THREAD_COUNT"
 
 _readers: dict[threading.Thread, Callable[[], None]] = {}  # Each with the way to abandon it.

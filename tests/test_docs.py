@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 # These files pair a code with its message before they warn.
-_MAKE_WARNINGS = ("split_warnings", "smote_family")
+_MAKE_WARNINGS = ("assignment", "smote_family")
 
 
 @pytest.mark.slow

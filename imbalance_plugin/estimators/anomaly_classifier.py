@@ -99,7 +99,9 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         scores = self._scorer.scores(frame)
         self.threshold_ = tuned_threshold(is_rare, scores, "f1", weights)
         self._scale = float(np.median(np.abs(scores))) or 1.0
-        self._curve = LogisticRegression(C=100).fit(self._shorten_tails(scores), labels, weights)
+        # Heavy rows make the penalty slight, in a way that every scikit-learn takes.
+        heavy = 100 * (np.ones(len(labels)) if weights is None else weights)
+        self._curve = LogisticRegression().fit(self._shorten_tails(scores), labels, heavy)
         return self
 
     def anomaly_score(self, X: Any) -> Floats:

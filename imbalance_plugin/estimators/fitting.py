@@ -10,7 +10,7 @@ import polars as pl
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils.validation import has_fit_parameter
 
 from imbalance_plugin.arrays import Floats, Ints, Labels, Mask
 from imbalance_plugin.columns.roles import WEIGHT, require_weights
@@ -83,11 +83,9 @@ def _last_step(model: Any) -> tuple[Any, str]:
 
 
 def _request_weights(model: Any, last: Any) -> None:
-    """Answer for the parts that have not said if they want weights, which routing would refuse."""
+    """Answer for the parts that have not asked for the weights, since routing refuses silence."""
     wanting = [last, *last.get_params().values()]
     for part in [model, *model.get_params().values()]:
-        routing = part.get_metadata_routing() if hasattr(part, "set_fit_request") else None
-        if isinstance(routing, MetadataRequest) and (
-            routing.fit.requests.get("sample_weight", False) is None
-        ):
+        takes_them = hasattr(part, "set_fit_request") and has_fit_parameter(part, WEIGHT)
+        if takes_them and not part.get_metadata_routing().consumes("fit", [WEIGHT]):
             part.set_fit_request(sample_weight=any(part is each for each in wanting))

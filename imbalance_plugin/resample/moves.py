@@ -91,7 +91,8 @@ def moved(
             made = _floats(lines[number.name][0], values.dtype, number)
         else:
             made = move.integers(IntegerColumn(values, number.bounds), number.places.start)
-            made = made.round() if kind == "whole" and made.dtype.is_decimal() else made
+            if kind == "whole" and made.dtype.is_decimal():
+                made = made.round().cast(values.dtype)
         # No value is invented for a null: such a row takes a parent's value as it is.
         if (missing := _missing(values)).any():
             made = move.keeping_nulls(made, values, pl.Series(missing))

@@ -74,7 +74,7 @@ def test_columns_are_inspected_only_if_asked_for():
 
 def test_a_lazy_gate_reads_nothing_at_the_call_and_once_more_at_each_collect():
     reads = []
-    rows = source(lambda: reads.append(1) or TABLE, TABLE.schema)
+    rows = source(lambda: reads.append(1) or TABLE, TABLE.schema, name="imbalance")
     query = rows.imbalance.check("y", classes=["a", "b"], expected={"b": 0.1})
     assert not reads
     query.collect()

@@ -104,7 +104,9 @@ def test_the_report_and_the_matrix_equal_the_peers(seed, weight):
     table = outcomes(3, seed)
     pair, options = arrays(table, "p", weight)
     report = table.imbalance.class_report("y", "p", weight=weight)
-    expected = metrics.precision_recall_fscore_support(*pair, zero_division=np.nan, **options)
+    expected = metrics.precision_recall_fscore_support(
+        *pair, average=None, zero_division=np.nan, **options
+    )
     np.testing.assert_allclose(
         report["precision", "recall", "f1", "support"].to_numpy().T, expected
     )

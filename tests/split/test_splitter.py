@@ -67,7 +67,7 @@ def test_scikit_learn_passes_the_groups(routing):
 def test_one_splitter_always_gives_the_same_folds():
     cv = Splitter(4)
     assert rows(cv.split(X, Y)) == rows(pickle.loads(pickle.dumps(cv)).split(X, Y))
-    search = sklearn.clone(GridSearchCV(LogisticRegression(), {"C": [1, 2]}, cv=cv))
+    search = sklearn.clone(GridSearchCV(LogisticRegression(), {"tol": [1e-3, 1e-4]}, cv=cv))
     assert search.fit(X["x0", "x1"], Y).n_splits_ == 4
 
 
