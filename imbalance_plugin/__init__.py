@@ -12,6 +12,7 @@ from imbalance_plugin.errors import (
     ImbalanceWarning,
     PluginError,
     SamplingBiasWarning,
+    allow,
 )
 from imbalance_plugin.namespace import Imbalance
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
@@ -113,6 +114,7 @@ __all__ = [
     "Subject",
     "Surroundings",
     "Task",
+    "allow",
     "checks",
     "class_neighbors",
     "detectors",

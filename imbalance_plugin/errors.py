@@ -7,7 +7,8 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 Message = str | Callable[[], str]
@@ -15,14 +16,32 @@ Message = str | Callable[[], str]
 Warn = Callable[[str, Message], None]
 """Takes a warning's code and its message."""
 
+REFUSALS = (
+    *("label_variants", "placeholder_labels", "numeric_target", "numbers_as_text"),
+    *("class_lost", "weights_dropped", "infinite_embedding"),
+    *("stable_part_order", "time_part_order", "stable_decimal_id", "gap_not_marked", "size_moved"),
+    *("balancing_weights", "raking_not_converged", "uncovered"),
+    *("reference_not_matched", "features_left_out"),
+    *("null_predictions", "unknown_predictions", "falling_scores", "not_probabilities"),
+    *("score_shift", "no_majority"),
+)
+"""The codes of the refusals that rest on a judgement, which `allow` can overrule."""
+
 _MOST_OF_A_KIND = 10
 _PACKAGE_NAMES = {"polars": "Polars", "pyarrow": "PyArrow", "numpy": "NumPy", "scipy": "SciPy"}
 # For each file, the warnings shown so far. Python's default filter shows each only once.
 _shown: dict[str, dict[Any, Any]] = {}
+_allowed: ContextVar[frozenset[str]] = ContextVar("allowed", default=frozenset())
 
 
 class ImbalanceError(ValueError):
-    """The input or an option cannot give a right result."""
+    """The input or an option cannot give a right result.
+
+    If that rests on a judgement, ``code`` names it, and `allow` overrules it. For a plain mistake,
+    ``code`` is None.
+    """
+
+    code: str | None = None
 
     # Polars makes an error from a lazy step its own cause. Hide that loop: it would break any code
     # that follows causes, as pickle does once Dask is imported.
@@ -57,9 +76,45 @@ class SamplingBiasWarning(ImbalanceWarning):
     """The rows differ from the population that they should stand for."""
 
 
+@contextmanager
+def allow(*codes: str) -> Iterator[None]:
+    """Turn the refusals with these codes into warnings, for the calls inside a ``with`` block.
+
+    A lazy query or a scikit-learn object that is made inside the block keeps the setting.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> df = pl.DataFrame({"y": ["ok"] * 60 + ["low"] * 30 + ["LOW"] * 5})
+    >>> with imb.allow("label_variants"), warnings.catch_warnings(action="ignore"):
+    ...     df.imbalance.undersample("y").height
+    15
+    """
+    for code in codes:
+        if code not in REFUSALS:
+            raise ImbalanceError(
+                f"No refusal has the code {code!r}. {suggestion(str(code), sorted(REFUSALS))}"
+            )
+    with allowing_only(allowed_now().union(codes)):
+        yield
+
+
+@contextmanager
+def allowing_only(codes: frozenset[str]) -> Iterator[None]:
+    token = _allowed.set(codes)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
+def allowed_now() -> frozenset[str]:
+    return _allowed.get()
+
+
 @dataclass(frozen=True)
 class Caller:
-    """The user's line that asked for a step.
+    """The user's line that asked for a step, and the refusals that were ``allowed`` there.
 
     A lazy step runs later and on another thread, where ``stacklevel`` finds nothing useful. So
     each method notes its caller first, and warns through it.
@@ -68,6 +123,7 @@ class Caller:
     filename: str
     line: int
     module: str
+    allowed: frozenset[str] = field(default_factory=allowed_now)
 
     @classmethod
     def find(cls) -> Caller:
@@ -84,6 +140,14 @@ class Caller:
         self, code: str, message: Message, category: type[ImbalanceWarning] = ImbalanceWarning
     ) -> None:
         self.issue(category(_text(message), code))
+
+    def refuse(self, code: str, message: str, warn: Warn | None = None) -> None:
+        """Raise, or if the code is allowed, warn. Word the message so that it suits both."""
+        if code not in self.allowed:
+            error = ImbalanceError(f"{message} To go on anyway, use `with imb.allow({code!r}):`.")
+            error.code = code
+            raise error
+        (warn or self.warn)(code, message)
 
     def issue(self, warning: ImbalanceWarning) -> None:
         """Every warning of the package leaves through here."""

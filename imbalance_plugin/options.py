@@ -16,7 +16,15 @@ if TYPE_CHECKING:
 
 # A purpose is known by its place here, so add a new one at the end.
 Purpose = Literal[
-    "resample", "split", "small classes", "batches", "sample", "shuffle", "detector", "calibration"
+    "resample",
+    "split",
+    "small classes",
+    "batches",
+    "sample",
+    "shuffle",
+    "detector",
+    "calibration",
+    "subset",
 ]
 
 _ROUNDING = 0.011  # Published shares are rounded, so they may add up to 0.99 or 1.01.

@@ -20,7 +20,7 @@ import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from imbalance_plugin.errors import ImbalanceWarning
+from imbalance_plugin.errors import ImbalanceWarning, allow
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace import Imbalance
 from imbalance_plugin.plugin_api import registry
@@ -81,7 +81,7 @@ class StrategyCase:
     _subject: _Subject
 
     def __call__(self) -> None:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), allow("weights_dropped", "class_lost"):
             warnings.simplefilter("ignore", ImbalanceWarning)
             try:
                 self._check(self._subject)

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 import polars as pl
+import pytest
 from polars.io.plugins import register_io_source
 
 import imbalance_plugin as imb
@@ -111,3 +112,20 @@ class InPieces(FrameTable):
 
     def map_batches(self, summarize):
         return map(summarize, self._pieces)
+
+
+@contextmanager
+def refused(code):
+    """Expect the refusal with this code. Yields a list that gets its message."""
+    message = []
+    with pytest.raises(imb.ImbalanceError, match=f"imb.allow\\('{code}'\\)") as caught:
+        yield message
+    assert caught.value.code == code
+    message.append(str(caught.value))
+
+
+@contextmanager
+def overruled(*codes, also=()):
+    """Allow these refusals, and expect each of them as a warning."""
+    with imb.allow(*codes), warned(*codes, *also) as messages:
+        yield messages

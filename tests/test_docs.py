@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import imbalance_plugin as imb
+from imbalance_plugin.errors import REFUSALS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,8 +65,9 @@ def test_the_table_of_codes_is_complete_and_each_link_leads_to_its_code():
     page = (ROOT / "docs" / "codes.md").read_text("utf-8")
     rows = re.findall(r"^\| `(\w+)` \|.*\((.+)#(.+)\) \|$", page, re.MULTILINE)
     checks = imb.checks().filter(plugin="builtin_checks")["name"]
-    assert [code for code, _, _ in rows] == sorted({*checks, *warning_codes()})
+    assert [code for code, _, _ in rows] == sorted({*checks, *warning_codes(), *REFUSALS})
     for code, name, anchor in rows:
+        assert ("efusal" in page.split(f"| `{code}` |")[1].split("|")[0]) == (code in REFUSALS)
         parts = re.split(r"^#+ (.*)\n", (ROOT / "docs" / name).read_text("utf-8"), flags=re.M)
         sections = {
             title.lower().replace(" ", "-"): f"`{title}` {text}"

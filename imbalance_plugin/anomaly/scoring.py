@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
-from imbalance_plugin.columns.dtypes import is_category
 from imbalance_plugin.columns.encoding import DetectorEncoder, require_like
-from imbalance_plugin.columns.placeholders import numbers_as_text_message
 from imbalance_plugin.columns.reading import Readings, read_columns
-from imbalance_plugin.columns.words import says_identifier
+from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.errors import (
     Caller,
     ImbalanceError,
     PluginError,
-    Warn,
     counted,
     listed,
     quoted,
@@ -31,13 +28,16 @@ from imbalance_plugin.lazy import AnyFrame, Frame, batches, step_name, streamed
 from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.detector import Detector
+from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.inputs import row_step
-from imbalance_plugin.table.names import new_column
+from imbalance_plugin.table.names import new_column, unused_name
 from imbalance_plugin.table.samples import marked_rows
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import FrameTable, other_frame
 
 MOST_NORMAL_ROWS = 100_000
+FEWEST_TO_DIVIDE = 20
+_FOLDS = 5
 _BLOCK_ROWS = 2**15
 
 
@@ -53,7 +53,7 @@ def with_anomaly_score(
     seed: int | None,
     **options: Any,
 ) -> Frame:
-    fit_on = None if fit_on is None else other_frame("fit_on", fit_on)
+    fit_on = None if fit_on is None or fit_on is frame else other_frame("fit_on", fit_on)
     training = frame if fit_on is None else fit_on
     schema, known = frame.collect_schema(), training.collect_schema()
     target = labels.label_column(known, target)
@@ -77,7 +77,7 @@ def with_anomaly_score(
         result = pl.Schema({**schema, name: pl.Float64()})
         step = step_name("with_anomaly_score", target, request.seed)
         return row_step(step, result, _plan, frame, fit_on, request, result)
-    return frame.hstack([pl.Series(name, request.fit(training).scores(frame))])
+    return frame.hstack([pl.Series(name, _scores(request.fit(frame, fit_on), frame, 0))])
 
 
 def chosen_detector(detector: object, options: Mapping[str, Any]) -> Detector:
@@ -132,11 +132,6 @@ class Scorer:
         return scores.astype(np.float64)
 
 
-def normal_sample(rows: int, rng: np.random.Generator) -> np.typing.NDArray[np.int64]:
-    """Return the places, in order, of the normal rows that a detector learns from."""
-    return np.sort(rng.choice(rows, min(rows, MOST_NORMAL_ROWS), replace=False))
-
-
 @dataclass(frozen=True)
 class _Scoring:
     target: str
@@ -146,19 +141,30 @@ class _Scoring:
     seed: int
     caller: Caller
 
-    def fit(self, training: AnyFrame) -> Scorer:
+    def fit(self, frame: AnyFrame, fit_on: AnyFrame | None) -> list[Scorer]:
+        """Return one scorer, or for the training rows themselves, one for each fold.
+
+        A detector finds the rows that it learned from more normal than their like.
+        """
+        training = frame if fit_on is None else fit_on
         strata = Strata.of(training, [self.target])
         majority = self._majority(strata)
         readings = read_features(training, self.choice)
-        warn_of_unused(self.choice, readings, self.caller.warn)
         rng = random_stream("detector", self.seed)
-        chosen = np.zeros(strata.counts.sum(), np.bool_)
-        chosen[strata.starts[majority] + normal_sample(int(strata.counts[majority]), rng)] = True
-        normal, _ = marked_rows(training, readings.features, strata, chosen)
-        for name in readings.features:
-            if message := numbers_as_text_message(normal, name):
-                self.caller.warn("numbers_as_text", message)
-        return Scorer(self.detector, normal, readings.of_kind("category"), rng)
+        chosen, rows = np.zeros(strata.counts.sum(), np.bool_), int(strata.counts[majority])
+        chosen[
+            strata.starts[majority] + rng.choice(rows, min(rows, MOST_NORMAL_ROWS), replace=False)
+        ] = True
+        row = unused_name("row", training.collect_schema())
+        normal, _ = marked_rows(
+            training.with_row_index(row), [row, *readings.features], strata, chosen
+        )
+        folds = _folds(normal.drop_in_place(row), _FOLDS)
+        check_numbers_as_text(normal, self.choice.guessed(readings.features), self.caller)
+        parts = [normal]
+        if fit_on is None and normal.height >= FEWEST_TO_DIVIDE:
+            parts = [normal.filter(folds != fold) for fold in range(_FOLDS)]
+        return [Scorer(self.detector, part, readings.of_kind("category"), rng) for part in parts]
 
     def _majority(self, strata: Strata) -> int:
         classes = strata.keys.to_series().drop_nulls()
@@ -168,27 +174,46 @@ class _Scoring:
                 f"Column {self.target!r} has no labels, so no row is known to be normal. "
                 "Pass labelled rows as fit_on=."
             )
-        labels.check_classes(self.target, classes, int(counts.sum()), self.caller.warn)
+        labels.check_classes(self.target, classes, counts, self.caller, "count")
         majority = int(counts.argmax())
         if np.count_nonzero(counts == counts[majority]) > 1:
-            self.caller.warn(
+            self.caller.refuse(
                 "no_majority",
                 f"The largest classes of {self.target!r} tie at {counted(int(counts[majority]))}, "
-                f"and {quoted(classes[majority])} was taken as normal. To choose, pass the normal "
-                "rows as fit_on=.",
+                f"so {quoted(classes[majority])} is only a guess at the normal one. Pass the "
+                "normal rows as fit_on=.",
             )
         return majority
+
+
+def _folds(places: pl.Series, count: int) -> Ints:
+    """Deal rows by a hash of their place, which falls in with no pattern in the table."""
+    return (hashed(places.to_frame("row"), ["row"], 0) % count).astype(np.int64)
+
+
+def _scores(scorers: Sequence[Scorer], rows: pl.DataFrame, first: int) -> Floats:
+    """Score rows that begin at this place in their table, each by the scorer of its fold."""
+    scores = np.empty(rows.height)
+    for start in range(0, rows.height, _BLOCK_ROWS):
+        block = rows[scorers[0].features].slice(start, _BLOCK_ROWS)
+        folds = _folds(pl.int_range(block.height, eager=True) + first + start, len(scorers))
+        for fold, scorer in enumerate(scorers):
+            scores[start + np.flatnonzero(folds == fold)] = scorer.scores(
+                block.filter(folds == fold)
+            )
+    return scores
 
 
 def _plan(
     frame: pl.LazyFrame, fit_on: AnyFrame | None, request: _Scoring, schema: pl.Schema
 ) -> pl.LazyFrame:
-    scorer = request.fit(frame if fit_on is None else fit_on)
+    scorers = request.fit(frame, fit_on)
 
     def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
-        needed = {*wanted, *scorer.features} - {request.name}
+        needed, first = {*wanted, *scorers[0].features} - {request.name}, 0
         for block in _blocks(batches(frame, [name for name in schema if name in needed])):
-            yield block.hstack([pl.Series(request.name, scorer.scores(block))])
+            yield block.hstack([pl.Series(request.name, _scores(scorers, block, first))])
+            first += block.height
 
     return streamed(schema, produce)
 
@@ -218,20 +243,3 @@ def read_features(frame: AnyFrame, choice: FeatureChoice) -> Readings:
     readings = read_columns(FrameTable(frame), choice)
     require_features(readings.features)
     return readings
-
-
-def warn_of_unused(choice: FeatureChoice, readings: Readings, warn: Warn) -> None:
-    """Name the columns that only their dtype keeps out. Nobody expects an id to be a feature."""
-    unused = [
-        name
-        for name in readings.of_kind("carried")
-        if not (choice.schema[name].is_numeric() or is_category(choice.schema[name]))
-        and not (says_identifier(name) or name in choice.declined)
-    ]
-    if choice.by_default and unused:
-        warn(
-            "columns_left_out",
-            f"The detector leaves out {listed(unused)}: dates, times and nested columns are not "
-            "features by default. Turn them into numbers to use them, or list the columns that "
-            "you want in features=.",
-        )

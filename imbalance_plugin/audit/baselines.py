@@ -20,7 +20,6 @@ from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.scan import SummaryPlan, summarize_table
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.stats import shares as stats
-from imbalance_plugin.stats.design_effect import design_effect
 from imbalance_plugin.stats.shares import Share
 
 
@@ -58,7 +57,7 @@ def baselines(subject: Subject) -> list[Baseline]:
         if counts := summary.counts_of(subject.target):
             names, hits = list(counts), np.array(list(counts.values()))
             ours = class_shares(subject, names)
-            effects = summary.columns[subject.target].clustering.design_effects(names)
+            effects = summary.columns[subject.target].design_effects(names, are_classes=True)
             other = Share(hits, hits.sum(), effects)
             interval = stats.ratio_interval(ours, other, of_odds=True)
             p_values = stats.two_share_test(ours, other)
@@ -66,20 +65,25 @@ def baselines(subject: Subject) -> list[Baseline]:
     return found
 
 
+def our_classes(subject: Subject) -> Column:
+    return our_columns(subject, {subject.target: "category"})[subject.target]
+
+
 def class_clustering(subject: Subject) -> tuple[float, Array]:
     """Return the typical group size, and the correlation in a group of each class's rows."""
-    found = Clustering()
-    if subject.options.group:
-        found = our_columns(subject, {subject.target: "category"})[subject.target].clustering
+    found = subject.shared(our_classes).clustering if subject.options.group else Clustering()
     return found.group_size, found.correlations(list(subject.counts))
 
 
 def class_shares(subject: Subject, names: Sequence[Any]) -> Share:
-    size, correlations = subject.shared(class_clustering)
-    known = dict(zip(subject.counts, correlations, strict=True))
-    effect = design_effect(size, np.array([known.get(name, correlations.max()) for name in names]))
-    hits = np.array([subject.counts.get(name, 0) for name in names])
-    return Share(hits, subject.labelled, effect)
+    """Return the shares of some classes, by weight if there is any."""
+    if not (subject.options.group or subject.weights):
+        hits = np.array([subject.counts.get(name, 0) for name in names])
+        return Share(hits, subject.labelled, np.ones(len(names)))
+    column = subject.shared(our_classes)
+    counts = column.levels.counts if column.levels else {}
+    hits = np.array([counts.get(name, 0) for name in names])
+    return Share(hits, sum(counts.values()), column.design_effects(names, are_classes=True))
 
 
 def level_counts(frame: AnyFrame, key: pl.Expr) -> dict[Any, int]:
@@ -118,6 +122,7 @@ def our_columns(subject: Subject, kinds: Mapping[str, Kind]) -> Mapping[str, Col
         options.target if options.target in kinds else None,
         tuple(name for name in options.segments if name in kinds),
         options.group,
+        subject.weights,
     )
     return summarize_table(subject.table, plan).columns if kinds else {}
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from imbalance_plugin.errors import counted, listed, quoted
 
+WITHHELD = "one value, which a report may not name,"
+
 
 def percent(share: Any) -> str:
     """Give a share with enough digits to tell it from 0% and from 100%."""

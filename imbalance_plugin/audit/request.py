@@ -16,6 +16,7 @@ from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import comparable, family, is_measurable
 from imbalance_plugin.columns.periods import validate_time
 from imbalance_plugin.columns.roles import grouping, segment_columns
+from imbalance_plugin.columns.row_weights import WeightOption, weight_column
 from imbalance_plugin.errors import Caller, ImbalanceError, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, known_shares, number, one_of, whole_number
@@ -42,6 +43,7 @@ class Arguments(TypedDict, total=False):
     time: str | None
     every: str | timedelta | float | None
     group: Names | None
+    weight: WeightOption
     classes: Iterable[Any] | None
     expected: Mapping[Any, float] | None
     reference: Any
@@ -100,14 +102,15 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
     group = grouping(schema, "group", given.get("group"), target)
     if not group and _can_group(stored.group, schema, target, test):
         group = stored.group
-    excluded = [*group, *([time] if time else [])]
+    weight = given.get("weight")
+    excluded = [*group, time, weight_column(schema, weight, target)]
     choice = FeatureChoice.checked(
         schema, target=target, features=features, kinds=kinds, excluded=excluded
     )
     segments, reference = segment_columns(schema, given.get("segments"), target), None
     if source is not None:
         reference = Reference.checked(
-            source, choice, features=features, kinds=kinds, excluded=excluded
+            source, choice, features=features, kinds=kinds, weight=weight, excluded=excluded
         )
         for name in segments:
             reference.require_comparable(name)
@@ -133,6 +136,7 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
         max_ratio=None if max_ratio is None else number("max_ratio", max_ratio, least=1),
         min_count=None if min_count is None else whole_number("min_count", min_count),
         seed=fixed_seed(given.get("seed")),
+        weight=weight,
     )
 
 
@@ -146,7 +150,7 @@ def known_codes(option: str, codes: Names | None, known: Iterable[str]) -> froze
 
 
 def _is_given(value: object) -> bool:
-    return value is not None and not (isinstance(value, tuple) and not value)
+    return value is not None and value is not False and not (isinstance(value, tuple) and not value)
 
 
 def _can_group(

@@ -9,6 +9,7 @@ from typing import Any
 
 from imbalance_plugin.audit.report import Report, Verdict, plain
 from imbalance_plugin.audit.request import AuditRequest
+from imbalance_plugin.columns.row_weights import weight_in_force
 from imbalance_plugin.errors import PluginError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
@@ -64,7 +65,13 @@ def skip_reasons(request: AuditRequest, inputs: Iterable[str]) -> dict[str, str]
 
 def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, str]) -> Inspection:
     """Run each check that is not ``left_out`` for a reason."""
-    subject = Subject(table, request.options, tally_table(table, request.options.target))
+    target = request.options.target
+    weights = weight_in_force(table, request.options.weight, target, request.caller)
+    if (population := request.options.population) and population.frame is not None:
+        # A check would take a refusal of these weights for its own crash.
+        theirs = target if target in population.schema else None
+        weight_in_force(FrameTable(population.frame), population.weight, theirs, request.caller)
+    subject = Subject(table, request.options, tally_table(table, target), weights)
     guarded = any(
         _trait(check, "_guards_classes")
         for code, check in request.checks.items()

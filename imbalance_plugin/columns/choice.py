@@ -16,7 +16,7 @@ from imbalance_plugin.columns.dtypes import (
     is_measurable,
     unpacked_names,
 )
-from imbalance_plugin.columns.roles import WEIGHT
+from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.columns.words import last_word, says_identifier
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.options import one_of
@@ -64,9 +64,9 @@ class FeatureChoice:
         target: str | None,
         features: Features | None,
         kinds: Kinds | None,
-        excluded: Iterable[str] = (),
+        excluded: Iterable[str | None] = (),
     ) -> FeatureChoice:
-        """Check both options. ``excluded`` holds the ``by``, ``group`` and ``time`` columns."""
+        """Check both options. ``excluded`` holds the columns of other options, such as ``by``."""
         kinds = _checked_kinds(schema, kinds, target)
         excluded = set(excluded)
         unfit = {
@@ -86,6 +86,10 @@ class FeatureChoice:
         candidates = tuple(name for name in schema if name != target and name not in carried)
         given = {name: kind for name, kind in kinds.items() if name not in carried}
         return cls(schema, target, candidates, carried, given, features is None, declined)
+
+    def guessed(self, names: Iterable[str]) -> list[str]:
+        """Return the names whose kind the user has not given."""
+        return [name for name in names if name not in self.kinds]
 
 
 def _checked_kinds(schema: pl.Schema, kinds: Kinds | None, target: str | None) -> dict[str, Kind]:
@@ -118,13 +122,13 @@ def _possible_kinds(dtype: pl.DataType) -> list[Kind]:
     return ["carried", "embedding"] if is_embedding(dtype) else ["carried"]
 
 
-def _why_unfit(schema: pl.Schema, name: str, excluded: set[str], kinds: Kinds) -> str | None:
+def _why_unfit(schema: pl.Schema, name: str, excluded: set[str | None], kinds: Kinds) -> str | None:
     """Say why neither the default nor a selector picks a column."""
     dtype = schema[name]
-    if name in excluded:
-        return "It groups or orders the rows."
     if name in ADDED_COLUMNS and name not in kinds:
         return "Splitting, weighting or resampling adds a column of this name."
+    if name in excluded:
+        return "It groups or orders the rows."
     if is_embedding(dtype):
         taken = [part for part in unpacked_names(name, dtype) if part in schema]
         return f"The frame holds it unpacked too, as {taken[0]!r}." if taken else None

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Floats
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.dtypes import as_matrix, family, is_category
+from imbalance_plugin.columns.privacy import are_common, on_grid, short_hashes
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.table.names import existing, series
 
@@ -58,7 +59,18 @@ class ModelEncoder:
             columns.extend(
                 ranks == rank for rank in range(min(len(levels.counts), INDICATED_LEVELS))
             )
-        return _matrix(columns)
+        return _matrix(columns or [np.zeros(frame.height)])
+
+    def many_levels(self, frame: pl.DataFrame) -> Ints | None:
+        """Number the levels of each category that has more than get a flag, if there is one."""
+        many = {
+            name: each for name, each in self._levels.items() if len(each.counts) > INDICATED_LEVELS
+        }
+        return (
+            np.column_stack([each.ranks(frame, name) for name, each in many.items()])
+            if many
+            else None
+        )
 
 
 class DetectorEncoder:
@@ -88,7 +100,8 @@ class DetectorEncoder:
         for name, dtype in self._schema.items():
             if name in self._levels:
                 levels = self._levels[name]
-                surprises = _surprise(np.append(levels.counts, 0), levels.counts[0])
+                counts = np.append(levels.counts, levels.others)
+                surprises = _surprise(counts, counts[0])
                 columns.append(surprises[levels.ranks(frame, name)])
                 continue
             for key, values in _coordinates(frame, name, dtype):
@@ -184,24 +197,39 @@ class _Scale:
 
 @dataclass(frozen=True)
 class _Levels:
-    """The levels of a category, null among them, from the commonest down."""
+    """The levels of a category that several rows have, null among them, from the commonest down.
+
+    ``texts`` holds their short hashes, and ``others`` is the mean count of the remaining levels.
+    """
 
     texts: pl.Series
     counts: NDArray[np.int64]
-    are_numbers: bool = False  # Pickles of 0.1.0 need the default.
+    # Pickles of 0.1.0 and 0.2.0 need these defaults. They hold every level, by its name.
+    are_numbers: bool = False
+    others: float = 0
 
     @classmethod
     def of(cls, frame: pl.DataFrame, name: str) -> _Levels:
         are_numbers = not is_category(frame.schema[name])
-        counts = _text(series(frame, name), are_numbers).value_counts()
-        table = counts.sort("count", "text", descending=[True, False])
-        return cls(table["text"], table["count"].to_numpy().astype(np.int64), are_numbers)
+        found = _text(series(frame, name), are_numbers).value_counts()
+        table = found.group_by(short_hashes(found["text"])).agg(pl.sum("count"))
+        table = table.sort("count", "key", descending=[True, False])
+        counts = table["count"].to_numpy().astype(np.int64)
+        known = int(are_common(counts, 1).sum())
+        others = float(counts[known:].mean()) if known < len(counts) else 0
+        return cls(
+            pl.Series(table["key"][:known].to_list(), dtype=pl.UInt32),
+            counts[:known].copy(),
+            are_numbers,
+            others,
+        )
 
     def ranks(self, frame: pl.DataFrame, name: str) -> NDArray[np.int64]:
-        """Return the place of each row's level. One never seen comes after all others."""
+        """Return the place of each row's level. One that is not listed comes after all others."""
         places = pl.int_range(len(self.texts), eager=True)
         texts = _text(series(frame, name), self.are_numbers)
-        return texts.replace_strict(self.texts, places, default=len(self.texts)).to_numpy()
+        keys = texts if self.texts.dtype == pl.String else short_hashes(texts)
+        return keys.replace_strict(self.texts, places, default=len(self.texts)).to_numpy()
 
 
 def _text(values: pl.Series, are_numbers: bool) -> pl.Series:
@@ -230,7 +258,7 @@ def _matrix(columns: Sequence[NDArray[np.generic]]) -> Floats:
     return np.clip(np.column_stack(columns).astype(np.float64, copy=False), -FARTHEST, FARTHEST)
 
 
-def _surprise(count: NDArray[np.int64] | int, commonest: int) -> Floats:
+def _surprise(count: Floats | int, commonest: float) -> Floats:
     """Return how far out a normal density falls as this count does against the commonest."""
     return np.asarray(np.sqrt(2 * np.log(np.maximum(1, (commonest + 0.5) / (count + 0.5)))))
 
@@ -244,6 +272,8 @@ def _median_and_spread(known: Floats) -> tuple[float, float]:
     if not len(known):
         return 0, np.inf
     median = float(np.median(known))
+    if not are_common(np.count_nonzero(known == median), 1):  # It may be one row's own value.
+        median = on_grid(median, float(np.median(np.abs(known - median)) or abs(median)) / 100)
     deviations = np.abs(known - median)
     if not np.median(deviations):
         deviations = deviations[deviations > 0]

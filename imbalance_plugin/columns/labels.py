@@ -7,20 +7,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed
+from imbalance_plugin.columns.texts import is_missing_mark
+from imbalance_plugin.columns.words import says_class
+from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
 from imbalance_plugin.table.names import column_code, existing, nan_as_null
 
 FEW_ROWS = 50
 """A class with fewer rows than this is too small to learn from or to measure with confidence."""
 
+Use = Literal["count", "score", "rebalance"]
 
 _MANY_CLASSES = 50
+_MANY_AMOUNTS, _RARE_ROWS = 20, 10
 _MOST_VARIANTS = 5
+_TIMES_RARER = 5
+_FREE_TEXT = (pl.String, pl.Categorical)
 
 
 def label_column(schema: pl.Schema, target: object, option: str = "target") -> str:
@@ -118,23 +124,85 @@ def why_not_categorical(target: str, labels: pl.Series, rows: int) -> str | None
     return None
 
 
-def check_classes(target: str, labels: pl.Series, rows: int, warn: Warn) -> None:
-    """Refuse a target that holds no classes, given its labels and how many rows have one."""
-    distinct = labels.drop_nulls().unique().sort()
-    if reason := why_not_categorical(target, distinct, rows):
+def check_classes(
+    target: str, labels: pl.Series, counts: Any, caller: Caller, use: Use, warn: Warn | None = None
+) -> None:
+    """Refuse a target whose labels are not the classes that the user means.
+
+    ``counts`` has the rows of each of ``labels``, which may repeat or be null. The more that a
+    method's ``use`` rests on each class, the less it lets pass.
+    """
+    table = pl.DataFrame({"label": labels, "rows": counts}).cast({"rows": pl.Float64})
+    distinct, rows = table.drop_nulls().group_by("label").sum().sort("label")
+    rows = rows.round().cast(pl.Int64)
+    if reason := why_not_categorical(target, distinct, int(rows.sum())):
         raise ImbalanceError(f"{reason} {binning_advice(target, labels.dtype)}")
-    warn_of_variants(target, distinct, warn)
+    if use == "rebalance" and (reason := _why_amounts(target, distinct, rows)):
+        caller.refuse("numeric_target", reason, warn)
+    if labels.dtype not in _FREE_TEXT and not labels.dtype.is_signed_integer():
+        return
+    sizes = dict(zip(distinct, rows, strict=True))
+    if use == "rebalance" and (found := placeholder_labels(sizes, labels.dtype)):
+        caller.refuse("placeholder_labels", " ".join(about_placeholders(target, found)), warn)
+    if alike := variants(sizes, labels.dtype):
+        slips = [each for each in alike if _is_slip(each, sizes)] if use != "count" else []
+        ordered = [sorted(each, key=lambda label: -sizes[label]) for each in slips or alike]
+        if slips:
+            caller.refuse("label_variants", _about_variants(target, ordered), warn)
+        else:
+            (warn or caller.warn)("label_variants", _about_variants(target, ordered))
+
+
+def _why_amounts(target: str, labels: pl.Series, rows: pl.Series) -> str | None:
+    if not labels.dtype.is_numeric() or len(labels) <= _MANY_AMOUNTS or says_class(target):
+        return None
+    # Rare amounts leave gaps between them, and the numbers of classes do not.
+    if labels[0] in (0, 1) and labels[-1] - labels[0] == len(labels) - 1:
+        return None
+    if 2 * (rare := int((rows < _RARE_ROWS).sum())) <= len(labels):
+        return None
+    return (
+        f"Column {target!r} has {len(labels):,} different numbers, and each counts as its own "
+        f"class, though {rare:,} of them have fewer than {_RARE_ROWS} rows. If they are amounts, "
+        "resample and with_weights take cut points such as bins=[0, 1000]. If they are classes, "
+        "cast the column to String."
+    )
+
+
+def placeholder_labels(sizes: Mapping[Any, int], dtype: pl.DataType) -> dict[Any, int]:
+    """Return the labels that stand for a missing one, with their rows.
+
+    Beside a single other label, a blank is more likely the word for "no".
+    """
+    found = {
+        label: rows
+        for label, rows in sizes.items()
+        if dtype != pl.Enum and is_missing_mark(str(label), map(str, sizes))
+    }
+    return found if len(sizes) - len(found) >= 2 else {}
+
+
+def about_placeholders(target: str, found: Mapping[Any, int]) -> tuple[str, str]:
+    """Return a message and a remedy."""
+    return (
+        f"Column {target!r} has the label {listed(found)} in {counted(sum(found.values()))}. That "
+        'means "missing", and yet it counts as a class.',
+        f"Make it null: {column_code(target)}.replace({list(found)!r}, None).",
+    )
 
 
 def warn_of_variants(target: str, labels: pl.Series, warn: Warn) -> None:
-    if labels.dtype in TEXT and (message := variants_message(target, labels.unique().sort())):
-        warn("label_variants", message)
+    if labels.dtype in _FREE_TEXT and (alike := variants(labels.unique().sort(), labels.dtype)):
+        warn("label_variants", _about_variants(target, alike))
 
 
-def variants(labels: Iterable[object]) -> list[list[str]]:
-    """Return each set of labels that differ only in case, spacing or stray punctuation."""
+def variants(labels: Iterable[object], dtype: pl.DataType) -> list[list[str]]:
+    """Return each set of labels that differ only in case, spacing or stray punctuation.
+
+    The levels of an Enum were declared, so they are all meant.
+    """
     spellings = defaultdict(list)
-    for label in labels:
+    for label in labels if dtype != pl.Enum else ():
         if isinstance(label, str):
             spellings[_plain_spelling(label)].append(label)
     return [alike for alike in spellings.values() if len(alike) > 1]
@@ -142,15 +210,19 @@ def variants(labels: Iterable[object]) -> list[list[str]]:
 
 def _plain_spelling(label: str) -> str:
     """Drop enclosing quotes and a closing stop. Other marks have a meaning: ``A+``, ``1.5``."""
-    text = " ".join(label.split()).casefold()
-    return re.sub(r"""^(["'])(.+)\1$""", r"\2", text.rstrip(".,; ")).rstrip(".,; ") or text
+    text = " ".join(label.split())
+    text = re.sub(r"""^(["'])(.+)\1$""", r"\2", text.rstrip(".,; ")).rstrip(".,; ") or text
+    text = re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+    return text.casefold() if len(text) > 1 else text  # Letters are classes in both cases.
 
 
-def variants_message(target: str, labels: Iterable[object]) -> str | None:
-    """Warn of labels that are probably one class, if there are any."""
-    found = variants(labels)
-    if not found:
-        return None
+def _is_slip(alike: list[str], sizes: Mapping[Any, int]) -> bool:
+    """Tell variants that can hardly be meant: one is rare, or all spell the same number."""
+    rows = [sizes[label] for label in alike]
+    return _TIMES_RARER * min(rows) < max(rows) or _plain_spelling(alike[0]).isdigit()
+
+
+def _about_variants(target: str, found: list[list[str]]) -> str:
     shown = found[:_MOST_VARIANTS]
     more = f"; and {len(found) - len(shown):,} more sets" if found != shown else ""
     return (

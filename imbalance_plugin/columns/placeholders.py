@@ -1,9 +1,8 @@
-"""Find the text and the numbers that stand for "missing", and numbers that are kept as text."""
+"""Find the text and the numbers that stand for "missing" in a column."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,17 +11,8 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.words import says_code
-from imbalance_plugin.errors import listed, quoted
-from imbalance_plugin.table.names import column_code, series
+from imbalance_plugin.columns.texts import MAY_BE_A_VALUE, NEVER_A_VALUE, SAYS_MISSING
 
-_NEVER_A_VALUE = r"\?*|#?n/a|n\.a\.?|<?null>?|\(null\)|<na>|nan|\\n|-9{3,}"
-_SAYS_MISSING = r"unknown|missing|undefined|unspecified|not (available|known|specified)"
-# These are honest beside values of their own shape: NA beside EU, or none beside mild.
-_MAY_BE_A_VALUE = r"na|none|nil|-+|\."
-
-PLACEHOLDER = rf"(?i)^(\W*|{_NEVER_A_VALUE}|{_SAYS_MISSING}|{_MAY_BE_A_VALUE})$"
-"""Matches any text that could stand for "missing", once its outer spaces are gone."""
 _NINES = re.compile(r"9{2,}[678]?(\.9+)?")
 _INTEGER_LIMITS = {2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1}
 
@@ -33,9 +23,6 @@ _WIDE_GAP = 2
 _FAR_OFF = 3
 _SPIKE = 10
 _MOST_ZEROS = 0.45
-
-_WITH_COMMAS = r"^-?(\d{1,3}(,\d{3})+(\.\d+)?|(\d+|\d{1,3}(\.\d{3})+),\d+)$"
-_MOSTLY = 0.8
 
 
 @dataclass(frozen=True)
@@ -73,13 +60,13 @@ def _in_text(values: pl.Series) -> Placeholders | None:
         shape = shape.str.replace_all(pattern, mark)
     levels = values.alias("value").value_counts(name="rows")
     levels = levels.with_columns(text=pl.col("value").str.strip_chars())
-    suspect = matches(f"{_NEVER_A_VALUE}|{_SAYS_MISSING}|{_MAY_BE_A_VALUE}")
+    suspect = matches(f"{NEVER_A_VALUE}|{SAYS_MISSING}|{MAY_BE_A_VALUE}")
     if not levels.select(suspect.any()).item():
         return None
     stands_out = 2 * (~suspect).sum().over(shape) < (~suspect).sum()
-    doubtful = matches(_SAYS_MISSING) | (matches(_MAY_BE_A_VALUE) & stands_out)
+    doubtful = matches(SAYS_MISSING) | (matches(MAY_BE_A_VALUE) & stands_out)
     found = (
-        levels.with_columns(sure=matches(_NEVER_A_VALUE))
+        levels.with_columns(sure=matches(NEVER_A_VALUE))
         .filter(pl.col("sure") | (doubtful & (pl.col("rows") >= _FEWEST_ROWS)))
         .sort("value")
     )
@@ -189,47 +176,3 @@ def _is_far_off(code: float, others: Array) -> bool:
         return False
     gap = max(code - others[-1], others[0] - code)
     return bool(code < 0 <= others[0] or gap > _FAR_OFF * (others[-1] - others[0]))
-
-
-def numbers_as_text_message(frame: pl.DataFrame, name: str) -> str | None:
-    """Warn of a column that holds numbers as text, and say how to convert it."""
-    reason = why_numbers_as_text(frame, name)
-    return reason and f"{reason} {conversion_to_numbers(frame, [name])}"
-
-
-def why_numbers_as_text(frame: pl.DataFrame, name: str) -> str | None:
-    """Describe a String column that cells such as ``?`` kept from being read as numbers."""
-    if frame.schema[name] != pl.String or says_code(name):
-        return None
-    cells, others = series(frame, name).count(), _other_cells(frame, name)
-    placeholders, with_commas = (
-        int(others.str.contains(pattern).sum()) for pattern in (PLACEHOLDER, _WITH_COMMAS)
-    )
-    if cells - len(others) + with_commas < max(1, _MOSTLY * (cells - placeholders)):
-        return None
-    cause = f", beside {listed(others.unique(maintain_order=True), most=3)}" if len(others) else ""
-    return (
-        f"Column {name!r} holds numbers as text{cause}, so each value counts as its own category."
-    )
-
-
-def conversion_to_numbers(frame: pl.DataFrame, names: Sequence[str]) -> str:
-    them = "it" if len(names) == 1 else "them"
-    remedy = (
-        f"Convert {them} with {column_code(*names)}.str.strip_chars()"
-        f".cast(pl.Float64, strict=False), or cast {them} to Categorical if these are codes."
-    )
-    for name in names:
-        others = _other_cells(frame, name)
-        if len(lost := others.filter(~others.str.contains(PLACEHOLDER))):
-            return (
-                f"First mend cells such as {quoted(lost[0])} in {name!r} with .str.replace_all, "
-                f"or the conversion will make them null. {remedy}"
-            )
-    return remedy
-
-
-def _other_cells(frame: pl.DataFrame, name: str) -> pl.Series:
-    """Return the cells that are neither null nor a number that Polars reads."""
-    cells = series(frame, name).drop_nulls().str.strip_chars()
-    return cells.filter(cells.cast(pl.Float64, strict=False).is_null())

@@ -1,7 +1,7 @@
-"""The options that give a column a part to play: weight, group, by, segments, key and time.
+"""The options that give a column a part to play: group, by, segments, key and time.
 
 Each is read here and nowhere else, so every method takes the same dtypes and treats nulls alike.
-``bins`` has `bins.Bins`.
+``bins`` has `bins.Bins`, and ``weight`` has `row_weights`.
 """
 
 from __future__ import annotations
@@ -11,11 +11,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from imbalance_plugin.columns.dtypes import has_order, is_measurable, is_number
-from imbalance_plugin.errors import ImbalanceError, counted
-from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.table.names import Names, all_existing, column_code, existing, known_values
-
-WEIGHT = "sample_weight"
 
 
 def grouping(
@@ -24,7 +21,7 @@ def grouping(
     """Return the columns whose values divide the rows into groups."""
     chosen = all_existing(schema, option, names)
     for name in chosen:
-        _refuse_target(option, name, target)
+        refuse_target(option, name, target)
         if schema[name] == pl.Object:
             raise ImbalanceError(
                 f"{option}: column {name!r} holds Python objects, which Polars cannot group. "
@@ -76,7 +73,7 @@ def time_column(schema: pl.Schema, time: object, target: Names | None) -> str | 
     if time is None:
         return None
     name = existing(schema, "time", time)
-    _refuse_target("time", name, target)
+    refuse_target("time", name, target)
     if not has_order(schema[name]):
         raise ImbalanceError(
             f"time: column {name!r} is {schema[name]}, and must hold dates, times or numbers. "
@@ -92,33 +89,6 @@ def number_column(schema: pl.Schema, option: str, name: str) -> pl.Expr:
     return known_values(schema, name).cast(pl.Float64)
 
 
-def weight_column(schema: pl.Schema, weight: str | None, target: str | None) -> str | None:
-    """Return the column that says how many rows each one stands for."""
-    if weight is not None:
-        _refuse_target("weight", existing(schema, "weight", weight), target)
-        number_column(schema, "weight", weight)
-    return weight
-
-
-def is_amount(values: pl.Expr) -> pl.Expr:
-    """Tell which values can be a weight or a cost."""
-    return (values.is_finite() & (values >= 0)).fill_null(False)
-
-
-def refuse_bad_weights(name: str, rows: int) -> None:
-    """Raise if any ``rows`` that count have a weight that is no amount."""
-    if rows:
-        raise ImbalanceError(
-            f"The weight {name!r} is null, negative or infinite in {counted(rows)}. Give those "
-            "rows a weight of 0 or more, as with fill_null(0), or filter them away."
-        )
-
-
-def require_weights(frame: AnyFrame, name: str) -> None:
-    weights = number_column(frame.collect_schema(), "weight", name)
-    refuse_bad_weights(name, frame.lazy().select((~is_amount(weights)).sum()).collect().item())
-
-
-def _refuse_target(option: str, name: str, target: Names | None) -> None:
+def refuse_target(option: str, name: str, target: Names | None) -> None:
     if name in ([target] if isinstance(target, str) else target or ()):
         raise ImbalanceError(f"{option}= names the target {name!r}. Leave it out.")

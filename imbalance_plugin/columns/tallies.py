@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Floats, Ints, Mask, Words
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.placeholders import PLACEHOLDER
+from imbalance_plugin.columns.texts import PLACEHOLDER
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import series

@@ -15,8 +15,13 @@ _ENTITIES = (
     "person phone player policy product record respondent row sample seller serial session shop "
     "store student subject supplier ticket trans transaction txn user vehicle vendor visit visitor"
 )
-_ENTITY_KEY = re.compile(
-    rf"\b({'|'.join(_ENTITIES.split())}) ?({'|'.join(_ID_WORDS + _KEY_WORDS)})$"
+_ENTITY_WORDS = _ENTITIES.split()
+_ENTITY_KEY = re.compile(rf"\b({'|'.join(_ENTITY_WORDS)}) ?({'|'.join(_ID_WORDS + _KEY_WORDS)})$")
+_HELD_OUT = re.compile(r"\b(test|val\b|valid|dev\b|eval|calib|h[eo]ld ?out)")
+_PEOPLE = "patient|customer|client|user|person|employee|member|student|driver|passenger|applicant"
+_PERSONAL = re.compile(
+    rf"(\b({_PEOPLE})|(^|\b({_PEOPLE}|first|last|full|given|family|sur) ?)name"
+    r"|\b(e ?mail|address|street|(tele)?phone|ssn|iban|passport|ip))$"
 )
 _TIME = re.compile(r"date|time|stamp|epoch|day|\b(ts|dt|at|on)$")
 
@@ -43,6 +48,25 @@ def says_key(name: str) -> bool:
 
 def says_code(name: str) -> bool:
     return last_word(name) in ("zip", "zipcode", "postcode", "code")
+
+
+def says_class(name: str) -> bool:
+    """Tell a name whose numbers are no amounts."""
+    is_label = last_word(name) in ("class", "label", "category", "type")
+    return is_label or says_code(name) or says_identifier(name) or last_word(name) in _ENTITY_WORDS
+
+
+def names_individuals(name: str) -> bool:
+    """Tell a name under which each value is one person's or one entity's, however often seen."""
+    return says_identifier(name) or says_entity_key(name) or bool(_PERSONAL.search(_words(name)))
+
+
+def is_training_part(name: str) -> bool:
+    return _words(name).startswith("train")
+
+
+def is_held_out_part(name: str) -> bool:
+    return _HELD_OUT.search(_words(name)) is not None
 
 
 def says_time(name: str) -> bool:

@@ -17,7 +17,6 @@ from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.detector import Detector
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import steps_of
-from imbalance_plugin.resample.strategies.local_case_control import LocalCaseControl
 
 NOTHING = "none"
 
@@ -40,6 +39,14 @@ class Candidate:
     @property
     def is_baseline(self) -> bool:
         return self.remedy == NOTHING and not self.alone
+
+    @property
+    def has_remedy(self) -> bool:
+        """Whether it has one of ours, or is a user's model that resamples."""
+        parts = self.estimator.get_params().values()
+        return self.remedy != NOTHING or any(
+            isinstance(part, ResampledClassifier) or hasattr(part, "fit_resample") for part in parts
+        )
 
     @property
     def name(self) -> str:
@@ -97,16 +104,8 @@ def _remedied(model: Encoded, remedy: object, options: Mapping[str, Any]) -> Any
         return model.set_params(weighted=remedy != NOTHING)
     strategy = remedy.removesuffix(_WITH_WEIGHTS) if isinstance(remedy, str) else remedy
     steps = [step for _, step in steps_of(strategy, {})]
-    is_asked = isinstance(remedy, str) and remedy.endswith(_WITH_WEIGHTS)
-    # Local case-control keeps the rows that mislead most, which only its weights make up for.
-    reweight = is_asked or any(isinstance(step, LocalCaseControl) for step in steps)
-    resized = not reweight and any(step.effect != "clean" for step in steps)
-    return ResampledClassifier(
-        model.set_params(resized=resized),
-        steps[0] if len(steps) == 1 else Chain(*steps),
-        reweight=reweight,
-        **options,
-    )
+    whole = steps[0] if len(steps) == 1 else Chain(*steps)
+    return ResampledClassifier(model, whole, reweight=strategy != remedy, **options)
 
 
 def _named(items: object) -> dict[str, Any]:

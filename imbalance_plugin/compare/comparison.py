@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
 
 from imbalance_plugin.charting import altair, chart_data
-from imbalance_plugin.errors import ImbalanceError, listed
+from imbalance_plugin.columns.labels import label_column
+from imbalance_plugin.columns.row_weights import WeightOption
+from imbalance_plugin.compare.rows import usable_rows
+from imbalance_plugin.errors import Caller, ImbalanceError, allow, listed
+from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import one_of
 from imbalance_plugin.plugin_api.check import Finding
+from imbalance_plugin.table.names import collected, series
+from imbalance_plugin.table.table import other_frame
 
 if TYPE_CHECKING:
     import altair as alt
@@ -55,27 +61,66 @@ class Comparison:
     leaks: tuple[Finding, ...]
     metric: str
     _models: Mapping[tuple[str, str], TunedClassifier]
-    _training: tuple[Any, ...]  # The arguments of a model's fit.
-    _about_rows: tuple[str, ...] = ()  # Pickles of 0.1.0 need the default.
+    # Pickles need these defaults.
+    _training: tuple[Any, ...] | None = None  # The arguments of a model's fit.
+    _about_rows: tuple[str, ...] = ()
+    _weight: WeightOption = None
+    _predictions: Callable[[], pl.DataFrame] | None = None
 
-    def fit(
-        self, model: str | None = None, remedy: str | None = None, *, calibrate: bool = False
-    ) -> TunedClassifier:
-        """Train the winner on all rows, or else the ``model`` or ``remedy`` that you name.
+    @property
+    def predictions(self) -> pl.DataFrame:
+        """The held-out scores: a row for each input row and each candidate.
 
-        The result is a scikit-learn classifier that can be pickled. It predicts from a raw Polars,
-        pandas or Arrow table, at the ``threshold_`` that it tuned for the class ``positive``. Its
-        ``profile_`` describes the training rows, without weights, for
-        ``check(reference=model.profile_)``.
-
-        ``calibrate=True`` makes ``predict_proba`` give true probabilities, learned on held-out
-        rows. Use it after any remedy, since remedies inflate the rare classes' probabilities.
+        It has the number of the ``row``, the ``model`` and ``remedy``, the ``fold``, the weights as
+        ``sample_weight`` if there were any, the ``score`` of the positive class or else a
+        ``score_`` for each, the ``prediction``, and the target. A row that no fold tested has null
+        for its fold and scores.
 
         Examples
         --------
         >>> df = pl.DataFrame({"x": range(300), "y": [0] * 240 + [1] * 60})
         >>> result = df.imbalance.compare("y", model="logistic_regression", candidates=["smote"])
-        >>> model = result.fit(remedy="smote", calibrate=True)
+        >>> figures = result.predictions.imbalance.metrics("y", score="score", by="remedy")
+        >>> figures.select("remedy", pl.col("roc_auc").round(2)).rows()
+        [('none', 1.0), ('smote', 1.0)]
+        """
+        if self._predictions is None:
+            raise ImbalanceError(
+                "A comparison that was pickled holds no predictions. Save them yourself first, as "
+                "with .predictions.write_parquet(path)."
+            )
+        return self._predictions()
+
+    def fit(
+        self,
+        model: str | None = None,
+        remedy: str | None = None,
+        *,
+        calibrate: bool = True,
+        rows: AnyFrame | None = None,
+    ) -> TunedClassifier:
+        """Train the winner on all rows, or else the ``model`` or ``remedy`` that you name.
+
+        The result is a scikit-learn classifier that can be pickled. It predicts from a raw Polars,
+        pandas or Arrow table, at the ``threshold_`` that it tuned for the class ``positive``. Its
+        ``profile_`` describes the training rows, for ``check(reference=model.profile_)``.
+
+        Parameters
+        ----------
+        model, remedy
+            A row of the table, by default the winner's.
+        calibrate
+            Makes ``predict_proba`` give true probabilities, which are learned on held-out rows.
+            Without it, a remedy inflates those of the rare classes.
+        rows
+            The frame to train on, by default the one that was compared. A comparison that was
+            pickled holds no rows, and needs it.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"x": range(300), "y": [0] * 240 + [1] * 60})
+        >>> result = df.imbalance.compare("y", model="logistic_regression", candidates=["smote"])
+        >>> model = result.fit(remedy="smote")
         >>> model.predict(pl.DataFrame({"x": [5, 295]})).tolist()
         [0, 1]
         """
@@ -94,7 +139,21 @@ class Comparison:
                 f"{listed(self._models, most=30)}."
             )
         fresh: TunedClassifier = base.clone(self._models[model, remedy])
-        return fresh.set_params(calibrate=calibrate).fit(*self._training)  # type: ignore[no-any-return]
+        fresh.set_params(calibrate=calibrate)
+        if rows is not None:
+            frame = collected(other_frame("rows", rows))
+            target = label_column(frame.schema, fresh.target)
+            with allow(*fresh._allowed):
+                frame, _, weights = usable_rows(frame, target, self._weight, Caller.find())
+            return fresh.fit(frame, series(frame, target).to_numpy(), weights)
+        if self._training is None:
+            raise ImbalanceError(
+                "A comparison that was pickled holds no rows. Pass the training frame as rows=."
+            )
+        return fresh.fit(*self._training)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_training": None, "_predictions": None}
 
     def plot(self) -> alt.LayerChart:
         """Draw each candidate's gain over doing nothing, with its interval.

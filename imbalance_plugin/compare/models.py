@@ -12,8 +12,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, is_cl
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, TargetEncoder
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 
@@ -24,6 +26,7 @@ from imbalance_plugin.estimators.fitting import checked_weights, fitted
 from imbalance_plugin.resample.strategies.base import seeded_copy
 
 _BINS = 63
+_ENCODING_FOLDS = 10
 
 
 class _Binned(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -36,16 +39,35 @@ class _Binned(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Floats, y: Any = None) -> Self:
         self.edges_ = []
         for column in X.T:
-            values = np.unique(column)
-            if len(values) <= _BINS:
-                self.edges_.append((values[:-1] + values[1:]) / 2)
-            else:
-                percents = np.linspace(0, 100, _BINS + 1)[1:-1]
-                self.edges_.append(np.percentile(column, percents, method="averaged_inverted_cdf"))
+            values, counts = np.unique(column, return_counts=True)
+            between = (values[:-1] + values[1:]) / 2  # An edge is no row's value.
+            if len(values) > _BINS:
+                places = counts.cumsum().searchsorted(np.arange(1, _BINS) * len(column) / _BINS)
+                between = between[np.unique(places.clip(max=len(between) - 1))]
+            self.edges_.append(between)
         return self
 
     def transform(self, X: Floats) -> Ints:
         return np.column_stack(list(map(np.searchsorted, self.edges_, X.T)))
+
+
+class _MeansByLevel:
+    """The log odds of each class in each level of some categories, standardized."""
+
+    def fit_transform(self, levels: Ints, codes: Ints) -> Floats:
+        """Encode each training row by the other rows, so that its own label is not given away."""
+        folds = KFold(min(_ENCODING_FOLDS, len(codes)), shuffle=True, random_state=0)
+        self._encoder = TargetEncoder(cv=folds).set_output(transform="default")
+        self._margin = 0.1 * np.bincount(codes).min() / len(codes)
+        log_odds = self._log_odds(self._encoder.fit_transform(levels, codes))
+        self._scaler = StandardScaler().set_output(transform="default")
+        return np.asarray(self._scaler.fit_transform(log_odds))
+
+    def transform(self, levels: Ints) -> Floats:
+        return np.asarray(self._scaler.transform(self._log_odds(self._encoder.transform(levels))))
+
+    def _log_odds(self, shares: Floats) -> Floats:
+        return np.asarray(np.log((shares + self._margin) / (1 - shares + self._margin)))
 
 
 MODELS = {
@@ -66,7 +88,10 @@ def seeded_classifier(item: Any, seed: int) -> Any:
         if item not in MODELS:
             raise ImbalanceError(f"There is no model {item!r}. {suggestion(item, MODELS)}")
         item = MODELS[item]
-    if not (isinstance(item, BaseEstimator) and is_classifier(item)):
+    # CatBoost follows the protocol without the base class.
+    is_duck = all(hasattr(item, name) for name in ("get_params", "fit", "predict_proba"))
+    is_fit = is_classifier(item) if isinstance(item, BaseEstimator) else is_duck
+    if isinstance(item, type) or not is_fit:
         raise ImbalanceError(
             f"Expected a name or a scikit-learn classifier, such as LogisticRegression(); "
             f"got {item!r}."
@@ -83,14 +108,11 @@ class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The features that are categories, whatever their dtype.
     weighted
         Every class gets the same total weight.
-    resized
-        A strategy has set the sizes of the classes. Weights that differ between classes would
-        undo that, so only their proportions within each class count.
     """
 
-    # For pickles of 0.1.0.
+    # For pickles of 0.1.0 and 0.2.0.
     categories: Collection[str] = ()
-    resized = False
+    _means: _MeansByLevel | None = None
 
     def __init__(
         self,
@@ -98,12 +120,10 @@ class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         categories: Collection[str],
         *,
         weighted: bool = False,
-        resized: bool = False,
     ) -> None:
         self.model = model
         self.categories = categories
         self.weighted = weighted
-        self.resized = resized
 
     def fit(self, X: pl.DataFrame, y: Any, sample_weight: Any = None) -> Self:
         parts = [self.model, *self.model.get_params().values()]
@@ -114,7 +134,12 @@ class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # XGBoost takes only the labels 0, 1, ... Other models may name labels, as in class_weight.
         xgboost = sys.modules.get("xgboost")
         needs_codes = xgboost and any(isinstance(part, xgboost.XGBModel) for part in parts)
-        self.model_ = fitted(self.model, self._encoded(X), codes if needs_codes else y, weights)
+        self._means = None
+        rows = self._encoded(X)
+        if self.encoder_ and (levels := self.encoder_.many_levels(X)) is not None:
+            self._means = _MeansByLevel()
+            rows = np.hstack([rows, self._means.fit_transform(levels, codes)])
+        self.model_ = fitted(self.model, rows, codes if needs_codes else y, weights)
         return self
 
     @available_if(lambda self: hasattr(self.model, "predict_proba"))  # type: ignore[untyped-decorator]
@@ -125,10 +150,15 @@ class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.model_.decision_function(self._encoded(X))
 
     def _encoded(self, X: pl.DataFrame) -> Any:
-        return X if self.encoder_ is None else self.encoder_.encode(X)
+        if self.encoder_ is None:
+            return X
+        rows = self.encoder_.encode(X)
+        if self._means is None or (levels := self.encoder_.many_levels(X)) is None:
+            return rows
+        return np.hstack([rows, self._means.transform(levels)])
 
     def _weights(self, codes: Ints, weights: Floats | None) -> Floats | None:
-        if weights is not None and (self.weighted or self.resized):
+        if weights is not None and self.weighted:
             class_means = np.bincount(codes, weights) / np.bincount(codes)
             weights = weights * (weights.mean() / class_means)[codes]
         if self.weighted:

@@ -10,7 +10,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.labels import FEW_ROWS
-from imbalance_plugin.compare.candidates import NOTHING, Candidate
+from imbalance_plugin.compare.candidates import Candidate
 from imbalance_plugin.compare.comparison import metric_name
 from imbalance_plugin.compare.significance import ALPHA, Difference, PairedScores
 from imbalance_plugin.compare.trials import METRICS, CandidateScores, Metric
@@ -37,7 +37,9 @@ class Results:
         outcomes: Mapping[Candidate, CandidateScores],
         folds: Sequence[tuple[Ints, Ints]],
         metric: Metric,
+        by_guessing: float,
     ) -> None:
+        self.by_guessing = by_guessing
         self.outcomes, self.folds, self.metric = outcomes, len(folds), metric
         sign = -1 if metric == "brier" else 1
         self.paired_scores = PairedScores(
@@ -73,6 +75,11 @@ class Results:
         lead = self.outcomes[candidate].by_fold["roc_auc"] - 0.5
         return Difference.of(lead, self.paired_scores.test_over_train).interval(ALPHA)[0] > 0
 
+    def interval(self, candidate: Candidate) -> tuple[float, float]:
+        by_fold = self.outcomes[candidate].by_fold[self.metric]
+        low, high = Difference.of(by_fold, self.paired_scores.test_over_train).interval(ALPHA)
+        return max(low, 0), high
+
 
 def conclusion(results: Results, sizes: Mapping[Any, int]) -> tuple[Candidate | None, str]:
     """Return the winner and the advice, given the sizes of the classes that were tried."""
@@ -85,10 +92,13 @@ def conclusion(results: Results, sizes: Mapping[Any, int]) -> tuple[Candidate | 
             f"No candidate could be scored by {results.metric}. The table's error column says why."
         )
     said = _verdict(results, winner, smallest)
+    low, high = results.interval(winner)
+    said.append(
+        f"The winner's {metric_name(results.metric)} lies between {low:.3f} and {high:.3f}, where "
+        f"guessing gets {results.by_guessing:.3f}."
+    )
     if not results.beats_guessing(winner):
-        said.append(
-            "Even the winner is not clearly better than guessing: look for better features."
-        )
+        said.append("It is not clearly better than guessing: look for better features.")
     if failed := len(results.outcomes) - len(scored):
         said.append(f"{counted(failed, 'candidate')} could not be scored.")
     return winner, " ".join(said)
@@ -144,9 +154,9 @@ def _verdict(results: Results, winner: Candidate, smallest: tuple[Any, int]) -> 
         ]
     elif not winner.is_baseline:
         said = [f"Use {winner.name}, whose {name} is {score(winner)}. No baseline could be fitted."]
-    elif all(each.remedy == NOTHING for each in paired_scores.by_candidate):
+    elif not any(each.has_remedy for each in paired_scores.by_candidate):
         said = [f"Use plain {winner.name}, whose {name} is {score(winner)}."]
-        if all(each.remedy == NOTHING for each in results.outcomes):
+        if not any(each.has_remedy for each in results.outcomes):
             said.append("No remedy was tried: list some in candidates=, or leave that option out.")
     else:
         opening = "Do nothing about the imbalance:"

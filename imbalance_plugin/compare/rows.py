@@ -12,13 +12,13 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
 from imbalance_plugin.columns import labels, provenance
-from imbalance_plugin.columns.encoding import require_finite
-from imbalance_plugin.columns.placeholders import numbers_as_text_message
-from imbalance_plugin.columns.roles import WEIGHT, group_key, number_column, require_weights
+from imbalance_plugin.columns.roles import group_key
+from imbalance_plugin.columns.row_weights import WeightOption, weight_in_force
 from imbalance_plugin.describe.distribution import label_counts
-from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
+from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed, quoted
 from imbalance_plugin.options import random_stream
-from imbalance_plugin.table.names import known_values, series
+from imbalance_plugin.table.names import column_code, known_values, series
+from imbalance_plugin.table.table import FrameTable
 
 _MOST_CLASSES = 100
 _BALANCED = 0.2  # Balancing weights are only roughly even in a part of their table.
@@ -41,50 +41,36 @@ class Rows:
         return np.unique(self.labels)
 
 
-def warn_of_unused_weights(schema: pl.Schema, target: str, caller: Caller) -> None:
-    if WEIGHT in schema and target != WEIGHT:
-        caller.warn(
-            "weights_ignored",
-            "The frame has a column 'sample_weight', which this comparison does not use. Pass "
-            "weight='sample_weight' to fit and score with it, or drop the column.",
-        )
-
-
 def usable_rows(
-    frame: pl.DataFrame, target: str, weight: str | None, caller: Caller
-) -> pl.DataFrame:
-    """Drop the rows with no label or no weight, and refuse those that resampling made."""
-    rows = frame.filter(known_values(frame.schema, target).is_not_null())
-    if unlabelled := frame.height - rows.height:
+    frame: pl.DataFrame, target: str, weight: WeightOption, caller: Caller
+) -> tuple[pl.DataFrame, Ints, Floats | None]:
+    """Return the rows that have a label and a weight, their numbers, and their weights.
+
+    The weights have a mean of 1, since a model's penalties take a row to weigh about that.
+    """
+    is_usable = (
+        frame.select(known_values(frame.schema, target).is_not_null()).to_series().to_numpy()
+    )
+    if unlabelled := int((~is_usable).sum()):
         caller.warn(
             "null_labels",
             f"Column {target!r} has no label in {counted(unlabelled)}, which the comparison "
             "leaves out.",
         )
-    if provenance.ORIGIN in provenance.present(rows.schema) and (
-        new := rows.select(provenance.is_new_row().sum()).item()
+    if provenance.ORIGIN in provenance.present(frame.schema) and (
+        new := frame.select(provenance.is_new_row().sum()).item()
     ):
         raise ImbalanceError(
             f"The frame has {counted(new)} made by resampling, and testing on those makes even "
             "noise score well. Pass the original rows: compare resamples inside each fold."
         )
-    labels.check_classes(target, series(rows, target), rows.height, caller.warn)
-    if weight is None:
-        return rows
-    require_weights(rows, weight)
-    return rows.filter(number_column(rows.schema, "weight", weight) > 0)
-
-
-def weights_of(rows: pl.DataFrame, weight: str | None) -> Floats | None:
-    return None if weight is None else series(rows, weight).cast(pl.Float64).to_numpy(writable=True)
-
-
-def check_features(rows: pl.DataFrame, features: Sequence[str], caller: Caller) -> None:
-    """Warn of or refuse, once, what would trouble every trial."""
-    for name in features:
-        if message := numbers_as_text_message(rows, name):
-            caller.warn("numbers_as_text", message)
-    require_finite(rows[list(features)])
+    found, counts = series(frame, target).filter(is_usable).value_counts()
+    labels.check_classes(target, found, counts, caller, "rebalance")
+    if (in_force := weight_in_force(FrameTable(frame), weight, target, caller)) is None:
+        return frame.filter(is_usable), np.flatnonzero(is_usable), None
+    weights = in_force.of(frame)
+    numbers = np.flatnonzero(is_usable & (weights > 0))
+    return frame[numbers], numbers, weights[numbers]
 
 
 def class_sizes(rows: pl.DataFrame, target: str) -> dict[Any, int]:
@@ -99,7 +85,26 @@ def class_sizes(rows: pl.DataFrame, target: str) -> dict[Any, int]:
     return dict(table.select("label", "count").iter_rows())
 
 
-def rarer_class(rows: pl.DataFrame, target: str, both: list[Any], weights: Floats | None) -> Any:
+def positive_class(
+    rows: pl.DataFrame, target: str, classes: list[Any], weights: Floats | None, given: Any
+) -> Any:
+    """Return the class that the scores are for, or None if there are more than two."""
+    if given is None:
+        return _rarer_class(rows, target, classes, weights) if len(classes) == 2 else None
+    if given not in classes:
+        raise ImbalanceError(
+            f"positive= is {quoted(given)}, which no row of {target!r} has. The labels found are "
+            f"{listed(classes)}."
+        )
+    if len(classes) > 2:
+        raise ImbalanceError(
+            f"positive= chooses one of two classes, and {target!r} has {len(classes):,}. To study "
+            f"one against the rest, use .with_columns({column_code(target)} == {given!r})."
+        )
+    return classes[classes.index(given)]
+
+
+def _rarer_class(rows: pl.DataFrame, target: str, both: list[Any], weights: Floats | None) -> Any:
     """Of two classes, largest first, return the lighter. Weights that balance them do not count."""
     if weights is not None:
         larger, smaller = np.bincount(class_numbers(rows, target, both), weights)

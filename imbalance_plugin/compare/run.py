@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import polars as pl
 import sklearn  # noqa: F401 (before its modules, or two threads could each half import it)
-from joblib import Parallel, delayed
 from sklearn.base import clone
+from sklearn.utils.parallel import Parallel, delayed
 
 from imbalance_plugin.anomaly.scoring import read_features, require_features
 from imbalance_plugin.arrays import Ints, Labels
@@ -18,7 +20,10 @@ from imbalance_plugin.audit.run import audit
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import unpacked_names
-from imbalance_plugin.columns.roles import grouping, time_column, weight_column
+from imbalance_plugin.columns.encoding import require_finite
+from imbalance_plugin.columns.roles import grouping, time_column
+from imbalance_plugin.columns.row_weights import WeightOption, weight_column
+from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.compare.candidates import Candidate, list_candidates
 from imbalance_plugin.compare.comparison import Comparison
 from imbalance_plugin.compare.results import (
@@ -30,14 +35,11 @@ from imbalance_plugin.compare.results import (
 )
 from imbalance_plugin.compare.rows import (
     Rows,
-    check_features,
     class_numbers,
     class_sizes,
-    rarer_class,
+    positive_class,
     sample_rows,
     usable_rows,
-    warn_of_unused_weights,
-    weights_of,
 )
 from imbalance_plugin.compare.trials import METRICS, CandidateScores, Metric, Scoring, run_trial
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
@@ -71,7 +73,8 @@ def compare(
     candidates: object,
     features: Features | None,
     kinds: Kinds | None,
-    weight: str | None,
+    positive: Any,
+    weight: WeightOption,
     group: Names | None,
     time: str | None,
     gap: Gap | None,
@@ -83,29 +86,27 @@ def compare(
 ) -> Comparison:
     schema, caller = frame.collect_schema(), Caller.find()
     target = labels.label_column(schema, target)
-    weight = weight_column(schema, weight, target)
-    if weight is None:
-        warn_of_unused_weights(schema, target, caller)
     time = time_column(schema, time, target)
     folding = Folding(grouping(schema, "group", group, target), time, fixed_seed(seed), gap)
-    set_aside = [*folding.columns, *([weight] if weight else [])]
+    set_aside = [*folding.columns, weight_column(schema, weight, target)]
     choice = FeatureChoice.checked(
         schema, target=target, features=features, kinds=kinds, excluded=set_aside
     )
     require_features(choice.candidates)
     _check_options(k, metric, max_rows, n_jobs)
 
-    table = usable_rows(collected(frame), target, weight, caller)
-    weights = weights_of(table, weight)
-    if weights is not None and len(weights):  # A model's penalties take a row to weigh about 1.
-        weights /= weights.max()
-        weights /= weights.mean()
+    whole = collected(frame)
+    table, numbers, weights = usable_rows(whole, target, weight, caller)
     sizes = class_sizes(table, target)
     readings = read_features(table, choice)
     used = readings.features
-    check_features(table, used, caller)
+    check_numbers_as_text(table, choice.guessed(used), caller)
+    require_finite(table[list(used)])
 
-    positive = rarer_class(table, target, list(sizes), weights) if len(sizes) == 2 else None
+    is_named, positive = (
+        positive is not None,
+        positive_class(table, target, list(sizes), weights, positive),
+    )
     tuned_for: ThresholdMetric = "balanced_accuracy" if metric == "balanced_accuracy" else "f1"
     kinds = {name: readings[name].kind for name in used}
     models = {
@@ -119,7 +120,7 @@ def compare(
     inputs = table[list(dict.fromkeys([*used, *folding.columns]))]
     all_rows = tried = Rows(inputs, series(table, target).to_numpy(), weights)
     targets, notes = table[target], []
-    if weights is not None and positive is not None:
+    if weights is not None and positive is not None and not is_named:
         notes.append(f"The scores are for class {quoted(positive)}, the rarer one by weight.")
     if max_rows is not None and table.height > max_rows:
         classes = class_numbers(table, target, list(sizes))
@@ -137,7 +138,7 @@ def compare(
             zip(sizes, np.bincount(classes[drawn], minlength=len(sizes)).tolist(), strict=True)
         )
         notes.append(about_sample(sizes, sampled, whole_groups=bool(folding.group)))
-        targets, sizes = targets[drawn], sampled
+        targets, sizes, numbers = targets[drawn], sampled, numbers[drawn]
     left_out = [name for name in readings.of_kind("carried") if name not in set_aside]
     if features is None and left_out:
         notes.append(about_left_out(left_out))
@@ -157,10 +158,12 @@ def compare(
         each: tuned if tunes_inside else clone(tuned).set_params(positive=None)
         for each, tuned in models.items()
     }
-    results = Results(_outcomes(on_trial, tried, folds, scoring, n_jobs), folds, metric)
+    outcomes = _outcomes(on_trial, tried, folds, scoring, n_jobs)
+    results = Results(outcomes, folds, metric, scoring.by_guessing(metric))
     winner, said = conclusion(results, sizes)
     if leaks:
         said = f"{about_leaks(leaks, [target, *used])} {said}"
+    by_name = {(each.model, each.remedy): outcome for each, outcome in outcomes.items()}
     return Comparison(
         table=results.table(),
         advice=said,
@@ -170,6 +173,8 @@ def compare(
         _models={(each.model, each.remedy): tuned for each, tuned in models.items()},
         _training=(all_rows.frame, all_rows.labels, all_rows.weights),
         _about_rows=tuple(notes),
+        _weight=weight,
+        _predictions=functools.partial(scoring.predictions, whole[target], numbers, by_name),
     )
 
 
@@ -203,6 +208,7 @@ def _leaks(
         features=features,
         group=folding.group or None,
         time=folding.time,
+        weight=False,
         ignore=[code for code in registry.factories("check") if code not in _LEAKS],
         seed=0,
     )

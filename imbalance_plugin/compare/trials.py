@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -13,15 +13,18 @@ import polars as pl
 from sklearn.base import clone
 
 from imbalance_plugin.arrays import Array, Floats, Ints
+from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.compare.rows import Rows
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.errors import ImbalanceError, allow
 from imbalance_plugin.estimators.fitting import class_scores, for_classes, weights_at
 from imbalance_plugin.estimators.tuned_classifier import TunedClassifier, chosen_classes
 from imbalance_plugin.metrics import measures
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
+from imbalance_plugin.table.names import unused_name
 from imbalance_plugin.threads import one_openmp_thread
 
-_ALREADY_GIVEN = ("label_variants", "numbers_as_text")  # `compare` has warned of these itself.
+# `compare` has judged the labels and the features itself.
+_ALREADY_JUDGED = ("label_variants", "placeholder_labels", "numeric_target", "numbers_as_text")
 _UNWEIGHTED = (
     "This model takes no sample_weight, so it was fitted to the sample as it is, in which the rare "
     "classes are more common than in the table."
@@ -52,7 +55,11 @@ def run_trial(
 ) -> Trial:
     start = time.perf_counter()
     # One thread: n_jobs sets the parallelism, and small fits lose more to threads than they gain.
-    with warnings.catch_warnings(record=True) as caught, one_openmp_thread():
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        one_openmp_thread(),
+        allow(*_ALREADY_JUDGED),
+    ):
         warnings.simplefilter("always")
         unweighted = rows.weights_optional and not takes_weights
         weights = None if unweighted else weights_at(rows.weights, train)
@@ -61,7 +68,7 @@ def run_trial(
             scores, chances = _scores_and_chances(trained, rows, test)
         except Exception as error:
             return Trial(time.perf_counter() - start, error=f"{type(error).__name__}: {error}")
-    fresh = (w.message for w in caught if getattr(w.message, "code", "") not in _ALREADY_GIVEN)
+    fresh = (w.message for w in caught if getattr(w.message, "code", "") not in _ALREADY_JUDGED)
     warning = _UNWEIGHTED if unweighted else str(next(fresh, "")).strip().partition("\n")[0]
     seconds = time.perf_counter() - start
     return Trial(seconds, scores, chances, trained.threshold_, warning=warning or None)
@@ -81,12 +88,17 @@ def _scores_and_chances(
 
 @dataclass(frozen=True)
 class CandidateScores:
-    """Each metric of a candidate, fold by fold, and what its trials cost and said."""
+    """Each metric of a candidate, fold by fold, and what its trials cost and said.
+
+    Unless it failed, it has the ``scores`` and the ``predicted`` class of each tested row.
+    """
 
     by_fold: dict[str, Floats]
     seconds: float
     error: str | None
     warning: str | None
+    scores: Floats | None
+    predicted: Ints | None
 
 
 class Scoring:
@@ -96,6 +108,7 @@ class Scoring:
         self, rows: Rows, tests: Sequence[Ints], positive: int | None, tuned_for: ThresholdMetric
     ) -> None:
         tested = np.concatenate([np.empty(0, np.int64), *tests])
+        self._tested, self._classes = tested, rows.classes
         self._folds = np.arange(len(tests)).repeat(list(map(len, tests)))
         self._actual = np.searchsorted(rows.classes, rows.labels[tested])
         self._weights = weights_at(rows.weights, tested)
@@ -104,18 +117,77 @@ class Scoring:
     def outcome(self, trials: Sequence[Trial]) -> CandidateScores:
         by_fold = dict.fromkeys(map(str, METRICS), np.full(len(trials), np.nan))
         error = next((trial.error for trial in trials if trial.error), None)
+        scores = predicted = None
         if trials and not error:
-            by_fold |= {name: each.to_numpy() for name, each in self._measured(trials).items()}
+            scores = np.concatenate([trial.scores for trial in trials])
+            predicted = np.concatenate(
+                [
+                    chosen_classes(scores[self._folds == fold], self._positive, threshold)
+                    for fold, threshold in enumerate(self._thresholds(trials, scores))
+                ]
+            )
+            measured = self._measured(trials, scores, predicted)
+            by_fold |= {name: each.to_numpy() for name, each in measured.items()}
         warning = next((trial.warning for trial in trials if trial.warning), None)
-        return CandidateScores(by_fold, sum(trial.seconds for trial in trials), error, warning)
+        seconds = sum(trial.seconds for trial in trials)
+        return CandidateScores(by_fold, seconds, error, warning, scores, predicted)
 
-    def _measured(self, trials: Sequence[Trial]) -> dict[str, pl.Series]:
-        scores = np.concatenate([trial.scores for trial in trials])
-        predicted = [
-            chosen_classes(scores[self._folds == fold], self._positive, threshold)
-            for fold, threshold in enumerate(self._thresholds(trials, scores))
-        ]
-        table = self._table(actual=self._actual, predicted=np.concatenate(predicted))
+    def by_guessing(self, metric: Metric) -> float:
+        """Return the best score that can be had without looking at a row."""
+        totals = np.bincount(self._actual, self._weights, len(self._classes))
+        shares = totals / (totals.sum() or 1)
+        rates = shares if self._positive is None else shares[[self._positive]]
+        figures = {
+            "average_precision": rates.mean(),
+            "roc_auc": 0.5,
+            "balanced_accuracy": 1 / len(shares),
+            "f1": rates.mean() if self._positive is None else 2 * rates[0] / (1 + rates[0]),
+            "brier": (rates * (1 - rates)).mean(),
+        }
+        return float(figures[metric])
+
+    def predictions(
+        self, labels: pl.Series, numbers: Ints, outcomes: Mapping[tuple[str, str], CandidateScores]
+    ) -> pl.DataFrame:
+        """Give a row for each of the input's ``labels`` and each candidate.
+
+        ``numbers`` holds the place in the input of each row that was tried.
+        """
+        places = pl.repeat(None, len(labels), dtype=pl.Int64, eager=True)
+        places.scatter(numbers[self._tested], np.arange(len(self._tested)))
+        classes = pl.Series(self._classes.tolist()).cast(labels.dtype)
+        scored = {f"score_{label}": at for at, label in enumerate(classes)}
+        scored = scored if self._positive is None else {"score": self._positive}
+
+        def spread(values: Array | None) -> pl.Series:
+            return places.clear(len(places)) if values is None else pl.Series(values).gather(places)
+
+        shared = {"fold": spread(self._folds).cast(pl.Int32)}
+        if self._weights is not None:
+            shared[WEIGHT] = spread(self._weights).fill_null(0)
+        tables: list[pl.DataFrame] = []
+        for (model, remedy), each in outcomes.items():
+            columns: dict[str, Any] = {
+                "row": pl.int_range(len(labels), dtype=pl.get_index_type()),
+                "model": pl.lit(model),
+                "remedy": pl.lit(remedy),
+                **shared,
+                **{
+                    name: spread(None if each.scores is None else each.scores[:, at]).cast(
+                        pl.Float64
+                    )
+                    for name, at in scored.items()
+                },
+                "prediction": classes.gather(spread(each.predicted)),
+            }
+            actual = labels.alias(unused_name(labels.name, columns))
+            tables.append(pl.select(**columns).hstack([actual]))
+        return pl.concat(tables)
+
+    def _measured(
+        self, trials: Sequence[Trial], scores: Floats, predicted: Ints
+    ) -> dict[str, pl.Series]:
+        table = self._table(actual=self._actual, predicted=predicted)
         report = measures.class_report(table, "actual", "predicted", **self._options)
         report = report.filter(pl.col("support") > 0)
         recalls = report.group_by("fold").agg(balanced_accuracy=pl.col("recall").mean())
@@ -146,7 +218,7 @@ class Scoring:
         def measure(values: Floats) -> pl.DataFrame:
             table = self._table(actual=self._actual == place, score=values[:, place])
             return measures.metrics(
-                table, "actual", score="score", intervals=False, **self._options
+                table, "actual", score="score", positive=True, intervals=False, **self._options
             )
 
         table = measure(scores)

@@ -11,6 +11,7 @@ from distributed import Client
 from imbalance_plugin.audit.gate import Gate
 from imbalance_plugin.columns.bins import CutPoints
 from imbalance_plugin.columns.choice import Features, Kinds
+from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.dask._table import ClusterTable, Locations
 from imbalance_plugin.describe.distribution import ClassCounter, with_shares
 from imbalance_plugin.lazy import AnyFrame
@@ -63,6 +64,7 @@ def check(
     reference: Profile | AnyFrame | None = None,
     features: Features | None = None,
     kinds: Kinds | None = None,
+    weight: WeightOption = None,
     classes: Iterable[Any] | None = None,
     expected: Mapping[Any, float] | None = None,
     max_ratio: float | None = None,
@@ -91,6 +93,7 @@ def check(
         reference=reference,
         features=features,
         kinds=kinds,
+        weight=weight,
         classes=classes,
         expected=expected,
         max_ratio=max_ratio,
@@ -111,6 +114,7 @@ def profile(
     kinds: Kinds | None = None,
     segments: Names | None = None,
     group: Names | None = None,
+    weight: WeightOption = None,
     storage_options: Mapping[str, Any] | None = None,
     client: Client | None = None,
 ) -> Profile:
@@ -127,5 +131,5 @@ def profile(
     """
     table = ClusterTable.of(source, client, storage_options)
     return scan.profile(
-        table, target, features=features, kinds=kinds, segments=segments, group=group
+        table, target, features=features, kinds=kinds, segments=segments, group=group, weight=weight
     )

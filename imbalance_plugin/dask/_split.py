@@ -112,7 +112,7 @@ def _positional_shares(
     counts = np.array(
         list(table.map_batches(functools.partial(_count, whole.classes, request.group)))
     )
-    rng = random_stream("split", request.seed, 2)
+    rng = random_stream("split", request.own_seed, 2)
     draws = zip(counts.T, whole.quotas[:, 1].tolist(), strict=True)
     held_out = np.column_stack([drawn_from_each(rng, lengths, size) for lengths, size in draws])
     return (

@@ -94,7 +94,7 @@ def _shares(
     counts = rows.drop_nulls(["label", "start"]).group_by(pl.all()).len("count").collect()
     count = pl.col("count").sum()
     classes = counts.group_by("label").agg(count).sort("count", "label", descending=[True, False])
-    labels.check_classes(target, classes["label"], int(classes["count"].sum()), Caller.find().warn)
+    labels.check_classes(target, classes["label"], classes["count"], Caller.find(), "count")
     cells = counts.group_by(list(keys)).agg(rows=count).sort(list(keys), nulls_last=True)
     if classes.height * cells.height > _MOST_MARKS:
         raise ImbalanceError(

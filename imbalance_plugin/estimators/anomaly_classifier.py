@@ -2,39 +2,44 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from sklearn.base import ClassifierMixin
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.anomaly.scoring import (
+    FEWEST_TO_DIVIDE,
+    MOST_NORMAL_ROWS,
     Scorer,
     chosen_detector,
-    normal_sample,
     read_features,
-    warn_of_unused,
 )
 from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.reading import Readings
-from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed
+from imbalance_plugin.columns.texts import check_numbers_as_text
+from imbalance_plugin.errors import Caller, ImbalanceError, allowed_now, counted, listed
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.fitting import checked_weights
-from imbalance_plugin.estimators.parameters import WithOptions
+from imbalance_plugin.estimators.parameters import WithOptions, with_allowed
 from imbalance_plugin.metrics.thresholds import tuned_threshold
 from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api.detector import Detector
 from imbalance_plugin.table.names import unused_name
 
+_SEEN = 0.7
+
 
 class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
     """A classifier of two classes that learns the larger, and calls what is unlike it the other.
 
-    The detector sees only ``normal_class_``. The rare rows set ``threshold_``, for the best F1,
-    and the curve of `predict_proba`.
+    The detector sees only ``normal_class_``. The rare rows, and normal ones that it did not see,
+    set ``threshold_``, for the best F1, and the curve of `predict_proba`. Of two classes of one
+    size, the normal one is that whose detector tells them apart better.
 
     Parameters
     ----------
@@ -67,7 +72,9 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         self.kinds = kinds
         self.random_state = random_state
         self._options = options
+        self._allowed = allowed_now()
 
+    @with_allowed
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Weights count in the threshold and the probabilities. The detector takes none."""
         frame = containers.to_polars(containers.checked_table(self, X, reset=True))
@@ -80,28 +87,25 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
                 f"{listed(self.classes_.tolist())}. Label each row as normal or not."
             )
         detector, options, seed = self._plugin_options_and_seed()
-        self._rare = int(counts[1] <= counts[0])
-        self.normal_class_ = self.classes_[1 - self._rare]
         self._columns = frame.columns
-        is_rare = labels == self.classes_[self._rare]
-        if weights is not None and not (weights[is_rare].any() and weights[~is_rare].any()):
+        is_second = labels == self.classes_[1]
+        weights = np.ones(len(labels)) if weights is None else weights
+        if not (weights[is_second].any() and weights[~is_second].any()):
             raise ImbalanceError("sample_weight is zero in every row of a class. Both need weight.")
+        readings, detector = self._readings(frame, is_second), chosen_detector(detector, options)
         rng = random_stream("detector", fixed_seed(seed))
-        normal = np.flatnonzero(~is_rare)[normal_sample(int(counts.max()), rng)]
-        readings = self._readings(frame, is_rare)
-        self._scorer = Scorer(
-            chosen_detector(detector, options),
-            frame[normal, list(readings.features)],
-            readings.of_kind("category"),
-            rng,
-        )
-
-        scores = self._scorer.scores(frame)
-        self.threshold_ = tuned_threshold(is_rare, scores, "f1", weights)
+        trials = {
+            rare: _Trial.of(detector, frame, readings, is_second == rare, weights, rng)
+            for rare in (1, 0)
+            if counts[rare] == counts.min()
+        }
+        self._rare = max(trials, key=lambda rare: trials[rare].roc_auc)
+        self.normal_class_ = self.classes_[1 - self._rare]
+        self._scorer, scores, weights, _ = trials[self._rare]
+        self.threshold_ = tuned_threshold(is_second == self._rare, scores, "f1", weights)
         self._scale = float(np.median(np.abs(scores))) or 1.0
         # Heavy rows make the penalty slight, in a way that every scikit-learn takes.
-        heavy = 100 * (np.ones(len(labels)) if weights is None else weights)
-        self._curve = LogisticRegression().fit(self._shorten_tails(scores), labels, heavy)
+        self._curve = LogisticRegression().fit(self._shorten_tails(scores), labels, 100 * weights)
         return self
 
     def anomaly_score(self, X: Any) -> Floats:
@@ -137,8 +141,41 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
             labelled.schema, target=target, features=self.features, kinds=self.kinds
         )
         readings = read_features(labelled, choice)
-        warn_of_unused(choice, readings, Caller.find().warn)
+        check_numbers_as_text(frame, choice.guessed(readings.features), Caller.find())
         return readings
 
     def _shorten_tails(self, scores: Floats) -> Floats:
         return np.arcsinh(scores / self._scale)[:, None]
+
+
+class _Trial(NamedTuple):
+    """A scorer, and each row's score. The rows that it learned from have a weight of 0."""
+
+    scorer: Scorer
+    scores: Floats
+    weights: Floats
+    roc_auc: float
+
+    @classmethod
+    def of(
+        cls,
+        detector: Detector,
+        frame: pl.DataFrame,
+        readings: Readings,
+        is_rare: Mask,
+        weights: Floats,
+        rng: np.random.Generator,
+    ) -> _Trial:
+        normal, weights = np.flatnonzero(~is_rare & (weights > 0)), weights.copy()
+        if len(normal) >= FEWEST_TO_DIVIDE:
+            total = weights[normal].sum()
+            seen = rng.choice(
+                normal, min(int(_SEEN * len(normal)), MOST_NORMAL_ROWS), replace=False
+            )
+            weights[seen] = 0
+            weights[normal] *= total / weights[normal].sum()
+            normal = np.sort(seen)
+        rows = frame[normal, list(readings.features)]
+        scorer = Scorer(detector, rows, readings.of_kind("category"), rng)
+        scores = scorer.scores(frame)
+        return cls(scorer, scores, weights, roc_auc_score(is_rare, scores, sample_weight=weights))

@@ -7,36 +7,53 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from sklearn import get_config
+from sklearn import config_context, get_config
 from sklearn.base import clone
+from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from imbalance_plugin.arrays import Floats, Ints, Labels, Mask
-from imbalance_plugin.columns.roles import WEIGHT, require_weights
+from imbalance_plugin.columns.row_weights import WEIGHT, is_amount, refuse_bad_weights
 from imbalance_plugin.errors import ImbalanceError, counted
 
 
 def fitted(estimator: Any, X: Any, y: Any, weights: Floats | None, **params: Any) -> Any:
     """Fit a clone. A pipeline's weights go to its last step, and to any step that requests them."""
     model = clone(estimator)
-    if weights is not None:
-        last, prefix = _last_step(model)
-        if not takes_weights(model):
-            raise ImbalanceError(
-                f"{type(last).__name__} takes no sample_weight. Use a model that does, or "
-                "resample without weights."
-            )
-        if get_config()["enable_metadata_routing"]:
-            _request_weights(model, last)
-            prefix = ""
-        params[f"{prefix}sample_weight"] = weights
-    return model.fit(X, y, **params)
+    if weights is None:
+        return model.fit(X, y, **params)
+    last, prefix = _last_step(model)
+    if not takes_weights(model):
+        raise ImbalanceError(
+            f"{type(last).__name__} takes no sample_weight. Use a model that does, or "
+            "resample without weights."
+        )
+    # Only routing takes weights into the pipelines within an ensemble.
+    has_pipelines = any(isinstance(part, Pipeline) for part in _parts(last))
+    if not (has_pipelines or get_config()["enable_metadata_routing"]):
+        return model.fit(X, y, **params, **{f"{prefix}{WEIGHT}": weights})
+    with config_context(enable_metadata_routing=True):
+        _request_weights(model, last)
+        return model.fit(X, y, **params, sample_weight=weights)
 
 
 def takes_weights(model: Any) -> bool:
-    parameters = inspect.signature(_last_step(model)[0].fit).parameters.values()
-    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
+    last = _last_step(model)[0]
+    parameters = inspect.signature(last.fit).parameters
+    if WEIGHT in parameters:
+        return True
+    members = [part for part in _parts(last)[1:] if hasattr(part, "predict")]
+    hands_on = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return hands_on and all(map(takes_weights, members))
+
+
+def weight_aliases(model: Any) -> set[str]:
+    """Return the other names under which parts of a model have requested their weights."""
+    leaves = (part for part in _parts(model) if _is_weighable(part))
+    requests = (getattr(part.get_metadata_routing(), "fit", None) for part in leaves)
+    names = (each.requests.get(WEIGHT) for each in requests if each is not None)
+    return {name for name in names if isinstance(name, str)}
 
 
 def class_scores(model: Any, X: Any, classes: Labels) -> Floats:
@@ -65,7 +82,7 @@ def checked_weights(weights: Any, rows: int) -> Floats | None:
     array = np.asarray(weights, np.float64)
     if array.shape != (rows,):
         raise ImbalanceError(f"sample_weight has shape {array.shape}, for {counted(rows)}.")
-    require_weights(pl.DataFrame({WEIGHT: array}), WEIGHT)
+    refuse_bad_weights(WEIGHT, pl.select((~is_amount(pl.lit(array))).sum()).item())
     return array
 
 
@@ -73,19 +90,37 @@ def weights_at(weights: Floats | None, rows: Ints | Mask) -> Floats | None:
     return None if weights is None else weights[rows]
 
 
+def _parts(model: Any) -> list[Any]:
+    """Return a model and the estimators within it, at any depth."""
+    inner = model.get_params().values()
+    return [model, *(part for part in inner if hasattr(part, "fit") and not isinstance(part, type))]
+
+
+def _is_search(model: Any) -> bool:
+    return all(hasattr(model, name) for name in ("estimator", "scoring", "refit"))
+
+
+def _is_weighable(part: Any) -> bool:
+    return hasattr(part, "set_fit_request") and has_fit_parameter(part, WEIGHT)
+
+
 def _last_step(model: Any) -> tuple[Any, str]:
-    """Return the classifier at the end of nested pipelines, and the prefix of its parameters."""
+    """Return the classifier within nested pipelines and searches, and its parameters' prefix."""
     prefix = ""
-    while isinstance(model, Pipeline):
-        name, model = model.steps[-1]
-        prefix += f"{name}__"
+    while isinstance(model, Pipeline) or _is_search(model):
+        name, model = ("", model.estimator) if _is_search(model) else model.steps[-1]
+        prefix += name and f"{name}__"
     return model, prefix
 
 
 def _request_weights(model: Any, last: Any) -> None:
     """Answer for the parts that have not asked for the weights, since routing refuses silence."""
-    wanting = [last, *last.get_params().values()]
-    for part in [model, *model.get_params().values()]:
-        takes_them = hasattr(part, "set_fit_request") and has_fit_parameter(part, WEIGHT)
-        if takes_them and not part.get_metadata_routing().consumes("fit", [WEIGHT]):
-            part.set_fit_request(sample_weight=any(part is each for each in wanting))
+    wanting, aliases = _parts(last), weight_aliases(model)
+    for part in _parts(model):
+        if _is_weighable(part) and not part.get_metadata_routing().consumes("fit", [WEIGHT]):
+            has_asked = bool(part.get_metadata_routing().consumes("fit", aliases))
+            part.set_fit_request(sample_weight=has_asked or any(part is each for each in wanting))
+        if hasattr(part, "set_score_request"):
+            part.set_score_request(sample_weight=True)
+        if _is_search(part) and isinstance(part.scoring, str):
+            part.scoring = get_scorer(part.scoring).set_score_request(sample_weight=True)

@@ -1,17 +1,43 @@
-"""Let scikit-learn see the options of a strategy or detector as an estimator's own parameters."""
+"""What an estimator keeps through clone and pickle: its plugin's options, and `allow`."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Self
+import functools
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.errors import ImbalanceError, allowed_now, allowing_only
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-class WithOptions(BaseEstimator):  # type: ignore[misc]
+class KeepsAllowed(BaseEstimator):  # type: ignore[misc]
+    """Sets ``_allowed`` as it is made. A search may fit its clones in other processes."""
+
+    _allowed: frozenset[str] = frozenset()  # Pickles of 0.1.0 and 0.2.0 need the default.
+
+    def __sklearn_clone__(self) -> Any:
+        copy = super().__sklearn_clone__()
+        copy._allowed |= self._allowed
+        return copy
+
+
+def with_allowed(method: Method) -> Method:
+    """Run a method as if inside the `allow` blocks in which its object was made."""
+
+    @functools.wraps(method)
+    def call(self: Any, *arguments: Any, **options: Any) -> Any:
+        with allowing_only(self._allowed | allowed_now()):
+            return method(self, *arguments, **options)
+
+    return cast(Method, call)
+
+
+class WithOptions(KeepsAllowed):
     """Treats the options of a strategy or detector as parameters, so that a search can set them."""
 
     _plugin = "strategy"

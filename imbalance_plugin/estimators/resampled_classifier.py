@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin
 from sklearn.model_selection import StratifiedKFold
 from sklearn.utils import get_tags
@@ -17,12 +18,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
 from imbalance_plugin.columns.labels import keys_from_text
-from imbalance_plugin.errors import ImbalanceError, quoted
+from imbalance_plugin.errors import ImbalanceError, allowed_now, allowing_only, quoted
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
-from imbalance_plugin.estimators.fitting import checked_weights, class_scores, fitted, weights_at
-from imbalance_plugin.estimators.parameters import WithOptions
-from imbalance_plugin.estimators.sampler import label_series, reads_features, resampled
+from imbalance_plugin.estimators.fitting import (
+    checked_weights,
+    class_scores,
+    fitted,
+    weight_aliases,
+    weights_at,
+)
+from imbalance_plugin.estimators.parameters import WithOptions, with_allowed
+from imbalance_plugin.estimators.sampler import Resampled, label_series, reads_features, resampled
 from imbalance_plugin.options import fixed_seed, one_of, random_stream
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import Counts
@@ -51,7 +58,8 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         As in ``df.imbalance.resample``. A search can tune each option by its name.
     reweight
         Gives the estimator weights under which each class weighs what it did before resampling,
-        so that its probabilities are not inflated.
+        so that its probabilities are not inflated. A strategy that keeps rows with unequal chances
+        always does that.
     calibrate
         Resampling inflates the rare classes' probabilities. ``True`` mends them with the smooth
         curve of ``df.imbalance.with_probability``, and ``"isotonic"`` with a step function. Both
@@ -93,23 +101,31 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         self.calibrate = calibrate
         self.random_state = random_state
         self._options = options
+        self._allowed = allowed_now()
 
+    @with_allowed
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
-        """Resample, then fit. A new row has the weight of the row that it was grown from.
+        """Resample, then fit. Weights keep their proportions within each class.
 
         Other parameters, such as ``eval_set``, go to the estimator's ``fit`` untouched.
         """
         one_of("calibrate", self.calibrate, [False, True, "isotonic"])
         table = containers.checked_table(self, X, reset=True)
         labels = containers.checked_labels(y, table)
+        if get_config()["enable_metadata_routing"]:
+            for alias in weight_aliases(self.estimator) & set(fit_params):
+                sample_weight = fit_params.pop(alias)
         weights = checked_weights(sample_weight, len(labels))
+        if weights is not None and weights.any() and not weights.all():  # They must be no parents.
+            kept = np.flatnonzero(weights)
+            table, labels, weights = containers.take(table, kept), labels[kept], weights[kept]
         strategy, options, seed = self._plugin_options_and_seed()
         options |= {"balance": self.balance, "seed": seed}
         if self.reweight is not False:
             options["reweight"] = self.reweight
 
         def fit(table: Any, labels: Labels, weights: Floats | None, counts: Counts | None) -> Any:
-            rows = resampled(table, labels, weights, strategy, {**options, "counts": counts})
+            rows = _unbiased(table, labels, weights, strategy, {**options, "counts": counts})
             return fitted(
                 self.estimator, rows.table, labels[rows.sources], rows.weights, **fit_params
             )
@@ -171,6 +187,19 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
     def _forward(self, method: str, X: Any) -> Any:
         check_is_fitted(self)
         return getattr(self.estimator_, method)(containers.checked_table(self, X, reset=False))
+
+
+def _unbiased(
+    table: Any, labels: Labels, weights: Floats | None, strategy: Any, options: Mapping[str, Any]
+) -> Resampled:
+    """Resample, with weights if the strategy turns out to keep rows with unequal chances."""
+    try:
+        with allowing_only(allowed_now() - {"weights_dropped"}):
+            return resampled(table, labels, weights, strategy, options)
+    except ImbalanceError as error:
+        if error.code != "weights_dropped":
+            raise
+    return resampled(table, labels, weights, strategy, {**options, "reweight": True})
 
 
 def _calibration_folds(labels: Labels, seed: int | None) -> list[tuple[Ints, Ints]]:

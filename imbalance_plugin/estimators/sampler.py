@@ -13,11 +13,10 @@ from sklearn.base import OneToOneFeatureMixin
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
 from imbalance_plugin.columns.choice import PART_COLUMNS
-from imbalance_plugin.columns.roles import WEIGHT
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.columns.row_weights import WEIGHT
+from imbalance_plugin.errors import ImbalanceError, allowed_now
 from imbalance_plugin.estimators import containers
-from imbalance_plugin.estimators.fitting import weights_at
-from imbalance_plugin.estimators.parameters import WithOptions
+from imbalance_plugin.estimators.parameters import WithOptions, with_allowed
 from imbalance_plugin.plugin_api.registry import OWN_OPTIONS
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import Counts, steps_of
@@ -59,12 +58,14 @@ class Sampler(OneToOneFeatureMixin, WithOptions):  # type: ignore[misc]
         self.counts = counts
         self.random_state = random_state
         self._options = options
+        self._allowed = allowed_now()
 
     def fit(self, X: Any, y: Any) -> Self:
         """Run `fit_resample`, and keep only ``sample_indices_``."""
         self.fit_resample(X, y)
         return self
 
+    @with_allowed
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
         """Return both resampled, each as the kind that came in.
 
@@ -119,7 +120,8 @@ def resampled(
     """Resample the result of `containers.checked_table`, with the options of ``resample``."""
     if len(np.unique(labels)) < 2:
         raise ImbalanceError("y has only one class, and rebalancing needs two.")
-    reads = reads_features(strategy, options)
+    has_weights = WEIGHT in getattr(table, "columns", ())
+    reads = has_weights or reads_features(strategy, options)
     frame = containers.to_polars(table) if reads else _grouping_columns(table, options)
     if not reads:  # These two name columns that were not read.
         options = {
@@ -129,16 +131,14 @@ def resampled(
     # A Struct is never a feature, so each new row copies its source's number.
     numbers = pl.int_range(len(labels), eager=True).to_frame().to_struct(source)
     columns = {each.name: each for each in [*frame, label_series(target, labels), numbers]}
-    reweights = options.get("reweight")
+    reweights = options.get("reweight") or weights is not None
     if reweights:  # It rewrites this column, so one of that name in X is set aside.
         columns.pop(WEIGHT, None)
         columns |= {} if weights is None else {WEIGHT: pl.Series(weights)}
     result = resample(pl.DataFrame(columns), target, strategy, **options)
 
     sources = result[source].struct[0].to_numpy()
-    weights = weights_at(weights, sources)
-    if reweights:
-        weights = result.drop_in_place(WEIGHT).to_numpy(writable=True)
+    weights = result.drop_in_place(WEIGHT).to_numpy(writable=True) if reweights else None
     if not reads:
         return Resampled(containers.take(table, sources), sources, weights)
     rows = [

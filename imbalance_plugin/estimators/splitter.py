@@ -10,7 +10,14 @@ import polars as pl
 from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
 
-from imbalance_plugin.errors import ImbalanceError, counted, suggestion, type_name
+from imbalance_plugin.errors import (
+    ImbalanceError,
+    allow,
+    allowed_now,
+    counted,
+    suggestion,
+    type_name,
+)
 from imbalance_plugin.estimators.parameters import seed_of
 from imbalance_plugin.options import fixed_seed
 from imbalance_plugin.split.request import Gap
@@ -47,7 +54,9 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
 
     __metadata_request__split = {"groups": True}  # noqa: RUF012 (scikit-learn's routing protocol)
 
-    random_state = None  # For pickles of 0.1.0 and 0.2.0.
+    # For pickles of 0.1.0 and 0.2.0.
+    random_state = None
+    _allowed: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -74,6 +83,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         self.stable = stable
         self.bins = bins
         self.seed = seed if stable else fixed_seed(seed)
+        self._allowed = allowed_now()
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """Return the number of folds."""
@@ -104,7 +114,9 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         row = add("row", pl.int_range(rows, eager=True))
         options = {name: getattr(self, name) for name in ("time", "gap", "key", "stable", "bins")}
         frame = pl.DataFrame(columns)
-        for train, test in folds(frame, targets, self.k, group=group, seed=self.seed, **options):
+        with allow(*self._allowed):
+            parts = folds(frame, targets, self.k, group=group, seed=self.seed, **options)
+        for train, test in parts:
             yield train[row].to_numpy(writable=True), test[row].to_numpy(writable=True)
 
 

@@ -9,22 +9,26 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
 from imbalance_plugin.columns.choice import Kinds
-from imbalance_plugin.errors import Caller, ImbalanceError, counted
+from imbalance_plugin.columns.row_weights import WEIGHT
+from imbalance_plugin.errors import Caller, ImbalanceError, allowed_now, counted, listed
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
 from imbalance_plugin.estimators.fitting import checked_weights, class_scores, fitted, weights_at
+from imbalance_plugin.estimators.parameters import KeepsAllowed, with_allowed
 from imbalance_plugin.estimators.sampler import label_series
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
+from imbalance_plugin.profile.profile import summary_of
 from imbalance_plugin.profile.scan import profile
 from imbalance_plugin.split.request import Gap
 from imbalance_plugin.split.run import folds
-from imbalance_plugin.table.names import unused_name
+from imbalance_plugin.stats.shares import BEYOND_CHANCE
+from imbalance_plugin.table.names import series, unused_name
 
 TUNING_FOLDS = 3
 
@@ -62,7 +66,7 @@ class Folding:
         return [(train[row].to_numpy(), test[row].to_numpy()) for train, test in parts]
 
 
-class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
     """Predicts from a raw frame, of which it reads only ``features``.
 
     Attributes
@@ -100,22 +104,30 @@ class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.target = target
         self.kinds = kinds
         self.calibrate = calibrate
+        self._allowed = allowed_now()
 
+    @with_allowed
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         frame = containers.named_columns(X, [*self.features, *self.folding.columns])
         labels = containers.checked_labels(y, frame)
-        self.train(frame, labels, checked_weights(sample_weight, len(labels)))
+        weights = checked_weights(sample_weight, len(labels))
+        self.train(frame, labels, weights)
         target = unused_name(self.target, frame.columns)
+        added = [label_series(target, labels)]
+        if weights is not None:
+            added.append(pl.Series(unused_name(WEIGHT, [*frame.columns, target]), weights))
         self.profile_ = profile(
-            frame.hstack([label_series(target, labels)]),
+            frame.hstack(added),
             target,
             features=self.features,
             kinds=self.kinds,
             segments=None,
             group=self.folding.group or None,
+            weight=False if weights is None else added[-1].name,
         )
         return self
 
+    @with_allowed
     def train(self, frame: pl.DataFrame, labels: Labels, weights: Floats | None) -> Self:
         """Fit on input that has been checked, and make no profile."""
         rows = frame[list(self.features)]
@@ -140,8 +152,7 @@ class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def class_scores(self, X: Any) -> Floats:
         """Return a score for each of ``classes_``. It ranks the rows, and may be no probability."""
         check_is_fitted(self)
-        rows = containers.named_columns(X, self.features)
-        scores = class_scores(self.estimator_, rows, self.classes_)
+        scores = class_scores(self.estimator_, self._features(X), self.classes_)
         return scores if self._calibration is None else self._calibration.probabilities(scores)
 
     def predict(self, X: Any) -> Labels:
@@ -154,7 +165,25 @@ class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if self._calibration is not None:
             return self.class_scores(X)
-        return self.estimator_.predict_proba(containers.named_columns(X, self.features))
+        return self.estimator_.predict_proba(self._features(X))
+
+    def _features(self, X: Any) -> pl.DataFrame:
+        """Read the features, and warn of those that are null far more often than in training."""
+        rows = containers.named_columns(X, self.features)
+        known = summary_of(self.profile_).columns if hasattr(self, "profile_") else {}
+        gone = []
+        for name in filter(known.__contains__, rows.columns) if rows.height else ():
+            values, usual = series(rows, name), known[name].nulls / known[name].rows
+            nulls = (values.fill_nan(None) if values.dtype.is_float() else values).null_count()
+            if nulls / rows.height > (1 + usual) / 2 and usual**nulls < BEYOND_CHANCE:
+                gone.append(name)
+        if gone:
+            Caller.find().warn(
+                "feature_missing",
+                f"Most or all of these rows are null in {listed(gone)}, unlike those in training, "
+                "so they are scored without it. Look for a join or a source that failed.",
+            )
+        return rows
 
     def _require_positive(self) -> None:
         classes = self.classes_.tolist()
@@ -172,21 +201,29 @@ class TunedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         def fit(train: Ints) -> Any:
             return fitted(self.estimator, rows[train], labels[train], weights_at(weights, train))
 
-        scores = held_out_scores(fit, rows, labels, self._tuning_folds(frame, labels))
-        if len(np.unique(labels[~np.isnan(scores[:, 0])])) == len(self.classes_):
-            return scores
-        learned = "calibration was learned" if self.calibrate else "threshold was tuned"
+        for k in range(TUNING_FOLDS, 1, -1):
+            scores = held_out_scores(fit, rows, labels, self._tuning_folds(frame, labels, k))
+            if len(np.unique(labels[~np.isnan(scores[:, 0])])) == len(self.classes_):
+                return scores
+        if self.calibrate:
+            raise ImbalanceError(
+                "The smallest class has too few rows or groups to hold any out, and probabilities "
+                "that are learned on training rows are far too sure. Collect more, or pass "
+                "calibrate=False and use the scores only to rank rows."
+            )
         Caller.find().warn(
             "threshold_in_sample",
-            f"Too few rows could be held out, so the {learned} on training rows, which flatter "
-            "the model. Collect more rows of the smallest class.",
+            "Too few rows could be held out, so the threshold was tuned on training rows, which "
+            "flatter the model. Collect more rows of the smallest class.",
         )
         return class_scores(self.estimator_, rows, self.classes_)
 
-    def _tuning_folds(self, frame: pl.DataFrame, labels: Labels) -> Iterator[tuple[Ints, Ints]]:
+    def _tuning_folds(
+        self, frame: pl.DataFrame, labels: Labels, k: int
+    ) -> Iterator[tuple[Ints, Ints]]:
         strata = labels if self.positive is None else labels == self.positive
         with contextlib.suppress(ImbalanceError):  # Too few groups or timestamps to divide again.
-            yield from self.folding.rows(frame, label_series("", strata), TUNING_FOLDS)
+            yield from self.folding.rows(frame, label_series("", strata), k)
 
 
 def chosen_classes(scores: Floats, positive: int | None, threshold: float | None) -> Ints:

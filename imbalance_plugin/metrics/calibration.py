@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
 from imbalance_plugin.columns.roles import number_column
+from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.errors import counted
 from imbalance_plugin.lazy import AnyFrame, Frame, step_name
 from imbalance_plugin.metrics.calibrator import Calibrator
@@ -21,6 +22,7 @@ from imbalance_plugin.metrics.curve import (
 from imbalance_plugin.metrics.predictions import Predictions, ratio, weight_unit
 from imbalance_plugin.metrics.share_intervals import Weights, share_interval
 from imbalance_plugin.options import whole_number
+from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import Names, new_column, refuse_clash
 from imbalance_plugin.table.table import other_frame
@@ -29,6 +31,7 @@ from imbalance_plugin.table.table import other_frame
 # first then holds about a tenth as many rows as there are positives.
 _GROWTH = 1.5
 _ROWS_FOR_GROWTH = 20  # And they grow less on few rows, so that the first is not nearly empty.
+_FAR_OFF, _FEW_SCORES = 0.01, 10
 
 
 def calibration(
@@ -38,7 +41,7 @@ def calibration(
     *,
     n_bins: int,
     positive: Any,
-    weight: str | None,
+    weight: WeightOption,
     by: Names | None,
 ) -> Frame:
     predictions: Predictions = Predictions.checked(
@@ -118,7 +121,7 @@ def with_probability(
     *,
     fit_on: AnyFrame,
     positive: Any,
-    weight: str | None,
+    weight: WeightOption,
     name: str,
 ) -> Frame:
     schema, fit_on = frame.collect_schema(), other_frame("fit_on", fit_on)
@@ -144,21 +147,43 @@ def _probabilities(
 ) -> pl.Expr:
     rows, warn = scored_rows(fit_on, labelled), labelled.caller.warn
     calibrator = Calibrator.fit(rows["score"], rows["hit"], rows["weight"], warn)
-    counts = frame.lazy().select(null=scores.null_count(), odd=(~scores.is_between(0, 1)).sum())
-    nulls, outside = counts.collect().row(0)
-    if nulls:
+    _refuse_other_scale(frame, scores, rows["score"], labelled)
+    if nulls := frame.lazy().select(scores.null_count()).collect().item():
         warn(
             "null_predictions",
             f"Column {labelled.score!r} is null in {counted(nulls)}, whose probability is null.",
         )
-    if outside and calibrator.views.of_probabilities:
-        warn(
-            "not_probabilities",
-            f"Column {labelled.score!r} lies from 0 to 1 in fit_on, but not in {counted(outside)} "
-            "of this frame, which count as 0 or 1. Check that both hold the same kind of score.",
-        )
     convert = functools.partial(_converted, calibrator)
     return scores.map_batches(convert, pl.Float64, is_elementwise=True)
+
+
+def _refuse_other_scale(
+    frame: AnyFrame, scores: pl.Expr, fitted: pl.Series, labelled: Predictions
+) -> None:
+    """Refuse scores that lie from 0 to 1 on one side alone, as beside percentages or log odds."""
+    counts = frame.lazy().select(
+        rows=scores.count(),
+        outside=(~scores.is_between(0, 1)).sum(),
+        far=(~scores.is_between(-0.5, 1.5)).sum(),
+        fractions=scores.is_between(0, 1, closed="none").sum(),
+    )
+    rows, outside, far, fractions = counts.collect().row(0)
+    inside = cast(float, fitted.filter(fitted.is_finite()).is_between(0, 1).mean())
+    name, remedy = repr(labelled.score), "Give both the same kind of score."
+    if inside == 1 and outside:
+        tell = labelled.caller.refuse if far > _FAR_OFF * rows else labelled.caller.warn
+        tell(
+            "not_probabilities",
+            f"Column {name} lies from 0 to 1 in fit_on, but not in {counted(outside)} of this "
+            f"frame, which count as 0 or 1. {remedy}",
+        )
+    elif not outside and fractions >= _FEW_SCORES and inside**rows < BEYOND_CHANCE**2:
+        labelled.caller.refuse(
+            "not_probabilities",
+            f"Column {name} lies from 0 to 1 in all {counted(rows)} of this frame, but in only "
+            f"{inside:.0%} of fit_on, "
+            f"where it reaches {cast(float, fitted.abs().max()):.3g}. {remedy}",
+        )
 
 
 def _converted(calibrator: Calibrator, scores: pl.Series) -> pl.Series:

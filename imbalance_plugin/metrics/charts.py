@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import polars as pl
 
 from imbalance_plugin.charting import altair, chart_data, inert
+from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.calibration import calibration
@@ -26,7 +27,7 @@ _TICKS = (0, 0.001, 0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1)
 
 
 def plot_confusion(
-    frame: AnyFrame, target: str, prediction: str, *, weight: str | None
+    frame: AnyFrame, target: str, prediction: str, *, weight: WeightOption
 ) -> LayerChart:
     alt = altair()
     cells = collected(confusion(frame.lazy(), target, prediction, weight=weight, by=None))
@@ -46,7 +47,7 @@ def plot_confusion(
     )
     shade = alt.Color("share:Q", title="Share of actual").scale(domain=[0, 1], scheme="blues")
     numbers = grid.mark_text().encode(
-        text=alt.Text("count:Q", format=",.0f" if weight is None else ",.4~r"),
+        text=alt.Text("count:Q", format=",.0f" if cells["count"].dtype.is_integer() else ",.4~r"),
         color=alt.condition("datum.share > 0.5", alt.value("white"), alt.value("black")),
     )
     side = alt.Step(70 if len(classes) < 8 else 40)
@@ -55,7 +56,7 @@ def plot_confusion(
 
 
 def plot_precision_recall(
-    frame: AnyFrame, target: str, score: str, *, positive: Any, weight: str | None
+    frame: AnyFrame, target: str, score: str, *, positive: Any, weight: WeightOption
 ) -> LayerChart:
     alt = altair()
     predictions = Predictions.checked(frame, target, score=score, positive=positive, weight=weight)
@@ -92,7 +93,7 @@ def plot_calibration(
     *,
     n_bins: int,
     positive: Any,
-    weight: str | None,
+    weight: WeightOption,
     by: Names | None,
 ) -> LayerChart:
     alt = altair()

@@ -5,6 +5,10 @@ Tied scores share a line, so they are always on one side of a threshold.
 
 from __future__ import annotations
 
+import math
+from statistics import NormalDist
+
+import numpy as np
 import polars as pl
 
 from imbalance_plugin.columns import labels
@@ -12,6 +16,10 @@ from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.errors import ImbalanceError, listed, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.predictions import Predictions, weight_unit
+from imbalance_plugin.stats.shares import BEYOND_CHANCE
+
+_RANKED_ROWS = 5000
+_CLEARLY_FALLING = 0.4  # In ROC AUC.
 
 
 def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) -> pl.DataFrame:
@@ -21,7 +29,10 @@ def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) ->
     score = number_column(predictions.schema, "score", name)
     rows = predictions.rows(frame, score=score, **others).collect().rechunk()
     rows = predictions.complete(rows, "score", name, pl.repeat(1, pl.len()))
-    return rows.with_columns(hit=_is_positive(rows["actual"], predictions)).drop("actual")
+    rows = rows.with_columns(hit=_is_positive(rows["actual"], predictions)).drop("actual")
+    if predictions.positive is None:
+        _refuse_falling(rows, predictions)
+    return rows
 
 
 def curve(rows: pl.DataFrame, predictions: Predictions, **running: pl.Expr) -> pl.LazyFrame:
@@ -71,9 +82,9 @@ def has_weight() -> pl.Expr:
 
 
 def _is_positive(actual: pl.Series, predictions: Predictions) -> pl.Series:
-    target, classes = predictions.target, actual.unique().sort()
+    target, (classes, counts) = predictions.target, actual.value_counts().sort(actual.name)
     if predictions.prediction is None:  # Or else the cells have checked the labels.
-        labels.check_classes(target, classes, actual.len(), predictions.caller.warn)
+        labels.check_classes(target, classes, counts, predictions.caller, "score")
     found = classes.to_list()
     if predictions.positive is None and not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
         raise ImbalanceError(
@@ -89,3 +100,22 @@ def _is_positive(actual: pl.Series, predictions: Predictions) -> pl.Series:
             f"The labels found are {listed(found)}."
         )
     return actual.is_null()
+
+
+def _refuse_falling(rows: pl.DataFrame, predictions: Predictions) -> None:
+    """Refuse scores that are clearly lower in the class that we took to be positive."""
+    scores, is_hit = rows["score"].to_numpy(), rows["hit"].to_numpy()
+    kinds = scores[is_hit], scores[~is_hit]
+    hits, misses = (np.sort(each[:: len(each) // _RANKED_ROWS + 1]) for each in kinds)
+    if not (pairs := len(hits) * len(misses)):
+        return
+    auc = (misses.searchsorted(hits) + misses.searchsorted(hits, "right")).sum() / (2 * pairs)
+    by_chance = NormalDist(0.5, math.sqrt((len(hits) + len(misses) + 1) / (12 * pairs)))
+    if auc < _CLEARLY_FALLING and by_chance.cdf(auc) < BEYOND_CHANCE:
+        one = True if predictions.schema[predictions.target] == pl.Boolean else 1
+        predictions.caller.refuse(
+            "falling_scores",
+            f"Column {predictions.score!r} is lower where {predictions.target!r} is {one} (a ROC "
+            f"AUC of {auc:.2f}), so it seems to be the score of the other class. Pass the label "
+            f"that it rises with as positive=. If it is just a bad score, pass positive={one}.",
+        )

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
@@ -22,14 +23,16 @@ from imbalance_plugin.metrics.score_intervals import (
 )
 from imbalance_plugin.metrics.share_intervals import Weights, share_interval
 from imbalance_plugin.options import one_of
-from imbalance_plugin.stats.exact_sums import exact_sums, line_squares, line_total
+from imbalance_plugin.stats.shares import BEYOND_CHANCE, at_least
+from imbalance_plugin.table.exact_sums import exact_sums, line_squares, line_total
 from imbalance_plugin.table.names import Names, aggregated, known_values, refuse_clash
 
 _MOST_CELLS = 10_000_000
+_FEW_STRAYS = 5
 
 
 def confusion(
-    frame: Frame, target: str, prediction: str, *, weight: str | None, by: Names | None
+    frame: Frame, target: str, prediction: str, *, weight: WeightOption, by: Names | None
 ) -> Frame:
     predictions: Predictions = Predictions.checked(
         frame, target, prediction=prediction, weight=weight, by=by
@@ -41,7 +44,7 @@ def confusion(
 
 
 def class_report(
-    frame: Frame, target: str, prediction: str, *, weight: str | None, by: Names | None
+    frame: Frame, target: str, prediction: str, *, weight: WeightOption, by: Names | None
 ) -> Frame:
     predictions: Predictions = Predictions.checked(
         frame, target, prediction=prediction, weight=weight, by=by
@@ -234,11 +237,13 @@ def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
         query = query.with_columns(count=line_total(), squares=line_squares(), weight="power")
     table = predictions.complete(query.collect(), "predicted", name, pl.col("rows"))
     total = int(table["rows"].sum())
-    labels.check_classes(predictions.target, table["actual"], total, predictions.caller.warn)
+    labels.check_classes(
+        predictions.target, table["actual"], table["rows"], predictions.caller, "score"
+    )
     if reason := labels.why_not_categorical(name, table["predicted"].unique(), total):
         raise ImbalanceError(f"{reason} If it is a score, pass it to metrics as score=.")
     table = table.cast({"actual": predictions.label_dtype, "predicted": predictions.label_dtype})
-    _warn_of_other_labels(table, predictions)
+    _refuse_other_labels(table, predictions)
     unit = weight_unit(table)
     scale = pl.col("weight") / unit
     return (
@@ -251,24 +256,52 @@ def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     )
 
 
-def _warn_of_other_labels(table: pl.DataFrame, predictions: Predictions) -> None:
-    """Warn if the predictions seem to name the classes in another way than the labels do."""
-    target, name = predictions.target, predictions.prediction
+def _refuse_other_labels(table: pl.DataFrame, predictions: Predictions) -> None:
+    """Refuse predictions that seem to name the classes in another way than the labels do."""
+    target, name, caller = predictions.target, predictions.prediction, predictions.caller
     actual = table["actual"].unique().sort()
-    known, found = set(actual), pl.concat([actual, table["predicted"]]).unique().sort()
     unknown = table.join(actual.to_frame("predicted"), on="predicted", how="anti")
-    if alike := [each for each in labels.variants(found) if not known.issuperset(each)]:
-        predictions.caller.warn(
+    if unknown.is_empty():
+        return
+    known, strays = set(actual), unknown["predicted"].unique().sort()
+    spellings = labels.variants([*actual, *strays], actual.dtype)
+    if alike := [each for each in spellings if not known.issuperset(each)]:
+        caller.refuse(
             "label_variants",
             f"Columns {target!r} and {name!r} have labels that differ only in case, spacing or "
             f"punctuation, and each counts as its own class: {listed(alike[0])}. If they mean the "
             "same, merge them first.",
         )
-    elif (rows := int(unknown["rows"].sum())) > int(table["rows"].sum()) / 2:
-        predictions.caller.warn(
-            "unknown_predictions",
-            f"In {counted(rows)}, the prediction in {name!r} is no label of {target!r}, so it "
-            f"counts as wrong. Those predictions are {listed(unknown['predicted'].unique().sort())}"
-            f", and the labels are {listed(actual)}. If they stand for the same classes, map one "
-            "column to the other's values with replace_strict.",
-        )
+        return
+    rows = int(unknown["rows"].sum())
+    message = (
+        f"In {counted(rows)}, the prediction in {name!r} is no label of {target!r}, so it counts "
+        f"as wrong. Those predictions are {listed(strays)}, and the labels are {listed(actual)}. "
+        "If they stand for the same classes, map one column to the other's values with "
+        "replace_strict."
+    )
+    if _stand_in_for_a_label(unknown, table):
+        caller.refuse("unknown_predictions", message)
+    elif rows > int(table["rows"].sum()) / 2:
+        caller.warn("unknown_predictions", message)
+
+
+def _stand_in_for_a_label(unknown: pl.DataFrame, table: pl.DataFrame) -> bool:
+    """Tell whether unknown predictions take the place of a label that is never predicted.
+
+    A test part may just lack a class, and a model may just never predict another.
+    """
+    sizes = dict(table.group_by("actual").agg(pl.sum("rows")).rows())
+    predicted, rows, strays = (
+        set(table["predicted"]),
+        sum(sizes.values()),
+        int(unknown["rows"].sum()),
+    )
+    lost = [label for label in sizes if label not in predicted]
+    if not lost or len(sizes) < 2:
+        return False
+    if strays == rows or (len(sizes) == 2 and strays >= _FEW_STRAYS):
+        return True
+    hits = dict(unknown.group_by("actual").agg(pl.sum("rows")).rows())
+    met, drawn = [hits.get(label, 0) for label in lost], [sizes[label] for label in lost]
+    return bool(at_least(met, rows, strays, drawn).min() * len(lost) < BEYOND_CHANCE)

@@ -7,20 +7,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
 import polars as pl
 
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.dtypes import TEXT, is_number
-from imbalance_plugin.columns.roles import (
+from imbalance_plugin.columns.roles import number_column
+from imbalance_plugin.columns.row_weights import (
+    WeightOption,
     is_amount,
-    number_column,
     refuse_bad_weights,
     weight_column,
+    weight_in_force,
 )
 from imbalance_plugin.describe.distribution import group_aliases
-from imbalance_plugin.errors import Caller, ImbalanceError, counted
+from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
+from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
 from imbalance_plugin.table.names import Names, existing, known_values, quotient
+from imbalance_plugin.table.table import FrameTable
+
+_UNEVEN = 0.05
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Predictions:
     score: str | None
     positive: Any
     weight: str | None
+    weight_option: WeightOption
     groups: dict[str, str]
     caller: Caller
 
@@ -45,7 +53,7 @@ class Predictions:
         prediction: str | None = None,
         score: str | None = None,
         positive: Any = None,
-        weight: str | None = None,
+        weight: WeightOption = None,
         by: Names | None = None,
     ) -> Predictions:
         schema = frame.collect_schema()
@@ -56,7 +64,7 @@ class Predictions:
             _shared_dtype(schema, target, labels.label_column(schema, prediction, "prediction"))
         if score is not None:
             number_column(schema, "score", score)
-        weight = weight_column(schema, weight, target)
+        found = weight_column(schema, weight, target)
         if score is None and positive is not None:
             raise ImbalanceError("positive= is the label that a score rises with. Pass score= too.")
         if score is not None and positive is None and not is_number(schema[target]):
@@ -64,11 +72,13 @@ class Predictions:
                 f"Which label of {target!r} does {score!r} rise with? Pass it as positive=."
             )
         groups = group_aliases(schema, by, target)
-        return cls(schema, target, prediction, score, positive, weight, groups, Caller.find())
+        return cls(
+            schema, target, prediction, score, positive, found, weight, groups, Caller.find()
+        )
 
     @classmethod
     def of_fit_on(
-        cls, fit_on: AnyFrame, target: str, score: str, *, positive: Any, weight: str | None
+        cls, fit_on: AnyFrame, target: str, score: str, *, positive: Any, weight: WeightOption
     ) -> Predictions:
         """Check the labelled frame that a method learns from."""
         for name in (target, score, weight):
@@ -109,7 +119,14 @@ class Predictions:
     def rows(self, frame: AnyFrame, **outputs: pl.Expr) -> pl.LazyFrame:
         """Select the groups, ``actual``, ``weight`` and these outputs."""
         keys = {**self.groups, "actual": self.target}
-        weight = pl.lit(1) if self.weight is None else known_values(self.schema, self.weight)
+        column = self.weight
+        if column is not None and self.weight_option is None:
+            column = (
+                column
+                if weight_in_force(FrameTable(frame), None, self.target, self.caller)
+                else None
+            )
+        weight = pl.lit(1) if column is None else known_values(self.schema, column)
         return frame.lazy().select(
             *(known_values(self.schema, name).alias(key) for key, name in keys.items()),
             weight=weight.cast(pl.Float64),
@@ -123,7 +140,14 @@ class Predictions:
             return int(table.select(rows.filter(condition).sum()).item())
 
         for key, column in (("actual", self.target), (alias, name)):
-            if table[key].has_nulls():
+            if key == alias and (uneven := _uneven_nulls(table, alias, rows)):
+                self.caller.refuse(
+                    "null_predictions",
+                    f"Column {column!r} is null in {uneven}, so figures that leave those rows out "
+                    "are biased. Fill them with what the model's user would get, or drop them.",
+                )
+                table = table.drop_nulls(key)
+            elif table[key].has_nulls():
                 self.caller.warn(
                     "null_labels" if key == "actual" else "null_predictions",
                     f"Column {column!r} is null in {counted(count(pl.col(key).is_null()))}, which "
@@ -148,6 +172,24 @@ class Predictions:
         result = table.select(*self.groups, pl.exclude(self.groups)).collect(engine="in-memory")
         result.columns = names
         return result.lazy()
+
+
+def _uneven_nulls(table: pl.DataFrame, alias: str, rows: pl.Expr) -> str | None:
+    """Describe the class whose outputs are null clearly more often than the others', if any is."""
+    if not table[alias].has_nulls():
+        return None
+    lines = table.select("actual", rows=rows, nulls=rows * pl.col(alias).is_null())
+    classes = lines.group_by("actual").agg(pl.all().cast(pl.Int64).sum()).sort("actual")
+    nulls, sizes = classes["nulls"].to_numpy(), classes["rows"].to_numpy()
+    own, rest = Share(nulls, sizes), Share(nulls.sum() - nulls, sizes.sum() - sizes)
+    is_sure = two_share_test(own, rest) * len(sizes) < BEYOND_CHANCE
+    gaps = np.where(is_sure, own.value - rest.value, 0)
+    if gaps[at := int(gaps.argmax())] < _UNEVEN:
+        return None
+    return (
+        f"{nulls[at]:,} of the {counted(int(sizes[at]))} of class {quoted(classes['actual'][at])}, "
+        f"and in {rest.hits[at]:,} of the other {rest.rows[at]:,}"
+    )
 
 
 def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:

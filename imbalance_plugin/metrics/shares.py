@@ -18,15 +18,17 @@ from scipy import special
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.roles import number_column
+from imbalance_plugin.columns.row_weights import WeightOption, weight_column, weight_in_force
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import ImbalanceError, SamplingBiasWarning, counted, listed, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.calibration import binned_curve
 from imbalance_plugin.metrics.calibrator import Calibrator
 from imbalance_plugin.metrics.curve import scored_rows
-from imbalance_plugin.metrics.predictions import Predictions
+from imbalance_plugin.metrics.predictions import Predictions, weight_unit
+from imbalance_plugin.table.exact_sums import exact_sums, line_squares, line_total
 from imbalance_plugin.table.names import Names, known_values, refuse_clash
-from imbalance_plugin.table.table import other_frame
+from imbalance_plugin.table.table import FrameTable, other_frame
 
 _COLUMNS = ("share", "share_low", "share_high")
 _BINS = 40
@@ -40,13 +42,25 @@ _BINS_TESTED = 10
 
 
 def estimate_shares(
-    frame: Frame, target: str, score: str, *, fit_on: AnyFrame, positive: Any, by: Names | None
+    frame: Frame,
+    target: str,
+    score: str,
+    *,
+    fit_on: AnyFrame,
+    positive: Any,
+    weight: WeightOption,
+    by: Names | None,
 ) -> Frame:
     schema, fit_on = frame.collect_schema(), other_frame("fit_on", fit_on)
-    labelled = Predictions.of_fit_on(fit_on, target, score, positive=positive, weight=None)
+    # The class shares of fit_on do not matter, so its weights need no judgement.
+    theirs = weight_column(fit_on.collect_schema(), False if weight is False else None, target)
+    labelled = Predictions.of_fit_on(
+        fit_on, target, score, positive=positive, weight=theirs or False
+    )
     scores = number_column(schema, "score", score)
+    weight_column(schema, weight, target)
     new: Predictions = dataclasses.replace(
-        labelled, schema=schema, groups=group_aliases(schema, by, target)
+        labelled, schema=schema, weight_option=weight, groups=group_aliases(schema, by, target)
     )
     refuse_clash(new.groups.values(), _COLUMNS)
     return new.answer(frame, _shares, dict.fromkeys(_COLUMNS, pl.Float64), scores, fit_on, labelled)
@@ -57,6 +71,7 @@ def _shares(
 ) -> pl.LazyFrame:
     known_groups = {alias: name for alias, name in new.groups.items() if name in labelled.schema}
     rows = scored_rows(fit_on, dataclasses.replace(labelled, groups=known_groups))
+    rows = rows.filter(pl.col("weight") > 0)
     edges, mixture = _learned(rows, labelled)
     keys, counts = _counts(frame, new, scores, edges)
     scored = counts.sum(axis=1) > 0
@@ -72,17 +87,22 @@ def _shares(
             "rows, or use a better model.",
         )
     if known_groups and _groups_score_apart(rows, list(known_groups), edges, mixture):
-        new.caller.warn(
+        new.caller.refuse(
             "score_shift",
             f"In fit_on, rows of one class score differently from one group of "
             f"{listed(known_groups.values())} to the next, so a group's share may be far outside "
             "its interval. Estimate each group in its own call, with its own rows as fit_on=.",
-            SamplingBiasWarning,
         )
     misfit = np.zeros(len(counts), np.bool_)
     misfit[scored] = mixture.p_values(counts[scored]) * scored.sum() < _FALSE_ALARMS
-    if misfit.any():
-        _warn_of_misfit(keys.filter(misfit) if new.groups else None, new)
+    if misfit.any() and new.groups and "score_shift" not in new.caller.allowed:
+        figures[:, misfit] = np.nan
+        message = f"{_about_misfit(keys.filter(misfit), new)} Until then, their share is null."
+        new.caller.warn("score_shift", message, SamplingBiasWarning)
+    elif misfit.any():
+        new.caller.refuse(
+            "score_shift", _about_misfit(keys.filter(misfit) if new.groups else None, new)
+        )
     columns = (pl.Series(*each, nan_to_null=True) for each in zip(_COLUMNS, figures, strict=True))
     return pl.DataFrame([*keys, *columns]).lazy()
 
@@ -98,11 +118,15 @@ def _learned(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture
                 f"fit_on has {counted(int(count), kind)} with a score, too few to learn how that "
                 "class scores. Label more rows: a few hundred of each class are best."
             )
+    # In each class, the weights add up to as many equal rows as tell the same (Kish).
+    relative = pl.col("weight") / pl.max("weight")
+    rows = rows.with_columns(weight=(relative * relative.sum() / relative.pow(2).sum()).over("hit"))
     # Few rows call for a warning about shares, which `is_telling` gives, and not about chances.
     calibrator = Calibrator.fit(rows["score"], rows["hit"], None, warn=lambda *_: None)
     lines = binned_curve(rows, labelled, _BINS).collect(engine="in-memory").reverse()
     starts = np.flatnonzero(lines["bin"].is_first_distinct())
     scores, hits, misses = (lines[name].to_numpy() for name in ("score", "hits", "misses"))
+    hits, misses = hits * weight_unit(rows), misses * weight_unit(rows)
     chances = calibrator.probabilities(scores) * (hits + misses)
     positives, negatives, expected = np.add.reduceat([hits, misses, chances], starts, axis=1)
     return scores[starts[1:]], Mixture(positives, negatives, expected / (positives + negatives))
@@ -127,11 +151,15 @@ def _groups_score_apart(
 def _counts(
     frame: AnyFrame, new: Predictions, scores: pl.Expr, edges: Floats
 ) -> tuple[pl.DataFrame, Floats]:
-    """Return the groups, and the number of rows that each has in each bin."""
+    """Return the groups, and the number of equal rows that each is worth in each bin."""
     groups = {alias: known_values(new.schema, name) for alias, name in new.groups.items()}
     bins = scores.map_batches(functools.partial(_bins, edges), pl.Int64, is_elementwise=True)
-    table = frame.lazy().select(**groups, bin=bins).group_by(*groups, "bin").len().collect()
-    if nulls := int(table.filter(pl.col("bin").is_null())["len"].sum()):
+    target = new.target if new.target in new.schema else None
+    in_force = weight_in_force(FrameTable(frame), new.weight_option, target, new.caller)
+    weights = pl.lit(1.0) if in_force is None else in_force.relative(new.schema)
+    rows = frame.lazy().select(**groups, bin=bins, weight=weights)
+    table = exact_sums(rows, [*groups, "bin"]).collect().sort(*groups, "bin", "power")
+    if nulls := int(table.filter(pl.col("bin").is_null())["rows"].sum()):
         new.caller.warn(
             "null_predictions",
             f"Column {new.score!r} is null in {counted(nulls)}, which the share leaves out.",
@@ -143,8 +171,17 @@ def _counts(
         table = table.drop("place").join(places, on=list(groups), nulls_equal=True)
     counts = np.zeros((keys.height if groups else 1, len(edges) + 1))
     table = table.drop_nulls("bin")
-    counts[table["place"].to_numpy(), table["bin"].to_numpy()] = table["len"]
-    return keys, counts
+    unit = pl.max("power")
+    lines = table.select(
+        "place",
+        "bin",
+        total=line_total() / unit,
+        squares=line_squares() * (pl.col("power") / unit) ** 2,
+    )
+    at, numbers, totals, squares = (each.to_numpy() for each in lines)
+    np.add.at(counts, (at, numbers), totals)
+    spreads = np.bincount(at, squares, len(counts))
+    return keys, counts * (counts.sum(axis=1) / np.where(spreads > 0, spreads, 1))[:, None]
 
 
 def _bins(edges: Floats, scores: pl.Series) -> pl.Series:
@@ -152,17 +189,15 @@ def _bins(edges: Floats, scores: pl.Series) -> pl.Series:
     return bins.set(scores.is_null(), None)
 
 
-def _warn_of_misfit(keys: pl.DataFrame | None, new: Predictions) -> None:
+def _about_misfit(keys: pl.DataFrame | None, new: Predictions) -> str:
     where = ""
     if keys is not None:
         names = keys.to_series() if keys.width == 1 else keys.rows()
         where = f" where {', '.join(map(quoted, new.groups.values()))} is {listed(names)}"
-    new.caller.warn(
-        "score_shift",
+    return (
         f"The scores in {new.score!r}{where} are no mix of those of the two classes in fit_on. So "
-        "a class has changed, or the model has, and the share may be far outside its interval. "
-        "Pass recent rows that the model did not learn from as fit_on=.",
-        SamplingBiasWarning,
+        "a class has changed, or the model has, and an estimate may be far outside its interval. "
+        "Pass recent rows that the model did not learn from as fit_on=."
     )
 
 

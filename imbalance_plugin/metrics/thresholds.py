@@ -16,7 +16,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.columns.dtypes import is_number
-from imbalance_plugin.columns.roles import is_amount
+from imbalance_plugin.columns.row_weights import WeightOption, is_amount
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows, weight_spread
@@ -39,7 +39,7 @@ _CAN_COST = {"fp": ~pl.col("hit"), "fn": pl.col("hit")}
 
 
 def thresholds(
-    frame: Frame, target: str, score: str, *, positive: Any, weight: str | None, by: Names | None
+    frame: Frame, target: str, score: str, *, positive: Any, weight: WeightOption, by: Names | None
 ) -> Frame:
     predictions: Predictions = Predictions.checked(
         frame, target, score=score, positive=positive, weight=weight, by=by
@@ -63,7 +63,7 @@ def best_threshold(
     budget: float | None,
     confidence: float | None,
     positive: Any,
-    weight: str | None,
+    weight: WeightOption,
 ) -> float:
     predictions = Predictions.checked(frame, target, score=score, positive=positive, weight=weight)
     limits = Limits.checked(min_recall, min_precision, budget, confidence)
@@ -107,7 +107,9 @@ def tuned_threshold(
 ) -> float:
     """Return the best threshold, moved halfway down to the next score to leave a margin."""
     frame = pl.DataFrame({"y": is_positive, "p": scores, "w": 1.0 if weights is None else weights})
-    predictions = Predictions.checked(frame, "y", score="p", weight="w")
+    predictions = Predictions.checked(
+        frame, "y", score="p", positive=is_positive.any() or None, weight="w"
+    )
     points = operating_points(scored_rows(frame, predictions), predictions)
     best = float(_best(points, [merit_of(metric, None)])["score"])
     below = scores[scores < best]

@@ -1,5 +1,3 @@
-"""None"""
-
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
@@ -14,6 +12,7 @@ if TYPE_CHECKING:
 
     from imbalance_plugin.audit.report import Report
     from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.plugin_api.check import Check
     from imbalance_plugin.profile.profile import Profile
     from imbalance_plugin.table.names import Names
@@ -31,6 +30,7 @@ class AuditMethods(Methods[Frame]):
         time: str | None = None,
         every: str | timedelta | float | None = None,
         group: Names | None = None,
+        weight: WeightOption = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
         reference: Profile | AnyFrame | pyarrow.Table | None = None,
@@ -65,6 +65,10 @@ class AuditMethods(Methods[Frame]):
             numeric ``time``. By default there are 12 periods at most.
         group
             Columns such as a customer's id, whose rows are not independent evidence.
+        weight
+            The column of row weights, which count in every share and distance. By default
+            ``sample_weight``, here and in a ``reference``, unless it just balances the classes.
+            ``False`` uses none.
         classes
             The labels that must occur, and the only ones that may.
         expected
@@ -116,6 +120,7 @@ class AuditMethods(Methods[Frame]):
         time: str | None = None,
         every: str | timedelta | float | None = None,
         group: Names | None = None,
+        weight: WeightOption = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
         reference: Profile | AnyFrame | pyarrow.Table | None = None,
@@ -175,13 +180,13 @@ class AuditMethods(Methods[Frame]):
         kinds: Kinds | None = None,
         segments: Names | None = None,
         group: Names | None = None,
+        weight: WeightOption = None,
     ) -> Profile:
         """Summarize the table in a few kilobytes, to pass as ``reference=`` in place of its rows.
 
         The profile holds the class counts and, for each feature, its dtype, kind and nulls, with
         its mean, variance and quantiles or the counts of up to 1,000 levels. It holds no row, and
-        no level of an identifier or of nearly unique text. It does hold other level names, and
-        quantiles. A LazyFrame is read at once, in bounded memory.
+        saves no value that only a few rows have. A LazyFrame is read at once, in bounded memory.
 
         Parameters
         ----------
@@ -195,6 +200,8 @@ class AuditMethods(Methods[Frame]):
             Columns such as a region, whose shares a gate then compares one value at a time.
         group
             Columns such as a customer's id, whose rows are not independent evidence.
+        weight
+            As in `audit`.
 
         Returns
         -------

@@ -1,5 +1,3 @@
-"""None"""
-
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
@@ -12,6 +10,7 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
     from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.compare.comparison import Comparison
     from imbalance_plugin.compare.trials import Metric
     from imbalance_plugin.plugin_api.detector import Detector
@@ -28,7 +27,8 @@ class CompareMethods(Methods[Frame]):
         candidates: Sequence[Any] | Mapping[str, Any] | None = None,
         features: Features | None = None,
         kinds: Kinds | None = None,
-        weight: str | None = None,
+        positive: Any = None,
+        weight: WeightOption = None,
         group: Names | None = None,
         time: str | None = None,
         gap: str | timedelta | float | None = None,
@@ -45,7 +45,7 @@ class CompareMethods(Methods[Frame]):
         Parameters
         ----------
         target
-            The column of class labels. Of two classes, the rarer is positive, by ``weight`` if any.
+            The column of class labels.
         model
             A scikit-learn classifier, ``"logistic_regression"`` or ``"gradient_boosting"``; or a
             list or a dict of several, simplest first. By default, those two.
@@ -58,9 +58,10 @@ class CompareMethods(Methods[Frame]):
             Names or selectors. By default: all but identifiers, dates and nested columns.
         kinds
             Overrules how columns are read, such as ``{"store": "category"}``. See `features`.
+        positive
+            Of two classes, the one that the scores are for. By default the rarer, by weight.
         weight
-            A column of row weights, which count in fitting and in scoring. Only their proportions
-            matter.
+            As in `metrics`. Weights count in fitting too, and only their proportions matter.
         group, time, gap, k
             As in `folds`.
         metric
@@ -108,7 +109,8 @@ class CompareMethods(Methods[Frame]):
             ``"robust_z"``, ``"isolation_forest"``, ``"autoencoder"``, a plugin's name, or a
             `Detector` object.
         fit_on
-            The frame to learn from, by default this one. With it, this one needs no labels.
+            The frame to learn from, so that this one needs no labels. By default it is this one,
+            and each row is scored by a detector that did not learn from it.
         features
             Names or selectors. By default: all but identifiers, dates and nested columns. An
             embedding, which is an Array of floats, is a feature.

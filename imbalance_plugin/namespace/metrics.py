@@ -1,5 +1,3 @@
-"""None"""
-
 from __future__ import annotations
 
 from collections.abc import Mapping
@@ -12,6 +10,7 @@ if TYPE_CHECKING:
     import altair as alt
     import polars as pl
 
+    from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.metrics.thresholds import ThresholdMetric
     from imbalance_plugin.table.names import Names
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 class MetricMethods(Methods[Frame]):
     @forwards("metrics.measures")
     def confusion(
-        self, target: str, prediction: str, *, weight: str | None = None, by: Names | None = None
+        self, target: str, prediction: str, *, weight: WeightOption = None, by: Names | None = None
     ) -> Frame:
         """Count each pair of ``actual`` and ``predicted`` label, even those that never occur.
 
@@ -33,7 +32,7 @@ class MetricMethods(Methods[Frame]):
 
     @forwards("metrics.measures")
     def class_report(
-        self, target: str, prediction: str, *, weight: str | None = None, by: Names | None = None
+        self, target: str, prediction: str, *, weight: WeightOption = None, by: Names | None = None
     ) -> Frame:
         """Say how well each class is predicted. The parameters are those of `metrics`.
 
@@ -59,7 +58,7 @@ class MetricMethods(Methods[Frame]):
         *,
         score: str | None = None,
         positive: Any = None,
-        weight: str | None = None,
+        weight: WeightOption = None,
         by: Names | None = None,
         intervals: bool = False,
     ) -> Frame:
@@ -80,7 +79,8 @@ class MetricMethods(Methods[Frame]):
         positive
             The label that the score rises with. Needed unless labels are Boolean, 0/1 or -1/1.
         weight
-            The column of row weights.
+            The column of row weights. By default ``sample_weight``, if the frame has it and it does
+            not just balance the classes. ``False`` uses none.
         by
             Columns whose groups are measured apart.
         intervals
@@ -105,7 +105,7 @@ class MetricMethods(Methods[Frame]):
         score: str,
         *,
         positive: Any = None,
-        weight: str | None = None,
+        weight: WeightOption = None,
         by: Names | None = None,
     ) -> Frame:
         """Say what each threshold would flag. The parameters are those of `metrics`.
@@ -138,7 +138,7 @@ class MetricMethods(Methods[Frame]):
         budget: float | None = None,
         confidence: float | None = None,
         positive: Any = None,
-        weight: str | None = None,
+        weight: WeightOption = None,
     ) -> float:
         """Return the best score at or above which to call a row positive; of equals, the highest.
 
@@ -180,7 +180,7 @@ class MetricMethods(Methods[Frame]):
 
     @forwards("metrics.charts")
     def plot_confusion(
-        self, target: str, prediction: str, *, weight: str | None = None
+        self, target: str, prediction: str, *, weight: WeightOption = None
     ) -> alt.LayerChart:
         """Draw the confusion matrix, shaded within each true class so that rare ones show.
 
@@ -192,7 +192,7 @@ class MetricMethods(Methods[Frame]):
 
     @forwards("metrics.charts")
     def plot_precision_recall(
-        self, target: str, score: str, *, positive: Any = None, weight: str | None = None
+        self, target: str, score: str, *, positive: Any = None, weight: WeightOption = None
     ) -> alt.LayerChart:
         """Draw precision against recall at every threshold, above the level of guessing.
 
@@ -210,7 +210,7 @@ class MetricMethods(Methods[Frame]):
         *,
         n_bins: int = 10,
         positive: Any = None,
-        weight: str | None = None,
+        weight: WeightOption = None,
         by: Names | None = None,
     ) -> Frame:
         """Set predicted probabilities beside how often their rows turned out positive.
@@ -245,7 +245,7 @@ class MetricMethods(Methods[Frame]):
         *,
         n_bins: int = 10,
         positive: Any = None,
-        weight: str | None = None,
+        weight: WeightOption = None,
         by: Names | None = None,
     ) -> alt.LayerChart:
         """Draw the bins of `calibration`, beside the line on which true probabilities lie.
@@ -264,7 +264,7 @@ class MetricMethods(Methods[Frame]):
         *,
         fit_on: pl.DataFrame | pl.LazyFrame,
         positive: Any = None,
-        weight: str | None = None,
+        weight: WeightOption = None,
         name: str = "probability",
     ) -> Frame:
         """Add the chance that each row is positive. It never falls as the score rises.
@@ -297,12 +297,14 @@ class MetricMethods(Methods[Frame]):
         *,
         fit_on: pl.DataFrame | pl.LazyFrame,
         positive: Any = None,
+        weight: WeightOption = None,
         by: Names | None = None,
     ) -> Frame:
         """Estimate how common the positive class is in rows that have scores and no labels.
 
         This assumes that each class scores as it does in ``fit_on``, and that only their shares
-        have changed. It warns if the scores contradict that, or tell too little.
+        have changed. It refuses scores that contradict that, or with ``by`` gives null for their
+        group.
 
         Parameters
         ----------
@@ -312,6 +314,9 @@ class MetricMethods(Methods[Frame]):
             The column of scores, in both frames. They need not be probabilities.
         fit_on
             Labelled rows that the model did not learn from. Their class shares do not matter.
+        weight
+            As in `metrics`, for this frame. Unless it is ``False``, a ``sample_weight`` in
+            ``fit_on`` counts too.
         by
             Columns of this frame whose groups are estimated apart.
 

@@ -56,8 +56,7 @@ class ResampleMethods(Methods[Frame]):
     ) -> Frame:
         """Change the class sizes. Split first, and resample the training part alone.
 
-        Rows that stay are untouched and in order, and new rows follow them. Only ``reweight`` and
-        ``provenance`` change the schema.
+        Rows that stay are in order, and untouched but for ``sample_weight``. New rows follow them.
 
         Parameters
         ----------
@@ -84,7 +83,8 @@ class ResampleMethods(Methods[Frame]):
             is blended like a feature, and stays in its bin.
         reweight
             Add the column ``sample_weight``, or rescale the one that is there, so that each class
-            of each ``by`` group weighs what it did in the input.
+            of each ``by`` group weighs what it did in the input. Without it, a ``sample_weight``
+            that is there is rescaled so that each class weighs in proportion to its new size.
         scale
             Standardize the features before measuring distances.
         approximate

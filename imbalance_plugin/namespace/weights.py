@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from imbalance_plugin.columns.bins import CutPoints
     from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.profile.profile import Profile
     from imbalance_plugin.weights.schemes import Scheme
 
@@ -55,6 +56,7 @@ class WeightMethods(Methods[Frame]):
         kinds: Kinds | None = None,
         max_weight: float | None = None,
         bins: CutPoints | None = None,
+        weight: WeightOption = None,
         name: str = "sample_weight",
     ) -> Frame:
         """Append a weight for each row: to balance the classes, or to correct a biased sample.
@@ -85,8 +87,12 @@ class WeightMethods(Methods[Frame]):
         bins
             Cut points that make classes of a numeric target. A bin holds its upper edge, and
             ``expected`` names bins by number, from 0.
+        weight
+            The weights to start from, such as a survey's, which keep their proportions as far as
+            they can. By default ``sample_weight``, which a ``reference`` may have too. ``False``
+            uses none.
         name
-            The name of the new column.
+            The name of the new column. It replaces an earlier ``sample_weight``.
 
         Examples
         --------
@@ -107,7 +113,7 @@ class WeightMethods(Methods[Frame]):
         *,
         features: Features | None = None,
         kinds: Kinds | None = None,
-        weight: str | None = None,
+        weight: WeightOption = None,
     ) -> Frame:
         """Measure how far each feature is from the same feature of a reference.
 
@@ -118,7 +124,8 @@ class WeightMethods(Methods[Frame]):
         features, kinds
             The columns to compare, and how to read them, as in `features`.
         weight
-            A column of weights for this frame's rows. A row whose weight is null does not count.
+            The column of row weights. By default ``sample_weight``, here and in the reference.
+            ``False`` uses none.
 
         Returns
         -------
@@ -144,11 +151,11 @@ class WeightMethods(Methods[Frame]):
         *,
         features: Features | None = None,
         kinds: Kinds | None = None,
-        weight: str | None = None,
+        weight: WeightOption = None,
     ) -> alt.LayerChart:
         """Draw each feature's distance from a reference. This needs the ``plot`` extra.
 
-        The options are those of `differences`. With ``weight``, the chart shows each distance
+        The options are those of `differences`. With weights, the chart shows each distance
         before and after weighting. It holds the 30 furthest features.
 
         Examples
@@ -156,7 +163,7 @@ class WeightMethods(Methods[Frame]):
         >>> survey = pl.DataFrame({"home": ["city", "city", "city", "village"]})
         >>> census = pl.DataFrame({"home": ["city", "village"] * 500})
         >>> weighted = survey.imbalance.with_weights(reference=census)
-        >>> chart = weighted.imbalance.plot_differences(census, weight="sample_weight")
+        >>> chart = weighted.imbalance.plot_differences(census)
         >>> [(row["rows"], round(row["distance"], 2)) for row in chart.data.values]
         [('unweighted', 0.25), ('weighted', 0.0)]
         """

@@ -18,6 +18,7 @@ from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Kind
 from imbalance_plugin.columns.reading import Readings, read_columns
 from imbalance_plugin.columns.roles import group_key
+from imbalance_plugin.columns.row_weights import RowWeights, WeightOption
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.profile.profile import Profile
@@ -55,6 +56,7 @@ class AuditOptions:
     max_ratio: float | None
     min_count: int | None
     seed: int
+    weight: WeightOption = False
     floors: Mapping[str, float] = field(default_factory=dict)
 
     @property
@@ -164,10 +166,15 @@ class Subject:
         The number of rows, and of those that have a label.
     tally
         A DataFrame with the ``count`` of each ``label``, largest first. `counts` is its dict.
+    weights
+        The weights that count, whose ``column`` is their name, or None.
     """
 
-    def __init__(self, table: Table, options: AuditOptions, tally: pl.DataFrame) -> None:
+    def __init__(
+        self, table: Table, options: AuditOptions, tally: pl.DataFrame, weights: RowWeights | None
+    ) -> None:
         self.table = table
+        self.weights = weights
         self.frame = table.schema.to_frame() if table.frame is None else table.frame
         self.options = options
         self.target = cast(str, options.target)  # Only a check that needs none sees None.
@@ -215,7 +222,7 @@ class Subject:
             name
             for name, dtype in self.schema.items()
             if dtype != pl.Object
-            and name != self.target
+            and name not in (self.target, self.options.weight)
             and (name not in ADDED_COLUMNS or name in self.options.features)
         ]
 

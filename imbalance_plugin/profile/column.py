@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
-from imbalance_plugin.arrays import Array, Floats
+from imbalance_plugin.arrays import Array, Floats, Mask
 from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT, comparable, dtype_name, family
+from imbalance_plugin.columns.privacy import may_name
 from imbalance_plugin.columns.reading import default_reading
 from imbalance_plugin.columns.tallies import MOST_VALUES, ValueTally
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.levels import Levels, commonest_first
 from imbalance_plugin.profile.numbers import LARGEST_AVERAGED, Numbers, as_written
-from imbalance_plugin.stats.design_effect import design_effect, level_clustering, mean_correlation
+from imbalance_plugin.stats.design_effect import (
+    design_effect,
+    level_clustering,
+    mean_correlation,
+    weight_effect,
+)
 
-Part = TypeVar("Part", Levels, Numbers)
+Part = TypeVar("Part", Levels, Numbers, "Weighing")
 
 _DIGITS = 6
 
@@ -88,9 +96,27 @@ def correlation_of_numbers(numbers: Floats, groups: Array) -> float:
     return round(max(found, default=1.0), _DIGITS)
 
 
+@dataclass(frozen=True)
+class Weighing:
+    """The sum of the ``squares`` of all weights, the same ``by_level``, and the ``heaviest``."""
+
+    squares: float
+    by_level: Mapping[Any, float]
+    heaviest: float
+
+    def __add__(self, other: Weighing) -> Weighing:
+        by_level = Counter(self.by_level)
+        by_level.update(other.by_level)
+        return Weighing(self.squares + other.squares, by_level, max(self.heaviest, other.heaviest))
+
+    def scaled(self, factor: float) -> Weighing:
+        by_level = {level: each * factor**2 for level, each in self.by_level.items()}
+        return Weighing(self.squares * factor**2, by_level, self.heaviest * factor)
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One column of a table. With weights, every count is a sum of weights.
+    """One column of a table. With weights, every count is a sum of weights whose mean is 1.
 
     Attributes
     ----------
@@ -102,8 +128,8 @@ class Column:
         The distribution of a column that is not text, unless it is carried or all null.
     levels
         The counts of a category's levels. Any other kind has none.
-    clustering
-        What its design effects are made of, if the rows are in groups.
+    clustering, weighing
+        What its design effects are made of, if the rows are in groups or have weights.
     """
 
     name: str
@@ -114,10 +140,88 @@ class Column:
     numbers: Numbers | None = None
     levels: Levels | None = None
     clustering: Clustering = field(default_factory=Clustering)
+    weighing: Weighing | None = None
 
     @property
     def has_values(self) -> bool:
-        return self.nulls < self.rows
+        return self.nulls < self.rows * (1 - 1e-12)
+
+    @property
+    def typical_weight(self) -> float:
+        """How many of these rows tell as much as one of equal weight (Kish, 1965)."""
+        return self.weighing.squares / self.rows if self.weighing and self.rows else 1.0
+
+    @property
+    def design_effect(self) -> float:
+        return self.clustering.design_effect * self.typical_weight
+
+    def design_effects(self, levels: Sequence[Any], *, are_classes: bool = False) -> Array:
+        """Give that of each level's share. Rows that a class lacks would weigh as its others do."""
+        effects = self.clustering.design_effects(levels)
+        if self.weighing is None:
+            return effects
+        hits, squares = self._sums(levels)
+        unseen = np.full(len(hits), self.typical_weight)
+        unseen = np.divide(squares, hits, out=unseen, where=are_classes & (hits > 0))
+        return effects * weight_effect(hits, squares, self.rows, self.weighing.squares, unseen)
+
+    def may_name(self, levels: Sequence[Any]) -> Mask:
+        """Tell which levels may be saved. The rows of one group count as one."""
+        hits, squares = self._sums(levels)
+        rows = np.maximum(hits**2 / squares.clip(1e-300), hits / self._heaviest)
+        count = len(self.levels.counts) + self.levels.pooled_levels if self.levels else 0
+        return may_name(self.name, levels, rows / self.clustering.design_effects(levels), count)
+
+    def blur(self, values: ArrayLike) -> Floats:
+        """Return numbers of this column as they may be saved."""
+        assert self.numbers is not None
+        return self.numbers.blur(np.asarray(values, float), self._one_person)
+
+    def withheld(self) -> Column:
+        """Return what may be saved of this column."""
+        levels = self.levels and self.levels.keeping(self.may_name(list(self.levels.counts)))
+        numbers = self.numbers and self.numbers.withheld(self._one_person)
+        return replace(self.with_levels(levels), numbers=numbers)
+
+    def with_levels(self, levels: Levels | None) -> Column:
+        """List only these levels, and forget all that is known of the others."""
+        kept = {None, *(levels.counts if levels else ())}
+
+        def cut(part: Any) -> Any:
+            by_level = {level: each for level, each in part.by_level.items() if level in kept}
+            return replace(part, by_level=by_level)
+
+        weighing = self.weighing and cut(self.weighing)
+        return replace(self, levels=levels, clustering=cut(self.clustering), weighing=weighing)
+
+    def scaled(self, factor: float) -> Column:
+        """Multiply every row's weight, which is 1 if it has none."""
+        counts = {**(self.levels.counts if self.levels else {}), None: self.nulls}
+        return replace(
+            self,
+            rows=self.rows * factor,
+            nulls=self.nulls * factor,
+            numbers=self.numbers and self.numbers.scaled(factor),
+            levels=self.levels and self.levels.scaled(factor),
+            weighing=(self.weighing or Weighing(self.rows, counts, 1)).scaled(factor),
+        )
+
+    @property
+    def _heaviest(self) -> float:
+        return self.weighing.heaviest if self.weighing and self.rows else 1.0
+
+    @property
+    def _one_person(self) -> float:
+        """The most that the rows of one person may weigh."""
+        return self._heaviest * self.clustering.design_effect
+
+    def _sums(self, levels: Sequence[Any]) -> tuple[Floats, Floats]:
+        """Return the weight of each level, and the sum of the squares of its weights."""
+        counts = {**(self.levels.counts if self.levels else {}), None: self.nulls}
+        hits = np.array([counts.get(level, 0) for level in levels], float)
+        known = self.weighing.by_level if self.weighing else {}
+        guesses = (hits * self.typical_weight).tolist()
+        return hits, np.array(list(map(known.get, levels, guesses)), float)
 
     def as_kind(self, kind: Kind) -> Column:
         """Read the column as another kind. If too little is known for that, it stays as it is."""
@@ -139,10 +243,11 @@ class Column:
 
     def __add__(self, other: Column) -> Column:
         rows, nulls = self.rows + other.rows, self.nulls + other.nulls
+        weighing = _added(self.weighing, other.weighing)
         if not (self.has_values and other.has_values):
             # A column of nulls tells nothing of its dtype or kind: a CSV reader makes it text.
             known = max(self, other, key=lambda each: (each.has_values, each.dtype != pl.Null))
-            return replace(known, rows=rows, nulls=nulls)
+            return replace(known, rows=rows, nulls=nulls, weighing=weighing)
         if {self.kind, other.kind} == {"carried", "category"} and self.dtype in TEXT:
             # A few rows can make a category look like free text.
             return self._with_pooled_levels() + other._with_pooled_levels()
@@ -158,6 +263,7 @@ class Column:
             _added(*numbers),
             _added(self.levels, other.levels),
             self.clustering.joined(other.clustering, other.rows / rows),
+            weighing,
         )
         kind = _common_kind(self, other, both)
         return replace(both, kind=kind, levels=both.levels if kind == "category" else None)

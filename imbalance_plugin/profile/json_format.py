@@ -18,13 +18,13 @@ import polars as pl
 from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT, dtype_name
 from imbalance_plugin.errors import ImbalanceError, type_name
-from imbalance_plugin.profile.column import Clustering, Column
+from imbalance_plugin.profile.column import Clustering, Column, Weighing
 from imbalance_plugin.profile.levels import Levels, commonest_first
 from imbalance_plugin.profile.numbers import LARGEST, LARGEST_AVERAGED, Moments, Numbers, as_written
 from imbalance_plugin.profile.summary import Summary
 
 FORMAT = "imbalance-plugin profile"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_BYTES = 64 * 2**20
 
 _MOST_ROWS = 2**53
@@ -51,7 +51,8 @@ Value = TypeVar("Value")
 
 
 def written(summary: Summary) -> str:
-    """Return the JSON text, with a line for each column so that two files can be compared."""
+    """Return what may be saved, with a line for each column so that two files can be compared."""
+    summary = summary.withheld()
     head = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -59,6 +60,7 @@ def written(summary: Summary) -> str:
         "target": summary.target,
         "segments": summary.segments,
         "group": summary.group,
+        "mean_weight": summary.mean_weight,
     }
     lines = [_compact(_column_entry(column, summary)) for column in summary.columns.values()]
     return _compact(head)[:-1] + ',"columns":[\n' + ",\n".join(lines) + "\n]}\n"
@@ -80,7 +82,7 @@ def parsed(text: str | bytes) -> Summary:
             f"{FORMAT_VERSION}. Upgrade imbalance-plugin to a newer release."
         )
     try:
-        _require(_typed(version, int) == FORMAT_VERSION, "its format_version is unknown")
+        _require(_typed(version, int) > 0, "its format_version is unknown")
         return _summary(content)
     except (KeyError, TypeError, ValueError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
@@ -144,12 +146,17 @@ def _column_entry(column: Column, summary: Summary) -> dict[str, Any]:
             [_spelled(level, dtype), _spelled(label, labels), count]
             for (level, label), count in summary.segment_classes[column.name].counts.items()
         ]
-    if summary.group:
-        by_level = [
-            [None if level is None else _spelled(level, dtype), correlation]
-            for level, correlation in column.clustering.by_level.items()
-        ]
-        entry["clustering"] = {**vars(column.clustering), "by_level": by_level}
+    parts = {
+        "clustering": column.clustering if summary.group else None,
+        "weighing": column.weighing,
+    }
+    for key, part in parts.items():
+        if part is not None:
+            by_level = [
+                [None if level is None else _spelled(level, dtype), figure]
+                for level, figure in part.by_level.items()
+            ]
+            entry[key] = {**vars(part), "by_level": by_level}
     return entry
 
 
@@ -174,7 +181,7 @@ def _level(spelled: Any, dtype: pl.DataType) -> Any:
 
 
 def _summary(content: dict[str, Any]) -> Summary:
-    rows = _count(content["rows"])
+    rows = _count(_typed(content["rows"], int))
     entries = {_typed(each["name"], str): each for each in _typed(content["columns"], list)}
     _require(len(entries) == len(content["columns"]), "a column occurs twice")
     columns = {name: _column(entry, rows) for name, entry in entries.items()}
@@ -195,10 +202,15 @@ def _summary(content: dict[str, Any]) -> Summary:
                 for level, label, n in entries[name]["classes"]
             }
             pairs[name] = Levels(commonest_first(counts))
-    return Summary(rows, columns, target, segments, pairs, group)
+    if content["format_version"] == 1:  # It knew no weights, and withheld less.
+        return Summary(int(rows), columns, target, segments, pairs, group)
+    mean = (
+        None if content["mean_weight"] is None else _number(content["mean_weight"], 1e-300, LARGEST)
+    )
+    return Summary(int(rows), columns, target, segments, pairs, group, mean, is_withheld=True)
 
 
-def _column(entry: dict[str, Any], rows: int) -> Column:
+def _column(entry: dict[str, Any], rows: float) -> Column:
     name, dtype, kind = entry["name"], _dtype(entry["dtype"]), entry["kind"]
     _require(kind in get_args(Kind), f"column {name!r} is of an unknown kind")
     column = Column(
@@ -210,10 +222,13 @@ def _column(entry: dict[str, Any], rows: int) -> Column:
         _numbers(entry["numbers"]) if "numbers" in entry else None,
         _levels(entry["levels"], dtype) if kind == "category" else None,
         _clustering(entry["clustering"], dtype) if "clustering" in entry else Clustering(),
+        _weighing(entry["weighing"], dtype) if "weighing" in entry else None,
     )
+    rounding = 0 if column.weighing is None else 1e-3 + 1e-9 * rows
     counted = [part.count for part in (column.numbers, column.levels) if part is not None]
     _require(
-        all(count == rows - column.nulls for count in counted) and column.nulls <= rows,
+        all(abs(count + column.nulls - rows) <= rounding for count in counted)
+        and column.nulls <= rows + rounding,
         f"the counts of column {name!r} do not add up to its rows",
     )
     _require(
@@ -243,21 +258,32 @@ def _numbers(entry: dict[str, Any]) -> Numbers:
 
 def _levels(entry: dict[str, Any], dtype: pl.DataType) -> Levels:
     counts = {_level(level, dtype): _count(count) for level, count in entry["counts"]}
-    pooled = (_count(entry[key]) for key in ("rest", "slack", "pooled_levels", "maybe_listed"))
-    return Levels(commonest_first(counts), *pooled)
+    rest, slack, levels, maybe_listed = (
+        _count(entry[key]) for key in ("rest", "slack", "pooled_levels", "maybe_listed")
+    )
+    return Levels(commonest_first(counts), rest, slack, _typed(levels, int), maybe_listed)
 
 
 def _clustering(entry: dict[str, Any], dtype: pl.DataType) -> Clustering:
-    by_level = {
-        None if level is None else _level(level, dtype): _number(correlation, 0, 1)
-        for level, correlation in entry["by_level"]
-    }
     size = _number(entry["group_size"], 1, _MOST_ROWS)
-    return Clustering(size, _number(entry["correlation"], 0, 1), by_level)
+    return Clustering(size, _number(entry["correlation"], 0, 1), _by_level(entry, dtype, 1))
 
 
-def _count(value: object) -> int:
-    count = _typed(value, int)
+def _weighing(entry: dict[str, Any], dtype: pl.DataType) -> Weighing:
+    squares, heaviest = (_number(entry[key], 0, LARGEST) for key in ("squares", "heaviest"))
+    return Weighing(squares, _by_level(entry, dtype, LARGEST), heaviest)
+
+
+def _by_level(entry: dict[str, Any], dtype: pl.DataType, most: float) -> dict[Any, float]:
+    return {
+        None if level is None else _level(level, dtype): _number(figure, 0, most)
+        for level, figure in entry["by_level"]
+    }
+
+
+def _count(value: object) -> float:
+    """Read a number of rows, which weights make fractional."""
+    count = value if type(value) is float else _typed(value, int)
     _require(0 <= count <= _MOST_ROWS, "a count is out of range")
     return count
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import polars as pl
 
+from imbalance_plugin.columns.privacy import MANY_LEVELS
 from imbalance_plugin.table.samples import detached
 
-MANY_LEVELS = 50
 STORED_LEVELS = 1000
 WORKING_LEVELS = 100_000
 
@@ -55,7 +56,7 @@ class Levels:
         filler = max(self.counts.values(), default=0) if distinct > MANY_LEVELS else 0
         return distinct >= _NEARLY_UNIQUE * (self.count - filler)
 
-    def anonymized(self) -> Levels:
+    def all_pooled(self) -> Levels:
         """Pool every level, except a filler such as ``"none"`` that many rows share."""
         has_filler = max(self.counts.values(), default=0) >= max(MANY_LEVELS, self.count / 10)
         return self.shrunk(int(has_filler))
@@ -78,16 +79,24 @@ class Levels:
         """Pool all but the commonest levels. If any are pooled, so are those of a single row."""
         if len(self.counts) <= most:
             return self
-        listed = list(self.counts.items())
-        kept = {level: count for level, count in listed[:most] if count > 1}
-        pooled = [count for _, count in listed[len(kept) :]]
+        return self.keeping([at < most and n > 1 for at, n in enumerate(self.counts.values())])
+
+    def keeping(self, marks: Iterable[bool]) -> Levels:
+        """Pool the listed levels that are not marked."""
+        kept = dict(itertools.compress(self.counts.items(), marks))
+        pooled = [count for level, count in self.counts.items() if level not in kept]
         return Levels(
             kept,
             self.rest + sum(pooled),
-            self.slack + pooled[0],
+            self.slack + max(pooled, default=0),
             self.pooled_levels + len(pooled),
             self.maybe_listed,
         )
+
+    def scaled(self, factor: float) -> Levels:
+        counts = {level: count * factor for level, count in self.counts.items()}
+        rest, slack, maybe = (factor * each for each in (self.rest, self.slack, self.maybe_listed))
+        return Levels(counts, rest, slack, self.pooled_levels, maybe)
 
 
 def commonest_first(counts: Mapping[Any, float]) -> dict[Any, float]:

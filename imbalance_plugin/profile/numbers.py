@@ -11,12 +11,14 @@ and greatest value, the mean and the variance always come from every row.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from imbalance_plugin.arrays import Array, Floats, Ints
+from imbalance_plugin.columns.privacy import are_common, blurred
 
 WORKING_KNOTS = 2048
 _STORED_CHARACTERS = 3000
@@ -28,6 +30,7 @@ LARGEST_AVERAGED = 1e100
 _ROWS_A_STEP = 2**16
 _LONGEST_STEP = 32
 _FEWEST_SAMPLED = 256
+_SURELY_SEEN = 0.001
 
 
 @dataclass(frozen=True)
@@ -134,21 +137,51 @@ class Numbers:
         kept = _closest_fit(self.knots, below, through, most)
         return self._with_curve(self.knots[kept], below[kept], through[kept])
 
-    def in_whole_rows(self) -> Numbers:
+    def rounded(self, digits: int) -> Numbers:
         """Round the counts, which adding two curves leaves fractional."""
-        below, through = np.rint(self.ranks(self.knots))
-        return self._with_curve(self.knots, below, through)
+        curve = self._with_curve(self.knots, *np.round(self.ranks(self.knots), digits))
+        return replace(curve, equal=curve.equal.round(digits), between=curve.between.round(digits))
+
+    def scaled(self, factor: float) -> Numbers:
+        moments = replace(self.moments, count=self.moments.count * factor)
+        return replace(
+            self, equal=self.equal * factor, between=self.between * factor, moments=moments
+        )
+
+    def blur(self, values: Floats, heaviest: float) -> Floats:
+        """Return values as they may be saved, if no row weighs more than ``heaviest``."""
+        below, through = self.ranks(values)
+        rows = (through - below) / heaviest
+        # A value that a sample drew once stands for many rows.
+        is_common = are_common(rows, len(self.knots) if self.is_exact else math.inf)
+        is_common &= self.is_exact | (through - below >= self.count * _SURELY_SEEN)
+        ranks = (below + through) / 2 / self.count
+        grid = blurred(values, self.quantiles, ranks, self.count / heaviest)
+        is_kept = is_common | (np.abs(values) >= LARGEST_AVERAGED)
+        return np.where(is_kept, values, grid.round() if self.whole else grid)
+
+    def withheld(self, heaviest: float) -> Numbers:
+        """Move each knot that few rows have onto a grid."""
+        found = self._moved(np.sort(self.blur(self.knots, heaviest)))
+        if are_common(self.moments.count / heaviest, 1) or not self.moments.count:
+            return found
+        values, counts = found.points()
+        blurry = _moments(values, counts, found.knots[0], found.knots[-1])
+        return replace(found, moments=replace(blurry, count=self.moments.count))
 
     def as_float32(self) -> Numbers:
         """Round the knots as a Float32 column would hold them, so that its 0.1 equals ours."""
         with np.errstate(over="ignore"):
             rounded = self.knots.astype(np.float32).astype(float).clip(-LARGEST, LARGEST)
-        knots, first = np.unique(rounded, return_index=True)
-        below, through = self.ranks(self.knots)
-        curve = self._with_curve(knots, below[first], through[np.append(first[1:], 0) - 1])
-        if len(knots) > 1:
+        curve = self._moved(rounded)
+        if len(curve.knots) > 1:
             return curve
-        return replace(curve, moments=Moments(self.moments.count, float(knots[0]), 0.0))
+        return replace(curve, moments=Moments(self.moments.count, float(curve.knots[0]), 0.0))
+
+    def _moved(self, places: Floats) -> Numbers:
+        knots, first = np.unique(places, return_index=True)
+        below, through = self.ranks(self.knots)
+        return self._with_curve(knots, below[first], through[np.append(first[1:], 0) - 1])
 
     def _with_curve(self, knots: Floats, below: Floats, through: Floats) -> Numbers:
         between = (below[1:] - through[:-1]).clip(0)

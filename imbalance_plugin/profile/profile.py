@@ -29,8 +29,8 @@ class Profile:
     Make one with ``df.imbalance.profile``. ``a + b`` stands for the rows of both tables, and
     ``sum(profiles)`` works too.
 
-    It holds no row, and no level of an identifier or of nearly unique text. It does hold the names
-    of other levels, and quantiles, which are values from the table.
+    It holds no row. As it is saved or pickled, it pools each level that only a few rows have or
+    that names a person, and rounds each such number. Labels and segments are always named.
 
     Examples
     --------
@@ -45,7 +45,7 @@ class Profile:
 
     @property
     def rows(self) -> int:
-        """The number of rows that it stands for."""
+        """The number of rows that it was made from."""
         return self._summary.rows
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
@@ -55,7 +55,7 @@ class Profile:
         --------
         >>> import json
         >>> json.loads(pl.DataFrame({"x": [1, 2]}).imbalance.profile().to_json())["format_version"]
-        1
+        2
         """
         content = json_format.written(self._summary)
         json_format.require_within_limit(content)
@@ -93,7 +93,7 @@ class Profile:
         return hash(self.__getstate__())
 
     def __repr__(self) -> str:
-        return _as_text(self._summary)
+        return _as_text(self._summary.withheld())
 
     # A pickle holds the stored format, so it loads whatever becomes of the classes inside.
     def __getstate__(self) -> str:
@@ -112,6 +112,8 @@ def _as_text(summary: Summary) -> str:
     title = f"Profile of {counted(summary.rows)} and {counted(len(summary.columns), 'column')}"
     if summary.group:
         title += f", grouped by {listed(summary.group)}"
+    if summary.mean_weight is not None:
+        title += ", with weights"
     roles = {summary.target: "target"} | dict.fromkeys(summary.segments, "segment")
     table = [
         [_cut(name), dtype_name(column.dtype), roles.get(name, column.kind), _contents(column)]

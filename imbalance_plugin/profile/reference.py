@@ -11,9 +11,9 @@ import polars as pl
 
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kind, Kinds
 from imbalance_plugin.columns.dtypes import comparable, dtype_name, is_embedding, is_measurable
-from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.columns.row_weights import WEIGHT, RowWeights, WeightOption
+from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.profile.levels import MANY_LEVELS
 from imbalance_plugin.profile.profile import Profile, summary_of
 from imbalance_plugin.profile.scan import ProfileRequest, SummaryPlan
 from imbalance_plugin.profile.summary import Summary
@@ -38,12 +38,16 @@ class Reference:
         another type.
     choice
         The features of our frame.
+    weight
+        The option for a frame. Only its ``sample_weight`` can count.
     """
 
     source: Profile | AnyFrame
     schema: pl.Schema
     features: tuple[str, ...]
     choice: FeatureChoice
+    weight: WeightOption
+    caller: Caller
 
     @classmethod
     def checked(
@@ -53,7 +57,8 @@ class Reference:
         *,
         features: Features | None,
         kinds: Kinds | None,
-        excluded: Iterable[str] = (),
+        weight: WeightOption,
+        excluded: Iterable[str | None] = (),
     ) -> Reference:
         """Check the option. ``choice`` is what the other arguments gave for our frame."""
         if isinstance(given, Profile):
@@ -78,7 +83,8 @@ class Reference:
         unwanted = {*excluded, *(kinds or ())}  # A column in kinds= is a candidate, or carried.
         wanted = {*choice.candidates, *(name for name in picked if name not in unwanted)}
         names = tuple(name for name in offered if name in wanted and name != choice.target)
-        reference = cls(source, schema, names, choice)
+        theirs = weight if weight is False or (weight == WEIGHT and WEIGHT in schema) else None
+        reference = cls(source, schema, names, choice, theirs, Caller.find())
         if choice.target is not None:
             reference.require_comparable(choice.target)
         return reference
@@ -111,21 +117,21 @@ class Reference:
         kinds = {name: kind for name, kind in choice.kinds.items() if name in self.shared_features}
         segments = tuple(name for name in segments if name in self.schema)
         if isinstance(self.source, Profile):
-            return summary_of(self.source).with_kinds(kinds | dict.fromkeys(segments, "category"))
+            kinds |= dict.fromkeys(segments, "category")
+            return summary_of(self.source).with_kinds(kinds).without_unique_levels()
         target = choice.target if choice.target in self.schema else None
         theirs = FeatureChoice(self.schema, target, self.features, {}, kinds, choice.by_default)
         grouped = tuple(group) if set(group) <= set(self.schema) else ()
-        return ProfileRequest(theirs, segments, grouped).summary(
-            FrameTable(self.source), MANY_LEVELS
-        )
+        request = ProfileRequest(theirs, segments, grouped, self.weight, self.caller)
+        return request.summary(FrameTable(self.source)).without_unique_levels()
 
-    def plan_like(self, summary: Summary) -> SummaryPlan:
+    def plan_like(self, summary: Summary, weights: RowWeights | None) -> SummaryPlan:
         """Plan to summarize our frame's shared features, each as the kind that it has there."""
         kinds = {name: summary.columns[name].kind for name in self.shared_features}
         compared: dict[str, Kind] = {
             name: kind for name, kind in kinds.items() if kind != "carried"
         }
-        return SummaryPlan(compared)
+        return SummaryPlan(compared, weights=weights)
 
 
 def _refuse_distribution(theirs: pl.Schema, choice: FeatureChoice) -> None:

@@ -18,9 +18,15 @@ from imbalance_plugin.columns.choice import FeatureChoice, Features, Kind, Kinds
 from imbalance_plugin.columns.dtypes import TEXT, as_matrix, unpacked_names
 from imbalance_plugin.columns.reading import read_columns
 from imbalance_plugin.columns.roles import group_key, grouping, segment_columns
+from imbalance_plugin.columns.row_weights import (
+    RowWeights,
+    WeightOption,
+    weight_column,
+    weight_in_force,
+)
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame, batches
-from imbalance_plugin.profile.column import Clustering, Column, correlation_of_numbers
+from imbalance_plugin.profile.column import Clustering, Column, Weighing, correlation_of_numbers
 from imbalance_plugin.profile.levels import STORED_LEVELS, WORKING_LEVELS, LevelCounter
 from imbalance_plugin.profile.numbers import Numbers, with_batch
 from imbalance_plugin.profile.profile import Profile
@@ -46,27 +52,28 @@ class SummaryPlan:
     target: str | None = None
     segments: tuple[str, ...] = ()
     group: tuple[str, ...] = ()
+    weights: RowWeights | None = None
 
 
-def summarize(frame: AnyFrame, plan: SummaryPlan, weight: str | None = None) -> Summary:
-    """Read a frame, or one piece of a table. Rows whose ``weight`` is not above 0 are left out.
-
-    The result is finer than a profile, and still holds private levels.
-    """
+def summarize(frame: AnyFrame, plan: SummaryPlan) -> Summary:
+    """Read a frame, or one piece of a table. Rows that weigh nothing are left out."""
     schema = frame.collect_schema()
-    readers = [_ColumnReader(name, schema[name], kind) for name, kind in plan.kinds.items()]
+    readers = [
+        _ColumnReader(name, schema[name], kind, plan.weights is not None)
+        for name, kind in plan.kinds.items()
+    ]
     pairs = {name: LevelCounter() for name in plan.segments if plan.target is not None}
-    names = list(dict.fromkeys([*plan.kinds, *([] if weight is None else [weight])]))
+    names = list(dict.fromkeys([*plan.kinds, *([plan.weights.column] if plan.weights else [])]))
     rows = 0
     for batch in _equal_batches(frame, names or schema.names()[:1]):
         weights = None
-        if weight is not None:
-            weights = series(batch, weight).cast(pl.Float64).fill_nan(None)
+        if plan.weights is not None:
+            weights = pl.Series(plan.weights.of(batch))
             batch, weights = batch.filter(weights > 0), weights.filter(weights > 0)
         rows += batch.height
         parallel_map(functools.partial(_ColumnReader.add, batch=batch, weights=weights), readers)
         for name, counter in pairs.items():
-            counter.add(_pairs(batch, name, str(plan.target)), None)
+            counter.add(_pairs(batch, name, str(plan.target)), weights)
     summary = Summary(
         rows,
         {reader.name: reader.column() for reader in readers},
@@ -74,6 +81,7 @@ def summarize(frame: AnyFrame, plan: SummaryPlan, weight: str | None = None) -> 
         plan.segments,
         {name: counter.levels() for name, counter in pairs.items()},
         plan.group,
+        plan.weights.mean if plan.weights else None,
     )
     return _with_clustering(summary, frame) if plan.group and rows else summary
 
@@ -99,12 +107,14 @@ def as_floats(column: pl.Series) -> Floats:
 
 
 class _ColumnReader:
-    def __init__(self, name: str, dtype: pl.DataType, kind: Kind) -> None:
+    def __init__(self, name: str, dtype: pl.DataType, kind: Kind, is_weighted: bool) -> None:
         self.name, self._dtype, self._kind = name, dtype, kind
         self._rows: float = 0
         self._nulls: float = 0
         self._numbers: Numbers | None = None
         self._levels = LevelCounter() if kind == "category" else None
+        self._squares = LevelCounter()
+        self._weighing = Weighing(0, {}, 0) if is_weighted else None
 
     def add(self, batch: pl.DataFrame, weights: pl.Series | None) -> None:
         column = series(batch, self.name)
@@ -119,17 +129,30 @@ class _ColumnReader:
                 self._numbers = with_batch(self._numbers, floats[known], sizes)
         if self._levels is not None:
             self._levels.add(_nan_as_null(column), weights)
-        if weights is None:
+        if weights is None or self._weighing is None:
             self._rows += batch.height
             self._nulls += int(np.count_nonzero(is_null))
-        else:
-            self._rows += float(weights.to_numpy().sum())
-            self._nulls += float(weights.to_numpy()[is_null].sum())
+            return
+        each = weights.to_numpy()
+        self._rows += float(each.sum())
+        self._nulls += float(each[is_null].sum())
+        of_nulls = {None: float((each[is_null] ** 2).sum())}
+        self._weighing += Weighing(float((each**2).sum()), of_nulls, float(each.max(initial=0)))
+        if self._levels is not None:
+            self._squares.add(_nan_as_null(column), weights * weights)
 
     def column(self) -> Column:
-        levels = None if self._levels is None else self._levels.levels()
-        dtype = bare(self._dtype)
-        return Column(self.name, dtype, self._kind, self._rows, self._nulls, self._numbers, levels)
+        return Column(
+            self.name,
+            bare(self._dtype),
+            self._kind,
+            self._rows,
+            self._nulls,
+            self._numbers,
+            None if self._levels is None else self._levels.levels(),
+            weighing=self._weighing
+            and self._weighing + Weighing(0, self._squares.levels().counts, 0),
+        )
 
 
 def bare(dtype: pl.DataType) -> pl.DataType:
@@ -147,7 +170,9 @@ def _pairs(batch: pl.DataFrame, segment: str, target: str) -> pl.Series:
     both = batch.select(
         level=known_values(batch.schema, segment), label=known_values(batch.schema, target)
     )
-    return both.drop_nulls().to_struct()
+    return both.select(
+        pl.when(pl.all_horizontal(pl.all().is_not_null())).then(pl.struct(pl.all()))
+    ).to_series()
 
 
 def _equal_batches(frame: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -223,6 +248,8 @@ class ProfileRequest:
     choice: FeatureChoice
     segments: tuple[str, ...]
     group: tuple[str, ...]
+    weight: WeightOption
+    caller: Caller
 
     @classmethod
     def checked(
@@ -234,19 +261,21 @@ class ProfileRequest:
         kinds: Kinds | None,
         segments: Names | None,
         group: Names | None,
+        weight: WeightOption,
     ) -> ProfileRequest:
         target = None if target is None else labels.label_column(schema, target)
         groups = grouping(schema, "group", group, target)
         choice = FeatureChoice.checked(
-            schema, target=target, features=features, kinds=kinds, excluded=groups
+            schema,
+            target=target,
+            features=features,
+            kinds=kinds,
+            excluded=[*groups, weight_column(schema, weight, target)],
         )
-        return cls(choice, segment_columns(schema, segments, target), groups)
+        return cls(choice, segment_columns(schema, segments, target), groups, weight, Caller.find())
 
-    def summary(self, table: Table, spared: int = 0) -> Summary:
-        """Read the table into what its profile holds.
-
-        A summary that is never stored may keep up to ``spared`` levels of nearly unique text.
-        """
+    def summary(self, table: Table) -> Summary:
+        """Read the table into what its profile holds."""
         choice, target = self.choice, self.choice.target
         readings = read_columns(table, choice)
         kinds: dict[str, Kind] = dict.fromkeys(
@@ -257,8 +286,9 @@ class ProfileRequest:
                 kinds.setdefault(name, readings[name].kind)
             elif dtype == pl.Null and choice.by_default and name not in self.group:
                 kinds.setdefault(name, "continuous")  # It may be a feature on another day.
-        plan = SummaryPlan(kinds, target, self.segments, self.group)
-        return summarize_table(table, plan).without_private_levels(spared=spared).shrunk()
+        weights = weight_in_force(table, self.weight, target, self.caller)
+        plan = SummaryPlan(kinds, target, self.segments, self.group, weights)
+        return summarize_table(table, plan).shrunk()
 
 
 def summarize_table(table: Table, plan: SummaryPlan) -> Summary:
@@ -274,4 +304,9 @@ def _check_classes(summary: Summary, target: str) -> None:
             f"Column {target!r} has over {WORKING_LEVELS:,} different values, so it is an id or a "
             "measurement and not a class label. Leave out the target to profile it as a feature."
         )
-    labels.check_classes(target, pl.Series([*levels.counts]), int(levels.count), Caller.find().warn)
+    if summary.columns[target].dtype != pl.Enum:
+        found, counts = (
+            pl.Series([*levels.counts]),
+            pl.Series([*levels.counts.values()], strict=False),
+        )
+        labels.check_classes(target, found, counts, Caller.find(), "count")

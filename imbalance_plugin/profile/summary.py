@@ -10,6 +10,7 @@ import polars as pl
 
 from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.privacy import MANY_LEVELS
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.levels import STORED_LEVELS, Levels
@@ -27,6 +28,10 @@ class Summary:
         For each segment column, the counts of its pairs of a level and a label.
     group
         The columns that group the rows.
+    mean_weight
+        What the average row weighs, if the rows have weights. Counts are in multiples of it.
+    is_withheld
+        Whether it holds only what may be saved.
     """
 
     rows: int
@@ -35,6 +40,8 @@ class Summary:
     segments: tuple[str, ...] = ()
     segment_classes: Mapping[str, Levels] = field(default_factory=dict)
     group: tuple[str, ...] = ()
+    mean_weight: float | None = None
+    is_withheld: bool = False
 
     @property
     def schema(self) -> pl.Schema:
@@ -49,9 +56,13 @@ class Summary:
 
     def __add__(self, other: Summary) -> Summary:
         _require_alike(self, other)
+        rows = self.rows + other.rows
+        if self.mean_weight != other.mean_weight:
+            mean = sum(each.rows * (each.mean_weight or 1) for each in (self, other)) / max(rows, 1)
+            return self._in_multiples(mean or 1) + other._in_multiples(mean or 1)
         return replace(
             self,
-            rows=self.rows + other.rows,
+            rows=rows,
             columns={
                 name: column + other.columns[name]
                 for name, column in self.columns.items()
@@ -61,7 +72,14 @@ class Summary:
                 name: pairs + other.segment_classes[name]
                 for name, pairs in self.segment_classes.items()
             },
+            is_withheld=False,
         )
+
+    def _in_multiples(self, mean_weight: float) -> Summary:
+        factor = (self.mean_weight or 1) / mean_weight
+        columns = {name: column.scaled(factor) for name, column in self.columns.items()}
+        pairs = {name: each.scaled(factor) for name, each in self.segment_classes.items()}
+        return replace(self, columns=columns, segment_classes=pairs, mean_weight=mean_weight)
 
     def with_kinds(self, kinds: Mapping[str, Kind]) -> Summary:
         """Read some columns as other kinds, where enough is known of them."""
@@ -71,15 +89,29 @@ class Summary:
         }
         return replace(self, columns=columns)
 
-    def without_private_levels(self, *, spared: int) -> Summary:
-        """Pool the levels of nearly unique text, unless it has no more than ``spared`` levels."""
+    def without_unique_levels(self) -> Summary:
+        """Pool the levels of nearly unique text, which differ between any two tables."""
         columns = dict(self.columns)
         for name, column in columns.items():
             is_text = column.dtype in TEXT and name != self.target
             levels = column.levels
-            if is_text and levels and len(levels.counts) > spared and levels.is_nearly_unique:
-                columns[name] = replace(column, levels=levels.anonymized())
+            if is_text and levels and len(levels.counts) > MANY_LEVELS and levels.is_nearly_unique:
+                columns[name] = column.with_levels(levels.all_pooled())
         return replace(self, columns=columns)
+
+    def withheld(self) -> Summary:
+        """Return what may be saved. Labels are always named, and so are segments that repeat."""
+        if self.is_withheld:
+            return self
+        columns = {
+            name: column if name in (self.target, *self.segments) else column.withheld()
+            for name, column in self.without_unique_levels().columns.items()
+        }
+        pairs = {
+            name: _of_listed_levels(each, columns[name])
+            for name, each in self.segment_classes.items()
+        }
+        return replace(self, columns=columns, segment_classes=pairs, is_withheld=True)
 
     def shrunk(self) -> Summary:
         """Cut each column down to the size in which it is stored."""
@@ -98,14 +130,8 @@ def _shrunk(column: Column, *, keeps_levels: bool) -> Column:
     numbers, levels = column.numbers, column.levels
     if levels is not None and not keeps_levels:
         levels = levels.shrunk(STORED_LEVELS)
-    kept = {None, *(levels.counts if levels else ())}
-    by_level = {level: each for level, each in column.clustering.by_level.items() if level in kept}
-    return replace(
-        column,
-        numbers=numbers and numbers.shrunk().in_whole_rows(),
-        levels=levels,
-        clustering=replace(column.clustering, by_level=by_level),
-    )
+    numbers = numbers and numbers.shrunk().rounded(0 if column.weighing is None else 4)
+    return replace(column.with_levels(levels), numbers=numbers)
 
 
 def _of_listed_levels(pairs: Levels, segment: Column) -> Levels:

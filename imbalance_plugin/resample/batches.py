@@ -35,8 +35,8 @@ def batches(
 
     table = collected(frame)
     strata = Strata.of(table, [target])
-    with Caller.find().gathering() as warn:
-        classes = len(checked_labels(strata, warn, "in no batch. Filter them away first."))
+    with (caller := Caller.find()).gathering() as warn:
+        classes = len(checked_labels(strata, caller, warn, "in no batch. Filter them away first."))
         if batch_size < classes:
             raise ImbalanceError(
                 f"A batch of {counted(batch_size)} cannot hold each of the {classes:,} classes of "

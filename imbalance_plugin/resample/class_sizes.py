@@ -11,7 +11,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns import labels as label_rules
-from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed, quoted
+from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed, quoted
 from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.table.strata import Strata
 
@@ -68,7 +68,8 @@ class ClassSizes:
     @classmethod
     def of(cls, strata: Strata, request: ResampleRequest, warn: Warn) -> ClassSizes:
         """Set the sizes, refusing a target that cannot be rebalanced."""
-        request.goal.require_named_among(request.target, checked_labels(strata, warn, _KEPT))
+        found = checked_labels(strata, request.caller, warn, _KEPT, are_bins=bool(request.bins))
+        request.goal.require_named_among(request.target, found)
         names = Naming(request.by, request.bins.names() if request.bins else None)
         *by_values, labels = (column.to_list() for column in strata.keys)
         keys = zip(*by_values, strict=True) if by_values else [()] * len(labels)
@@ -102,15 +103,25 @@ class ClassSizes:
         """Return the strata that must gain rows."""
         return np.flatnonzero(np.greater(self.sizes, self.strata.counts))
 
+    def group_numbers(self) -> Ints:
+        """Number the group of each stratum from 1. A stratum that passes unchanged has 0."""
+        numbers = np.zeros(len(self.strata), np.int64)
+        for number, group in enumerate(self.groups, 1):
+            numbers[group.strata] = number
+        return numbers
 
-def checked_labels(strata: Strata, warn: Warn, fate_of_nulls: str) -> list[Any]:
+
+def checked_labels(
+    strata: Strata, caller: Caller, warn: Warn, fate_of_nulls: str, *, are_bins: bool = False
+) -> list[Any]:
     """Return the labels in the last column of the strata, if they can be rebalanced."""
     target = strata.columns[-1]
     column = strata.keys.to_series(-1)
     unlabelled = int(strata.counts[column.is_null().to_numpy()].sum())
     labelled = int(strata.counts.sum()) - unlabelled
     distinct: pl.Series = column.drop_nulls().unique().sort()
-    label_rules.check_classes(target, distinct, labelled, warn)
+    if not are_bins:
+        label_rules.check_classes(target, column, strata.counts, caller, "rebalance", warn)
     labels = distinct.to_list()
     if not labels:
         raise ImbalanceError(

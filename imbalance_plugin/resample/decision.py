@@ -24,7 +24,7 @@ from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
 from imbalance_plugin.resample.edits import EditChecker, Recipes
 from imbalance_plugin.resample.request import ResampleRequest
-from imbalance_plugin.resample.safeguards import warn_of_drastic_changes
+from imbalance_plugin.resample.safeguards import check_drastic_changes, refuse_dropped_weights
 from imbalance_plugin.resample.source import Held, Kept, Source
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import with_progress
@@ -92,7 +92,11 @@ def decide(
                 f"The strategy {request.strategy_name!r} broke its contract: {error}"
             ) from None
         for group in job.groups:
-            warn_of_drastic_changes(group, sizes.tolist(), warn)
+            check_drastic_changes(group, sizes.tolist(), request.caller, warn)
+        if len(chosen) and not request.reweight:
+            if _are_unequal(their_classes, weights, sizes):
+                refuse_dropped_weights(request, warn)
+            chosen, their_classes, weights = chosen[:0], their_classes[:0], weights[:0]
         totals[job.strata] = sizes - np.bincount(their_classes, minlength=len(sizes))
         totals[job.strata] += np.bincount(their_classes, weights, len(sizes))
         if mask is not None and (kept := job.checker.kept) is not None:
@@ -101,13 +105,21 @@ def decide(
             if len(chosen):
                 weighted.append((chosen + start if rows is None else rows[chosen], weights))
     for group in small:
-        warn_of_drastic_changes(group, group.sizes, warn)
+        check_drastic_changes(group, group.sizes, request.caller, warn)
     recipes.close()
     if mask is None:
         return Decision(None, recipes, totals)
     return Decision(
         Kept(mask, strategy.needs != "counts", _aligned(weighted, mask)), recipes, totals
     )
+
+
+def _are_unequal(classes: Ints, weights: Floats, sizes: Ints) -> bool:
+    """Tell whether weights differ within a class. A row that was given none has 1."""
+    usual = np.ones(len(sizes))
+    usual[classes] = weights
+    usual[np.bincount(classes, minlength=len(sizes)) < sizes] = 1
+    return bool((weights != usual[classes]).any())
 
 
 def _small_and_large(

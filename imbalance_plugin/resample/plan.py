@@ -11,7 +11,7 @@ from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.choice import FeatureChoice
 from imbalance_plugin.columns.reading import Reading, Readings, read_columns, value_questions
-from imbalance_plugin.columns.roles import WEIGHT
+from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.errors import ImbalanceError, Warn
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
@@ -62,7 +62,6 @@ class ResamplePlan:
             safeguards.refuse_too_many_rows(class_sizes)
         if batch_rows is None and isinstance(table.frame, pl.DataFrame):
             safeguards.refuse_too_much_memory(table.frame, class_sizes)
-        warn = safeguards.minding_amounts(source.strata, request, warn)
         held, of_input = _held_and_readings(source, request, class_sizes, readings)
         readings = of_input
         safeguards.warn_of_mixed_parts(table, request, warn)
@@ -74,7 +73,7 @@ class ResamplePlan:
             if request.strategy.needs == "batches":
                 first = np.arange(min(_GLANCED_ROWS, source.strata.counts.sum()))
                 at_hand = table.take(first, readings.features)
-            safeguards.warn_of_misread_columns(at_hand, request, readings, warn)
+            safeguards.refuse_misread_columns(at_hand, request, readings, warn)
         encoding = Encoding.of(request.schema, readings)
         with searching(approximate=request.approximate, caller=request.caller):
             decision = decide(source, request, class_sizes, held, encoding, batch_rows, warn)
@@ -85,10 +84,8 @@ class ResamplePlan:
             held = Held(rows, source.strata.codes(rows), numbers)
 
         factors = None
-        if request.reweight:
+        if request.reweight or (request.has_weights and request.strategy.effect != "clean"):
             factors = _weight_factors(source, request, class_sizes, decision, held)
-        else:
-            _warn_of_wrong_weights(request, decision, warn)
         parents = empty if held is None or not recipes else _parents(held, request, factors)
         clipped, binned_target = [], None
         if recipes.moves_numbers:
@@ -126,14 +123,6 @@ def _parents(held: Held, request: ResampleRequest, factors: Floats | None) -> pl
     return rows
 
 
-def _warn_of_wrong_weights(request: ResampleRequest, decision: Decision, warn: Warn) -> None:
-    kept = decision.kept
-    if kept is not None and kept.weights is not None:
-        safeguards.warn_of_dropped_weights(request, warn)
-    if request.has_weights and (decision.recipes or (kept is not None and not kept.mask.all())):
-        safeguards.warn_of_stale_weights(warn)
-
-
 def _reading_of_target(table: Table, target: str) -> Reading:
     choice = FeatureChoice.checked(table.schema, target=None, features=target, kinds=None)
     return read_columns(table, choice)[target]
@@ -146,7 +135,11 @@ def _weight_factors(
     decision: Decision,
     parents: Held | None,
 ) -> Floats:
-    """Return what makes each class of each group weigh what it did in the input."""
+    """Return what makes each class of each group weigh what it did in the input.
+
+    Without ``reweight``, it weighs in proportion to its new size, and the mean weight stays. Were
+    weights carried as they are, those that balance the classes would correct a second time.
+    """
     strata = len(source.strata)
     before, after = source.strata.counts.astype(np.float64), decision.totals
     if request.has_weights:
@@ -156,6 +149,10 @@ def _weight_factors(
         if parents is not None:
             after = after + _weights_of_new_rows(decision, parents, strata)
         _refuse_lost_weight(class_sizes, (before > 0) & (after == 0) & (decision.totals > 0))
+    if not request.reweight:
+        group_of, counts = class_sizes.group_numbers(), source.strata.counts
+        means = np.bincount(group_of, before) / np.bincount(group_of, counts).clip(1)
+        before = np.where(group_of > 0, means[group_of] * decision.totals, after)
     return np.asarray(np.divide(before, after, out=np.ones(strata), where=after > 0))
 
 

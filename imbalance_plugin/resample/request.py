@@ -15,7 +15,8 @@ from imbalance_plugin.columns.bins import Bins, CutPoints
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import is_number
 from imbalance_plugin.columns.labels import keys_from_text, label_column
-from imbalance_plugin.columns.roles import WEIGHT, grouping, number_column
+from imbalance_plugin.columns.roles import grouping, number_column
+from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
 from imbalance_plugin.options import fixed_seed, one_of, proportion, round_half_up, whole_number
 from imbalance_plugin.plugin_api import registry
@@ -111,10 +112,10 @@ def checked_requests(
         refuse_clash(schema, provenance_columns.SCHEMA)
     seed = fixed_seed(seed)
 
-    has_weights = WEIGHT in schema and is_number(schema[WEIGHT]) and WEIGHT not in (target, *by)
-    extra_columns = (
-        [_starting_weights(schema, (target, *by, *choice.candidates))] if reweight else []
-    )
+    in_use = (target, *by, *choice.candidates)
+    has_weights = WEIGHT in schema and is_number(schema[WEIGHT]) and WEIGHT not in in_use
+    rewrites = reweight or (has_weights and any(step.effect != "clean" for _, step in steps))
+    extra_columns = [_starting_weights(schema, in_use)] if rewrites else []
     if binning:
         target = unused_name(f"bin of {target}", schema)
         extra_columns.append(binning.number().alias(target))

@@ -9,25 +9,18 @@ import polars as pl
 
 from imbalance_plugin.columns.choice import PART_COLUMNS
 from imbalance_plugin.columns.labels import FEW_ROWS
-from imbalance_plugin.columns.placeholders import numbers_as_text_message
 from imbalance_plugin.columns.reading import Readings
-from imbalance_plugin.columns.roles import WEIGHT
-from imbalance_plugin.errors import ImbalanceError, Warn, counted, listed
+from imbalance_plugin.columns.row_weights import WEIGHT
+from imbalance_plugin.columns.texts import check_numbers_as_text
+from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
 from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.table.names import column
 from imbalance_plugin.table.spool import require_memory
-from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
 
 _STEEP_GROWTH = 20
-_MANY_AMOUNTS = 20
-_RARE_ROWS = 10
-_OF_SMALL_CLASSES = (
-    *("steep_growth", "heavy_loss", "class_lost"),
-    *("few_neighbors", "copied_rows", "smote_fallback", "short_shortlist", "few_clusters"),
-)
 
 
 def refuse_too_many_rows(class_sizes: ClassSizes) -> None:
@@ -69,66 +62,40 @@ def _some_values(name: str, piece: AnyFrame) -> pl.Series:
     return piece.lazy().select(values).collect().to_series()
 
 
-def warn_of_misread_columns(
+def refuse_misread_columns(
     held: pl.DataFrame, request: ResampleRequest, readings: Readings, warn: Warn
 ) -> None:
     for name in request.choice.candidates:
         if request.schema[name] == pl.Array and readings[name].kind == "carried":
-            warn(
+            request.caller.refuse(
                 "infinite_embedding",
-                f"Column {name!r} holds infinite values, so it was carried along and not used as "
-                "a feature. Replace those values with null or a finite number.",
+                f"Column {name!r} holds infinite values, so it cannot be used as a feature. "
+                "Replace those values with null or a finite number, or leave it out of features=.",
+                warn,
             )
-        if request.schema[name] != pl.String or name in request.choice.kinds:
-            continue
-        if readings[name].kind == "category" and (message := numbers_as_text_message(held, name)):
-            warn("numbers_as_text", message)
+    categories = request.choice.guessed(readings.of_kind("category"))
+    check_numbers_as_text(held, categories, request.caller, warn)
 
 
-def warn_of_stale_weights(warn: Warn) -> None:
-    warn(
-        "stale_weights",
-        f"Column {WEIGHT!r} was carried along as it is while the class sizes changed, so each "
-        "class now has another total weight. Pass reweight=True to keep those totals, or drop "
-        "the column and weigh the rows after resampling.",
-    )
-
-
-def warn_of_dropped_weights(request: ResampleRequest, warn: Warn) -> None:
-    warn(
+def refuse_dropped_weights(request: ResampleRequest, warn: Warn) -> None:
+    request.caller.refuse(
         "weights_dropped",
         f"The strategy {request.strategy_name!r} keeps some rows of a class more readily than "
         "others, so a model that is fitted on them without weights is biased. Pass reweight=True, "
         f"and give the column {WEIGHT!r} to the model.",
+        warn,
     )
 
 
-def minding_amounts(strata: Strata, request: ResampleRequest, warn: Warn) -> Warn:
-    """Warn once if the target holds amounts, and then hold back the warnings about each class."""
-    labels = strata.keys.to_series(-1)
-    if request.bins or not labels.dtype.is_numeric() or labels.n_unique() <= _MANY_AMOUNTS:
-        return warn
-    rows = pl.DataFrame({"label": labels, "rows": strata.counts}).drop_nulls().group_by("label")
-    sizes = rows.sum()["rows"].to_numpy()
-    if 2 * (rare := int((sizes < _RARE_ROWS).sum())) <= len(sizes):
-        return warn
-    warn(
-        "numeric_target",
-        f"Column {request.target!r} has {len(sizes):,} different numbers, and each counts as its "
-        f"own class, though {rare:,} of them have fewer than {_RARE_ROWS} rows. If they are "
-        "amounts, pass cut points such as bins=[0, 1000], to resample ranges of them.",
-    )
-    return lambda code, message: None if code in _OF_SMALL_CLASSES else warn(code, message)
-
-
-def warn_of_drastic_changes(group: Group, sizes: Sequence[int], warn: Warn) -> None:
-    """Warn of a group's classes that vanished, were stretched thin, or dragged the rest down."""
+def check_drastic_changes(group: Group, sizes: Sequence[int], caller: Caller, warn: Warn) -> None:
+    """Refuse to lose a class unasked. Warn of one that is stretched thin, or drags others down."""
     for code, (count, size) in enumerate(zip(group.counts, sizes, strict=True)):
-        if not size:
-            warn(
+        if not size and group.sizes[code]:
+            caller.refuse(
                 "class_lost",
                 f"No row is left of {group.name(code)}, which had {count:,}. Use a gentler "
                 "strategy, or grow the class first.",
+                warn,
             )
         elif count < FEW_ROWS and size > _STEEP_GROWTH * count:
             warn(

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import provenance
-from imbalance_plugin.columns.roles import WEIGHT, refuse_bad_weights
+from imbalance_plugin.columns.row_weights import WEIGHT, refuse_bad_weights
 from imbalance_plugin.columns.tallies import Question, RunningTallies, Tally, added_tallies
 from imbalance_plugin.lazy import AnyFrame, Frame, batches
-from imbalance_plugin.stats.exact_sums import added_sums, exact_sums, line_total
+from imbalance_plugin.table.exact_sums import added_sums, exact_sums, line_total
 from imbalance_plugin.table.names import column, selected, unused_name, with_computed
 from imbalance_plugin.table.samples import detached
 from imbalance_plugin.table.strata import Cursor, Strata, count_strata, rows_where
@@ -72,6 +72,8 @@ class Source:
     def weight_totals(self, kept: Kept | None) -> Floats:
         """Return each stratum's total weight, over the rows that are ``kept`` or over all."""
         sums = added_sums(self.table.map(_weight_sums, self.keeping(kept)), ["stratum"])
+        # A row without a label passes as it is, and with_weights leaves its weight null.
+        sums = sums.filter(self.strata.keys.to_series(-1).is_not_null().gather(sums["stratum"]))
         refuse_bad_weights(WEIGHT, int(sums.filter(pl.col("power").is_null())["rows"].sum()))
         strata, totals = (each.to_numpy() for each in sums.select("stratum", line_total()))
         return np.bincount(strata, totals, len(self.strata)).astype(np.float64)
@@ -117,7 +119,7 @@ class CountedPiece:
 
         def weigh(rows: pl.DataFrame) -> pl.Series:
             own = 1.0 if relative is None else relative[rows[row].to_numpy()]
-            return pl.Series(rows[WEIGHT].to_numpy() * (own * factors[self.strata.codes(rows)]))
+            return rows[WEIGHT] * pl.Series(own * factors[self.strata.codes(rows)])
 
         columns: list[str] = [*self.strata.columns, WEIGHT]
         if relative is not None:

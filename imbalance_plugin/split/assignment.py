@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.options import random_stream
@@ -15,10 +17,12 @@ from imbalance_plugin.split.classes import Classes, cross_table
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.rules import ByHash, ByKey, ByPosition, Rule, require_unique
 from imbalance_plugin.split.sizes import CrossTable, rounded_quotas
+from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.names import column_code, series
-from imbalance_plugin.table.table import Table
+from imbalance_plugin.table.table import Table, merged
 
 _SHOWN = 5
+_GREAT_SURPRISE = math.log(1e6)  # A nightly job tries anew each night.
 _NOTABLE = 0.1  # Groups and timestamps rarely divide evenly. Say so when a size is this far off.
 
 
@@ -36,12 +40,12 @@ def assign(table: Table, request: SplitRequest) -> Assignment:
     request = replace(request, sizes=request.sizes.resolved(classes.rows))
     if request.key:
         require_unique(table, request.key, classes.rows)
-    rng = random_stream("split", request.seed)
+    rng = random_stream("split", request.own_seed)
 
     def rule_for(quotas: CrossTable) -> Rule:
         if request.key:
             return ByKey.of(table, request, classes, quotas)
-        return ByPosition(classes, quotas, request.seed)
+        return ByPosition(classes, quotas, request.own_seed)
 
     rule: Rule
     trained = None
@@ -54,6 +58,8 @@ def assign(table: Table, request: SplitRequest) -> Assignment:
         rule = ByHash(request)
         summarize = functools.partial(_count, rule, classes, len(request.sizes))
         placed = functools.reduce(np.add, table.map_batches(summarize))
+        _refuse_whole_decimal_ids(table, request)
+        _refuse_reused_seed(table, request, rule, placed.sum(axis=0))
     elif request.group:
         from imbalance_plugin.split.groups import by_group
 
@@ -89,8 +95,6 @@ def _warn(
         ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
         ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
         ("split_after_resample", _resampled(table, request)),
-        ("stable_part_order", _sorted_parts(request)),
-        ("stable_decimal_id", _whole_decimal_ids(table, request)),
     ]
     for code, message in messages:
         if message:
@@ -188,31 +192,50 @@ def _count_new(batch: pl.DataFrame) -> int:
     return int(batch.select(provenance.is_new_row().sum()).item())
 
 
-def _sorted_parts(request: SplitRequest) -> str | None:
-    names = list(request.sizes.names)
-    training = [name for name in names if name.casefold().startswith("train")]
-    if not (request.stable and training and names == sorted(names) and names[0] not in training):
-        return None
-    return (
-        f"The parts in sizes are in alphabetical order, {listed(names)}, as when a YAML or JSON "
-        "writer sorts its keys. With stable=True the order decides which rows each part gets, "
-        f"so these are not the parts that you get with {training[0]!r} first. Keep the order "
-        "that your earlier splits had. If this is the first, put the training part first."
-    )
-
-
-def _whole_decimal_ids(table: Table, request: SplitRequest) -> str | None:
-    for name in (*request.group, *request.key) if request.stable else ():
+def _refuse_whole_decimal_ids(table: Table, request: SplitRequest) -> None:
+    for name in (*request.group, *request.key):
         if request.schema[name] == pl.Decimal and all(
             table.map_batches(functools.partial(_is_whole, name))
         ):
-            return (
+            request.caller.refuse(
+                "stable_decimal_id",
                 f"Column {name!r} holds whole numbers as {request.schema[name]}. stable=True "
                 "reads a Decimal as text, so it gives other parts than for the same ids as "
                 f"integers. For the parts that integers get, use {column_code(name)}"
-                ".cast(pl.Int128). To keep the parts that you have, cast it to pl.String."
+                ".cast(pl.Int128). To keep the parts that you have, cast it to pl.String.",
             )
-    return None
+
+
+def _refuse_reused_seed(table: Table, request: SplitRequest, rule: Rule, rows: Ints) -> None:
+    """Refuse stable parts whose sizes chance cannot explain. The ids are then no fair draw."""
+    shares = np.array(request.sizes.shares, float)
+    found, noun = rows, "row"
+    if request.group and _surprises(rows, shares).max() > _GREAT_SURPRISE:
+        groups = merged(
+            table.map_batches(functools.partial(_groups, rule, request)), pl.max("part")
+        )
+        found, noun = np.bincount(groups["part"].to_numpy(), minlength=len(shares)), "group"
+    if (surprises := _surprises(found, shares)).max() > _GREAT_SURPRISE:
+        part = len(shares) - 1 - int(surprises[::-1].round(6).argmax())
+        name = request.sizes.names[part]
+        request.caller.refuse(
+            "size_moved",
+            f"{name[:1].upper()}{name[1:]} has {counted(int(found[part]), noun)} and not about "
+            f"{shares[part] * found.sum():,.0f}, which is beyond chance. These rows seem to be a "
+            f"stable part or sample that was drawn with seed={request.seed} too. Use another seed.",
+        )
+
+
+def _surprises(found: Ints, shares: Floats) -> Floats:
+    """Return minus the logarithm of Chernoff's bound on the chance of each part's size."""
+    sides = np.array([found, found.sum() - found])
+    expected = found.sum() * np.array([shares, 1 - shares])
+    return np.asarray((sides * np.log(sides.clip(1e-9) / expected.clip(1e-9))).sum(axis=0))
+
+
+def _groups(rule: Rule, request: SplitRequest, batch: pl.DataFrame) -> pl.DataFrame:
+    rows = pl.DataFrame({"group": hashed(batch, request.group, 0), "part": rule.reader()(batch)})
+    return rows.group_by("group").max()
 
 
 def _is_whole(name: str, batch: pl.DataFrame) -> bool:

@@ -120,7 +120,7 @@ def by_group(
     shape = (strata, len(request.sizes))
     placed = np.zeros(shape, np.int64)
     np.add.at(placed, (kinds, parts[owners]), counts)
-    values = GroupValues(request.group, request.seed, hashes, parts[: len(hashes)])
+    values = GroupValues(request.group, request.own_seed, hashes, parts[: len(hashes)])
     quotas = cross_table(ungrouped_strata, parts[len(hashes) :], shape)
     return ByGroup(values, rule_for(quotas)), placed
 
@@ -128,7 +128,7 @@ def by_group(
 def _count(request: SplitRequest, classes: Classes, batch: pl.DataFrame) -> pl.DataFrame:
     rows = pl.DataFrame(
         {
-            "group": hashed(batch, request.group, request.seed),
+            "group": hashed(batch, request.group, request.own_seed),
             "stratum": classes.codes(batch),
             "ungrouped": lacks_id(batch, request.group),
         }

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Real
@@ -15,8 +16,9 @@ from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.bins import Bins, CutPoints
 from imbalance_plugin.columns.dtypes import has_order
 from imbalance_plugin.columns.roles import grouping, key_columns, time_column
+from imbalance_plugin.columns.words import is_held_out_part, is_training_part
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
-from imbalance_plugin.options import fixed_seed
+from imbalance_plugin.options import Purpose, fixed_seed, random_stream
 from imbalance_plugin.split.sizes import Sizes
 from imbalance_plugin.table.names import Names, all_existing
 
@@ -69,6 +71,8 @@ class SplitRequest:
             raise ImbalanceError(f"stable= must be True or False; got {stable!r}.")
         if stable:
             _check_stable(sizes, {name: schema[name] for name in groups + keys}, time, seed)
+        caller = Caller.find()
+        _check_order(sizes.names, time, stable, caller)
         used = {*targets, *groups, *keys, time, *provenance.present(schema)[:1]}
         return cls(
             sizes=sizes,
@@ -81,8 +85,16 @@ class SplitRequest:
             stable=stable,
             seed=fixed_seed(seed),
             schema=pl.Schema({name: dtype for name, dtype in schema.items() if name in used}),
-            caller=Caller.find(),
+            caller=caller,
         )
+
+    @functools.cached_property
+    def own_seed(self) -> int:
+        """Give samples, keyed splits and stable parts unrelated draws from one seed."""
+        if self.stable or not (self.key or self.sizes.kind == "sample"):
+            return self.seed
+        purpose: Purpose = "subset" if self.sizes.kind == "sample" else "split"
+        return int(random_stream(purpose, self.seed, 3).integers(2**63))
 
 
 def _bins(
@@ -166,3 +178,24 @@ def _check_stable(
         raise ImbalanceError("stable=True needs seed=, or each call would give other parts.")
     if sizes.count is not None:
         raise ImbalanceError("stable=True cannot meet a row count. Pass a fraction.")
+
+
+def _check_order(names: Sequence[str], time: str | None, stable: bool, caller: Caller) -> None:
+    """Refuse parts whose order matters and is hardly meant, as when a file's keys were sorted."""
+    first = next(filter(is_training_part, names), None)
+    before = [] if first is None else names[: names.index(first)]
+    if stable and before and list(names) == sorted(names):
+        caller.refuse(
+            "stable_part_order",
+            f"The parts in sizes are in alphabetical order, {listed(names)}, as when a YAML or "
+            "JSON writer sorts its keys. With stable=True the order decides which rows each part "
+            f"gets, so these are not the parts that you get with {first!r} first. Put the training "
+            "part first, unless your stored parts were made in this order.",
+        )
+    if time is not None and (early := list(filter(is_held_out_part, before))):
+        caller.refuse(
+            "time_part_order",
+            f"With time=, the parts follow one another as in sizes, so {listed(early)} would lie "
+            f"before {first!r}, and a model would be tested on its past. Put the training part "
+            "first.",
+        )

@@ -80,7 +80,7 @@ class ByKey:
     @classmethod
     def of(cls, table: Table, request: SplitRequest, classes: Classes, quotas: CrossTable) -> ByKey:
         """With ``group``, the quotas are those of the rows that have none."""
-        place = functools.partial(_place, classes, request.key, request.seed)
+        place = functools.partial(_place, classes, request.key, request.own_seed)
         cells = np.flatnonzero(quotas)
         ends = quotas.ravel()[cells].cumsum()
         measure = functools.partial(_place_ungrouped, place, request.group)
@@ -104,7 +104,7 @@ class ByHash:
         return self._parts
 
     def _parts(self, batch: pl.DataFrame) -> Ints:
-        group, key, seed = self.request.group, self.request.key, self.request.seed
+        group, key, seed = self.request.group, self.request.key, self.request.own_seed
         hashes = hashed(batch, group or key, seed)
         if group and (ungrouped := lacks_id(batch, group)).any():
             if not key:

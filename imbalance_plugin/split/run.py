@@ -58,10 +58,10 @@ def with_fold(frame: Frame, target: Names, k: int, name: str, **options: Any) ->
     request = SplitRequest.of(frame.collect_schema(), Sizes.folds(k), target, **options)
     marked = _Marked(new_column(frame.collect_schema(), name), pl.Series(range(k), dtype=pl.Int32))
     if request.gap is not None:
-        request.caller.warn(
+        request.caller.refuse(
             "gap_not_marked",
             "The fold column marks the test windows. It cannot show the gap, whose rows are "
-            "tested in one fold and withheld from the next. folds() gives the training parts.",
+            "tested in one fold and withheld from the next. Use folds() for the training parts.",
         )
     return _results("with_fold", frame, request, [marked])[0]
 

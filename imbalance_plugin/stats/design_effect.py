@@ -23,6 +23,18 @@ def design_effect(size: Any, correlation: Any) -> Array:
     return np.asarray(1 + (np.maximum(size, 1) - 1) * correlation)
 
 
+def weight_effect(hits: Any, squares: Any, total: Any, all_squares: Any, unseen: Any) -> Array:
+    """Return the design effect of weights with a mean of 1, on the share of some rows.
+
+    Those rows weigh ``hits`` of the ``total``, and the sums of the squared weights follow suit. A
+    sample tends to lack a few heavy rows, so one that weighs ``unseen`` is counted in.
+    """
+    share = hits / np.maximum(total, 1e-12)
+    own = (squares + unseen**2) / (hits + unseen)
+    others = np.maximum(all_squares - squares, 0) / np.maximum(total - hits, 1e-12)
+    return np.asarray((1 - share) * own + share * np.where(others > 1e-9, others, own))
+
+
 def level_clustering(
     frame: AnyFrame, key: pl.Expr, group: Sequence[str], levels: Sequence[Any], rows: int
 ) -> tuple[float, Array]:

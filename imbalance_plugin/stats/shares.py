@@ -18,6 +18,9 @@ from imbalance_plugin.arrays import Array
 ALPHA = 0.01
 """The chance that a report on clean data holds any statistical finding is at most this."""
 
+BEYOND_CHANCE = 0.001
+"""A test stops a call only if chance would give its result more seldom than this."""
+
 Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
 # With a cell this small, a test that might matter is made exact.
@@ -35,12 +38,12 @@ class Share:
 
     @property
     def value(self) -> Array:
-        return np.asarray(self.hits / np.maximum(self.rows, 1))
+        return np.asarray(self.hits / np.where(self.rows > 0, self.rows, 1))
 
     @property
     def cells(self) -> tuple[Array, Array]:
         """The effective numbers of hits and of misses."""
-        misses = self.rows - self.hits
+        misses = np.maximum(self.rows - self.hits, 0)
         return np.asarray(self.hits / self.design_effect), np.asarray(misses / self.design_effect)
 
     def interval(self) -> Array:

@@ -9,7 +9,12 @@ import polars as pl
 
 from imbalance_plugin.charting import altair, chart_data
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
-from imbalance_plugin.columns.roles import require_weights, weight_column
+from imbalance_plugin.columns.row_weights import (
+    RowWeights,
+    WeightOption,
+    weight_column,
+    weight_in_force,
+)
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.profile.column import Column
@@ -17,6 +22,7 @@ from imbalance_plugin.profile.distance import distance, uncovered
 from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.scan import summarize
 from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.table.table import FrameTable
 
 if TYPE_CHECKING:
     from altair import LayerChart
@@ -34,14 +40,14 @@ def differences(
     *,
     features: Features | None,
     kinds: Kinds | None,
-    weight: str | None,
+    weight: WeightOption,
 ) -> Frame:
     request = DifferenceRequest.checked(
         frame, reference, features=features, kinds=kinds, weight=weight
     )
     if isinstance(frame, pl.LazyFrame):
-        return deferred(step_name("differences"), _SCHEMA, _plan, frame, request, weight)
-    return request.table(frame, request.summary(), weight)
+        return deferred(step_name("differences"), _SCHEMA, _plan, frame, request)
+    return _plan(frame, request).collect()
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ class DifferenceRequest:
     """The options of ``differences``, checked against the two schemas."""
 
     reference: Reference
+    weight: WeightOption
     caller: Caller
 
     @classmethod
@@ -59,23 +66,24 @@ class DifferenceRequest:
         *,
         features: Features | None,
         kinds: Kinds | None,
-        weight: str | None,
+        weight: WeightOption,
     ) -> DifferenceRequest:
         schema = frame.collect_schema()
-        weight = weight_column(schema, weight, None)
-        excluded = [] if weight is None else [weight]
-        checked = checked_reference(schema, reference, None, features, kinds, excluded)
+        checked = checked_reference(schema, reference, None, features, kinds, weight)
         if not checked.shared_features:
             raise no_shared_features(checked)
-        return cls(checked, Caller.find())
+        return cls(checked, weight, Caller.find())
 
     def summary(self) -> Summary:
         return reference_summary(self.reference, self.caller)
 
-    def table(self, frame: AnyFrame, theirs: Summary, weight: str | None) -> pl.DataFrame:
-        if weight is not None:
-            require_weights(frame, weight)
-        ours = summarize(frame, self.reference.plan_like(theirs), weight)
+    def weights(self, frame: AnyFrame, theirs: Summary) -> RowWeights | None:
+        """Only a profile names the classes, by which class weights are known."""
+        target = theirs.target if self.reference.matches(str(theirs.target)) else None
+        return weight_in_force(FrameTable(frame), self.weight, target, self.caller)
+
+    def table(self, frame: AnyFrame, theirs: Summary, weights: RowWeights | None) -> pl.DataFrame:
+        ours = summarize(frame, self.reference.plan_like(theirs, weights))
         pairs = [(column, theirs.columns[name]) for name, column in ours.columns.items()]
         rows = [
             (a.name, None, None) if _is_unlisted(b) else (a.name, distance(a, b), uncovered(a, b))
@@ -91,19 +99,26 @@ def checked_reference(
     target: str | None,
     features: Features | None,
     kinds: Kinds | None,
-    excluded: list[str],
+    weight: WeightOption,
+    *,
+    needs_named: bool = False,
 ) -> Reference:
     """Check ``reference=``, and warn of each feature that the two sides cannot be compared in."""
+    excluded = [weight_column(schema, weight, target)]
     choice = FeatureChoice.checked(
         schema, target=target, features=features, kinds=kinds, excluded=excluded
     )
-    reference = Reference.checked(given, choice, features=features, kinds=kinds, excluded=excluded)
+    reference = Reference.checked(
+        given, choice, features=features, kinds=kinds, weight=weight, excluded=excluded
+    )
     lacking = [name for name in choice.candidates if name not in reference.schema]
     unlike = [n for n in reference.features if n in schema and n not in reference.shared_features]
     reasons = [f"the reference lacks {listed(lacking)}"] if lacking and features is not None else []
     reasons += [f"the reference holds {listed(unlike)} in another type"] if unlike else []
     if reasons and reference.shared_features:
-        Caller.find().warn(
+        caller = Caller.find()
+        tell = caller.refuse if needs_named and features is not None else caller.warn
+        tell(
             "features_left_out",
             f"Some features are left out, because {' and '.join(reasons)}. Give both sides the "
             "same names and types.",
@@ -126,7 +141,7 @@ def reference_summary(reference: Reference, caller: Caller) -> Summary:
     if unlisted := [n for n in reference.shared_features if _is_unlisted(summary.columns[n])]:
         caller.warn(
             "features_left_out",
-            f"The values of {listed(unlisted)} hardly repeat in the reference, so their shares "
+            f"The values of {listed(unlisted)} are too rare in the reference, so their shares "
             "cannot be compared. Merge them into fewer levels, or leave them out of features=.",
         )
     return summary
@@ -136,8 +151,9 @@ def _is_unlisted(column: Column) -> bool:
     return column.levels is not None and column.has_values and not column.levels.counts
 
 
-def _plan(frame: pl.LazyFrame, request: DifferenceRequest, weight: str | None) -> pl.LazyFrame:
-    return request.table(frame, request.summary(), weight).lazy()
+def _plan(frame: AnyFrame, request: DifferenceRequest) -> pl.LazyFrame:
+    theirs = request.summary()
+    return request.table(frame, theirs, request.weights(frame, theirs)).lazy()
 
 
 def plot_differences(
@@ -146,14 +162,15 @@ def plot_differences(
     *,
     features: Features | None,
     kinds: Kinds | None,
-    weight: str | None,
+    weight: WeightOption,
 ) -> LayerChart:
     alt = altair()
     request = DifferenceRequest.checked(
         frame, reference, features=features, kinds=kinds, weight=weight
     )
     theirs = request.summary()
-    weights = {"unweighted": None} | ({} if weight is None else {"weighted": weight})
+    in_force = request.weights(frame, theirs)
+    weights = {"unweighted": None} | ({} if in_force is None else {"weighted": in_force})
     table = pl.concat(
         request.table(frame, theirs, column).with_columns(rows=pl.lit(name))
         for name, column in weights.items()
@@ -171,7 +188,7 @@ def plot_differences(
         y=alt.Y("column:N", sort=None, title=None).axis(labelLimit=240, grid=True),
     )
     colors = alt.Scale(domain=list(weights), range=[_COLORS[name] for name in weights])
-    legend = None if weight is None else alt.Legend(orient="top", title=None)
+    legend = None if in_force is None else alt.Legend(orient="top", title=None)
     points = base.mark_point(size=70, filled=True, opacity=1).encode(
         color=alt.Color("rows:N", scale=colors, legend=legend),
         shape=alt.Shape("rows:N", scale=alt.Scale(domain=list(weights)), legend=legend),

@@ -7,12 +7,13 @@ the whole table, which for that purpose is a small one: the count of each stratu
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.table.names import series
@@ -29,25 +30,26 @@ _MOST_PARTS = 32
 
 @dataclass(frozen=True)
 class RakedWeights:
-    """A row's weight: the part of its stratum, and that of its features if there is a ``match``."""
+    """A row's weight: a part each for its stratum, its weight at the ``start`` and a ``match``."""
 
     by_stratum: Floats
     max_weight: float
+    start: RowWeights | None
     match: Match | None = None
     step: float = _FINE_STEP
 
     @property
     def columns(self) -> list[str]:
-        return [term.column for term in self.match.terms] if self.match else []
+        matched = [term.column for term in self.match.terms] if self.match else []
+        return matched + ([self.start.column] if self.start else [])
 
     def of(self, batch: pl.DataFrame, strata: Ints) -> Floats:
         """Weigh a batch, given the stratum of each row. A row without a label gets NaN."""
         return capped(self.by_stratum[strata] + self.effects(batch), self.max_weight)
 
     def effects(self, batch: pl.DataFrame) -> Floats:
-        if self.match is None:
-            return np.zeros(batch.height)
-        return np.asarray(np.rint(self.match.effects(batch) / self.step) * self.step)
+        matched = _rounded(self.match.effects(batch), self.step) if self.match else 0
+        return _starting_logs(self.start, batch) + matched
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Raked:
     """The ``weights`` of groups of ``counts`` rows, and how far each margin is still off."""
 
     weights: Floats
-    counts: Ints
+    counts: Floats
     gaps: dict[str, float]
 
 
@@ -63,8 +65,14 @@ class Raking:
     """The known shares of one table, whose ``strata`` are the combinations of their columns."""
 
     def __init__(
-        self, strata: Strata, labelled: Mask, margins: Sequence[Margin], max_weight: float
+        self,
+        strata: Strata,
+        labelled: Mask,
+        margins: Sequence[Margin],
+        max_weight: float,
+        start: RowWeights | None,
     ) -> None:
+        self._start = start
         self._strata, self._labelled = strata, labelled
         self._margins, self._max_weight = margins, max_weight
         levels = dict(zip(strata.columns, strata.keys.filter(labelled), strict=True))
@@ -82,17 +90,24 @@ class Raking:
                 f"most max_weight={max_weight:g} cannot have a mean of 1. Raise max_weight=."
             )
 
-    def alone(self) -> tuple[RakedWeights, Raked]:
-        """Meet the known shares, with one weight for each stratum."""
+    def alone(self, rows: AnyFrame) -> tuple[RakedWeights, Raked]:
+        """Meet the known shares, with one factor for each stratum."""
+        if self._start is not None:
+            return self._on_all_rows(rows, None, _FINE_STEP)
         strata = np.flatnonzero(self._labelled)
-        by_stratum, outcome = self._rake(strata, np.zeros(len(strata)), self._strata.counts[strata])
-        return RakedWeights(by_stratum, self._max_weight), outcome
+        by_stratum, outcome = self._rake(
+            strata, np.zeros(len(strata)), self._strata.counts[strata].astype(float)
+        )
+        return RakedWeights(by_stratum, self._max_weight, None), outcome
 
     def sample(self, rows: AnyFrame, terms: Sequence[Term]) -> tuple[pl.DataFrame, Match]:
         """Draw a bounded sample of the labelled rows, and match its features."""
         sample, _ = uniform_sample(rows, self._columns(terms), seed=0)
         strata = self._strata.codes(sample)
-        exact, offsets = self._constraints(strata), self._offsets[strata]
+        exact, offsets = (
+            self._constraints(strata),
+            self._offsets[strata] + _starting_logs(self._start, sample),
+        )
         return sample, Match.fitted(terms, sample, exact, offsets, self._max_weight)
 
     def with_features(self, rows: AnyFrame, match: Match) -> tuple[RakedWeights, Raked]:
@@ -101,32 +116,40 @@ class Raking:
             return self._on_all_rows(rows, match, _FINE_STEP)
         weights, _ = self._on_all_rows(rows, match, _COARSE_STEP)
         totals = [np.zeros(len(term.counts)) for term in match.terms]
-        for batch, strata in self._batches(rows, match):
+        for batch, strata in self._batches(rows, match.terms):
             mass = weights.of(batch, strata)
             for term, total in zip(match.terms, totals, strict=True):
                 total += term.cells.place(series(batch, term.column)).totals(mass, len(total))
         match = match.corrected([total / total.sum() for total in totals], self._max_weight)
         return self._on_all_rows(rows, match, _COARSE_STEP)
 
-    def _on_all_rows(self, rows: AnyFrame, match: Match, step: float) -> tuple[RakedWeights, Raked]:
+    def _on_all_rows(
+        self, rows: AnyFrame, match: Match | None, step: float
+    ) -> tuple[RakedWeights, Raked]:
         def added_up(parts: list[pl.DataFrame]) -> pl.DataFrame:
             return pl.concat(parts).group_by("stratum", "effect").sum()
 
-        features = RakedWeights(np.zeros(0), self._max_weight, match, step)
+        features = RakedWeights(np.zeros(0), self._max_weight, self._start, match, step)
         parts: list[pl.DataFrame] = []
-        for batch, strata in self._batches(rows, match):
-            part = pl.DataFrame({"stratum": strata, "effect": features.effects(batch)})
-            parts.append(part.group_by(pl.all()).agg(rows=pl.len().cast(pl.Int64)))
+        for batch, strata in self._batches(rows, match.terms if match else ()):
+            effects = features.effects(batch)
+            # Starting weights stay exact. What rounding takes from them goes into the cell's rows.
+            cells = effects if self._start is None else _rounded(effects, _COARSE_STEP)
+            lost = np.subtract(effects, cells, np.zeros(len(cells)), where=np.isfinite(cells))
+            units = pl.Series(np.rint(np.exp(lost) / _FINE_STEP)).cast(pl.Int128)
+            part = pl.DataFrame({"stratum": strata, "effect": cells, "rows": units})
+            parts.append(added_up([part]))
             parts = parts if len(parts) < _MOST_PARTS else [added_up(parts)]
-        cells = added_up(parts).sort("stratum", "effect")
-        by_stratum, outcome = self._rake(*(each.to_numpy() for each in cells))
-        return RakedWeights(by_stratum, self._max_weight, match, step), outcome
+        table = added_up(parts).sort("stratum", "effect").with_columns(pl.col("rows") * _FINE_STEP)
+        by_stratum, outcome = self._rake(*(each.to_numpy() for each in table))
+        return replace(features, by_stratum=by_stratum), outcome
 
-    def _rake(self, strata: Ints, effects: Floats, counts: Ints) -> tuple[Floats, Raked]:
-        constraints, shares = self._constraints(strata), counts / counts.sum()
+    def _rake(self, strata: Ints, effects: Floats, counts: Floats) -> tuple[Floats, Raked]:
+        constraints = self._constraints(strata)
+        shares = counts / self._strata.counts[self._labelled].sum()
         _, logs = rake(constraints, shares, self._offsets[strata] + effects, self._max_weight)
-        by_stratum = np.full(len(self._strata), np.nan)
-        by_stratum[strata] = logs - effects
+        by_stratum, weighs = np.where(self._labelled, 0, np.nan), np.isfinite(effects)
+        by_stratum[strata[weighs]] = logs[weighs] - effects[weighs]
         weights = capped(logs, self._max_weight)
         gaps = {
             margin.column: float(np.abs(each.reached(shares * weights) - each.goals).max())
@@ -141,8 +164,22 @@ class Raking:
         ]
 
     def _columns(self, terms: Sequence[Term]) -> list[str]:
-        return [*self._strata.columns, *(term.column for term in terms)]
+        start = [self._start.column] if self._start else []
+        return list(
+            dict.fromkeys([*self._strata.columns, *start, *(term.column for term in terms)])
+        )
 
-    def _batches(self, rows: AnyFrame, match: Match) -> Iterator[tuple[pl.DataFrame, Ints]]:
-        for batch in batches(rows, self._columns(match.terms)):
+    def _batches(
+        self, rows: AnyFrame, terms: Sequence[Term]
+    ) -> Iterator[tuple[pl.DataFrame, Ints]]:
+        for batch in batches(rows, self._columns(terms)):
             yield batch, self._strata.codes(batch)
+
+
+def _starting_logs(start: RowWeights | None, batch: pl.DataFrame) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.zeros(batch.height) if start is None else np.log(start.of(batch))
+
+
+def _rounded(effects: Floats, step: float) -> Floats:
+    return np.asarray(np.rint(effects / step) * step)

@@ -43,7 +43,8 @@ BEYOND_BY_CHANCE = 8
 class Match:
     """For each term, its ``coefficients``, and how much of its difference they set out to remove.
 
-    ``logs`` holds the logarithms of the weights of the rows that it was fitted on.
+    ``logs`` holds the logarithms of the weights of the rows that it was fitted on, which began at
+    ``offsets``.
     """
 
     terms: Sequence[Term]
@@ -51,6 +52,7 @@ class Match:
     efforts: Sequence[float]
     constraints: Sequence[Constraint]
     logs: Floats
+    offsets: Floats
 
     @classmethod
     def fitted(
@@ -67,14 +69,14 @@ class Match:
             _reachable(Constraint(term.cells.place(series(rows, term.column)), term.counts), shares)
             for term in terms
         ]
-        efforts = _efforts(terms, rough, rows.height)
+        efforts = _efforts(terms, rough, np.exp(offsets) / np.exp(offsets).sum())
         rough = [
             replace(each, penalty=_penalty(each, effort, rows.height))
             for each, effort in zip(rough, efforts, strict=True)
         ]
         constraints = [*rough, *(_reachable(each, shares) for each in exact)]
         coefficients, logs = rake(constraints, _even(rows.height), offsets, max_weight)
-        return cls(terms, coefficients[: len(terms)], efforts, constraints, logs)
+        return cls(terms, coefficients[: len(terms)], efforts, constraints, logs, offsets)
 
     def effects(self, batch: pl.DataFrame) -> Floats:
         """Return the features' part of the logarithm of each row's weight."""
@@ -98,8 +100,7 @@ class Match:
             each = constraints[at]
             goals = each.goals * each.reached(mass) / np.where(reached > 0, reached, np.inf)
             constraints[at] = _reachable(replace(each, goals=goals), mass)
-        offsets = np.where(np.isfinite(self.logs), 0, -np.inf)
-        coefficients, logs = rake(constraints, _even(len(mass)), offsets, max_weight)
+        coefficients, logs = rake(constraints, _even(len(mass)), self.offsets, max_weight)
         return replace(self, coefficients=coefficients[: len(self.terms)], logs=logs)
 
 
@@ -115,7 +116,7 @@ def _reachable(constraint: Constraint, shares: Floats) -> Constraint:
     return replace(constraint, goals=goals / goals.sum())
 
 
-def _efforts(terms: Sequence[Term], constraints: Sequence[Constraint], rows: int) -> list[float]:
+def _efforts(terms: Sequence[Term], constraints: Sequence[Constraint], mass: Floats) -> list[float]:
     """Decide which part of each term's difference to remove: nearly all, unless it may be chance.
 
     Each cell that is matched adds about one over the rows to the design effect, even in a fair
@@ -123,9 +124,9 @@ def _efforts(terms: Sequence[Term], constraints: Sequence[Constraint], rows: int
     """
     evidence, freedom, sizes = [], [], []
     for term, each in zip(terms, constraints, strict=True):
-        reached = each.reached(_even(rows))
+        reached = each.reached(mass)
         used = reached > 0
-        sizes.append(1 / (1 / rows + 1 / max(term.counts.sum(), 1)))
+        sizes.append(1 / ((mass**2).sum() + 1 / max(term.counts.sum(), 1)))
         gaps = (reached - each.goals)[used] ** 2 / ((reached + each.goals)[used] / 2)
         evidence.append(sizes[-1] * gaps.sum())
         # Cells that share their rows vary less by chance: about half as much.
@@ -223,7 +224,8 @@ def term_for(ours: Column, theirs: Column) -> Term:
         listed = {} if theirs.levels is None else theirs.levels.counts
         levels = LevelCells({level: cell for cell, level in enumerate(listed, _FIRST)})
         others = max(0, theirs.rows - theirs.nulls - sum(listed.values()))
-        return Term(ours.name, levels, np.array([theirs.nulls, others, *listed.values()], float))
+        counts = np.array([theirs.nulls, others, *listed.values()], float)
+        return Term(ours.name, levels, counts / theirs.typical_weight)
 
     our_numbers, numbers = same_precision(ours, theirs)
     values, counts = numbers.points()
@@ -248,7 +250,7 @@ def term_for(ours: Column, theirs: Column) -> Term:
     curve = Curve((low, high), common, knots, is_float32)
     totals = curve.place_numbers(values).totals(counts, len(curve))
     totals[_NULL] = theirs.nulls
-    return Term(ours.name, curve, totals)
+    return Term(ours.name, curve, totals / theirs.typical_weight)
 
 
 def _knots(values: Floats, counts: Floats, rows: float) -> Floats:

@@ -15,6 +15,7 @@ from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.bins import Bins, CutPoints
 from imbalance_plugin.columns.choice import Features, Kinds
 from imbalance_plugin.columns.labels import keys_from_text, label_column
+from imbalance_plugin.columns.row_weights import WEIGHT, WeightOption, weight_column
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
 from imbalance_plugin.options import known_shares, number
 from imbalance_plugin.profile.profile import Profile
@@ -28,6 +29,7 @@ from imbalance_plugin.weights.schemes import Scheme, Weighting
 Frames = TypeVar("Frames", bound=pl.DataFrame | pl.LazyFrame)
 
 _EXACT = 1e-12
+_ONE_CLASS = "imbalance: one class"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class WeightRequest:
     margins: Sequence[Margin]
     reference: Reference | None
     max_weight: float
+    weight: WeightOption
     name: str
     caller: Caller
 
@@ -58,9 +61,12 @@ class WeightRequest:
         kinds: Kinds | None,
         max_weight: float | None,
         bins: CutPoints | None,
+        weight: WeightOption,
         name: str,
     ) -> WeightRequest:
-        name = new_column(schema, name)
+        start = weight_column(schema, weight, target)
+        if name not in (WEIGHT, start) or name in (None, target):  # Weights replace earlier ones.
+            name = new_column(schema, name)
         if target is None and (bins is not None or (reference is None and not margins)):
             raise ImbalanceError(
                 "with_weights needs a target, to balance its classes or cut it into bins=. Without "
@@ -90,21 +96,23 @@ class WeightRequest:
         if reference is not None:
             if cuts is not None and isinstance(reference, pl.DataFrame | pl.LazyFrame):
                 reference = _binned(reference, cuts.column, bins)
-            other = checked_reference(schema, reference, target, features, kinds, [])
+            other = checked_reference(
+                schema, reference, target, features, kinds, weight, needs_named=True
+            )
             if not (other.shared_features or known or target in other.schema):
                 raise no_shared_features(other)
         weighting = Weighting.checked(scheme, beta)
-        return cls(target, cuts, weighting, known, other, cap, name, Caller.find())
+        return cls(target, cuts, weighting, known, other, cap, weight, name, Caller.find())
 
     @property
     def classes(self) -> str:
         """The column that holds the classes after `with_classes`."""
-        return self.name if self.target is None else self.target
+        return _ONE_CLASS if self.target is None else self.target
 
     def with_classes(self, frame: Frames) -> Frames:
         """Put bins in place of the target. Without a target, put all rows in one class."""
         if self.target is None:
-            return frame.with_columns(pl.lit(0).alias(self.name))  # type: ignore[return-value]
+            return frame.with_columns(pl.lit(0).alias(_ONE_CLASS))  # type: ignore[return-value]
         return frame if self.bins is None else frame.with_columns(self.bins.number())  # type: ignore[return-value]
 
     def reference_classes(self, summary: Summary) -> Mapping[Any, float]:

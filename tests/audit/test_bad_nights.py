@@ -66,8 +66,8 @@ def codes_of(report):
 
 
 @pytest.mark.parametrize(("count", "rows"), [(3000, ROWS), (8000, ROWS), (30_000, 100_000)])
-def test_thousands_of_levels_that_all_change_are_far_apart(given, count, rows):
-    reference = given(levels(0, count, rows))
+def test_thousands_of_levels_that_all_change_are_far_apart(count, rows):
+    reference = levels(0, count, rows).imbalance.profile()
     assert levels(1, count, rows, "b").imbalance.differences(reference)["distance"][0] > 0.9
     assert codes_of(audit(levels(1, count, rows, "b"), reference)) == {"covariate_shift"}
     assert not audit(levels(1, count, rows), reference).findings

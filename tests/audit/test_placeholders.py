@@ -105,9 +105,9 @@ def test_the_conversion_of_text_says_which_cells_it_would_lose():
 
     amounts = [1.7**power for power in range(25)] * 3
     [remedy] = remedies("x", [f"{amount:,.2f}" for amount in amounts])
-    assert remedy.startswith("First mend cells such as '1,683.78' in 'x'")
+    assert remedy.startswith("First mend cells such as '9,999.99' in 'x'")
     [remedy] = remedies("x", [f"{amount:.2f}".replace(".", ",") for amount in amounts])
-    assert remedy.startswith("First mend cells such as '1,00'")
+    assert remedy.startswith("First mend cells such as '9,99'")
     [remedy] = remedies("x", ["?", *(f"{amount:.2f}" for amount in amounts)])
     assert remedy.startswith("Convert it")
     assert not remedies("zip_code", [f"{number % 9:05}" for number in range(75)])

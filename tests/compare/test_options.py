@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -14,6 +15,7 @@ from sklearn.svm import LinearSVC
 
 import imbalance_plugin as imb
 from imbalance_plugin.compare import run
+from imbalance_plugin.compare.models import MODELS
 from imbalance_plugin.compare.rows import sample_rows
 from tests.compare.helpers import LINEAR, compare, rare_share, scores
 from tests.tables import blobs, every_dtype, warned
@@ -109,11 +111,10 @@ def test_a_model_that_names_labels_still_sees_them():
 
 def test_binning_first_does_not_change_gradient_boosting():
     table = blobs(400, 100).with_columns(flag=pl.int_range(500) % 90 == 0)
+    X, y = table.drop("y").to_numpy(), table["y"]
     native = HistGradientBoostingClassifier(max_leaf_nodes=15, max_bins=63, early_stopping=False)
-    ours, theirs = (
-        compare(table, model=m).table["brier"].item() for m in ("gradient_boosting", native)
-    )
-    assert ours == pytest.approx(theirs)
+    ours = clone(MODELS["gradient_boosting"]).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(ours, native.fit(X, y).predict_proba(X))
 
 
 def test_an_embedding_is_as_good_as_its_coordinates():

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from tests.compare.helpers import compare, rare_share, scores
-from tests.tables import blobs, warned
+from tests.tables import blobs
 
 
 @pytest.mark.parametrize("sizes", [(240, 60), (200, 60, 40)])
@@ -75,15 +75,6 @@ def test_rows_of_no_weight_do_not_count_and_the_lighter_of_two_equal_classes_is_
     assert_frame_equal(scores(result), scores(compare(table, weight="w")))
     assert result.fit().positive == 0
     assert compare(table.with_columns(w=51 - pl.col("w")), weight="w").fit().positive == 1
-
-
-def test_a_column_of_weights_that_is_not_used_warns():
-    table = blobs(200, 50).imbalance.with_weights("y")
-    with warned("weights_ignored") as messages:
-        compare(table)
-    assert "weight='sample_weight'" in messages["weights_ignored"]
-    with warned():
-        compare(table, weight="sample_weight")
 
 
 def test_the_class_that_weighs_less_is_positive_whatever_the_rows():

@@ -6,6 +6,7 @@ This file also runs on each release, and makes there what that release can store
     python tests/compatibility/stored.py pickles FOLDER
 """
 
+import inspect
 import json
 import pickle
 import sys
@@ -224,13 +225,14 @@ def behavior(name, thing):
     if kind == "Report":
         assert thing.findings[0].code in thing.to_html()
         assert thing.findings[0].code in repr(thing)
-        return {"json": json.loads(thing.to_json()), "findings": thing.to_frame().rows()}
+        return {"json": json.loads(thing.to_json()), "findings": thing.to_frame().to_dicts()}
     if kind == "Comparison":
         assert thing.winner[0] in repr(thing)
         assert thing.plot().to_dict()
         for candidate in thing.table.select("model", "remedy").rows():
             assert len(thing.fit(*candidate).predict(rows)) == rows.height
-        plain = thing.fit("logistic_regression", "none")
+        raw = {"calibrate": False} if "calibrate" in inspect.signature(thing.fit).parameters else {}
+        plain = thing.fit("logistic_regression", "none", **raw)
         return {
             "table": thing.table.to_dict(as_series=False),
             "conclusion": [thing.advice, thing.winner, thing.metric, len(thing.leaks)],

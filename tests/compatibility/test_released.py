@@ -1,5 +1,6 @@
 """What users stored with a release still opens, whole, and does what it did."""
 
+import dataclasses
 import io
 import json
 import os
@@ -13,6 +14,8 @@ from pathlib import Path
 import pytest
 
 import imbalance_plugin as imb
+from imbalance_plugin.profile.json_format import written
+from imbalance_plugin.profile.profile import summary_of
 from tests.compatibility import stored
 
 COMMITS = {"0.1.0": "80f93b9", "0.2.0": "db09395"}
@@ -40,7 +43,9 @@ def release(request):
 
 
 def test_stable_splits_give_the_released_parts(release):
-    assert stored.stable_parts() == json.loads((HERE / release / "stable_parts.json").read_text())
+    with imb.allow("stable_decimal_id"):
+        parts = stored.stable_parts()
+    assert parts == json.loads((HERE / release / "stable_parts.json").read_text())
 
 
 def test_released_profiles_load_whole_and_measure_as_they_did(subtests):
@@ -51,7 +56,11 @@ def test_released_profiles_load_whole_and_measure_as_they_did(subtests):
             file = HERE / "0.2.0" / f"profile_{name.replace(' ', '_')}.json"
             profile = imb.Profile.from_json(file)
             assert_holds(stored.behavior("Profile", profile), behavior, name)
-            assert_holds(json.loads(profile.to_json()), json.loads(file.read_text()), name)
+            # Saving it anew would withhold its rare values, so look at what was loaded.
+            whole = written(dataclasses.replace(summary_of(profile), is_withheld=True))
+            old = {**json.loads(file.read_text()), "format_version": 2}
+            assert_holds(json.loads(whole), old, name)
+            assert imb.Profile.from_json(profile.to_json()) == profile
 
 
 def test_report_json_keeps_each_released_key_and_value(release):
@@ -94,7 +103,7 @@ def released_pickles(release, tmp_path):
 @pytest.mark.slow
 def test_released_pickles_load_and_behave_as_they_did(released_pickles, subtests):
     for name, (data, behavior) in released_pickles.items():
-        with subtests.test(name):
+        with subtests.test(name), imb.allow("weights_dropped"):
             thing = pickle.loads(data)
             assert_holds(stored.behavior(name, thing), behavior, name)
             assert type(pickle.loads(pickle.dumps(thing))) is type(thing)

@@ -158,14 +158,16 @@ def test_outer_tools_route_weights_and_requested_parameters_through():
             return_estimator=True,
         )
     seen = result["estimator"][0][-1].estimator_
-    assert (seen.weights_.tolist(), seen.eval_set_) == ((seen.y_ + 1.0).tolist(), "held out")
+    assert (seen.weights_.tolist(), seen.eval_set_) == ([1.25] * len(seen.y_), "held out")
 
 
 def test_a_step_that_requests_weights_gets_them():
+    weights = np.where(np.isin(np.arange(len(Y)), [0, 30]), 1, 1e-12)
     with sklearn.config_context(enable_metadata_routing=True):
         inner = make_pipeline(StandardScaler().set_fit_request(sample_weight=True), Recorder())
-        model = ResampledClassifier(inner, "random_over").fit(NUMBERS, Y, sample_weight=1 - Y)
-    np.testing.assert_allclose(model.estimator_[0].mean_, NUMBERS[:30].mean(axis=0))
+        model = ResampledClassifier(inner, "random_over").fit(NUMBERS, Y, sample_weight=weights)
+    rows = NUMBERS[[0, 30]]
+    np.testing.assert_allclose(model.estimator_[0].mean_, rows.mean(axis=0), atol=1e-6)
 
 
 SAMPLER_CHECKS = sorted(

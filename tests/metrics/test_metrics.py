@@ -1,3 +1,4 @@
+import warnings
 from datetime import date
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import imbalance_plugin as imb
-from tests.tables import collect, warned
+from tests.tables import collect, overruled, refused, warned
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn", "ignore:::imblearn")
 weighted_or_not = pytest.mark.parametrize("weight", [None, "w"])
@@ -74,7 +75,8 @@ def test_the_known_values(frame):
 @pytest.mark.parametrize("seed", range(4))
 def test_metrics_equal_the_peers(classes, seed, weight):
     table = outcomes(classes, seed)
-    ours = table.imbalance.metrics("y", "p", score="s", positive=1, weight=weight)
+    with imb.allow("unknown_predictions"), warnings.catch_warnings(action="ignore"):
+        ours = table.imbalance.metrics("y", "p", score="s", positive=1, weight=weight)
     expected = of_predictions(table, weight) | of_scores(table, weight)
     assert ours.row(0, named=True) == pytest.approx(expected)
 
@@ -186,9 +188,9 @@ def test_nulls_are_left_out_with_a_warning(frame):
     assert "'s' is null in 2 rows" in messages["null_predictions"]
 
 
-def test_labels_that_differ_in_case_warn():
-    with warned("label_variants"):
-        pl.DataFrame({"y": ["a", "b"], "p": ["A", "b"]}).imbalance.metrics("y", "p")
+def test_predictions_in_another_case_are_refused():
+    with refused("label_variants"):
+        pl.DataFrame({"y": ["no", "yes"], "p": ["No", "yes"]}).imbalance.metrics("y", "p")
 
 
 @pytest.mark.parametrize("method", ["metrics", "thresholds", "calibration", "best_threshold"])
@@ -203,9 +205,9 @@ def test_labels_that_differ_in_case_warn_beside_a_score(frame, method):
     ("labels", "predictions"), [(("no", "yes"), ("0", "1")), ((-1, 1), (0, 1)), ((1, 2), (0, 1))]
 )
 @pytest.mark.parametrize("method", ["metrics", "class_report", "confusion"])
-def test_predictions_that_name_the_classes_another_way_warn(method, labels, predictions):
+def test_predictions_that_name_the_classes_another_way_are_refused(method, labels, predictions):
     table = pl.DataFrame({"y": np.repeat(labels, [9, 1]), "p": np.repeat(predictions, [9, 1])})
-    with warned("unknown_predictions") as messages:
+    with overruled("unknown_predictions") as messages:
         getattr(table.imbalance, method)("y", "p")
     assert repr(predictions[0]) in messages["unknown_predictions"]
 

@@ -92,7 +92,7 @@ def test_weights_in_fit_on_stand_for_the_rows_that_were_left_out():
 
 
 def test_surprises_in_the_new_scores_warn(frame):
-    new = frame(pl.DataFrame({"s": [None, np.nan, 1.0, 55.0]}))
+    new = frame(pl.DataFrame({"s": [None, np.nan, 1.0, 1.2]}))
     with warned("null_predictions", "not_probabilities") as messages:
         chances = collect(new.imbalance.with_probability("y", "s", fit_on=TABLE))["probability"]
     assert chances.to_list() == [None, None, chances[2], chances[2]]

@@ -81,7 +81,7 @@ def test_an_edited_file_loads_the_same(tmp_path, change):
         ("", "not valid JSON"),
         ('{"a":' + "[" * 100_000, "not valid JSON"),
         ('{"format_version": 1, "findings": []}', "not a profile"),
-        (TEXT.replace('"format_version":1', '"format_version":2'), "format_version 2.*Upgrade"),
+        (TEXT.replace('"format_version":1', '"format_version":3'), "format_version 3.*Upgrade"),
         (TEXT.replace('"rows":3000', '"rows":3001'), "do not add up"),
         (TEXT.replace('"Float64"', "\"__import__('os').abort()\""), "dtype.*unknown"),
     ],

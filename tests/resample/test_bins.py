@@ -8,7 +8,7 @@ import pytest
 
 import imbalance_plugin as imb
 from tests.resample.test_values import Given
-from tests.tables import blobs, collect, warned
+from tests.tables import blobs, collect, refused, warned
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +60,9 @@ def test_messages_name_the_bin():
 
 
 def test_amounts_without_bins_point_to_them(frame, claims):
-    with warned("numeric_target") as messages:
+    with refused("numeric_target") as message:
         collect(frame(claims).imbalance.smote("amount", balance=0.05))
-    assert messages["numeric_target"].count("bins=") == 1
+    assert "bins=" in message[0]
     with pytest.raises(imb.ImbalanceError, match="bins="):
         collect(frame(claims.with_columns(pl.col("amount") / 8)).imbalance.smote("amount"))
     with pytest.raises(imb.ImbalanceError, match="list of cut points"):

@@ -9,7 +9,7 @@ from imblearn.over_sampling import SMOTE
 
 import imbalance_plugin as imb
 from tests.resample.test_values import Given, new_rows
-from tests.tables import blobs, collect, every_dtype, warned
+from tests.tables import blobs, collect, every_dtype, overruled
 
 HOT = ["red", "green", "blue", "grey"]
 MAKERS = ["smote", "rose", "mgs", "svm_smote", "cluster_centroids"]
@@ -150,7 +150,7 @@ def test_no_embedding_is_invented_for_a_null():
 
 def test_an_infinite_embedding_is_carried_with_a_warning(frame):
     table = embedded().with_columns(pl.col("vector") / 0)
-    with warned("infinite_embedding"):
+    with overruled("infinite_embedding"):
         made = new_rows(frame(table), provenance=True)
     assert made["vector"].equals(table["vector"][made["imb_source"]])
 

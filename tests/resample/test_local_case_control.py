@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 
 import imbalance_plugin as imb
 from imbalance_plugin.resample.strategies.local_case_control import _PrioritySample
-from tests.tables import blobs, collect, sizes, warned
+from tests.tables import blobs, collect, overruled, sizes
 
 
 def shrunk(rows, **options):
@@ -36,7 +36,7 @@ def test_it_learns_from_categories_in_any_batch(resize):
 
 
 def test_without_weights_it_warns():
-    with warned("weights_dropped"):
+    with overruled("weights_dropped"):
         blobs(300, 60).imbalance.resample("y", "local_case_control", model=LogisticRegression())
 
 

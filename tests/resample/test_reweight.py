@@ -8,9 +8,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin.stats.exact_sums import added_sums, exact_sums, line_total
+from imbalance_plugin.table.exact_sums import added_sums, exact_sums, line_total
 from tests.plugins.test_contract import strategy_of
-from tests.tables import blobs, collect, source, warned
+from tests.tables import blobs, collect, overruled, source, warned
 
 W = "sample_weight"
 
@@ -76,18 +76,8 @@ def test_a_strategys_weights_set_the_proportions(frame, needs):
         expected = own[[0, 7, 200]] * [1, 2, 3]
         assert kept["id"].equals(large["id"][[0, 7, 200]])
         assert kept[W].to_numpy() == pytest.approx(expected * own.sum() / expected.sum())
-    with warned("weights_dropped"):
+    with overruled("weights_dropped"):
         collect(frame(table.drop(W)).imbalance.resample("y", strategy, counts={1: 3}))
-
-
-@pytest.mark.parametrize("strategy", ["smote", "random_under"])
-def test_weights_that_a_resample_outdates_are_named(frame, strategy):
-    weighted = frame(blobs(900, 100)).imbalance.with_weights("y")
-    with warned("stale_weights") as messages:
-        collect(weighted.imbalance.resample("y", strategy))
-    assert "'sample_weight'" in messages["stale_weights"]
-    assert "reweight=True" in messages["stale_weights"]
-    collect(weighted.imbalance.resample("y", strategy, balance=0.1))
 
 
 @pytest.mark.parametrize(

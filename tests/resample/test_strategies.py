@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import gaussian_kde
 
 import imbalance_plugin as imb
-from tests.tables import blobs, collect, sizes, warned
+from tests.tables import blobs, collect, overruled, sizes, warned
 
 
 def run(table, name, **options):
@@ -39,7 +39,7 @@ def test_cleaners_spare_all_the_classes_that_tie_for_smallest(name):
 
 
 def test_a_vanished_class_is_named(frame):
-    with warned("class_lost") as messages:
+    with overruled("class_lost") as messages:
         assert len(sizes(run(frame(blobs(500, 12, 10, gap=0.1)), "enn"))) == 2
     assert "class 1" in messages["class_lost"]
 

@@ -45,7 +45,7 @@ def test_null_is_a_stratum(frame):
 
 def test_label_variants_warn(frame):
     with warned("label_variants"):
-        collect(frame(pl.DataFrame({"y": ["a", "A "] * 10})).imbalance.split("y")[0])
+        collect(frame(pl.DataFrame({"y": ["no", "No "] * 10})).imbalance.split("y")[0])
 
 
 def test_splitting_after_resampling_warns(frame):

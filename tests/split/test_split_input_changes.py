@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.tables import blobs, collect, source, warned
+from tests.tables import blobs, collect, overruled, source
 
 TABLE = blobs(400, 100).with_row_index("id").with_columns(customer=pl.col("id") // 2)
 DIFFERENT, RENUMBERED = "parts_saw_different_rows", "ids_change_between_reads"
@@ -37,7 +37,7 @@ def shuffled_on_each_read(table):
 )
 def test_stable_parts_in_alphabetical_order(frame, names, stable, codes):
     sizes = dict.fromkeys(names, 1 / len(names))
-    with warned(*codes):
+    with overruled(*codes):
         collect(frame(TABLE).imbalance.with_split("y", sizes, key="id", stable=stable, seed=0))
 
 
@@ -50,7 +50,7 @@ def test_a_whole_decimal_id_warns_and_both_remedies_hold(frame, option, scale):
         return collect(marked)["fold"].to_numpy()
 
     decimals = pl.col("id").cast(pl.Decimal(38, scale))
-    with warned("stable_decimal_id"):
+    with overruled("stable_decimal_id"):
         found = folds(decimals)
     assert np.array_equal(found, folds(decimals.cast(pl.String)))
     assert np.array_equal(folds(pl.col("id")), folds(decimals.cast(pl.Int128)))

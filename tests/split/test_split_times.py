@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import imbalance_plugin as imb
-from tests.tables import collect, in_batches, warned
+from tests.tables import collect, in_batches, overruled, warned
 
 # Two rows on each of 60 days, one of each class, in no order.
 DAYS = pl.DataFrame({"n": np.arange(120) // 2, "y": [0, 1] * 60}).sample(120, shuffle=True, seed=0)
@@ -70,7 +70,7 @@ def test_folds_go_forward(frame, key):
 
 
 def test_a_fold_column_cannot_show_a_gap():
-    with warned("gap_not_marked"):
+    with overruled("gap_not_marked"):
         DAYS.imbalance.with_fold("y", time="day", gap="1d")
 
 

@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 import imbalance_plugin as imb
-from tests.tables import blobs, collect, every_dtype, source, warned
+from imbalance_plugin.errors import REFUSALS
+from tests.tables import blobs, collect, every_dtype, overruled, source, warned
 
 WEIGHT = pl.col("sample_weight")
 
@@ -53,7 +54,7 @@ def test_the_weights_are_the_inverse_chances():
     assert np.abs(np.log(result["sample_weight"] / (inverse / inverse.mean()))).mean() < 0.06
     before, after = (
         result.imbalance.differences(census.drop("y"), weight=weight)["distance"]
-        for weight in (None, "sample_weight")
+        for weight in (False, None)
     )
     assert before.min() > 0.07
     assert after.max() < 0.015
@@ -64,7 +65,9 @@ def test_a_saved_profile_and_a_pickled_query_give_the_same_weights():
     sample, _ = biased(census)
     saved = imb.Profile.from_json(census.imbalance.profile("y").to_json())
     query = pickle.loads(pickle.dumps(sample.lazy().imbalance.with_weights("y", reference=saved)))
-    assert query.collect().equals(sample.imbalance.with_weights("y", reference=census))
+    exact = sample.imbalance.with_weights("y", reference=census)
+    assert exact.equals(sample.imbalance.with_weights("y", reference=census.imbalance.profile("y")))
+    np.testing.assert_allclose(query.collect()["sample_weight"], exact["sample_weight"], 0.02)
 
 
 def test_classes_follow_the_reference_unless_known_shares_overrule_it():
@@ -112,7 +115,7 @@ def test_a_fair_sample_with_many_columns_stays_nearly_even():
 def test_rows_that_were_never_collected_are_reported_and_the_rest_is_matched():
     census = population(4000).select("age", "town")
     sample = census.filter(pl.col("age") < 60, pl.col("town").ne_missing("c"))
-    with warned("uncovered") as messages:
+    with overruled("uncovered") as messages:
         result = sample.imbalance.with_weights(reference=census)
     table = sample.imbalance.differences(census)
     for name, lacking in (("age", census["age"] >= 60), ("town", census["town"] == "c")):
@@ -142,7 +145,7 @@ def test_max_weight_or_the_data_may_keep_it_from_matching():
     assert result["sample_weight"].unique().sort().to_list() == pytest.approx([8 / 9, 2])
     with warned("design_effect"):
         sample.imbalance.with_weights(reference=census)
-    with warned("reference_not_matched") as messages:
+    with overruled("reference_not_matched") as messages:
         census.with_columns(b="a").imbalance.with_weights(reference=census)
     assert "too few of the rows" in messages["reference_not_matched"]
 
@@ -245,6 +248,6 @@ def test_the_chart_holds_both_distances_and_keeps_names_as_text():
 def test_an_embedding_that_the_reference_never_fills_is_named():
     rows = blobs(90, 10).with_columns(v=pl.concat_arr("x0", "x1"))
     reference = rows.with_columns(v=pl.lit(None, rows.schema["v"]))
-    with pytest.warns(imb.SamplingBiasWarning) as caught:
+    with imb.allow(*REFUSALS), pytest.warns(imb.SamplingBiasWarning) as caught:
         assert rows.imbalance.with_weights(reference=reference).height == 100
     assert any("100.0% in 'v'" in str(each.message) for each in caught)

@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 
 import imbalance_plugin as imb
-from tests.tables import blobs, collect, warned
+from tests.tables import blobs, collect, refused, warned
 
 SCHEMES = ["balanced", "majority", "effective"]
 
@@ -132,9 +132,9 @@ def test_bins_are_weighed_as_classes(frame):
     assert weights.to_list() == pytest.approx([1.2] * 6 + [0.6] * 3)
 
 
-def test_shares_that_cannot_be_met_warn():
+def test_shares_that_cannot_be_met_are_refused():
     table = blobs(50, 50).with_columns(same=pl.col("y"))
-    with warned("raking_not_converged"):
+    with refused("raking_not_converged"):
         table.imbalance.with_weights(
             "y", expected={0: 0.5, 1: 0.5}, margins={"same": {0: 0.7, 1: 0.3}}
         )

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from imbalance_plugin.arrays import Floats
+from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.audit.baselines import (
     SummaryCheck,
     feature_pairs,
     reference_of,
     their_summary,
 )
-from imbalance_plugin.audit.phrases import percent, segment_name
+from imbalance_plugin.audit.phrases import WITHHELD, percent, segment_name
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.labels import FEW_ROWS
 from imbalance_plugin.columns.words import says_time
@@ -105,20 +106,20 @@ def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -
         (unlike, "left out {}, missing here or of another type than in the reference"),
         (lacking, "left out {}, which the reference lacks"),
         (carried, "compared only the nulls of {}, which the reference does not read as a feature"),
-        (unique, "compared little but the nulls of {}, whose values are nearly unique"),
+        (unique, "compared little but the nulls of {}, whose values are too rare to list"),
         (pooled, "compared the rarer levels of {} only as a whole"),
         (embeddings, "compared the embedding {} by one weighted average of its entries"),
     ):
         if names:
             subject.note(note.format(listed(names)))
-    if unlike or pooled:
+    if unlike or pooled or any(_repeats_unlisted(compared[name][1]) for name in unique):
         subject.compared(False)
     if not compared and options.choice.by_default:
         subject.note("found no feature to compare with the reference")
     elif not compared:
         subject.skip("No column in features= can be compared with the reference.")
     for ours, _ in compared.values():
-        if FEW_ROWS <= ours.rows < _FEWEST_GROUPS * ours.clustering.design_effect:
+        if FEW_ROWS <= ours.rows < _FEWEST_GROUPS * ours.design_effect:
             subject.skip(
                 f"Nearly all rows are in a few groups of {listed(options.group)}, so they tell "
                 f"less than {_FEWEST_GROUPS} independent rows would."
@@ -127,6 +128,10 @@ def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -
 
 def _lists_nothing(column: Column) -> bool:
     return column.levels is not None and column.levels.rest > 0 and not column.levels.counts
+
+
+def _repeats_unlisted(column: Column) -> bool:
+    return column.levels is not None and not column.levels.is_nearly_unique
 
 
 def _hides_much(subject: Subject, ours: Column, theirs: Column) -> bool:
@@ -234,7 +239,7 @@ def mean_shift(ours: Column, theirs: Column) -> list[StandardizedShift]:
     if counts.min() < 2:
         return []
     variances *= counts / (counts - 1)
-    sizes = counts / [column.clustering.design_effect for column in (ours, theirs)]
+    sizes = counts / [column.design_effect for column in (ours, theirs)]
     gap, spread = means[0] - means[1], np.sqrt(variances.mean())
     if not spread:
         spread = abs(gap) / 2 or 1.0
@@ -258,12 +263,30 @@ def level_shifts(ours: Column, theirs: Column) -> list[StandardizedShift]:
     if not places:
         return []
     levels = [table.levels[at] for at in places]
-    words = [f"is {segment_name(level)}" for level in levels]
+    named = _may_name(levels, ours, theirs)
+    words = [
+        f"is {segment_name(level) if may else WITHHELD}"
+        for level, may in zip(levels, named, strict=True)
+    ]
     shares = [
-        Share(counts[places], column.rows, column.clustering.design_effects(levels))
+        Share(counts[places], column.rows, column.design_effects(levels))
         for counts, column in ((table.ours, ours), (table.theirs, theirs))
     ]
-    return _share_shifts(shares, words, [{"value": level} for level in levels])
+    return _share_shifts(
+        shares,
+        words,
+        [{"value": level} if may else {} for level, may in zip(levels, named, strict=True)],
+    )
+
+
+def _may_name(levels: list[Any], ours: Column, theirs: Column) -> Mask:
+    return ours.may_name(levels) | theirs.may_name(levels)
+
+
+def _blurred(values: Floats, ours: Column, theirs: Column) -> Floats:
+    """Return numbers of either side as a report may hold them."""
+    both = replace(ours, numbers=operator.add(*same_precision(ours, theirs)))
+    return both.blur(values)
 
 
 def wild_values(ours: Column, theirs: Column) -> list[StandardizedShift]:
@@ -283,11 +306,11 @@ def wild_values(ours: Column, theirs: Column) -> list[StandardizedShift]:
     if counts[0] * theirs.rows <= counts[1] * ours.rows:
         return []
     shares = [
-        Share(np.array([count]), column.rows, np.array([column.clustering.design_effect]))
+        Share(np.array([count]), column.rows, np.array([column.design_effect]))
         for count, column in zip(counts, (ours, theirs), strict=True)
     ]
-    low, high = (shown_value(value, theirs.dtype) for value in finite[[0, -1]])
-    evidence = {"reference_range": finite[[0, -1]]}
+    evidence = {"reference_range": theirs.blur(finite[[0, -1]])}
+    low, high = (shown_value(value, theirs.dtype) for value in evidence["reference_range"])
     return _share_shifts(shares, [f"is far outside {low} to {high}"], [evidence])
 
 
@@ -319,7 +342,7 @@ def distribution_gap(ours: Column, theirs: Column) -> DistributionGap:
     McDiarmid's, on the distance beyond what chance gives on average.
     """
     found = distance(ours, theirs)
-    variance = sum(column.clustering.design_effect / column.rows for column in (ours, theirs))
+    variance = sum(column.design_effect / column.rows for column in (ours, theirs))
     if are_numbers(ours, theirs):
         is_exact = all(numbers.is_exact for numbers in same_precision(ours, theirs))
         # Thinned curves are a little apart even where their rows are alike.
@@ -339,9 +362,10 @@ def _widest_gap(ours: Column, theirs: Column) -> str:
     values, our_shares, their_shares = cumulative_shares(ours, theirs)
     gaps = np.abs(our_shares - their_shares)
     line, at = np.unravel_index(gaps.argmax(), gaps.shape)
+    value = shown_value(_blurred(values[[at]], ours, theirs)[0], theirs.dtype)
     return (
         f"{percent(our_shares[line, at])} of the rows are {'at most' if line else 'below'} "
-        f"{shown_value(values[at], theirs.dtype)}, against {percent(their_shares[line, at])}"
+        f"{value}, against {percent(their_shares[line, at])}"
     )
 
 
@@ -360,7 +384,8 @@ def _levels(ours: Column, theirs: Column) -> list[Bar]:
     """Show the levels that differ most, in the order of their sizes."""
     table = cells(ours, theirs)
     gaps = np.abs(table.ours / ours.rows - table.theirs / theirs.rows)[: len(table.levels)]
-    shown = np.sort(np.argsort(-gaps, kind="stable")[:_MOST_BARS])
+    order = np.argsort(-gaps, kind="stable")
+    shown = np.sort(order[_may_name(table.levels, ours, theirs)[order]][:_MOST_BARS])
     bars = [(segment_name(table.levels[at]), table.ours[at], table.theirs[at]) for at in shown]
     others = ours.rows - table.ours[shown].sum(), theirs.rows - table.theirs[shown].sum()
     return [*bars, ("other values", *others)]
@@ -370,12 +395,15 @@ def _ranges(ours: Column, theirs: Column) -> list[Bar]:
     """Cut where both sides have rows, so that one a hundred times too large is still in view."""
     sides = same_precision(ours, theirs)
     cuts = np.union1d(*(side.knots for side in sides))
-    if len(cuts) <= _MOST_BARS and all(side.is_exact for side in sides):
+    is_menu = len(cuts) <= _MOST_BARS and all(side.is_exact for side in sides)
+    if is_menu and np.array_equal(cuts, _blurred(cuts, ours, theirs)):
         names, cuts = [shown_value(value, theirs.dtype) for value in cuts], cuts[:-1]
     else:
         mixed = sum(side.ranks(cuts)[1] / side.count for side in sides) / 2
         places = np.searchsorted(mixed, np.arange(1, _MOST_BARS) / _MOST_BARS)
-        cuts = _rounded(np.unique(cuts[places]), whole=all(side.whole for side in sides))
+        cuts = _rounded(
+            np.unique(_blurred(cuts[places], ours, theirs)), whole=all(side.whole for side in sides)
+        )
         edges = [shown_value(cut, theirs.dtype) for cut in cuts]
         names = [f"up to {edge}" for edge in edges] + [f"over {edges[-1]}"]
     counts = (np.diff([0, *side.ranks(cuts)[1], side.count]).clip(0) for side in sides)

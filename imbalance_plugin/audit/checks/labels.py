@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.audit.baselines import baselines, level_counts
+from imbalance_plugin.audit.baselines import baselines, class_shares, level_counts
 from imbalance_plugin.audit.phrases import class_sizes, percent, times
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.labels import binning_advice
@@ -15,6 +15,7 @@ from imbalance_plugin.describe.distribution import level
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding, Severity
 from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.profile.levels import commonest_first
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import ALPHA
 from imbalance_plugin.table.names import known_values
@@ -106,8 +107,8 @@ class MissingClass(Check):
 
 def _absence(subject: Subject, source: str, label: Any, share: float, p_value: float) -> Finding:
     # Chance does not explain a label in expected that the frame spells another way.
-    spellings = labels.variants([label, *subject.counts]) if source == "expected" else []
-    misspelt = any(label in alike for alike in spellings)
+    spellings = labels.variants([label, *subject.counts], pl.String())
+    misspelt = source == "expected" and any(label in alike for alike in spellings)
     return Finding(
         severity="error",
         column=subject.target,
@@ -201,7 +202,7 @@ class LabelVariants(Check):
     counts_only = True
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        for alike in labels.variants(subject.counts):
+        for alike in labels.variants(subject.counts, subject.schema[subject.target]):
             counts = {label: subject.counts[label] for label in alike}
             yield Finding(
                 column=subject.target,
@@ -213,6 +214,22 @@ class LabelVariants(Check):
             )
 
 
+class PlaceholderLabels(Check):
+    """A label such as ``?`` stands for a missing one."""
+
+    counts_only = True
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        if found := labels.placeholder_labels(subject.counts, subject.schema[subject.target]):
+            message, remedy = labels.about_placeholders(subject.target, found)
+            yield Finding(
+                column=subject.target,
+                message=message,
+                remedy=remedy,
+                evidence={"labels": [*found], "counts": [*found.values()]},
+            )
+
+
 class ClassImbalance(Check):
     """The largest class far outnumbers the smallest."""
 
@@ -220,8 +237,15 @@ class ClassImbalance(Check):
     counts_only = True
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        (majority, most), *_, (minority, fewest) = subject.counts.items()
-        ratio, limit = most / fewest, subject.options.max_ratio
+        sizes = subject.counts
+        if subject.weights:
+            totals = zip(sizes, class_shares(subject, list(sizes)).hits.tolist(), strict=True)
+            sizes = commonest_first({label: total for label, total in totals if total})  # type: ignore[assignment]
+        if len(sizes) < 2:
+            return
+        majority, *_, minority = sizes
+        most, fewest = subject.counts[majority], subject.counts[minority]
+        ratio, limit = sizes[majority] / sizes[minority], subject.options.max_ratio
         degree = pl.select(level(pl.lit(ratio))).item()
         severity: Severity
         if limit is not None and ratio > limit:
@@ -235,13 +259,14 @@ class ClassImbalance(Check):
         else:
             severity, verdict = "info" if degree == "mild" else "warning", degree
 
-        target, accuracy = subject.target, most / subject.labelled
+        target, accuracy = subject.target, sizes[majority] / sum(sizes.values())
+        by_weight = " by weight" if subject.weights else ""
         yield Finding(
             severity=severity,
             column=target,
             message=f"Class {quoted(majority)} has {counted(most)} and class {quoted(minority)} "
-            f"has {fewest:,}, a ratio of {times(ratio)} ({verdict}). Always guessing "
-            f"{quoted(majority)} is {percent(accuracy)} accurate.",
+            f"has {fewest:,}, a ratio of {times(ratio)}{by_weight} ({verdict}). Always "
+            f"guessing {quoted(majority)} is {percent(accuracy)} accurate.",
             remedy="Find out why the ratio is so high, or raise max_ratio=."
             if severity == "error"
             else "Judge models by recall and precision, not accuracy. To see whether weights or "

@@ -11,13 +11,9 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit.phrases import percent
-from imbalance_plugin.columns.placeholders import (
-    Placeholders,
-    conversion_to_numbers,
-    is_one_of,
-    placeholders_in,
-    why_numbers_as_text,
-)
+from imbalance_plugin.columns.placeholders import Placeholders, is_one_of, placeholders_in
+from imbalance_plugin.columns.privacy import on_grid
+from imbalance_plugin.columns.texts import conversion_to_numbers, why_numbers_as_text
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
@@ -123,7 +119,8 @@ class PlaceholderValues(Check):
 def _message(name: str, found: Placeholders, rows: str) -> str:
     seen = f"Column {name!r} holds {listed(found.values, most=4)} in {rows}"
     if found.usual:
-        least, greatest = (f"{n:.6g}" if isinstance(n, float) else n for n in found.usual)
+        step = (found.usual[1] - found.usual[0] or abs(found.usual[0])) / 100
+        least, greatest = (f"{on_grid(float(end), step):.12g}" for end in found.usual)
         seen += f", and otherwise {least}" + (f" to {greatest}" if least != greatest else "")
     return f'{seen}. That means "missing".' if found.sure else f'{seen}. Does that mean "missing"?'
 
@@ -147,10 +144,14 @@ class NumbersAsText(Check):
             for name in subject.columns
             if subject.schema[name] == pl.String
             and name not in codes
-            and (reason := why_numbers_as_text(subject.sample().rows, name))
+            and (reason := why_numbers_as_text(subject.sample().rows, name, saved=True))
             and name not in subject.identifiers
         }
-        remedy = conversion_to_numbers(subject.sample().rows, list(reasons)) if reasons else ""
+        remedy = (
+            conversion_to_numbers(subject.sample().rows, list(reasons), saved=True)
+            if reasons
+            else ""
+        )
         for name, reason in reasons.items():
             distinct = series(subject.sample().rows, name).n_unique()
             yield Finding(

@@ -15,8 +15,9 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit.checks.leaks import value_ranks
-from imbalance_plugin.audit.phrases import percent, segment_name
+from imbalance_plugin.audit.phrases import WITHHELD, percent, segment_name
 from imbalance_plugin.columns.dtypes import is_category, is_measurable
+from imbalance_plugin.columns.privacy import may_name
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
@@ -143,15 +144,18 @@ def _finding(subject: Subject, mark: _Mark, counts: dict[object, int]) -> Findin
     label, size = list(subject.counts.items())[mark.class_number]
     count, others = counts[label], sum(counts.values()) - counts[label]
     name, value = mark.column, mark.value[0]
+    levels = series(subject.sample().rows, name).n_unique()
+    is_named = may_name(name, [value], [_FEWEST_ROWS], levels)[0]
     return Finding(
         column=name,
-        message=f"Column {name!r} is {'other than ' if mark.departs else ''}{segment_name(value)} "
+        message=f"Column {name!r} is {'other than ' if mark.departs else ''}"
+        f"{segment_name(value) if is_named else WITHHELD} "
         f"in {count:,} of the {size:,} rows of class {quoted(label)} ({percent(count / size)}), "
         f"and in {others:,} of the other {subject.labelled - size:,} rows.",
         remedy=f"Unless its value is known before the outcome, leave it out: .drop({name!r}).",
         evidence={
             "label": label,
-            "value": value,
+            **({"value": value} if is_named else {}),
             "other_than": mark.departs,
             "count": count,
             "share": count / size,

@@ -42,7 +42,7 @@ class PrevalenceMismatch(Check):
         for baseline in subject.shared(baselines):
             ours, ratios, p_values = baseline.ours, baseline.odds_ratios, baseline.p_values
             possible = (baseline.theirs > 0) | (ours.hits > 0)
-            accounted = not baseline.complete or ours.hits.sum() == ours.rows
+            accounted = not baseline.complete or np.isclose(ours.hits.sum(), ours.rows, 1e-12)
             within = stats.fold_change(baseline.odds_interval[possible]) < floor
             subject.compared(accounted and within.all())
 
@@ -54,18 +54,20 @@ class PrevalenceMismatch(Check):
             effects = np.where(tested & (ours.hits > 0), stats.fold_change(ratios), 0)
             for (at,) in stats.strongest_first(effects, floor, p_values):
                 label, share = baseline.labels[at], ours.value[at]
+                count, rows = subject.counts[label], subject.labelled
                 yield Finding(
                     column=subject.target,
-                    message=f"Class {quoted(label)} is {percent(share)} of the rows "
-                    f"({ours.hits[at]:,} of {ours.rows:,}), against "
+                    message=f"Class {quoted(label)} is {percent(share)} of the "
+                    f"{'weight' if subject.weights else 'rows'} ({count:,} of {rows:,}"
+                    f"{' rows' if subject.weights else ''}), against "
                     f"the {baseline.source} share of {percent(baseline.theirs[at])}.",
                     remedy="Find out how the rows were picked. If it was by class alone, weight "
                     f"them back: .imbalance.with_weights({subject.target!r}, expected=...).",
                     evidence={
                         "label": label,
                         "source": baseline.source,
-                        "count": ours.hits[at],
-                        "rows": ours.rows,
+                        "count": count,
+                        "rows": rows,
                         "share": share,
                         "share_interval": ours.interval()[at],
                         "expected_share": baseline.theirs[at],
@@ -103,7 +105,7 @@ def _compare(subject: Subject, our_column: Column, their_column: Column) -> Iter
         subject.note(f"compared only the {len(levels):,} commonest values of {name!r}")
         subject.compared(False)
     ours, theirs = (
-        Share(counts[: len(levels)].astype(int), side.rows, side.clustering.design_effects(levels))
+        Share(counts[: len(levels)], side.rows, side.design_effects(levels))
         for counts, side in ((table.ours, our_column), (table.theirs, their_column))
     )
 
@@ -125,7 +127,7 @@ def _compare(subject: Subject, our_column: Column, their_column: Column) -> Iter
             else "Collect rows from that segment. No weight can stand in for absent rows.",
             evidence={
                 "segment": segment,
-                "count": count,
+                "count": round(count),
                 "share": ours.value[at],
                 "reference_share": theirs.value[at],
                 "ratio": ratios[at],

@@ -17,7 +17,7 @@ from imbalance_plugin.errors import ImbalanceError, counted, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.stats import shares as stats
-from imbalance_plugin.stats.design_effect import design_effect, typical_sizes
+from imbalance_plugin.stats.design_effect import design_effect, typical_sizes, weight_effect
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import known_values
 
@@ -40,7 +40,7 @@ class LabelDrift(Check):
         if periods < 2:
             subject.skip(f"Column {time!r} spans {counted(periods, 'period')}, and it takes two.")
             return
-        if undated := subject.labelled - table.totals.sum():
+        if undated := subject.labelled - int(table.totals[:, 0].sum()):
             subject.note(f"left out {counted(undated)} with no {time!r}")
 
         # A lasting change raises the rest that each later period is compared with, and so hides
@@ -110,6 +110,7 @@ class SegmentLabelRate(Check):
 class Breakdown:
     """``counts`` has a line for each of ``levels``, and a column for each class, largest first.
 
+    Each cell holds its rows, their weight, and the sum of the squares of their weights.
     ``totals`` also counts the ``left_out`` levels. ``group_sizes`` holds the size of the average
     row's group within each level.
     """
@@ -146,7 +147,12 @@ def rates(subject: Subject, counts: Array, group_sizes: Any) -> Share:
     """Return each class's share in each line of ``counts``."""
     _, correlations = subject.shared(class_clustering)
     effect = design_effect(np.reshape(group_sizes, (-1, 1)), correlations)
-    return Share(counts, counts.sum(axis=1, keepdims=True), effect)
+    _, hits, squares = np.moveaxis(counts, -1, 0)
+    total, all_squares = (each.sum(axis=1, keepdims=True) for each in (hits, squares))
+    if subject.weights:
+        usual = (squares.sum(axis=0) + 1e-12) / (hits.sum(axis=0) + 1e-12)
+        effect = effect * weight_effect(hits, squares, total, all_squares, usual)
+    return Share(hits, total, effect)
 
 
 def differing_rates(
@@ -169,8 +175,8 @@ def differing_rates(
     for at in found:
         evidence = {
             "label": names[at[1]],
-            "count": counts[at],
-            "rows": inside.rows[at[0], 0],
+            "count": int(counts[at][0]),
+            "rows": int(counts[at[0], :, 0].sum()),
             "rate": ours[at],
             "rate_interval": intervals[at],
             "rate_elsewhere": others[at],
@@ -184,7 +190,16 @@ def _count(subject: Subject, key: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Count the ``rows`` of each label in each level, and of each level with its group ``size``."""
     label = known_values(subject.schema, subject.target)
     labelled = subject.frame.lazy().filter(label.is_not_null())
-    cells = labelled.group_by(level=key, label=label).agg(rows=pl.len().cast(pl.Int64)).collect()
+    rows = pl.len().cast(pl.Int64)
+    sums = {"weight": rows, "squares": rows}
+    if subject.weights:
+        weight = subject.weights.relative(subject.schema)
+        # Rounded, since a streamed sum differs in its last bits.
+        sums = {
+            "weight": weight.sum().round_sig_figs(9),
+            "squares": weight.pow(2).sum().round_sig_figs(9),
+        }
+    cells = labelled.group_by(level=key, label=label).agg(rows=rows, **sums).collect()
     levels = cells.group_by("level").agg(pl.sum("rows"))
     if not subject.options.group:
         return cells, levels.with_columns(size=1.0)
@@ -197,9 +212,11 @@ def _breakdown(subject: Subject, cells: pl.DataFrame, levels: pl.DataFrame) -> B
     placed = cells.join(subject.tally.select("label").with_row_index("class"), on="label").join(
         shown.select("level").with_row_index("line"), on="level", how="left", nulls_equal=True
     )
-    counts = np.zeros((shown.height + 1, subject.tally.height), np.int64)
+    counts = np.zeros((shown.height + 1, subject.tally.height, 3))
     lines = placed["line"].fill_null(shown.height).to_numpy()
-    np.add.at(counts, (lines, placed["class"].to_numpy()), placed["rows"].to_numpy())
+    np.add.at(
+        counts, (lines, placed["class"].to_numpy()), placed["rows", "weight", "squares"].to_numpy()
+    )
     return Breakdown(
         shown["level"].to_list(),
         counts[:-1],
@@ -216,19 +233,21 @@ def _charts(
     if not table.levels:
         return []
     shares = rates(subject, table.counts[:most], table.group_sizes[:most])
-    intervals = shares.interval()
+    intervals, values, rows = shares.interval(), shares.value, table.counts[:, :, 0].sum(axis=1)
     return [
         {
             "kind": kind,
             "column": name,
             "label": label,
-            "overall": float(table.totals[code] / table.totals.sum()),
+            "overall": float(table.totals[code, 1] / table.totals[:, 1].sum()),
             "levels_left_out": table.left_out + len(table.levels[most:]) if most else 0,
             "levels": [
                 {
                     "value": level,
-                    "rows": int(shares.rows[line, 0]),
-                    "count": int(table.counts[line, code]),
+                    "rows": int(rows[line]),
+                    "count": round(
+                        float(values[line, code] * rows[line]), 3 if subject.weights else None
+                    ),
                     "interval": intervals[line, code].tolist(),
                 }
                 for line, level in enumerate(table.levels[:most])

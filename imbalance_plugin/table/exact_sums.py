@@ -13,7 +13,7 @@ import polars as pl
 _UNITS = 2**52
 
 
-def exact_sums(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:
+def exact_sums(rows: pl.LazyFrame, keys: Sequence[str], **others: pl.Expr) -> pl.LazyFrame:
     """Total the ``weight`` of each key, in a line for each ``power`` of two.
 
     A line also counts its ``rows``, and names the ``heaviest``. The rows whose weight is null,
@@ -29,7 +29,9 @@ def exact_sums(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:
         name: ((weight / power).pow(degree) * _UNITS).cast(pl.Int64).cast(pl.Int128).sum()
         for name, degree in (("units", 1), ("square_units", 2))
     }
-    return lines.group_by(*keys, "power").agg(rows=pl.len(), heaviest=weight.max(), **sums)
+    return lines.group_by(*keys, "power").agg(
+        rows=pl.len(), heaviest=weight.max(), **sums, **others
+    )
 
 
 def added_sums(parts: Iterable[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:

@@ -1,0 +1,195 @@
+"""A frame's ``sample_weight`` counts wherever it should, and nothing is corrected twice."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+
+import imbalance_plugin as imb
+from imbalance_plugin.profile.profile import summary_of
+from imbalance_plugin.profile.scan import profile
+from imbalance_plugin.sklearn import ResampledClassifier
+from tests.tables import InPieces, blobs, collect, overruled, refused, warned
+
+W = "sample_weight"
+WHOLE = blobs(19_400, 600, gap=1.2).with_columns(part=pl.int_range(pl.len()) % 3)
+FEWER = WHOLE.imbalance.undersample("y", reweight=True, seed=0)
+
+
+def totals(rows, *by):
+    return (
+        collect(rows).drop_nulls("y").group_by(*by, "y").agg(pl.sum(W)).sort(*by, "y")[W].to_numpy()
+    )
+
+
+def precision(rows, **options):
+    return collect(rows.imbalance.metrics("y", score="x0", **options))["average_precision"].item()
+
+
+@pytest.mark.parametrize("strategy", ["smote", "random_over", "random_under"])
+def test_class_weights_and_then_a_resample_correct_once(frame, strategy):
+    with warned("null_labels"):
+        table = blobs(900, 100).with_columns(pl.when(pl.int_range(1000) > 4).then("y"))
+        result = collect(frame(table).imbalance.with_weights("y").imbalance.resample("y", strategy))
+    np.testing.assert_allclose(result[W].drop_nulls(), 1)
+    assert result[W].null_count() == 5
+
+
+def test_a_resample_keeps_proportions_and_gives_totals_by_size(frame):
+    table = (
+        blobs(900, 100)
+        .with_row_index("id")
+        .with_columns((pl.col("id") % 4 + 1).alias(W), g=pl.col("id") % 2)
+    )
+    result = collect(frame(table).imbalance.undersample("y", balance=0.5, by="g", seed=0))
+    first, second, third, fourth = totals(result, "g")
+    assert [first / second, third / fourth] == pytest.approx([2, 2])
+    factors = result.group_by("g", "y").agg(ratio=(pl.col(W) / (pl.col("id") % 4 + 1)).std())
+    assert factors["ratio"].max() < 1e-12
+    cleaned = collect(frame(table).imbalance.resample("y", "tomek"))
+    assert cleaned.equals(table[cleaned["id"]])
+
+
+def test_scores_count_weights_that_stand_for_rows(frame):
+    truth = average_precision_score(FEWER["y"], FEWER["x0"], sample_weight=FEWER[W])
+    assert precision(frame(FEWER)) == pytest.approx(truth)
+    assert precision(frame(FEWER), weight=False) == precision(FEWER.drop(W)) > 3 * truth
+    risks = frame(WHOLE).imbalance.with_probability("y", "x0", fit_on=FEWER)
+    assert collect(risks)["probability"].mean() == pytest.approx(0.03, abs=0.005)
+    shares = frame(FEWER.drop("y")).imbalance.estimate_shares("y", "x0", fit_on=WHOLE)
+    _, low, high = collect(shares).row(0)
+    assert low <= 0.03 <= high < 0.15
+
+
+def test_class_weights_are_left_out_of_scores_or_refused(frame):
+    weighted = WHOLE.imbalance.with_weights("y")
+    for part in (weighted, weighted.head(1000)):
+        assert precision(frame(part)) == pytest.approx(precision(part.drop(W)))
+    assert precision(weighted, weight=W) > 0.7
+    later = weighted.filter((pl.col("y") == 0) | (pl.col("part") > 0))
+    with refused("balancing_weights") as message:
+        precision(frame(later))
+    assert "weight=False" in message[0]
+    with refused("balancing_weights"):
+        WHOLE.imbalance.audit("y", reference=later)
+    with overruled("balancing_weights"):
+        assert precision(later) == precision(later, weight=W)
+    corrected = WHOLE.imbalance.with_weights("y", expected={1: 0.06})
+    assert precision(corrected) == precision(corrected, weight=W)
+
+
+def test_the_audit_and_a_reference_count_weights(frame):
+    saved = imb.Profile.from_json(FEWER.imbalance.profile("y").to_json())
+    for ours, reference in ((FEWER, WHOLE), (WHOLE, FEWER), (WHOLE, saved)):
+        report = frame(ours).imbalance.audit("y", reference=reference, segments="part")
+        assert not [finding for finding in report.findings if finding.bias]
+    assert FEWER.imbalance.audit("y", expected={1: 0.03}, weight=False).sampling_bias == "differs"
+    assert FEWER.imbalance.audit("y", expected={1: 0.06}).sampling_bias == "differs"
+    weights = totals(WHOLE.imbalance.with_weights("y", reference=saved))
+    assert weights[1] / weights.sum() == pytest.approx(0.03)
+
+
+def test_weights_that_undo_a_choice_by_segment_hide_its_rate():
+    thinned = WHOLE.imbalance.undersample("y", by="part", counts=1000, reweight=True, seed=0)
+    uneven = thinned.filter(
+        (pl.col("part") > 0) | (pl.col("y") == 1) | (pl.int_range(pl.len()) % 2 == 0)
+    )
+    uneven = uneven.with_columns(pl.col(W) * (1 + ((pl.col("part") == 0) & (pl.col("y") == 0))))
+    for weight, fires in ((None, False), (False, True)):
+        report = uneven.imbalance.audit("y", segments="part", weight=weight)
+        assert ("segment_label_rate" in report.to_frame()["code"]) == fires
+
+
+def test_uneven_weights_raise_few_false_alarms():
+    rng = np.random.default_rng(0)
+    census = WHOLE.with_columns(
+        kind=pl.Series(rng.choice(["a", "b", "c"], 20_000, p=[0.6, 0.3, 0.1]))
+    )
+    chances = np.where(census["kind"] == "c", 0.01, 0.1) * np.exp(0.3 * census["x0"].to_numpy())
+    reference, alarms = census.imbalance.profile("y"), 0
+    for _ in range(30):
+        survey = census.with_columns(pl.Series(W, 1 / chances)).filter(rng.random(20_000) < chances)
+        ignore = set(imb.checks()["name"]) - {"covariate_shift", "prevalence_mismatch"}
+        alarms += (
+            survey.imbalance.audit("y", reference=reference, ignore=ignore).sampling_bias
+            == "differs"
+        )
+    assert alarms <= 1
+
+
+def test_weighted_profiles_add_up_by_what_their_rows_stand_for():
+    first, second = FEWER.head(500), WHOLE.head(3000)
+    whole = pl.concat([first, second.with_columns(pl.lit(1.0).alias(W))])
+    options = dict.fromkeys(["features", "kinds", "segments", "group", "weight"])
+    added = first.imbalance.profile("y") + second.imbalance.profile("y")
+    for found in (
+        added,
+        imb.Profile.from_json(added.to_json()),
+        profile(InPieces(whole.iter_slices(700)), "y", **options),
+    ):
+        summary = summary_of(found)
+        assert found.rows == 3500
+        counts = np.array(list(summary.counts_of("y").values()))
+        np.testing.assert_allclose(counts * summary.mean_weight, totals(whole))
+        kish = whole.select((pl.col(W) ** 2).mean() / pl.mean(W) ** 2).item()
+        assert summary.columns["x0"].design_effect == pytest.approx(kish)
+
+
+def test_raking_starts_from_design_weights(frame):
+    rng = np.random.default_rng(0)
+    survey = pl.DataFrame(
+        {
+            "sex": rng.choice(["f", "m"], 900),
+            "age": rng.choice(["old", "young"], 900),
+            W: rng.uniform(50, 200, 900),
+        }
+    )
+    margins = {"sex": {"f": 0.6, "m": 0.4}, "age": {"old": 0.35, "young": 0.65}}
+    expected = survey[W].to_numpy() / survey[W].mean()
+    for _ in range(50):  # Deming and Stephan's own rounds.
+        for name, shares in margins.items():
+            for level, share in shares.items():
+                inside = (survey[name] == level).to_numpy()
+                expected[inside] *= 900 * share / expected[inside].sum()
+    result = collect(frame(survey).imbalance.with_weights(margins=margins))
+    np.testing.assert_allclose(result[W], expected, 1e-8)
+    assert (
+        collect(frame(survey).imbalance.with_weights(margins=margins, weight=False))[W].n_unique()
+        == 4
+    )
+    balanced = collect(frame(survey).imbalance.with_weights("sex", name="new"))
+    assert balanced.group_by("sex").agg(pl.sum("new"))["new"].to_list() == pytest.approx([450, 450])
+    assert balanced.group_by("sex").agg((pl.col("new") / pl.col(W)).std())["new"].max() < 1e-12
+
+
+def test_matching_a_reference_keeps_what_the_starting_weights_did():
+    census = WHOLE.select("x0", "x1")
+    chances = 0.2 * np.exp(0.3 * census["x0"].to_numpy() + 0.3 * census["x1"].to_numpy())
+    survey = census.with_columns((-0.3 * pl.col("x1")).exp().alias(W))
+    survey = survey.filter(np.random.default_rng(0).random(20_000) < chances)
+    result = survey.imbalance.with_weights(reference=census, features="x0")
+    assert result.imbalance.differences(census)["distance"].max() < 0.025
+
+
+class Recorder(LogisticRegression):
+    def fit(self, X, y, sample_weight=None):
+        self.seen_ = np.asarray(X), np.asarray(y), sample_weight
+        return super().fit(X, y, sample_weight)
+
+
+def test_a_resampled_classifier_corrects_once_and_grows_no_weightless_row():
+    table = blobs(900, 100).imbalance.with_weights("y")
+    far = table.head(20).with_columns(pl.lit(0.0).alias(W), x0=1000.0, y=pl.lit(1, pl.Int64))
+    rows = pl.concat([table, far])
+    model = ResampledClassifier(Recorder()).fit(rows["x0", "x1"], rows["y"], rows[W])
+    X, y, weights = model.estimator_.seen_
+    assert np.bincount(y, weights) == pytest.approx([900, 900])
+    assert X.max() < 10
+
+
+def test_a_resampled_classifier_hands_on_unequal_chances():
+    model = ResampledClassifier(Recorder(), "local_case_control", random_state=0)
+    with imb.allow("weights_dropped"):
+        model.fit(WHOLE["x0", "x1"], WHOLE["y"])
+    assert model.predict_proba(WHOLE["x0", "x1"])[:, 1].mean() == pytest.approx(0.03, abs=0.006)
