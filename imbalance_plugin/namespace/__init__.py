@@ -15,6 +15,7 @@ from imbalance_plugin.namespace.describe import DescribeMethods
 from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.namespace.metrics import MetricMethods
 from imbalance_plugin.namespace.resample import ResampleMethods
+from imbalance_plugin.namespace.sampling import SamplingMethods
 from imbalance_plugin.namespace.split import SplitMethods
 from imbalance_plugin.namespace.weights import WeightMethods
 
@@ -24,6 +25,7 @@ class Imbalance(
     AuditMethods[Frame],
     ResampleMethods[Frame],
     SplitMethods[Frame],
+    SamplingMethods[Frame],
     WeightMethods[Frame],
     MetricMethods[Frame],
     CompareMethods[Frame],

@@ -12,12 +12,14 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.log import log_step
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.split.classes import Classes, cross_table
 from imbalance_plugin.split.request import SplitRequest
-from imbalance_plugin.split.rules import ByHash, ByKey, ByPosition, Rule, require_unique
+from imbalance_plugin.split.rules import ByHash, ByKey, ByPosition, Rule
 from imbalance_plugin.split.sizes import CrossTable, rounded_quotas
 from imbalance_plugin.table.hashing import hashed
+from imbalance_plugin.table.keys import require_unique
 from imbalance_plugin.table.names import column_code, series
 from imbalance_plugin.table.table import Table, merged
 
@@ -73,7 +75,20 @@ def assign(table: Table, request: SplitRequest) -> Assignment:
             placed = rounded_quotas(classes.strata.counts, request.sizes, rng)
         rule = rule_for(placed)
     _warn(table, request, classes, placed, trained)
+    _log(request, placed)
     return Assignment(rule, classes, placed)
+
+
+def _log(request: SplitRequest, placed: CrossTable) -> None:
+    sizes = request.sizes
+    options = {
+        "target": request.targets,
+        "shares": [float(share) for share in sizes.shares],
+        **{name: getattr(request, name) for name in ("group", "time", "gap", "key", "stable")},
+        "bins": {name: getattr(bins, "edges", bins) for name, bins in request.bins.items()},
+    }
+    parts = dict(zip(sizes.names, placed.sum(axis=0).tolist(), strict=True))
+    log_step(sizes.kind, options, request.seed, {"rows": parts})
 
 
 def _count(rule: Rule, classes: Classes, parts: int, batch: pl.DataFrame) -> CrossTable:

@@ -13,21 +13,17 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints, Mask, Words
 from imbalance_plugin.columns.roles import lacks_group
-from imbalance_plugin.errors import ImbalanceError, counted, listed
+from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.split.classes import Classes
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import CrossTable
 from imbalance_plugin.table.hashing import hashed
-from imbalance_plugin.table.names import series
 from imbalance_plugin.table.ranks import count_reached, values_at, values_within
 from imbalance_plugin.table.strata import Cursor
-from imbalance_plugin.table.table import Table, merged
+from imbalance_plugin.table.table import Table
 
 Reader = Callable[[pl.DataFrame], Ints]
-
-
-_INSPECTED = 1000
 
 
 class Rule(Protocol):
@@ -145,47 +141,3 @@ def _place_ungrouped(
     place: Callable[[pl.DataFrame], Words], group: tuple[str, ...], batch: pl.DataFrame
 ) -> Words:
     return place(batch.filter(lacks_id(batch, group)) if group else batch)
-
-
-def require_unique(table: Table, key: tuple[str, ...], rows: int) -> None:
-    nulls, spans = zip(
-        *table.map_batches(functools.partial(_count_nulls_and_span, key)), strict=True
-    )
-    for name, count in zip(key, np.sum(nulls, axis=0).tolist(), strict=True):
-        if count:
-            raise ImbalanceError(
-                f"key: column {name!r} is null in {counted(count)}, and each row needs an id of "
-                "its own. Fill the nulls, or pass the column as group=, which allows them."
-            )
-    if None not in spans:  # Ids that count up, as most do, are plainly unique.
-        ordered = sorted(span for span in spans if span)
-        if all(before[1] < after[0] for before, after in itertools.pairwise(ordered)):
-            return
-    suspects = table.repeats(functools.partial(hashed, columns=key, seed=0), rows)
-    if not len(suspects):
-        return
-    # Among a billion keys, two different ones may well share a hash.
-    tables = table.map_batches(functools.partial(_with_hashes, key, suspects[:_INSPECTED]))
-    repeats = merged(tables, pl.col("len").sum()).filter(pl.col("len") > 1)
-    if repeats.height:
-        *example, count = repeats.row(0)
-        raise ImbalanceError(
-            f"key: {listed(key)} has {counted(len(suspects), 'repeated value')}, such as "
-            f"{listed(example)} in {counted(count)}. A key must be unique. To keep rows with the "
-            "same value together, pass it as group=."
-        )
-
-
-def _count_nulls_and_span(
-    key: tuple[str, ...], batch: pl.DataFrame
-) -> tuple[list[int], list[int] | None]:
-    """Return each column's nulls, and the first and last id if they are rising integers."""
-    ids = series(batch, key[0])
-    rising = ids.dtype.is_integer() and not ids.has_nulls() and (ids[1:] > ids[:-1]).all()
-    span = [*ids.head(1), *ids.tail(1)] if rising else None
-    return [batch[name].null_count() for name in key], span
-
-
-def _with_hashes(key: tuple[str, ...], hashes: Words, batch: pl.DataFrame) -> pl.DataFrame:
-    keys = pl.DataFrame({f"key{i}": series(batch, name) for i, name in enumerate(key)})
-    return keys.filter(np.isin(hashed(batch, key, 0), hashes)).group_by(keys.columns).len()

@@ -13,6 +13,7 @@ from imbalance_plugin.split import rules
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import Sizes
+from imbalance_plugin.table import keys
 from imbalance_plugin.table.ranks import values_at, values_within
 from imbalance_plugin.table.table import FrameTable
 from tests.tables import InPieces, blobs, collect, every_dtype, sizes, source, warned
@@ -93,10 +94,10 @@ def test_a_key_repeated_only_across_two_batches_is_refused():
 
 
 def test_different_keys_that_share_a_hash_are_not_called_repeats(monkeypatch):
-    monkeypatch.setattr(rules, "hashed", lambda batch, columns, seed: np.zeros(len(batch), "u8"))
-    rules.require_unique(FrameTable(TABLE), ("text",), TABLE.height)
+    monkeypatch.setattr(keys, "hashed", lambda batch, columns, seed: np.zeros(len(batch), "u8"))
+    keys.require_unique(FrameTable(TABLE), ("text",), TABLE.height)
     with pytest.raises(imb.ImbalanceError, match="must be unique"):
-        rules.require_unique(FrameTable(TABLE[[0, 1, 0]]), ("text",), 3)
+        keys.require_unique(FrameTable(TABLE[[0, 1, 0]]), ("text",), 3)
 
 
 @pytest.mark.parametrize("options", [{"key": "id"}, {"key": "text"}, {"group": "high"}], ids=str)

@@ -1,0 +1,1 @@
+"""Draw rows by chance, or in a chosen mixture of their classes."""
