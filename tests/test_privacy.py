@@ -26,7 +26,7 @@ def visits(people, each, seed=0):
     rows = table[np.arange(people * each) % people]
     return rows.with_columns(
         wealth=rng.integers(10**8, 10**9, rows.height) + seed * 10**9,
-        note=pl.when(pl.int_range(pl.len()) < 3).then(pl.lit("secret illness")).otherwise("town"),
+        note=pl.when(pl.int_range(pl.len()) < 2).then(pl.lit("secret illness")).otherwise("town"),
         y=rng.random(rows.height) < 0.2,
     )
 

@@ -7,6 +7,7 @@ Each is read here and nowhere else, so every method takes the same dtypes and tr
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal, cast
 
 import polars as pl
 
@@ -14,12 +15,17 @@ from imbalance_plugin.columns.dtypes import has_order, is_measurable, is_number
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.table.names import Names, all_existing, column_code, existing, known_values
 
+GroupOption = Names | Literal[False] | None
+"""The columns whose rows belong together. None looks for such rows, and False declines."""
+
 
 def grouping(
-    schema: pl.Schema, option: str, names: Names | None, target: Names | None
+    schema: pl.Schema, option: str, names: GroupOption, target: Names | None
 ) -> tuple[str, ...]:
     """Return the columns whose values divide the rows into groups."""
-    chosen = all_existing(schema, option, names)
+    if names is False and option == "group":
+        return ()
+    chosen = all_existing(schema, option, cast(Names | None, names))
     for name in chosen:
         refuse_target(option, name, target)
         if schema[name] == pl.Object:

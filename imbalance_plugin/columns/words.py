@@ -61,6 +61,13 @@ def names_individuals(name: str) -> bool:
     return says_identifier(name) or says_entity_key(name) or bool(_PERSONAL.search(_words(name)))
 
 
+def names_entity(name: str) -> bool:
+    """Tell a name such as ``store_id`` or ``patient``. ``country_id`` only names a category."""
+    words = _words(name)
+    is_bare = words in (*_ID_WORDS, "subject", "speaker", "author")
+    return is_bare or says_entity_key(name) or bool(_PERSONAL.search(words))
+
+
 def is_training_part(name: str) -> bool:
     return _words(name).startswith("train")
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import stat
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -93,7 +94,11 @@ def test_a_snapshot_is_private_and_goes_with_its_last_part(monkeypatch, tmp_path
     assert not list(tmp_path.iterdir())
     assert test.collect().height == 20
     del test
-    gc.collect()
+    for _ in range(500):  # Polars' threads let go of a query a moment after it ends.
+        gc.collect()
+        if file.closed:
+            break
+        time.sleep(0.01)
     assert file.closed
 
 

@@ -1,0 +1,43 @@
+"""The labels of a table, as the searches for related rows need them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Ints, Mask
+from imbalance_plugin.table.strata import Strata, count_strata
+from imbalance_plugin.table.table import Table
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The ``strata`` of the target's ``columns``, and how to find each row's stratum."""
+
+    columns: tuple[str, ...]
+    strata: Strata
+    codes: Callable[[pl.DataFrame], Ints]
+
+    @classmethod
+    def of(cls, table: Table, target: str) -> Outcomes:
+        strata, _ = table.once(count_strata, (target,))
+        return cls((target,), strata, strata.codes)
+
+    @property
+    def rows(self) -> int:
+        return int(self.strata.counts.sum())
+
+    @property
+    def is_labelled(self) -> Mask:
+        """Mark the strata that have a label."""
+        return np.logical_or.reduce([key.is_not_null().to_numpy() for key in self.strata.keys])
+
+    @property
+    def is_rare(self) -> Mask:
+        """Mark the strata with a label, but for the largest."""
+        marks = self.is_labelled.copy()
+        marks[(self.strata.counts * marks).argmax()] = False
+        return marks
