@@ -25,6 +25,7 @@ import re
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from queue import SimpleQueue
@@ -58,7 +59,10 @@ _THREAD_LIMIT_VARIABLE = "POLARS_MAX_BLOCKING_THREAD_COUNT"
 
 _readers: dict[threading.Thread, Callable[[], None]] = {}  # Each with the way to abandon it.
 _polars_threads_held: set[object] = set()
-_run: contextvars.ContextVar[_Run | None] = contextvars.ContextVar("run", default=None)
+# Weak, since a run holds plans, which hold this context inside Polars, where no collector looks.
+_run: contextvars.ContextVar[Callable[[], _Run | None]] = contextvars.ContextVar(
+    "run", default=lambda: None
+)
 
 _wants_only_scans = contextvars.ContextVar("wants_only_scans", default=False)
 
@@ -129,7 +133,7 @@ def by_position(
     if isinstance(frame, pl.DataFrame):
         return change(frame, slice(0, frame.height))
     schema = frame.collect_schema()
-    result, run = pl.Schema({**schema, **added}), _run.get() or _Run()
+    result, run = pl.Schema({**schema, **added}), _run.get()() or _Run()
     # Finding those rows takes a read, so a chain of such steps would read exponentially often.
     skips, run.has_positions = not run.has_positions, True
 
@@ -157,7 +161,7 @@ def by_position(
 
 def after_the_rows(check: Callable[[], None]) -> None:
     """From a plan, ask for a call once the last row has flowed. It may raise."""
-    if run := _run.get():
+    if run := _run.get()():
         run.checks.append(check)
 
 
@@ -403,9 +407,9 @@ class _Step(LazyFrameResolver):
         return lambda **_: context.run(_on_polars_thread, self._resolve)
 
     def _resolve(self) -> tuple[pl.LazyFrame, Any]:
-        is_last, run = _run.get() is None, _run.get() or _Run()
+        is_last, run = _run.get()() is None, _run.get()() or _Run()
         if self._key not in run.plans:
-            _run.set(run)
+            _run.set(weakref.ref(run))
             run.plans[self._key] = self._plan()
         result = run.delivered(run.plans[self._key]) if is_last else run.plans[self._key]
         # Without a version, Polars would reuse the plan of an earlier collect.
