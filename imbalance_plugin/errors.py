@@ -18,7 +18,7 @@ Warn = Callable[[str, Message], None]
 
 REFUSALS = (
     *("label_variants", "placeholder_labels", "numeric_target", "numbers_as_text"),
-    *("class_lost", "weights_dropped", "infinite_embedding"),
+    *("class_lost", "weights_dropped", "infinite_embedding", "resampled_across_parts"),
     *("stable_part_order", "time_part_order", "stable_decimal_id", "gap_not_marked", "size_moved"),
     *("balancing_weights", "raking_not_converged", "uncovered"),
     *("reference_not_matched", "features_left_out"),

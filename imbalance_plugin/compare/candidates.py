@@ -16,7 +16,7 @@ from imbalance_plugin.estimators.resampled_classifier import ResampledClassifier
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.detector import Detector
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
-from imbalance_plugin.resample.request import steps_of
+from imbalance_plugin.resample.request import without_names
 
 NOTHING = "none"
 
@@ -103,9 +103,9 @@ def _remedied(model: Encoded, remedy: object, options: Mapping[str, Any]) -> Any
     if remedy in (NOTHING, "class_weights"):
         return model.set_params(weighted=remedy != NOTHING)
     strategy = remedy.removesuffix(_WITH_WEIGHTS) if isinstance(remedy, str) else remedy
-    steps = [step for _, step in steps_of(strategy, {})]
-    whole = steps[0] if len(steps) == 1 else Chain(*steps)
-    return ResampledClassifier(model, whole, reweight=strategy != remedy, **options)
+    return ResampledClassifier(
+        model, without_names(strategy), reweight=strategy != remedy, **options
+    )
 
 
 def _named(items: object) -> dict[str, Any]:
@@ -114,13 +114,22 @@ def _named(items: object) -> dict[str, Any]:
         return {str(name): item for name, item in items.items()}
     named: dict[str, Any] = {}
     for item in items if isinstance(items, list | tuple) else [items]:
-        name = stem = item if isinstance(item, str) else type(item).__name__
+        name = stem = item if isinstance(item, str) else _name_of(item)
         number = 1
         while name in named and not isinstance(item, str):
             number += 1
             name = f"{stem}_{number}"
         named[name] = item
     return named
+
+
+def _name_of(item: object) -> str:
+    if isinstance(item, Chain) and len(item.steps) == 1 and (item.balance or item.counts):
+        step, sizes = item.steps[0], "counts" if item.balance is None else "balance"
+        return (
+            f"{step if isinstance(step, str) else _name_of(step)}({sizes}={getattr(item, sizes)})"
+        )
+    return type(item).__name__
 
 
 def _role(item: object) -> str:

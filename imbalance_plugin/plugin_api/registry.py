@@ -144,16 +144,29 @@ def detectors() -> pl.DataFrame:
     return _listing("detector")
 
 
-def strategy(name: str, **options: Any) -> Strategy | Chain:
+def strategy(
+    name: str,
+    *,
+    balance: float | None = None,
+    counts: int | Mapping[Any, int] | None = None,
+    **options: Any,
+) -> Strategy | Chain:
     """Create the strategy of this name with its options, for a `Chain` or for later use.
+
+    With ``balance`` or ``counts``, it has sizes of its own, as a step of a chain or a candidate of
+    ``compare`` may. It is then a `Chain` of one step.
 
     Examples
     --------
     >>> imb.strategy("smote", k_neighbors=3)
     Smote(k_neighbors=3, categorical='nearer')
     """
+    from imbalance_plugin.plugin_api.strategy import Chain
+
     created: Strategy | Chain = create("strategy", name, options)
-    return created
+    if balance is None and counts is None:
+        return created
+    return Chain(created, balance=balance, counts=counts)
 
 
 def factories(kind: Offer) -> dict[str, Callable[..., Any]]:

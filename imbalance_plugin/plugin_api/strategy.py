@@ -8,9 +8,9 @@ carried columns, provenance, ``by`` and laziness are the same for every strategy
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -126,25 +126,40 @@ class Strategy(ABC):
 class Chain:
     """Strategies that run one after another, each on the rows that the one before it left.
 
-    ``balance`` and ``counts`` describe the first growing step, or else the first shrinking one.
     A cleaner that follows a growing step cleans every class. Provenance points into the frame
     that the chain was given.
+
+    Parameters
+    ----------
+    *steps
+        Names, `Strategy` objects or other chains.
+    balance, counts
+        As in ``resample``. These sizes, or else those of the call, go to each step that has none.
 
     Examples
     --------
     >>> df = pl.DataFrame({"x": range(300), "y": [0] * 280 + [1] * 20})
-    >>> both_ways = imb.Chain(imb.strategy("smote", k_neighbors=3), "random_under")
-    >>> df.imbalance.resample("y", both_ways, balance=0.25)["y"].unique_counts().to_list()
+    >>> both_ways = imb.Chain(imb.strategy("smote", balance=0.25), "random_under")
+    >>> df.imbalance.resample("y", both_ways)["y"].unique_counts().to_list()
     [70, 70]
     """
 
     effect = "chain"
     needs = "all"
+    balance: float | None = None  # Pickles of 0.1.0 and 0.2.0 need these two defaults.
+    counts: int | Mapping[Any, int] | None = None
 
-    def __init__(self, *steps: str | Strategy | Chain) -> None:
+    def __init__(
+        self,
+        *steps: str | Strategy | Chain,
+        balance: float | None = None,
+        counts: int | Mapping[Any, int] | None = None,
+    ) -> None:
         if not steps:
             raise ImbalanceError("A Chain needs at least one step.")
-        self.steps = steps
+        self.steps, self.balance, self.counts = steps, balance, counts
 
     def __repr__(self) -> str:
-        return f"Chain({', '.join(map(repr, self.steps))})"
+        sizes = {"balance": self.balance, "counts": self.counts}
+        given = [f"{name}={size!r}" for name, size in sizes.items() if size is not None]
+        return f"Chain({', '.join([*map(repr, self.steps), *given])})"

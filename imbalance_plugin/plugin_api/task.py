@@ -22,7 +22,10 @@ _BATCH_CELLS = 2**21
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One frame, or one ``by`` group, to resample. It has two classes or more.
+    """One frame, or one ``by`` group, to resample.
+
+    It has two classes or more, unless ``counts=`` sets the sizes and the strategy needs only
+    ``"counts"`` or the ``"grown"`` classes.
 
     A class is known by its *code*, which indexes ``labels``, ``counts`` and ``sizes``. The rows
     that the strategy needs are numbered from 0, in the frame's order. Rows without a label are

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ import polars as pl
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns import labels as label_rules
 from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed, quoted
+from imbalance_plugin.resample.parts import training_strata
 from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.table.strata import Strata
 
@@ -20,7 +22,7 @@ _KEPT = "kept as they are. To leave them out, filter them away first."
 
 @dataclass(slots=True)
 class Group:
-    """A ``by`` group with two classes or more. Its classes are the strata from ``first`` on."""
+    """A ``by`` group that may change. Its classes are the strata from ``first`` on."""
 
     first: int
     key: tuple[Any, ...]
@@ -66,9 +68,19 @@ class ClassSizes:
     """How many rows each stratum must end with."""
 
     @classmethod
-    def of(cls, strata: Strata, request: ResampleRequest, warn: Warn) -> ClassSizes:
-        """Set the sizes, refusing a target that cannot be rebalanced."""
-        found = checked_labels(strata, request.caller, warn, _KEPT, are_bins=bool(request.bins))
+    def of(
+        cls, strata: Strata, request: ResampleRequest, parts: Sequence[str], warn: Warn
+    ) -> ClassSizes:
+        """Set the sizes, refusing a target that cannot be rebalanced.
+
+        Where some columns name ``parts``, only the training rows count.
+        """
+        trains = training_strata(strata, parts)
+        training = Strata(strata.columns, strata.keys.filter(trains), strata.counts[trains])
+        fewest = 2 if request.goal.counts is None else 1  # A count needs no other class.
+        found = checked_labels(
+            training, request.caller, warn, _KEPT, are_bins=bool(request.bins), fewest=fewest
+        )
         request.goal.require_named_among(request.target, found)
         names = Naming(request.by, request.bins.names() if request.bins else None)
         *by_values, labels = (column.to_list() for column in strata.keys)
@@ -78,7 +90,9 @@ class ClassSizes:
         for key, members in itertools.groupby(keys):
             first, end = end, end + len(list(members))
             last = end - (labels[end - 1] is None)
-            if last - first < 2:
+            if not trains[first]:
+                continue
+            if last - first < fewest:
                 skipped.append(key)
                 continue
             group = Group(first, key, tuple(labels[first:last]), counts[first:last], [], names)
@@ -91,7 +105,7 @@ class ClassSizes:
                 "single_class_groups",
                 f"{counted(len(skipped), 'group')} of {listed(request.by)} had fewer than two "
                 f"classes and passed unchanged: {', '.join(map(names.of_group, skipped[:5]))}"
-                f"{' and more' if len(skipped) > 5 else ''}. Use coarser groups to rebalance them.",
+                f"{' and more' if len(skipped) > 5 else ''}. Use coarser groups, or pass counts=.",
             )
         return cls(strata, groups, sizes)
 
@@ -112,7 +126,13 @@ class ClassSizes:
 
 
 def checked_labels(
-    strata: Strata, caller: Caller, warn: Warn, fate_of_nulls: str, *, are_bins: bool = False
+    strata: Strata,
+    caller: Caller,
+    warn: Warn,
+    fate_of_nulls: str,
+    *,
+    are_bins: bool = False,
+    fewest: int = 2,
 ) -> list[Any]:
     """Return the labels in the last column of the strata, if they can be rebalanced."""
     target = strata.columns[-1]
@@ -128,7 +148,7 @@ def checked_labels(
             f"Column {target!r} has no labelled rows, so there is nothing to rebalance. "
             "Check the steps that come before."
         )
-    if len(labels) == 1:
+    if len(labels) < fewest:
         raise ImbalanceError(
             f"Column {target!r} has a single class, {quoted(labels[0])} ({counted(labelled)}), "
             "and rebalancing needs two. Check the steps that come before."

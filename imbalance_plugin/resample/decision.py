@@ -26,6 +26,7 @@ from imbalance_plugin.resample.edits import EditChecker, Recipes
 from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.resample.safeguards import check_drastic_changes, refuse_dropped_weights
 from imbalance_plugin.resample.source import Held, Kept, Source
+from imbalance_plugin.resample.strategies.at_random import RandomOver, RandomUnder
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import with_progress
 
@@ -37,12 +38,13 @@ _CHUNK_ROWS = 2**17
 class Decision:
     """The rows that stay, unless all do, and the new rows.
 
-    ``totals`` has the size of each stratum, in which a row that was kept with a weight counts as
-    that many.
+    ``sizes`` has the rows of each stratum. In ``totals``, a row that was kept with a weight counts
+    as that many.
     """
 
     kept: Kept | None
     recipes: Recipes
+    sizes: Ints
     totals: Floats
 
 
@@ -73,6 +75,7 @@ def decide(
     strategy, strata = request.strategy, class_sizes.strata
     mask = None if strategy.effect == "grow" else np.ones(strata.counts.sum(), bool)
     recipes, totals = Recipes(batch_rows), np.array(class_sizes.sizes, np.float64)
+    final_sizes = np.array(class_sizes.sizes)
     weighted: list[tuple[Ints, Floats]] = []
 
     small, large = _small_and_large(strategy, class_sizes)
@@ -85,7 +88,7 @@ def decide(
             for edit in job.edits() or ():
                 if additions := job.checker.enter(edit):
                     recipes.add(additions, job.rows)
-            sizes = job.checker.close()
+            sizes = final_sizes[job.strata] = job.checker.close()
             chosen, their_classes, weights = job.checker.weights()
         except PluginError as error:
             raise PluginError(
@@ -107,11 +110,10 @@ def decide(
     for group in small:
         check_drastic_changes(group, group.sizes, request.caller, warn)
     recipes.close()
-    if mask is None:
-        return Decision(None, recipes, totals)
-    return Decision(
-        Kept(mask, strategy.needs != "counts", _aligned(weighted, mask)), recipes, totals
+    stay = (
+        None if mask is None else Kept(mask, strategy.needs != "counts", _aligned(weighted, mask))
     )
+    return Decision(stay, recipes, final_sizes, totals)
 
 
 def _are_unequal(classes: Ints, weights: Floats, sizes: Ints) -> bool:
@@ -217,7 +219,21 @@ def _jobs_of_groups(
         )
         checker = EditChecker(strategy, group, classes, encoding, spared.copy())
         strata = group.first + np.arange(len(group.counts))
-        yield _Job(functools.partial(strategy.edits, task), checker, strata, rows, [group])
+        edits = _strategy_for(group, request, warn).edits
+        yield _Job(functools.partial(edits, task), checker, strata, rows, [group])
+
+
+def _strategy_for(group: Group, request: ResampleRequest, warn: Warn) -> Strategy:
+    """A strategy that looks at other classes has nothing to go by in a group with only one."""
+    if len(group.labels) > 1 or request.strategy.needs in ("counts", "grown"):
+        return request.strategy
+    grows = request.strategy.effect == "grow"
+    warn(
+        "single_class_groups",
+        f"There is only {group.name(0)}, and the strategy {request.strategy_name!r} needs two "
+        f"classes. So its rows were {'copied' if grows else 'kept'} at random to meet counts=.",
+    )
+    return RandomOver() if grows else RandomUnder()
 
 
 def _held_points(held: Held, encoding: Encoding, rows: Ints | None) -> Points:

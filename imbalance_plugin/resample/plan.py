@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Mask
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.choice import FeatureChoice
 from imbalance_plugin.columns.reading import Reading, Readings, read_columns, value_questions
 from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.errors import ImbalanceError, Warn
+from imbalance_plugin.log import log_step
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
 from imbalance_plugin.resample import safeguards
@@ -20,8 +22,10 @@ from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.decision import Decision, decide
 from imbalance_plugin.resample.edits import Recipes
+from imbalance_plugin.resample.parts import part_columns
 from imbalance_plugin.resample.request import ResampleRequest, without_features
 from imbalance_plugin.resample.source import CountedPiece, Held, Source, bounds, rescaled
+from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
 
 _NO_READINGS = Readings({})
@@ -51,8 +55,11 @@ class ResamplePlan:
         readings: Readings | None = None,
     ) -> ResamplePlan:
         """Plan one step. Without ``batch_rows``, the new rows will be built all at once."""
+        meant = (*request.by, *request.choice.candidates)
+        parts = part_columns(table, [request.target], meant, request.caller, warn)
+        request = replace(request, by=tuple(dict.fromkeys([*request.by, *parts])))
         source = Source.of(table, request.strata_columns)
-        class_sizes = ClassSizes.of(source.strata, request, warn)
+        class_sizes = ClassSizes.of(source.strata, request, parts, warn)
         # These know a row by its number, which has Polars' index type.
         if (
             table.frame is not None
@@ -64,7 +71,6 @@ class ResamplePlan:
             safeguards.refuse_too_much_memory(table.frame, class_sizes)
         held, of_input = _held_and_readings(source, request, class_sizes, readings)
         readings = of_input
-        safeguards.warn_of_mixed_parts(table, request, warn)
         empty = request.schema.to_frame()
         if request.strategy.needs == "counts":
             readings = _NO_READINGS
@@ -95,7 +101,28 @@ class ResamplePlan:
                 binned_target = request.bins, _reading_of_target(table, request.bins.column)
         limits = bounds(table, clipped) if clipped else None
         builder = Builder(parents, encoding, readings, limits, binned_target)
+        _log(request, parts, source.strata, decision.sizes)
         return cls(source.keeping(decision.kept), factors, recipes, builder, of_input)
+
+
+def _log(request: ResampleRequest, parts: Sequence[str], strata: Strata, sizes: Ints) -> None:
+    goal = request.goal
+    options = {
+        "target": request.bins.column if request.bins else request.target,
+        "strategy": request.strategy,
+        "balance": float(goal.balance) if goal.takes_sizes and goal.counts is None else None,
+        "counts": goal.counts,
+        "by": [name for name in request.by if name not in parts],
+        "parts": parts,
+        "bins": request.bins and request.bins.edges,
+        "reweight": request.reweight,
+        "approximate": request.approximate,
+    }
+    classes = pl.DataFrame({"label": strata.keys.to_series(-1), "was": strata.counts, "is": sizes})
+    labels, before, after = classes.group_by("label").sum().sort("label")
+    counts = {"before": before, "after": after}
+    by_label = {name: dict(zip(labels, each, strict=True)) for name, each in counts.items()}
+    log_step("resample", options, request.seed[1], by_label)
 
 
 def _held_and_readings(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import polars as pl
 
@@ -24,6 +25,7 @@ from imbalance_plugin.plugin_api.strategy import Chain, Effect, Needs, Strategy
 from imbalance_plugin.table.names import Names, refuse_clash, unused_name
 
 _RENAMED_OPTIONS = {"random_state": "seed=", "sampling_strategy": "balance= or counts="}
+_SIZED = ("grow", "shrink")
 
 Counts = int | Mapping[Any, int]
 
@@ -96,7 +98,8 @@ def checked_requests(
     binning = None if bins is None else Bins.of(schema, target, bins)
     target = binning.column if binning else label_column(schema, target)
     by = grouping(schema, "by", by, target)
-    steps = steps_of(strategy, options)
+    sized_steps = _with_sizes(_links_of(strategy, options), balance, counts)
+    steps = [(step.name, step.strategy) for step in sized_steps]
     for option, value in {
         "reweight": reweight,
         "scale": scale,
@@ -122,17 +125,13 @@ def checked_requests(
         choice = replace(choice, target=target)
     if extra_columns:
         schema = pl.LazyFrame(schema=schema).with_columns(extra_columns).collect_schema()
-    if isinstance(counts, Mapping):
-        counts = keys_from_text("counts", counts, schema[target])
 
     needing = next((name for name, step in steps if step.needs != "counts"), None)
     if needing and not choice.candidates:
         raise without_features(needing)
     effects = [step.effect for _, step in steps]
-    sized = next((effects.index(effect) for effect in ("grow", "shrink") if effect in effects), 0)
     requests = []
     for place, (name, step) in enumerate(steps):
-        sizes = (balance, counts) if place == sized else (None, None)
         request = ResampleRequest(
             schema=schema,
             extra_columns=tuple(extra_columns),
@@ -143,7 +142,7 @@ def checked_requests(
             strategy=step,
             strategy_name=name,
             first_to_need_features=needing,
-            goal=Goal.checked(name, step.effect, *sizes),
+            goal=Goal.of(sized_steps[place], sized_steps, schema[target]),
             spares_smallest="grow" not in effects[:place],
             scale=scale,
             approximate=approximate,
@@ -177,8 +176,52 @@ def _starting_weights(schema: pl.Schema, in_use: Sequence[str]) -> pl.Expr:
     return number_column(schema, "weight", WEIGHT)
 
 
+class _Step(NamedTuple):
+    """A strategy, what to call it, and the ``balance`` and ``counts`` that apply to it, if any."""
+
+    name: str
+    strategy: Strategy
+    sizes: tuple[Any, Any] | None = None
+
+
 def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, Strategy]]:
     """Return the strategies that a name or an object stands for, and what to call each."""
+    return [(step.name, step.strategy) for step in _links_of(strategy, options)]
+
+
+def without_names(strategy: object) -> Strategy | Chain:
+    """Look up every name in a strategy, for a process that lacks our registered plugins."""
+    steps = [
+        Chain(step.strategy, balance=step.sizes[0], counts=step.sizes[1])
+        if step.sizes
+        else step.strategy
+        for step in _links_of(strategy, {})
+    ]
+    return steps[0] if len(steps) == 1 else Chain(*steps)
+
+
+def _with_sizes(steps: list[_Step], balance: object, counts: object) -> list[_Step]:
+    """Give these sizes to each step that takes sizes and has none."""
+    if balance is None and counts is None:
+        return steps
+    sizes, sized = (balance, counts), [step.strategy.effect in _SIZED for step in steps]
+    if not any(sized):
+        raise ImbalanceError(
+            f"The strategy {steps[0].name!r} decides the class sizes itself, so it takes neither "
+            "balance= nor counts=."
+        )
+    if all(step.sizes for step in itertools.compress(steps, sized)):
+        raise ImbalanceError(
+            "Each step has its own balance= or counts= already, so these would go unused. Pass "
+            "them in one place."
+        )
+    return [
+        step._replace(sizes=step.sizes or sizes) if takes else step
+        for step, takes in zip(steps, sized, strict=True)
+    ]
+
+
+def _links_of(strategy: object, options: Mapping[str, Any]) -> list[_Step]:
     for theirs, ours in _RENAMED_OPTIONS.items():
         if theirs in options:
             raise ImbalanceError(f"There is no option {theirs!r}. Pass {ours}.")
@@ -201,7 +244,8 @@ def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, St
     else:
         name = type(strategy).__name__
     if isinstance(strategy, Chain):
-        return [step for link in strategy.steps for step in steps_of(link, {})]
+        steps = [step for link in strategy.steps for step in _links_of(link, {})]
+        return _with_sizes(steps, strategy.balance, strategy.counts)
 
     effect, needs = strategy.effect, strategy.needs
     sees_enough = (
@@ -213,24 +257,27 @@ def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, St
             f"are {listed(get_args(Effect))}, and the needs {listed(get_args(Needs))}. Only a "
             "growing strategy can need 'grown', and a free one needs 'batches' or 'all'."
         )
-    return [(name, strategy)]
+    return [_Step(name, strategy)]
 
 
 @dataclass(frozen=True)
 class Goal:
+    """The sizes that a step must reach.
+
+    If they are ``shared``, another step goes the other way, for the classes that this one cannot.
+    """
+
     effect: Effect
     balance: Fraction = Fraction(1)
     counts: int | dict[Any, int] | None = None
+    shared: bool = False
 
     @classmethod
-    def checked(cls, strategy: str, effect: Effect, balance: object, counts: object) -> Goal:
-        if balance is None and counts is None:
+    def of(cls, step: _Step, chain: Sequence[_Step], labels: pl.DataType) -> Goal:
+        effect = step.strategy.effect
+        if step.sizes is None:
             return cls(effect)
-        if effect not in ("grow", "shrink"):
-            raise ImbalanceError(
-                f"The strategy {strategy!r} decides the class sizes itself, so it takes neither "
-                "balance= nor counts=."
-            )
+        balance, counts = step.sizes
         if balance is not None and counts is not None:
             raise ImbalanceError("balance= and counts= both set the class sizes. Pass only one.")
         if counts is None:
@@ -239,9 +286,14 @@ class Goal:
             return cls(effect, counts=whole_number("counts", counts))
         sizes = {
             label: whole_number(f"counts[{quoted(label)}]", size, least=0)
-            for label, size in counts.items()
+            for label, size in keys_from_text("counts", counts, labels).items()
         }
-        return cls(effect, counts=sizes)
+        effects = {each.strategy.effect for each in chain if each.sizes == step.sizes}
+        return cls(effect, counts=sizes, shared=len(effects) > 1)
+
+    @property
+    def takes_sizes(self) -> bool:
+        return self.effect in _SIZED
 
     @property
     def named(self) -> list[Any]:
@@ -259,20 +311,20 @@ class Goal:
         self, labels: Sequence[Any], counts: Sequence[int], name: Callable[[int], str]
     ) -> list[int]:
         """Return the wanted size of each class. Growing never shrinks one, nor the reverse."""
-        if self.effect not in ("grow", "shrink"):
+        if not self.takes_sizes:
             return list(counts)
         grows = self.effect == "grow"
         toward = max if grows else min
         if isinstance(self.counts, dict):
             sizes = [self.counts.get(*pair) for pair in zip(labels, counts, strict=True)]
             for code, (size, count) in enumerate(zip(sizes, counts, strict=True)):
-                if toward(size, count) != size:
+                if toward(size, count) != size and not self.shared:
                     raise ImbalanceError(
                         f"counts= asks for {counted(size)} of {name(code)}, which has {count:,}, "
                         f"and this strategy only {'adds' if grows else 'removes'} rows. Leave "
                         f"the class out, or use {'undersample' if grows else 'oversample'} for it."
                     )
-            return sizes
+            return list(map(toward, sizes, counts))
         size = self.counts or _scaled(toward(counts), *self.balance.as_integer_ratio(), grows)
         return [toward(size, count) for count in counts]
 

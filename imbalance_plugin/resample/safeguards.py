@@ -7,18 +7,14 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from imbalance_plugin.columns.choice import PART_COLUMNS
 from imbalance_plugin.columns.labels import FEW_ROWS
 from imbalance_plugin.columns.reading import Readings
 from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
-from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
 from imbalance_plugin.resample.request import ResampleRequest
-from imbalance_plugin.table.names import column
 from imbalance_plugin.table.spool import require_memory
-from imbalance_plugin.table.table import Table
 
 _STEEP_GROWTH = 20
 
@@ -41,25 +37,6 @@ def refuse_too_much_memory(frame: pl.DataFrame, class_sizes: ClassSizes) -> None
         f"The {counted(class_sizes.added_rows, 'new row')}",
         "Lower balance= or counts=, or call .lazy() first and write the result with sink_parquet.",
     )
-
-
-def warn_of_mixed_parts(table: Table, request: ResampleRequest, warn: Warn) -> None:
-    """Warn if rows of train and test are resampled as one."""
-    for name in PART_COLUMNS:
-        if request.schema.get(name, pl.Object) == pl.Object or name in request.strata_columns:
-            continue
-        if pl.concat(table.map(functools.partial(_some_values, name))).n_unique() > 1:
-            warn(
-                "resampled_across_parts",
-                f"Column {name!r} divides these rows into parts, and resampling across them leaks "
-                "one into another, so that even pure noise scores well. Split first, then "
-                f"resample the training part alone, or pass by={name!r}.",
-            )
-
-
-def _some_values(name: str, piece: AnyFrame) -> pl.Series:
-    values = column(name).drop_nulls().unique().head(2).alias("")
-    return piece.lazy().select(values).collect().to_series()
 
 
 def refuse_misread_columns(
