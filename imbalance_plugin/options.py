@@ -94,9 +94,14 @@ def one_of(name: str, value: object, choices: Iterable[object]) -> None:
         raise ImbalanceError(f"{_as_option(name)} cannot be {value!r}. {hint}")
 
 
-def fixed_seed(seed: object) -> int:
-    """Return the user's seed, or draw one, so that every collect of a query agrees."""
-    return secrets.randbits(63) if seed is None else whole_number("seed", seed, least=0)
+def fixed_seed(seed: object, *, keyed: bool = False) -> int:
+    """Return the user's seed, or draw one, so that every collect of a query agrees.
+
+    A step that is ``keyed`` should keep its rows from run to run, so there the default is 0.
+    """
+    if seed is None:
+        return 0 if keyed else secrets.randbits(63)
+    return whole_number("seed", seed, least=0)
 
 
 def random_stream(purpose: Purpose, *seeds: int) -> np.random.Generator:

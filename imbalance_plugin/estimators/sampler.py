@@ -159,11 +159,10 @@ def label_series(name: str, labels: Labels) -> pl.Series:
 
 
 def _grouping_columns(table: Any, options: Mapping[str, Any]) -> pl.DataFrame:
-    """Read what matters even to a strategy that only counts: ``by``, and the parts of a split."""
-    by = options.get("by")
+    """Read what matters even to a strategy that only counts: ``by``, ``key`` and the parts."""
+    given = [options.get(option) or [] for option in ("by", "key")]
+    names = [name for each in given for name in ([each] if isinstance(each, str) else each)]
     if not hasattr(table, "columns"):
-        return pl.DataFrame() if by is None else containers.to_polars(table)
-    names = [by] if isinstance(by, str) else list(by or [])
-    return containers.named_columns(
-        table, [*names, *(n for n in PART_COLUMNS if n in table.columns)]
-    )
+        return containers.to_polars(table) if names else pl.DataFrame()
+    names += [name for name in PART_COLUMNS if name in table.columns]
+    return containers.named_columns(table, list(dict.fromkeys(names)))

@@ -21,6 +21,7 @@ class _Options(TypedDict, total=False):
     features: Features | None
     kinds: Kinds | None
     by: Names | None
+    key: Names | None
     bins: CutPoints | None
     reweight: bool
     scale: bool
@@ -46,6 +47,7 @@ class ResampleMethods(Methods[Frame]):
         features: Features | None = None,
         kinds: Kinds | None = None,
         by: Names | None = None,
+        key: Names | None = None,
         bins: CutPoints | None = None,
         reweight: bool = False,
         scale: bool = True,
@@ -57,6 +59,7 @@ class ResampleMethods(Methods[Frame]):
         """Change the class sizes. Split first, and resample the training part alone.
 
         Rows that stay are in order, and untouched but for ``sample_weight``. New rows follow them.
+        If a column names parts, as that of `with_split` does, only the training rows change.
 
         Parameters
         ----------
@@ -77,6 +80,10 @@ class ResampleMethods(Methods[Frame]):
             kind decides which values a new row may hold.
         by
             Columns within whose groups sizes are set and neighbors are found.
+        key
+            Columns that identify each row, for ``"random_under"`` and ``"random_over"``. The
+            choice then follows the keys and the seed, which is 0 by default. The order of the rows
+            does not matter, and new rows displace as few old ones as exact counts allow.
         bins
             Cut points for a target of numbers or times, whose bins then serve as classes. A bin
             holds its upper edge, and ``counts`` names bins by number, from 0. A new row's target

@@ -39,7 +39,7 @@ BLOCK_VARIABLE = "IMBALANCE_PLUGIN_BLOCK"
 OWN_OPTIONS: dict[Offer, tuple[str, ...]] = {
     "strategy": (
         *("balance", "counts", "features", "kinds", "by", "bins", "reweight", "scale"),
-        *("approximate", "provenance", "seed"),
+        *("approximate", "provenance", "key", "seed"),
     ),
     "check": (),
     "detector": ("fit_on", "features", "kinds", "name", "seed"),

@@ -41,6 +41,7 @@ class SmallClasses:
     _scale: bool
     _name: Callable[[int], str]
     _warn: Warn
+    _by_key: Callable[[Ints], Ints] | None = None
 
     @cached_property
     def classes(self) -> Ints:
@@ -48,7 +49,9 @@ class SmallClasses:
         return np.arange(len(self.counts)).repeat(self.counts)
 
     def draw(self, sizes: Ints) -> Ints:
-        """Return so many different rows of each class, every such set equally likely."""
+        """Return so many different rows of each class, as `Task.draw` does."""
+        if self._by_key:
+            return self._by_key(sizes)
         keys = self.classes << 44 | self.rng.integers(2**44, size=len(self.classes))
         return np.argsort(keys)[spans(np.cumsum(self.counts) - self.counts, sizes)]
 

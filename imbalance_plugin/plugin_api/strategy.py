@@ -94,6 +94,8 @@ class Strategy(ABC):
         `Task.points`, so that they are never in memory together.
     small_class
         Above 0, classes of at most so many rows may go to `edits_at_once`.
+    follows_key
+        Whether ``key=`` applies. Such a strategy leaves every random choice to `Task.draw`.
 
     Examples
     --------
@@ -110,6 +112,7 @@ class Strategy(ABC):
     effect: Effect = "grow"
     needs: Needs = "all"
     small_class: int = 0
+    follows_key: bool = False
 
     @abstractmethod
     def edits(self, task: Task) -> Iterable[Edit]:

@@ -64,6 +64,12 @@ class Task:
     _scaled: Callable[[Points], Points]
     _name: Callable[[int], str]
     _warn: Callable[[str, str], None]
+    _by_key: Callable[[int, int], Ints] | None = None
+
+    @property
+    def has_key(self) -> bool:
+        """Whether `draw` goes by ``key=``."""
+        return self._by_key is not None
 
     @cached_property
     def classes(self) -> Ints:
@@ -116,10 +122,14 @@ class Task:
             yield int(code), int(self.sizes[code])
 
     def draw(self, code: int, size: int) -> Iterator[Ints]:
-        """Yield ``size`` different rows of a class in batches, every such set equally likely."""
+        """Yield ``size`` different rows of a class in batches, every such set equally likely.
+
+        With ``key=``, the keys and the seed fix them, so a second draw gives the same rows.
+        """
         rows = None if self._classes is None else self.rows(code)
-        first = int(self.counts[:code].sum())
-        for ranks in _random_subset(self.rng, int(self.counts[code]), size):
+        first, count = int(self.counts[:code].sum()), int(self.counts[code])
+        by_key = self._by_key
+        for ranks in [by_key(code, size)] if by_key else _random_subset(self.rng, count, size):
             yield ranks + first if rows is None else rows[ranks]
 
     def spread(self, among: int, total: int, weights: Any = None) -> Iterator[Ints]:

@@ -23,6 +23,7 @@ from imbalance_plugin.plugin_api.strategy import Edit, Strategy
 from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
 from imbalance_plugin.resample.edits import EditChecker, Recipes
+from imbalance_plugin.resample.keyed import KeyedDraws
 from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.resample.safeguards import check_drastic_changes, refuse_dropped_weights
 from imbalance_plugin.resample.source import Held, Kept, Source
@@ -79,9 +80,10 @@ def decide(
     weighted: list[tuple[Ints, Floats]] = []
 
     small, large = _small_and_large(strategy, class_sizes)
+    keyed = KeyedDraws(source.table, request, class_sizes) if request.key else None
     jobs = itertools.chain(
-        _jobs_of_small_classes(small, request, class_sizes, held, encoding, warn),
-        _jobs_of_groups(large, source, request, held, encoding, warn),
+        _jobs_of_small_classes(small, request, class_sizes, held, keyed, encoding, warn),
+        _jobs_of_groups(large, source, request, held, keyed, encoding, warn),
     )
     for job in jobs:
         try:
@@ -148,6 +150,7 @@ def _jobs_of_small_classes(
     request: ResampleRequest,
     class_sizes: ClassSizes,
     held: Held | None,
+    keyed: KeyedDraws | None,
     encoding: Encoding,
     warn: Warn,
 ) -> Iterator[_Job]:
@@ -176,8 +179,9 @@ def _jobs_of_small_classes(
                 functools.partial(_held_points, held, encoding, rows) if encoding.columns else None
             )
         named = functools.partial(name, strata)
+        by_key = keyed and functools.partial(keyed.draw, strata)
         classes = SmallClasses(
-            counts[strata], sizes[strata], rng, read, encoding, request.scale, named, warn
+            counts[strata], sizes[strata], rng, read, encoding, request.scale, named, warn, by_key
         )
         spared = np.zeros(len(strata), bool)
         checker = EditChecker(request.strategy, classes, classes.classes, encoding, spared)
@@ -191,6 +195,7 @@ def _jobs_of_groups(
     source: Source,
     request: ResampleRequest,
     held: Held | None,
+    keyed: KeyedDraws | None,
     encoding: Encoding,
     warn: Warn,
 ) -> Iterator[_Job]:
@@ -202,6 +207,7 @@ def _jobs_of_groups(
     for group, rows, classes in with_progress(located, "Groups", len(groups)):
         cleans = strategy.effect == "clean" and request.spares_smallest
         spared = np.equal(group.counts, min(group.counts)) & cleans
+        strata = group.first + np.arange(len(group.counts))
         task = Task(
             group.labels,
             np.array(group.counts),
@@ -216,9 +222,9 @@ def _jobs_of_groups(
             encoding.standardized if request.scale else lambda points: points,
             group.name,
             warn,
+            keyed and functools.partial(keyed.draw_one, group.first),
         )
         checker = EditChecker(strategy, group, classes, encoding, spared.copy())
-        strata = group.first + np.arange(len(group.counts))
         edits = _strategy_for(group, request, warn).edits
         yield _Job(functools.partial(edits, task), checker, strata, rows, [group])
 

@@ -113,6 +113,7 @@ def _log(request: ResampleRequest, parts: Sequence[str], strata: Strata, sizes: 
         "balance": float(goal.balance) if goal.takes_sizes and goal.counts is None else None,
         "counts": goal.counts,
         "by": [name for name in request.by if name not in parts],
+        "key": request.key,
         "parts": parts,
         "bins": request.bins and request.bins.edges,
         "reweight": request.reweight,

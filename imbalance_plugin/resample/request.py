@@ -16,7 +16,7 @@ from imbalance_plugin.columns.bins import Bins, CutPoints
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import is_number
 from imbalance_plugin.columns.labels import keys_from_text, label_column
-from imbalance_plugin.columns.roles import grouping, number_column
+from imbalance_plugin.columns.roles import grouping, key_columns, number_column
 from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
 from imbalance_plugin.options import fixed_seed, one_of, proportion, round_half_up, whole_number
@@ -43,6 +43,7 @@ class ResampleRequest:
     target: str
     bins: Bins | None
     by: tuple[str, ...]
+    key: tuple[str, ...]
     choice: FeatureChoice
     strategy: Strategy
     strategy_name: str
@@ -86,6 +87,7 @@ def checked_requests(
     features: Features | None = None,
     kinds: Kinds | None = None,
     by: Names | None = None,
+    key: Names | None = None,
     bins: CutPoints | None = None,
     reweight: bool = False,
     scale: bool = True,
@@ -113,7 +115,9 @@ def checked_requests(
     has_provenance = provenance_columns.present(schema) == provenance_columns.SCHEMA.names()
     if provenance and not has_provenance:
         refuse_clash(schema, provenance_columns.SCHEMA)
-    seed = fixed_seed(seed)
+    if key := key_columns(schema, key):
+        _check_key(steps)
+    seed = fixed_seed(seed, keyed=bool(key))
 
     in_use = (target, *by, *choice.candidates)
     has_weights = WEIGHT in schema and is_number(schema[WEIGHT]) and WEIGHT not in in_use
@@ -138,6 +142,7 @@ def checked_requests(
             target=target,
             bins=binning,
             by=by,
+            key=key if step.follows_key else (),
             choice=choice,
             strategy=step,
             strategy_name=name,
@@ -155,6 +160,21 @@ def checked_requests(
         requests.append(request)
         schema = request.working_schema
     return requests
+
+
+def _check_key(steps: Sequence[tuple[str, Strategy]]) -> None:
+    places = [place for place, (_, step) in enumerate(steps) if step.follows_key]
+    if not places:
+        raise ImbalanceError(
+            f"The strategy {steps[0][0]!r} cannot choose its rows by key=. Leave that out, or use "
+            "undersample or oversample."
+        )
+    for name, step in steps[: places[-1]]:
+        if step.effect in ("grow", "free"):
+            raise ImbalanceError(
+                f"The new rows of {name!r} repeat the keys of their sources, so a later step "
+                "cannot choose by key=. Put the step that removes rows first."
+            )
 
 
 def without_features(strategy_name: str | None) -> ImbalanceError:

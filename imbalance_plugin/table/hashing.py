@@ -22,7 +22,7 @@ _FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 _CACHED_ROWS = 2**15
 
 
-def hashed(batch: pl.DataFrame, columns: Sequence[str], seed: int) -> Words:
+def hashed(batch: pl.DataFrame, columns: Sequence[str], seed: int | str) -> Words:
     """Hash each row's values. An id hashes alike in every integer dtype, or every text dtype."""
     digest = hashlib.sha256(str(seed).encode()).digest()
     state = np.full(batch.height, int.from_bytes(digest[:8], "little"), np.uint64)

@@ -7,7 +7,8 @@ among the values that still share a prefix with a wanted one. When few are left,
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,34 +17,64 @@ from numpy.typing import NDArray
 from imbalance_plugin.arrays import Array, Ints, Words
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.strata import sizes_of
-from imbalance_plugin.table.table import Measure, Table
+from imbalance_plugin.table.table import Batched, Measure, Table
+
+Lengths = Callable[[pl.DataFrame], Ints]
 
 _SIGN = np.uint64(2**63)
 
 
-def values_at(table: Table, measure: Measure, rows: int, ranks: Sequence[int] | Ints) -> Words:
+def values_at(table: Batched, measure: Measure, rows: int, ranks: Sequence[int] | Ints) -> Words:
     """Return ``sorted(values)[ranks]``, where ``measure`` gives ``rows`` values in all."""
+    return covering(table, measure, None, rows, ranks).values
+
+
+class Covering(NamedTuple):
+    """For each rank, the value that covers it, that value's length, and how far into it it lies."""
+
+    values: Words
+    lengths: Ints
+    offsets: Ints
+
+
+def covering(
+    table: Batched,
+    measure: Measure,
+    length: Lengths | None,
+    rows: int,
+    ranks: Sequence[int] | Ints,
+) -> Covering:
+    """As `values_at`, where each value takes up as many ranks as its ``length``."""
     within = np.array(ranks, np.int64)
-    prefixes, shift = np.zeros(len(within), np.uint64), 64
-    if not len(within):
-        return prefixes
-    while shift and rows > capacity.held_values:
+    prefixes, lengths, shift = np.zeros(len(within), np.uint64), np.ones_like(within), 64
+    while len(within) and shift and rows > capacity.held_values:
         distinct, which = np.unique(prefixes, return_inverse=True)
         bits = min(shift, max(4, 16 - (len(distinct) - 1).bit_length()))
-        summarize = functools.partial(_histogram, measure, distinct, shift, bits)
-        counts = functools.reduce(np.add, table.map_batches(summarize))
-        ends = counts.cumsum()
-        within += (ends - counts)[which << bits]
+        summarize = functools.partial(_histogram, measure, length, distinct, shift, bits)
+        histogram = functools.reduce(np.add, table.map_batches(summarize))
+        counts, totals = histogram[0], histogram[-1]
+        ends = totals.cumsum()
+        within += (ends - totals)[which << bits]
         buckets = ends.searchsorted(within, side="right")
-        within -= (ends - counts)[buckets]
+        within -= (ends - totals)[buckets]
         prefixes = prefixes << bits | (buckets % 2**bits).astype(np.uint64)
         shift -= bits
-        rows = counts[np.unique(buckets)].sum()
-    if not shift:
-        return prefixes
-    summarize_rest = functools.partial(_sharing, measure, np.unique(prefixes), shift)
-    rest: Words = np.sort(np.concatenate(list(table.map_batches(summarize_rest))))
-    return rest.take(rest.searchsorted(prefixes << shift) + within)
+        rows, lengths = counts[np.unique(buckets)].sum(), totals[buckets]
+    if not (len(within) and shift):
+        return Covering(prefixes, lengths, within)
+    summarize_rest = functools.partial(_sharing, measure, length, np.unique(prefixes), shift)
+    rest, its_lengths = zip(*table.map_batches(summarize_rest), strict=True)
+    values = np.concatenate(rest)
+    if length is None:
+        values.sort()
+        found = values.take(values.searchsorted(prefixes << shift) + within)
+        return Covering(found, np.ones_like(within), np.zeros_like(within))
+    order = values.argsort()
+    values, lengths = values[order], np.concatenate(its_lengths)[order]
+    ends = lengths.cumsum()
+    within += (ends - lengths)[values.searchsorted(prefixes << shift)]
+    at = ends.searchsorted(within, side="right")
+    return Covering(values[at], lengths[at], within - (ends - lengths)[at])
 
 
 def values_within(
@@ -108,16 +139,35 @@ def _inside(measure: Measure, bounds: Words, batch: pl.DataFrame) -> tuple[Ints,
     return sizes_of(zones, len(bounds) + 1), values[zones & 1 == 1]
 
 
-def _sharing(measure: Measure, prefixes: Words, shift: int, batch: pl.DataFrame) -> Words:
+def _sharing(
+    measure: Measure, length: Lengths | None, prefixes: Words, shift: int, batch: pl.DataFrame
+) -> tuple[Words, Ints | None]:
     values = measure(batch)
-    return values if shift == 64 else values[np.isin(values >> shift, prefixes)]
+    chosen = slice(None) if shift == 64 else np.isin(values >> shift, prefixes)
+    return values[chosen], None if length is None else length(batch)[chosen]
 
 
 def _histogram(
-    measure: Measure, prefixes: Words, shift: int, bits: int, batch: pl.DataFrame
+    measure: Measure,
+    length: Lengths | None,
+    prefixes: Words,
+    shift: int,
+    bits: int,
+    batch: pl.DataFrame,
 ) -> NDArray[np.int64]:
-    values = _sharing(measure, prefixes, shift, batch)
+    """Return a line with the rows in each bucket, and if they have lengths, one with those."""
+    values, lengths = _sharing(measure, length, prefixes, shift, batch)
     buckets = (values >> (shift - bits) & (2**bits - 1)).view(np.int64)
     if len(prefixes) > 1:
         buckets += prefixes.searchsorted(values >> shift) << bits
-    return np.bincount(buckets, minlength=len(prefixes) << bits)
+    counts = np.bincount(buckets, minlength=len(prefixes) << bits)
+    if lengths is None:
+        return counts[None]
+    return np.stack([counts, totals_of(buckets, lengths, len(counts))])
+
+
+def totals_of(codes: Ints, lengths: Ints, count: int) -> Ints:
+    """Add up the lengths of each code. Unlike ``bincount``, this never rounds."""
+    totals = np.zeros(count, np.int64)
+    np.add.at(totals, codes, lengths)
+    return totals

@@ -13,7 +13,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -28,6 +28,12 @@ from imbalance_plugin.threads import parallel_map
 
 Result = TypeVar("Result")
 Measure = Callable[[pl.DataFrame], Words]
+
+
+class Batched(Protocol):
+    """The part of a `Table` that a search for ranks needs."""
+
+    def map_batches(self, summarize: Callable[[pl.DataFrame], Result]) -> Iterable[Result]: ...
 
 
 class Table(ABC):
@@ -61,6 +67,10 @@ class Table(ABC):
     def select(self, columns: Sequence[str]) -> Table:
         """Keep only these columns."""
 
+    @abstractmethod
+    def with_columns(self, columns: Sequence[pl.Expr]) -> Table:
+        """Add columns. On a cluster, a row's value must follow from that row alone."""
+
     def read_once(self) -> Table:
         """Return these rows in a form that is cheap to read again, and keeps its order."""
         return self
@@ -87,7 +97,7 @@ class Table(ABC):
             own = range(pile, len(pieces), piles)
             return repeated(np.concatenate([pieces[i]["hash"].to_numpy() for i in own]))
 
-        return np.concatenate(list(_in_parallel(search, piles, 2)))
+        return np.concatenate(list(in_parallel(search, piles, 2)))
 
 
 class FrameTable(Table):
@@ -113,6 +123,9 @@ class FrameTable(Table):
     def select(self, columns: Sequence[str]) -> FrameTable:
         return FrameTable(selected(self.frame, columns))
 
+    def with_columns(self, columns: Sequence[pl.Expr]) -> FrameTable:
+        return FrameTable(self.frame.with_columns(columns))
+
     def read_once(self) -> FrameTable:
         if isinstance(self.frame, pl.DataFrame):
             return self
@@ -130,7 +143,7 @@ class SpooledTable(FrameTable):
         def summarize_one(index: int) -> Result:
             return summarize(self._spool[index])
 
-        return _in_parallel(summarize_one, len(self._spool), 4 * pl.thread_pool_size())
+        return in_parallel(summarize_one, len(self._spool), 4 * pl.thread_pool_size())
 
     def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
         parts = by_piece(rows, self._spool.heights)
@@ -215,7 +228,7 @@ def other_frame(option: str, frame: object, *, or_profile: bool = False) -> AnyF
     raise ImbalanceError(f"{option}= must be {takes}; got {type_name(frame)}. {hint}")
 
 
-def _in_parallel(job: Callable[[int], Result], count: int, at_once: int) -> Iterator[Result]:
+def in_parallel(job: Callable[[int], Result], count: int, at_once: int) -> Iterator[Result]:
     for first in range(0, count, at_once):
         yield from parallel_map(job, range(first, min(first + at_once, count)))
 

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 import imbalance_plugin as imb
 from imbalance_plugin.sklearn import AnomalyClassifier, ResampledClassifier, Sampler
-from tests.tables import blobs, warned
+from tests.tables import blobs, overruled
 
 Y = np.array([0] * 30 + [1] * 10)
 NUMBERS = np.arange(80.0).reshape(40, 2)
@@ -80,8 +80,8 @@ def test_a_text_pipeline_learns_from_a_list_of_texts(calibrate):
 
 
 def test_a_counting_strategy_still_reads_by_and_the_parts_of_a_split():
-    X = pd.DataFrame({"a": MIXED, "shop": [0] * 25 + [1] * 5 + [0, 1] * 5, "fold": [0, 1] * 20})
-    with warned("resampled_across_parts"):
+    X = pd.DataFrame({"a": MIXED, "shop": [0] * 25 + [1] * 5 + [0, 1] * 5, "split": [0, 1] * 20})
+    with overruled("resampled_across_parts"):
         rows, labels = Sampler("random_over", by="shop").fit_resample(X, Y)
     assert pd.crosstab(rows["shop"], labels).to_numpy().tolist() == [[25, 25], [5, 5]]
 

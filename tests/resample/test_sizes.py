@@ -121,16 +121,6 @@ def test_steep_growth_warns(frame):
         collect(frame(blobs(100, 5)).imbalance.oversample("y"))
 
 
-@pytest.mark.parametrize("name", ["split", "fold"])
-def test_resampling_across_parts_warns(frame, name):
-    table = frame(blobs(80, 40).with_columns((pl.int_range(120) % 2).alias(name)))
-    with warned("resampled_across_parts"):
-        collect(table.imbalance.smote("y"))
-    with warned():
-        collect(table.imbalance.smote("y", by=name))
-        collect(table.filter(pl.col(name) == 0).imbalance.smote("y"))
-
-
 @pytest.mark.parametrize("name", ["count", "len", "index", "weight", "code", "key0", "*", "^x.*$"])
 @pytest.mark.parametrize("role", ["x0", "y", "g"])
 def test_any_column_name_works(frame, name, role):
@@ -198,3 +188,55 @@ def test_refusals_at_the_call(options, message):
     with pytest.raises(imb.ImbalanceError, match=message) as caught:
         table.imbalance.resample(**{"target": "y", "strategy": "smote", **options})
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+@pytest.mark.parametrize("counts", [500, {0: 500, 1: 500, 2: 500}])
+def test_a_chains_sizes_go_to_each_step(counts):
+    table = blobs(5000, 1000, 60).with_row_index("id")
+    result = table.imbalance.resample("y", imb.Chain("random_under", "random_over"), counts=counts)
+    assert sizes(result) == [500] * 3
+    assert sizes(result.unique("id")) == [500, 500, 60]
+
+
+def test_a_step_keeps_sizes_of_its_own(frame):
+    table, grow = frame(blobs(1000, 50)), imb.strategy("smote", balance=0.1, k_neighbors=3)
+    chain = pickle.loads(pickle.dumps(imb.Chain(grow, "random_under")))
+    assert sizes(table.imbalance.resample("y", grow)) == [1000, 100]
+    assert sizes(table.imbalance.resample("y", chain)) == [100, 100]
+    assert sizes(table.imbalance.resample("y", chain, balance=0.5)) == [200, 100]
+    with pytest.raises(imb.ImbalanceError, match="would go unused"):
+        table.imbalance.resample("y", grow, counts=70)
+    with pytest.raises(imb.ImbalanceError, match="decides the class sizes itself"):
+        table.imbalance.resample("y", imb.strategy("tomek", balance=0.5))
+
+
+def test_a_candidate_keeps_its_sizes():
+    candidates = [imb.strategy("random_under", balance=share) for share in (0.25, 1)]
+    table = blobs(600, 60)
+    comparison = table.imbalance.compare(
+        "y", model="logistic_regression", candidates=candidates, seed=0
+    )
+    fitted = comparison.fit(remedy="RandomUnder(balance=0.25)", calibrate=False)
+    assert 0.15 < fitted.predict_proba(table.drop("y"))[:, 1].mean() < 0.25
+
+
+@pytest.mark.parametrize("groups", [2, 150])
+@pytest.mark.parametrize(
+    ("strategy", "size", "codes"),
+    [
+        ("random_under", 52, ()),
+        ("smote", 70, ()),
+        ("near_miss", 52, ["single_class_groups"]),
+        ("adasyn", 70, ["single_class_groups"]),
+    ],
+)
+def test_counts_apply_to_a_group_with_one_class(groups, strategy, size, codes):
+    quiet = blobs(60 * groups).with_columns(day=pl.int_range(pl.len()) % groups)
+    table = pl.concat([quiet, blobs(60, 55).with_columns(day=pl.lit(-1, pl.Int64))])
+    with warned(*codes):
+        result = table.imbalance.resample("y", strategy, by="day", counts=size, seed=0)
+    assert result.group_by("day", "y").len()["len"].to_list() == [size] * (groups + 2)
+
+
+def test_counts_apply_to_a_day_with_no_positive(frame):
+    assert sizes(frame(blobs(300)).imbalance.undersample("y", counts=100)) == [100]

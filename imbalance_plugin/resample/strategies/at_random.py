@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from imbalance_plugin.plugin_api.small_classes import SmallClasses
 from imbalance_plugin.plugin_api.strategy import Copy, Keep, Strategy
 from imbalance_plugin.plugin_api.task import Task
@@ -12,11 +14,15 @@ class RandomOver(Strategy):
 
     needs = "counts"
     small_class = 4096
+    follows_key = True
 
     def edits(self, task: Task) -> Iterator[Copy]:
         for code, gain in task.growing():
-            rows = task.rows(code)
-            for chosen in task.spread(len(rows), gain):
+            rows, times = task.rows(code), None
+            if task.has_key:
+                passes, rest = divmod(gain, len(rows))
+                times = passes + np.isin(rows, np.concatenate([*task.draw(code, rest)]))
+            for chosen in task.spread(len(rows), gain, times):
                 yield Copy(rows[chosen])
 
     def edits_at_once(self, classes: SmallClasses) -> Iterator[Copy]:
@@ -29,6 +35,7 @@ class RandomUnder(Strategy):
     effect = "shrink"
     needs = "counts"
     small_class = 4096
+    follows_key = True
 
     def edits(self, task: Task) -> Iterator[Keep]:
         for code, size in task.shrinking():

@@ -1,0 +1,58 @@
+"""What a draw gives with ``key=``: the rows of a class whose keys have the lowest lots."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Ints, Mask, Words
+from imbalance_plugin.plugin_api.small_classes import spans
+from imbalance_plugin.resample.class_sizes import ClassSizes
+from imbalance_plugin.resample.request import ResampleRequest
+from imbalance_plugin.table.line import Line, Lots
+from imbalance_plugin.table.strata import Strata, sizes_of
+from imbalance_plugin.table.table import Table
+
+
+class KeyedDraws:
+    """A draw takes a few passes, so those that a strategy will likely ask for are made together."""
+
+    def __init__(self, table: Table, request: ResampleRequest, class_sizes: ClassSizes) -> None:
+        self._strata = strata = class_sizes.strata
+        deciding = table.select(list(dict.fromkeys([*strata.columns, *request.key]))).read_once()
+        lots = Lots(request.key, f"resample {request.seed}")
+        self._line = Line(deciding, strata.counts, lots, functools.partial(_by_lot, strata))
+        self._likely = np.array(class_sizes.sizes) % strata.counts
+        self._marks = self._marked(self._likely)
+
+    def draw(self, strata: Ints, sizes: Ints) -> Ints:
+        """Return so many rows of each of these strata, numbered one stratum after another."""
+        marks = self._marks
+        if (sizes != self._likely[strata]).any():
+            wanted = np.zeros_like(self._likely)
+            wanted[strata] = sizes
+            marks = self._marked(wanted)
+        starts, counts = self._strata.starts[strata].tolist(), self._strata.counts[strata].tolist()
+        parts = [marks[start : start + count] for start, count in zip(starts, counts, strict=True)]
+        return np.flatnonzero(np.concatenate(parts))
+
+    def draw_one(self, first: int, code: int, size: int) -> Ints:
+        """Draw from one class of the group whose strata begin at ``first``."""
+        return self.draw(np.array([first + code]), np.array([size]))
+
+    def _marked(self, sizes: Ints) -> Mask:
+        """Mark the rows that are drawn, stratum by stratum."""
+        marks, reached = np.zeros(self._strata.counts.sum(), bool), self._strata.starts.copy()
+        for codes, drawn in self._line.map_batches(self._line.first_rows(sizes).of):
+            found = sizes_of(codes, len(reached))
+            marks[spans(reached, found)] = drawn[np.argsort(codes, kind="stable")]
+            reached += found
+        return marks
+
+
+def _by_lot(
+    strata: Strata, batch: pl.DataFrame, lots: Words
+) -> tuple[Ints, Words, dict[str, np.ndarray]]:
+    return strata.codes(batch), lots, {}
