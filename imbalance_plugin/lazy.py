@@ -139,7 +139,8 @@ def by_position(
 
     def produce(columns: list[str], predicate: pl.Expr | None = None) -> Iterator[pl.DataFrame]:
         start, rows = 0, frame
-        if skips and predicate is not None and set(predicate.meta.root_names()) <= set(schema):
+        untouched = schema.keys() - added.keys()
+        if skips and predicate is not None and set(predicate.meta.root_names()) <= untouched:
             row = "_" * (1 + max(map(len, schema)))
             kept = frame.with_row_index(row).filter(predicate)
             start, last = kept.select(first=pl.min(row), last=pl.max(row)).collect().row(0)
@@ -318,6 +319,13 @@ def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -
         lambda values: pl.select(choose(pl.lit(values), values.dtype)).to_series(),
         is_elementwise=True,
     )
+
+
+def is_row_wise(expr: pl.Expr, schema: pl.Schema) -> bool:
+    """Tell whether a row's value surely follows from that row alone."""
+    if hasattr(expr.meta, "is_row_separable"):
+        return expr.meta.is_row_separable(schema=schema)
+    return expr.meta.is_column_selection(allow_aliasing=True)
 
 
 def to_bytes(frame: pl.DataFrame) -> memoryview:

@@ -1,4 +1,4 @@
-"""Describe, profile, check, split and resample Parquet files on a Dask cluster.
+"""Describe, profile, check, split, resample, sample and mix Parquet files on a Dask cluster.
 
 Dask schedules, retries and moves data. Polars does the work inside each piece of a file, with the
 code that runs on one machine. The files are on an object store, or at the same paths for the
@@ -12,6 +12,7 @@ except ImportError as error:
 
 from imbalance_plugin.dask._describe import check, distribution, profile
 from imbalance_plugin.dask._resample import resample
+from imbalance_plugin.dask._sampling import mix, sample
 from imbalance_plugin.dask._split import split
 
-__all__ = ["check", "distribution", "profile", "resample", "split"]
+__all__ = ["check", "distribution", "mix", "profile", "resample", "sample", "split"]

@@ -95,16 +95,8 @@ def resample(
     destination = table.output(output, overwrite=overwrite)
 
     table, cluster = table.with_columns(request.extra_columns), table.cluster
-    batch_rows = max(
-        1,
-        capacity.piece_cells
-        // 4
-        // row_cells(
-            table.take(np.arange(min(GLANCED_ROWS, table.pieces[0].rows)), table.schema.names())
-        ),
-    )
     with request.caller.gathering() as warn, searching(run=functools.partial(search_on, cluster)):
-        plan = ResamplePlan.of(table, request, warn, batch_rows)
+        plan = ResamplePlan.of(table, request, warn, rows_for_a_task(table))
 
     columns, builder = request.result_schema.names(), cluster.share(plan.builder)
     write = functools.partial(
@@ -118,6 +110,12 @@ def resample(
         written += table.map(write, itertools.count(), plan.pieces)
         written += cluster.map(_write_new, new)
     return destination.location()
+
+
+def rows_for_a_task(table: ClusterTable) -> int:
+    """Return how many new rows one task makes."""
+    first = table.take(np.arange(min(GLANCED_ROWS, table.pieces[0].rows)), table.schema.names())
+    return max(1, capacity.piece_cells // 4 // row_cells(first))
 
 
 def _write_staying(

@@ -1,37 +1,50 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace.base import Methods, forwards
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from imbalance_plugin.columns.bins import CutPoints
     from imbalance_plugin.table.names import Names
 
 
 class SamplingMethods(Methods[Frame]):
-    @forwards("split.run")
+    @forwards("sampling.sample")
     def sample(
         self,
-        target: Names,
+        target: Names | None = None,
         *,
         n: int | None = None,
         fraction: float | None = None,
+        chance: str | pl.Expr | None = None,
+        reweight: bool = False,
         group: Names | None = None,
         key: Names | None = None,
         stable: bool = False,
         bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> Frame:
-        """Draw rows without replacement, with each class within one row of its share.
+        """Draw different rows, with equal chances or with those that you give. They stay in order.
 
         Parameters
         ----------
+        target
+            Keeps each class within one row of its share, as in `split`. A ``chance`` then counts
+            within the class.
         n, fraction
             The size of the sample, in rows or as a share. Pass one of them.
-        target, group, key, stable, bins, seed
+        chance
+            A column or an expression of numbers, 0 or more. A row's chance to be drawn is in
+            proportion to it, up to 1. It goes with neither ``group`` nor ``stable``.
+        reweight
+            Add the column ``sample_weight``, or multiply the one that is there, with the inverse
+            of each row's chance. Weighted totals then estimate those of the input.
+        group, key, stable, bins, seed
             As in `split`.
 
         Examples
@@ -39,4 +52,61 @@ class SamplingMethods(Methods[Frame]):
         >>> df = pl.DataFrame({"y": [0] * 900 + [1] * 100})
         >>> df.imbalance.sample("y", n=50)["y"].sum()
         5
+        >>> drawn = df.imbalance.sample(n=190, chance=1 + 99 * pl.col("y"), reweight=True)
+        >>> drawn.group_by("y", "sample_weight").len().sort("y").rows()
+        [(0, 10.0, 90), (1, 1.0, 100)]
+        """
+
+    @forwards("sampling.mix")
+    def mix(
+        self,
+        target: Names,
+        *,
+        n: float | None = None,
+        size: str | None = None,
+        shares: Mapping[Any, float] | None = None,
+        temperature: float | None = None,
+        max_repeats: int | None = None,
+        key: Names | None = None,
+        reweight: bool = False,
+        seed: int | None = None,
+    ) -> Frame:
+        """Shrink some classes and repeat others, until each has its share of a total size.
+
+        Each class meets its total to within the size of one row, and its rows appear equally often,
+        give or take one. Rows that stay are in order, and their repeats follow, so shuffle before
+        you train. If a column names parts, as that of `with_split` does, only the training rows
+        are mixed and counted.
+
+        Parameters
+        ----------
+        target
+            The column of class labels, or several whose combinations are the classes. Rows where
+            one is null stay as they are, and count toward ``n``.
+        n
+            The wanted total of ``size``. By default, that of the input.
+        size
+            A column of numbers, 0 or more, such as a count of tokens. By default each row is 1.
+        shares
+            ``{label: share}``, with tuples for several columns. Classes that it leaves out divide
+            what remains of 1, in proportion to their totals.
+        temperature
+            Instead of ``shares``: each is in proportion to ``total ** (1 / temperature)``, so 1
+            keeps them as they are. With neither, all classes get equal totals.
+        max_repeats
+            How often a row may appear. Other classes take up what a class cannot give.
+        key
+            Columns that identify each row, as in `resample`.
+        reweight
+            Add or rescale ``sample_weight``, so that each class weighs what it did, as in
+            `resample`.
+        seed
+            Fixes the result. By default one is drawn at this call, or it is 0 with ``key``.
+
+        Examples
+        --------
+        >>> docs = pl.DataFrame({"language": ["en"] * 90 + ["sw"] * 10, "tokens": 100})
+        >>> mixed = docs.imbalance.mix("language", size="tokens", n=8000, max_repeats=3)
+        >>> mixed.group_by("language").sum().sort("language").rows()
+        [('en', 5000), ('sw', 3000)]
         """

@@ -15,7 +15,7 @@ from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import PluginError
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.strata import drawn_from_each
+from imbalance_plugin.table.strata import drawn_from_each, repeated_positions
 
 _BATCH_CELLS = 2**21
 
@@ -142,13 +142,7 @@ class Task:
         times = np.floor(quotas).astype(np.int64)
         by_remainder = np.lexsort((self.rng.random(among), times - quotas))
         times[by_remainder[: total - times.sum()]] += 1
-        ends = np.cumsum(times)
-        batch = self._batch_rows
-        for start in range(0, total, batch):
-            low, high = np.searchsorted(ends, [start, start + batch], side="right")
-            positions = np.arange(low, min(high + 1, among))
-            reached = np.minimum(ends[positions], start + batch)
-            yield positions.repeat(np.diff(reached, prepend=start))
+        yield from repeated_positions(times, self._batch_rows)
 
     def name(self, code: int) -> str:
         """Name a class for a message: ``class 'fraud'``, and its group if there is one."""

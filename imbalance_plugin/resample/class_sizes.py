@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -116,6 +117,10 @@ class ClassSizes:
     def growing(self) -> Ints:
         """Return the strata that must gain rows."""
         return np.flatnonzero(np.greater(self.sizes, self.strata.counts))
+
+    def name(self, stratum: int) -> str:
+        group = self.groups[bisect.bisect(self.groups, stratum, key=lambda each: each.first) - 1]
+        return group.name(stratum - group.first)
 
     def group_numbers(self) -> Ints:
         """Number the group of each stratum from 1. A stratum that passes unchanged has 0."""

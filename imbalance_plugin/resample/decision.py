@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -166,9 +165,7 @@ def _jobs_of_small_classes(
         starts = np.searchsorted(held.strata[order], np.arange(len(counts)))
 
     def name(strata: Ints, code: int) -> str:
-        stratum = int(strata[code])
-        group = groups[bisect.bisect(firsts, stratum) - 1]
-        return group.name(stratum - group.first)
+        return class_sizes.name(int(strata[code]))
 
     chunk_of = np.cumsum(np.maximum(counts, sizes)[changing]) // _CHUNK_ROWS
     for strata in np.split(changing, np.flatnonzero(np.diff(chunk_of)) + 1):

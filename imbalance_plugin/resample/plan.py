@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.choice import FeatureChoice
 from imbalance_plugin.columns.reading import Reading, Readings, read_columns, value_questions
 from imbalance_plugin.columns.row_weights import WEIGHT
-from imbalance_plugin.errors import ImbalanceError, Warn
+from imbalance_plugin.errors import Warn
 from imbalance_plugin.log import log_step
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
@@ -25,11 +25,13 @@ from imbalance_plugin.resample.edits import Recipes
 from imbalance_plugin.resample.parts import part_columns
 from imbalance_plugin.resample.request import ResampleRequest, without_features
 from imbalance_plugin.resample.source import CountedPiece, Held, Source, bounds, rescaled
+from imbalance_plugin.resample.weighing import weight_factors
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
 
 _NO_READINGS = Readings({})
 _GLANCED_ROWS = 4096
+_REMEDY = "Lower balance= or counts="
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,9 @@ class ResamplePlan:
             or request.adds_provenance
             or request.strategy.needs == "batches"
         ):
-            safeguards.refuse_too_many_rows(class_sizes)
+            safeguards.refuse_too_many_rows(source.strata, class_sizes.added_rows, _REMEDY)
         if batch_rows is None and isinstance(table.frame, pl.DataFrame):
-            safeguards.refuse_too_much_memory(table.frame, class_sizes)
+            safeguards.refuse_too_much_memory(table.frame, class_sizes.added_rows, _REMEDY)
         held, of_input = _held_and_readings(source, request, class_sizes, readings)
         readings = of_input
         empty = request.schema.to_frame()
@@ -163,25 +165,16 @@ def _weight_factors(
     decision: Decision,
     parents: Held | None,
 ) -> Floats:
-    """Return what makes each class of each group weigh what it did in the input.
-
-    Without ``reweight``, it weighs in proportion to its new size, and the mean weight stays. Were
-    weights carried as they are, those that balance the classes would correct a second time.
-    """
-    strata = len(source.strata)
-    before, after = source.strata.counts.astype(np.float64), decision.totals
+    weights = None
     if request.has_weights:
         before = after = source.weight_totals(None)
         if decision.kept is not None:
             after = source.weight_totals(decision.kept)
         if parents is not None:
-            after = after + _weights_of_new_rows(decision, parents, strata)
-        _refuse_lost_weight(class_sizes, (before > 0) & (after == 0) & (decision.totals > 0))
-    if not request.reweight:
-        group_of, counts = class_sizes.group_numbers(), source.strata.counts
-        means = np.bincount(group_of, before) / np.bincount(group_of, counts).clip(1)
-        before = np.where(group_of > 0, means[group_of] * decision.totals, after)
-    return np.asarray(np.divide(before, after, out=np.ones(strata), where=after > 0))
+            after = after + _weights_of_new_rows(decision, parents, len(source.strata))
+        weights = before, after
+    rows, group_of = (source.strata.counts, decision.totals), class_sizes.group_numbers()
+    return weight_factors(rows, weights, group_of, class_sizes.name, reweight=request.reweight)
 
 
 def _weights_of_new_rows(decision: Decision, parents: Held, strata: int) -> Floats:
@@ -191,12 +184,3 @@ def _weights_of_new_rows(decision: Decision, parents: Held, strata: int) -> Floa
         children += np.bincount(recipes["source"].to_numpy(), minlength=len(children))
     weights = children * parents.frame[WEIGHT].to_numpy()
     return np.bincount(parents.strata, weights, strata).astype(np.float64)
-
-
-def _refuse_lost_weight(class_sizes: ClassSizes, lost: Mask) -> None:
-    for group in class_sizes.groups if lost.any() else ():
-        for code in np.flatnonzero(lost[group.strata]):
-            raise ImbalanceError(
-                f"Every row that is left of {group.name(int(code))} has a {WEIGHT!r} of 0, so the "
-                "class cannot weigh what it did. Filter away the rows without weight first."
-            )

@@ -122,7 +122,7 @@ def checked_requests(
     in_use = (target, *by, *choice.candidates)
     has_weights = WEIGHT in schema and is_number(schema[WEIGHT]) and WEIGHT not in in_use
     rewrites = reweight or (has_weights and any(step.effect != "clean" for _, step in steps))
-    extra_columns = [_starting_weights(schema, in_use)] if rewrites else []
+    extra_columns = [starting_weights(schema, in_use)] if rewrites else []
     if binning:
         target = unused_name(f"bin of {target}", schema)
         extra_columns.append(binning.number().alias(target))
@@ -185,13 +185,13 @@ def without_features(strategy_name: str | None) -> ImbalanceError:
     )
 
 
-def _starting_weights(schema: pl.Schema, in_use: Sequence[str]) -> pl.Expr:
+def starting_weights(schema: pl.Schema, in_use: Sequence[str]) -> pl.Expr:
     if WEIGHT not in schema:
         return pl.lit(1.0, pl.Float64).alias(WEIGHT)
     if WEIGHT in in_use:
         raise ImbalanceError(
             f"reweight=True rewrites {WEIGHT!r}, so that column cannot also be the target, a "
-            "feature or in by=. Rename it first."
+            "feature, the size or in by=. Rename it first."
         )
     return number_column(schema, "weight", WEIGHT)
 

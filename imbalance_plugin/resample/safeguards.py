@@ -12,30 +12,31 @@ from imbalance_plugin.columns.reading import Readings
 from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
-from imbalance_plugin.resample.class_sizes import ClassSizes, Group
+from imbalance_plugin.resample.class_sizes import Group
 from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.table.spool import require_memory
+from imbalance_plugin.table.strata import Strata
 
 _STEEP_GROWTH = 20
 
 
-def refuse_too_many_rows(class_sizes: ClassSizes) -> None:
-    rows = int(class_sizes.strata.counts.sum()) + class_sizes.added_rows
+def refuse_too_many_rows(strata: Strata, added_rows: int, remedy: str) -> None:
+    rows = int(strata.counts.sum()) + added_rows
     most = pl.select(pl.lit(0, pl.get_index_type()).upper_bound()).item()
     if rows >= most:
         raise ImbalanceError(
             f"The result would have {counted(rows)}, and a Polars frame holds {most - 1:,} at "
-            "most. Lower balance= or counts=."
+            f"most. {remedy}."
         )
 
 
-def refuse_too_much_memory(frame: pl.DataFrame, class_sizes: ClassSizes) -> None:
+def refuse_too_much_memory(frame: pl.DataFrame, added_rows: int, remedy: str) -> None:
     # Polars' estimate leaves out the 16 bytes by which each string is referred to.
     row_bytes = frame.estimated_size() / frame.height + 16 * frame.dtypes.count(pl.String())
     require_memory(
-        class_sizes.added_rows * (row_bytes + 16),  # The edit that makes a row is held too.
-        f"The {counted(class_sizes.added_rows, 'new row')}",
-        "Lower balance= or counts=, or call .lazy() first and write the result with sink_parquet.",
+        added_rows * (row_bytes + 16),  # The edit that makes a row is held too.
+        f"The {counted(added_rows, 'new row')}",
+        f"{remedy}, or call .lazy() first and write the result with sink_parquet.",
     )
 
 

@@ -1,8 +1,8 @@
 """The one way to draw rows by key, by chance or up to a total size.
 
-Each row gets a *lot*: a hash of its key, or else of its number. The rows are lined up by stratum,
-and within that by lot, and a draw takes each stratum's first rows. That needs only the *cut* at
-which they end, so nothing is sorted, and a row's fate does not depend on the batch that it is in.
+Each row gets a *lot*: a hash of its key, or else a random number that goes with its position.
+The rows are lined up by stratum, and within that by lot, and a draw takes each stratum's first
+rows. That needs only the *cut* at which they end, so nothing is sorted, and batches cannot matter.
 A row's lot never changes, so a new row moves a cut by one place at most.
 """
 
@@ -33,7 +33,7 @@ Describe = Callable[[pl.DataFrame, Words], tuple[Ints, Words, dict[str, np.ndarr
 """Given some rows and their lots, returns their strata, the numbers that they are lined up by,
 and further columns to keep. A column ``length`` says how many ranks each row takes up."""
 
-_BLOCK_ROWS = 2**17
+BLOCK_ROWS = 2**16  # NumPy is fastest on what fits in the cache.
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,12 @@ class Lots:
     def of(self, batch: pl.DataFrame, first: int) -> Words:
         if self.key:
             return hashed(batch, self.key, self.stream)
-        numbers = pl.DataFrame({"row": np.arange(first, first + batch.height)})
-        return hashed(numbers, ["row"], self.stream)
+        generator = np.random.PCG64(list(self.stream.encode()))
+        return np.asarray(generator.advance(first).random_raw(batch.height))
+
+    def spare(self, count: int) -> Words:
+        """Return lots that belong to no row."""
+        return Lots((), f"spare {self.stream}").of(pl.DataFrame({"row": np.arange(count)}), 0)
 
 
 class Line:
@@ -65,9 +69,9 @@ class Line:
         self._place = functools.partial(_placed, self._bits, lots, describe)
         self._blocks: Sequence[pl.DataFrame] | Spool | None = None
         if isinstance(frame := table.frame, pl.DataFrame):
-            starts = range(0, frame.height, _BLOCK_ROWS)
+            starts = range(0, frame.height, BLOCK_ROWS)
             self._blocks = parallel_map(
-                lambda at: self._place(frame.slice(at, _BLOCK_ROWS), at), starts
+                lambda at: self._place(frame.slice(at, BLOCK_ROWS), at), starts
             )
         elif frame is not None:
             self._blocks = Spool(self._streamed(frame))
@@ -79,7 +83,9 @@ class Line:
         if (blocks := self._blocks) is None:
             summarize_piece = functools.partial(_on_piece, self._place, summarize)
             return self._table.map(summarize_piece, self._firsts)
-        return in_parallel(lambda at: summarize(blocks[at]), len(blocks), 8 * pl.thread_pool_size())
+        return in_parallel(
+            lambda at: summarize(blocks[at]), len(blocks), 64 * pl.thread_pool_size()
+        )
 
     def totals(self) -> Ints:
         """Return the total length of each stratum."""

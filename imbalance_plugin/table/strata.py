@@ -7,7 +7,7 @@ alone, and each piece of a table can be given its share.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -147,6 +147,16 @@ def rows_where(frame: Frame, mask: Mask) -> Frame:
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
         return frame[np.flatnonzero(mask)]
     return frame.filter(pl.Series(mask))
+
+
+def repeated_positions(times: Ints, batch_rows: int) -> Iterator[Ints]:
+    """Yield ``np.arange(len(times)).repeat(times)`` in batches."""
+    ends = np.cumsum(times, dtype=np.int64)
+    for start in range(0, int(times.sum()), batch_rows):
+        low, high = np.searchsorted(ends, [start, start + batch_rows], side="right")
+        positions = np.arange(low, min(high + 1, len(times)))
+        reached = np.minimum(ends[positions], start + batch_rows)
+        yield positions.repeat(np.diff(reached, prepend=start))
 
 
 def _counts_of_skewed(key: pl.Series) -> pl.DataFrame:

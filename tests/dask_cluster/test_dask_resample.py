@@ -46,3 +46,36 @@ def test_a_cluster_gives_the_eager_rows(client, tmp_path, target, strategy, opti
     imb_dask.resample(tmp_path / "in.parquet", target, strategy, tmp_path / "out", **options)
     expected = table.imbalance.resample(target, strategy, **options)
     assert_frame_equal(pl.read_parquet(tmp_path / "out/*.parquet"), expected, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "options"),
+    [
+        ("resample", ["y", "random_under"], {"key": "id", "by": "kind"}),
+        ("resample", ["y", "random_over"], {"key": "id"}),
+        ("sample", [None], {"n": 500, "chance": pl.col("x0").exp()}),
+        ("sample", ["y"], {"n": 30, "chance": pl.col("x0").exp(), "key": "id"}),
+        ("sample", ["y"], {"n": 300}),
+        ("sample", [None], {"fraction": 0.3, "key": "id", "stable": True}),
+        ("mix", [["y", "kind"]], {"n": 9000, "max_repeats": 30}),
+        ("mix", ["y"], {"size": "id", "temperature": 2, "key": "id"}),
+    ],
+)
+def test_a_cluster_draws_the_eager_rows(client, table, files, tmp_path, method, arguments, options):
+    options = {"reweight": True, "seed": 0, **options}
+    folder = getattr(imb_dask, method)(files, *arguments, tmp_path / "out", **options)
+    expected = getattr(table.imbalance, method)(*arguments, **options)
+    assert_frame_equal(pl.read_parquet(folder), expected, check_exact=True)
+
+
+def test_a_chance_that_needs_other_rows_is_refused(client, files, tmp_path):
+    with pytest.raises(imb.ImbalanceError, match="cannot use other rows"):
+        imb_dask.sample(files, None, tmp_path / "out", n=9, chance=1 / pl.len().over("y"))
+
+
+def test_a_cluster_leaves_the_test_rows_alone(client, table, tmp_path):
+    marked = table.imbalance.with_split("y", {"train": 0.8, "test": 0.2}, group=False, seed=0)
+    marked = marked.cast({"split": pl.String}).sort("split")
+    marked.write_parquet(tmp_path / "in.parquet")
+    folder = imb_dask.resample(tmp_path / "in.parquet", "y", "random_over", tmp_path / "out")
+    assert_frame_equal(pl.read_parquet(folder).filter(split="test"), marked.filter(split="test"))

@@ -1,0 +1,132 @@
+"""The local ``sample`` and ``mix``. Workers read and write, and the client holds a byte a row."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from distributed import Client
+
+from imbalance_plugin.arrays import Ints
+from imbalance_plugin.dask._output import Output
+from imbalance_plugin.dask._resample import rows_for_a_task
+from imbalance_plugin.dask._storage import Location
+from imbalance_plugin.dask._table import ClusterTable, Locations, Piece
+from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.lazy import is_row_wise
+from imbalance_plugin.sampling.mix import MixPlan, MixRequest, Weighing, copies
+from imbalance_plugin.sampling.sample import SampleRequest, Selection, select
+from imbalance_plugin.table.names import Names
+from imbalance_plugin.table.strata import repeated_positions, rows_where
+
+
+def sample(
+    source: Locations,
+    target: Names | None,
+    output: Location,
+    *,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    client: Client | None = None,
+    **options: Any,
+) -> Path | str:
+    """Draw a sample into the folder ``output``, and return it.
+
+    For one seed, its files hold the rows that ``df.imbalance.sample`` gives, in that order.
+
+    Parameters
+    ----------
+    source, output, overwrite, storage_options, client
+        As in `resample`.
+    target, **options
+        Those of ``df.imbalance.sample``. An expression for ``chance`` may read only its own row.
+
+    Examples
+    --------
+    >>> folder = sample("payments.parquet", None, "drawn", n=50, chance=1 + pl.col("fraud"))
+    >>> pl.read_parquet(folder).height
+    50
+    """
+    table = ClusterTable.of(source, client, storage_options)
+    request = SampleRequest.of(table.schema, target, **options)
+    if isinstance(request.chance, pl.Expr) and not is_row_wise(request.chance, table.schema):
+        raise ImbalanceError(
+            "A worker sees one piece of the table, so chance= cannot use other rows, as a sum, a "
+            "rank or .over() does. Write the chances to a column first, and name that."
+        )
+    destination = table.output(output, overwrite=overwrite)
+    selections = select(table, request).parts([piece.rows for piece in table.pieces])
+    write = functools.partial(_write_selected, destination)
+    with destination.writing(table.cluster) as written:
+        written += table.map(write, itertools.count(), selections)
+    return destination.location()
+
+
+def mix(
+    source: Locations,
+    target: Names,
+    output: Location,
+    *,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    client: Client | None = None,
+    **options: Any,
+) -> Path | str:
+    """Write a mixture into the folder ``output``, and return it.
+
+    For one seed, its files hold the rows that ``df.imbalance.mix`` gives, in that order.
+
+    Parameters
+    ----------
+    source, output, overwrite, storage_options, client
+        As in `resample`.
+    target, **options
+        Those of ``df.imbalance.mix``.
+
+    Examples
+    --------
+    >>> folder = mix("payments.parquet", "fraud", "mixed", n=600, max_repeats=2)
+    >>> pl.read_parquet(folder)["fraud"].sum()
+    200
+    """
+    table = ClusterTable.of(source, client, storage_options)
+    request = MixRequest.of(table.schema, target, **options)
+    destination = table.output(output, overwrite=overwrite)
+    table = table.with_columns(request.extra_columns)
+    plan, heights = MixPlan.of(table, request), [piece.rows for piece in table.pieces]
+    times, weighing = np.split(plan.times, np.cumsum(heights)[:-1]), plan.weighing
+
+    batch_rows = rows_for_a_task(table)
+    numbers, shared = itertools.count(len(heights)), table.cluster.share(weighing)
+    repeats = (
+        (destination, shared, piece, next(numbers), positions.astype(np.uint32))
+        for piece, own in zip(table.pieces, times, strict=True)
+        for positions in repeated_positions(np.maximum(own, 1) - 1, batch_rows)
+    )
+    write = functools.partial(_write_staying, destination, weighing)
+    with destination.writing(table.cluster) as written:
+        written += table.map(write, itertools.count(), times)
+        written += table.cluster.map(_write_repeats, repeats)
+    return destination.location()
+
+
+def _write_selected(output: Output, piece: pl.LazyFrame, number: int, selection: Selection) -> str:
+    return output.write(selection.of(piece.collect()), number)
+
+
+def _write_staying(
+    output: Output, weighing: Weighing, piece: pl.LazyFrame, number: int, times: Ints
+) -> str:
+    return output.write(weighing.of(rows_where(piece.collect(), times > 0)), number)
+
+
+def _write_repeats(
+    output: Output, weighing: Weighing, piece: Piece, number: int, positions: Ints
+) -> str:
+    rows = piece.scan().slice(positions[0], positions[-1] + 1 - positions[0]).collect()
+    return output.write(weighing.of(copies(rows, positions - positions[0])), number)

@@ -1,0 +1,349 @@
+"""Shrink some classes and repeat others, until each has its share of a total size.
+
+A class is used whole as often as it fits into its total. The rest is made up of its first rows in
+a `Line`. So the rows of a class appear equally often, give or take one.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats, Ints, Mask, Words
+from imbalance_plugin.columns import labels as label_rules
+from imbalance_plugin.columns import provenance
+from imbalance_plugin.columns.dtypes import is_number
+from imbalance_plugin.columns.roles import key_columns, number_column
+from imbalance_plugin.columns.row_weights import WEIGHT, is_amount
+from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
+from imbalance_plugin.lazy import AnyFrame, Frame, batches, step_name, streamed
+from imbalance_plugin.log import log_step
+from imbalance_plugin.options import fixed_seed, one_of, whole_number
+from imbalance_plugin.resample import safeguards
+from imbalance_plugin.resample.parts import part_columns, training_strata
+from imbalance_plugin.resample.request import starting_weights
+from imbalance_plugin.resample.source import CountedPiece, Kept, Source
+from imbalance_plugin.resample.weighing import weight_factors
+from imbalance_plugin.sampling.shares import Mixture, above_zero, shown
+from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.hashing import hashed
+from imbalance_plugin.table.inputs import row_step
+from imbalance_plugin.table.line import Draw, Line, Lots
+from imbalance_plugin.table.names import Names, all_existing, series
+from imbalance_plugin.table.samples import row_cells
+from imbalance_plugin.table.strata import Strata, repeated_positions, rows_where, sizes_of
+from imbalance_plugin.table.table import FrameTable, Table
+
+_REMEDY = "Lower n="
+
+
+def mix(frame: Frame, target: Names, **options: Any) -> Frame:
+    request = MixRequest.of(frame.collect_schema(), target, **options)
+    if isinstance(frame, pl.DataFrame):
+        return _mixed(frame, request)
+    return row_step(step_name("mix", target, request.seed), request.schema, _mixed, frame, request)
+
+
+def _mixed(frame: Frame, request: MixRequest) -> Frame:
+    frame = frame.with_columns(request.extra_columns)
+    plan = MixPlan.of(FrameTable(frame), request)
+    rows = plan.weighing.of(frame)
+    staying = rows_where(rows, plan.times > 0)
+    if plan.times.max() < 2:
+        return staying
+    if isinstance(rows, pl.DataFrame):
+        return pl.concat([staying, *_repeats(rows, plan.times, 2**32, rows.columns)], rechunk=False)
+    batch_rows = max(1, capacity.built_cells // row_cells(frame))
+    repeats = streamed(request.schema, functools.partial(_repeats, rows, plan.times, batch_rows))
+    return pl.concat([staying, repeats], parallel=False)
+
+
+def _repeats(
+    frame: AnyFrame, times: Ints, batch_rows: int, columns: Sequence[str]
+) -> Iterator[pl.DataFrame]:
+    start = 0
+    for batch in batches(frame, columns):
+        own, start = times[start : start + batch.height], start + batch.height
+        for positions in repeated_positions(np.maximum(own, 1) - 1, batch_rows):
+            yield copies(batch, positions)
+
+
+def copies(rows: pl.DataFrame, positions: Ints) -> pl.DataFrame:
+    """Gather rows anew. Provenance columns, if they have any, say that these are copies."""
+    marks = provenance.of_new_rows(rows, pl.DataFrame({"source": positions}))
+    return rows[positions].with_columns(**marks)
+
+
+@dataclass(frozen=True)
+class MixRequest:
+    """``schema`` describes the input with the ``extra_columns``, and so the result."""
+
+    schema: pl.Schema
+    extra_columns: tuple[pl.Expr, ...]
+    targets: tuple[str, ...]
+    n: float | None
+    size: str | None
+    mixture: Mixture
+    key: tuple[str, ...]
+    reweight: bool
+    has_weights: bool
+    seed: int
+    caller: Caller
+
+    @classmethod
+    def of(
+        cls,
+        schema: pl.Schema,
+        target: Names,
+        *,
+        n: float | None = None,
+        size: str | None = None,
+        shares: Any = None,
+        temperature: float | None = None,
+        max_repeats: int | None = None,
+        key: Names | None = None,
+        reweight: bool = False,
+        seed: int | None = None,
+    ) -> MixRequest:
+        if not (targets := all_existing(schema, "target", target)):
+            raise ImbalanceError("target must name at least one column.")
+        dtypes = [schema[label_rules.label_column(schema, name)] for name in targets]
+        one_of("reweight", reweight, [True, False])
+        if size is not None:
+            number_column(schema, "size", size)
+        if n is not None:
+            is_whole = isinstance(n, float) and n.is_integer()  # As in n=1e6.
+            n = above_zero("n", n) if size else whole_number("n", int(n) if is_whole else n)
+        keys, in_use = key_columns(schema, key), (*targets, size or "")
+        has_weights = WEIGHT in schema and is_number(schema[WEIGHT]) and WEIGHT not in in_use
+        extra = (starting_weights(schema, in_use),) if reweight or has_weights else ()
+        return cls(
+            schema=pl.LazyFrame(schema=schema).with_columns(extra).collect_schema(),
+            extra_columns=extra,
+            targets=targets,
+            n=n,
+            size=size,
+            mixture=Mixture.checked(dtypes, shares, temperature, max_repeats),
+            key=keys,
+            reweight=reweight,
+            has_weights=has_weights,
+            seed=fixed_seed(seed, keyed=bool(keys)),
+            caller=Caller.find(),
+        )
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """What the weights of each stratum are multiplied by, unless there are none."""
+
+    strata: Strata
+    factors: Floats | None
+
+    def of(self, frame: Frame) -> Frame:
+        return CountedPiece(self.strata, 0).staying(frame, self.factors, numbered=False)
+
+
+@dataclass(frozen=True)
+class MixPlan:
+    """How many ``times`` each row appears, and with what weight."""
+
+    times: Ints
+    weighing: Weighing
+
+    @classmethod
+    def of(cls, table: Table, request: MixRequest) -> MixPlan:
+        """Every warning and refusal is here."""
+        with request.caller.gathering() as warn:
+            parts = part_columns(table, request.targets, (), request.caller, warn)
+            columns = (*parts, *request.targets)
+            sizes, weights = [request.size] * bool(request.size), [WEIGHT] * request.has_weights
+            deciding = table.select(list(dict.fromkeys([*columns, *request.key, *sizes, *weights])))
+            source = Source.of(deciding, columns)
+            strata, trains = source.strata, training_strata(source.strata, parts)
+            mixed = _labelled(strata, trains, request, warn)
+            labels = _labels(strata, mixed, request.targets)
+
+            unit = _unit(deciding, request.size, int(strata.counts.sum()))
+            lots = Lots(request.key, f"mix {request.seed}")
+            describe = functools.partial(_lined_up, strata, request.size, unit)
+            line = Line(deciding, strata.counts, lots, describe)
+            totals = line.totals() if request.size else strata.counts
+            found, others = totals[mixed] * unit, float(totals[trains & ~mixed].sum()) * unit
+            wanted = request.n or float(totals[trains].sum()) * unit
+            if wanted <= others > 0:
+                raise ImbalanceError(
+                    f"The rows without a label stay as they are, and their total of "
+                    f"{shown(others)} leaves nothing of n={shown(wanted)}. Filter them away, or "
+                    "give them a label."
+                )
+            quotas = totals.astype(np.float64)
+            quotas[mixed] = request.mixture.totals(labels, found, wanted, others) / unit
+            epochs = np.divide(quotas, totals, out=np.ones(len(totals)), where=totals > 0)
+            _refuse_too_large(table, strata, epochs)
+
+            passes, draw, reached = _cut(line, strata, totals, epochs, request)
+            times, rows = _times(line, passes, draw)
+            if lost := [label for label, left in zip(labels, rows[mixed], strict=True) if not left]:
+                _warn_of_lost(lost, request.mixture, warn)
+            weighing = Weighing(strata, _factors(source, request, times, rows, mixed))
+        _log(request, parts, labels, found, reached[mixed] * unit)
+        return cls(times, weighing)
+
+
+def _labelled(strata: Strata, trains: Mask, request: MixRequest, warn: Warn) -> Mask:
+    """Mark the strata that are mixed: training rows with a label in each column of the target."""
+    keys = strata.keys[:, -len(request.targets) :]
+    use: label_rules.Use = "score" if request.mixture.shares else "rebalance"
+    for name, key in zip(request.targets, keys.filter(trains), strict=True):
+        label_rules.check_classes(name, key, strata.counts[trains], request.caller, use, warn)
+    mixed = trains & keys.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+    if not mixed.any():
+        raise ImbalanceError(
+            f"No row has a label in {listed(request.targets)}, so there is nothing to mix. Check "
+            "the steps that come before."
+        )
+    if unlabelled := int(strata.counts[trains & ~mixed].sum()):
+        warn(
+            "null_labels",
+            f"{listed(request.targets)} is null in {counted(unlabelled)}. Null is no class, so "
+            "those are kept as they are, and count toward n=. To mix them too, use fill_null.",
+        )
+    return np.asarray(mixed)
+
+
+def _labels(strata: Strata, mixed: Mask, targets: Sequence[str]) -> list[Any]:
+    keys = strata.keys[:, -len(targets) :].filter(mixed)
+    if keys.is_duplicated().any():
+        raise ImbalanceError(
+            f"These rows have several training parts in {listed(strata.columns[: -len(targets)])}. "
+            "Mix each on its own, or drop the held-out rows and that column."
+        )
+    return [row if len(row) > 1 else row[0] for row in keys.rows()]
+
+
+def _refuse_too_large(table: Table, strata: Strata, epochs: Floats) -> None:
+    added = round(min(1e30, (epochs - 1).clip(0) @ strata.counts))
+    if table.frame is not None or added > 2**60:
+        safeguards.refuse_too_many_rows(strata, added, _REMEDY)
+    if isinstance(table.frame, pl.DataFrame):
+        safeguards.refuse_too_much_memory(table.frame, added, _REMEDY)
+
+
+def _unit(table: Table, size: str | None, rows: int) -> float:
+    """Return a power of two, in which the sizes can be added as integers, in any order."""
+    if size is None:
+        return 1.0
+    largest, bad = zip(*table.map(functools.partial(_largest_and_bad, size)), strict=True)
+    if sum(bad):
+        raise ImbalanceError(
+            f"size: column {size!r} is null, negative or infinite in {counted(sum(bad))}. Give "
+            "those rows a size of 0 or more, as with fill_null(0), or filter them away."
+        )
+    return math.ldexp(1, math.frexp(max(largest))[1] + rows.bit_length() - 62)
+
+
+def _largest_and_bad(size: str, piece: AnyFrame) -> tuple[Any, ...]:
+    sizes = number_column(piece.collect_schema(), "size", size)
+    figures = piece.lazy().select(largest=sizes.max().fill_null(0), bad=(~is_amount(sizes)).sum())
+    return figures.collect().row(0)
+
+
+def _lined_up(
+    strata: Strata, size: str | None, unit: float, batch: pl.DataFrame, lots: Words
+) -> tuple[Ints, Words, dict[str, np.ndarray]]:
+    if size is None:
+        return strata.codes(batch), lots, {}
+    lengths = np.ceil(series(batch, size).cast(pl.Float64).to_numpy() / unit).astype(np.int64)
+    return strata.codes(batch), lots, {"length": lengths}
+
+
+def _cut(
+    line: Line, strata: Strata, totals: Ints, epochs: Floats, request: MixRequest
+) -> tuple[Ints, Draw, Floats]:
+    """Return each stratum's whole passes, the rows that appear once more, and the totals reached.
+
+    In each class, one row straddles the wanted total. As in rounding by the largest remainder,
+    those that lie furthest inside are taken, as many as bring the whole nearest to its total.
+    """
+    nearest = epochs.round()
+    epochs = np.where(np.abs(epochs - nearest) <= 1e-13 * nearest, nearest, epochs)
+    passes = np.floor(epochs).astype(np.int64)
+    partial = np.flatnonzero(epochs > passes)
+    rest = (epochs - passes)[partial] * totals[partial]
+    ranks = np.minimum(rest.astype(np.int64), totals[partial] - 1)
+    edge = line.covering(partial, ranks, totals if request.size else None)
+    short = rest - (ranks - edge.offsets)
+    ties = hashed(strata.keys, strata.keys.columns[-len(request.targets) :], request.seed)
+    order = np.lexsort((ties[partial], -(short / edge.lengths).round(6)))
+    count = np.abs(np.append(0, edge.lengths[order].cumsum()) - short.sum()).argmin()
+    taken = np.isin(np.arange(len(order)), order[:count])
+
+    draw, reached = line.empty_draw(), passes * totals.astype(np.float64)
+    draw.cuts[partial] = edge.values + taken
+    reached[partial] += ranks - edge.offsets + taken * edge.lengths
+    return passes, draw, reached
+
+
+def _times(line: Line, passes: Ints, draw: Draw) -> tuple[Ints, Ints]:
+    """Return how often each row appears, and how many rows that gives each stratum."""
+    narrow = passes.astype(np.min_scalar_type(passes.max() + 1))
+    times, rows = [], np.zeros(len(passes), np.int64)
+    for own, counts in line.map_batches(functools.partial(_times_of_batch, narrow, draw)):
+        times.append(own)
+        rows += counts
+    return np.concatenate(times), rows
+
+
+def _times_of_batch(passes: Ints, draw: Draw, placed: pl.DataFrame) -> tuple[Ints, Ints]:
+    codes, marks = draw.of(placed)
+    rows = sizes_of(codes, len(passes)) * passes + sizes_of(codes[marks], len(passes))
+    return passes[codes] + marks, rows
+
+
+def _warn_of_lost(lost: list[Any], mixture: Mixture, warn: Warn) -> None:
+    if unasked := [label for label in lost if (mixture.shares or {}).get(label) != 0]:
+        warn(
+            "class_left_out",
+            f"The mixture has no row of {listed(unasked)}, since too little of the total was left "
+            "for one. Raise n=, or name such a class in shares=, if need be with a share of 0.",
+        )
+
+
+def _factors(
+    source: Source, request: MixRequest, times: Ints, rows: Ints, mixed: Mask
+) -> Floats | None:
+    if not request.extra_columns:
+        return None
+    strata, weights = source.strata, None
+    if request.has_weights:
+        kept = Kept(times > 0, True, times[times > 0].astype(np.float64))
+        weights = source.weight_totals(None), source.weight_totals(kept)
+    return weight_factors(
+        (strata.counts, rows.astype(np.float64)),
+        weights,
+        mixed.astype(np.int64),
+        lambda stratum: f"class {listed(strata.keys.row(stratum))}",
+        reweight=request.reweight,
+    )
+
+
+def _log(
+    request: MixRequest, parts: Sequence[str], labels: list[Any], before: Floats, after: Floats
+) -> None:
+    options = {name: getattr(request, name) for name in ("n", "size", "key", "reweight")}
+    options = {"target": request.targets, **options, **vars(request.mixture), "parts": parts}
+    totals = {"before": before, "after": after}
+    counts = {
+        name: {
+            label: int(x) if x == int(x) else x
+            for label, x in zip(labels, each.tolist(), strict=True)
+        }
+        for name, each in totals.items()
+    }
+    log_step("mix", options, request.seed, counts)

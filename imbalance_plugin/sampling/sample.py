@@ -1,0 +1,211 @@
+"""A call to ``sample``. Without ``chance``, its rows are the second part of a split."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns.roles import number_column
+from imbalance_plugin.columns.row_weights import WEIGHT
+from imbalance_plugin.errors import ImbalanceError, listed, quoted, type_name
+from imbalance_plugin.lazy import Frame, by_position, step_name
+from imbalance_plugin.log import log_step
+from imbalance_plugin.options import one_of, random_stream
+from imbalance_plugin.sampling.chances import Chances, draw_by_chance
+from imbalance_plugin.split import run as splits
+from imbalance_plugin.split.assignment import Assignment, assign
+from imbalance_plugin.split.classes import Classes
+from imbalance_plugin.split.request import SplitRequest
+from imbalance_plugin.split.sizes import Sizes, rounded_quotas
+from imbalance_plugin.table.inputs import row_step
+from imbalance_plugin.table.line import Lots
+from imbalance_plugin.table.names import Names, count_rows, existing, unused_name
+from imbalance_plugin.table.strata import rows_where
+from imbalance_plugin.table.table import FrameTable, Table
+
+
+def sample(
+    frame: Frame, target: Names | None, chance: str | pl.Expr | None, reweight: bool, **options: Any
+) -> Frame:
+    request = SampleRequest.of(frame.collect_schema(), target, chance, reweight, **options)
+    if target is not None and chance is None and not reweight:
+        return splits.sample(frame, target, **options)
+    if isinstance(frame, pl.DataFrame):
+        return _sampled(frame, request)
+    name = step_name("sample", target, request.split.seed)
+    return row_step(name, request.result_schema, _sampled, frame, request)
+
+
+def _sampled(frame: Frame, request: SampleRequest) -> Frame:
+    return select(FrameTable(frame), request).of(frame)
+
+
+@dataclass(frozen=True)
+class SampleRequest:
+    """``split`` describes the input with the ``extra_columns``.
+
+    Those hold each row's chance, and if no target was given, one class for all rows.
+    """
+
+    split: SplitRequest
+    extra_columns: tuple[pl.Expr, ...]
+    has_target: bool
+    chance: str | pl.Expr | None
+    reweight: bool
+    result_schema: pl.Schema
+
+    @classmethod
+    def of(
+        cls,
+        schema: pl.Schema,
+        target: Names | None,
+        chance: str | pl.Expr | None = None,
+        reweight: bool = False,
+        *,
+        n: int | None = None,
+        fraction: float | None = None,
+        **given: Any,
+    ) -> SampleRequest:
+        options = {"group": None, "key": None, "stable": False, "bins": None, "seed": None} | given
+        one_of("reweight", reweight, [True, False])
+        sizes, extra, has_target = Sizes.sample(n, fraction), [], target is not None
+        if target is None:
+            if options["bins"] is not None:
+                raise ImbalanceError("bins= needs a target to cut into bins.")
+            target = unused_name("all rows", schema)
+            extra.append(pl.lit(True).alias(target))
+        if chance is not None:
+            if options["group"] or options["stable"]:
+                raise ImbalanceError(
+                    "chance= draws an exact number of single rows, so it goes with neither group= "
+                    "nor stable=True. With key= and a seed, most rows stay when others are added."
+                )
+            extra.append(_chance_column(schema, chance).alias(unused_name("chance", schema)))
+        if reweight and WEIGHT in schema:
+            number_column(schema, "weight", WEIGHT)
+        working = pl.LazyFrame(schema=schema).with_columns(extra).collect_schema()
+        split = SplitRequest.of(working, sizes, target, time=None, gap=None, **options)
+        if chance is not None and working[split.targets[0]] == pl.List:
+            raise ImbalanceError("chance= cannot go with lists of labels. Leave the target out.")
+        result = pl.Schema({**schema, WEIGHT: pl.Float64}) if reweight else schema
+        return cls(split, tuple(extra), has_target, chance, reweight, result)
+
+
+def _chance_column(schema: pl.Schema, chance: object) -> pl.Expr:
+    if isinstance(chance, str):
+        return number_column(schema, "chance", chance)
+    if not isinstance(chance, pl.Expr):
+        raise ImbalanceError(
+            f"chance= must be the name of a column, or an expression; got {type_name(chance)}."
+        )
+    for name in chance.meta.root_names():
+        existing(schema, "chance", name)
+    found = pl.LazyFrame(schema=schema).select(chance).collect_schema()
+    if len(found) != 1:
+        raise ImbalanceError(f"chance= must give one column; it gives {listed(found) or 'none'}.")
+    number_column(found, "chance", found.names()[0])
+    return chance.cast(pl.Float64)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A mark for each row, and perhaps the inverse chance of each marked one."""
+
+    marks: Mask
+    weights: Floats | None
+
+    def of(self, frame: Frame) -> Frame:
+        """Return the marked rows. Weights that they have already are multiplied."""
+        if (weights := self.weights) is None:
+            return rows_where(frame, self.marks)
+        numbers = np.flatnonzero(self.marks)
+
+        def weighed(rows: pl.DataFrame, at: slice) -> pl.DataFrame:
+            rows = rows_where(rows, self.marks[at])
+            own = pl.Series(WEIGHT, weights[slice(*numbers.searchsorted([at.start, at.stop]))])
+            return rows.with_columns(own * rows[WEIGHT].cast(pl.Float64) if WEIGHT in rows else own)
+
+        return by_position(frame, weighed, {WEIGHT: pl.Float64})
+
+    def parts(self, heights: list[int]) -> list[Selection]:
+        """Cut this up for pieces of so many rows."""
+        marks = np.split(self.marks, np.cumsum(heights)[:-1])
+        if self.weights is None:
+            return [Selection(each, None) for each in marks]
+        ends = np.cumsum([np.count_nonzero(each) for each in marks])
+        return list(map(Selection, marks, np.split(self.weights, ends[:-1])))
+
+
+def select(table: Table, request: SampleRequest) -> Selection:
+    """Decide which rows are drawn. Every warning and refusal is here."""
+    split, table = request.split, table.with_columns(request.extra_columns)
+    if request.chance is None:
+        return _by_split(table.select(split.schema.names()).read_once(), request)
+    column = request.extra_columns[-1].meta.output_name()
+    deciding = [*(split.targets if request.has_target else ()), *split.key, column]
+    return _by_chance(table.select(list(dict.fromkeys(deciding))).read_once(), request, column)
+
+
+def _by_split(table: Table, request: SampleRequest) -> Selection:
+    split = request.split
+    assignment = assign(table, split)
+    if split.key or split.stable:
+        found = table.map_batches(functools.partial(_drawn_classes, assignment, None))
+    else:  # Such a rule must see one batch after another.
+        read = functools.partial(_drawn_classes, assignment, assignment.rule.reader())
+        found = map(read, table.map_batches(pl.DataFrame.clone))
+    marks, codes = map(np.concatenate, zip(*found, strict=True))
+    if not request.reweight:
+        return Selection(marks, None)
+    if split.stable:
+        return Selection(marks, np.full(len(codes), float(1 / split.sizes.shares[-1])))
+    return Selection(marks, assignment.classes.strata.counts[codes] / assignment.placed[codes, -1])
+
+
+def _drawn_classes(assignment: Assignment, read: Any, batch: pl.DataFrame) -> tuple[Mask, Ints]:
+    marks = (read or assignment.rule.reader())(batch) == 1
+    return marks, assignment.classes.codes(rows_where(batch, marks))
+
+
+def _by_chance(table: Table, request: SampleRequest, column: str) -> Selection:
+    split = request.split
+    classes = Classes.of(table, split) if request.has_target else None
+    counts = classes.strata.counts if classes else np.array([sum(table.map(count_rows))])
+    names = classes.members[2] if classes else []
+    wanted = split.sizes.resolved(int(counts.sum()))
+    sizes = rounded_quotas(counts, wanted, random_stream("split", split.own_seed))[:, -1]
+    if counts.sum() and not sizes.any():
+        split.caller.warn("size_moved", "The sample is empty: that fraction rounds to 0. Pass n=.")
+    elif missing := [name for name, size in zip(names, sizes, strict=False) if not size]:
+        split.caller.warn(
+            "class_missing_from_part",
+            f"The sample has no row of {listed(missing)}, whose share is too small for one. Ask "
+            "for more rows, or leave the target out.",
+        )
+    selection = Selection(np.zeros(counts.sum(), bool), np.empty(0) if request.reweight else None)
+    if sizes.any():
+        marks, weights = draw_by_chance(
+            table,
+            Chances(column, classes and classes.codes),
+            counts,
+            sizes,
+            Lots(split.key, f"sample {split.seed}"),
+            lambda code: f" of class {quoted(names[code])}" if classes else "",
+            weigh=request.reweight,
+        )
+        selection = Selection(marks, weights)
+    options = {
+        "target": request.has_target and split.targets,
+        "chance": str(request.chance),
+        "key": split.key,
+        "reweight": request.reweight,
+    }
+    log_step(
+        "sample", options, split.seed, {"before": int(counts.sum()), "after": int(sizes.sum())}
+    )
+    return selection

@@ -1,0 +1,119 @@
+"""The total that each class of a mixture should have."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.columns.labels import from_text, keys_from_text
+from imbalance_plugin.errors import ImbalanceError, listed
+from imbalance_plugin.options import known_shares, whole_number
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Mixture:
+    shares: dict[Any, float] | None
+    temperature: float | None
+    max_repeats: int | None
+
+    @classmethod
+    def checked(
+        cls, labels: Sequence[pl.DataType], shares: object, temperature: object, max_repeats: object
+    ) -> Mixture:
+        """``labels`` has the dtype of each column of the target."""
+        if shares is not None and temperature is not None:
+            raise ImbalanceError("shares= and temperature= both set the mixture. Pass only one.")
+        return cls(
+            None if shares is None else _by_label(known_shares("shares", shares), labels),
+            None if temperature is None else above_zero("temperature", temperature),
+            None if max_repeats is None else whole_number("max_repeats", max_repeats),
+        )
+
+    def totals(self, labels: Sequence[Any], found: Floats, wanted: float, others: float) -> Floats:
+        """Divide what is ``wanted`` among classes with these ``found`` totals.
+
+        ``others`` is the total of rows that count toward it, and stay as they are.
+        """
+        pulls = self._pulls(labels, found)
+        limits = np.where(pulls > 0, found, 0) * (self.max_repeats or 1)
+        if not limits.any():
+            raise ImbalanceError("Every row that could be drawn has a size of 0. Check size=.")
+        if self.max_repeats is None:
+            return np.asarray((wanted - others) * (pulls / pulls.sum()))
+        if wanted > (most := limits.sum() + others) * (1 + _ROUNDING):
+            needed = math.ceil((wanted - others) / limits.sum() * self.max_repeats)
+            raise ImbalanceError(
+                f"With max_repeats={self.max_repeats}, these classes give a total of {shown(most)} "
+                f"at most, and {shown(wanted)} are wanted. Pass n={shown(most).replace(',', '_')} "
+                f"or less, or max_repeats={needed} or more."
+            )
+        return _filled(pulls, limits, wanted - others)
+
+    def _pulls(self, labels: Sequence[Any], found: Floats) -> Floats:
+        """Return numbers in proportion to the wanted totals. A class with nothing to give has 0."""
+        if self.shares is None:
+            relative = found / max(found.max(), np.finfo(float).tiny)
+            pulls = relative ** (1 / (self.temperature or math.inf))
+            return np.where(found > 0, pulls.clip(1e-200), 0)
+        has = dict(zip(labels, found, strict=True))
+        if absent := [
+            label for label, share in self.shares.items() if share and not has.get(label)
+        ]:
+            raise ImbalanceError(
+                f"shares= names {listed(absent)}, of which there is nothing to draw. The classes "
+                f"that have something are {listed(filter(has.get, labels), most=30)}."
+            )
+        pulls = np.array([self.shares.get(label, 0) for label in labels], float)
+        unnamed = np.where([label in self.shares for label in labels], 0, found)
+        if (rest := 1 - math.fsum(pulls)) <= _ROUNDING:
+            return pulls
+        if not unnamed.any():
+            raise ImbalanceError(
+                f"The shares in shares= add up to {1 - rest:g}, and there is no other class to "
+                "take the rest. Make them add up to 1."
+            )
+        return np.asarray(pulls + rest * unnamed / unnamed.sum())
+
+
+def _filled(pulls: Floats, limits: Floats, wanted: float) -> Floats:
+    """Share out ``wanted`` by the pulls. What a full class cannot take goes to the others.
+
+    With equal pulls, this is UniMax (Chung and others, 2023).
+    """
+    order = np.flatnonzero(pulls)
+    order = order[np.argsort(limits[order] / pulls[order], kind="stable")]
+    left = wanted - np.append(0, limits[order].cumsum()[:-1])
+    levels = left / pulls[order][::-1].cumsum()[::-1]
+    has_room = levels * pulls[order] <= limits[order]
+    return np.minimum(limits, levels[has_room.argmax()] * pulls) if has_room.any() else limits
+
+
+def _by_label(shares: Mapping[Any, float], dtypes: Sequence[pl.DataType]) -> dict[Any, float]:
+    if len(dtypes) == 1:
+        return keys_from_text("shares", shares, dtypes[0])
+    for label in shares:
+        if not isinstance(label, tuple) or len(label) != len(dtypes):
+            raise ImbalanceError(
+                f"The target has {len(dtypes)} columns, so each key of shares= must be a tuple of "
+                f"as many values; got {label!r}."
+            )
+    return {tuple(map(from_text, label, dtypes)): share for label, share in shares.items()}
+
+
+def above_zero(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+        raise ImbalanceError(f"{name}= must be a number above 0; got {value!r}.")
+    return float(value)
+
+
+def shown(total: float) -> str:
+    return f"{total:,.0f}" if total == round(total) else f"{total:,.15g}"
