@@ -29,6 +29,8 @@ ROW_STEPS = {
     "folds": lambda rows: rows.imbalance.folds("y", 2, time="day")[1][0],
     "with_fold": lambda rows: rows.imbalance.with_fold("y", seed=0),
     "sample": lambda rows: rows.imbalance.sample("y", fraction=0.9, key="id", stable=True, seed=0),
+    "chance": lambda rows: rows.imbalance.sample("y", n=150, chance="p", reweight=True, seed=0),
+    "mix": lambda rows: rows.imbalance.mix("y", size="p", reweight=True, seed=0),
     "resample": lambda rows: rows.imbalance.resample("y", "tomek"),
     "oversample": lambda rows: rows.imbalance.oversample("y", seed=0),
     "undersample": lambda rows: rows.imbalance.undersample("y", balance=0.5, reweight=True, seed=0),
@@ -70,7 +72,7 @@ def drifting(table=TABLE):
 def test_every_method_that_returns_a_query_is_tried():
     methods = inspect.getmembers(imb.Imbalance, inspect.isfunction)
     lazy = {name for name, each in methods if "Frame" in each.__annotations__.get("return", "")}
-    assert lazy == {*ROW_STEPS, *SUMMARIES}
+    assert lazy == {*ROW_STEPS, *SUMMARIES} - {"chance"}
 
 
 @pytest.mark.parametrize("form", ["parquet", "csv", "ipc", "ndjson"])
@@ -91,6 +93,7 @@ def test_explain_names_the_step_without_reading(name):
 
     plan = ROW_STEPS[name](source(unreadable, TABLE.schema)).explain(optimized=False)
     names = {"oversample": "random_over", "undersample": "random_under", "resample": "tomek"}
+    names["chance"] = "sample"
     assert f"imbalance.{names.get(name, name)}('y'" in plan
     assert ("seed=" in plan) == (name not in ("with_weights", "with_probability"))
 

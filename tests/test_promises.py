@@ -27,6 +27,12 @@ EFFECTS = dict(
 )
 SIZED = [name for name, effect in EFFECTS.items() if effect in ("grow", "shrink")]
 COLUMNS = every_dtype(1).columns
+DRAWS = {
+    "mix": lambda methods, **options: methods.mix("y", size="row_id", **options),
+    "chance": lambda methods, **options: methods.sample(
+        fraction=0.5, chance=pl.col("x0").exp(), reweight=True, **options
+    ),
+}
 
 seeds = st.integers(0, 2**32)
 few = settings(max_examples=settings().max_examples // 3)
@@ -56,12 +62,16 @@ def step(name):
     """A method under test, as a function of a frame and a seed that gives a list of frames."""
     if name == "split":
         return lambda frame, seed: list(frame.imbalance.split("y", seed=seed))
+    if name in DRAWS:
+        return lambda frame, seed: [DRAWS[name](frame.imbalance, seed=seed)]
     if name in EFFECTS:
         return lambda frame, seed: [frame.imbalance.resample("y", quick(name), seed=seed)]
     return lambda frame, seed: [getattr(frame.imbalance, name)("y")]
 
 
-every_method = pytest.mark.parametrize("name", [*EFFECTS, "split", "distribution", "summary"])
+every_method = pytest.mark.parametrize(
+    "name", [*EFFECTS, *DRAWS, "split", "distribution", "summary"]
+)
 
 
 @every_method
@@ -79,7 +89,9 @@ def test_1_same_kind_out_as_in(name, table, seed):
         assert_frame_equal(query.collect(), eager, check_exact=True)
 
 
-@pytest.mark.parametrize("name", ["random_over", "random_under", "smote", "rose", "enn", "split"])
+@pytest.mark.parametrize(
+    "name", ["random_over", "random_under", "smote", "rose", "enn", "split", *DRAWS]
+)
 @few
 @given(table=tables(), rows=st.integers(0, 150))
 def test_2_a_later_step_never_changes_an_earlier_one(name, table, rows):
@@ -110,6 +122,15 @@ def test_3_your_rows_are_untouched(name, table, seed):
     assert result["row_id"].equals(result["imb_source"])
 
 
+@pytest.mark.parametrize("name", DRAWS)
+@given(table=tables(), seed=seeds)
+def test_3_drawn_rows_are_untouched_and_repeats_follow(name, table, seed):
+    (result,) = step(name)(table, seed)
+    assert_frame_equal(result[table.columns], table[result["row_id"]], check_exact=True)
+    distinct = result["row_id"].unique().sort()
+    assert result["row_id"].head(len(distinct)).equals(distinct)
+
+
 @pytest.mark.parametrize("name", SIZED)
 @pytest.mark.usefixtures("small_batches")
 @given(table=tables(), percent=st.integers(1, 100), seed=seeds)
@@ -123,6 +144,19 @@ def test_4_counts_are_exact_in_any_order(name, table, percent, seed):
     frame = source(lambda: table.sample(fraction=1, shuffle=True, seed=next(orders)), table.schema)
     result = frame.imbalance.resample("y", quick(name), balance=percent / 100, seed=seed)
     assert sizes(result) == wanted.tolist()
+
+
+@pytest.mark.usefixtures("small_batches")
+@given(table=tables(), n=st.integers(4, 300), seed=seeds)
+def test_4_draws_are_exact_in_any_order(table, n, seed):
+    orders = iter(range(99))
+    frame = source(lambda: table.sample(fraction=1, shuffle=True, seed=next(orders)), table.schema)
+    mixed = frame.imbalance.mix("y", n=n, seed=seed).collect()
+    assert mixed.height == n
+    assert np.ptp(sizes(mixed)) <= 1
+    n = min(n, table.height)
+    drawn = frame.imbalance.sample(n=n, chance=pl.col("x0").exp(), seed=seed).collect()
+    assert drawn.height == drawn["row_id"].n_unique() == n
 
 
 @given(table=tables(), percent=st.integers(1, 99), seed=st.none() | seeds)
@@ -153,11 +187,14 @@ import hashlib, polars as pl
 from tests.tables import blobs
 table = blobs(2100, 300, columns=4)
 table = table.with_columns(c=pl.col("x0").round().cast(str).cast(pl.Categorical))
-from tests.test_promises import EFFECTS, quick
+from tests.test_promises import DRAWS, EFFECTS, quick
 for name in EFFECTS:
     train, _ = table.lazy().imbalance.split("y", seed=0)
     query = train.imbalance.resample("y", quick(name), seed=0)
     print(name, hashlib.sha256(query.collect().write_csv().encode()).hexdigest())
+large = blobs(150_000, 9000).with_row_index("row_id")
+for name, draw in DRAWS.items():
+    print(name, draw(large.imbalance, seed=0).hash_rows().sum())
 """
 
     def run(threads):
@@ -167,7 +204,7 @@ for name in EFFECTS:
         return subprocess.check_output(command, env=environment, text=True).splitlines()
 
     single = run("1")
-    assert len(single) == len(EFFECTS)
+    assert len(single) == len(EFFECTS) + len(DRAWS)
     assert single == run("3")
 
 

@@ -51,7 +51,7 @@ def test_a_cluster_gives_the_eager_rows(client, tmp_path, target, strategy, opti
 @pytest.mark.parametrize(
     ("method", "arguments", "options"),
     [
-        ("resample", ["y", "random_under"], {"key": "id", "by": "kind"}),
+        ("resample", ["y", "random_under"], {"key": "id", "by": "kind", "counts": 60}),
         ("resample", ["y", "random_over"], {"key": "id"}),
         ("sample", [None], {"n": 500, "chance": pl.col("x0").exp()}),
         ("sample", ["y"], {"n": 30, "chance": pl.col("x0").exp(), "key": "id"}),
