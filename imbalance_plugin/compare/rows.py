@@ -135,7 +135,7 @@ def sample_rows(
     ``classes`` numbers each row's class, from 0 for the largest. A group is drawn for the sake of
     the rarest class that it holds, so groups fall into one stratum for each class.
     """
-    groups = _group_numbers(frame, group)
+    groups = _group_numbers(frame, group) if group else np.arange(len(classes))
     group_sizes = np.bincount(groups)
     group_strata = np.zeros(len(group_sizes), np.int64)
     np.maximum.at(group_strata, groups, classes)
@@ -159,8 +159,6 @@ def sample_rows(
 
 def _group_numbers(frame: pl.DataFrame, group: Sequence[str]) -> Ints:
     """Number each row's group by its first row."""
-    if not group:
-        return np.arange(frame.height)
     rows = frame.select(group_key(frame.schema, group)).with_row_index("row")
     return rows.select(pl.col("row").min().over("group")).to_series().to_numpy()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -21,7 +22,7 @@ from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import unpacked_names
 from imbalance_plugin.columns.encoding import require_finite
-from imbalance_plugin.columns.roles import grouping, time_column
+from imbalance_plugin.columns.roles import GroupOption, grouping, time_column
 from imbalance_plugin.columns.row_weights import WeightOption, weight_column
 from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.compare.candidates import Candidate, list_candidates
@@ -49,8 +50,11 @@ from imbalance_plugin.metrics.thresholds import ThresholdMetric
 from imbalance_plugin.options import fixed_seed, one_of, whole_number
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.check import Finding
+from imbalance_plugin.related.outcomes import Outcomes
+from imbalance_plugin.related.together import find_related
 from imbalance_plugin.split.request import Gap
-from imbalance_plugin.table.names import Names, collected, series
+from imbalance_plugin.table.names import collected, series
+from imbalance_plugin.table.table import FrameTable
 from imbalance_plugin.threads import with_progress
 
 _LEAKS = (
@@ -75,7 +79,7 @@ def compare(
     kinds: Kinds | None,
     positive: Any,
     weight: WeightOption,
-    group: Names | None,
+    group: GroupOption,
     time: str | None,
     gap: Gap | None,
     k: int,
@@ -103,6 +107,15 @@ def compare(
     check_numbers_as_text(table, choice.guessed(used), caller)
     require_finite(table[list(used)])
 
+    if group is None and time is None:
+        unused = [name for name in schema if features is not None and name not in used]
+        rows = FrameTable(table)
+        if related := find_related(
+            rows, Outcomes.of(rows, target), [*filter(None, set_aside), *unused]
+        ):
+            related.announce(caller)
+            folding = replace(folding, related=related)
+
     is_named, positive = (
         positive is not None,
         positive_class(table, target, list(sizes), weights, positive),
@@ -124,11 +137,12 @@ def compare(
         notes.append(f"The scores are for class {quoted(positive)}, the rarer one by weight.")
     if max_rows is not None and table.height > max_rows:
         classes = class_numbers(table, target, list(sizes))
+        keys, grouped_by = folding.keys(table)
         drawn, restoring = sample_rows(
-            table,
+            keys,
             classes,
             weights,
-            group=folding.group,
+            group=grouped_by,
             max_rows=max_rows,
             least_groups=k,
             seed=folding.seed,
@@ -137,7 +151,7 @@ def compare(
         sampled = dict(
             zip(sizes, np.bincount(classes[drawn], minlength=len(sizes)).tolist(), strict=True)
         )
-        notes.append(about_sample(sizes, sampled, whole_groups=bool(folding.group)))
+        notes.append(about_sample(sizes, sampled, whole_groups=bool(grouped_by)))
         targets, sizes, numbers = targets[drawn], sampled, numbers[drawn]
     left_out = [name for name in readings.of_kind("carried") if name not in set_aside]
     if features is None and left_out:
@@ -213,7 +227,13 @@ def _leaks(
         seed=0,
     )
     shown = (each for each in report.findings if not each.repeats)
-    return tuple(each for each in shown if each.column not in folding.columns)
+    tie, copies = (folding.related.tie, folding.related.copies) if folding.related else (None, None)
+    guarded = {*folding.named, *([tie.column] if tie else [])}
+    return tuple(
+        each
+        for each in shown
+        if each.column not in guarded and not (copies and each.code == "duplicate_rows")
+    )
 
 
 def _scorable(folds: list[tuple[Ints, Ints]], y: Labels, caller: Caller) -> list[tuple[Ints, Ints]]:

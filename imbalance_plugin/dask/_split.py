@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import polars as pl
 from distributed import Client
 
 from imbalance_plugin.arrays import Ints
+from imbalance_plugin.columns.roles import GroupOption
 from imbalance_plugin.dask._output import PARTS, Output
 from imbalance_plugin.dask._storage import Location
 from imbalance_plugin.dask._table import ClusterTable, Locations
@@ -35,7 +36,7 @@ def split(
     output: Location,
     *,
     test_size: float = 0.2,
-    group: Names | None = None,
+    group: GroupOption = None,
     time: str | None = None,
     gap: Gap | None = None,
     key: Names | None = None,
@@ -89,11 +90,11 @@ def split(
         seed=seed,
     )
     destination = table.output(output, overwrite=overwrite)
-    deciding = table.select(request.schema.names())
-    assignment = assign(deciding, request)
+    assignment = assign(table, request)
+    request = assignment.request
 
-    write = functools.partial(_write_parts, destination, assignment.rule)
-    shares = _positional_shares(deciding, assignment.rule, request)
+    write = functools.partial(_write_parts, destination, assignment.rule, request.found)
+    shares = _positional_shares(assignment.table, assignment.rule, request)
     with destination.writing(table.cluster, *PARTS) as written:
         names, found = zip(*table.map(write, itertools.count(), shares), strict=True)
         written.extend(itertools.chain(*names))
@@ -127,12 +128,17 @@ def _count(classes: Classes, group: tuple[str, ...], batch: pl.DataFrame) -> Int
 
 
 def _write_parts(
-    output: Output, rule: Rule, piece: pl.LazyFrame, number: int, share: ByPosition | None
+    output: Output,
+    rule: Rule,
+    found: Sequence[pl.Expr],
+    piece: pl.LazyFrame,
+    number: int,
+    share: ByPosition | None,
 ) -> tuple[list[str], Ints]:
     if share is not None:
         rule = replace(rule, ungrouped=share) if isinstance(rule, ByGroup) else share
     rows = piece.collect()
-    parts = rule.reader()(rows)
+    parts = rule.reader()(rows.with_columns(found))
     names = [
         output.write(rows_where(rows, parts == at), number, part) for at, part in enumerate(PARTS)
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
 
+from imbalance_plugin.columns.roles import GroupOption
 from imbalance_plugin.errors import (
     ImbalanceError,
     allow,
@@ -18,10 +20,11 @@ from imbalance_plugin.errors import (
     suggestion,
     type_name,
 )
+from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.parameters import seed_of
 from imbalance_plugin.options import fixed_seed
 from imbalance_plugin.split.request import Gap
-from imbalance_plugin.split.run import folds
+from imbalance_plugin.split.run import fold_rows
 from imbalance_plugin.split.sizes import Sizes
 from imbalance_plugin.table.names import Names, series, unused_name
 
@@ -38,7 +41,8 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         The number of folds.
     group, time, key
         Columns of ``X``, which must then be a Polars or pandas frame. Groups may instead come as
-        scikit-learn's ``groups=``.
+        scikit-learn's ``groups=``. With neither, related rows are looked for in ``X``, unless
+        ``group`` is ``False``.
     gap, stable, bins
         As in ``df.imbalance.split``.
     random_state, seed
@@ -62,7 +66,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         self,
         k: int = 5,
         *,
-        group: Names | None = None,
+        group: GroupOption = None,
         time: str | None = None,
         gap: Gap | None = None,
         key: Names | None = None,
@@ -93,7 +97,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         self, X: Any, y: Any = None, groups: Any = None
     ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
         """Yield the row numbers of each fold's training and test parts."""
-        if groups is not None and self.group is not None:
+        if groups is not None and self.group:
             raise ImbalanceError(f"Got both group={self.group!r} and groups=. Pass one of them.")
         rows = X.shape[0] if hasattr(X, "shape") else len(X)
         columns = {
@@ -101,6 +105,8 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
             for option, names in (("group", self.group), ("time", self.time), ("key", self.key))
             for name in ([names] if isinstance(names, str) else names or [])
         }
+        if self.group is None and groups is None and self.time is None and not self.stable:
+            columns = _readable_columns(X) | columns
 
         def add(name: str, values: pl.Series) -> str:
             if len(values) != rows:
@@ -111,13 +117,21 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
 
         targets = [add(name, values) for name, values in _targets(y, rows).items()]
         group = self.group if groups is None else add("groups", _values(groups))
-        row = add("row", pl.int_range(rows, eager=True))
         options = {name: getattr(self, name) for name in ("time", "gap", "key", "stable", "bins")}
         frame = pl.DataFrame(columns)
         with allow(*self._allowed):
-            parts = folds(frame, targets, self.k, group=group, seed=self.seed, **options)
-        for train, test in parts:
-            yield train[row].to_numpy(writable=True), test[row].to_numpy(writable=True)
+            parts = fold_rows(frame, targets, self.k, group=group, seed=self.seed, **options)
+        yield from parts
+
+
+def _readable_columns(X: Any) -> dict[str, pl.Series]:
+    """Return the columns in which to look for related rows. A sparse matrix has none."""
+    if isinstance(X, list | tuple) and all(isinstance(row, str) for row in X):
+        return {"text": pl.Series(X, dtype=pl.String)}
+    with contextlib.suppress(TypeError, ValueError):
+        if hasattr(X, "columns") or np.ndim(X) == 2:
+            return containers.to_polars(X if hasattr(X, "columns") else np.asarray(X)).to_dict()
+    return {}
 
 
 def _column_of(X: Any, option: str, name: str) -> pl.Series:

@@ -25,10 +25,12 @@ from imbalance_plugin.estimators.sampler import label_series
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
 from imbalance_plugin.profile.profile import summary_of
 from imbalance_plugin.profile.scan import profile
+from imbalance_plugin.related.together import Related
 from imbalance_plugin.split.request import Gap
-from imbalance_plugin.split.run import folds
+from imbalance_plugin.split.run import fold_rows
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import series, unused_name
+from imbalance_plugin.table.table import FrameTable
 
 TUNING_FOLDS = 3
 
@@ -40,22 +42,34 @@ class Folding:
     group: tuple[str, ...]
     time: str | None
     seed: int
-    gap: Gap | None = None  # Pickles of 0.1.0 need the default.
+    # Pickles of 0.1.0 and 0.2.0 need these defaults.
+    gap: Gap | None = None
+    related: Related | None = None
+    """The rows that were found to belong together, if no ``group`` was named."""
+
+    @property
+    def named(self) -> list[str]:
+        return list(dict.fromkeys([*self.group, *([self.time] if self.time else [])]))
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.group, *([self.time] if self.time else [])]))
+        return self.related.columns if self.related else self.named
+
+    def keys(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, tuple[str, ...]]:
+        """Return the columns that decide the folds, and those of them that group the rows."""
+        if self.related is None:
+            return pl.DataFrame({name: frame[name] for name in self.named}), self.group
+        return frame.select(group=self.related.groups(FrameTable(frame))), ("group",)
 
     def rows(self, frame: pl.DataFrame, labels: pl.Series, k: int) -> list[tuple[Ints, Ints]]:
         """Return the numbers of each fold's training and test rows."""
-        keys = pl.DataFrame({name: frame[name] for name in self.columns})
+        keys, group = self.keys(frame)
         target = unused_name(labels.name or "y", keys.columns)
-        row = unused_name("row", [*keys.columns, target])
-        parts = folds(
-            pl.DataFrame([*keys, labels.alias(target)]).with_row_index(row),
+        return fold_rows(
+            pl.DataFrame([*keys, labels.alias(target)]),
             target,
             k,
-            group=self.group or None,
+            group=group or False,
             time=self.time,
             gap=self.gap,
             key=None,
@@ -63,7 +77,6 @@ class Folding:
             bins=None,
             seed=self.seed,
         )
-        return [(train[row].to_numpy(), test[row].to_numpy()) for train, test in parts]
 
 
 class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]

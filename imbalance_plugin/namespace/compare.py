@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
     from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.columns.roles import GroupOption
     from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.compare.comparison import Comparison
     from imbalance_plugin.compare.trials import Metric
     from imbalance_plugin.plugin_api.detector import Detector
-    from imbalance_plugin.table.names import Names
 
 
 class CompareMethods(Methods[Frame]):
@@ -29,7 +29,7 @@ class CompareMethods(Methods[Frame]):
         kinds: Kinds | None = None,
         positive: Any = None,
         weight: WeightOption = None,
-        group: Names | None = None,
+        group: GroupOption = None,
         time: str | None = None,
         gap: str | timedelta | float | None = None,
         k: int = 5,

@@ -9,6 +9,7 @@ from imbalance_plugin.namespace.base import Methods, forwards
 
 if TYPE_CHECKING:
     from imbalance_plugin.columns.bins import CutPoints
+    from imbalance_plugin.columns.roles import GroupOption
     from imbalance_plugin.table.names import Names
 
 
@@ -19,7 +20,7 @@ class SplitMethods(Methods[Frame]):
         target: Names,
         *,
         test_size: float = 0.2,
-        group: Names | None = None,
+        group: GroupOption = None,
         time: str | None = None,
         gap: str | timedelta | float | None = None,
         key: Names | None = None,
@@ -27,7 +28,7 @@ class SplitMethods(Methods[Frame]):
         bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> tuple[Frame, Frame]:
-        """Split into ``(train, test)``, with each class within one row of its quota.
+        """Split into ``(train, test)``, with related rows together and the classes in proportion.
 
         Parameters
         ----------
@@ -38,7 +39,9 @@ class SplitMethods(Methods[Frame]):
             The share of the rows that go to test, or their number.
         group
             Columns whose rows stay together, such as a customer. Shares and sizes come as close
-            as the groups allow. A row whose group is null is a group of its own.
+            as the groups allow. A row whose group is null is a group of its own. By default,
+            copies stay together, and so do the rows of an entity or a day if their labels agree.
+            ``False`` divides single rows.
         time
             Test follows train in this column, and no timestamp is cut. With ``group``, test rows
             whose group is in train are left out.
@@ -74,7 +77,7 @@ class SplitMethods(Methods[Frame]):
         sizes: Mapping[str, float],
         *,
         name: str = "split",
-        group: Names | None = None,
+        group: GroupOption = None,
         time: str | None = None,
         gap: str | timedelta | float | None = None,
         key: Names | None = None,
@@ -108,7 +111,7 @@ class SplitMethods(Methods[Frame]):
         target: Names,
         k: int = 5,
         *,
-        group: Names | None = None,
+        group: GroupOption = None,
         time: str | None = None,
         gap: str | timedelta | float | None = None,
         key: Names | None = None,
@@ -143,7 +146,7 @@ class SplitMethods(Methods[Frame]):
         k: int = 5,
         *,
         name: str = "fold",
-        group: Names | None = None,
+        group: GroupOption = None,
         time: str | None = None,
         gap: str | timedelta | float | None = None,
         key: Names | None = None,

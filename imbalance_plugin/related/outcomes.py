@@ -1,4 +1,4 @@
-"""The labels of a table, as the searches for related rows need them."""
+"""What each search for related rows starts from: the labels of a table, and its first rows."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints, Mask
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.table.names import collected
+from imbalance_plugin.table.samples import GLANCED_ROWS
 from imbalance_plugin.table.strata import Strata, count_strata
 from imbalance_plugin.table.table import Table
 
@@ -41,3 +44,12 @@ class Outcomes:
         marks = self.is_labelled.copy()
         marks[(self.strata.counts * marks).argmax()] = False
         return marks
+
+
+def glance(table: Table) -> pl.DataFrame:
+    """Return some first rows. They may save work, and must never decide."""
+    return next(iter(table.map(_first_rows)))
+
+
+def _first_rows(piece: AnyFrame) -> pl.DataFrame:
+    return collected(piece.head(GLANCED_ROWS))

@@ -21,9 +21,8 @@ from imbalance_plugin.columns.choice import ADDED_COLUMNS
 from imbalance_plugin.columns.dtypes import TEXT, is_measurable
 from imbalance_plugin.columns.tallies import Question, TimeTally, tallied
 from imbalance_plugin.columns.texts import PLACEHOLDER
-from imbalance_plugin.related.outcomes import Outcomes
-from imbalance_plugin.table.names import collected, column, known_values, series
-from imbalance_plugin.table.samples import GLANCED_ROWS
+from imbalance_plugin.related.outcomes import Outcomes, glance
+from imbalance_plugin.table.names import column, known_values, series
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import parallel_map
 
@@ -56,6 +55,8 @@ class Tie:
         That of the labels of two rows in a group.
     others
         The ties that stay divided when this one is kept whole.
+    is_ordered
+        Whether it is a day that ``time=`` takes as it is.
     """
 
     column: str
@@ -64,12 +65,17 @@ class Tie:
     count: int = 0
     correlation: float = 0.0
     others: tuple[Tie, ...] = ()
+    is_ordered: bool = False
 
     @property
     def is_named(self) -> bool:
         """Whether it is an entity whose name says that it is one."""
         is_key = words.says_identifier(self.column) or words.names_entity(self.column)
         return self.kind == "entity" and is_key
+
+    @property
+    def noun(self) -> str:
+        return "day" if self.kind == "day" else repr(self.column)
 
     @property
     def crossing(self) -> Tie | None:
@@ -82,13 +88,11 @@ def find_tie(table: Table, target: str) -> Tie | None:
     return tie_of(table, Outcomes.of(table, target))
 
 
-def tie_of(
-    table: Table, outcomes: Outcomes, copies: pl.Expr | None = None, but: Collection[str] = ()
-) -> Tie | None:
-    """Return the tie, in none of the columns ``but``. Rows with one hash in ``copies`` are one."""
+def tie_of(table: Table, outcomes: Outcomes, copies: pl.Expr | None = None) -> Tie | None:
+    """Return the tie. Rows with one hash in ``copies`` count once."""
     if outcomes.rows < 2 * FEWEST_GROUPS or not outcomes.is_rare.any():
         return None
-    candidates = list(_candidates(table, {*outcomes.columns, *ADDED_COLUMNS, *but}))
+    candidates = list(_candidates(table, {*outcomes.columns, *ADDED_COLUMNS}))
     tallies = _tallies(table, outcomes, candidates, copies)
     eligible = {tie: groups for tie, groups in tallies.items() if _has_the_shape(tie, groups)}
     ties = []
@@ -100,17 +104,6 @@ def tie_of(
             count = round(groups.height / groups["share"][0])
             ties.append((_cleaned(tie, table.schema, count, correlation), groups))
     return _chosen(table, dict(ties)) if ties else None
-
-
-def glance(table: Table) -> pl.DataFrame:
-    """Return some first rows. They may save work, and must never decide."""
-    if table.frame is not None:
-        return collected(table.frame.head(GLANCED_ROWS))
-    return next(iter(table.map(_first_rows)))
-
-
-def _first_rows(piece: pl.LazyFrame) -> pl.DataFrame:
-    return piece.head(GLANCED_ROWS).collect()
 
 
 def _candidates(table: Table, excluded: Collection[str]) -> Iterator[Tie]:
@@ -241,7 +234,8 @@ def _is_placeholder(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 def _cleaned(tie: Tie, schema: pl.Schema, count: int, correlation: float) -> Tie:
     dtype = pl.LazyFrame(schema=schema).select(tie.groups).collect_schema().dtypes()[0]
     groups = pl.when(~_is_placeholder(tie.groups, dtype)).then(tie.groups)
-    return replace(tie, groups=groups, count=count, correlation=correlation)
+    is_ordered = tie.kind == "day" and schema[tie.column] not in TEXT
+    return replace(tie, groups=groups, count=count, correlation=correlation, is_ordered=is_ordered)
 
 
 def _has_the_shape(tie: Tie, groups: pl.DataFrame) -> bool:

@@ -14,6 +14,7 @@ from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import random_stream
+from imbalance_plugin.related.together import find_related
 from imbalance_plugin.split.classes import Classes, cross_table
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.rules import ByHash, ByKey, ByPosition, Rule
@@ -34,12 +35,22 @@ class Assignment:
     classes: Classes
     placed: CrossTable
     """How many rows of each stratum the rule puts in each part."""
+    request: SplitRequest
+    """What was asked, with the related rows that were found as its group."""
+    table: Table
+    """The columns that the rule reads."""
 
 
-def assign(table: Table, request: SplitRequest) -> Assignment:
-    """Read the columns of ``request.schema`` a few times. Every warning and refusal is here."""
+def assign(whole: Table, request: SplitRequest) -> Assignment:
+    """Read the columns that decide a few times. Every warning and refusal is here."""
+    table = request.deciding(whole).read_once()
     classes = Classes.of(table, request)
     request = replace(request, sizes=request.sizes.resolved(classes.rows))
+    related = None
+    if request.looks and (related := find_related(whole, classes.outcomes)):
+        related.announce(request.caller)
+        request = request.grouped_by(related.groups(whole), whole)
+        table = request.deciding(whole).read_once()
     if request.key:
         require_unique(table, request.key, classes.rows)
     rng = random_stream("split", request.own_seed)
@@ -66,6 +77,8 @@ def assign(table: Table, request: SplitRequest) -> Assignment:
         from imbalance_plugin.split.groups import by_group
 
         rule, placed = by_group(table, request, classes, rng, rule_for)
+        if related:
+            _refuse_unmet_count(request, int(placed[:, -1].sum()))
     else:
         if classes.is_multilabel:
             from imbalance_plugin.split.multilabel import iterative_quotas
@@ -76,7 +89,7 @@ def assign(table: Table, request: SplitRequest) -> Assignment:
         rule = rule_for(placed)
     _warn(table, request, classes, placed, trained)
     _log(request, placed)
-    return Assignment(rule, classes, placed)
+    return Assignment(rule, classes, placed, request, table)
 
 
 def _log(request: SplitRequest, placed: CrossTable) -> None:
@@ -205,6 +218,16 @@ def _resampled(table: Table, request: SplitRequest) -> str | None:
 
 def _count_new(batch: pl.DataFrame) -> int:
     return int(batch.select(provenance.is_new_row().sum()).item())
+
+
+def _refuse_unmet_count(request: SplitRequest, rows: int) -> None:
+    if request.sizes.count not in (None, rows):
+        request.caller.refuse(
+            "related_rows",
+            f"Related rows stay together, so test can have {counted(rows)} and not "
+            f"{request.sizes.count:,}. Name their column in group= to accept that, pass a fraction "
+            "as test_size, or pass group=False to divide them.",
+        )
 
 
 def _refuse_whole_decimal_ids(table: Table, request: SplitRequest) -> None:

@@ -6,7 +6,7 @@ import functools
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from numbers import Real
 
@@ -15,12 +15,13 @@ import polars as pl
 from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.bins import Bins, CutPoints
 from imbalance_plugin.columns.dtypes import has_order
-from imbalance_plugin.columns.roles import grouping, key_columns, time_column
+from imbalance_plugin.columns.roles import GroupOption, grouping, key_columns, time_column
 from imbalance_plugin.columns.words import is_held_out_part, is_training_part
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
 from imbalance_plugin.options import Purpose, fixed_seed, random_stream
 from imbalance_plugin.split.sizes import Sizes
-from imbalance_plugin.table.names import Names, all_existing
+from imbalance_plugin.table.names import Names, all_existing, unused_name
+from imbalance_plugin.table.table import Table
 
 Gap = str | timedelta | float
 BinsOption = int | CutPoints | Mapping[str, int | CutPoints]
@@ -45,6 +46,10 @@ class SplitRequest:
     schema: pl.Schema
     """The columns that decide a row's part, or that a warning needs."""
     caller: Caller
+    looks: bool = False
+    """Whether to look for related rows."""
+    found: tuple[pl.Expr, ...] = ()
+    """The column that is the ``group``, if we found it and the frame lacks it."""
 
     @classmethod
     def of(
@@ -53,7 +58,7 @@ class SplitRequest:
         sizes: Sizes,
         target: Names,
         *,
-        group: Names | None,
+        group: GroupOption,
         time: str | None,
         gap: Gap | None,
         key: Names | None,
@@ -86,7 +91,19 @@ class SplitRequest:
             seed=fixed_seed(seed),
             schema=pl.Schema({name: dtype for name, dtype in schema.items() if name in used}),
             caller=caller,
+            looks=group is None and time is None and not stable and sizes.kind != "sample",
         )
+
+    def grouped_by(self, groups: pl.Expr, table: Table) -> SplitRequest:
+        name = unused_name("related rows", table.schema)
+        found = (groups.alias(name),)
+        schema = pl.Schema({**self.schema, name: table.with_columns(found).schema[name]})
+        return replace(self, group=(name,), found=found, schema=schema)
+
+    def deciding(self, table: Table) -> Table:
+        """Return the columns of ``schema``."""
+        rows = table.with_columns(self.found) if self.found else table
+        return rows.select(self.schema.names())
 
     @functools.cached_property
     def own_seed(self) -> int:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Ints
+from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.lazy import (
     AnyFrame,
     Frame,
@@ -48,10 +48,23 @@ def with_split(frame: Frame, target: Names, sizes: object, name: str, **options:
 
 def folds(frame: Frame, target: Names, k: int, **options: Any) -> list[tuple[Frame, Frame]]:
     request = SplitRequest.of(frame.collect_schema(), Sizes.folds(k), target, **options)
-    train = np.not_equal if request.time is None else np.less_equal
-    parts = [_Part(i, keep) for i in range(k) for keep in (train, np.equal)]
-    results = _results("folds", frame, request, parts)
+    results = _results("folds", frame, request, _fold_parts(request))
     return list(zip(results[::2], results[1::2], strict=True))
+
+
+def fold_rows(
+    frame: pl.DataFrame, target: Names, k: int, **options: Any
+) -> list[tuple[Ints, Ints]]:
+    """Return the numbers of each fold's training and test rows."""
+    request = SplitRequest.of(frame.schema, Sizes.folds(k), target, **options)
+    places = _Places(frame, request)
+    rows = [np.flatnonzero(part.marks(frame, places)) for part in _fold_parts(request)]
+    return list(zip(rows[::2], rows[1::2], strict=True))
+
+
+def _fold_parts(request: SplitRequest) -> list[_Part]:
+    train = np.not_equal if request.time is None else np.less_equal
+    return [_Part(i, keep) for i in range(len(request.sizes)) for keep in (train, np.equal)]
 
 
 def with_fold(frame: Frame, target: Names, k: int, name: str, **options: Any) -> Frame:
@@ -92,6 +105,10 @@ class _Part:
         )
         return frame.filter(marks)
 
+    def marks(self, frame: pl.DataFrame, places: _Places) -> Mask:
+        found = places.stages(frame) if self.keep is np.less_equal else places.held
+        return np.asarray(self.keep(found, self.number))
+
 
 @dataclass(frozen=True, eq=False)
 class _Marked:
@@ -118,13 +135,12 @@ class _Places:
     """The part of each row. Unless an id or a time tells it, all are ``held``, at a byte each."""
 
     def __init__(self, frame: AnyFrame, request: SplitRequest) -> None:
-        self.columns = request.schema.names()
-        deciding = FrameTable(frame).select(self.columns).read_once()
-        self._rule = assign(deciding, request).rule
+        assignment = assign(FrameTable(frame), request)
+        self.columns, self._rule = request.schema.names(), assignment.rule
         self.held: Ints | None = None
         is_told = request.key or request.stable or request.time is not None
-        if isinstance(frame, pl.DataFrame) or not is_told:
-            parts = map(self._rule.reader(), batches(deciding.frame))
+        if isinstance(frame, pl.DataFrame) or not is_told or assignment.request.found:
+            parts = map(self._rule.reader(), batches(cast(FrameTable, assignment.table).frame))
             self.held = np.concatenate([np.empty(0, np.uint8), *parts])
 
     def parts(self, rows: pl.DataFrame) -> Ints:

@@ -6,7 +6,7 @@ and a pair is found even if only one of its rows was sampled.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,14 +14,13 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
-from imbalance_plugin.audit.chance_copies import UNLIKELY, Chance, chance_copies
 from imbalance_plugin.audit.phrases import every_column_but, percent
-from imbalance_plugin.columns.dtypes import is_embedding, is_measurable
-from imbalance_plugin.columns.reading import Reading
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.related.chance_copies import UNLIKELY, Chance, beyond_chance, chance_of_rows
+from imbalance_plugin.related.copies import LEAST_SHARE, is_compared, is_content, row_hash
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import column_code, known_values, series
@@ -29,8 +28,6 @@ from imbalance_plugin.table.names import column_code, known_values, series
 _LARGE_SHARE = 0.1
 _FEWEST_COPIES = 20
 
-# The estimate of chance is rough, so a finding must stand if it is too low by this factor.
-_MARGIN = 2
 _FEW_PAIRS = 5
 
 
@@ -39,7 +36,7 @@ class DuplicateRows(Check):
 
     needs = ("features",)
     needs_target = False
-    floors: ClassVar = {"duplicate_rows": 0.01}
+    floors: ClassVar = {"duplicate_rows": LEAST_SHARE}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         floor = subject.options.floors["duplicate_rows"]
@@ -124,12 +121,8 @@ def compared_columns(subject: Subject) -> tuple[str, ...]:
     ids = subject.identifiers
     choice, readings = subject.options.choice, subject.readings
     return tuple(
-        name for name in choice.candidates if name not in ids and _is_compared(readings[name])
+        name for name in choice.candidates if name not in ids and is_compared(readings[name])
     )
-
-
-def _is_compared(reading: Reading) -> bool:
-    return reading.kind != "carried" or reading.is_free_text
 
 
 def telling_columns(subject: Subject) -> tuple[str, ...]:
@@ -137,7 +130,7 @@ def telling_columns(subject: Subject) -> tuple[str, ...]:
     options = subject.options
     named = {*compared_columns(subject), *options.group, options.time}
     return tuple(
-        name for name in subject.columns if name in named or _is_content(subject.schema[name])
+        name for name in subject.columns if name in named or is_content(subject.schema[name])
     )
 
 
@@ -152,26 +145,6 @@ def row_code(subject: Subject, *, with_target: bool) -> str:
     compared = {*telling_columns(subject), *([subject.target] if with_target else [])}
     others = ", ".join(repr(name) for name in subject.schema if name not in compared)
     return f"pl.struct(~pl.selectors.by_name({others}))" if others else "pl.struct(pl.all())"
-
-
-def _is_content(dtype: pl.DataType) -> bool:
-    """Tell the dtypes that ``features`` cannot name, so that leaving them out was no choice."""
-    return not (is_measurable(dtype) or is_embedding(dtype))
-
-
-def row_hash(schema: pl.Schema, columns: Sequence[str], like: pl.Schema | None = None) -> pl.Expr:
-    """Hash some columns of each row, as if they had the dtypes in ``like``."""
-    parts = [
-        canonical(schema, name, (like or schema)[name]).alias(f"part{i}")
-        for i, name in enumerate(columns)
-    ]
-    return pl.struct(parts).hash().alias("hash")
-
-
-def canonical(schema: pl.Schema, name: str, dtype: pl.DataType) -> pl.Expr:
-    """Select a column so that it matches one of another frame, which has this dtype."""
-    wanted = pl.String() if dtype in (pl.Categorical, pl.Enum) else dtype
-    return known_values(schema, name).cast(wanted, strict=False)
 
 
 def rows_with_hashes(frame: AnyFrame, hashed: pl.Expr, wanted: pl.Series, *keys: pl.Expr) -> Any:
@@ -201,8 +174,6 @@ def unexplained_duplicates(
     subject: Subject, floor: float, *, conflicting: bool
 ) -> Iterator[tuple[float, dict[str, Any]]]:
     """Yield a p-value and evidence for each class with a floor's share of such rows."""
-    from scipy import special
-
     sample, columns = subject.sample(), telling_columns(subject)
     if not compared_columns(subject):
         subject.skip("There are no features to compare rows by.")
@@ -217,25 +188,14 @@ def unexplained_duplicates(
 
     chance, places = subject.shared(_chance, conflicting)
     scale = (subject.labelled - sizes) / sampled.sum() if conflicting else sizes / sampled
-    estimates = np.vstack([chance.by_values, chance.by_near_copies])[:, places]
-    estimates *= scale[sample.classes]
-    telling = (estimates[0] < UNLIKELY) & (estimates.max(axis=0) < 1)
-    pairs = pl.DataFrame({"class": sample.classes, "place": places})
-    once = pairs.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
-
-    def by_class(values: Array) -> Array:
-        return np.bincount(sample.classes, np.where(telling, values, 0))
-
-    observed = by_class(affected)
-    with_copies = np.max([by_class(np.where(once, estimate, 0)) for estimate in estimates], axis=0)
-    expected = with_copies if conflicting else with_copies / 2
-    # One row of common values may be a default, so it is one case however often it occurs.
-    cases = by_class(once & (affected > 0))
-    if not conflicting:
-        cases = np.maximum(cases, np.floor(by_class(affected * chance.measured[places])))
-        with_copies *= 1 - sampled / sizes / 2  # A pair is one case, if both rows were sampled.
-    p_values = special.pdtrc(np.maximum(cases - 1, 0), _MARGIN * with_copies)
-    p_values[cases < 1] = 1
+    observed, expected, p_values = beyond_chance(
+        chance,
+        places,
+        sample.classes,
+        affected,
+        scale,
+        both_sampled=None if conflicting else sampled / sizes,
+    )
     subject.tested(p_values)
 
     names, shares = list(subject.counts), Share(observed, sampled)
@@ -273,9 +233,4 @@ def _chance(subject: Subject, across_classes: bool) -> tuple[Chance, Array]:
     sample, columns = subject.sample(), telling_columns(subject)
     strata = np.zeros_like(sample.classes) if across_classes else sample.classes
     keys = subject.shared(duplicates, columns).hashes + strata.astype(np.uint64)
-    _, first, places, times = np.unique(
-        keys, return_index=True, return_inverse=True, return_counts=True
-    )
-    values = [series(sample.rows, name).gather(first) for name in columns]
-    values = [each.fill_nan(None) if each.dtype.is_float() else each for each in values]
-    return chance_copies(values, strata[first], times), places
+    return chance_of_rows(sample.rows[list(columns)], keys, strata)

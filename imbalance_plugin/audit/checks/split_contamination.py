@@ -8,10 +8,8 @@ from typing import ClassVar
 import polars as pl
 
 from imbalance_plugin.audit.checks.duplicates import (
-    canonical,
     compared_columns,
     duplicates,
-    row_hash,
     rows_with_hashes,
 )
 from imbalance_plugin.audit.phrases import percent
@@ -21,6 +19,7 @@ from imbalance_plugin.errors import counted, listed
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.related.copies import canonical, row_hash
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import series

@@ -21,10 +21,13 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array, Floats, Ints, Mask
+from imbalance_plugin.table.names import series
 
 UNLIKELY = 0.05
 """A row that expects this many copies by chance tells nothing by having one."""
 
+# The estimate of chance is rough, so a result must stand if it is too low by this factor.
+_MARGIN = 2
 _ROWS_PER_VALUE = 10
 _GAPS_PER_BLOCK = 256
 _PROSE_CHARACTERS = 30
@@ -69,6 +72,51 @@ class _Column:
     def agreement(self) -> float:
         """The chance that two rows agree in this column."""
         return float(np.square(np.bincount(self.codes) / len(self.codes)).sum())
+
+
+def chance_of_rows(rows: pl.DataFrame, keys: Array, strata: Ints) -> tuple[Chance, Ints]:
+    """Return the chance for the rows with distinct ``keys``, and each row's place among those."""
+    _, first, places, times = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    values = [series(rows, name).gather(first) for name in rows.columns]
+    values = [each.fill_nan(None) if each.dtype.is_float() else each for each in values]
+    return chance_copies(values, strata[first], times), places
+
+
+def beyond_chance(
+    chance: Chance,
+    places: Ints,
+    classes: Ints,
+    affected: Array,
+    scale: Floats,
+    *,
+    both_sampled: Floats | None,
+) -> tuple[Floats, Floats, Floats]:
+    """Give each class its ``affected`` sampled rows, those that chance explains, and a p-value.
+
+    ``scale`` is how many rows of the table a sampled one can meet, for each that it meets in the
+    sample. ``both_sampled`` is the chance that a sampled row's copy in its class is sampled too,
+    and None for copies in other classes.
+    """
+    from scipy import special
+
+    estimates = np.vstack([chance.by_values, chance.by_near_copies])[:, places] * scale[classes]
+    telling = (estimates[0] < UNLIKELY) & (estimates.max(axis=0) < 1)
+    pairs = pl.DataFrame({"class": classes, "place": places})
+    once = pairs.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+
+    def by_class(values: Array) -> Floats:
+        return np.bincount(classes, np.where(telling, values, 0), len(scale)).astype(float)
+
+    expected = by_chance = np.max([by_class(np.where(once, each, 0)) for each in estimates], axis=0)
+    # One row of common values may be a default, so it is one case however often it occurs.
+    cases = by_class(once & (affected > 0))
+    if both_sampled is not None:
+        cases = np.maximum(cases, np.floor(by_class(affected * chance.measured[places])))
+        expected, by_chance = expected / 2, by_chance * (1 - both_sampled / 2)  # A pair is one.
+    p_values = special.pdtrc(np.maximum(cases - 1, 0), _MARGIN * by_chance)
+    return by_class(affected), expected, np.where(cases < 1, 1, p_values)
 
 
 def chance_copies(values: Sequence[pl.Series], strata: Ints, times: Ints) -> Chance:

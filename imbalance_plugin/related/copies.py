@@ -1,0 +1,188 @@
+"""Find out whether a table holds more equal rows than chance explains.
+
+Rows are sampled by a hash of their values, so a row's copies come with it and the order of the rows
+changes nothing. A few varied columns are read first, since they clear most tables.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.columns import words
+from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice
+from imbalance_plugin.columns.dtypes import is_embedding, is_measurable
+from imbalance_plugin.columns.reading import Reading, read_columns
+from imbalance_plugin.columns.tallies import TimeTally
+from imbalance_plugin.related.chance_copies import beyond_chance, chance_of_rows
+from imbalance_plugin.related.outcomes import Outcomes, glance
+from imbalance_plugin.stats.shares import BEYOND_CHANCE
+from imbalance_plugin.table.names import known_values, series
+from imbalance_plugin.table.samples import detached, row_cells
+from imbalance_plugin.table.table import Table
+
+LEAST_SHARE = 0.01
+"""Fewer repeats than this share of a class hardly move a score."""
+
+_CLASS_ROWS, _FEWEST_CLASS_ROWS, _SAMPLED_CELLS = 2**13, 2**8, 2**21
+_MOST_TIMES = 100
+_MOST_PROBES, _PROBED_COLUMNS = 12, 40
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Rows that are equal in some ``columns``.
+
+    ``share`` of all rows repeat another. The rows whose hash is ``common`` do so by chance.
+    """
+
+    columns: tuple[str, ...]
+    share: float
+    common: tuple[int, ...] = ()
+
+    def hashes(self, schema: pl.Schema) -> pl.Expr:
+        return row_hash(schema, self.columns)
+
+    def groups(self, schema: pl.Schema) -> pl.Expr:
+        """Give equal rows one value, and null to those that are equal by chance."""
+        common = pl.Series(self.common, dtype=pl.UInt64).implode()
+        return pl.when(~self.hashes(schema).is_in(common)).then(self.hashes(schema))
+
+
+def is_compared(reading: Reading) -> bool:
+    """Tell the features and free text from what would make every row differ, such as an id."""
+    return reading.kind != "carried" or reading.is_free_text
+
+
+def is_content(dtype: pl.DataType) -> bool:
+    """Tell the dtypes that ``features`` cannot name, so that leaving them out was no choice."""
+    return not (is_measurable(dtype) or is_embedding(dtype))
+
+
+def row_hash(schema: pl.Schema, columns: Sequence[str], like: pl.Schema | None = None) -> pl.Expr:
+    """Hash some columns of each row, as if they had the dtypes in ``like``."""
+    parts = [
+        canonical(schema, name, (like or schema)[name]).alias(f"part{i}")
+        for i, name in enumerate(columns)
+    ]
+    return pl.struct(parts).hash().alias("hash")
+
+
+def canonical(schema: pl.Schema, name: str, dtype: pl.DataType) -> pl.Expr:
+    """Select a column so that it matches one of another frame, which has this dtype."""
+    wanted = pl.String() if dtype in (pl.Categorical, pl.Enum) else dtype
+    return known_values(schema, name).cast(wanted, strict=False)
+
+
+def find_copies(table: Table, outcomes: Outcomes, but: Collection[str] = ()) -> Copies | None:
+    """Return the copies, if a class has enough of them. The columns ``but`` are not compared."""
+    schema, set_aside = table.schema, {*outcomes.columns, *ADDED_COLUMNS, *but}
+    choice = FeatureChoice.checked(
+        schema, target=outcomes.columns[0], features=None, kinds=None, excluded=set_aside
+    )
+    if not choice.candidates or not outcomes.rows:
+        return None
+    # Copies are equal in any few columns too. The margin is far more than the samples' error.
+    probes = _probes(table.once(glance), choice.candidates, outcomes.rows)
+    if probes and _repeats(_sample(table, outcomes, probes, ()), outcomes).max() < LEAST_SHARE / 4:
+        return None
+    readings = read_columns(table, choice)
+    columns = tuple(
+        name
+        for name, dtype in schema.items()
+        if (name in choice.candidates and is_compared(readings[name]))
+        or (name not in set_aside and is_content(dtype) and dtype != pl.Object)
+    )
+    return _beyond_chance(table, outcomes, columns) if columns else None
+
+
+def _probes(first: pl.DataFrame, names: Sequence[str], rows: int) -> list[str]:
+    """Choose columns that are sure to be compared, until they should tell all rows apart."""
+    variety = {}
+    for name in names[:_PROBED_COLUMNS]:
+        values = series(first, name).drop_nulls()
+        if not is_measurable(values.dtype) or words.says_key(name) or words.says_time(name):
+            continue
+        distinct = values.n_unique()
+        hardly_repeats = distinct > 0.9 * len(values)
+        if values.dtype.is_float() and (values % 1 > 0).any():
+            variety[name] = float(distinct) ** (2 if hardly_repeats else 1)
+            if hardly_repeats and np.prod(list(variety.values())) > 1e4 * rows:
+                break
+        elif not hardly_repeats and not TimeTally(False).with_rows(values).are_dates:
+            variety[name] = distinct
+    ranked = sorted(variety, key=variety.__getitem__, reverse=True)[:_MOST_PROBES]
+    enough = np.cumprod([float(variety[name]) for name in ranked]).searchsorted(1e4 * rows)
+    return ranked[: enough + 1]
+
+
+def _shares(outcomes: Outcomes, cells: int) -> Floats:
+    """Return the share of each stratum that is sampled."""
+    counts = outcomes.strata.counts
+    most = min(_CLASS_ROWS, max(_FEWEST_CLASS_ROWS, _SAMPLED_CELLS // cells // len(counts)))
+    return np.minimum(1, most / counts)
+
+
+def _sample(
+    table: Table, outcomes: Outcomes, hashed: Sequence[str], kept: Sequence[str]
+) -> pl.DataFrame:
+    """Give distinct rows their ``hash``, ``stratum``, ``share`` and ``times``, and ``kept``."""
+    cells = row_cells(table.once(glance)[list(kept)]) if kept else 1
+    shares = _shares(outcomes, cells)
+    draw = functools.partial(_draw, outcomes, row_hash(table.schema, hashed), kept, shares)
+    rows = pl.concat(table.select([*outcomes.columns, *hashed]).map_batches(draw))
+    rows = _distinct(rows).sort("stratum", "hash")
+    return rows.with_columns(share=pl.Series(shares[rows["stratum"].to_numpy()]))
+
+
+def _draw(
+    outcomes: Outcomes, hashed: pl.Expr, kept: Sequence[str], shares: Floats, batch: pl.DataFrame
+) -> pl.DataFrame:
+    hashes, codes = batch.select(hashed).to_series().to_numpy(), outcomes.codes(batch)
+    at = np.flatnonzero(hashes >> 32 < (shares * 2**32).astype(np.uint64)[codes])
+    rows = {"hash": hashes[at], "stratum": codes[at], "times": np.ones(len(at), np.int64)}
+    values = {f"value{i}": series(batch, name).gather(at) for i, name in enumerate(kept)}
+    return detached(_distinct(pl.DataFrame(rows | values)))
+
+
+def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
+    keys = ("hash", "stratum")
+    counted = rows.with_columns(pl.col("times").sum().over(keys))
+    return counted.filter(pl.struct(keys).is_first_distinct())
+
+
+def _repeats(sample: pl.DataFrame, outcomes: Outcomes) -> Floats:
+    """Return the share of each stratum's rows that repeat an earlier one."""
+    strata, times = sample["stratum"].to_numpy(), sample["times"].to_numpy()
+    rows = np.bincount(strata, times, len(outcomes.strata))
+    return np.asarray(np.bincount(strata, times - 1, len(rows)) / rows.clip(1))
+
+
+def _beyond_chance(table: Table, outcomes: Outcomes, columns: tuple[str, ...]) -> Copies | None:
+    sample = _sample(table, outcomes, columns, columns)
+    repeats, counts = _repeats(sample, outcomes), outcomes.strata.counts
+    if repeats.max() < LEAST_SHARE:
+        return None
+    each = np.arange(sample.height).repeat(sample["times"].clip(1, _MOST_TIMES).to_numpy())
+    strata, times = (
+        sample[name].to_numpy().astype(np.int64)[each] for name in ("stratum", "times")
+    )
+    chance, places = chance_of_rows(sample.select("^value.*$")[each], each, strata)
+    sampled = np.bincount(strata, minlength=len(counts)).clip(1)
+    scale = np.ones(len(counts))
+    scale[strata] = 1 / sample["share"].to_numpy()[each]
+    observed, expected, p_values = beyond_chance(
+        chance, places, strata, 1 - 1 / times, scale, both_sampled=np.ones(len(counts))
+    )
+    is_many = (observed - expected) / sampled >= LEAST_SHARE
+    if not (is_many & (p_values <= BEYOND_CHANCE / len(counts))).any():
+        return None
+    # A row that chance alone repeats very often would be a group that no part could take.
+    by_chance = chance.by_values / sample["share"].to_numpy()
+    common = sample["hash"].filter(by_chance >= _MOST_TIMES / 10)
+    return Copies(columns, float(repeats @ counts / counts.sum()), tuple(common))
