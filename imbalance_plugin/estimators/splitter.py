@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
 
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.roles import GroupOption
 from imbalance_plugin.errors import (
     ImbalanceError,
@@ -93,9 +93,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         """Return the number of folds."""
         return self.k
 
-    def split(
-        self, X: Any, y: Any = None, groups: Any = None
-    ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Ints, Ints]]:
         """Yield the row numbers of each fold's training and test parts."""
         if groups is not None and self.group:
             raise ImbalanceError(f"Got both group={self.group!r} and groups=. Pass one of them.")

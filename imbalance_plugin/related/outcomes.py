@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints, Mask
@@ -36,7 +35,11 @@ class Outcomes:
     @property
     def is_labelled(self) -> Mask:
         """Mark the strata that have a label."""
-        return np.logical_or.reduce([key.is_not_null().to_numpy() for key in self.strata.keys])
+        return (
+            self.strata.keys.select(pl.any_horizontal(pl.all().is_not_null()))
+            .to_series()
+            .to_numpy()
+        )
 
     @property
     def is_rare(self) -> Mask:
