@@ -27,6 +27,7 @@ import imbalance_plugin  # noqa: F401 (adds .imbalance)
 
 SHUFFLED_ID = pl.col("id") * 1_103_515_245 % 2**31  # An odd factor keeps the ids unique.
 ONE_DAY = pl.col("day") == 50
+FAVORED = dict.fromkeys(range(0, 100, 10), 0.06)  # These days are repeated, and the others shrink.
 JOBS = {
     "copy": lambda rows: [rows],
     "distribution": lambda rows: [rows.imbalance.distribution("y")],
@@ -41,6 +42,14 @@ JOBS = {
     "one_day_of_with_fold": lambda rows: [JOBS["with_fold"](rows)[0].filter(ONE_DAY)],
     "with_fold": lambda rows: [rows.imbalance.with_fold("y")],
     "sample": lambda rows: [rows.imbalance.sample("y", fraction=0.1)],
+    "sample_by_chance": lambda rows: [
+        rows.imbalance.sample(fraction=0.1, chance=_size(rows), reweight=True)
+    ],
+    "mix": lambda rows: [rows.imbalance.mix("y")],
+    "mix_by_size": lambda rows: [
+        rows.with_columns(size=_size(rows)).imbalance.mix("day", size="size", shares=FAVORED)
+    ],
+    "undersample_by_key": lambda rows: [rows.imbalance.undersample("y", key="id")],
     "undersample": lambda rows: [rows.imbalance.undersample("y")],
     "oversample": lambda rows: [rows.imbalance.oversample("y")],
     "smote": lambda rows: [rows.imbalance.smote("y")],
@@ -60,6 +69,11 @@ SCANS = {
     "hive": pl.scan_parquet,
 }
 MAPPED = ("ipc", "ndjson", "csv")  # Polars maps these files, and the system may drop such pages.
+
+
+def _size(rows):
+    """Stands for a score or a count of tokens: the exponential of the last column of floats."""
+    return pl.col([name for name in rows.collect_schema() if name.startswith("x")][-1]).exp()
 
 
 def _baseline(rows):

@@ -221,10 +221,10 @@ def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Generator[
         yield from query.collect().iter_slices(_FALLBACK_BATCH_ROWS)
         return
     with closing(_read(query)) as stream:
-        yield from _joined(stream)
+        yield from joined(stream)
 
 
-def _joined(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def joined(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Join small batches, as text files give, because a step pays a fixed cost for each."""
     waiting, rows, size = [], 0, 0.0
     for batch in stream:

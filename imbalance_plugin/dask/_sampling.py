@@ -1,4 +1,4 @@
-"""The local ``sample`` and ``mix``. Workers read and write, and the client holds a byte a row."""
+"""The local ``sample`` and ``mix``. The workers read and write, and the client decides."""
 
 from __future__ import annotations
 
@@ -60,7 +60,10 @@ def sample(
             "rank or .over() does. Write the chances to a column first, and name that."
         )
     destination = table.output(output, overwrite=overwrite)
-    selections = select(table, request).parts([piece.rows for piece in table.pieces])
+    ends = itertools.accumulate((piece.rows for piece in table.pieces), initial=0)
+    selections = map(
+        select(table, request).within, itertools.starmap(slice, itertools.pairwise(ends))
+    )
     write = functools.partial(_write_selected, destination)
     with destination.writing(table.cluster) as written:
         written += table.map(write, itertools.count(), selections)

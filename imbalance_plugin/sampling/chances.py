@@ -13,13 +13,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints, Mask, Words
+from imbalance_plugin.arrays import Array, Floats, Ints, Mask, Words
 from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.table.exact_sums import exact_total
 from imbalance_plugin.table.line import BLOCK_ROWS, Draw, Line, Lots
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import parallel_map
@@ -27,6 +29,7 @@ from imbalance_plugin.threads import parallel_map
 Result = TypeVar("Result")
 
 _LEAST_SPREAD, _SLIGHT_CHANCE, _MOST_POINTS = 30, 0.02, 2**16
+_LIKELY_ODDS = 1.5
 _ONE, _HALF_DIGITS = 1023, 26  # The exponent bits of 1.0, and half of a float's other bits.
 _INFINITE = _ONE + 960  # Sums of values beyond this could overflow.
 
@@ -40,7 +43,7 @@ class Chances:
 
     def of(self, batch: pl.DataFrame) -> tuple[Ints, Floats]:
         codes = np.zeros(batch.height, np.uint8) if self.codes is None else self.codes(batch)
-        return codes, batch[self.column].to_numpy() + 0.0  # -0.0 becomes 0.0.
+        return codes, batch[self.column].to_numpy()
 
 
 def draw_by_chance(
@@ -50,56 +53,78 @@ def draw_by_chance(
     sizes: Ints,
     lots: Lots,
     name: Callable[[int], str],
-    *,
-    weigh: bool,
-) -> tuple[Mask, Floats | None]:
-    """Mark ``sizes`` of each stratum's ``counts`` rows, and if asked, invert their chances."""
-    bars, is_small = _bars(table, chances, sizes, name)
+) -> tuple[Ints, Floats]:
+    """Draw ``sizes`` of each stratum's ``counts`` rows. Give their numbers and inverse chances."""
+    bars, is_small = _plain_bar(table, chances, sizes) or _bars(table, chances, sizes, name)
     step = 2 ** min(44, 62 - int(sizes.sum()).bit_length())
-    line = Line(
-        table, counts, lots, functools.partial(_lined_up, chances, bars, is_small, step, weigh)
-    )
-    draw, points = line.empty_draw(), np.empty(0, np.uint64)
-    if is_small.any():
-        totals, strata = line.totals(), np.flatnonzero(is_small).repeat(sizes[is_small])
-        starts = (lots.spare(len(sizes)) % step).astype(np.int64)
-        ranks = starts[strata] + step * (np.arange(len(strata)) - strata.searchsorted(strata))
-        points = line.covering(strata, np.minimum(ranks, totals[strata] - 1), totals).values
-    if len(large := np.flatnonzero(~is_small & (sizes > 0))):
-        found = line.covering(large, sizes[large] - 1, totals if len(points) else None)
-        draw.cuts[large] = found.values + 1
-    marks, weights = zip(*line.map_batches(functools.partial(_drawn, draw, points)), strict=True)
-    return np.concatenate(marks), np.concatenate(weights) if weigh else None
+    # The odds of the last row to be drawn are near 1, so rows far beyond that need not line up.
+    for reach in (np.where(is_small, np.inf, _LIKELY_ODDS * (1 + 20 / sizes.clip(1))), np.inf):
+        rules = _Rules(chances, bars, np.broadcast_to(reach, len(sizes)), is_small, step)
+        line = Line(table, counts, lots, rules.lined_up)
+        if ((totals := line.totals()) >= sizes).all():
+            break
+    strata = np.flatnonzero(is_small).repeat(sizes[is_small])
+    starts = (lots.spare(len(sizes)) % step).astype(np.int64)
+    ranks = starts[strata] + step * (np.arange(len(strata)) - strata.searchsorted(strata))
+    points = line.covering(strata, np.minimum(ranks, totals[strata] - 1), totals).values
+    draw, large = line.empty_draw(), np.flatnonzero(~is_small & (sizes > 0))
+    draw.cuts[large] = line.covering(large, sizes[large] - 1, totals).values + 1
+    drawn = pl.concat(line.map_batches(functools.partial(_drawn, draw, points)))
+    return drawn["row"].to_numpy(), drawn["weight"].to_numpy()
 
 
-def _lined_up(
-    chances: Chances,
-    bars: Floats,
-    is_small: Mask,
-    step: int,
-    weigh: bool,
-    batch: pl.DataFrame,
-    lots: Words,
-) -> tuple[Ints, Words, dict[str, np.ndarray]]:
-    codes, values = chances.of(batch)
-    with np.errstate(divide="ignore", over="ignore"):
-        weights = np.maximum((bars[0] if len(bars) == 1 else bars[codes]) / values, 1)
-        uniform = (lots >> 12 | (_ONE << 52 | 1)).view(np.float64)  # Between 1 and 2.
-        odds = (weights - 1) * (uniform - 1) / (2 - uniform)
-    numbers = odds.view(np.uint64) << 1  # The bits of a float above 0 rise as it does.
-    columns = {"weight": weights} if weigh else {}
-    if is_small.any():
-        in_small = is_small[codes]
-        numbers = np.where(in_small, lots, numbers)
-        columns["length"] = np.where(in_small, np.ceil(step / weights), 1).astype(np.int64)
-    return codes, numbers, columns
+@dataclass(frozen=True)
+class _Rules:
+    """How each stratum's rows line up. In a small draw, a chance of 1 is one ``step`` long."""
+
+    chances: Chances
+    bars: Floats
+    reach: Floats
+    is_small: Mask
+    step: int
+
+    def lined_up(self, batch: pl.DataFrame, lots: Words) -> tuple[Ints, Words, dict[str, Array]]:
+        codes, values = self.chances.of(batch)
+        uniform = (lots >> 12 | (_ONE << 52 | 1)).view(np.float64)
+        uniform -= 1
+        with np.errstate(over="ignore", invalid="ignore"):
+            bounds = self.bars / self.reach
+            near = np.flatnonzero(uniform * bounds[codes if len(bounds) > 1 else 0] < values)
+            codes, uniform = codes[near], uniform[near]
+            weights = np.maximum(self.bars[codes] / values[near], 1)
+            odds = (weights - 1) * uniform / (1 - uniform)
+        numbers = odds.view(np.uint64) << 1  # The bits of a float above 0 rise as it does.
+        columns = {"row": near, "weight": weights}
+        if self.is_small.any():
+            in_small = self.is_small[codes]
+            numbers = np.where(in_small, lots[near], numbers)
+            columns["length"] = np.where(in_small, np.ceil(self.step / weights), 1).astype(np.int64)
+        inside = odds < self.reach[codes]
+        return codes[inside], numbers[inside], {name: x[inside] for name, x in columns.items()}
 
 
-def _drawn(draw: Draw, points: Words, placed: pl.DataFrame) -> tuple[Mask, Floats]:
+def _drawn(draw: Draw, points: Words, placed: pl.DataFrame) -> pl.DataFrame:
     _, marks = draw.of(placed)
-    if len(points):
-        marks |= np.isin(placed["place"].to_numpy(), points)
-    return marks, placed["weight"].to_numpy()[marks] if "weight" in placed else np.empty(0)
+    return placed["row", "weight"].filter(marks | np.isin(placed["place"].to_numpy(), points))
+
+
+def _plain_bar(table: Table, chances: Chances, sizes: Ints) -> tuple[Floats, Mask] | None:
+    """As `_bars` but faster, for a single stratum in which no row is likely to be drawn."""
+    if len(sizes) > 1:
+        return None
+    totals, largest = zip(*_by_block(table, functools.partial(_sum_and_most, chances)), strict=True)
+    if None in totals:
+        return None
+    bar = float(sum(totals) / int(sizes[0]))
+    is_plain = max(largest) < bar * (0.5 if sizes[0] > 2 * _LEAST_SPREAD else _SLIGHT_CHANCE)
+    return (np.array([bar]), np.array([False])) if is_plain else None
+
+
+def _sum_and_most(chances: Chances, batch: pl.DataFrame) -> tuple[Fraction | None, float]:
+    _, values = chances.of(batch)
+    most = values.max(initial=0)
+    is_sound = values.min(initial=0) == 0 and most < 2.0 ** (_INFINITE - _ONE)
+    return exact_total(values, most) if is_sound else None, most
 
 
 def _bars(
@@ -158,9 +183,8 @@ def _powers(table: Table, chances: Chances) -> pl.DataFrame:
     lines = pl.DataFrame(np.hstack(list(blocks)), ["cell", "rows", "high", "low"], orient="col")
     cell, digits = pl.col("cell"), 2.0**_HALF_DIGITS
     lines = lines.group_by(cell).sum().sort(cell)
-    lines = lines.with_columns(code=cell // 4096, exponent=cell % 4096).filter(
-        pl.col("exponent") > 0
-    )
+    lines = lines.with_columns(code=cell // 4096, exponent=cell % 4096)
+    lines = lines.filter(pl.col("exponent") % 2048 > 0)  # Zero has two signs.
     if bad := int(lines.filter(pl.col("exponent") >= _INFINITE)["rows"].sum()):
         raise ImbalanceError(
             f"chance= is null, negative or infinite in {counted(bad)}. Give those rows a chance of "

@@ -24,7 +24,7 @@ from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import Sizes, rounded_quotas
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.line import Lots
-from imbalance_plugin.table.names import Names, count_rows, existing, unused_name
+from imbalance_plugin.table.names import Names, column, count_rows, existing, unused_name
 from imbalance_plugin.table.strata import rows_where
 from imbalance_plugin.table.table import FrameTable, Table
 
@@ -98,7 +98,7 @@ class SampleRequest:
 
 def _chance_column(schema: pl.Schema, chance: object) -> pl.Expr:
     if isinstance(chance, str):
-        return number_column(schema, "chance", chance)
+        chance = column(existing(schema, "chance", chance))
     if not isinstance(chance, pl.Expr):
         raise ImbalanceError(
             f"chance= must be the name of a column, or an expression; got {type_name(chance)}."
@@ -114,31 +114,28 @@ def _chance_column(schema: pl.Schema, chance: object) -> pl.Expr:
 
 @dataclass(frozen=True)
 class Selection:
-    """A mark for each row, and perhaps the inverse chance of each marked one."""
+    """The rising numbers of the rows that are drawn, and perhaps the inverse chance of each."""
 
-    marks: Mask
+    numbers: Ints
     weights: Floats | None
 
+    def within(self, rows: slice) -> Selection:
+        """Return what falls among some rows, numbered from the first of those."""
+        own = slice(*self.numbers.searchsorted([rows.start, rows.stop]))
+        weights = None if self.weights is None else self.weights[own]
+        return Selection(self.numbers[own] - rows.start, weights)
+
     def of(self, frame: Frame) -> Frame:
-        """Return the marked rows. Weights that they have already are multiplied."""
-        if (weights := self.weights) is None:
-            return rows_where(frame, self.marks)
-        numbers = np.flatnonzero(self.marks)
+        """Return these rows. Weights that they have already are multiplied."""
+        added = {} if self.weights is None else {WEIGHT: pl.Float64}
+        return by_position(frame, lambda rows, at: self.within(at)._taken(rows), added)
 
-        def weighed(rows: pl.DataFrame, at: slice) -> pl.DataFrame:
-            rows = rows_where(rows, self.marks[at])
-            own = pl.Series(WEIGHT, weights[slice(*numbers.searchsorted([at.start, at.stop]))])
-            return rows.with_columns(own * rows[WEIGHT].cast(pl.Float64) if WEIGHT in rows else own)
-
-        return by_position(frame, weighed, {WEIGHT: pl.Float64})
-
-    def parts(self, heights: list[int]) -> list[Selection]:
-        """Cut this up for pieces of so many rows."""
-        marks = np.split(self.marks, np.cumsum(heights)[:-1])
+    def _taken(self, rows: pl.DataFrame) -> pl.DataFrame:
+        rows = rows[self.numbers]
         if self.weights is None:
-            return [Selection(each, None) for each in marks]
-        ends = np.cumsum([np.count_nonzero(each) for each in marks])
-        return list(map(Selection, marks, np.split(self.weights, ends[:-1])))
+            return rows
+        own = pl.Series(WEIGHT, self.weights)
+        return rows.with_columns(own * rows[WEIGHT].cast(pl.Float64) if WEIGHT in rows else own)
 
 
 def select(table: Table, request: SampleRequest) -> Selection:
@@ -146,9 +143,9 @@ def select(table: Table, request: SampleRequest) -> Selection:
     split, table = request.split, table.with_columns(request.extra_columns)
     if request.chance is None:
         return _by_split(table.select(split.schema.names()).read_once(), request)
-    column = request.extra_columns[-1].meta.output_name()
-    deciding = [*(split.targets if request.has_target else ()), *split.key, column]
-    return _by_chance(table.select(list(dict.fromkeys(deciding))).read_once(), request, column)
+    chance = request.extra_columns[-1].meta.output_name()
+    deciding = [*(split.targets if request.has_target else ()), *split.key, chance]
+    return _by_chance(table.select(list(dict.fromkeys(deciding))).read_once(), request, chance)
 
 
 def _by_split(table: Table, request: SampleRequest) -> Selection:
@@ -160,11 +157,13 @@ def _by_split(table: Table, request: SampleRequest) -> Selection:
         read = functools.partial(_drawn_classes, assignment, assignment.rule.reader())
         found = map(read, table.map_batches(pl.DataFrame.clone))
     marks, codes = map(np.concatenate, zip(*found, strict=True))
+    numbers = np.flatnonzero(marks)
     if not request.reweight:
-        return Selection(marks, None)
+        return Selection(numbers, None)
     if split.stable:
-        return Selection(marks, np.full(len(codes), float(1 / split.sizes.shares[-1])))
-    return Selection(marks, assignment.classes.strata.counts[codes] / assignment.placed[codes, -1])
+        return Selection(numbers, np.full(len(codes), float(1 / split.sizes.shares[-1])))
+    counts, drawn = assignment.classes.strata.counts, assignment.placed[:, -1]
+    return Selection(numbers, counts[codes] / drawn[codes])
 
 
 def _drawn_classes(assignment: Assignment, read: Any, batch: pl.DataFrame) -> tuple[Mask, Ints]:
@@ -172,7 +171,7 @@ def _drawn_classes(assignment: Assignment, read: Any, batch: pl.DataFrame) -> tu
     return marks, assignment.classes.codes(rows_where(batch, marks))
 
 
-def _by_chance(table: Table, request: SampleRequest, column: str) -> Selection:
+def _by_chance(table: Table, request: SampleRequest, chance: str) -> Selection:
     split = request.split
     classes = Classes.of(table, split) if request.has_target else None
     counts = classes.strata.counts if classes else np.array([sum(table.map(count_rows))])
@@ -187,18 +186,16 @@ def _by_chance(table: Table, request: SampleRequest, column: str) -> Selection:
             f"The sample has no row of {listed(missing)}, whose share is too small for one. Ask "
             "for more rows, or leave the target out.",
         )
-    selection = Selection(np.zeros(counts.sum(), bool), np.empty(0) if request.reweight else None)
+    numbers, weights = np.empty(0, np.int64), np.empty(0)
     if sizes.any():
-        marks, weights = draw_by_chance(
+        numbers, weights = draw_by_chance(
             table,
-            Chances(column, classes and classes.codes),
+            Chances(chance, classes and classes.codes),
             counts,
             sizes,
             Lots(split.key, f"sample {split.seed}"),
             lambda code: f" of class {quoted(names[code])}" if classes else "",
-            weigh=request.reweight,
         )
-        selection = Selection(marks, weights)
     options = {
         "target": request.has_target and split.targets,
         "chance": str(request.chance),
@@ -208,4 +205,4 @@ def _by_chance(table: Table, request: SampleRequest, column: str) -> Selection:
     log_step(
         "sample", options, split.seed, {"before": int(counts.sum()), "after": int(sizes.sum())}
     )
-    return selection
+    return Selection(numbers, weights if request.reweight else None)

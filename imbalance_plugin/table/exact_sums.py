@@ -6,9 +6,13 @@ exponent are whole multiples of one unit, so they can be summed as integers, in 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 
 import polars as pl
+
+from imbalance_plugin.arrays import Floats
 
 _UNITS = 2**52
 
@@ -48,3 +52,20 @@ def line_total() -> pl.Expr:
 def line_squares() -> pl.Expr:
     """The sum of a line's squared weights, in multiples of its squared power."""
     return pl.col("square_units").cast(pl.Float64) / _UNITS
+
+
+def exact_total(values: Floats, largest: float) -> Fraction:
+    """Add finite values, of which none is further from 0 than ``largest``.
+
+    Adding and taking away a large number cuts off their leading digits, which add up without
+    rounding. What is left is treated alike (Rump, Ogita and Oishi, 2008).
+    """
+    total, room = Fraction(0), len(values).bit_length() + 1
+    exponent, rest = math.frexp(largest)[1], values.copy()
+    while rest.any():
+        large = math.ldexp(1, exponent + room)
+        leading = rest + large
+        leading -= large
+        rest -= leading
+        total, exponent = total + Fraction(leading.sum()), exponent + room - 52
+    return total

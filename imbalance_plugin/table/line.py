@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints, Mask, Words
-from imbalance_plugin.lazy import AnyFrame, batches
+from imbalance_plugin.lazy import AnyFrame, batches, joined
 from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.keys import require_unique
 from imbalance_plugin.table.names import collected, count_rows
@@ -31,7 +31,8 @@ from imbalance_plugin.threads import parallel_map
 Result = TypeVar("Result")
 Describe = Callable[[pl.DataFrame, Words], tuple[Ints, Words, dict[str, np.ndarray]]]
 """Given some rows and their lots, returns their strata, the numbers that they are lined up by,
-and further columns to keep. A column ``length`` says how many ranks each row takes up."""
+and further columns to keep. A column ``length`` says how many ranks each row takes up. With a
+column ``row``, only the rows at those positions join the line, and all else describes just them."""
 
 BLOCK_ROWS = 2**16  # NumPy is fastest on what fits in the cache.
 
@@ -46,7 +47,7 @@ class Lots:
     def of(self, batch: pl.DataFrame, first: int) -> Words:
         if self.key:
             return hashed(batch, self.key, self.stream)
-        generator = np.random.PCG64(list(self.stream.encode()))
+        generator = np.random.PCG64DXSM(list(self.stream.encode()))
         return np.asarray(generator.advance(first).random_raw(batch.height))
 
     def spare(self, count: int) -> Words:
@@ -70,11 +71,12 @@ class Line:
         self._blocks: Sequence[pl.DataFrame] | Spool | None = None
         if isinstance(frame := table.frame, pl.DataFrame):
             starts = range(0, frame.height, BLOCK_ROWS)
-            self._blocks = parallel_map(
-                lambda at: self._place(frame.slice(at, BLOCK_ROWS), at), starts
-            )
+            placed = parallel_map(lambda at: self._place(frame.slice(at, BLOCK_ROWS), at), starts)
+            self._blocks = list(joined(iter(placed)))
+            self._rows = sum(map(len, placed))
         elif frame is not None:
-            self._blocks = Spool(self._streamed(frame))
+            self._blocks = Spool(joined(self._streamed(frame)))
+            self._rows = sum(self._blocks.heights)
         else:
             self._firsts = [0, *itertools.accumulate(table.map(count_rows))]
 
@@ -88,7 +90,7 @@ class Line:
         )
 
     def totals(self) -> Ints:
-        """Return the total length of each stratum."""
+        """Return the total length of each stratum. By default, a row has a length of 1."""
         summarize = functools.partial(_totals, self._bits, len(self._counts))
         return functools.reduce(np.add, self.map_batches(summarize))
 
@@ -137,6 +139,8 @@ def _placed(
     bits: int, lots: Lots, describe: Describe, batch: pl.DataFrame, first: int
 ) -> pl.DataFrame:
     codes, numbers, columns = describe(batch, lots.of(batch, first))
+    if "row" in columns:
+        columns["row"] += first
     places = numbers >> bits
     if bits > 1:
         places |= codes.astype(np.uint64) << (64 - bits)
@@ -157,7 +161,7 @@ def _places(placed: pl.DataFrame) -> Words:
 
 
 def _lengths(placed: pl.DataFrame) -> Ints:
-    return placed["length"].to_numpy()
+    return placed["length"].to_numpy() if "length" in placed else np.ones(placed.height, np.int64)
 
 
 def _codes(bits: int, places: Words) -> Ints:

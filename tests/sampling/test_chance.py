@@ -1,5 +1,7 @@
 """``sample(chance=)`` against chances that are worked out apart."""
 
+from fractions import Fraction
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
+from imbalance_plugin.table.exact_sums import exact_total
 from tests.tables import collect, in_batches, sizes, warned
 
 W = "sample_weight"
@@ -164,3 +167,17 @@ def test_no_rows_give_no_rows(frame):
 def test_refusals(frame, chance, options, message):
     with pytest.raises(imb.ImbalanceError, match=message):
         collect(frame(TABLE).imbalance.sample(chance=chance, **{"n": 10, **options}))
+
+
+@given(st.lists(st.floats(0, 1e280), max_size=50))
+def test_a_total_is_exact(values):
+    assert exact_total(np.array(values, float), max(values, default=0)) == sum(
+        map(Fraction, values)
+    )
+
+
+def test_a_draw_that_reaches_further_than_expected_is_still_right(monkeypatch):
+    options = {"n": 100, "chance": pl.col("x").clip(1, 2), "seed": 0}
+    expected = TABLE.imbalance.sample(**options)
+    monkeypatch.setattr("imbalance_plugin.sampling.chances._LIKELY_ODDS", 0.1)
+    assert_frame_equal(TABLE.imbalance.sample(**options), expected)
