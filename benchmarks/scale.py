@@ -68,6 +68,7 @@ SCANS = {
     "ipc": pl.scan_ipc,
     "hive": pl.scan_parquet,
 }
+LONG_ROWS = 1000  # In a row group. By default, a sink would hold over a gigabyte of such rows.
 MAPPED = ("ipc", "ndjson", "csv")  # Polars maps these files, and the system may drop such pages.
 
 
@@ -92,7 +93,7 @@ def content(kind, y, rng):
 
 
 def write_table(path, rows, file_format, kind):
-    step = 100_000 if kind == "floats" else 2000
+    step = 100_000 if kind == "floats" else LONG_ROWS
 
     def batches(*_):
         rng = np.random.default_rng(0)
@@ -129,7 +130,10 @@ def measure(job, source, file_format, output):
     threading.Thread(target=watch, daemon=True).start()
     start, cpu_start = time.perf_counter(), time.process_time()
     for number, result in enumerate(JOBS[job](SCANS[file_format](source))):
-        result.sink_parquet(f"{output}{number}.parquet")
+        is_long = {"text", "vector"} & set(result.collect_schema())
+        result.sink_parquet(
+            f"{output}{number}.parquet", row_group_size=LONG_ROWS if is_long else None
+        )
     peak = anonymous[0] if file_format in MAPPED else memory_mb("VmHWM")
     print(json.dumps([time.perf_counter() - start, time.process_time() - cpu_start, peak]))
 
