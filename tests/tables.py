@@ -11,6 +11,7 @@ import pytest
 from polars.io.plugins import register_io_source
 
 import imbalance_plugin as imb
+from imbalance_plugin.table.names import selected
 from imbalance_plugin.table.table import FrameTable
 
 
@@ -112,6 +113,15 @@ class InPieces(FrameTable):
 
     def map_batches(self, summarize):
         return map(summarize, self._pieces)
+
+    def select(self, columns):
+        return type(self)(selected(piece, columns) for piece in self._pieces)
+
+    def with_columns(self, columns):
+        return type(self)(piece.with_columns(columns) for piece in self._pieces)
+
+    def read_once(self):
+        return self
 
 
 @contextmanager

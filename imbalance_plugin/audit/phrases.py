@@ -24,9 +24,9 @@ def times(ratio: Any) -> str:
     return f"{float(ratio):.3g}" if ratio < 100 else f"{float(ratio):,.0f}"
 
 
-def class_sizes(counts: Mapping[Any, int], most: int = 5) -> str:
+def class_sizes(counts: Mapping[Any, int], most: int = 5, *, noun: str = "row") -> str:
     """Give ``'a' (1 row), 'b' (12 rows)``."""
-    shown = [f"{quoted(label)} ({counted(count)})" for label, count in list(counts.items())[:most]]
+    shown = [f"{quoted(label)} ({counted(n, noun)})" for label, n in list(counts.items())[:most]]
     return ", ".join(shown) + (f" and {len(counts) - most:,} more" if len(counts) > most else "")
 
 

@@ -16,7 +16,7 @@ from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from imbalance_plugin.anomaly.scoring import read_features, require_features
-from imbalance_plugin.arrays import Ints, Labels
+from imbalance_plugin.arrays import Floats, Ints, Labels
 from imbalance_plugin.audit.run import audit
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
@@ -27,6 +27,7 @@ from imbalance_plugin.columns.row_weights import WeightOption, weight_column
 from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.compare.candidates import Candidate, list_candidates
 from imbalance_plugin.compare.comparison import Comparison
+from imbalance_plugin.compare.latest import about_latest, order_column
 from imbalance_plugin.compare.results import (
     Results,
     about_leaks,
@@ -175,6 +176,18 @@ def compare(
     outcomes = _outcomes(on_trial, tried, folds, scoring, n_jobs)
     results = Results(outcomes, folds, metric, scoring.by_guessing(metric))
     winner, said = conclusion(results, sizes)
+    order = None if time else order_column(table, readings)
+    if winner and order and len(folds) > 1 and results.beats_guessing(winner):
+
+        def scores_of(train: Ints, tests: list[Ints]) -> Floats:
+            trial = run_trial(
+                on_trial[winner], winner.takes_weights, tried, train, np.hstack(tests)
+            )
+            return Scoring(tried, tests, place, tuned_for).of_parts(trial).by_fold[metric]
+
+        moments = whole[order].gather(numbers)
+        drop = about_latest(moments, tried, results, outcomes[winner].by_fold[metric], scores_of)
+        said = f"{said} {drop}" if drop else said
     if leaks:
         said = f"{about_leaks(leaks, [target, *used])} {said}"
     by_name = {(each.model, each.remedy): outcome for each, outcome in outcomes.items()}

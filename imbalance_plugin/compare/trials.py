@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -131,6 +131,18 @@ class Scoring:
         warning = next((trial.warning for trial in trials if trial.warning), None)
         seconds = sum(trial.seconds for trial in trials)
         return CandidateScores(by_fold, seconds, error, warning, scores, predicted)
+
+    def of_parts(self, trial: Trial) -> CandidateScores:
+        """Score one model on each of the test parts, given its trial on all of them in a row."""
+
+        def part(fold: int) -> Trial:
+            scores, chances = (
+                None if each is None else each[self._folds == fold]
+                for each in (trial.scores, trial.chances)
+            )
+            return replace(trial, scores=scores, chances=chances)
+
+        return self.outcome([part(fold) for fold in np.unique(self._folds)])
 
     def by_guessing(self, metric: Metric) -> float:
         """Return the best score that can be had without looking at a row."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn import get_config
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin
-from sklearn.model_selection import StratifiedKFold
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
@@ -18,7 +18,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
 from imbalance_plugin.columns.labels import keys_from_text
-from imbalance_plugin.errors import ImbalanceError, allowed_now, allowing_only, quoted
+from imbalance_plugin.errors import (
+    ImbalanceError,
+    ImbalanceWarning,
+    allow,
+    allowed_now,
+    allowing_only,
+    quoted,
+)
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
 from imbalance_plugin.estimators.fitting import (
@@ -30,6 +37,7 @@ from imbalance_plugin.estimators.fitting import (
 )
 from imbalance_plugin.estimators.parameters import WithOptions, with_allowed
 from imbalance_plugin.estimators.sampler import Resampled, label_series, reads_features, resampled
+from imbalance_plugin.estimators.splitter import Splitter
 from imbalance_plugin.options import fixed_seed, one_of, random_stream
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import Counts
@@ -75,7 +83,7 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
     [1]
     """
 
-    __metadata_request__fit = {"sample_weight": True}  # noqa: RUF012 (scikit-learn's protocol)
+    __metadata_request__fit = {"sample_weight": True, "groups": True}  # noqa: RUF012 (scikit-learn's protocol)
 
     # For pickles of 0.1.0, in which estimator_ itself is calibrated.
     reweight = False
@@ -104,9 +112,12 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         self._allowed = allowed_now()
 
     @with_allowed
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **fit_params: Any
+    ) -> Self:
         """Resample, then fit. Weights keep their proportions within each class.
 
+        The calibration holds out whole ``groups``, or else the related rows that it finds in ``X``.
         Other parameters, such as ``eval_set``, go to the estimator's ``fit`` untouched.
         """
         one_of("calibrate", self.calibrate, [False, True, "isotonic"])
@@ -119,6 +130,7 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         if weights is not None and weights.any() and not weights.all():  # They must be no parents.
             kept = np.flatnonzero(weights)
             table, labels, weights = containers.take(table, kept), labels[kept], weights[kept]
+            groups = None if groups is None else containers.take(groups, kept)
         strategy, options, seed = self._plugin_options_and_seed()
         options |= {"balance": self.balance, "seed": seed}
         if self.reweight is not False:
@@ -136,14 +148,22 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
                 containers.take(table, rows), labels[rows], weights_at(weights, rows), counts
             )
 
-        folds = _calibration_folds(labels, seed) if self.calibrate else []
+        folds = _calibration_folds(table, labels, groups, seed) if self.calibrate else []
         self.estimator_ = fit(table, labels, weights, self.counts)
         self.classes_ = self.estimator_.classes_
         self._calibration = None
         if self.calibrate:
             scores = held_out_scores(fit_fold, table, labels, folds)
             isotonic = self.calibrate == "isotonic"
-            self._calibration = ClassCalibration(scores, labels, weights, isotonic=isotonic)
+            scored = ~np.isnan(scores[:, 0])
+            if len(np.unique(labels[scored])) < len(np.unique(labels)):
+                raise ImbalanceError(
+                    "A class has too few groups to hold any out, so its probabilities cannot be "
+                    "calibrated. Collect more, or pass calibrate=False."
+                )
+            self._calibration = ClassCalibration(
+                scores[scored], labels[scored], weights_at(weights, scored), isotonic=isotonic
+            )
             self.classes_ = np.unique(labels)
         return self
 
@@ -202,7 +222,9 @@ def _unbiased(
     return resampled(table, labels, weights, strategy, {**options, "reweight": True})
 
 
-def _calibration_folds(labels: Labels, seed: int | None) -> list[tuple[Ints, Ints]]:
+def _calibration_folds(
+    table: Any, labels: Labels, groups: Any, seed: int | None
+) -> list[tuple[Ints, Ints]]:
     classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     if counts.min() < 2:
         raise ImbalanceError(
@@ -210,8 +232,11 @@ def _calibration_folds(labels: Labels, seed: int | None) -> list[tuple[Ints, Int
             "held out to calibrate on. Collect more rows, or pass calibrate=False."
         )
     state = int(random_stream("calibration", fixed_seed(seed)).integers(2**32))
-    folds = StratifiedKFold(min(_CALIBRATION_FOLDS, counts.min()), shuffle=True, random_state=state)
-    return list(folds.split(codes, codes))
+    k = min(_CALIBRATION_FOLDS, counts.min())
+    if groups is not None:
+        k = max(2, min(k, len(np.unique(np.asarray(groups, str)))))
+    with allow("related_rows"), warnings.catch_warnings(action="ignore", category=ImbalanceWarning):
+        return list(Splitter(int(k), seed=state).split(table, codes, groups))
 
 
 def _scaled_counts(counts: Counts | None, labels: Labels, rows: Ints) -> Counts | None:

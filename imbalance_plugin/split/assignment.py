@@ -14,6 +14,7 @@ from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import random_stream
+from imbalance_plugin.related.ties import FEWEST_GROUPS
 from imbalance_plugin.related.together import find_related
 from imbalance_plugin.split.classes import Classes, cross_table
 from imbalance_plugin.split.request import SplitRequest
@@ -121,6 +122,7 @@ def _warn(
         labels.warn_of_variants(name, found, request.caller.warn)
     messages = [
         ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
+        ("related_rows", _only_combinations(table, request.group)),
         ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
         ("split_after_resample", _resampled(table, request)),
     ]
@@ -163,6 +165,24 @@ def _missing_classes(
         f"Not every class of {listed(classes.targets)} reaches every part: "
         f"{_several(cases, '; ')}. {remedy}"
     )
+
+
+def _only_combinations(table: Table, group: tuple[str, ...]) -> str | None:
+    """Say so if several columns, each of which could be an entity, stay whole only together."""
+    if len(group) < 2:
+        return None
+    rows = pl.concat(table.map_batches(functools.partial(_combinations, group))).unique()
+    values = [each.n_unique() for each in rows]
+    if min(values) < FEWEST_GROUPS or max(values) >= (1 - _NOTABLE) * rows.height:
+        return None
+    return (
+        f"Only each combination of {listed(group)} stays whole, so one {group[0]!r} can still be "
+        f"in several parts. To keep those whole, pass group={group[0]!r} alone."
+    )
+
+
+def _combinations(group: tuple[str, ...], batch: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([hashed(batch, [name], 0) for name in group], orient="col").unique()
 
 
 def _moved_size(request: SplitRequest, rows: int, found: list[int]) -> str | None:

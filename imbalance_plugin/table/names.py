@@ -19,9 +19,19 @@ def column(name: str) -> pl.Expr:
 
 def column_code(*names: str) -> str:
     """Write the code that selects exactly these columns, for a user to paste."""
-    is_pattern = any(name == "*" or (name[:1], name[-1:]) == ("^", "$") for name in names)
     arguments = ", ".join(map(repr, names))
-    return f"pl.selectors.by_name({arguments}).as_expr()" if is_pattern else f"pl.col({arguments})"
+    if any(map(_is_pattern, names)):
+        return f"pl.selectors.by_name({arguments}).as_expr()"
+    return f"pl.col({arguments})"
+
+
+def name_code(name: str) -> str:
+    """Write the argument by which a method such as ``drop`` takes exactly this column."""
+    return f"pl.selectors.by_name({name!r})" if _is_pattern(name) else repr(name)
+
+
+def _is_pattern(name: str) -> bool:
+    return name == "*" or (name[:1], name[-1:]) == ("^", "$")
 
 
 def series(frame: pl.DataFrame, name: str) -> pl.Series:

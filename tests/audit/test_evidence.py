@@ -43,10 +43,11 @@ def test_a_few_groups_make_neither_a_shift_nor_a_leak():
     people = with_noise(labelled(a=14, b=6), columns=1).with_row_index("customer")
     table = people[np.arange(20).repeat(100)]
     reference = with_noise(labelled(a=3000), columns=1).select(pl.col("x0") + 0.35)
+    rows = table.with_columns(card_id="customer")
     for code in ("covariate_shift", "target_proxy", "identifier_leak"):
-        rows = table.with_columns(card_id="customer")
-        assert found(rows, code, reference=reference)
         assert not found(rows, code, reference=reference, group="customer")
+    for code in ("target_proxy", "identifier_leak"):
+        assert not found(rows, code)
 
 
 def test_a_proxy_in_ten_rows_may_be_luck():

@@ -47,7 +47,7 @@ def test_identifiers_by_name_and_by_content(frame, table):
         order_id=row,
         record=row + RARE * 90_000,
         ticket=pl.format("{}-{}", pl.when(RARE).then(pl.lit("F")).otherwise(pl.lit("P")), row),
-        userId=(row % 40 * 2 + RARE).hash(),
+        userId=row % 5 + RARE * 5,
         cents=(pl.col("x0") + 2 * RARE).mul(1e7).cast(pl.Int64),  # Distinct, but a measurement.
     )
     leaks = {finding.column: finding for finding in found(frame(table), "identifier_leak")}
@@ -173,7 +173,7 @@ def test_contamination(frame, table):
     assert contamination(train, test, group="user") == [("error", "user")]
     one_id = test.with_columns(pl.col("id").cast(pl.Int64) - 1)
     assert contamination(train, one_id) == [("error", "id")]
-    assert contamination(train, table.tail(550).drop("id").to_arrow()) == [("warning", None)]
+    assert contamination(train, table.tail(550).drop("id").to_arrow()) == [("error", None)]
     grown = test.imbalance.oversample("y", balance=0.2, provenance=True, seed=0)
     assert contamination(train, grown) == [("error", "imb_origin")]
 

@@ -61,7 +61,7 @@ def test_summaries_and_rules_can_cross_processes_in_any_order(options):
 
     class Files(InPieces):
         def map_batches(self, summarize):
-            return [shipped(shipped(summarize)(file)) for file in reversed(files)]
+            return list(super().map_batches(lambda rows: shipped(shipped(summarize)(rows))))[::-1]
 
     files = [TABLE.clear(), *TABLE.iter_slices(45)]
     unset = dict.fromkeys(["group", "time", "gap", "key", "bins"]) | {"stable": False}

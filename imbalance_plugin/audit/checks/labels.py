@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -11,6 +12,7 @@ from imbalance_plugin.audit.baselines import baselines, class_shares, level_coun
 from imbalance_plugin.audit.phrases import class_sizes, percent, times
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.labels import binning_advice
+from imbalance_plugin.columns.roles import group_key, lacks_group
 from imbalance_plugin.describe.distribution import level
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding, Severity
@@ -18,7 +20,7 @@ from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.levels import commonest_first
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import ALPHA
-from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.names import known_values, name_code
 
 _REMEDY = "Look for a filter or join that dropped it, or a label that was renamed."
 
@@ -186,12 +188,12 @@ class NullLabels(Check):
     def findings(self, subject: Subject) -> Iterator[Finding]:
         if count := subject.rows - subject.labelled:
             target, share = subject.target, count / subject.rows
-            nans = f".drop_nans({target!r})" if subject.schema[target].is_float() else ""
+            nans = f".drop_nans({name_code(target)})" if subject.schema[target].is_float() else ""
             yield Finding(
                 column=target,
                 message=f"Column {target!r} has no label in {counted(count)} ({percent(share)}). "
                 "Class shares leave those rows out.",
-                remedy=f"Label them, or drop them: .drop_nulls({target!r}){nans}.",
+                remedy=f"Label them, or drop them: .drop_nulls({name_code(target)}){nans}.",
                 evidence={"count": count, "rows": subject.rows, "share": share},
             )
 
@@ -305,16 +307,36 @@ class TooFewMinority(Check):
             ("error", 0, required, f"min_count={required}"),
             ("warning", required, labels.FEW_ROWS, str(labels.FEW_ROWS)),
         ]
+        sizes, noun = subject.counts, "row"
+        if group := subject.options.group:
+            sizes, noun = _groups_by_class(subject, group, max(required, labels.FEW_ROWS)), "group"
         for severity, low, high, limit in limits:
-            small = {label: n for label, n in reversed(subject.counts.items()) if low <= n < high}
+            small = {label: n for label, n in reversed(sizes.items()) if low <= n < high}
             if small:
                 have = "has" if len(small) == 1 else "have"
                 yield Finding(
                     severity=severity,
                     column=subject.target,
-                    message=f"{counted(len(small), 'class')} {have} fewer rows than {limit}: "
-                    f"{class_sizes(small)}. Any score for so few rows is mostly noise.",
+                    message=f"{counted(len(small), 'class')} {have} fewer {noun}s than {limit}: "
+                    f"{class_sizes(small, noun=noun)}. Any score for so few {noun}s is mostly "
+                    "noise.",
                     remedy="Collect more rows, or merge small classes. Resampling adds no "
                     f"information. Score on .imbalance.folds({subject.target!r}), not one split.",
                     evidence={"labels": [*small], "counts": [*small.values()], "limit": high},
                 )
+
+
+def _groups_by_class(subject: Subject, group: Sequence[str], enough: int) -> dict[Any, int]:
+    """Count the groups of each class, at least up to ``enough``. A row with none is its own."""
+    rows = subject.table.select([subject.target, *group])
+    found = pl.concat(rows.map_batches(functools.partial(_groups, subject.target, group, enough)))
+    count = pl.col("group").drop_nulls().n_unique() + pl.col("group").null_count()
+    counts = dict(found.group_by("label").agg(count).iter_rows())
+    return {label: counts[label] for label in subject.counts}
+
+
+def _groups(target: str, group: Sequence[str], enough: int, batch: pl.DataFrame) -> pl.DataFrame:
+    key = pl.when(~lacks_group(batch.schema, group)).then(group_key(batch.schema, group))
+    pairs = batch.select(label=known_values(batch.schema, target), group=key)
+    pairs = pairs.filter(pl.struct(pl.all()).is_first_distinct() | pl.col("group").is_null())
+    return pairs.group_by("label").head(enough)

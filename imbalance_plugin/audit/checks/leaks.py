@@ -15,13 +15,14 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
+from imbalance_plugin.audit.checks.related_rows import related_rows
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns.dtypes import is_category, is_measurable
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
-from imbalance_plugin.table.names import nan_as_null, series
+from imbalance_plugin.table.names import name_code, nan_as_null, series
 
 _FOLDS = 5
 _BINS_PER_CLASS = 32
@@ -40,10 +41,13 @@ class IdentifierLeak(Check):
         floor = subject.options.floors["identifier_leak"]
         for found in predictors(subject, subject.identifiers, floor):
             name = found.column
-            remedy = f"Keep it out of every model: .drop({name!r})."
+            remedy = f"Keep it out of every model: .drop({name_code(name)})."
             values = series(subject.sample().rows, name).drop_nulls()
             if values.n_unique() <= values.len() / 2:
-                remedy += f" Its values repeat, so split with group={name!r} first."
+                remedy = (
+                    f"Its values repeat, so split with group={name!r}. Then keep it out of the "
+                    "features of every model."
+                )
             yield Finding(
                 column=name,
                 message=f"Column {name!r} looks like an identifier, yet it predicts the label "
@@ -69,7 +73,7 @@ class TargetProxy(Check):
                 column=found.column,
                 message=f"Column {found.column!r} alone predicts the label with {found.summary}.",
                 remedy="Unless its value is known before the outcome, leave it out: "
-                f".drop({found.column!r}).",
+                f".drop({name_code(found.column)}).",
                 evidence=found.evidence,
                 p_value=found.p_value,
             )
@@ -128,7 +132,7 @@ def predictors(subject: Subject, columns: Sequence[str], floor: float) -> Iterat
     if not columns:
         return
     sample = subject.sample()
-    places, classes, folds = _rows_in_folds(subject, sample.independent, sample.classes)
+    places, classes, folds = _rows_in_folds(subject, subject.shared(_separate), sample.classes)
     sizes = np.bincount(classes)
     if len(sizes) < 2:
         subject.skip(f"It needs two classes with {_FOLDS} independent rows each.")
@@ -141,6 +145,21 @@ def predictors(subject: Subject, columns: Sequence[str], floor: float) -> Iterat
         found.append(Prediction(name, hits, np.bincount(guesses, minlength=len(sizes)), sizes))
     subject.tested([each.p_value if each.skill >= floor else 1 for each in found])
     yield from sorted((each for each in found if each.skill >= floor), key=lambda p: -p.skill)
+
+
+def _separate(subject: Subject) -> Array:
+    """Of the independent rows, keep one for each class of an entity, or of some copies."""
+    sample, related = subject.sample(), subject.shared(related_rows)
+    places = sample.independent
+    if related is None:
+        return places
+    keys = [related.copies.groups(subject.schema)] if related.copies else []
+    keys += [related.tie.groups] if related.tie and related.tie.kind == "entity" else []
+    for key in keys:
+        groups = sample.rows.select(key).to_series().gather(places)
+        pairs = pl.DataFrame({"group": groups, "class": sample.classes[places]})
+        places = places[(pairs.to_struct().is_first_distinct() | groups.is_null()).to_numpy()]
+    return places
 
 
 def _rows_in_folds(subject: Subject, places: Array, classes: Array) -> tuple[Array, Array, Array]:

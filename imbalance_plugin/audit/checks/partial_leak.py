@@ -22,7 +22,7 @@ from imbalance_plugin.errors import quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.stats import shares as stats
-from imbalance_plugin.table.names import known_values, series
+from imbalance_plugin.table.names import known_values, name_code, series
 
 _FEWEST_ROWS = 20
 _USUAL_OUTCOME = 2 / 3
@@ -152,7 +152,8 @@ def _finding(subject: Subject, mark: _Mark, counts: dict[object, int]) -> Findin
         f"{segment_name(value) if is_named else WITHHELD} "
         f"in {count:,} of the {size:,} rows of class {quoted(label)} ({percent(count / size)}), "
         f"and in {others:,} of the other {subject.labelled - size:,} rows.",
-        remedy=f"Unless its value is known before the outcome, leave it out: .drop({name!r}).",
+        remedy="Unless its value is known before the outcome, leave it out: "
+        f".drop({name_code(name)}).",
         evidence={
             "label": label,
             **({"value": value} if is_named else {}),
