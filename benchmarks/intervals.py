@@ -1,12 +1,18 @@
 """Do intervals and promises hold as often as they say? Simulations in which the truth is known.
 
     python benchmarks/intervals.py [small] [large] [confidence] [shares]
+    python benchmarks/intervals.py [groups] [group_confidence] [group_shares]
 
 `small` (20 and 100 positives) and `large` (500 and 2,000) give the coverage of each 95% interval,
 and in brackets its mean width over that of the central 95% of the estimates. `confidence` gives
 how often a threshold keeps its promise. `shares` measures `estimate_shares`.
+
+The last three do the same for rows that come in groups. There the width in brackets is over that
+of a percentile bootstrap of the groups, and `group=False` is shown beside.
 """
 
+import contextlib
+import functools
 import itertools
 import warnings
 from dataclasses import dataclass
@@ -15,7 +21,7 @@ import numpy as np
 import polars as pl
 from harness import chosen, print_machine
 from scipy.special import expit, logit
-from scipy.stats import norm
+from scipy.stats import betabinom, norm
 
 import imbalance_plugin as imb
 
@@ -121,14 +127,12 @@ def intervals(sizes):
         print_row(positives, name, weights, *(f"{held:.1%} ({wide:.2f})" for held, wide in cells))
 
 
-def promise(rng, model, weights, positives, runs, **options):
+def reached(table, model, rate, **options):
     """Return the population's precision and recall at each threshold that was not refused."""
-    rate, found = 0.1, []
-    for rows in samples(rng, model, weights, positives, rate, runs).partition_by("run"):
-        try:
+    found = []
+    for rows in table.partition_by("run"):
+        with contextlib.suppress(imb.ImbalanceError):
             found.append(rows.imbalance.best_threshold("y", "x", weight="w", **options))
-        except imb.ImbalanceError:
-            continue
     return {
         "precision": model.precision(np.array(found), rate),
         "recall": model.recall(np.array(found)),
@@ -156,8 +160,8 @@ def confidence(runs=300):
         [40, 400], goals, WEIGHTS
     ):
         options = {f"min_{measure}": floor, "confidence": 0.9}
-        reached = promise(np.random.default_rng(0), model, weights, positives, runs, **options)
-        kept = reached[measure]
+        table = samples(np.random.default_rng(0), model, weights, positives, 0.1, runs)
+        kept = reached(table, model, 0.1, **options)[measure]
         rates = (f"{count / runs:.1%}" for count in (runs - len(kept), (kept < floor).sum()))
         middle = f"{np.median(kept):.2f}" if len(kept) else ""
         print_row(positives, name, weights, f"{measure} {floor:.2f}", *rates, middle)
@@ -201,11 +205,160 @@ def shares(runs=RUNS // 2, rate=0.05, new_rows=20_000):
             )  # fmt: skip
 
 
+@dataclass(frozen=True)
+class Groups:
+    """Groups of ``sizes`` rows, which share this part of their scores' ``noise``.
+
+    A customer has one label. A day has a ``risk`` of its own, and its rows have either label.
+    """
+
+    sizes: tuple[int, int]
+    noise: float
+    risk: bool = False
+
+    def samples(self, rng, model, weights, positives, rate, runs):
+        """Draw as many groups as give about so many ``positives`` that hold a positive row.
+
+        Class weights undo a sample of a third of the negative customers, or of a day's negative
+        rows. Uneven weights differ by group and by row, and span a factor of about 10.
+        """
+        spread = (0.5, 0.5 / rate - 0.5)  # Of a beta distribution whose mean is the rate.
+        sizes = np.arange(self.sizes[0], self.sizes[1] + 1)
+        holds = 1 - betabinom.pmf(0, sizes, *spread).mean() if self.risk else rate
+        count = round(positives / holds)
+        group = np.arange(count * runs).repeat(rng.choice(sizes, count * runs))
+
+        def each(values):
+            return values(size=count * runs)[group]
+
+        chance = rng.random(len(group)) if self.risk else each(rng.random)
+        y = chance < (each(functools.partial(rng.beta, *spread)) if self.risk else rate)
+        own = rng.normal(size=len(y))
+        x = self.noise**0.5 * each(rng.normal) + (1 - self.noise) ** 0.5 * own
+        x += model.gap * (y & (each(rng.random) >= model.blind))
+        w = np.where(y, 1.0, 3.0) if weights == "class" else np.ones(len(y))
+        if weights == "uneven":
+            w = np.exp(0.5 * each(rng.normal) + rng.normal(0, 0.3, len(y)))
+        columns = {"y": y, "x": x, "s": model.score(x, rate), "p": x > norm.isf(rate), "w": w}
+        rows = pl.DataFrame({**columns, "id": group, "run": group // count})
+        drawn = (rng.random(len(y)) if self.risk else each(rng.random)) < 1 / 3
+        return rows.filter(y | drawn) if weights == "class" else rows
+
+
+GROUPS = {
+    "10 alike rows": Groups((10, 10), 0.8),
+    "10 unlike rows": Groups((10, 10), 0),
+    "2 to 50 rows": Groups((2, 50), 0.5),
+    "days": Groups((20, 60), 0.3, risk=True),
+}
+GROUP_RATE = 0.15
+
+
+def bootstrap_widths(rng, rows, draws=200):
+    """Return the width of the central 95% of each figure, over draws of whole groups."""
+    rows = rows.sort("s", descending=True)
+    y, p, s, ids = (rows[name].to_numpy() for name in ("y", "p", "s", "id"))
+    groups, ids = np.unique(ids, return_inverse=True)
+    times = rng.multinomial(len(groups), np.full(len(groups), 1 / len(groups)), draws)
+    w = times[:, ids] * rows["w"].to_numpy()
+    hits, misses = w * y, w * ~y
+    tp, fp = hits.cumsum(axis=1), misses.cumsum(axis=1)
+    recall, ends = hits @ p / tp[:, -1], (tp + fp).clip(1e-12)
+    figures = {
+        "balanced_accuracy": (recall + misses @ ~p / fp[:, -1]) / 2,
+        "average_precision": (hits * tp / ends).sum(axis=1) / tp[:, -1],
+        "roc_auc": (misses * tp).sum(axis=1) / tp[:, -1] / fp[:, -1],
+        "brier": w @ (y - s) ** 2 / w.sum(axis=1),
+        "precision": hits @ p / (w @ p),
+        "recall": recall,
+    }
+    return {name: np.ptp(np.quantile(each, [0.025, 0.975])) for name, each in figures.items()}
+
+
+def figures_of(rows, **options):
+    options |= {"by": "run", "weight": "w"}
+    figures = rows.imbalance.metrics("y", "p", score="s", intervals=True, **options)
+    report = rows.imbalance.class_report("y", "p", **options).filter("y")
+    return figures.join(report, on="run").sort("run")
+
+
+def bin_coverage(rows, model, **options):
+    """Return how often the interval of a bin holds the true rate of the scores in it."""
+    if model.blind:
+        return None  # Its scores are no true probabilities.
+    bins = rows.imbalance.calibration("y", "s", by="run", weight="w", **options)
+    return bins.select(
+        pl.col("predicted").is_between("observed_low", "observed_high").mean()
+    ).item()
+
+
+def in_groups(runs=RUNS // 2, bootstrapped=60, counts=(30, 100)):
+    print_header(
+        "Positive groups", "Rows", "Model", "Weights", *FIGURES, "Bins", "Lowest with group=False"
+    )
+    for positives, shape, name, weights in itertools.product(counts, GROUPS, MODELS, WEIGHTS):
+        rng, model = np.random.default_rng(positives), MODELS[name]
+        rows = GROUPS[shape].samples(rng, model, weights, positives, GROUP_RATE, runs)
+        table, truth = figures_of(rows, group="id"), model.truth(GROUP_RATE)
+        first = rows.filter(pl.col("run") < bootstrapped)
+        peer = pl.DataFrame(bootstrap_widths(rng, each) for each in first.partition_by("run"))
+        cells = []
+        for figure in FIGURES:
+            width = (table[f"{figure}_high"] - table[f"{figure}_low"]).head(bootstrapped).mean()
+            held = coverage(table, figure, truth[figure])[0]
+            cells.append(f"{held:.1%} ({width / peer[figure].mean():.2f})")
+        bins, apart = bin_coverage(rows, model, group="id"), figures_of(first, group=False)
+        lowest = min(coverage(apart, *each)[0] for each in truth.items())
+        print_row(positives, shape, name, weights, *cells, bins and f"{bins:.1%}", f"{lowest:.0%}")
+
+
+def group_confidence(runs=200, positives=30):
+    print_header(
+        "Rows", "Model", "Weights", "Asked, with confidence=0.95", "Refused", "Broken",
+        "Broken with group=False",
+    )  # fmt: skip
+    goals = [
+        ("strong", MODELS["strong"], "recall", 0.8),
+        ("strong", MODELS["strong"], "precision", 0.6),
+        ("flat", Model(0), "precision", GROUP_RATE + 0.0001),
+    ]
+    for shape, (name, model, measure, floor), weights in itertools.product(GROUPS, goals, WEIGHTS):
+        rng = np.random.default_rng(0)
+        rows = GROUPS[shape].samples(rng, model, weights, positives, GROUP_RATE, runs)
+        options = {f"min_{measure}": floor, "confidence": 0.95}
+        ours, apart = (
+            reached(rows, model, GROUP_RATE, group=group, **options)[measure]
+            for group in ("id", False)
+        )
+        counts = runs - len(ours), (ours < floor).sum(), (apart < floor).sum()
+        print_row(
+            shape, name, weights, f"{measure} {floor:.2f}", *(f"{n / runs:.1%}" for n in counts)
+        )
+
+
+def group_shares(runs=300, positives=30):
+    """Both frames come in groups, and the new one has twice the rate."""
+    print_header("Rows", "group=", "Coverage (width)", "Refused")
+    model, truth = MODELS["strong"], 2 * GROUP_RATE
+    for shape, group in itertools.product(GROUPS, ["id", False]):
+        rng, found = np.random.default_rng(0), []
+        for _ in range(runs):
+            labelled = GROUPS[shape].samples(rng, model, "none", positives, GROUP_RATE, 1)
+            new = GROUPS[shape].samples(rng, model, "none", 4 * positives, truth, 1).drop("y")
+            with contextlib.suppress(imb.ImbalanceError), warnings.catch_warnings(action="ignore"):
+                found.append(new.imbalance.estimate_shares("y", "x", fit_on=labelled, group=group))
+        held, wide = coverage(pl.concat(found), "share", truth)
+        print_row(shape, group, f"{held:.1%} ({wide:.2f})", f"{1 - len(found) / runs:.1%}")
+
+
 JOBS = {
     "small": lambda: intervals([20, 100]),
     "large": lambda: intervals([500, 2000]),
     "confidence": confidence,
     "shares": shares,
+    "groups": in_groups,
+    "group_confidence": group_confidence,
+    "group_shares": group_shares,
 }
 
 if __name__ == "__main__":

@@ -21,10 +21,11 @@ from imbalance_plugin.metrics.curve import (
 )
 from imbalance_plugin.metrics.predictions import Predictions, ratio, weight_unit
 from imbalance_plugin.metrics.share_intervals import Weights, share_interval
+from imbalance_plugin.metrics.tied_rows import TIE, TiedShare, totals_by
 from imbalance_plugin.options import whole_number
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.inputs import row_step
-from imbalance_plugin.table.names import Names, new_column, refuse_clash
+from imbalance_plugin.table.names import new_column, refuse_clash
 from imbalance_plugin.table.table import other_frame
 
 # The bins grow by the odds against a positive row, to this power, from the first to the last. The
@@ -34,19 +35,8 @@ _ROWS_FOR_GROWTH = 20  # And they grow less on few rows, so that the first is no
 _FAR_OFF, _FEW_SCORES = 0.01, 10
 
 
-def calibration(
-    frame: Frame,
-    target: str,
-    score: str,
-    *,
-    n_bins: int,
-    positive: Any,
-    weight: WeightOption,
-    by: Names | None,
-) -> Frame:
-    predictions: Predictions = Predictions.checked(
-        frame, target, score=score, positive=positive, weight=weight, by=by
-    )
+def calibration(frame: Frame, target: str, score: str, *, n_bins: int, **options: Any) -> Frame:
+    predictions: Predictions = Predictions.checked(frame, target, score=score, **options)
     rates = dict.fromkeys(["predicted", "observed", "observed_low", "observed_high"], pl.Float64)
     columns = {"count": predictions.count_dtype, **rates}
     refuse_clash(predictions.groups.values(), columns)
@@ -73,6 +63,7 @@ def binned_curve(
 
 
 def _calibration(frame: AnyFrame, predictions: Predictions, n_bins: int) -> pl.LazyFrame:
+    predictions = predictions.ready(frame)
     rows, groups = scored_rows(frame, predictions), list(predictions.groups)
     if not rows["score"].is_between(0, 1).all():
         least, most = rows.select(least=pl.min("score"), most=pl.max("score")).row(0)
@@ -84,8 +75,9 @@ def _calibration(frame: AnyFrame, predictions: Predictions, n_bins: int) -> pl.L
         )
     hits, misses = Weights.named("hits"), Weights.named("misses")
     weight = hits.total + misses.total
-    return (
-        binned_curve(rows, predictions, n_bins, **weight_spread())
+    lines = binned_curve(rows, predictions, n_bins, **weight_spread()).collect(engine="in-memory")
+    bins = (
+        lines.lazy()
         .with_columns(
             hits_squares=step("tp_squares", predictions),
             misses_squares=step("fp_squares", predictions),
@@ -97,21 +89,35 @@ def _calibration(frame: AnyFrame, predictions: Predictions, n_bins: int) -> pl.L
             pl.col("scores", "hits", "misses", "hits_squares", "misses_squares").sum(),
             pl.col("heaviest_hit", "heaviest_miss").first(),
         )
-        .sort(*groups, "bin", descending=True)
-        .select(
-            *groups,
-            count=(weight * weight_unit(rows)).cast(predictions.count_dtype),
-            predicted=ratio(pl.col("scores"), weight),
-            observed=ratio(hits.total, weight),
-            **share_interval(
-                "observed",
-                hits,
-                misses,
-                unseen_part=pl.col("heaviest_hit"),
-                unseen_rest=pl.col("heaviest_miss"),
-            ),
-        )
     )
+    effect = pl.lit(1.0)
+    if predictions.tie is not None:
+        bins = bins.join(_of_ties(rows, lines, groups), on=[*groups, "bin"], nulls_equal=True)
+        effect = TiedShare.named("observed").effect(hits, misses)
+    return bins.sort(*groups, "bin", descending=True).select(
+        *groups,
+        count=(weight * weight_unit(rows)).cast(predictions.count_dtype),
+        predicted=ratio(pl.col("scores"), weight),
+        observed=ratio(hits.total, weight),
+        **share_interval(
+            "observed",
+            hits,
+            misses,
+            unseen_part=pl.col("heaviest_hit"),
+            unseen_rest=pl.col("heaviest_miss"),
+            effect=effect,
+        ),
+    )
+
+
+def _of_ties(rows: pl.DataFrame, lines: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
+    """Total the `TiedShare` of each bin."""
+    weight, hit, keys = pl.col("weight") / weight_unit(rows), pl.col("hit"), [*groups, "bin"]
+    binned = rows.lazy().join(
+        lines.lazy(), on=[*groups, "score"], nulls_equal=True, maintain_order="left"
+    )
+    ties = totals_by(binned, [*keys, TIE], hits=(weight * hit).sum(), misses=(weight * ~hit).sum())
+    return totals_by(ties, keys, **TiedShare.sums("observed", "hits", "misses"))
 
 
 def with_probability(
@@ -145,7 +151,7 @@ def _plan(
 def _probabilities(
     frame: AnyFrame, fit_on: AnyFrame, labelled: Predictions, scores: pl.Expr
 ) -> pl.Expr:
-    rows, warn = scored_rows(fit_on, labelled), labelled.caller.warn
+    rows, warn = scored_rows(fit_on, labelled.ready(fit_on)), labelled.caller.warn
     calibrator = Calibrator.fit(rows["score"], rows["hit"], rows["weight"], warn)
     _refuse_other_scale(frame, scores, rows["score"], labelled)
     if nulls := frame.lazy().select(scores.null_count()).collect().item():

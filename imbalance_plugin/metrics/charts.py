@@ -15,7 +15,7 @@ from imbalance_plugin.metrics.curve import scored_rows
 from imbalance_plugin.metrics.measures import confusion
 from imbalance_plugin.metrics.predictions import Predictions
 from imbalance_plugin.metrics.thresholds import operating_points
-from imbalance_plugin.table.names import Names, collected
+from imbalance_plugin.table.names import collected
 
 if TYPE_CHECKING:
     from altair import LayerChart
@@ -30,7 +30,7 @@ def plot_confusion(
     frame: AnyFrame, target: str, prediction: str, *, weight: WeightOption
 ) -> LayerChart:
     alt = altair()
-    cells = collected(confusion(frame.lazy(), target, prediction, weight=weight, by=None))
+    cells = collected(confusion(cast(Any, frame), target, prediction, weight=weight, by=None))
     cells = cells.cast({"actual": pl.String, "predicted": pl.String}).with_columns(
         share=(pl.col("count") / pl.col("count").sum().over("actual")).fill_nan(0)
     )
@@ -60,7 +60,7 @@ def plot_precision_recall(
 ) -> LayerChart:
     alt = altair()
     predictions = Predictions.checked(frame, target, score=score, positive=positive, weight=weight)
-    points = operating_points(scored_rows(frame, predictions), predictions)
+    points = operating_points(scored_rows(frame, predictions.ready(frame)), predictions)
     recall, guessing = pl.col("recall"), points["precision"][-1]
     area = points.select(((recall - recall.shift(fill_value=0)) * pl.col("precision")).sum()).item()
     step = (recall * _RECALL_STEPS).ceil()
@@ -86,19 +86,9 @@ def plot_precision_recall(
     return cast("LayerChart", chart.properties(title=title, width=360, height=300))
 
 
-def plot_calibration(
-    frame: AnyFrame,
-    target: str,
-    score: str,
-    *,
-    n_bins: int,
-    positive: Any,
-    weight: WeightOption,
-    by: Names | None,
-) -> LayerChart:
+def plot_calibration(frame: AnyFrame, target: str, score: str, **options: Any) -> LayerChart:
     alt = altair()
-    options: dict[str, Any] = {"n_bins": n_bins, "positive": positive, "weight": weight, "by": by}
-    table = collected(calibration(frame.lazy(), target, score, **options))
+    table = collected(calibration(cast(Any, frame), target, score, **options))
     groups = table.columns[: table.columns.index("count")]
     bins = table[:, len(groups) :]
     figures = [alt.Tooltip(f"{name}:Q", format=".2%") for name in bins.columns[1:]]

@@ -15,13 +15,14 @@ from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
-from imbalance_plugin.metrics.predictions import Predictions, ratio, weight_unit
+from imbalance_plugin.metrics.predictions import Predictions, joined, ratio, weight_unit
 from imbalance_plugin.metrics.score_intervals import (
     WITH_INTERVALS,
     sums_for_intervals,
     with_intervals,
 )
 from imbalance_plugin.metrics.share_intervals import Weights, share_interval
+from imbalance_plugin.metrics.tied_rows import TIE, TiedShare, totals_by
 from imbalance_plugin.options import one_of
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, at_least
 from imbalance_plugin.table.exact_sums import exact_sums, line_squares, line_total
@@ -43,12 +44,8 @@ def confusion(
     return predictions.answer(frame, _confusion, columns)
 
 
-def class_report(
-    frame: Frame, target: str, prediction: str, *, weight: WeightOption, by: Names | None
-) -> Frame:
-    predictions: Predictions = Predictions.checked(
-        frame, target, prediction=prediction, weight=weight, by=by
-    )
+def class_report(frame: Frame, target: str, prediction: str, **options: Any) -> Frame:
+    predictions: Predictions = Predictions.checked(frame, target, prediction=prediction, **options)
     columns: dict[str, Any] = dict.fromkeys([*_of_class(), *_class_intervals()], pl.Float64)
     columns["support"] = predictions.count_dtype
     refuse_clash([*predictions.groups.values(), target], columns)
@@ -56,8 +53,8 @@ def class_report(
 
 
 def metrics(frame: Frame, target: str, *, intervals: bool, **columns: Any) -> Frame:
-    predictions: Predictions = Predictions.checked(frame, target, **columns)
     one_of("intervals", intervals, [False, True])
+    predictions: Predictions = Predictions.checked(frame, target, intervals=intervals, **columns)
     names = []
     for name in (
         *(() if predictions.prediction is None else _of_predictions()),
@@ -70,7 +67,7 @@ def metrics(frame: Frame, target: str, *, intervals: bool, **columns: Any) -> Fr
 
 
 def _confusion(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
-    counts, groups = cells(frame, predictions), list(predictions.groups)
+    counts, groups = cells(frame, predictions.ready(frame)), list(predictions.groups)
     classes = _classes(counts, predictions).select(*groups, "label")
     sizes = aggregated(classes, groups, {"classes": pl.len().cast(pl.Int64)}).collect()["classes"]
     if (size := int((sizes * sizes).sum())) > _MOST_CELLS:
@@ -81,7 +78,7 @@ def _confusion(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     actual, predicted = (classes.rename({"label": side}) for side in ("actual", "predicted"))
     keys = [*groups, "actual", "predicted"]
     return (
-        _joined(actual, predicted, groups)
+        joined(actual, predicted, groups)
         .join(counts, on=keys, how="left", nulls_equal=True)
         .select(*keys, pl.col("count").fill_null(0))
         .sort(keys)
@@ -89,20 +86,21 @@ def _confusion(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
 
 
 def _class_report(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
-    classes = _classes(cells(frame, predictions), predictions)
+    predictions = predictions.ready(frame)
+    classes = _with_effects(_classes(cells(frame, predictions), predictions), frame, predictions)
     return classes.select(*predictions.groups, "label", **_of_class(), **_class_intervals())
 
 
 def _metrics(
     frame: AnyFrame, predictions: Predictions, names: list[str], intervals: bool
 ) -> pl.LazyFrame:
-    tables = []
+    predictions, tables = predictions.ready(frame), []
     if predictions.prediction is not None:
         tables.append(_measure_predictions(frame, predictions, intervals))
     if predictions.score is not None:
         tables.append(_measure_scores(frame, predictions, intervals))
     groups = list(predictions.groups)
-    table = tables[0] if len(tables) == 1 else _joined(tables[0], tables[1], groups)
+    table = tables[0] if len(tables) == 1 else joined(tables[0], tables[1], groups)
     return table.select(*groups, *names)
 
 
@@ -111,29 +109,26 @@ def _measure_predictions(
 ) -> pl.LazyFrame:
     classes, figures = _classes(cells(frame, predictions), predictions), _of_predictions()
     if intervals:
+        classes = _with_effects(classes, frame, predictions)
         classes = classes.with_columns(recall=_of_class()["recall"], **_class_intervals())
-        # The classes err apart, so their reaches add like the sides of a right triangle.
-        recall = pl.col("recall")
+        # The reaches add like the sides of a right triangle, but for how the classes err together.
+        recall, together = pl.col("recall"), pl.col("together").first()
         for end, sign in (("low", -1), ("high", 1)):
-            reach = (pl.col(f"recall_{end}") - recall).pow(2).sum().sqrt() / recall.count()
+            squares = (pl.col(f"recall_{end}") - recall).pow(2).sum()
+            reach = (squares * together).sqrt() / recall.count()
             figures[f"balanced_accuracy_{end}"] = (recall.mean() + sign * reach).clip(0, 1)
     return aggregated(classes, predictions.groups, figures)
 
 
 def _measure_scores(frame: AnyFrame, predictions: Predictions, intervals: bool) -> pl.LazyFrame:
     sums = sums_for_intervals(predictions) if intervals else {}
-    lines = curve(scored_rows(frame, predictions), predictions, **sums).filter(has_weight())
+    rows = scored_rows(frame, predictions)
+    lines = curve(rows, predictions, **sums).filter(has_weight())
     # A filter leaves a chunk for each thread, and the chunks would change the last digit of a sum.
     lines = lines.collect(engine="in-memory").rechunk().lazy()
     if intervals:
-        return with_intervals(lines, _of_scores(), predictions)
+        return with_intervals(lines, rows, _of_scores(), predictions)
     return aggregated(lines, predictions.groups, _of_scores())
-
-
-def _joined(left: pl.LazyFrame, right: pl.LazyFrame, groups: list[str]) -> pl.LazyFrame:
-    if not groups:
-        return left.join(right, how="cross")
-    return left.join(right, on=groups, how="full", coalesce=True, nulls_equal=True)
 
 
 def _classes(counts: pl.LazyFrame, predictions: Predictions) -> pl.LazyFrame:
@@ -160,6 +155,53 @@ def _classes(counts: pl.LazyFrame, predictions: Predictions) -> pl.LazyFrame:
     )
 
 
+def _with_effects(classes: pl.LazyFrame, frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
+    """Add the design effects of tied rows on each class's precision and recall.
+
+    ``together`` is the variance of the sum of the recalls, over the sum of their variances.
+    """
+    if predictions.tie is None:
+        return classes.with_columns(precision_effect=1.0, recall_effect=1.0, together=1.0)
+    groups, keys = list(predictions.groups), [*predictions.groups, "label"]
+    ties = _tied_cells(frame, predictions)
+    sums = TiedShare.sums("precision", "tp", "fp") | TiedShare.sums("recall", "tp", "fn")
+    tp, fp, fn = map(Weights.named, ("tp", "fp", "fn"))
+    classes = classes.join(
+        totals_by(ties, keys, **sums), on=keys, how="left", nulls_equal=True, maintain_order="left"
+    ).with_columns(
+        precision_effect=TiedShare.named("precision").effect(tp, fp),
+        recall_effect=TiedShare.named("recall").effect(tp, fn),
+    )
+    found, missed = (each.total.sum().over(keys) for each in (tp, fn))
+    influence = ratio(tp.total * missed - fn.total * found, (found + missed).pow(2))
+    of_ties = totals_by(
+        ties.with_columns(influence=influence),
+        [*groups, TIE],
+        joint=pl.sum("influence").pow(2),
+        apart=pl.col("influence").pow(2).sum(),
+    )
+    apart = pl.sum("apart")
+    telling = apart.pow(2) / pl.col("apart").pow(2).sum()  # A few ties may cancel out by luck.
+    together = (1 + (pl.sum("joint") / apart - 1) * telling / (telling + 2)).fill_nan(1)
+    return joined(classes, aggregated(of_ties, groups, {"together": together}), groups).sort(keys)
+
+
+def _tied_cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
+    """Return the ``tp``, ``fp`` and ``fn`` of each label in each tie, in the unit of `cells`."""
+    assert predictions.prediction is not None
+    keys, sides = [*predictions.groups, TIE], ["actual", "predicted"]
+    predicted = known_values(predictions.schema, predictions.prediction)
+    rows = predictions.rows(frame, predicted=predicted).drop_nulls(sides)
+    table = exact_sums(rows, [*keys, *sides]).collect().with_columns(weight="power")
+    table = table.cast(dict.fromkeys(sides, predictions.label_dtype)).sort(*keys, *sides, "power")
+    total, right = line_total() / weight_unit(table), pl.col("actual") == pl.col("predicted")
+    as_actual = table.select(*keys, label="actual", tp=total * right, fn=total * ~right)
+    as_predicted = table.select(*keys, label="predicted", fp=total * ~right)
+    lines = pl.concat([as_actual, as_predicted], how="diagonal").lazy()
+    sums = {name: pl.sum(name) for name in ("tp", "fp", "fn")}
+    return totals_by(lines, [*keys, "label"], **sums).collect(engine="in-memory").lazy()
+
+
 def _most_of_others(values: pl.Expr) -> pl.Expr:
     return pl.when(values < values.max()).then(values.max()).otherwise(values.top_k(2).min())
 
@@ -179,8 +221,17 @@ def _class_intervals() -> dict[str, pl.Expr]:
     tp, fp, fn = map(Weights.named, ("tp", "fp", "fn"))
     own, other = pl.col("heaviest"), pl.col("heaviest_other")
     return {
-        **share_interval("precision", tp, fp, unseen_part=own, unseen_rest=other),
-        **share_interval("recall", tp, fn, unseen_part=own, unseen_rest=own),
+        **share_interval(
+            "precision",
+            tp,
+            fp,
+            unseen_part=own,
+            unseen_rest=other,
+            effect=pl.col("precision_effect"),
+        ),
+        **share_interval(
+            "recall", tp, fn, unseen_part=own, unseen_rest=own, effect=pl.col("recall_effect")
+        ),
     }
 
 

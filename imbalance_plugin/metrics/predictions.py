@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +12,7 @@ import polars as pl
 
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.dtypes import TEXT, is_number
-from imbalance_plugin.columns.roles import number_column
+from imbalance_plugin.columns.roles import GroupOption, group_key, grouping, number_column
 from imbalance_plugin.columns.row_weights import (
     WeightOption,
     is_amount,
@@ -23,6 +23,8 @@ from imbalance_plugin.columns.row_weights import (
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
+from imbalance_plugin.metrics.tied_rows import TIE
+from imbalance_plugin.related.ties import find_tie
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
 from imbalance_plugin.table.names import Names, existing, known_values, quotient
 from imbalance_plugin.table.table import FrameTable
@@ -32,7 +34,11 @@ _UNEVEN = 0.05
 
 @dataclass(frozen=True)
 class Predictions:
-    """The columns of a call. Tables name them ``actual``, ``predicted``, ``score``, ``weight``."""
+    """The columns of a call. Tables name them ``actual``, ``predicted``, ``score``, ``weight``.
+
+    ``groups`` are those of ``by``. ``tie`` numbers the sets of rows that an interval counts as one,
+    by the columns in ``group``. If that is None, `ready` looks for them.
+    """
 
     schema: pl.Schema
     target: str
@@ -43,6 +49,8 @@ class Predictions:
     weight_option: WeightOption
     groups: dict[str, str]
     caller: Caller
+    group: tuple[str, ...] | None
+    tie: pl.Expr | None
 
     @classmethod
     def checked(
@@ -55,6 +63,8 @@ class Predictions:
         positive: Any = None,
         weight: WeightOption = None,
         by: Names | None = None,
+        group: GroupOption = False,
+        intervals: bool = True,
     ) -> Predictions:
         schema = frame.collect_schema()
         target = labels.label_column(schema, target)
@@ -72,19 +82,22 @@ class Predictions:
                 f"Which label of {target!r} does {score!r} rise with? Pass it as positive=."
             )
         groups = group_aliases(schema, by, target)
+        named = grouping(schema, "group", group, target)
         return cls(
-            schema, target, prediction, score, positive, found, weight, groups, Caller.find()
+            *(schema, target, prediction, score, positive, found, weight, groups, Caller.find()),
+            group=None if group is None and intervals else named,
+            tie=group_key(schema, named) if named and intervals else None,
         )
 
     @classmethod
     def of_fit_on(
-        cls, fit_on: AnyFrame, target: str, score: str, *, positive: Any, weight: WeightOption
+        cls, fit_on: AnyFrame, target: str, score: str, *, weight: WeightOption, **options: Any
     ) -> Predictions:
         """Check the labelled frame that a method learns from."""
         for name in (target, score, weight):
             if isinstance(name, str):
                 existing(fit_on.collect_schema(), "fit_on", name)
-        return cls.checked(fit_on, target, score=score, positive=positive, weight=weight)
+        return cls.checked(fit_on, target, score=score, weight=weight, **options)
 
     @property
     def label_dtype(self) -> pl.DataType:
@@ -113,11 +126,28 @@ class Predictions:
             return deferred(name, schema, self._table, compute, schema.names(), frame, *others)
         return self._table(compute, schema.names(), frame, *others).collect()
 
+    def ready(self, frame: AnyFrame) -> Predictions:
+        """Find the tie, if the call looks for one."""
+        if self.group is not None:
+            return self
+        # Equal scores go with equal labels, and are no entity. Nor is what the call measures apart.
+        unfit = {self.prediction, self.score, self.weight, *self.groups.values()} - {self.target}
+        table = FrameTable(frame).select([name for name in self.schema if name not in unfit])
+        if (found := find_tie(table, self.target)) is None:
+            return replace(self, group=())
+        ties = found.groups
+        if self.groups:  # A group of ``by`` that is one day asks about the rows of that day.
+            by = [known_values(self.schema, name) for name in self.groups.values()]
+            ties = pl.when(ties.n_unique().over(by) > 1).then(ties)
+        alone = ties.is_null()
+        tie = pl.when(alone).then(alone.cum_sum().cast(pl.UInt64)).otherwise(ties.hash())
+        return replace(self, group=(found.column,), tie=tie)
+
     def per_group(self, expr: pl.Expr) -> pl.Expr:
         return expr.over(list(self.groups)) if self.groups else expr
 
     def rows(self, frame: AnyFrame, **outputs: pl.Expr) -> pl.LazyFrame:
-        """Select the groups, ``actual``, ``weight`` and these outputs."""
+        """Select the groups, ``actual``, ``weight``, any ``tie`` and these outputs."""
         keys = {**self.groups, "actual": self.target}
         column = self.weight
         if column is not None and self.weight_option is None:
@@ -127,6 +157,8 @@ class Predictions:
                 else None
             )
         weight = pl.lit(1) if column is None else known_values(self.schema, column)
+        if self.tie is not None:
+            outputs[TIE] = self.tie
         return frame.lazy().select(
             *(known_values(self.schema, name).alias(key) for key, name in keys.items()),
             weight=weight.cast(pl.Float64),
@@ -215,3 +247,9 @@ def _shared_dtype(schema: pl.Schema, target: str, prediction: str) -> pl.DataTyp
         f"Column {target!r} is {actual} and {prediction!r} is {predicted}, so no prediction can "
         "equal its label. Cast one to the other, or pass a column of scores to metrics as score=."
     )
+
+
+def joined(left: pl.LazyFrame, right: pl.LazyFrame, groups: list[str]) -> pl.LazyFrame:
+    if not groups:
+        return left.join(right, how="cross")
+    return left.join(right, on=groups, how="full", coalesce=True, nulls_equal=True)

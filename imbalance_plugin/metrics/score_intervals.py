@@ -15,8 +15,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from imbalance_plugin.metrics.curve import step, weight_spread, weight_sums
-from imbalance_plugin.metrics.predictions import Predictions
+from imbalance_plugin.metrics.predictions import Predictions, joined, weight_unit
 from imbalance_plugin.metrics.share_intervals import Z
+from imbalance_plugin.metrics.tied_rows import TIE, tie_effect, totals_by
 from imbalance_plugin.table.names import aggregated
 
 WITH_INTERVALS = ("average_precision", "roc_auc", "brier")
@@ -44,9 +45,9 @@ def sums_for_intervals(predictions: Predictions) -> dict[str, pl.Expr]:
 
 
 def with_intervals(
-    curve: pl.LazyFrame, figures: dict[str, pl.Expr], predictions: Predictions
+    curve: pl.LazyFrame, rows: pl.DataFrame, figures: dict[str, pl.Expr], predictions: Predictions
 ) -> pl.LazyFrame:
-    """Reduce the curve to the figures of each group, and their ``_low`` and ``_high``."""
+    """Reduce the rows' curve to the figures of each group, and their ``_low`` and ``_high``."""
     per_group, unweighted = predictions.per_group, predictions.weight is None
     curve = curve.with_columns(
         **{name: per_group(figures[name]) for name in WITH_INTERVALS},
@@ -70,7 +71,69 @@ def with_intervals(
             f"{name}_rise": influence.most_rise,
         }
         ends |= _ends(name)
-    return aggregated(curve.with_columns(**lines), predictions.groups, parts).with_columns(**ends)
+    curve = curve.with_columns(**lines)
+    if predictions.tie is None:
+        return aggregated(curve, predictions.groups, parts).with_columns(**ends)
+    curve, groups = curve.collect(engine="in-memory").lazy(), list(predictions.groups)
+    table = joined(aggregated(curve, groups, parts), _of_ties(curve, rows, groups), groups)
+    table = table.with_columns(**ends, **{f"{name}_effect": _effect(name) for name in influences})
+    return table.with_columns(end for name in influences for end in _tied_ends(name))
+
+
+def _of_ties(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
+    """Add the influences within each tie, and total their powers."""
+    weight, hit = pl.col("weight") / weight_unit(rows), pl.col("hit")
+    lines = rows.lazy().join(curve, on=[*groups, "score"], nulls_equal=True, maintain_order="left")
+    lines = lines.select(
+        *groups,
+        TIE,
+        weight=weight,
+        hits=weight * hit,
+        hits_squares=weight.pow(2) * hit,
+        **{
+            name: weight * pl.when(hit).then(f"{name}_hit").otherwise(f"{name}_miss")
+            for name in WITH_INTERVALS
+        },
+    )
+    sums = {name: pl.sum(name) for name in ("weight", "hits", "hits_squares", *WITH_INTERVALS)}
+    powers = {
+        f"{name}_tied{power}": pl.col(name).pow(power).sum()
+        for name in WITH_INTERVALS
+        for power in (2, 3, 4)
+    }
+    totals = {name: pl.sum(name) for name in ("weight", "hits", "hits_squares")}
+    totals["hits_tied"] = pl.col("hits").pow(2).sum()
+    return aggregated(totals_by(lines, [*groups, TIE], **sums), groups, powers | totals)
+
+
+def _effect(name: str) -> pl.Expr:
+    squares, hits = pl.col(f"{name}_tied2"), pl.col("hits_tied")
+    return tie_effect(
+        squares,
+        pl.col(f"{name}_squares"),
+        size=hits / pl.col("hits_squares"),
+        ties=pl.col("hits").pow(2) / hits,
+        telling=squares.pow(2) / pl.col(f"{name}_tied4"),
+    )
+
+
+def _tied_ends(name: str) -> list[pl.Expr]:
+    """Widen the ends that independent rows would have, to those that the ties call for.
+
+    What the sample may have missed is an ordinary tie of positives, as far as its rows are alike.
+    """
+    figure, effect = pl.col(name), pl.col(f"{name}_effect")
+    variance = pl.col(f"{name}_squares") * effect
+    # The effect already allows for some of the skew.
+    cubes = (pl.col(f"{name}_tied3") * variance / pl.col(f"{name}_tied2") / 2).fill_nan(0)
+    missed = pl.min_horizontal(pl.col("hits_squares") * effect, "hits_tied") / pl.col("hits")
+    say = (missed / (pl.col("weight" if name == "brier" else "hits") + missed)).fill_nan(0)
+    low = figure - _reach(variance, -cubes, say * figure)
+    high = figure + _reach(variance, cubes, say * (1 - figure))
+    return [
+        pl.min_horizontal(f"{name}_low", low).clip(0, 1),
+        pl.max_horizontal(f"{name}_high", high).clip(0, 1),
+    ]
 
 
 def _total(name: str, sums: str) -> pl.Expr:
@@ -79,19 +142,19 @@ def _total(name: str, sums: str) -> pl.Expr:
 
 
 def _ends(name: str) -> dict[str, pl.Expr]:
-    variance, cubes = pl.col(f"{name}_squares"), pl.col(f"{name}_cubes")
-
-    def reach(cubes: pl.Expr, most: pl.Expr) -> pl.Expr:
-        """Solve ``reach² = Z² (variance + growth * reach)``."""
-        harm = _HARM * most
-        growth = ((cubes + harm.pow(3)) / (variance + harm.pow(2))).fill_nan(0).clip(0)
-        half = Z**2 * growth / 2
-        return half + (Z**2 * variance + half.pow(2)).sqrt()
-
+    figure, variance, cubes = pl.col(name), pl.col(f"{name}_squares"), pl.col(f"{name}_cubes")
     return {
-        f"{name}_low": (pl.col(name) - reach(-cubes, pl.col(f"{name}_drop"))).clip(0, 1),
-        f"{name}_high": (pl.col(name) + reach(cubes, pl.col(f"{name}_rise"))).clip(0, 1),
+        f"{name}_low": (figure - _reach(variance, -cubes, pl.col(f"{name}_drop"))).clip(0, 1),
+        f"{name}_high": (figure + _reach(variance, cubes, pl.col(f"{name}_rise"))).clip(0, 1),
     }
+
+
+def _reach(variance: pl.Expr, cubes: pl.Expr, most: pl.Expr) -> pl.Expr:
+    """Solve ``reach² = Z² (variance + growth * reach)``."""
+    harm = _HARM * most
+    growth = ((cubes + harm.pow(3)) / (variance + harm.pow(2))).fill_nan(0).clip(0)
+    half = Z**2 * growth / 2
+    return half + (Z**2 * variance + half.pow(2)).sqrt()
 
 
 def _on_precision() -> _Influence:

@@ -36,17 +36,27 @@ class Weights:
         """The weight of the equal rows that would be as uncertain (Kish)."""
         return self.squares / self.total
 
+    def tied(self, effect: pl.Expr) -> Weights:
+        """Take the rows in bundles of so many, each of which is one heavier row."""
+        return Weights(self.total, self.squares * effect)
+
     def and_one(self, weight: pl.Expr) -> Weights:
         return Weights(self.total + weight, self.squares + weight * weight)
 
 
 def share_interval(
-    name: str, part: Weights, rest: Weights, *, unseen_part: pl.Expr, unseen_rest: pl.Expr
+    name: str,
+    part: Weights,
+    rest: Weights,
+    *,
+    unseen_part: pl.Expr,
+    unseen_rest: pl.Expr,
+    effect: pl.Expr,
 ) -> dict[str, pl.Expr]:
     """Return the 95% interval of ``part / (part + rest)``, given what an unseen row would weigh."""
     share = part.total / (part.total + rest.total)
-    low = share_at_least(part, rest, unseen_rest, _wilson)
-    high = 1 - share_at_least(rest, part, unseen_part, _wilson)
+    low = share_at_least(part, rest, unseen_rest, effect, _wilson)
+    high = 1 - share_at_least(rest, part, unseen_part, effect, _wilson)
     defined = part.total + rest.total > 0
     return {
         f"{name}_low": pl.when(defined).then(pl.min_horizontal(low, share)),
@@ -54,12 +64,17 @@ def share_interval(
     }
 
 
-def share_at_least(part: Weights, rest: Weights, unseen: pl.Expr, bound: LowerBound) -> pl.Expr:
-    """Bound ``part / (part + rest)`` from below.
+def share_at_least(
+    part: Weights, rest: Weights, unseen: pl.Expr, effect: pl.Expr, bound: LowerBound
+) -> pl.Expr:
+    """Bound ``part / (part + rest)`` from below, given the design ``effect`` of tied rows.
 
     A sample tends to lack the few heavy rows that would swell the rest. So the rest is given the
-    typical weight that it would have with one more row, which weighs ``unseen``.
+    typical weight that it would have with one more row, which weighs ``unseen``, and the
+    ordinary rows that are tied to it.
     """
+    unseen += (effect - 1) * pl.when(rest.total > 0).then(rest.typical).otherwise(unseen)
+    part, rest = part.tied(effect), rest.tied(effect)
     inside = part.typical
     outside = rest.and_one(pl.when(unseen > 0).then(unseen).otherwise(inside)).typical
     low = bound(part.total / inside, rest.total / outside)
@@ -76,4 +91,6 @@ def _wilson(inside: pl.Expr, outside: pl.Expr) -> pl.Expr:
     rows = inside + outside
     wilson = (inside + Z**2 / 2 - Z * (inside * outside / rows + Z**2 / 4).sqrt()) / (rows + Z**2)
     root = 1 - 1 / (9 * inside) - _ONE_SIDED_Z / (3 * inside.sqrt())
-    return pl.min_horizontal(wilson, pl.when(inside < 3.5).then(inside * root.pow(3) / rows))
+    return pl.min_horizontal(
+        wilson, pl.when(inside < 3.5).then(inside * root.clip(0).pow(3) / rows)
+    )

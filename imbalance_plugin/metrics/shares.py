@@ -17,7 +17,7 @@ import polars as pl
 from scipy import special
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.columns.roles import number_column
+from imbalance_plugin.columns.roles import GroupOption, group_key, grouping, number_column
 from imbalance_plugin.columns.row_weights import WeightOption, weight_column, weight_in_force
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import ImbalanceError, SamplingBiasWarning, counted, listed, quoted
@@ -26,6 +26,7 @@ from imbalance_plugin.metrics.calibration import binned_curve
 from imbalance_plugin.metrics.calibrator import Calibrator
 from imbalance_plugin.metrics.curve import scored_rows
 from imbalance_plugin.metrics.predictions import Predictions, weight_unit
+from imbalance_plugin.metrics.tied_rows import TIE, effects_on_mean
 from imbalance_plugin.table.exact_sums import exact_sums, line_squares, line_total
 from imbalance_plugin.table.names import Names, known_values, refuse_clash
 from imbalance_plugin.table.table import FrameTable, other_frame
@@ -50,12 +51,13 @@ def estimate_shares(
     positive: Any,
     weight: WeightOption,
     by: Names | None,
+    group: GroupOption,
 ) -> Frame:
     schema, fit_on = frame.collect_schema(), other_frame("fit_on", fit_on)
     # The class shares of fit_on do not matter, so its weights need no judgement.
     theirs = weight_column(fit_on.collect_schema(), False if weight is False else None, target)
     labelled = Predictions.of_fit_on(
-        fit_on, target, score, positive=positive, weight=theirs or False
+        fit_on, target, score, positive=positive, weight=theirs or False, group=group
     )
     scores = number_column(schema, "score", score)
     weight_column(schema, weight, target)
@@ -70,10 +72,17 @@ def _shares(
     frame: AnyFrame, new: Predictions, scores: pl.Expr, fit_on: AnyFrame, labelled: Predictions
 ) -> pl.LazyFrame:
     known_groups = {alias: name for alias, name in new.groups.items() if name in labelled.schema}
+    labelled = labelled.ready(fit_on)
     rows = scored_rows(fit_on, dataclasses.replace(labelled, groups=known_groups))
     rows = rows.filter(pl.col("weight") > 0)
     edges, mixture = _learned(rows, labelled)
-    keys, counts = _counts(frame, new, scores, edges)
+    rows = rows.with_columns(value=mixture.values[_bins(edges, rows["score"]).to_numpy()])
+    effects = _class_effects(rows)
+    mixture = Mixture(
+        mixture.positives / effects[True], mixture.negatives / effects[False], mixture.values
+    )
+    new = dataclasses.replace(new, tie=_tie_of_new_rows(new, labelled))
+    keys, counts = _counts(frame, new, scores, edges, mixture.values)
     scored = counts.sum(axis=1) > 0
     figures = np.full((len(_COLUMNS), len(counts)), np.nan)
     figures[:, scored] = mixture.shares(counts[scored])
@@ -86,7 +95,7 @@ def _shares(
             "uncertain. Check that the score rises with the positive class; then label more "
             "rows, or use a better model.",
         )
-    if known_groups and _groups_score_apart(rows, list(known_groups), edges, mixture):
+    if known_groups and _groups_score_apart(rows, list(known_groups), effects, mixture):
         new.caller.refuse(
             "score_shift",
             f"In fit_on, rows of one class score differently from one group of "
@@ -105,6 +114,19 @@ def _shares(
         )
     columns = (pl.Series(*each, nan_to_null=True) for each in zip(_COLUMNS, figures, strict=True))
     return pl.DataFrame([*keys, *columns]).lazy()
+
+
+def _tie_of_new_rows(new: Predictions, labelled: Predictions) -> pl.Expr | None:
+    """Tie the new rows as those of fit_on are, if they have the columns. They have no labels."""
+    group = labelled.group or ()
+    if not group or any(name not in new.schema for name in group):
+        return None
+    if new.group:
+        return group_key(new.schema, grouping(new.schema, "group", group, None))
+    (name,) = group
+    if name in new.groups.values() or new.schema[name] != labelled.schema[name]:
+        return None
+    return labelled.tie
 
 
 def _learned(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture]:
@@ -132,33 +154,42 @@ def _learned(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture
     return scores[starts[1:]], Mixture(positives, negatives, expected / (positives + negatives))
 
 
+def _class_effects(rows: pl.DataFrame) -> dict[bool, float]:
+    """Return the design effect of tied rows on the mean ``value`` of each class."""
+    if TIE not in rows:
+        return {True: 1.0, False: 1.0}
+    weight = pl.col("weight") / weight_unit(rows)
+    lines = rows.lazy().with_columns(total=weight, squares=weight.pow(2))
+    return dict(effects_on_mean(lines, ["hit"]).rows())
+
+
 def _groups_score_apart(
-    rows: pl.DataFrame, groups: list[str], edges: Floats, mixture: Mixture
+    rows: pl.DataFrame, groups: list[str], effects: dict[bool, float], mixture: Mixture
 ) -> bool:
     """Tell whether a class scores differently in the groups, as it does if a model reads them."""
     from scipy import stats
 
-    rows = rows.with_columns(value=mixture.values[_bins(edges, rows["score"]).to_numpy()])
-    for one_class in rows.partition_by("hit"):
-        parts = [part["value"].to_numpy() for part in one_class.partition_by(groups)]
+    for hit, effect in effects.items():
+        parts = [part["value"].to_numpy() for part in rows.filter(hit=hit).partition_by(groups)]
         if np.ptp([part.mean() for part in parts]) > _LEAST_BIAS * abs(mixture.gap) > 0 and (
-            stats.kruskal(*parts).pvalue < _FALSE_ALARMS
+            special.chdtrc(len(parts) - 1, stats.kruskal(*parts).statistic / effect) < _FALSE_ALARMS
         ):
             return True
     return False
 
 
 def _counts(
-    frame: AnyFrame, new: Predictions, scores: pl.Expr, edges: Floats
+    frame: AnyFrame, new: Predictions, scores: pl.Expr, edges: Floats, values: Floats
 ) -> tuple[pl.DataFrame, Floats]:
-    """Return the groups, and the number of equal rows that each is worth in each bin."""
+    """Return the groups, and how many equal, independent rows each is worth in each bin."""
     groups = {alias: known_values(new.schema, name) for alias, name in new.groups.items()}
     bins = scores.map_batches(functools.partial(_bins, edges), pl.Int64, is_elementwise=True)
     target = new.target if new.target in new.schema else None
     in_force = weight_in_force(FrameTable(frame), new.weight_option, target, new.caller)
     weights = pl.lit(1.0) if in_force is None else in_force.relative(new.schema)
-    rows = frame.lazy().select(**groups, bin=bins, weight=weights)
-    table = exact_sums(rows, [*groups, "bin"]).collect().sort(*groups, "bin", "power")
+    ties = {} if new.tie is None else {TIE: new.tie}
+    rows = frame.lazy().select(**groups, **ties, bin=bins, weight=weights)
+    table = exact_sums(rows, [*groups, *ties, "bin"]).collect().sort(*groups, *ties, "bin", "power")
     if nulls := int(table.filter(pl.col("bin").is_null())["rows"].sum()):
         new.caller.warn(
             "null_predictions",
@@ -181,6 +212,10 @@ def _counts(
     at, numbers, totals, squares = (each.to_numpy() for each in lines)
     np.add.at(counts, (at, numbers), totals)
     spreads = np.bincount(at, squares, len(counts))
+    if ties and len(at):
+        lines = lines.with_columns(table[TIE], value=values[numbers])
+        place, effect = effects_on_mean(lines.lazy(), ["place"])
+        spreads[place.to_numpy()] *= effect.to_numpy()
     return keys, counts * (counts.sum(axis=1) / np.where(spreads > 0, spreads, 1))[:, None]
 
 
@@ -237,7 +272,7 @@ class Mixture:
         sizes = self.positives.sum(), self.negatives.sum()
         of_positive = self._variance(self.positives) / gap**2
         of_negative = self._variance(self.negatives) / gap**2
-        t2 = special.stdtrit(min(sizes) - 1, 0.975) ** 2
+        t2 = special.stdtrit(max(min(sizes) - 1, 1), 0.975) ** 2
 
         # At a share s, the estimate's variance is constant + linear * s + square * s².
         constant = of_negative / rows + of_negative / sizes[1]

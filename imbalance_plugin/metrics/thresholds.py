@@ -22,6 +22,7 @@ from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows, weight_spread
 from imbalance_plugin.metrics.predictions import Predictions, ratio
 from imbalance_plugin.metrics.share_intervals import Weights, share_at_least
+from imbalance_plugin.metrics.tied_rows import TIE, TiedShare
 from imbalance_plugin.options import one_of, proportion, whole_number
 from imbalance_plugin.table.names import Names, column, existing, quotient, refuse_clash
 
@@ -62,15 +63,17 @@ def best_threshold(
     costs: Mapping[str, Cost] | None,
     budget: float | None,
     confidence: float | None,
-    positive: Any,
-    weight: WeightOption,
+    **options: Any,
 ) -> float:
-    predictions = Predictions.checked(frame, target, score=score, positive=positive, weight=weight)
+    predictions = Predictions.checked(
+        frame, target, score=score, intervals=confidence is not None, **options
+    )
     limits = Limits.checked(min_recall, min_precision, budget, confidence)
+    predictions = predictions.ready(frame)
     goals, is_default = [merit_of(metric or "f1", beta)], metric is None and beta is None
     if costs is None:
         rows = scored_rows(frame, predictions)
-        points = operating_points(rows, predictions, **limits.sums)
+        points = operating_points(rows, predictions, **limits.sums(predictions))
         if is_default and (budget is not None or list(limits.floors) == ["precision"]):
             goals.insert(0, pl.col("recall"))
         elif is_default and list(limits.floors) == ["recall"]:
@@ -78,7 +81,9 @@ def best_threshold(
     elif is_default:
         prices = Costs.checked(frame, costs)
         rows = scored_rows(frame, predictions, **prices.by_row)
-        points = operating_points(rows, predictions, **limits.sums, **prices.sums(rows))
+        points = operating_points(
+            rows, predictions, **limits.sums(predictions), **prices.sums(rows)
+        )
         goals = [prices.savings]
     else:
         raise ImbalanceError("costs= says what is best, so leave out metric= and beta=.")
@@ -138,7 +143,7 @@ def operating_points(rows: pl.DataFrame, predictions: Predictions, **sums: pl.Ex
 def _thresholds(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     tp, fp, precision = map(pl.col, ("tp", "fp", "precision"))
     return (
-        curve(scored_rows(frame, predictions), predictions)
+        curve(scored_rows(frame, predictions.ready(frame)), predictions)
         .with_columns(precision=ratio(tp, tp + fp))
         .select(
             *predictions.groups,
@@ -192,12 +197,12 @@ class Limits:
                 )
         return cls(floors, None if budget is None else _checked_budget(budget), confidence)
 
-    @property
-    def sums(self) -> dict[str, pl.Expr]:
-        """What the curve must total."""
+    def sums(self, predictions: Predictions) -> dict[str, pl.Expr]:
+        """Return what the curve must total."""
         if self.confidence is None:
             return {}
-        return weight_spread() | {"positives": pl.col("hit").sum()}
+        sums = weight_spread() | {"positives": pl.col("hit").sum()}
+        return sums if predictions.tie is None else sums | _running_ties()
 
     def allowed(self, points: pl.DataFrame, rows: int, score: str) -> pl.DataFrame:
         """Keep the operating points that meet every limit, or say what can be had."""
@@ -233,14 +238,16 @@ class Limits:
             "precision": risk / (1 + _TRIES * math.log(points["positives"][-1])),
         }
         points = points.with_columns(fn_squares=tp.squares.last() - tp.squares)
-        rest = {
+        rests = {
             "recall": (Weights.named("fn"), pl.col("heaviest_hit")),
             "precision": (fp, pl.col("heaviest_miss")),
         }
-        bounds = {
-            name: share_at_least(tp, *rest[name], functools.partial(_exact_bound, risks[name]))
-            for name in self.floors
-        }
+        bounds = {}
+        for name in self.floors:
+            (rest, unseen), tied = rests[name], TiedShare.named(name)
+            effect = tied.effect(tp, rest) if f"{name}_tied_part" in points else pl.lit(1.0)
+            bound = functools.partial(_exact_bound, risks[name])
+            bounds[name] = share_at_least(tp, rest, unseen, effect, bound)
         # A threshold that adds no positive is never better than the one above it.
         return points.filter(pl.col("hits") > 0).select("score", "flagged", **bounds)
 
@@ -266,6 +273,25 @@ def _exact_bound(risk: float, inside: pl.Expr, outside: pl.Expr) -> pl.Expr:
         return_dtype=pl.Float64,
         is_elementwise=True,
     )
+
+
+def _running_ties() -> dict[str, pl.Expr]:
+    """Ask `curve` for the `TiedShare` of the precision and of the recall at each threshold."""
+    weight = pl.col("weight")
+    hit, miss = weight * pl.col("hit"), weight * ~pl.col("hit")
+    # What the row's own tie has above the threshold, once the row is flagged, and below it.
+    tp, fp = hit.cum_sum().over(TIE), miss.cum_sum().over(TIE)
+    fn = (hit.cum_sum(reverse=True) - hit).over(TIE)
+    found = (hit * (2 * tp - hit)).cum_sum()
+    missed = (hit * (2 * fn + hit)).cum_sum(reverse=True).shift(-1, fill_value=0)
+    return {
+        "precision_tied_part": found,
+        "precision_tied_rest": (miss * (2 * fp - miss)).cum_sum(),
+        "precision_tied_product": (hit * fp + miss * tp).cum_sum(),
+        "recall_tied_part": found,
+        "recall_tied_rest": missed,
+        "recall_tied_product": (hit * (fn - tp + hit)).cum_sum(),
+    }
 
 
 def _checked_budget(budget: float) -> int | Fraction:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import altair as alt
     import polars as pl
 
+    from imbalance_plugin.columns.roles import GroupOption
     from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.metrics.thresholds import ThresholdMetric
     from imbalance_plugin.table.names import Names
@@ -32,7 +33,13 @@ class MetricMethods(Methods[Frame]):
 
     @forwards("metrics.measures")
     def class_report(
-        self, target: str, prediction: str, *, weight: WeightOption = None, by: Names | None = None
+        self,
+        target: str,
+        prediction: str,
+        *,
+        weight: WeightOption = None,
+        by: Names | None = None,
+        group: GroupOption = None,
     ) -> Frame:
         """Say how well each class is predicted. The parameters are those of `metrics`.
 
@@ -60,6 +67,7 @@ class MetricMethods(Methods[Frame]):
         positive: Any = None,
         weight: WeightOption = None,
         by: Names | None = None,
+        group: GroupOption = None,
         intervals: bool = False,
     ) -> Frame:
         """Measure predictions, scores or both, in one row for each group.
@@ -83,6 +91,10 @@ class MetricMethods(Methods[Frame]):
             not just balance the classes. ``False`` uses none.
         by
             Columns whose groups are measured apart.
+        group
+            Columns that name whose row each is, such as a customer's id. Intervals then count
+            those groups, and not rows; no other figure changes. By default we look for an entity
+            or a day whose rows agree in their label. ``False`` treats the rows as independent.
         intervals
             Adds 95% intervals after ``balanced_accuracy``, ``average_precision``, ``roc_auc`` and
             ``brier``, in columns whose names end in ``_low`` and ``_high``.
@@ -139,6 +151,7 @@ class MetricMethods(Methods[Frame]):
         confidence: float | None = None,
         positive: Any = None,
         weight: WeightOption = None,
+        group: GroupOption = None,
     ) -> float:
         """Return the best score at or above which to call a row positive; of equals, the highest.
 
@@ -146,10 +159,10 @@ class MetricMethods(Methods[Frame]):
 
         Parameters
         ----------
-        target, score, positive, weight
-            As in `metrics`.
+        target, score, positive, weight, group
+            As in `metrics`. Only ``confidence`` counts groups.
         metric
-            What to make the most of: ``"f1"``, ``"fbeta"``, ``"balanced_accuracy"`` or ``"mcc"``.
+            What to make the most of: ``"f1"``, ``"balanced_accuracy"`` or ``"mcc"``.
         beta
             Makes the F-score hold recall this many times as important as precision.
         min_recall, min_precision
@@ -212,12 +225,13 @@ class MetricMethods(Methods[Frame]):
         positive: Any = None,
         weight: WeightOption = None,
         by: Names | None = None,
+        group: GroupOption = None,
     ) -> Frame:
         """Set predicted probabilities beside how often their rows turned out positive.
 
         Parameters
         ----------
-        target, score, positive, weight, by
+        target, score, positive, weight, by, group
             As in `metrics`.
         n_bins
             The most bins of scores. They are smallest where the rare class is, and tied scores
@@ -247,6 +261,7 @@ class MetricMethods(Methods[Frame]):
         positive: Any = None,
         weight: WeightOption = None,
         by: Names | None = None,
+        group: GroupOption = None,
     ) -> alt.LayerChart:
         """Draw the bins of `calibration`, beside the line on which true probabilities lie.
 
@@ -299,6 +314,7 @@ class MetricMethods(Methods[Frame]):
         positive: Any = None,
         weight: WeightOption = None,
         by: Names | None = None,
+        group: GroupOption = None,
     ) -> Frame:
         """Estimate how common the positive class is in rows that have scores and no labels.
 
@@ -319,6 +335,8 @@ class MetricMethods(Methods[Frame]):
             ``fit_on`` counts too.
         by
             Columns of this frame whose groups are estimated apart.
+        group
+            As in `metrics`, for the rows of ``fit_on``, and for this frame's if it has the columns.
 
         Returns
         -------
