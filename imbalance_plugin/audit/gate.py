@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.audit.report import Report
+from imbalance_plugin.audit.report import Report, failures_of
 from imbalance_plugin.audit.request import AuditRequest, known_codes
 from imbalance_plugin.audit.run import inspect_table, skip_reasons
 from imbalance_plugin.errors import (
@@ -24,6 +24,9 @@ from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import FrameTable, Table
 
 _MOST_TOLD = 10
+_COMPARED = frozenset(
+    ["baseline", "profile", "reference", "history", "classes", "expected", "test"]
+)
 
 
 def check(frame: Frame, target: str | None, **options: Any) -> Frame:
@@ -39,12 +42,12 @@ def check(frame: Frame, target: str | None, **options: Any) -> Frame:
 
 @dataclasses.dataclass(frozen=True)
 class Gate:
-    """Which checks to leave out, and which severities and codes fail."""
+    """Which checks to leave out, and which ``codes`` fail beside those of errors."""
 
     request: AuditRequest
     skipped: dict[str, str]
-    severities: frozenset[str]
     codes: frozenset[str]
+    is_watching: bool
     on_report: Callable[[Report], object] | None
 
     @classmethod
@@ -65,35 +68,37 @@ class Gate:
         asked_for = (codes | _given_codes(request)) - set(unable)
         skipped = skip_reasons(request, request.named)
         skipped = {code: reason for code, reason in skipped.items() if code not in asked_for}
-        return cls(request, skipped, (chosen - codes) | {"error"}, codes, on_report)
+        request = dataclasses.replace(request, call={"fail_on": sorted(chosen), **request.call})
+        is_watching = fail_on is not None and not chosen
+        return cls(request, skipped, codes, is_watching, on_report)
 
     def judge(self, table: Table) -> None:
         """Warn of what the checks find, or raise."""
         outcome = inspect_table(table, self.request, self.skipped)
         report, caller = outcome.report, self.request.caller
         # The gate cannot vouch for what it failed to look at.
-        unchecked = [code for code in report.skipped if code in {*outcome.crashed, *self.codes}]
+        comparisons = filter(self._is_comparison, outcome.impossible)
+        needed = {*outcome.crashed, *self.codes, *comparisons}
+        unchecked = [code for code in report.skipped if code in needed]
         errors = [_unchecked(code, report.skipped[code]) for code in unchecked]
         report = dataclasses.replace(report, findings=worst_first([*report.findings, *errors]))
         if self.on_report is not None:
             self.on_report(report)
-        failures = [finding for finding in report.findings if self._fails(finding)]
-        if failures:
+        if (failures := failures_of(report)) and not self.is_watching:
             cause = next(iter(outcome.crashed.values()), None)
             raise CheckError(_explained(report.target, failures), report) from cause
 
         for finding in report.findings:
-            if finding.severity == "warning" and not finding.repeats:
+            if finding.severity != "info" and not finding.repeats:
                 caller.issue(_warning(finding, finding.code))
         given = _given_codes(self.request) - self.request.ignore
         for code, reason in report.skipped.items():
-            if code in outcome.impossible or code in given:
+            if code not in needed and (code in outcome.impossible or code in given):
                 finding = dataclasses.replace(_unchecked(code, reason), severity="warning")
                 caller.issue(_warning(finding, "check_skipped"))
 
-    def _fails(self, finding: Finding) -> bool:
-        is_severe = finding.severity in self.severities and not finding.repeats
-        return is_severe or finding.code in self.codes
+    def _is_comparison(self, code: str) -> bool:
+        return bool(_COMPARED.intersection(getattr(self.request.checks[code], "needs", ())))
 
 
 def _given_codes(request: AuditRequest) -> set[str]:
@@ -123,6 +128,7 @@ def _unchecked(code: str, reason: str) -> Finding:
 
 def _explained(target: str | None, failures: list[Finding]) -> str:
     about = "" if target is None else f" of {target!r}"
+    failures = [each for each in failures if not each.repeats] or failures
     lines = [f"The check{about} failed on {counted(len(failures), 'finding')}:"]
     lines += [f"- {each.code}: {each.message} {each.remedy}" for each in failures[:_MOST_TOLD]]
     if len(failures) > _MOST_TOLD:

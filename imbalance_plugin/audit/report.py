@@ -13,24 +13,25 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.audit.phrases import percent, segment_name
 from imbalance_plugin.columns.periods import period_name
-from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.errors import ImbalanceError, counted, listed, quoted
 from imbalance_plugin.files import saved
 from imbalance_plugin.plugin_api.check import SEVERITIES, Finding
+from imbalance_plugin.profile.json_format import text_of
 
-if TYPE_CHECKING:
-    from imbalance_plugin.plugin_api.check import Finding
 if TYPE_CHECKING:
     from jinja2 import Template
 
 
 Verdict = Literal["differs", "consistent", "undetermined"]
+
+Made = TypeVar("Made", Finding, "Report")
 
 FORMAT_VERSION = 1
 
@@ -72,6 +73,10 @@ class Report:
         The rates of the smallest classes by segment and by period, which the page draws.
     shifts
         The shares of the most shifted features beside the reference's, which the page draws too.
+    histories
+        Each unusual statistic over the past periods, with tonight's figure.
+    version, options
+        The release that made the report, and the arguments of the call. A table is only named.
     """
 
     target: str | None
@@ -83,6 +88,15 @@ class Report:
     notes: Mapping[str, Sequence[str]]
     rates: tuple[Mapping[str, Any], ...]
     shifts: tuple[Mapping[str, Any], ...] = ()  # Pickles of 0.1.0 need the default.
+    # Pickles of 0.1.0 and 0.2.0 need these defaults.
+    histories: tuple[Mapping[str, Any], ...] = ()
+    version: str | None = dataclasses.field(default=None, compare=False)
+    options: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
+
+    @property
+    def passed(self) -> bool:
+        """Whether no finding is an error, or of a kind that the gate's ``fail_on`` names."""
+        return not failures_of(self)
 
     def to_frame(self) -> pl.DataFrame:
         """Return one row for each finding, with its ``evidence`` as JSON text.
@@ -118,11 +132,41 @@ class Report:
         """
         content = {
             "format_version": FORMAT_VERSION,
-            **vars(self),
+            "passed": self.passed,
+            **{each.name: getattr(self, each.name) for each in dataclasses.fields(self)},
             "classes": [{"label": label, "count": count} for label, count in self.classes.items()],
             "findings": [vars(finding) for finding in self.findings],
         }
         return saved(json.dumps(jsonable(content), indent=2, allow_nan=False), path)
+
+    @classmethod
+    def from_json(cls, path_or_text: str | bytes | os.PathLike[str]) -> Report:
+        """Load what `to_json` gave, from a file or from the text itself. Dates stay ISO text.
+
+        Examples
+        --------
+        >>> report = pl.DataFrame({"y": [0, 0, 1]}).imbalance.audit("y")
+        >>> imb.Report.from_json(report.to_json()) == report
+        True
+        """
+        text = text_of(path_or_text, "report")
+        try:
+            content = json.loads(text)
+            if (found := content["format_version"]) > FORMAT_VERSION and "findings" in content:
+                raise ImbalanceError(
+                    f"The report has format_version {found}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade imbalance-plugin to a newer release."
+                )
+            content["classes"] = {each["label"]: each["count"] for each in content["classes"]}
+            content["findings"] = tuple(_made(Finding, each) for each in content["findings"])
+            for name in ("rates", "shifts", "histories"):
+                content[name] = tuple(content.get(name, ()))
+            return _made(cls, content)
+        except ImbalanceError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+            raise ImbalanceError(f"This is not the whole JSON of a report: {cause}.") from None
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """Return the report as one page, and write it to ``path`` if one is given.
@@ -141,6 +185,22 @@ class Report:
 
     def _repr_html_(self) -> str:
         return _as_page(self, whole=False)
+
+
+def failures_of(report: Report) -> list[Finding]:
+    """Return the findings that fail a gate with the report's options."""
+    chosen = {"error", *(report.options or {}).get("fail_on", ())}
+    return [
+        each
+        for each in report.findings
+        if each.code in chosen or (each.severity in chosen and not each.repeats)
+    ]
+
+
+def _made(kind: type[Made], entry: Mapping[str, Any]) -> Made:
+    """Build a dataclass, and pass over the keys that a later release has added."""
+    names = {each.name for each in dataclasses.fields(kind)}
+    return kind(**{name: value for name, value in entry.items() if name in names})
 
 
 def _as_text(report: Report) -> str:
@@ -171,8 +231,12 @@ def _as_text(report: Report) -> str:
         blocks.append(lines)
     verdict = f"Sampling bias: {report.sampling_bias}. {VERDICTS[report.sampling_bias]}"
     blocks.append([wrapped(verdict, "")])
-    for heading, entries in (("Notes", note_lines(report)), ("Skipped", skip_lines(report))):
-        blocks.append([f"{heading}:", *(wrapped(e, "  - ") for e in entries)] if entries else [])
+    if notes := note_lines(report):
+        blocks.append(["Notes:", *(wrapped(note, "  - ") for note in notes)])
+    if report.skipped:
+        blocks.append(
+            [f"Skipped: {counted(len(report.skipped), 'check')}. The reasons are in .skipped."]
+        )
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
@@ -248,7 +312,8 @@ def _as_page(report: Report, *, whole: bool) -> str:
         verdict=VERDICTS[report.sampling_bias],
         classes=shown_classes(report, _DRAWN_CLASSES),
         sections=sections(report),
-        remarks={"Notes": note_lines(report), "Skipped": skip_lines(report)},
+        notes=note_lines(report),
+        skipped=skip_lines(report),
     )
 
 
@@ -270,6 +335,8 @@ def _template() -> Template:
         segment_name=segment_name,
         number=_number,
         scale_top=_scale_top,
+        heights=_heights,
+        counted=counted,
         part_of=lambda part, whole: f"{100 * part / whole:.2f}%",
     )
     return environment.get_template("page.html")
@@ -288,6 +355,17 @@ def _scale_top(chart: Mapping[str, Any]) -> float:
     levels = chart["levels"]
     highest = max(chart["overall"], *(level["count"] / level["rows"] for level in levels))
     return float(min(max(level["interval"][1] for level in levels), 1.5 * highest) or 1)
+
+
+def _heights(chart: Mapping[str, Any]) -> dict[float, float]:
+    """Place each figure of a history from the top. One far from the others takes a log scale."""
+    points = (*chart["periods"], *chart["usual"], chart["tonight"])
+    values = np.array([each["value"] for each in points], float)
+    scaled = np.log(values) if 0 < 10 * values.min() < values.max() else values
+    parts = (scaled.max() - scaled) / np.ptp(scaled) if np.ptp(scaled) else 0 * scaled + 0.5
+    return {
+        value: 8 + 84 * part for value, part in zip(values.tolist(), parts.tolist(), strict=True)
+    }
 
 
 def plain(value: Any) -> Any:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date, timedelta
 from numbers import Real
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import polars as pl
 
+from imbalance_plugin.audit.baselines import may_learn_history
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import comparable, family, is_measurable
 from imbalance_plugin.columns.periods import validate_time
 from imbalance_plugin.columns.roles import grouping, segment_columns
 from imbalance_plugin.columns.row_weights import WeightOption, weight_column
-from imbalance_plugin.errors import Caller, ImbalanceError, quoted
+from imbalance_plugin.errors import Caller, ImbalanceError, quoted, suggestion
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, known_shares, number, one_of, whole_number
 from imbalance_plugin.plugin_api import registry
@@ -42,7 +43,7 @@ class Arguments(TypedDict, total=False):
     segments: Names | None
     time: str | None
     every: str | timedelta | float | None
-    group: Names | None
+    group: Names | Literal[False] | None
     weight: WeightOption
     classes: Iterable[Any] | None
     expected: Mapping[Any, float] | None
@@ -60,31 +61,47 @@ class Arguments(TypedDict, total=False):
 class AuditRequest:
     """The options, which of them the caller ``named``, and each check and its floors by code.
 
-    A check is a registered factory, or a `Check` object that the caller gave.
+    A check is a registered factory, or a `Check` object that the caller gave. ``given_floors`` has
+    the caller's own by column, and under None those for all. ``ignore`` holds codes, and entries
+    such as ``"code:column"``. ``call`` describes the arguments, for the report.
     """
 
     options: AuditOptions
     named: frozenset[str]
     checks: Mapping[str, Check | Callable[..., Any]]
-    floors: Mapping[str, Mapping[str, float]]
+    given_floors: Mapping[str | None, Mapping[str, float]]
     ignore: frozenset[str]
     caller: Caller
+    call: Mapping[str, Any]
 
     @classmethod
     def of(cls, schema: pl.Schema, target: str | None, **given: Unpack[Arguments]) -> AuditRequest:
         options = _options(schema, target, given)
         registered = registry.factories("check")
         checks: dict[str, Any] = {**registered, **given_checks(given.get("checks"), registered)}
-        floors = floors_by_check(checks, given.get("floors"))
+        columns = [*schema, *(options.population.columns if options.population else ())]
+        floors = _given_floors(checks, given.get("floors"), columns)
         named = {name for name, value in vars(options).items() if _is_given(value)}
         if given.get("features") is None:
             named.discard("features")
         if (reference := options.population) is not None:
             named |= {"profile"} if reference.frame is None else {"profile", "reference"}
+            history = (
+                None if reference.frame is not None else summary_of(given["reference"]).history
+            )
+            if may_learn_history(options) or (history and history.is_long_enough):
+                named.add("history")
         if "expected" in named or (reference and options.target in reference.schema):
             named.add("baseline")
-        ignored = known_codes("ignore", given.get("ignore"), checks)
-        return cls(options, frozenset(named), checks, floors, ignored, Caller.find())
+        ignored = frozenset(_as_list(given.get("ignore")))
+        for entry in ignored:
+            _code_and_column("ignore", entry, checks, columns)
+        call = {
+            name: _described(value)
+            for name, value in given.items()
+            if _is_given(value) or value is False
+        }
+        return cls(options, frozenset(named), checks, floors, ignored, Caller.find(), call)
 
 
 def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOptions:
@@ -99,11 +116,13 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
     test = None if test is None else other_frame("test", test)
     stored = summary_of(source) if isinstance(source, Profile) else Summary(0, {})
 
-    group = grouping(schema, "group", given.get("group"), target)
-    if not group and _can_group(stored.group, schema, target, test):
+    group = grouping(schema, "group", given.get("group") or None, target)
+    is_open = not group and given.get("group") is not False
+    if is_open and _can_group(stored.group, schema, target, test):
         group = stored.group
     weight = given.get("weight")
-    excluded = [*group, time, weight_column(schema, weight, target)]
+    clock = stored.history and stored.history.clock
+    excluded = [*group, time, clock and clock.time, weight_column(schema, weight, target)]
     choice = FeatureChoice.checked(
         schema, target=target, features=features, kinds=kinds, excluded=excluded
     )
@@ -137,16 +156,56 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
         min_count=None if min_count is None else whole_number("min_count", min_count),
         seed=fixed_seed(given.get("seed")),
         weight=weight,
+        looks_for_tie=is_open and not group,
     )
 
 
 def known_codes(option: str, codes: Names | None, known: Iterable[str]) -> frozenset[str]:
-    if isinstance(codes, str) or not isinstance(codes, Iterable):
-        codes = [] if codes is None else [codes]
-    chosen = list(codes)
+    chosen = _as_list(codes)
     for code in chosen:
         one_of(option, code, known)
     return frozenset(chosen)
+
+
+def _as_list(codes: Names | None) -> list[str]:
+    if isinstance(codes, str) or not isinstance(codes, Iterable):
+        return [] if codes is None else [codes]
+    return list(codes)
+
+
+def _code_and_column(
+    option: str, entry: object, codes: Collection[str], columns: Sequence[str]
+) -> tuple[str, str | None]:
+    """Read ``"code"`` or ``"code:column"``. A plugin's code may have a colon of its own."""
+    starts = [code for code in codes if str(entry).startswith(f"{code}:")]
+    if not isinstance(entry, str) or entry in codes or not starts:
+        one_of(
+            option,
+            entry.partition(":")[0] if isinstance(entry, str) and entry not in codes else entry,
+            codes,
+        )
+        return str(entry), None
+    code = max(starts, key=len)
+    name = entry.removeprefix(f"{code}:")
+    if name not in columns:
+        raise ImbalanceError(f"{option}: there is no column {name!r}. {suggestion(name, columns)}")
+    return code, name
+
+
+def _described(value: Any) -> Any:
+    """Give an argument as plain data. A table is only named, so that a report holds no rows."""
+    if isinstance(value, Mapping):
+        return {str(key): _described(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [
+            _described(item)
+            for item in (sorted(value, key=str) if isinstance(value, Set) else value)
+        ]
+    if isinstance(value, str | int | float | None):
+        return value
+    return (
+        str(value) if isinstance(value, Real | date | timedelta | pl.Expr) else type(value).__name__
+    )
 
 
 def _is_given(value: object) -> bool:
@@ -197,29 +256,39 @@ def _require_comparable_test(ours: pl.Schema, theirs: pl.Schema, group: tuple[st
             )
 
 
-def floors_by_check(checks: Mapping[str, object], given: object) -> dict[str, dict[str, float]]:
-    """Return the floors that each check reads: the user's, its own defaults, then the others'.
+def _given_floors(
+    checks: Mapping[str, object], given: object, columns: Sequence[str]
+) -> dict[str | None, dict[str, float]]:
+    if given is not None and not isinstance(given, Mapping):
+        raise ImbalanceError(f"floors= must be a dict of codes to numbers; got {given!r}.")
+    defaults = _default_floors(checks)
+    chosen: dict[str | None, dict[str, float]] = {None: {}}
+    for entry, floor in (given or {}).items():
+        key, name = _code_and_column("floors", entry, defaults, columns)
+        least = _least(min(defaults[key]))
+        chosen.setdefault(name, {})[key] = number(f"floors[{entry!r}]", floor, least=least)
+    return {name: chosen[None] | own for name, own in chosen.items()}
+
+
+def floors_of(
+    code: str, checks: Mapping[str, object], given: Mapping[str, float]
+) -> dict[str, float]:
+    """Return the floors that a check reads: the user's, its own defaults, then the others'.
 
     Where checks share a key, a third one sees the default of the first, which is the built-in.
     """
-    declared = {code: getattr(check, "floors", {}) for code, check in checks.items()}
-    defaults: dict[str, list[float]] = {}
-    for floors in declared.values():
-        for key, floor in floors.items():
-            defaults.setdefault(key, []).append(floor)
-    if given is not None and not isinstance(given, Mapping):
-        raise ImbalanceError(f"floors= must be a dict of codes to numbers; got {given!r}.")
-    chosen = {}
-    for key, floor in (given or {}).items():
-        one_of("floors", key, defaults)
-        chosen[key] = number(f"floors[{key!r}]", floor, least=_least(min(defaults[key])))
-    first = {key: floors[0] for key, floors in defaults.items()}
-    return {code: _overridden({**first, **own}, chosen) for code, own in declared.items()}
-
-
-def _overridden(floors: dict[str, float], chosen: dict[str, float]) -> dict[str, float]:
+    floors = {key: each[0] for key, each in _default_floors(checks).items()}
+    floors |= getattr(checks[code], "floors", {})
     # A floor under 1 cannot be meant for a ratio, so it is for another check with that key.
-    return floors | {key: floor for key, floor in chosen.items() if floor >= _least(floors[key])}
+    return floors | {key: floor for key, floor in given.items() if floor >= _least(floors[key])}
+
+
+def _default_floors(checks: Mapping[str, object]) -> dict[str, list[float]]:
+    defaults: dict[str, list[float]] = {}
+    for check in checks.values():
+        for key, floor in getattr(check, "floors", {}).items():
+            defaults.setdefault(key, []).append(floor)
+    return defaults
 
 
 def _least(default: float) -> int:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from imbalance_plugin.audit.baselines import their_summary
+from imbalance_plugin.audit.causes import with_repeats_marked
 from imbalance_plugin.audit.report import Report, Verdict, plain
-from imbalance_plugin.audit.request import AuditRequest
+from imbalance_plugin.audit.request import AuditRequest, floors_of
 from imbalance_plugin.columns.row_weights import weight_in_force
 from imbalance_plugin.errors import PluginError
 from imbalance_plugin.lazy import AnyFrame
@@ -24,6 +27,7 @@ _INPUTS = {
     "baseline": "the true class shares as expected=, or a reference= that holds the target,",
     "profile": "a Profile or a frame as reference=",
     "reference": "a frame (not a Profile) as reference=",
+    "history": "a reference= with a history, such as a Profile made with time=,",
     "test": "a held-out frame as test=",
 }
 
@@ -92,11 +96,8 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
             skipped.setdefault(code, f"It needs {wanted}.")
         if code in skipped:
             continue
-        subject.log = Log()
-        subject.options = dataclasses.replace(subject.options, floors=request.floors[code])
         try:
-            check = factory if isinstance(factory, Check) else factory()
-            findings = [_named(code, finding) for finding in check.findings(subject) or ()]
+            findings = _findings_of(code, subject, request)
         except Exception as error:
             crashed[code] = error
             skipped[code] = f"It failed with {type(error).__name__}: {error}"
@@ -109,9 +110,18 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
     impossible = {code: log.skipped for code, log in logs.items() if log.skipped}
     cutoff = holm_cutoff([p for log in logs.values() for p in log.p_values])
     sure = [each for each in found if each.p_value is None or each.p_value <= cutoff]
+    sure = _not_ignored(sure, request)
     notes = {code: list(log.notes) for code, log in logs.items() if log.notes}
-    kept = worst_first(_thinned(_with_repeats_marked(sure, request), notes))
+    # Only a reference that some check has read can have given a finding.
+    has_read = any("usual" in each.evidence for each in sure)
+    pairs = subject.shared(their_summary).relations.pairs if has_read and population else ()
+    yields_to = {code: _trait(check, "yields_to") for code, check in request.checks.items()}
+    marked = with_repeats_marked(
+        _thinned(sure, notes), yields_to, {frozenset(key[1:]) for key in pairs}
+    )
+    kept = worst_first(marked)
     charts = (logs[each.code].shifts.get(each.column) for each in kept)
+    histories = (logs[each.code].histories.get(each.column) for each in kept if not each.repeats)
     report = Report(
         target=subject.options.target,
         rows=subject.rows,
@@ -127,6 +137,11 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
             )
         ),
         shifts=tuple(chart() for chart in itertools.islice(filter(None, charts), _MOST_SHIFTS)),
+        histories=tuple(
+            chart() for chart in itertools.islice(filter(None, histories), _MOST_SHIFTS)
+        ),
+        version=importlib.import_module("imbalance_plugin").__version__,
+        options=request.call,
     )
     return Inspection(report, crashed, tuple(impossible))
 
@@ -136,15 +151,50 @@ def _trait(factory: object, name: str) -> Any:
     return getattr(factory, name, getattr(Check, name))
 
 
-def _with_repeats_marked(findings: list[Finding], request: AuditRequest) -> list[Finding]:
-    said = {(each.code, each.column) for each in findings}
+def _findings_of(code: str, subject: Subject, request: AuditRequest) -> list[Finding]:
+    """Run a check, and once more for each column to which the caller gave it another floor."""
+    factory = request.checks[code]
+    check = factory if isinstance(factory, Check) else factory()
 
-    def marked(finding: Finding) -> Finding:
-        plainer = _trait(request.checks[finding.code], "yields_to")
-        first = next((code for code in plainer if (code, finding.column) in said), None)
-        return dataclasses.replace(finding, repeats=first)
+    def run(column: str | None) -> list[Finding]:
+        subject.log, subject.given_floors = Log(), request.given_floors[column]
+        floors = floors_of(code, request.checks, subject.given_floors)
+        subject.options = dataclasses.replace(subject.options, floors=floors)
+        return [_named(code, finding) for finding in check.findings(subject) or ()]
 
-    return list(map(marked, findings))
+    common = request.given_floors[None]
+    apart = {
+        name: ([each for each in run(name) if name in _columns(each)], subject.log)
+        for name, own in request.given_floors.items()
+        if any(own.get(key) != common.get(key) for key in check.floors)
+    }
+    found = [each for each in run(None) if not _columns(each) & apart.keys()]
+    for own, log in apart.values():
+        found += own
+        subject.log.shifts = log.shifts | subject.log.shifts
+        subject.log.histories = log.histories | subject.log.histories
+    return found
+
+
+def _not_ignored(findings: list[Finding], request: AuditRequest) -> list[Finding]:
+    """Drop what ``"code:column"`` names, and what would only have repeated it."""
+    ignored = {
+        (each.code, each.column)
+        for each in findings
+        if any(f"{each.code}:{name}" in request.ignore for name in _columns(each))
+    }
+
+    def is_ignored(finding: Finding) -> bool:
+        codes = (finding.code, *_trait(request.checks[finding.code], "yields_to"))
+        return any((code, finding.column) in ignored for code in codes)
+
+    return list(itertools.filterfalse(is_ignored, findings))
+
+
+def _columns(finding: Finding) -> set[str | None]:
+    """Return the columns that a finding is about. That of one pair is about both."""
+    partners = finding.evidence.get("partners", [])
+    return {finding.column, *(partners if len(partners) == 1 else ())}
 
 
 def _named(code: str, finding: object) -> Finding:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from numbers import Real
 
@@ -13,11 +15,78 @@ from imbalance_plugin.columns.roles import time_column
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.table.names import column, quotient
+from imbalance_plugin.table.table import Table
 
 _MOST_PERIODS = 12
+_DAY = timedelta(days=1)
 _EPOCH = datetime(2001, 1, 1)  # A Monday, so that weeks start at 0 too.
 _WITHIN_A_DAY = ("1s", "5s", "15s", "1m", "5m", "15m", "30m", "1h", "2h", "6h", "12h")
 _CALENDAR = ("1d", "1w", "2w", "1mo", "1q", "6mo", "1y", "2y", "5y", "10y", "25y", "100y", "1000y")
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a history cuts the column ``time`` into periods of the length ``every``.
+
+    Moments are numbers: the column's own, or else seconds since 1970. Days begin in ``zone``.
+    """
+
+    time: str
+    every: str | float
+    zone: str | None = None
+
+    @classmethod
+    def of(cls, table: Table, time: str, every: str | timedelta | float | None) -> Clock:
+        """By default a period is a day, which among numbers is 1 unless they count from 1970."""
+        dtype = table.schema[time]
+        if isinstance(every, timedelta):
+            every = f"{every // timedelta(microseconds=1)}us" if every % _DAY else f"{every.days}d"
+        if not dtype.is_numeric():
+            return cls(time, every or "1d", getattr(dtype, "time_zone", None))
+        if every is None:
+            greatest = max(table.map(functools.partial(_greatest, time)))
+            ticks = (each for each in (1, 1e3, 1e6, 1e9) if 0.6e9 < greatest / each < 2.5e9)
+            every = next(ticks, 0) * _DAY.total_seconds() or 1
+        return cls(time, float(every))
+
+    def fits(self, schema: pl.Schema) -> bool:
+        dtype = schema.get(self.time, pl.Null())
+        return dtype.is_temporal() if isinstance(self.every, str) else dtype.is_numeric()
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether Polars can cut by it. A stored one may be damaged."""
+        try:
+            self.name(0)
+        except pl.exceptions.PolarsError:
+            return False
+        return _is_period(
+            self.every, pl.Datetime() if isinstance(self.every, str) else pl.Float64()
+        )
+
+    def starts(self, schema: pl.Schema) -> pl.Expr:
+        if isinstance(self.every, str):
+            return _seconds(self._datetimes(schema).dt.truncate(self.every))
+        return _start_of_number(_finite(self.time), self.every)
+
+    def moments(self, schema: pl.Schema) -> pl.Expr:
+        if isinstance(self.every, str):
+            return _seconds(self._datetimes(schema))
+        return pl.max_horizontal(_finite(self.time), self.starts(schema))  # A start is rounded.
+
+    def name(self, start: float) -> str:
+        if not isinstance(self.every, str):
+            return f"{start:.15g}"
+        moment = pl.Series([round(start * 1e6)]).cast(pl.Datetime("us", self.zone))
+        return moment.dt.to_string("%F %T").item().removesuffix(":00").removesuffix(" 00:00")  # type: ignore[no-any-return]
+
+    def _datetimes(self, schema: pl.Schema) -> pl.Expr:
+        dtype, moment = schema[self.time], column(self.time)
+        if dtype in (pl.Duration, pl.Time):
+            return moment.cast(pl.Duration("us")) + _EPOCH
+        if self.zone and getattr(dtype, "time_zone", None):
+            return moment.dt.convert_time_zone(self.zone)
+        return moment.cast(pl.Datetime("us"))
 
 
 def validate_time(schema: pl.Schema, time: object, every: object, target: str | None) -> None:
@@ -37,13 +106,11 @@ def period_start(frame: AnyFrame, time: str, every: str | timedelta | float | No
     dtype = frame.collect_schema()[time]
     moment = column(time).alias("moment")
     if dtype.is_numeric():
-        moment = moment.cast(pl.Float64)
-        moment = pl.when(moment.is_finite()).then(moment)
         assert not isinstance(every, str | timedelta)
-        width = float(every or _round_width(frame, moment, dtype.is_integer()))
-        start = quotient(moment, pl.lit(width)).round(9).floor() * width
+        width = float(every or _round_width(frame, _finite(time), dtype.is_integer()))
+        start = _start_of_number(_finite(time), width)
         whole = dtype.is_integer() and width.is_integer()
-        return start.cast(pl.Int128) if whole else start.round_sig_figs(12)
+        return start.cast(pl.Int128) if whole else start
     # A Duration or a Time is cut as the moment that lies so long after the epoch.
     is_span = dtype in (pl.Duration, pl.Time)
     moment = moment.cast(pl.Duration("us")) + _EPOCH if is_span else moment
@@ -60,6 +127,24 @@ def period_name(start: object) -> str:
     if isinstance(start, datetime):
         return f"{start:%Y-%m-%d %H:%M:%S}".removesuffix(":00").removesuffix(" 00:00")
     return str(start)
+
+
+def _finite(time: str) -> pl.Expr:
+    moment = column(time).cast(pl.Float64).alias("moment")
+    return pl.when(moment.is_finite()).then(moment)
+
+
+def _start_of_number(moment: pl.Expr, width: float) -> pl.Expr:
+    start = quotient(moment, pl.lit(width)).round(9).floor() * width
+    return start if width.is_integer() else start.round_sig_figs(12)
+
+
+def _seconds(datetimes: pl.Expr) -> pl.Expr:
+    return (datetimes.dt.epoch("ms") // 1000).cast(pl.Float64)
+
+
+def _greatest(time: str, piece: AnyFrame) -> float:
+    return float(piece.lazy().select(_finite(time).max()).collect().item() or 0)
 
 
 def _is_period(every: object, dtype: pl.DataType) -> bool:

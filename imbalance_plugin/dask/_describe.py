@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from datetime import timedelta
+from typing import Any, Literal
 
 import polars as pl
 from distributed import Client
@@ -15,7 +16,7 @@ from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.dask._table import ClusterTable, Locations
 from imbalance_plugin.describe.distribution import ClassCounter, with_shares
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.profile import scan
+from imbalance_plugin.profile import run
 from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.table.names import Names
 
@@ -64,6 +65,7 @@ def check(
     reference: Profile | AnyFrame | None = None,
     features: Features | None = None,
     kinds: Kinds | None = None,
+    group: Names | Literal[False] | None = None,
     weight: WeightOption = None,
     classes: Iterable[Any] | None = None,
     expected: Mapping[Any, float] | None = None,
@@ -76,7 +78,7 @@ def check(
 ) -> Locations:
     """Check the class counts of all files. Warn or raise `CheckError`; return ``source``.
 
-    With ``reference``, it also compares the schema, the features and a profile's segments.
+    With ``reference``, it also compares all that the profile holds, its history included.
     The options are those of ``df.imbalance.check``, and ``source``, ``storage_options`` and
     ``client`` those of `distribution`.
 
@@ -93,6 +95,7 @@ def check(
         reference=reference,
         features=features,
         kinds=kinds,
+        group=group,
         weight=weight,
         classes=classes,
         expected=expected,
@@ -113,7 +116,9 @@ def profile(
     features: Features | None = None,
     kinds: Kinds | None = None,
     segments: Names | None = None,
-    group: Names | None = None,
+    time: str | None = None,
+    every: str | timedelta | float | None = None,
+    group: Names | Literal[False] | None = None,
     weight: WeightOption = None,
     storage_options: Mapping[str, Any] | None = None,
     client: Client | None = None,
@@ -130,6 +135,14 @@ def profile(
     1000
     """
     table = ClusterTable.of(source, client, storage_options)
-    return scan.profile(
-        table, target, features=features, kinds=kinds, segments=segments, group=group, weight=weight
+    return run.profile(
+        table,
+        target,
+        features=features,
+        kinds=kinds,
+        segments=segments,
+        time=time,
+        every=every,
+        group=group,
+        weight=weight,
     )

@@ -23,8 +23,8 @@ from imbalance_plugin.estimators.fitting import checked_weights, class_scores, f
 from imbalance_plugin.estimators.parameters import KeepsAllowed, with_allowed
 from imbalance_plugin.estimators.sampler import label_series
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
-from imbalance_plugin.profile.profile import summary_of
-from imbalance_plugin.profile.scan import profile
+from imbalance_plugin.profile.profile import for_a_model, summary_of
+from imbalance_plugin.profile.run import profile
 from imbalance_plugin.related.together import Related
 from imbalance_plugin.split.request import Gap
 from imbalance_plugin.split.run import fold_rows
@@ -89,7 +89,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         rows held out of the training rows, as is the calibration if ``calibrate`` asks for one.
     profile_
         The `Profile` of the training rows. Pass it to ``check`` as ``reference=``, to learn when
-        new rows are unlike them.
+        new rows are unlike them. It has a history if the rows were divided by ``time``.
     """
 
     # For pickles of 0.1.0.
@@ -129,15 +129,18 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         added = [label_series(target, labels)]
         if weights is not None:
             added.append(pl.Series(unused_name(WEIGHT, [*frame.columns, target]), weights))
-        self.profile_ = profile(
+        described = profile(
             frame.hstack(added),
             target,
             features=self.features,
             kinds=self.kinds,
             segments=None,
+            time=self.folding.time,
+            every=None,
             group=self.folding.group or None,
             weight=False if weights is None else added[-1].name,
         )
+        self.profile_ = for_a_model(described)
         return self
 
     @with_allowed

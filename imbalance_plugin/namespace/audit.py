@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.namespace.base import Methods, forwards
@@ -29,7 +29,7 @@ class AuditMethods(Methods[Frame]):
         segments: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
-        group: Names | None = None,
+        group: Names | Literal[False] | None = None,
         weight: WeightOption = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
@@ -64,7 +64,8 @@ class AuditMethods(Methods[Frame]):
             The length of a period: ``"1w"``, ``"1mo"`` or a ``timedelta``, or a number for a
             numeric ``time``. By default there are 12 periods at most.
         group
-            Columns such as a customer's id, whose rows are not independent evidence.
+            Columns such as a customer's id, whose rows are not independent evidence. By default
+            the tests allow for an entity or a day whose rows agree. ``False`` looks for none.
         weight
             The column of row weights, which count in every share and distance. By default
             ``sample_weight``, here and in a ``reference``, unless it just balances the classes.
@@ -75,7 +76,8 @@ class AuditMethods(Methods[Frame]):
             The share of each class in the population, as in ``{"fraud": 0.002}``.
         reference
             A `Profile`, or rows, that stand for the population. It need not hold the target. A
-            Profile brings its own ``features``, ``segments`` and ``group``.
+            Profile brings its own ``features``, ``segments``, ``group`` and history. Rows give a
+            history if they have the column ``time``.
         test
             The held-out rows, which should share nothing with this frame.
         max_ratio
@@ -83,9 +85,10 @@ class AuditMethods(Methods[Frame]):
         min_count
             The number of rows under which a class is an error.
         floors
-            The smallest effect worth a finding, by code, as in ``{"label_drift": 2}``.
+            The smallest effect worth a finding, by code, as in ``{"label_drift": 2}``, or for one
+            column, as in ``{"covariate_shift:amount": 0.5}``.
         ignore
-            The codes of checks to leave out.
+            The codes of checks to leave out, or for one column, ``"code:column"``.
         checks
             Further `Check` objects. One replaces the registered check of its class. The code of
             any other is its class name in snake case.
@@ -119,7 +122,7 @@ class AuditMethods(Methods[Frame]):
         segments: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
-        group: Names | None = None,
+        group: Names | Literal[False] | None = None,
         weight: WeightOption = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
@@ -144,7 +147,7 @@ class AuditMethods(Methods[Frame]):
             The column of class labels. Without one, only the checks that need no label run.
         fail_on
             What raises besides errors: ``"warning"``, or a list of codes. A check that is named
-            here runs even without ``features``.
+            here runs even without ``features``. With ``[]`` nothing raises, and errors only warn.
         on_report
             A function that gets the `Report` of each run, passed or failed, before any warning or
             error. Each warning also has its ``finding``.
@@ -157,7 +160,8 @@ class AuditMethods(Methods[Frame]):
         Raises
         ------
         CheckError
-            If a finding fails the gate, or a check crashes. Its ``report`` has every finding.
+            If a finding fails the gate, a check crashes, or a comparison cannot run. Its
+            ``report`` has every finding.
 
         Examples
         --------
@@ -171,7 +175,7 @@ class AuditMethods(Methods[Frame]):
         class_imbalance
         """
 
-    @forwards("profile.scan")
+    @forwards("profile.run")
     def profile(
         self,
         target: str | None = None,
@@ -179,14 +183,16 @@ class AuditMethods(Methods[Frame]):
         features: Features | None = None,
         kinds: Kinds | None = None,
         segments: Names | None = None,
-        group: Names | None = None,
+        time: str | None = None,
+        every: str | timedelta | float | None = None,
+        group: Names | Literal[False] | None = None,
         weight: WeightOption = None,
     ) -> Profile:
         """Summarize the table in a few kilobytes, to pass as ``reference=`` in place of its rows.
 
-        The profile holds the class counts and, for each feature, its dtype, kind and nulls, with
-        its mean, variance and quantiles or the counts of up to 1,000 levels. It holds no row, and
-        saves no value that only a few rows have. A LazyFrame is read at once, in bounded memory.
+        The profile holds the class counts, every column's name and type, each feature's
+        distribution, and which columns go together. It holds no row, and saves no value that only
+        a few rows have. A LazyFrame is read at once, in bounded memory.
 
         Parameters
         ----------
@@ -198,9 +204,13 @@ class AuditMethods(Methods[Frame]):
             Overrules the kind of a column, as in ``{"name": "carried"}``. See `features`.
         segments
             Columns such as a region, whose shares a gate then compares one value at a time.
-        group
-            Columns such as a customer's id, whose rows are not independent evidence.
-        weight
+        time
+            A Date, Datetime or numeric column. The profile then keeps a history of the latest 120
+            periods. From 14 on, a gate counts only what is beyond their own differences.
+        every
+            The length of a period, by default a day: ``"1h"``, ``"1w"`` or a ``timedelta``, or a
+            number for a numeric ``time``. Make it as long as the time between two runs of the gate.
+        group, weight
             As in `audit`.
 
         Returns

@@ -44,8 +44,8 @@ class Finding:
     bias
         Whether the rows differ from the population that they should stand for.
     repeats
-        The code of another finding that says the same of this column. The audit fills it in. Such
-        a finding is not printed or warned of, but it fails a gate that names its code.
+        The code of another finding that says the same, or that gives the cause. The audit fills it
+        in. Such a finding is not printed or warned of, but it fails a gate that names its code.
     """
 
     code: str = ""
@@ -76,6 +76,7 @@ class Check(ABC):
         runs it only if the caller named them all. An audit always has ``"features"``.
         ``"baseline"`` means ``expected``, or a ``reference`` that holds the target.
         ``"reference"`` means a frame, and ``"profile"`` means either a frame or a `Profile`.
+        ``"history"`` means a reference with 14 periods or more.
     needs_target
         Whether it is skipped when there is no target.
     least_classes

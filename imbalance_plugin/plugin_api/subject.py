@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -23,8 +23,10 @@ from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.reference import Reference
+from imbalance_plugin.profile.scan import with_groups
+from imbalance_plugin.related.ties import Tie, find_tie
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.names import collected, known_values
 from imbalance_plugin.table.samples import marked_rows, sample_size, uniform_sample
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
@@ -57,6 +59,7 @@ class AuditOptions:
     min_count: int | None
     seed: int
     weight: WeightOption = False
+    looks_for_tie: bool = False
     floors: Mapping[str, float] = field(default_factory=dict)
 
     @property
@@ -68,14 +71,19 @@ class AuditOptions:
         """The `Profile` that was given as ``reference``, or that of the frame."""
         if self.population is None:
             return None
-        return Profile(self.population.summary(self.segments, self.group))
+        return Profile(
+            self.population.summary(
+                self.segments, self.group, whole=True, looks_for_tie=self.looks_for_tie
+            )
+        )
 
 
 @dataclass
 class Log:
     """What one check has to say besides its findings.
 
-    The page draws its ``rates``, and the ``shifts`` of those columns that end up with a finding.
+    The page draws its ``rates``, and the ``shifts`` and ``histories`` of those columns that end up
+    with a finding.
     """
 
     p_values: list[float] = field(default_factory=list)
@@ -84,6 +92,7 @@ class Log:
     skipped: str | None = None
     rates: list[dict[str, Any]] = field(default_factory=list)
     shifts: dict[str | None, Callable[[], dict[str, Any]]] = field(default_factory=dict)
+    histories: dict[str | None, Callable[[], dict[str, Any]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,7 @@ class ClassSample:
     least: int
     _group: tuple[str, ...]
     _seed: int
+    _tie: Tie | None = None
 
     @classmethod
     def draw(
@@ -136,14 +146,15 @@ class ClassSample:
     def independent(self) -> Ints:
         """The places of rows that are separate evidence, shuffled.
 
-        That is one row of each class in each ``group``, and none that resampling made.
+        That is one row of each class in each group or entity, and none that resampling made.
         """
         places = random_stream("shuffle", self._seed).permutation(self.rows.height)
         if provenance.ORIGIN in provenance.present(self.rows.schema):
             is_new = self.rows.select(provenance.is_new_row().fill_null(False)).to_series()
             places = places[~is_new.to_numpy()[places]]
-        if self._group:
-            keys = self.rows.select(group_key(self.rows.schema, self._group)).to_series()
+        rows, group = with_groups(self.rows, self._group, self._tie)
+        if group:
+            keys = collected(rows.select(group_key(rows.collect_schema(), group))).to_series()
             pairs = pl.DataFrame({"group": keys.gather(places), "class": self.classes[places]})
             first = pairs.select(pl.struct("group", "class").is_first_distinct()).to_series()
             places = places[first.to_numpy()]
@@ -180,6 +191,7 @@ class Subject:
         self.target = cast(str, options.target)  # Only a check that needs none sees None.
         self.schema = table.schema
         self.log = Log()
+        self.given_floors: Mapping[str, float] = {}
         classes = tally if options.target is None else tally.drop_nulls("label")
         self.tally = classes.sort("count", "label", descending=[True, False])
         self.labelled = int(self.tally["count"].sum())
@@ -194,6 +206,21 @@ class Subject:
     @cached_property
     def why_not_categorical(self) -> str | None:
         return labels.why_not_categorical(self.target, self.tally["label"], self.labelled)
+
+    @cached_property
+    def tie(self) -> Tie | None:
+        """The entity or day whose rows agree in their label, unless ``group`` was given or False."""
+        if (
+            self.options.target is None
+            or not self.options.looks_for_tie
+            or self.why_not_categorical
+        ):
+            return None
+        return find_tie(self.table, self.target)
+
+    @property
+    def entity_tie(self) -> Tie | None:
+        return self.tie if self.tie and self.tie.kind == "entity" else None
 
     @cached_property
     def readings(self) -> Readings:
@@ -271,9 +298,10 @@ def _draw(subject: Subject) -> ClassSample:
         rows, _ = uniform_sample(subject.frame, names, options.seed)
         one_class, every_row = np.zeros(rows.height, np.int64), np.ones(rows.height, bool)
         return ClassSample(rows, one_class, every_row, rows.height, options.group, options.seed)
-    return ClassSample.draw(
+    sample = ClassSample.draw(
         subject.frame, subject.target, subject.tally, group=options.group, seed=options.seed
     )
+    return replace(sample, _tie=subject.entity_tie)
 
 
 def tally_table(table: Table, target: str | None) -> pl.DataFrame:

@@ -46,11 +46,14 @@ class Clustering:
         How alike two rows of a group are, from 0 to 1.
     by_level
         The same for each level, null included. A level that is not here has ``correlation``.
+    are_people
+        Whether a group may be one person, as a day is not.
     """
 
     group_size: float = 1.0
     correlation: float = 0.0
     by_level: Mapping[Any, float] = field(default_factory=dict)
+    are_people: bool = True
 
     @classmethod
     def of_levels(
@@ -82,6 +85,7 @@ class Clustering:
             max(reach**2, 1.0),
             round((1 - part) * self.correlation + part * other.correlation, _DIGITS),
             dict(zip(levels, found.round(_DIGITS).tolist(), strict=True)),
+            any(each.are_people for each in (self, other) if each.by_level),
         )
 
 
@@ -170,17 +174,17 @@ class Column:
         hits, squares = self._sums(levels)
         rows = np.maximum(hits**2 / squares.clip(1e-300), hits / self._heaviest)
         count = len(self.levels.counts) + self.levels.pooled_levels if self.levels else 0
-        return may_name(self.name, levels, rows / self.clustering.design_effects(levels), count)
+        return may_name(self.name, levels, rows / self._people.design_effects(levels), count)
 
     def blur(self, values: ArrayLike) -> Floats:
         """Return numbers of this column as they may be saved."""
         assert self.numbers is not None
-        return self.numbers.blur(np.asarray(values, float), self._one_person)
+        return self.numbers.blur(np.asarray(values, float), self.one_person)
 
     def withheld(self) -> Column:
         """Return what may be saved of this column."""
         levels = self.levels and self.levels.keeping(self.may_name(list(self.levels.counts)))
-        numbers = self.numbers and self.numbers.withheld(self._one_person)
+        numbers = self.numbers and self.numbers.withheld(self.one_person)
         return replace(self.with_levels(levels), numbers=numbers)
 
     def with_levels(self, levels: Levels | None) -> Column:
@@ -211,9 +215,13 @@ class Column:
         return self.weighing.heaviest if self.weighing and self.rows else 1.0
 
     @property
-    def _one_person(self) -> float:
+    def one_person(self) -> float:
         """The most that the rows of one person may weigh."""
-        return self._heaviest * self.clustering.design_effect
+        return self._heaviest * self._people.design_effect
+
+    @property
+    def _people(self) -> Clustering:
+        return self.clustering if self.clustering.are_people else Clustering()
 
     def _sums(self, levels: Sequence[Any]) -> tuple[Floats, Floats]:
         """Return the weight of each level, and the sum of the squares of its weights."""
@@ -251,7 +259,15 @@ class Column:
         if {self.kind, other.kind} == {"carried", "category"} and self.dtype in TEXT:
             # A few rows can make a category look like free text.
             return self._with_pooled_levels() + other._with_pooled_levels()
-        dtype, numbers = _common_dtype(self, other), [self.numbers, other.numbers]
+        dtype = _common_dtype(self, other)
+        if (self.kind == "carried") != (other.kind == "carried"):
+            # A few rows can make a measurement look like an identifier. The many decide.
+            few, many = sorted((self, other), key=lambda each: each.rows)
+            if few.kind == "carried":
+                return replace(
+                    many._standing_for(rows - nulls), rows=rows, nulls=nulls, weighing=weighing
+                )
+        numbers = [self.numbers, other.numbers]
         if {self.dtype, other.dtype} == {pl.Float32, pl.Float64}:  # Or 0.1 would be two values.
             dtype, numbers = pl.Float32(), [each and each.as_float32() for each in numbers]
         both = Column(
@@ -271,6 +287,14 @@ class Column:
     def _with_pooled_levels(self) -> Column:
         rows = round(self.rows - self.nulls)
         return replace(self, kind="category", levels=self.levels or Levels({}, rows, 1, rows))
+
+    def _standing_for(self, values: float) -> Column:
+        """Let the known values stand for so many."""
+        known = self.rows - self.nulls
+        levels = self.levels and self.levels + Levels({}, values - known, 1, round(values - known))
+        return replace(
+            self, numbers=self.numbers and self.numbers.scaled(values / known), levels=levels
+        )
 
 
 def _added(first: Part | None, second: Part | None) -> Part | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.levels import Levels
-from imbalance_plugin.profile.numbers import Numbers
+from imbalance_plugin.profile.numbers import Moments, Numbers
 
 PRECISION = 0.01
 """Two thinned curves can be this far apart although their rows are alike."""
@@ -70,6 +71,29 @@ def uncovered(ours: Column, theirs: Column) -> float:
     return float(np.clip(rows / theirs.rows, 0, 1))
 
 
+def standardized_gap(
+    moments: Sequence[Moments], design_effects: Sequence[float]
+) -> tuple[float, float, float]:
+    """Return the gap of two means in deviations, its standard error, and a t-test's p-value."""
+    from scipy import special
+
+    counts, means, variances = np.array([(m.count, m.mean, m.variance) for m in moments], float).T
+    variances *= counts / (counts - 1)
+    sizes = counts / design_effects
+    gap, spread = means[0] - means[1], np.sqrt(variances.mean())
+    if not spread:
+        spread = abs(gap) / 2 or 1.0
+    # Welch's test and the pooled one are each too eager in one tail of a skewed column.
+    pooled = np.average(variances, weights=sizes) * (1 / sizes).sum()
+    error = np.sqrt(max((variances / sizes).sum(), pooled)) / spread
+    error = error or float(np.sqrt((1 / sizes).sum()))
+    return (
+        gap / spread,
+        error,
+        2 * special.stdtr(max(sizes.min() - 1, 1), -abs(gap) / spread / error),
+    )
+
+
 def are_categories(ours: Column, theirs: Column) -> bool:
     return ours.levels is not None and theirs.levels is not None
 
@@ -79,12 +103,12 @@ def are_numbers(ours: Column, theirs: Column) -> bool:
 
 
 def same_precision(ours: Column, theirs: Column) -> tuple[Numbers, Numbers]:
-    """Return the numbers of both columns, rounded to Float32 if one of them is."""
+    """Return the numbers of both columns, rounded so that equal values are equal."""
     assert ours.numbers is not None
     assert theirs.numbers is not None
     if (ours.dtype == pl.Float32) != (theirs.dtype == pl.Float32):
         return ours.numbers.as_float32(), theirs.numbers.as_float32()
-    return ours.numbers, theirs.numbers
+    return ours.numbers.snapped_to(theirs.numbers), theirs.numbers
 
 
 def cumulative_shares(ours: Column, theirs: Column) -> tuple[Floats, Floats, Floats]:

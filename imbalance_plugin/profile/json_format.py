@@ -7,6 +7,8 @@ import math
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -15,12 +17,25 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT, dtype_name
+from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.errors import ImbalanceError, type_name
 from imbalance_plugin.profile.column import Clustering, Column, Weighing
+from imbalance_plugin.profile.history import (
+    AMOUNTS,
+    PAIRS,
+    PARTS,
+    QUANTILES,
+    TOPICS,
+    History,
+    Statistic,
+)
 from imbalance_plugin.profile.levels import Levels, commonest_first
 from imbalance_plugin.profile.numbers import LARGEST, LARGEST_AVERAGED, Moments, Numbers, as_written
+from imbalance_plugin.profile.outline import Outline
+from imbalance_plugin.profile.relations import Relations, Strength
 from imbalance_plugin.profile.summary import Summary
 
 FORMAT = "imbalance-plugin profile"
@@ -53,17 +68,50 @@ Value = TypeVar("Value")
 def written(summary: Summary) -> str:
     """Return what may be saved, with a line for each column so that two files can be compared."""
     summary = summary.withheld()
-    head = {
+    head: dict[str, Any] = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "rows": summary.rows,
         "target": summary.target,
         "segments": summary.segments,
         "group": summary.group,
+        "tie": summary.tie,
         "mean_weight": summary.mean_weight,
     }
-    lines = [_compact(_column_entry(column, summary)) for column in summary.columns.values()]
-    return _compact(head)[:-1] + ',"columns":[\n' + ",\n".join(lines) + "\n]}\n"
+    relations, history = summary.relations, summary.history
+    lists: dict[str, list[Any]] = {
+        "columns": [_column_entry(column, summary) for column in summary.columns.values()],
+        "outlines": [{"name": name, **vars(each)} for name, each in summary.outlines.items()],
+        "crossings": [
+            {"columns": names, "counts": _crossing_entry(summary, *names)}
+            for names in summary.crossings
+            if summary.target not in names
+        ],
+        "pairs": [[*key, *overall, *within] for key, (overall, within) in relations.pairs.items()],
+        "class_means": [
+            [*_statistic_entry(key, summary), *vars(moments).values()]
+            for key, moments in relations.class_means.items()
+        ],
+    }
+    if history is not None:
+        head["history"] = {
+            **vars(history.clock),
+            "is_delivered": history.is_delivered,
+            "starts": _figures_entry(history.starts),
+            "rows": _figures_entry(history.rows),
+            "marks": history.marks,
+        }
+        lists["series"] = [
+            [
+                *_statistic_entry(key, summary),
+                _figures_entry(figures if key.topic in AMOUNTS else np.rint(figures * PARTS)),
+            ]
+            for key, figures in history.series.items()
+        ]
+    texts = {key: ",\n".join(map(_compact, lines)) for key, lines in lists.items()}
+    return (
+        _compact(head)[:-1] + "".join(f',"{k}":[\n{text}\n]' for k, text in texts.items()) + "}\n"
+    )
 
 
 def parsed(text: str | bytes) -> Summary:
@@ -89,18 +137,20 @@ def parsed(text: str | bytes) -> Summary:
         raise ImbalanceError(f"The profile is damaged: {cause[:200]}. {_REMEDY}") from None
 
 
-def text_of(path_or_text: object) -> str | bytes:
+def text_of(path_or_text: object, what: str = "profile") -> str | bytes:
     """Return the JSON that was given, or that a file holds, unless it is too large."""
     text: str | bytes
     if isinstance(path_or_text, str) and re.match(r'\ufeff?\s*(\{\s*("|\}|$)|$)', path_or_text):
         text = path_or_text.removeprefix("\ufeff")
+    elif isinstance(path_or_text, bytes | bytearray):
+        text = bytes(path_or_text)
     elif isinstance(path_or_text, str | os.PathLike):
         try:
             with Path(path_or_text).open("rb") as file:
                 text = file.read(MOST_BYTES + 1)  # From bytes, json tells the encoding by itself.
         except (OSError, ValueError) as error:
             raise ImbalanceError(
-                f"{str(path_or_text)[:200]!r} is neither the JSON of a profile nor a file that "
+                f"{str(path_or_text)[:200]!r} is neither the JSON of a {what} nor a file that "
                 f"can be read: {getattr(error, 'strerror', error)}."
             ) from None
     else:
@@ -140,14 +190,10 @@ def _column_entry(column: Column, summary: Summary) -> dict[str, Any]:
     if (levels := column.levels) is not None:
         counts = [[_spelled(level, dtype), count] for level, count in levels.counts.items()]
         entry["levels"] = {**vars(levels), "counts": counts}
-    if summary.target is not None and column.name in summary.segment_classes:
-        labels = summary.columns[summary.target].dtype
-        entry["classes"] = [
-            [_spelled(level, dtype), _spelled(label, labels), count]
-            for (level, label), count in summary.segment_classes[column.name].counts.items()
-        ]
+    if (column.name, summary.target) in summary.crossings:
+        entry["classes"] = _crossing_entry(summary, column.name, str(summary.target))
     parts = {
-        "clustering": column.clustering if summary.group else None,
+        "clustering": column.clustering if summary.group or column.clustering.by_level else None,
         "weighing": column.weighing,
     }
     for key, part in parts.items():
@@ -160,12 +206,41 @@ def _column_entry(column: Column, summary: Summary) -> dict[str, Any]:
     return entry
 
 
+def _crossing_entry(summary: Summary, first: str, second: str) -> list[list[Any]]:
+    dtypes = [summary.columns[name].dtype for name in (first, second)]
+    counts = summary.crossings[first, second].counts
+    return [[*map(_spelled, levels, dtypes), count] for levels, count in counts.items()]
+
+
+def _statistic_entry(key: Statistic, summary: Summary) -> Statistic:
+    return _with_levels(key, summary, _spelled)
+
+
+def _with_levels(
+    key: Statistic, summary: Summary, convert: Callable[[Any, pl.DataType], Any]
+) -> Statistic:
+    """Convert the label and the level that a statistic may name."""
+    if key.topic not in ("level", "class_mean"):
+        return key
+    dtype = summary.columns[key.column].dtype
+    if key.topic == "level":
+        return key._replace(detail=convert(key.detail, dtype))
+    label, level = key.detail
+    label = convert(label, summary.columns[str(summary.target)].dtype)
+    return key._replace(detail=(label, None if level is None else convert(level, dtype)))
+
+
+def _figures_entry(figures: Floats) -> list[float | None]:
+    return [None if math.isnan(each) else as_written(each) for each in figures.tolist()]
+
+
 def _spelled(level: Any, dtype: pl.DataType) -> Any:
     """Give a level in a form that JSON can hold. `_level` reads it back, given the dtype."""
     if dtype.is_float():
         return float(level) + 0.0 if math.isfinite(level) else str(level)
     if dtype.is_integer():
-        return int(level)
+        # JavaScript would round a larger one.
+        return int(level) if abs(level) < _MOST_ROWS else str(int(level))
     if isinstance(level, timedelta):
         return str(level // timedelta(microseconds=1))
     return level if isinstance(level, bool) else str(level)
@@ -174,6 +249,8 @@ def _spelled(level: Any, dtype: pl.DataType) -> Any:
 def _level(spelled: Any, dtype: pl.DataType) -> Any:
     if dtype.is_float():
         return float(spelled) if spelled in ("inf", "-inf") else _number(spelled, -math.inf)
+    if dtype.is_integer() and type(spelled) is str and abs(int(spelled)) >= _MOST_ROWS:
+        return int(spelled)
     if dtype.is_integer() or dtype == pl.Boolean:
         return _typed(spelled, int if dtype.is_integer() else bool)
     text = _typed(spelled, str)
@@ -192,22 +269,85 @@ def _summary(content: dict[str, Any]) -> Summary:
     )
     for name in segments if target is None else (target, *segments):
         _require(columns[name].levels is not None, f"column {name!r} has no levels")
-    pairs = {}
-    if target is not None:
-        for name in segments:
-            counts = {
-                (_level(level, columns[name].dtype), _level(label, columns[target].dtype)): _count(
-                    n
-                )
-                for level, label, n in entries[name]["classes"]
-            }
-            pairs[name] = Levels(commonest_first(counts))
+    pairs = {
+        (name, target): _crossing(entries[name]["classes"], columns[name], columns[target])
+        for name in segments
+        if target is not None
+    }
     if content["format_version"] == 1:  # It knew no weights, and withheld less.
         return Summary(int(rows), columns, target, segments, pairs, group)
     mean = (
         None if content["mean_weight"] is None else _number(content["mean_weight"], 1e-300, LARGEST)
     )
-    return Summary(int(rows), columns, target, segments, pairs, group, mean, is_withheld=True)
+    for entry in content["crossings"]:
+        a, b = entry["columns"]
+        pairs[a, b] = _crossing(entry["counts"], columns[a], columns[b])
+    summary = Summary(int(rows), columns, target, segments, pairs, group, mean, is_withheld=True)
+    return replace(
+        summary,
+        outlines={_typed(each["name"], str): _outline(each) for each in content["outlines"]},
+        tie=content["tie"] and _typed(content["tie"], str),
+        relations=_relations(content, summary),
+        history=_history(content, summary) if "history" in content else None,
+    )
+
+
+def _crossing(entries: Any, first: Column, second: Column) -> Levels:
+    counts = {(_level(a, first.dtype), _level(b, second.dtype)): _count(n) for a, b, n in entries}
+    return Levels(commonest_first(counts))
+
+
+def _outline(entry: dict[str, Any]) -> Outline:
+    shares = (entry[key] and _number(entry[key], 0, 1 + 1e-9) for key in ("nulls", "repeats"))
+    return Outline(
+        _typed(entry["dtype"], str), *(each if each is None else float(each) for each in shares)
+    )
+
+
+def _statistic(topic: Any, name: Any, detail: Any, summary: Summary) -> Statistic:
+    _require(topic in TOPICS, "a statistic is unknown")
+    if topic in PAIRS:
+        _require({name, detail} <= summary.columns.keys(), "a pair names an unknown column")
+    elif topic not in ("level", "class_mean"):
+        _require(detail in (QUANTILES if topic == "quantile" else [None]), "a statistic is unknown")
+    return _with_levels(Statistic(topic, _typed(name, str), detail), summary, _level)
+
+
+def _relations(content: dict[str, Any], summary: Summary) -> Relations:
+    pairs, means = {}, {}
+    for topic, name, detail, overall, rows, within, class_rows in content["pairs"]:
+        _require(topic in PAIRS, "a pair is of an unknown kind")
+        pairs[_statistic(topic, name, detail, summary)] = (
+            Strength(_number(overall, -2, 2), float(_count(rows))),
+            Strength(_number(within, -2, 2), float(_count(class_rows))),
+        )
+    for topic, name, detail, count, mean, variance in content["class_means"]:
+        _require(topic == "class_mean", "a class's statistic is unknown")
+        means[_statistic(topic, name, detail, summary)] = Moments(
+            float(_count(count)), _number(mean, -LARGEST, LARGEST), _number(variance, 0, LARGEST)
+        )
+    return Relations(pairs, means)
+
+
+def _history(content: dict[str, Any], summary: Summary) -> History:
+    entry = content["history"]
+    every, zone = entry["every"], entry["zone"] and _typed(entry["zone"], str)
+    every = every if type(every) is str else _number(every, 1e-300, LARGEST)
+    clock = Clock(_typed(entry["time"], str), every, zone)
+    _require(clock.is_sound, "its periods have no known length or time zone")
+    starts = np.array([_number(each, -LARGEST, LARGEST) for each in entry["starts"]])
+    rows = np.array([_number(each, 1, _MOST_ROWS) for each in entry["rows"]])
+    marks = tuple(tuple(_typed(mark, int) for mark in each) for each in entry["marks"])
+    series = {}
+    for topic, name, detail, figures in content["series"]:
+        most = LARGEST if topic in AMOUNTS else 2 * PARTS
+        found = np.array([math.nan if x is None else _number(x, -most, most) for x in figures])
+        key = _statistic(topic, name, detail, summary)
+        series[key] = found if topic in AMOUNTS else found / PARTS
+    lengths = {len(each) for each in (starts, rows, marks, *series.values())}
+    _require(len(lengths) == 1, "its history is incomplete")
+    _require(bool((np.diff(starts) > 0).all()), "its periods are out of order")
+    return History(clock, starts, rows, series, marks, _typed(entry["is_delivered"], bool))
 
 
 def _column(entry: dict[str, Any], rows: float) -> Column:
@@ -238,6 +378,13 @@ def _column(entry: dict[str, Any], rows: float) -> Column:
     return column
 
 
+def dtype_named(name: str) -> pl.DataType | None:
+    """Return the dtype of this name, unless it is one that no feature can have."""
+    with suppress(ValueError, KeyError):
+        return _dtype(name)
+    return None
+
+
 def _dtype(name: object) -> pl.DataType:
     if array := re.fullmatch(r"Array\((Float\d\d), (\d{1,9})\)", _typed(name, str)):
         return pl.Array(_DTYPES[array[1]], int(array[2]))
@@ -266,7 +413,12 @@ def _levels(entry: dict[str, Any], dtype: pl.DataType) -> Levels:
 
 def _clustering(entry: dict[str, Any], dtype: pl.DataType) -> Clustering:
     size = _number(entry["group_size"], 1, _MOST_ROWS)
-    return Clustering(size, _number(entry["correlation"], 0, 1), _by_level(entry, dtype, 1))
+    return Clustering(
+        size,
+        _number(entry["correlation"], 0, 1),
+        _by_level(entry, dtype, 1),
+        _typed(entry.get("are_people", True), bool),
+    )
 
 
 def _weighing(entry: dict[str, Any], dtype: pl.DataType) -> Weighing:

@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
 from typing import Any, cast
 
 import polars as pl
@@ -135,7 +136,12 @@ class LevelCounter:
         table = table.sort("count", "level", descending=[True, False])
         names = table["level"]
         levels = names.struct.unnest().rows() if names.dtype == pl.Struct else names.to_list()
-        return replace(self._pooled, counts=dict(zip(levels, table["count"], strict=True)))
+        if not any(dtype.is_temporal() for dtype in _parts(names)):
+            return replace(self._pooled, counts=dict(zip(levels, table["count"], strict=True)))
+        counts: Counter[Any] = Counter()  # Python's times end at microseconds, so some merge.
+        for level, count in zip(levels, table["count"], strict=True):
+            counts[_unambiguous(level)] += count
+        return replace(self._pooled, counts=commonest_first(counts))
 
     def _without_lone_values(self, values: pl.Series) -> pl.Series:
         """Pool the values that a batch holds once. Hashes tell them far faster than counting."""
@@ -162,3 +168,15 @@ class LevelCounter:
         pooled = counts.filter(counts <= cut)
         self._pooled += Levels({}, cast(float, pooled.sum()), cut, len(pooled))
         return table.filter(counts > cut)
+
+
+def _parts(levels: pl.Series) -> list[pl.DataType]:
+    return levels.struct.unnest().dtypes if levels.dtype == pl.Struct else [levels.dtype]
+
+
+def _unambiguous(level: Any) -> Any:
+    """Fix a time's offset, or the two hours that a clock change repeats would be equal."""
+    if isinstance(level, tuple):
+        return tuple(map(_unambiguous, level))
+    offset = level.utcoffset() if isinstance(level, datetime) else None
+    return level if offset is None else level.replace(tzinfo=timezone(offset))

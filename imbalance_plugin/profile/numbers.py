@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,6 +32,7 @@ _ROWS_A_STEP = 2**16
 _LONGEST_STEP = 32
 _FEWEST_SAMPLED = 256
 _SURELY_SEEN = 0.001
+_LAST_BITS = 2**-50
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,23 @@ class Numbers:
     def is_exact(self) -> bool:
         """Whether the knots are all the values that there are."""
         return not self.between.any()
+
+    @cached_property
+    def spread(self) -> float:
+        """About the standard deviation, from the quartiles unless they are equal. It is never 0."""
+        low, high = self.quantiles([0.25, 0.75])
+        return float(high - low) / 1.35 or math.sqrt(self.moments.variance) or abs(float(low)) or 1
+
+    @cached_property
+    def log_size(self) -> tuple[float, float]:
+        """The mean and the deviation of the logs of the sizes, of all values but 0 and infinity."""
+        values, counts = self.points()
+        has_size = (values != 0) & (np.abs(values) < LARGEST_AVERAGED)
+        if not has_size.any():
+            return math.nan, math.inf
+        logs = np.log(np.abs(values[has_size]))
+        moments = _moments(logs, counts[has_size], logs.min(), logs.max())
+        return moments.mean, math.sqrt(moments.variance)
 
     def ranks(self, values: Floats) -> tuple[Floats, Floats]:
         """Count the rows that are below each value, and those that are at most that value."""
@@ -173,7 +192,21 @@ class Numbers:
         """Round the knots as a Float32 column would hold them, so that its 0.1 equals ours."""
         with np.errstate(over="ignore"):
             rounded = self.knots.astype(np.float32).astype(float).clip(-LARGEST, LARGEST)
-        curve = self._moved(rounded)
+        return self._rounded_to(rounded)
+
+    def snapped_to(self, other: Numbers) -> Numbers:
+        """Take the other's knot for each that differs only in its last bits, like ``3 * 0.1``."""
+        if self.whole and other.whole:
+            return self
+        near = other.knots.take(
+            other.knots.searchsorted(self.knots - np.abs(self.knots) * _LAST_BITS), mode="clip"
+        )
+        places = np.where(np.abs(near - self.knots) <= np.abs(near) * _LAST_BITS, near, self.knots)
+        is_apart = np.array_equal(places, self.knots) or np.isin(self.knots, other.knots).all()
+        return self if is_apart else self._rounded_to(np.sort(places))
+
+    def _rounded_to(self, places: Floats) -> Numbers:
+        curve = self._moved(places)
         if len(curve.knots) > 1:
             return curve
         return replace(curve, moments=Moments(self.moments.count, float(curve.knots[0]), 0.0))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -27,7 +28,8 @@ class Profile:
     """A small summary of a table, which stands in for it wherever ``reference=`` is taken.
 
     Make one with ``df.imbalance.profile``. ``a + b`` stands for the rows of both tables, and
-    ``sum(profiles)`` works too.
+    ``sum(profiles)`` works too. A sum joins the histories, merges a period that both have, and
+    refuses one whose rows are there twice.
 
     It holds no row. As it is saved or pickled, it pools each level that only a few rows have or
     that names a person, and rounds each such number. Labels and segments are always named.
@@ -62,7 +64,7 @@ class Profile:
         return saved(content, path)
 
     @classmethod
-    def from_json(cls, path_or_text: str | os.PathLike[str]) -> Profile:
+    def from_json(cls, path_or_text: str | bytes | os.PathLike[str]) -> Profile:
         """Load what `to_json` gave, from a file or from the text itself. This runs no code.
 
         Raises
@@ -108,6 +110,13 @@ def summary_of(profile: Profile) -> Summary:
     return profile._summary
 
 
+def for_a_model(profile: Profile) -> Profile:
+    """Guard only the features. A model may score any number of rows, of any time."""
+    summary = profile._summary
+    history = summary.history and replace(summary.history, is_delivered=False)
+    return Profile(replace(summary, outlines={}, history=history))
+
+
 def _as_text(summary: Summary) -> str:
     title = f"Profile of {counted(summary.rows)} and {counted(len(summary.columns), 'column')}"
     if summary.group:
@@ -123,6 +132,12 @@ def _as_text(summary: Summary) -> str:
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     if len(summary.columns) > _MOST_COLUMNS:
         lines.append(f"  ... {len(summary.columns) - _MOST_COLUMNS:,} more")
+    if (history := summary.history) is not None:
+        span = [
+            history.clock.name(start) for start in history.starts[[0, -1][: len(history.starts)]]
+        ]
+        periods = f"History of {counted(len(history.starts), 'period')} of {history.clock.time!r}"
+        lines.append(", ".join([periods, *filter(None, [" to ".join(span)])]))
     return "\n".join([title, *lines])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 
 import polars as pl
@@ -15,7 +16,8 @@ from imbalance_plugin.columns.row_weights import WEIGHT, RowWeights, WeightOptio
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.profile import Profile, summary_of
-from imbalance_plugin.profile.scan import ProfileRequest, SummaryPlan
+from imbalance_plugin.profile.run import ProfileRequest
+from imbalance_plugin.profile.scan import SummaryPlan
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.table.table import FrameTable, other_frame
 
@@ -93,6 +95,12 @@ class Reference:
     def frame(self) -> AnyFrame | None:
         return None if isinstance(self.source, Profile) else self.source
 
+    @property
+    def columns(self) -> list[str]:
+        """The names of all its columns. A profile has a dtype in ``schema`` only for some."""
+        outlined = summary_of(self.source).outlines if isinstance(self.source, Profile) else ()
+        return [*self.schema, *outlined]
+
     @cached_property
     def shared_features(self) -> tuple[str, ...]:
         """The features that both sides have, in types that can be compared."""
@@ -111,8 +119,20 @@ class Reference:
                 "Cast one to the other's type."
             )
 
-    def summary(self, segments: Sequence[str] = (), group: Sequence[str] = ()) -> Summary:
-        """Return what the reference's profile holds. This reads a frame, in bounded memory."""
+    def summary(
+        self,
+        segments: Sequence[str] = (),
+        group: Sequence[str] = (),
+        *,
+        whole: bool = False,
+        looks_for_tie: bool = False,
+        time: str | None = None,
+        every: str | timedelta | float | None = None,
+    ) -> Summary:
+        """Return what the reference's profile holds. This reads a frame, in bounded memory.
+
+        Of a frame, only each feature alone is summarized, unless the ``whole`` profile is wanted.
+        """
         choice = self.choice
         kinds = {name: kind for name, kind in choice.kinds.items() if name in self.shared_features}
         segments = tuple(name for name in segments if name in self.schema)
@@ -122,8 +142,11 @@ class Reference:
         target = choice.target if choice.target in self.schema else None
         theirs = FeatureChoice(self.schema, target, self.features, {}, kinds, choice.by_default)
         grouped = tuple(group) if set(group) <= set(self.schema) else ()
-        request = ProfileRequest(theirs, segments, grouped, self.weight, self.caller)
-        return request.summary(FrameTable(self.source)).without_unique_levels()
+        request = ProfileRequest(
+            theirs, segments, grouped, self.weight, self.caller, time, every, looks_for_tie
+        )
+        read = request.summary if whole else request.columns
+        return read(FrameTable(self.source)).without_unique_levels()
 
     def plan_like(self, summary: Summary, weights: RowWeights | None) -> SummaryPlan:
         """Plan to summarize our frame's shared features, each as the kind that it has there."""

@@ -1,11 +1,11 @@
-"""Make the profile of a table: read the kinds, then summarize the rows in bounded memory."""
+"""Summarize each column of a table, in bounded memory."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,28 +13,22 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.columns import labels
-from imbalance_plugin.columns.choice import FeatureChoice, Features, Kind, Kinds
+from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT, as_matrix, unpacked_names
-from imbalance_plugin.columns.reading import read_columns
-from imbalance_plugin.columns.roles import group_key, grouping, segment_columns
+from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import (
     RowWeights,
-    WeightOption,
-    weight_column,
-    weight_in_force,
 )
-from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.profile.column import Clustering, Column, Weighing, correlation_of_numbers
-from imbalance_plugin.profile.levels import STORED_LEVELS, WORKING_LEVELS, LevelCounter
+from imbalance_plugin.profile.levels import STORED_LEVELS, LevelCounter
 from imbalance_plugin.profile.numbers import Numbers, with_batch
-from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.related.ties import Tie
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.names import Names, known_values, series
+from imbalance_plugin.table.names import known_values, series, unused_name
 from imbalance_plugin.table.samples import row_bytes, uniform_sample
-from imbalance_plugin.table.table import FrameTable, Table
+from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import parallel_map
 
 _BATCH_CELLS = 2**22
@@ -46,24 +40,39 @@ _TICKS_A_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3}
 
 @dataclass(frozen=True)
 class SummaryPlan:
-    """What to summarize. ``kinds`` names every column, the target and the segments too."""
+    """What to summarize. ``kinds`` names every column, the target and the segments too.
+
+    A ``tie`` that was found stands in for a ``group`` that was not given.
+    """
 
     kinds: Mapping[str, Kind]
     target: str | None = None
     segments: tuple[str, ...] = ()
     group: tuple[str, ...] = ()
     weights: RowWeights | None = None
+    tie: Tie | None = None
 
 
-def summarize(frame: AnyFrame, plan: SummaryPlan) -> Summary:
-    """Read a frame, or one piece of a table. Rows that weigh nothing are left out."""
+def summarize(
+    frame: AnyFrame,
+    plan: SummaryPlan,
+    *,
+    watch: Callable[[pl.DataFrame], None] | None = None,
+    also: Sequence[str] = (),
+) -> Summary:
+    """Read a frame, or one piece of a table. Rows that weigh nothing are left out.
+
+    ``watch`` gets each batch, which holds the columns in ``also`` too.
+    """
     schema = frame.collect_schema()
     readers = [
         _ColumnReader(name, schema[name], kind, plan.weights is not None)
         for name, kind in plan.kinds.items()
     ]
-    pairs = {name: LevelCounter() for name in plan.segments if plan.target is not None}
-    names = list(dict.fromkeys([*plan.kinds, *([plan.weights.column] if plan.weights else [])]))
+    crossed = [plan.target] if plan.target is not None and plan.segments else []
+    pairs = {each: LevelCounter() for each in itertools.combinations([*plan.segments, *crossed], 2)}
+    weighed = [plan.weights.column] if plan.weights else []
+    names = list(dict.fromkeys([*plan.kinds, *weighed, *also]))
     rows = 0
     for batch in _equal_batches(frame, names or schema.names()[:1]):
         weights = None
@@ -72,18 +81,34 @@ def summarize(frame: AnyFrame, plan: SummaryPlan) -> Summary:
             batch, weights = batch.filter(weights > 0), weights.filter(weights > 0)
         rows += batch.height
         parallel_map(functools.partial(_ColumnReader.add, batch=batch, weights=weights), readers)
-        for name, counter in pairs.items():
-            counter.add(_pairs(batch, name, str(plan.target)), weights)
+        for (first, second), counter in pairs.items():
+            counter.add(_pairs(batch, first, second), weights)
+        if watch is not None:
+            watch(batch)
     summary = Summary(
         rows,
         {reader.name: reader.column() for reader in readers},
         plan.target,
         plan.segments,
-        {name: counter.levels() for name, counter in pairs.items()},
+        {names: counter.levels() for names, counter in pairs.items()},
         plan.group,
         plan.weights.mean if plan.weights else None,
     )
-    return _with_clustering(summary, frame) if plan.group and rows else summary
+    if not (rows and (plan.group or plan.tie)):
+        return summary
+    are_people = plan.tie is None or plan.tie.kind == "entity"
+    summary = _with_clustering(summary, *with_groups(frame, plan.group, plan.tie), are_people)
+    return replace(summary, tie=plan.tie.column if plan.tie and are_people else None)
+
+
+def with_groups(
+    frame: AnyFrame, group: tuple[str, ...], tie: Tie | None
+) -> tuple[AnyFrame, tuple[str, ...]]:
+    """Return the rows and the columns that group them, of which a tie adds one."""
+    if group or tie is None:
+        return frame, group
+    name = unused_name("tie", frame.collect_schema())
+    return frame.with_columns(tie.groups.alias(name)), (name,)
 
 
 def as_floats(column: pl.Series) -> Floats:
@@ -166,9 +191,9 @@ def _nan_as_null(column: pl.Series) -> pl.Series:
     return column.fill_nan(None) if column.dtype.is_float() else column
 
 
-def _pairs(batch: pl.DataFrame, segment: str, target: str) -> pl.Series:
+def _pairs(batch: pl.DataFrame, first: str, second: str) -> pl.Series:
     both = batch.select(
-        level=known_values(batch.schema, segment), label=known_values(batch.schema, target)
+        first=known_values(batch.schema, first), second=known_values(batch.schema, second)
     )
     return both.select(
         pl.when(pl.all_horizontal(pl.all().is_not_null())).then(pl.struct(pl.all()))
@@ -194,12 +219,14 @@ def _equal_batches(frame: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFra
         yield waiting
 
 
-def _with_clustering(summary: Summary, frame: AnyFrame) -> Summary:
+def _with_clustering(
+    summary: Summary, frame: AnyFrame, group: Sequence[str], are_people: bool
+) -> Summary:
     """Add how large the groups are, and how alike their rows are in each column.
 
     A rare class or segment needs every row for that. For a feature, a sample will do.
     """
-    schema, group, found = frame.collect_schema(), summary.group, {}
+    schema, found = frame.collect_schema(), {}
     for name in summary.columns.keys() & {summary.target, *summary.segments}:
         key, levels = known_values(schema, name), _listed(summary.columns[name])
         rows = frame.lazy().filter(key.is_not_null()) if name == summary.target else frame
@@ -211,7 +238,8 @@ def _with_clustering(summary: Summary, frame: AnyFrame) -> Summary:
             clustering = _in_sample(summary.columns[name], sample, group)
             found[name] = replace(clustering, group_size=size)
     columns = {
-        name: replace(each, clustering=found[name]) for name, each in summary.columns.items()
+        name: replace(each, clustering=replace(found[name], are_people=are_people))
+        for name, each in summary.columns.items()
     }
     return replace(summary, columns=columns)
 
@@ -232,81 +260,6 @@ def _listed(column: Column) -> list[Any]:
     return [*itertools.islice(column.levels.counts if column.levels else (), STORED_LEVELS), None]
 
 
-def profile(frame: AnyFrame | Table, target: str | None, **options: Any) -> Profile:
-    """Read a table, and refuse a target that holds no classes."""
-    table = frame if isinstance(frame, Table) else FrameTable(frame)
-    summary = ProfileRequest.checked(table.schema, target, **options).summary(table)
-    if summary.target is not None:
-        _check_classes(summary, summary.target)
-    return Profile(summary)
-
-
-@dataclass(frozen=True)
-class ProfileRequest:
-    """The options of a profile, checked against the schema."""
-
-    choice: FeatureChoice
-    segments: tuple[str, ...]
-    group: tuple[str, ...]
-    weight: WeightOption
-    caller: Caller
-
-    @classmethod
-    def checked(
-        cls,
-        schema: pl.Schema,
-        target: str | None,
-        *,
-        features: Features | None,
-        kinds: Kinds | None,
-        segments: Names | None,
-        group: Names | None,
-        weight: WeightOption,
-    ) -> ProfileRequest:
-        target = None if target is None else labels.label_column(schema, target)
-        groups = grouping(schema, "group", group, target)
-        choice = FeatureChoice.checked(
-            schema,
-            target=target,
-            features=features,
-            kinds=kinds,
-            excluded=[*groups, weight_column(schema, weight, target)],
-        )
-        return cls(choice, segment_columns(schema, segments, target), groups, weight, Caller.find())
-
-    def summary(self, table: Table) -> Summary:
-        """Read the table into what its profile holds."""
-        choice, target = self.choice, self.choice.target
-        readings = read_columns(table, choice)
-        kinds: dict[str, Kind] = dict.fromkeys(
-            self.segments if target is None else (target, *self.segments), "category"
-        )
-        for name, dtype in choice.schema.items():
-            if name in choice.candidates:
-                kinds.setdefault(name, readings[name].kind)
-            elif dtype == pl.Null and choice.by_default and name not in self.group:
-                kinds.setdefault(name, "continuous")  # It may be a feature on another day.
-        weights = weight_in_force(table, self.weight, target, self.caller)
-        plan = SummaryPlan(kinds, target, self.segments, self.group, weights)
-        return summarize_table(table, plan).shrunk()
-
-
 def summarize_table(table: Table, plan: SummaryPlan) -> Summary:
     pieces: Iterable[Summary] = table.map(functools.partial(summarize, plan=plan))
     return functools.reduce(operator.add, pieces).with_kinds(plan.kinds)
-
-
-def _check_classes(summary: Summary, target: str) -> None:
-    levels = summary.columns[target].levels
-    assert levels is not None
-    if levels.rest:
-        raise ImbalanceError(
-            f"Column {target!r} has over {WORKING_LEVELS:,} different values, so it is an id or a "
-            "measurement and not a class label. Leave out the target to profile it as a feature."
-        )
-    if summary.columns[target].dtype != pl.Enum:
-        found, counts = (
-            pl.Series([*levels.counts]),
-            pl.Series([*levels.counts.values()], strict=False),
-        )
-        labels.check_classes(target, found, counts, Caller.find(), "count")

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from imbalance_plugin.columns.choice import Kind
-from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.privacy import MANY_LEVELS
+from imbalance_plugin.columns.dtypes import MOMENTS, TEXT
+from imbalance_plugin.columns.privacy import MANY_LEVELS, are_common
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.history import AMOUNTS, PAIRS, History, Statistic, followed_levels
 from imbalance_plugin.profile.levels import STORED_LEVELS, Levels
+from imbalance_plugin.profile.outline import Outline, joined_outlines
+from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Relations, rare_labels
+
+_CLASS_LEVELS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,28 +31,44 @@ class Summary:
     ----------
     columns
         The target, the segments and the features. The first two are of the kind ``"category"``.
-    segment_classes
-        For each segment column, the counts of its pairs of a level and a label.
+    crossings
+        For each segment column with the target and with each other one, the counts of the pairs of
+        their levels.
     group
         The columns that group the rows.
+    tie
+        Without a ``group``, the entity whose rows were found to agree in their label, if any.
     mean_weight
         What the average row weighs, if the rows have weights. Counts are in multiples of it.
     is_withheld
         Whether it holds only what may be saved.
+    outlines
+        The dtype of every column, with the nulls and repeats of identifiers. Version 1 had none.
     """
 
     rows: int
     columns: Mapping[str, Column]
     target: str | None = None
     segments: tuple[str, ...] = ()
-    segment_classes: Mapping[str, Levels] = field(default_factory=dict)
+    crossings: Mapping[tuple[str, str], Levels] = field(default_factory=dict)
     group: tuple[str, ...] = ()
     mean_weight: float | None = None
     is_withheld: bool = False
+    outlines: Mapping[str, Outline] = field(default_factory=dict)
+    relations: Relations = field(default_factory=Relations)
+    history: History | None = None
+    tie: str | None = None
 
     @property
     def schema(self) -> pl.Schema:
         return pl.Schema({name: column.dtype for name, column in self.columns.items()})
+
+    @cached_property
+    def identifiers(self) -> list[str]:
+        """The columns whose nulls and repeats are known, and which are no features."""
+        features = {name for name, column in self.columns.items() if column.kind != "carried"}
+        keys = (name for name, outline in self.outlines.items() if outline.repeats is not None)
+        return [name for name in keys if name not in features]
 
     def counts_of(self, name: str | None) -> Mapping[Any, float]:
         """Return the rows of each label in a column, largest first. It is empty if not known."""
@@ -53,6 +76,24 @@ class Summary:
             return {}
         levels = self.columns[name].as_kind("category").levels
         return {} if levels is None or levels.rest else levels.counts
+
+    def crossing(self, first: str, second: str) -> Levels | None:
+        if (pairs := self.crossings.get((second, first))) is not None:
+            return replace(pairs, counts={pair[::-1]: n for pair, n in pairs.counts.items()})
+        return self.crossings.get((first, second))
+
+    def listed_levels(self) -> dict[str, Mapping[Any, float]]:
+        return {name: each.levels.counts for name, each in self.columns.items() if each.levels}
+
+    def class_statistics(self, most: int | None = None) -> list[Statistic]:
+        """Return what is worth measuring within the rare classes. A history has only the rarest."""
+        return [
+            Statistic("class_mean", name, (label, level))
+            for label in rare_labels(self.counts_of(self.target))[:most]
+            for name, column in self.columns.items()
+            if name != self.target and column.kind != "carried" and column.dtype not in MOMENTS
+            for level in _telling_levels(column)
+        ]
 
     def __add__(self, other: Summary) -> Summary:
         _require_alike(self, other)
@@ -68,18 +109,23 @@ class Summary:
                 for name, column in self.columns.items()
                 if name in other.columns
             },
-            segment_classes={
-                name: pairs + other.segment_classes[name]
-                for name, pairs in self.segment_classes.items()
+            crossings={
+                names: pairs + theirs
+                for names, pairs in self.crossings.items()
+                if (theirs := other.crossing(*names)) is not None
             },
             is_withheld=False,
+            tie=self.tie or other.tie,
+            outlines=joined_outlines(self.outlines, other.outlines, other.rows / max(rows, 1)),
+            relations=self.relations + other.relations,
+            history=self.history and other.history and self.history + other.history,
         )
 
     def _in_multiples(self, mean_weight: float) -> Summary:
         factor = (self.mean_weight or 1) / mean_weight
         columns = {name: column.scaled(factor) for name, column in self.columns.items()}
-        pairs = {name: each.scaled(factor) for name, each in self.segment_classes.items()}
-        return replace(self, columns=columns, segment_classes=pairs, mean_weight=mean_weight)
+        pairs = {names: each.scaled(factor) for names, each in self.crossings.items()}
+        return replace(self, columns=columns, crossings=pairs, mean_weight=mean_weight)
 
     def with_kinds(self, kinds: Mapping[str, Kind]) -> Summary:
         """Read some columns as other kinds, where enough is known of them."""
@@ -107,11 +153,27 @@ class Summary:
             name: column if name in (self.target, *self.segments) else column.withheld()
             for name, column in self.without_unique_levels().columns.items()
         }
+        # Two segments together can single a person out, although each is named.
         pairs = {
-            name: _of_listed_levels(each, columns[name])
-            for name, each in self.segment_classes.items()
+            names: each
+            if self.target in names
+            else each.keeping(are_common([*each.counts.values()], len(each.counts)))
+            for names, each in self.crossings.items()
         }
-        return replace(self, columns=columns, segment_classes=pairs, is_withheld=True)
+        one_person = max((each.one_person for each in columns.values()), default=1)
+        means = {
+            key: moments
+            for key, moments in self.relations.class_means.items()
+            if moments.count >= FEWEST_IN_CLASS
+            and are_common(moments.count / columns[key.column].one_person, 1)
+        }
+        return replace(
+            self,
+            crossings=pairs,
+            relations=replace(self.relations, class_means=means),
+            history=self.history and self.history.withheld(one_person),
+            is_withheld=True,
+        )._with_columns(columns)
 
     def shrunk(self) -> Summary:
         """Cut each column down to the size in which it is stored."""
@@ -119,11 +181,48 @@ class Summary:
             name: _shrunk(column, keeps_levels=name == self.target)
             for name, column in self.columns.items()
         }
-        pairs = {
-            name: _of_listed_levels(found, columns[name])
-            for name, found in self.segment_classes.items()
+        return self._with_columns(columns)
+
+    def _with_columns(self, columns: Mapping[str, Column]) -> Summary:
+        """Take these columns, and forget all that is known of a level that they do not list."""
+        cut = replace(self, columns=columns)
+        listed = cut.listed_levels()
+        crossings = {
+            (a, b): Levels(
+                {
+                    pair: count
+                    for pair, count in pairs.counts.items()
+                    if pair[0] in listed.get(a, ()) and pair[1] in listed.get(b, ())
+                }
+            )
+            for (a, b), pairs in self.crossings.items()
         }
-        return replace(self, columns=columns, segment_classes=pairs)
+        means, followed = cut.class_statistics(), followed_levels(listed)
+        known = self.relations.class_means
+        relations = replace(
+            self.relations, class_means={key: known[key] for key in means if key in known}
+        )
+        rarest = set(cut.class_statistics(1))
+
+        def is_kept(key: Statistic) -> bool:
+            if key.topic == "level":
+                return key.detail in followed.get(key.column, ())
+            if key.topic == "class_mean":
+                return key in relations.class_means and key in rarest
+            if key.topic in AMOUNTS:  # A few rows may have made an identifier look like a feature.
+                return key.column in columns and columns[key.column].kind != "carried"
+            return key.topic not in PAIRS or key in relations.pairs
+
+        history = self.history and self.history.keeping(is_kept)
+        return replace(cut, crossings=crossings, relations=relations, history=history)
+
+
+def _telling_levels(column: Column) -> list[Any]:
+    """Return a category's commonest levels, of which two need only one, or None for numbers."""
+    if column.levels is None:
+        return [None]
+    levels = list(itertools.islice(column.levels.counts, _CLASS_LEVELS))
+    return [max(levels)] if len(column.levels.counts) == 2 else levels
 
 
 def _shrunk(column: Column, *, keeps_levels: bool) -> Column:
@@ -134,16 +233,18 @@ def _shrunk(column: Column, *, keeps_levels: bool) -> Column:
     return replace(column.with_levels(levels), numbers=numbers)
 
 
-def _of_listed_levels(pairs: Levels, segment: Column) -> Levels:
-    known = segment.levels.counts if segment.levels else {}
-    return Levels({pair: count for pair, count in pairs.counts.items() if pair[0] in known})
-
-
 def _require_alike(first: Summary, second: Summary) -> None:
     for option, ours, theirs in (
         ("target", first.target, second.target),
         ("segments", sorted(first.segments), sorted(second.segments)),
         ("group", sorted(first.group), sorted(second.group)),
+        *(
+            (
+                option,
+                *(each and getattr(each.clock, part) for each in (first.history, second.history)),
+            )
+            for option, part in (("time", "time"), ("every", "every"), ("time_zone", "zone"))
+        ),
     ):
         if ours != theirs:
             raise ImbalanceError(

@@ -84,7 +84,7 @@ def test_classes_must_all_occur_and_no_other():
     [missing] = found(table, "missing_class", classes=["a", "c"])
     [stray] = found(table, "unexpected_class", classes=["a", "c"], expected={"a": 0.9, "c": 0.1})
     assert (missing.severity, missing.evidence["labels"]) == ("error", ["c"])
-    assert (stray.severity, stray.evidence["labels"]) == ("warning", ["b"])
+    assert (stray.severity, stray.evidence["labels"]) == ("error", ["b"])
 
 
 @pytest.mark.parametrize(("share", "missing"), [(0.002, False), (0.1, True)])
@@ -148,8 +148,9 @@ def test_rows_of_one_group_are_not_independent_evidence():
     table = people[np.arange(100).repeat(50)]
     options = {"expected": {"b": 0.1}}
     assert {"prevalence_mismatch", "sorted_by_label"} <= {
-        *codes(table.imbalance.audit("y", **options))
+        *codes(table.imbalance.audit("y", group=False, **options))
     }
+    assert not found(table, "prevalence_mismatch", **options)
     assert not found(table, "prevalence_mismatch", group="customer", **options)
     assert not found(table, "sorted_by_label", group="customer")
     assert found(table.sort("y"), "sorted_by_label", group="customer")

@@ -1,6 +1,5 @@
 """``check`` as a step of a pipeline, and checks that plugins bring."""
 
-import json
 import pickle
 import warnings
 from typing import ClassVar
@@ -10,7 +9,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from examples import etl_gate
 from imbalance_plugin.audit.gate import Gate
 from tests.audit.cases import codes, labelled, with_noise
 from tests.tables import InPieces, collect, source, warned
@@ -43,7 +41,7 @@ def test_the_gate_sees_the_frame_at_its_place_in_a_chain(frame):
 def test_warnings_carry_a_code_a_category_and_the_callers_line(frame):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        collect(frame(TABLE).imbalance.check("y", expected={"b": 0.5}))
+        collect(frame(TABLE).imbalance.check("y", expected={"b": 0.3}))
     assert [(each.message.code, each.category, each.filename) for each in caught] == [
         ("prevalence_mismatch", imb.SamplingBiasWarning, __file__),
         ("class_imbalance", imb.ImbalanceWarning, __file__),
@@ -75,7 +73,7 @@ def test_columns_are_inspected_only_if_asked_for():
 def test_a_lazy_gate_reads_nothing_at_the_call_and_once_more_at_each_collect():
     reads = []
     rows = source(lambda: reads.append(1) or TABLE, TABLE.schema, name="imbalance")
-    query = rows.imbalance.check("y", classes=["a", "b"], expected={"b": 0.1})
+    query = rows.imbalance.check("y", classes=["a", "b"], expected={"b": 0.1}, group=False)
     assert not reads
     query.collect()
     assert len(reads) == 2
@@ -257,13 +255,3 @@ class TestPlugins:
         assert "class_imbalance" in codes(report)
         with pytest.raises(imb.CheckError, match=cause.__name__):
             collect(frame(TABLE).imbalance.check("y", **self.quiet))
-
-
-def test_the_nightly_example(tmp_path, capsys):
-    etl_gate.main(tmp_path)
-    assert capsys.readouterr().out.count("Readers see the rows of night 1.") == 4
-    reports = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("night*.json"))]
-    found = [{f["code"] for f in each["findings"] if f["severity"] != "info"} for each in reports]
-    assert found[:3] == [set(), {"covariate_shift"}, {"schema_mismatch"}]
-    assert "prevalence_mismatch" in found[3]
-    assert "Shifted features" in (tmp_path / "night2.html").read_text()

@@ -10,7 +10,6 @@ from scipy import stats
 import imbalance_plugin as imb
 from imbalance_plugin.stats.shares import Share, holm_cutoff, two_share_test
 from tests.audit.cases import cells, found, labelled, with_noise
-from tests.tables import warned
 
 
 def test_holm_steps_down_and_stops_at_the_first_failure():
@@ -42,7 +41,7 @@ def test_a_segment_that_the_reference_lacks_is_skipped_aloud():
     table = cells("region", {"n": (100, 100), "s": (100, 100)})
     options = {"segments": "region", "reference": table.drop("region")}
     assert "lacks 'region'" in table.imbalance.audit("y", **options).skipped["segment_coverage"]
-    with warned("check_skipped"):
+    with pytest.raises(imb.CheckError, match="'segment_coverage' could not run"):
         table.imbalance.check("y", **options)
 
 

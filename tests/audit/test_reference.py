@@ -40,7 +40,8 @@ def test_a_frame_and_its_profile_give_the_same_findings():
 )
 def test_neither_an_outlier_nor_an_equal_mean_hides_a_shift(given, table, reference):
     [finding] = audit(table, given(reference)).findings
-    assert (finding.code, finding.column, finding.severity) == ("covariate_shift", "x", "warning")
+    severity = "error" if table["x"].median() > 1000 else "warning"
+    assert (finding.code, finding.column, finding.severity) == ("covariate_shift", "x", severity)
     oracle = stats.ks_2samp(table["x"], reference["x"], method="asymp").statistic
     assert finding.evidence["distance"] == pytest.approx(oracle, abs=0.003)
     assert finding.evidence["mean"] == pytest.approx(table["x"].mean())
@@ -99,7 +100,11 @@ def test_ids_and_row_numbers_may_differ(given):
     report = audit(table(1), given(table(0)))
     assert report.sampling_bias == "consistent"
     assert "'UDI'" in report.notes["covariate_shift"][0]
-    assert not audit(table(1).drop("order_id", "policy_no"), given(table(0))).findings
+    gone = audit(table(1).drop("order_id", "policy_no"), given(table(0))).findings
+    assert [(each.code, each.column) for each in gone] == [
+        ("schema_mismatch", "order_id"),
+        ("schema_mismatch", "policy_no"),
+    ]
 
 
 def test_times_and_embeddings_are_compared(given):

@@ -81,7 +81,7 @@ def test_the_text_fits_the_terminal(report, monkeypatch):
     text = str(report)
     assert max(map(len, text.splitlines())) <= 80
     assert text.index("ERROR too_few_minority") < text.index("WARNING") < text.index("INFO")
-    assert "covariate_shift: Pass a Profile or a frame as reference=" in " ".join(text.split())
+    assert text.endswith(f"Skipped: {len(report.skipped)} checks. The reasons are in .skipped.")
 
 
 def test_many_classes_and_findings_are_cut_short():

@@ -67,6 +67,10 @@ def test_report_json_keeps_each_released_key_and_value(release):
     old = json.loads((HERE / release / "report.json").read_text("utf-8"))
     new = json.loads(stored.report().to_json())
     assert len(old["findings"]) >= 2
+    # Since 0.3.0, a class rate that is off fivefold is an error, and so comes first.
+    gross = next(each for each in old["findings"] if each["code"] == "prevalence_mismatch")
+    gross["severity"] = "error"
+    old["findings"].sort(key=lambda each: each is not gross)
     # Sentences may be reworded. Programs read the codes and the numbers.
     for content in (old, new):
         for finding in content["findings"]:

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score
 
 import imbalance_plugin as imb
 from imbalance_plugin.profile.profile import summary_of
-from imbalance_plugin.profile.scan import profile
+from imbalance_plugin.profile.run import profile
 from imbalance_plugin.sklearn import ResampledClassifier
 from tests.tables import InPieces, blobs, collect, overruled, refused, warned
 

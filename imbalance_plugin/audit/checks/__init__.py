@@ -1,6 +1,7 @@
 """The built-in checks, offered through the same hook as any plugin's."""
 
 from imbalance_plugin.audit.checks.covariate_shift import CovariateShift
+from imbalance_plugin.audit.checks.deliveries import BrokenKey, RowCount, StaleRows
 from imbalance_plugin.audit.checks.duplicates import ConflictingLabels, DuplicateRows
 from imbalance_plugin.audit.checks.labels import (
     ClassImbalance,
@@ -29,6 +30,7 @@ from imbalance_plugin.audit.checks.population import (
 )
 from imbalance_plugin.audit.checks.rates import LabelDrift, SegmentLabelRate
 from imbalance_plugin.audit.checks.related_rows import RelatedRows
+from imbalance_plugin.audit.checks.relations import ClassShift, DependenceShift
 from imbalance_plugin.audit.checks.sorted_by_label import SortedByLabel
 from imbalance_plugin.audit.checks.split_contamination import SplitContamination
 from imbalance_plugin.plugin_api.hookspecs import Factories, hookimpl
@@ -40,6 +42,9 @@ def imbalance_checks() -> Factories:
     return {
         "empty": Empty,
         "schema_mismatch": SchemaMismatch,
+        "stale_rows": StaleRows,
+        "row_count": RowCount,
+        "broken_key": BrokenKey,
         "single_class": SingleClass,
         "target_not_categorical": TargetNotCategorical,
         "missing_class": MissingClass,
@@ -55,6 +60,8 @@ def imbalance_checks() -> Factories:
         "prevalence_mismatch": PrevalenceMismatch,
         "segment_coverage": SegmentCoverage,
         "covariate_shift": CovariateShift,
+        "dependence_shift": DependenceShift,
+        "class_shift": ClassShift,
         "label_drift": LabelDrift,
         "label_dependent_missingness": LabelDependentMissingness,
         "duplicate_rows": DuplicateRows,

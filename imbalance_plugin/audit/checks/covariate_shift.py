@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.audit.baselines import (
     SummaryCheck,
     feature_pairs,
+    history_of,
     reference_of,
     their_summary,
 )
+from imbalance_plugin.audit.gross import gross_change, respelling
 from imbalance_plugin.audit.phrases import WITHHELD, percent, segment_name
+from imbalance_plugin.audit.shift_chart import blurred_for_both, may_name_either, shift_chart
+from imbalance_plugin.audit.unusual import unusual
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.labels import FEW_ROWS
 from imbalance_plugin.columns.words import says_time
@@ -33,8 +35,10 @@ from imbalance_plugin.profile.distance import (
     cumulative_shares,
     distance,
     same_precision,
+    standardized_gap,
     uncovered,
 )
+from imbalance_plugin.profile.history import FEWEST_PERIODS
 from imbalance_plugin.profile.numbers import LARGEST_AVERAGED
 from imbalance_plugin.profile.profile import shown_value
 from imbalance_plugin.stats import shares as stats
@@ -42,24 +46,27 @@ from imbalance_plugin.stats.shares import Share
 
 _BEYOND_DOUBT = 1e-9
 _FEWEST_GROUPS = 5
+_A_FEW = 0.1
+# Rare shares are compared as ratios, and this one counts as much as the default floor.
+_RARE_RATIO, _DEFAULT_FLOOR = 3, 0.1
 # A shift of d standard deviations makes a distance of about half of d, or less.
 _DISTANCE_A_DEVIATION = 0.5
 _REMEDY = (
     "If the source has changed, mend it. If the rows were picked unevenly, weight them: "
     ".imbalance.with_weights(reference=...). Resampling the classes does not cure this."
 )
+_BY_PERIOD = (
+    "If every period differs a little, learn by how much: make the reference a profile with time=, "
+    f"of {FEWEST_PERIODS} periods or more."
+)
 
 _MOST_LEVELS = 50
-
-_MOST_BARS = 8
-
-Bar = tuple[str, float, float]
 
 
 class CovariateShift(SummaryCheck):
     """A feature is distributed differently than in the reference."""
 
-    yields_to = ("segment_coverage",)
+    yields_to = ("segment_coverage", "broken_key")
     floors: ClassVar = {"covariate_shift": 0.1, "covariate_distance": 0.05}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
@@ -68,11 +75,51 @@ class CovariateShift(SummaryCheck):
             return
         compared = subject.shared(feature_pairs)
         _note_limits(subject, compared)
+        history = subject.shared(their_summary).history
+        # A history that is still short can tell the month from a measurement.
+        compared = {
+            name: pair
+            for name, pair in compared.items()
+            if not (history and history.follows_the_clock(name) and pair[0].has_values)
+        }
+        if subject.shared(history_of) is not None:
+            yield from _by_history(subject, compared)
+            return
         found = [finding for pair in compared.values() for finding in _judge(subject, *pair)]
         for finding in sorted(found, key=lambda each: -_size(each)):
             pair = compared[str(finding.column)]
-            subject.log.shifts[finding.column] = functools.partial(_chart, finding, *pair)
+            subject.log.shifts[finding.column] = functools.partial(shift_chart, finding, *pair)
             yield finding
+
+
+def _by_history(subject: Subject, compared: dict[str, tuple[Column, Column]]) -> Iterator[Finding]:
+    """Add what no statistic of a period shows: new spellings, and a few wild values."""
+    found = {each.column: each for each in unusual(subject, "covariate_shift")}
+    floor = subject.given_floors.get("covariate_shift", 0)
+    for name, (ours, theirs) in compared.items():
+        if spelling := respelling(ours, theirs):
+            first = found.get(name) or Finding(
+                severity="error", column=name, message="", remedy=_REMEDY, bias=True
+            )
+            evidence = {**first.evidence, "statistic": "spelling"}
+            found[name] = replace(
+                first, message=f"{spelling} {first.message}".strip(), evidence=evidence
+            )
+        elif name not in found and theirs.levels is None:
+            for shift in wild_values(ours, theirs):
+                # Many such values are a drift, which the periods have found to be usual.
+                is_few = shift.evidence["share"] < _A_FEW
+                is_sure = shift.p_value < _BEYOND_DOUBT and shift.difference > floor
+                if is_few and is_sure and not _only_moved_on(subject, theirs):
+                    found[name] = Finding(
+                        severity="error",
+                        column=name,
+                        message=f"Column {name!r} {shift.words} in the reference.",
+                        remedy=_REMEDY,
+                        evidence=_evidence(shift),
+                        bias=True,
+                    )
+    yield from found.values()
 
 
 def _only_moved_on(subject: Subject, theirs: Column) -> bool:
@@ -95,12 +142,12 @@ def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -
     unlike = [
         name
         for name in reference.features
-        if not reference.matches(name) and known[name].kind != "carried"
+        if name not in compared and known[name].kind != "carried"
     ]
     lacking = [name for name in options.choice.candidates if name not in reference.schema]
     pooled = [name for name, pair in compared.items() if _hides_much(subject, *pair)]
     unique = [name for name, (_, theirs) in compared.items() if _lists_nothing(theirs)]
-    carried = [name for name, (_, theirs) in compared.items() if theirs.kind == "carried"]
+    carried = [name for name in compared if name in known and known[name].kind == "carried"]
     embeddings = [name for name, (ours, _) in compared.items() if ours.kind == "embedding"]
     for names, note in (
         (unlike, "left out {}, missing here or of another type than in the reference"),
@@ -114,11 +161,11 @@ def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -
             subject.note(note.format(listed(names)))
     if unlike or pooled or any(_repeats_unlisted(compared[name][1]) for name in unique):
         subject.compared(False)
-    if not compared and options.choice.by_default:
+    if not compared.keys() & known.keys() and options.choice.by_default:
         subject.note("found no feature to compare with the reference")
-    elif not compared:
+    elif not compared.keys() & known.keys():
         subject.skip("No column in features= can be compared with the reference.")
-    for ours, _ in compared.values():
+    for ours, _ in compared.values() if options.group and not subject.shared(history_of) else ():
         if FEW_ROWS <= ours.rows < _FEWEST_GROUPS * ours.design_effect:
             subject.skip(
                 f"Nearly all rows are in a few groups of {listed(options.group)}, so they tell "
@@ -131,7 +178,8 @@ def _lists_nothing(column: Column) -> bool:
 
 
 def _repeats_unlisted(column: Column) -> bool:
-    return column.levels is not None and not column.levels.is_nearly_unique
+    levels = column.levels
+    return levels is not None and not (levels.is_nearly_unique and column.dtype in TEXT)
 
 
 def _hides_much(subject: Subject, ours: Column, theirs: Column) -> bool:
@@ -151,7 +199,7 @@ def _judge(subject: Subject, ours: Column, theirs: Column) -> Iterator[Finding]:
     if theirs.levels is None and not is_plain:
         shifts += wild_values(ours, theirs)
     gap, gap_floor = distribution_gap(ours, theirs), subject.options.floors["covariate_distance"]
-    large = [shift for shift in shifts if abs(shift.difference) > floor]
+    large = [shift for shift in shifts if shift.size > floor]
     if (large or gap.effect > gap_floor) and _only_moved_on(subject, theirs):
         subject.note(f"left out {ours.name!r}, which holds dates or numbers the rows")
         return
@@ -176,10 +224,12 @@ def _judge(subject: Subject, ours: Column, theirs: Column) -> Iterator[Finding]:
         return
     evidence = dict(means[0].evidence) if means and theirs.dtype.is_numeric() else {}
     evidence |= _evidence(shift) | {"distance": gap.distance, "uncovered": uncovered(ours, theirs)}
+    gross = gross_change(ours, theirs, gap.effect)
     yield Finding(
+        severity="error" if gross else "warning",
         column=ours.name,
-        message=f"Column {ours.name!r} {words}.",
-        remedy=_REMEDY,
+        message=f"Column {ours.name!r} {words}. {gross}".strip(),
+        remedy=_REMEDY if gross else f"{_REMEDY} {_BY_PERIOD}",
         evidence=evidence,
         p_value=p_value,
         bias=True,
@@ -211,6 +261,12 @@ class StandardizedShift:
     p_value: float
     words: str
     evidence: dict[str, Any]
+    ratio: float = 1
+
+    @property
+    def size(self) -> float:
+        """What counts toward the floor. A rare share hardly differs in deviations."""
+        return max(abs(self.difference), _DEFAULT_FLOOR * math.log(self.ratio, _RARE_RATIO))
 
 
 @dataclass(frozen=True)
@@ -230,30 +286,17 @@ class DistributionGap:
 
 def mean_shift(ours: Column, theirs: Column) -> list[StandardizedShift]:
     """Compare the means by a t-test, if both sides have numbers enough."""
-    from scipy import special
-
     if ours.numbers is None or theirs.numbers is None:
         return []
-    moments = [numbers.moments for numbers in same_precision(ours, theirs)]
-    counts, means, variances = np.array([(m.count, m.mean, m.variance) for m in moments]).T
-    if counts.min() < 2:
+    first, second = moments = [numbers.moments for numbers in same_precision(ours, theirs)]
+    if min(first.count, second.count) < 2:
         return []
-    variances *= counts / (counts - 1)
-    sizes = counts / [column.design_effect for column in (ours, theirs)]
-    gap, spread = means[0] - means[1], np.sqrt(variances.mean())
-    if not spread:
-        spread = abs(gap) / 2 or 1.0
-    # Welch's test and the pooled one are each too eager in one tail of a skewed column.
-    pooled = np.average(variances, weights=sizes) * (1 / sizes).sum()
-    error = np.sqrt(max((variances / sizes).sum(), pooled)) / spread
-    error = error or float(np.sqrt((1 / sizes).sum()))
-    p_value = 2 * special.stdtr(max(sizes.min() - 1, 1), -abs(gap) / spread / error)
     if ours.dtype.is_numeric():
-        words = f"has a mean of {means[0]:,.6g}, against {means[1]:,.6g}"
+        words = f"has a mean of {first.mean:,.6g}, against {second.mean:,.6g}"
     else:
-        words = f"is {'higher' if gap > 0 else 'lower'} on average than"
-    evidence = {"mean": means[0], "reference_mean": means[1]}
-    return [StandardizedShift(gap / spread, error, p_value, words, evidence)]
+        words = f"is {'higher' if first.mean > second.mean else 'lower'} on average than"
+    found = standardized_gap(moments, [column.design_effect for column in (ours, theirs)])
+    return [StandardizedShift(*found, words, {"mean": first.mean, "reference_mean": second.mean})]
 
 
 def level_shifts(ours: Column, theirs: Column) -> list[StandardizedShift]:
@@ -263,7 +306,7 @@ def level_shifts(ours: Column, theirs: Column) -> list[StandardizedShift]:
     if not places:
         return []
     levels = [table.levels[at] for at in places]
-    named = _may_name(levels, ours, theirs)
+    named = may_name_either(levels, ours, theirs)
     words = [
         f"is {segment_name(level) if may else WITHHELD}"
         for level, may in zip(levels, named, strict=True)
@@ -272,21 +315,15 @@ def level_shifts(ours: Column, theirs: Column) -> list[StandardizedShift]:
         Share(counts[places], column.rows, column.design_effects(levels))
         for counts, column in ((table.ours, ours), (table.theirs, theirs))
     ]
-    return _share_shifts(
-        shares,
-        words,
-        [{"value": level} if may else {} for level, may in zip(levels, named, strict=True)],
-    )
-
-
-def _may_name(levels: list[Any], ours: Column, theirs: Column) -> Mask:
-    return ours.may_name(levels) | theirs.may_name(levels)
-
-
-def _blurred(values: Floats, ours: Column, theirs: Column) -> Floats:
-    """Return numbers of either side as a report may hold them."""
-    both = replace(ours, numbers=operator.add(*same_precision(ours, theirs)))
-    return both.blur(values)
+    evidence = [{"value": level} if may else {} for level, may in zip(levels, named, strict=True)]
+    ratios = stats.fold_change(stats.ratio(*((each.hits + 1) / each.rows for each in shares)))
+    is_rare = np.maximum(*(each.value for each in shares)) < _A_FEW / 2
+    return [
+        replace(shift, ratio=ratio)
+        for shift, ratio in zip(
+            _share_shifts(shares, words, evidence), np.where(is_rare, ratios, 1), strict=True
+        )
+    ]
 
 
 def wild_values(ours: Column, theirs: Column) -> list[StandardizedShift]:
@@ -362,59 +399,8 @@ def _widest_gap(ours: Column, theirs: Column) -> str:
     values, our_shares, their_shares = cumulative_shares(ours, theirs)
     gaps = np.abs(our_shares - their_shares)
     line, at = np.unravel_index(gaps.argmax(), gaps.shape)
-    value = shown_value(_blurred(values[[at]], ours, theirs)[0], theirs.dtype)
+    value = shown_value(blurred_for_both(values[[at]], ours, theirs)[0], theirs.dtype)
     return (
         f"{percent(our_shares[line, at])} of the rows are {'at most' if line else 'below'} "
         f"{value}, against {percent(their_shares[line, at])}"
-    )
-
-
-def _chart(finding: Finding, ours: Column, theirs: Column) -> dict[str, Any]:
-    """Give each range or level its ``name``, our ``share`` and the ``reference_share``."""
-    found = _ranges(ours, theirs) if are_numbers(ours, theirs) else _levels(ours, theirs)
-    bars = [
-        {"name": name, "share": float(a / ours.rows), "reference_share": float(b / theirs.rows)}
-        for name, a, b in found
-        if a or b
-    ]
-    return {"column": finding.column, "distance": finding.evidence["distance"], "bars": bars}
-
-
-def _levels(ours: Column, theirs: Column) -> list[Bar]:
-    """Show the levels that differ most, in the order of their sizes."""
-    table = cells(ours, theirs)
-    gaps = np.abs(table.ours / ours.rows - table.theirs / theirs.rows)[: len(table.levels)]
-    order = np.argsort(-gaps, kind="stable")
-    shown = np.sort(order[_may_name(table.levels, ours, theirs)[order]][:_MOST_BARS])
-    bars = [(segment_name(table.levels[at]), table.ours[at], table.theirs[at]) for at in shown]
-    others = ours.rows - table.ours[shown].sum(), theirs.rows - table.theirs[shown].sum()
-    return [*bars, ("other values", *others)]
-
-
-def _ranges(ours: Column, theirs: Column) -> list[Bar]:
-    """Cut where both sides have rows, so that one a hundred times too large is still in view."""
-    sides = same_precision(ours, theirs)
-    cuts = np.union1d(*(side.knots for side in sides))
-    is_menu = len(cuts) <= _MOST_BARS and all(side.is_exact for side in sides)
-    if is_menu and np.array_equal(cuts, _blurred(cuts, ours, theirs)):
-        names, cuts = [shown_value(value, theirs.dtype) for value in cuts], cuts[:-1]
-    else:
-        mixed = sum(side.ranks(cuts)[1] / side.count for side in sides) / 2
-        places = np.searchsorted(mixed, np.arange(1, _MOST_BARS) / _MOST_BARS)
-        cuts = _rounded(
-            np.unique(_blurred(cuts[places], ours, theirs)), whole=all(side.whole for side in sides)
-        )
-        edges = [shown_value(cut, theirs.dtype) for cut in cuts]
-        names = [f"up to {edge}" for edge in edges] + [f"over {edges[-1]}"]
-    counts = (np.diff([0, *side.ranks(cuts)[1], side.count]).clip(0) for side in sides)
-    return [*zip(names, *counts, strict=True), ("null", ours.nulls, theirs.nulls)]
-
-
-def _rounded(cuts: Floats, *, whole: bool) -> Floats:
-    """Keep one digit more than it takes to tell each cut from its neighbors."""
-    gaps = np.diff(cuts)
-    nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps)) if len(gaps) else [1e-6]
-    digits = (1 - math.floor(math.log10(gap)) for gap in nearest)
-    return np.unique(
-        [round(float(cut), min(n, 0) if whole else n) for cut, n in zip(cuts, digits, strict=True)]
     )

@@ -8,8 +8,16 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.audit.baselines import baselines, class_shares, level_counts
+from imbalance_plugin.audit.baselines import (
+    as_in_reference,
+    baselines,
+    class_shares,
+    history_of,
+    level_counts,
+    their_column,
+)
 from imbalance_plugin.audit.phrases import class_sizes, percent, times
+from imbalance_plugin.audit.unusual import unusual, with_code
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.labels import binning_advice
 from imbalance_plugin.columns.roles import group_key, lacks_group
@@ -56,7 +64,8 @@ class SingleClass(Check):
         if subject.tally.height == 1:
             [(label, count)] = subject.counts.items()
             yield Finding(
-                severity="error",
+                # A history knows whether a period may lack a class.
+                severity="info" if _has_history(subject) else "error",
                 column=subject.target,
                 message=f"Column {subject.target!r} has one class, {quoted(label)}, in "
                 f"{counted(count)}.",
@@ -99,6 +108,7 @@ class MissingClass(Check):
                 remedy=_REMEDY,
                 evidence={"labels": absent, "source": "classes"},
             )
+        yield from unusual(subject, "missing_class")
         for baseline in subject.shared(baselines):
             # No rows is the only way to be missing, so one tail of the test counts.
             p_values = baseline.p_values / 2
@@ -146,7 +156,11 @@ class UnexpectedClass(Check):
         for source, known in allowed.items():
             strays = {label: unreported.pop(label) for label in [*unreported] if label not in known}
             if strays:
+                is_gross = source == "classes" or (
+                    source == "reference" and bool(with_code(subject, "unexpected_class"))
+                )
                 yield Finding(
+                    severity="error" if is_gross else "warning",
                     column=subject.target,
                     message=f"Column {subject.target!r} has labels that are not in {source}=: "
                     f"{class_sizes(strays)}.",
@@ -186,10 +200,17 @@ class NullLabels(Check):
     counts_only = True
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        if count := subject.rows - subject.labelled:
+        if found := list(unusual(subject, "null_labels")):
+            yield from found
+        elif count := subject.rows - subject.labelled:
             target, share = subject.target, count / subject.rows
             nans = f".drop_nans({name_code(target)})" if subject.schema[target].is_float() else ""
+            known = their_column(subject, target)
+            usual = known.nulls / known.rows if known and known.rows else 0
             yield Finding(
+                severity="info"
+                if share <= 2 * usual or (usual and _has_history(subject))
+                else "warning",
                 column=target,
                 message=f"Column {target!r} has no label in {counted(count)} ({percent(share)}). "
                 "Class shares leave those rows out.",
@@ -207,6 +228,7 @@ class LabelVariants(Check):
         for alike in labels.variants(subject.counts, subject.schema[subject.target]):
             counts = {label: subject.counts[label] for label in alike}
             yield Finding(
+                severity=as_in_reference(subject, subject.target, alike),
                 column=subject.target,
                 message=f"The labels {class_sizes(counts)} differ only in case, spacing or "
                 "punctuation, and each counts as its own class.",
@@ -225,6 +247,7 @@ class PlaceholderLabels(Check):
         if found := labels.placeholder_labels(subject.counts, subject.schema[subject.target]):
             message, remedy = labels.about_placeholders(subject.target, found)
             yield Finding(
+                severity=as_in_reference(subject, subject.target, found),
                 column=subject.target,
                 message=message,
                 remedy=remedy,
@@ -288,6 +311,8 @@ class ClassImbalance(Check):
 def _foreseen_by(subject: Subject, minority: Any) -> str | None:
     """Name the baseline that has the same imbalance. It would otherwise warn on every run."""
     floor = subject.options.floors["prevalence_mismatch"]
+    if _has_history(subject):
+        return "reference"
     for baseline in subject.shared(baselines)[:1]:
         far = stats.fold_change(baseline.odds_ratios) >= floor
         covered = minority in baseline.labels or len(subject.counts) == 2
@@ -305,7 +330,12 @@ class TooFewMinority(Check):
         required = subject.options.min_count or 0
         limits: list[tuple[Severity, int, int, str]] = [
             ("error", 0, required, f"min_count={required}"),
-            ("warning", required, labels.FEW_ROWS, str(labels.FEW_ROWS)),
+            (
+                "info" if _has_history(subject) else "warning",
+                required,
+                labels.FEW_ROWS,
+                str(labels.FEW_ROWS),
+            ),
         ]
         sizes, noun = subject.counts, "row"
         if group := subject.options.group:
@@ -340,3 +370,7 @@ def _groups(target: str, group: Sequence[str], enough: int, batch: pl.DataFrame)
     pairs = batch.select(label=known_values(batch.schema, target), group=key)
     pairs = pairs.filter(pl.struct(pl.all()).is_first_distinct() | pl.col("group").is_null())
     return pairs.group_by("label").head(enough)
+
+
+def _has_history(subject: Subject) -> bool:
+    return subject.shared(history_of) is not None and bool(their_column(subject, subject.target))

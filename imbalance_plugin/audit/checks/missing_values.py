@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
+from imbalance_plugin.audit.baselines import as_in_reference, their_column
 from imbalance_plugin.audit.phrases import percent
+from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.placeholders import Placeholders, is_one_of, placeholders_in
 from imbalance_plugin.columns.privacy import on_grid
 from imbalance_plugin.columns.texts import conversion_to_numbers, why_numbers_as_text
@@ -104,6 +106,7 @@ class PlaceholderValues(Check):
             for name in names:
                 count, share = counts[name][0], counts[name][0] / subject.rows
                 yield Finding(
+                    severity=as_in_reference(subject, name, found[name].values),
                     column=name,
                     message=_message(name, found[name], f"{counted(count)} ({percent(share)})"),
                     remedy=remedy,
@@ -154,8 +157,14 @@ class NumbersAsText(Check):
         )
         for name, reason in reasons.items():
             distinct = series(subject.sample().rows, name).n_unique()
+            known = their_column(subject, name)
+            was_text = known is not None and known.dtype in TEXT and known.has_values
             yield Finding(
-                column=name, message=reason, remedy=remedy, evidence={"distinct_values": distinct}
+                severity="info" if was_text else "warning",
+                column=name,
+                message=reason,
+                remedy=remedy,
+                evidence={"distinct_values": distinct},
             )
 
 

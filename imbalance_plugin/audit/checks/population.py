@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -10,13 +11,16 @@ import numpy as np
 from imbalance_plugin.audit.baselines import (
     SummaryCheck,
     baselines,
-    our_columns,
+    history_of,
+    our_reading,
     reference_of,
-    their_levels,
     their_summary,
+    unlike_columns,
 )
 from imbalance_plugin.audit.phrases import percent, segment_name
+from imbalance_plugin.audit.unusual import unusual
 from imbalance_plugin.columns.dtypes import dtype_name
+from imbalance_plugin.columns.privacy import are_common
 from imbalance_plugin.errors import listed, quoted, suggestion
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
@@ -26,6 +30,7 @@ from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 
 _MOST_LEVELS = 2000
+_GROSS = 5
 
 
 class PrevalenceMismatch(Check):
@@ -39,7 +44,10 @@ class PrevalenceMismatch(Check):
         floor = subject.options.floors["prevalence_mismatch"]
         if not subject.shared(baselines):
             subject.skip(f"The reference has no labels in {subject.target!r}.")
+        yield from unusual(subject, "prevalence_mismatch")
         for baseline in subject.shared(baselines):
+            if baseline.source == "reference" and subject.shared(history_of) is not None:
+                continue
             ours, ratios, p_values = baseline.ours, baseline.odds_ratios, baseline.p_values
             possible = (baseline.theirs > 0) | (ours.hits > 0)
             accounted = not baseline.complete or np.isclose(ours.hits.sum(), ours.rows, 1e-12)
@@ -55,7 +63,9 @@ class PrevalenceMismatch(Check):
             for (at,) in stats.strongest_first(effects, floor, p_values):
                 label, share = baseline.labels[at], ours.value[at]
                 count, rows = subject.counts[label], subject.labelled
+                is_gross = stats.fold_change(stats.ratio(share, baseline.theirs[at])) >= _GROSS
                 yield Finding(
+                    severity="error" if is_gross else "warning",
                     column=subject.target,
                     message=f"Class {quoted(label)} is {percent(share)} of the "
                     f"{'weight' if subject.weights else 'rows'} ({count:,} of {rows:,}"
@@ -86,15 +96,23 @@ class SegmentCoverage(SummaryCheck):
     floors: ClassVar = {"segment_coverage": 1.25}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        theirs, segments = subject.shared(their_levels).columns, subject.options.segments
+        theirs, segments = subject.shared(their_summary).columns, subject.options.segments
         shared = [name for name in segments if name in theirs and theirs[name].levels is not None]
         if lacking := [name for name in segments if name not in shared]:
             if shared:
                 subject.note(f"left out {listed(lacking)}, which the reference lacks")
             else:
                 subject.skip(f"The reference lacks {listed(lacking)} as a segment.")
-        for name, ours in our_columns(subject, dict.fromkeys(shared, "category")).items():
-            yield from _compare(subject, ours, theirs[name])
+        if subject.shared(history_of) is not None:
+            yield from unusual(subject, "segment_coverage")
+            return
+        ours = subject.shared(our_reading).summary.columns
+        found = [each for name in shared for each in _compare(subject, ours[name], theirs[name])]
+        yield from found
+        # A segment that is off by itself would be off in each of its combinations.
+        even = [name for name in shared if all(each.column != name for each in found)]
+        for names in itertools.combinations(even, 2):
+            yield from _compare_crossed(subject, names)
 
 
 def _compare(subject: Subject, our_column: Column, their_column: Column) -> Iterator[Finding]:
@@ -138,26 +156,64 @@ def _compare(subject: Subject, our_column: Column, their_column: Column) -> Iter
         )
 
 
+def _compare_crossed(subject: Subject, names: tuple[str, str]) -> Iterator[Finding]:
+    """Compare the combinations of two segments, of which one may be absent though neither is."""
+    sides = subject.shared(our_reading).summary, subject.shared(their_summary)
+    first, second = (side.crossing(*names) for side in sides)
+    if first is None or second is None:
+        return
+    pairs = list(second.counts)[:_MOST_LEVELS]
+    ours, theirs = (
+        Share(
+            np.array([found.counts.get(pair, 0) for pair in pairs]),
+            side.rows,
+            max(side.columns[name].design_effect for name in names),
+        )
+        for found, side in zip((first, second), sides, strict=True)
+    )
+    p_values, ratios = stats.two_share_test(ours, theirs), stats.ratio(ours.value, theirs.value)
+    subject.tested(p_values)
+    floor = subject.options.floors["segment_coverage"]
+    found = stats.strongest_first(stats.fold_change(ratios), floor, p_values)
+    for (at,) in sorted(found, key=lambda at: ours.hits[at] > 0):
+        if not are_common(max(ours.hits[at], theirs.hits[at]), len(pairs)):
+            continue
+        where = " and ".join(
+            f"{n!r} is {segment_name(x)}" for n, x in zip(names, pairs[at], strict=True)
+        )
+        yield Finding(
+            column=names[0],
+            message=f"The segment where {where} is "
+            f"{f'{percent(ours.value[at])} of the rows' if ours.hits[at] else 'absent'}, against "
+            f"{percent(theirs.value[at])} in the reference.",
+            remedy="Collect rows in the right mix. Weights match each column on its own, so add "
+            "the combination as a column first.",
+            evidence={
+                "columns": names,
+                "segment": pairs[at],
+                "count": round(ours.hits[at]),
+                "share": ours.value[at],
+                "reference_share": theirs.value[at],
+                "ratio": ratios[at],
+            },
+            p_value=p_values[at],
+            bias=True,
+        )
+
+
 class SchemaMismatch(SummaryCheck):
-    """A feature of the reference is missing, or has a type whose values mean something else."""
+    """A column of the reference is missing, or has a type whose values mean something else."""
 
     least_classes = 0
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        reference = reference_of(subject)
-        for name in dict.fromkeys([*subject.shared(their_levels).segments, *reference.features]):
-            if reference.matches(name):
-                continue
-            known = subject.shared(their_summary).columns[name]
-            # An identifier is no feature, and a column of nulls says nothing of its type.
-            if known.kind != "carried" and known.has_values:
-                subject.compared(False)
-                yield _mismatch(subject, name)
+        for name, dtype in subject.shared(unlike_columns).items():
+            subject.compared(False)
+            yield _mismatch(subject, name, dtype)
 
 
-def _mismatch(subject: Subject, name: str) -> Finding:
-    schema = reference_of(subject).schema
-    theirs = dtype_name(schema[name])
+def _mismatch(subject: Subject, name: str, theirs: str) -> Finding:
+    schema = reference_of(subject).columns
     ours = dtype_name(subject.schema[name]) if name in subject.schema else None
     if ours is None:
         hint = suggestion(name, [each for each in subject.schema if each not in schema])
@@ -171,7 +227,7 @@ def _mismatch(subject: Subject, name: str) -> Finding:
         severity="error",
         column=name,
         message=message,
-        remedy=f"{remedy} If that is as intended, name the columns to compare in features=, or "
-        "leave this one out of the reference.",
+        remedy=f"{remedy} If that is as intended, pass ignore={f'schema_mismatch:{name}'!r}, or "
+        "leave this column out of the reference.",
         evidence={"dtype": ours, "reference_dtype": theirs},
     )

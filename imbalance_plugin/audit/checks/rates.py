@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
-from imbalance_plugin.audit.baselines import class_clustering
+from imbalance_plugin.audit.baselines import class_clustering, history_of
 from imbalance_plugin.audit.phrases import percent, segment_name
 from imbalance_plugin.columns.periods import period_name, period_start
 from imbalance_plugin.errors import ImbalanceError, counted, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.profile.scan import with_groups
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.design_effect import design_effect, typical_sizes, weight_effect
 from imbalance_plugin.stats.shares import Share
@@ -37,6 +38,9 @@ class LabelDrift(Check):
         time, table = subject.options.time, by_period(subject)
         subject.log.rates += _charts(subject, "period", str(time), table, None)
         periods = len(table.levels)
+        has_history = subject.shared(history_of) is not None
+        if periods < 2 and has_history:
+            return
         if periods < 2:
             subject.skip(f"Column {time!r} spans {counted(periods, 'period')}, and it takes two.")
             return
@@ -52,17 +56,34 @@ class LabelDrift(Check):
         sizes = np.array([table.group_sizes[a] if b == a + 1 else overall for a, b in spans])
 
         floor = subject.options.floors["label_drift"]
+        found = list(differing_rates(subject, counts, sizes, table.totals, floor))
         told: dict[Any, bool] = {}
-        for line, p_value, evidence in differing_rates(subject, counts, sizes, table.totals, floor):
+        covered: set[tuple[Any, int]] = set()
+        for line, p_value, evidence in found:
             start, stop = spans[line]
             lasting, label = stop > start + 1, evidence["label"]
             # A lasting change explains the single periods that differ, and the other way round.
-            if label in told and (lasting or told[label]):
+            if (label in told and (lasting or told[label])) or (label, start) in covered:
                 continue
             told[label] = lasting
             name = period_name(table.levels[start])
             when = f"from {name} on" if lasting else f"in the period that starts at {name}"
+            if not lasting:
+                alike = {
+                    spans[other][0]
+                    for other, _, figures in found
+                    if other < len(singles) and figures["label"] == label
+                    if (figures["ratio"] > 1) == (evidence["ratio"] > 1)
+                }
+                start, stop = _season(start, alike)
+                covered |= {(label, at) for at in range(start, stop)}
+            if stop > start + 1 and not lasting:
+                season = table.counts[start:stop].sum(axis=0, keepdims=True)
+                together = differing_rates(subject, season, np.array([overall]), table.totals, 1)
+                evidence = next((x for *_, x in together if x["label"] == label), evidence)
+                when = f"in the {stop - start} periods from {period_name(table.levels[start])} on"
             yield Finding(
+                severity="info" if has_history else "warning",
                 column=time,
                 message=f"Class {quoted(label)} is {percent(evidence['rate'])} of the "
                 f"{counted(evidence['rows'])} {when}, against "
@@ -72,6 +93,16 @@ class LabelDrift(Check):
                 evidence={"start": table.levels[start], "periods": stop - start, **evidence},
                 p_value=p_value,
             )
+
+
+def _season(period: int, alike: set[int]) -> tuple[int, int]:
+    """Return the start and the end of the unbroken run of periods that differ as this one does."""
+    start, stop = period, period + 1
+    while start - 1 in alike:
+        start -= 1
+    while stop in alike:
+        stop += 1
+    return start, stop
 
 
 class SegmentLabelRate(Check):
@@ -201,9 +232,10 @@ def _count(subject: Subject, key: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
         }
     cells = labelled.group_by(level=key, label=label).agg(rows=rows, **sums).collect()
     levels = cells.group_by("level").agg(pl.sum("rows"))
-    if not subject.options.group:
+    labelled_rows, group = with_groups(labelled, subject.options.group, subject.entity_tie)
+    if not group:
         return cells, levels.with_columns(size=1.0)
-    sizes = typical_sizes(labelled, key, subject.options.group, subject.labelled)
+    sizes = typical_sizes(labelled_rows, key, group, subject.labelled)
     return cells, levels.join(sizes, on="level", nulls_equal=True)
 
 

@@ -8,10 +8,13 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.audit.baselines import history_of
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject, tally
+from imbalance_plugin.profile.scan import with_groups
+from imbalance_plugin.related.ties import Tie
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.table.names import known_values
 from imbalance_plugin.table.table import shards
@@ -27,7 +30,15 @@ class SortedByLabel(Check):
     floors: ClassVar = {"sorted_by_label": 0.5}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        table = _tally_of_units(subject)
+        found = list(self._among(subject, None))
+        # Looking for an entity takes a read of every column, so it waits until it could matter.
+        if found and subject.entity_tie:
+            subject.log.p_values.clear()
+            found = list(self._among(subject, subject.entity_tie))
+        yield from found
+
+    def _among(self, subject: Subject, tie: Tie | None) -> Iterator[Finding]:
+        table = _tally_of_units(subject, tie)
         if table.height < 2:
             return
         counts, runs, ranks = (
@@ -53,13 +64,15 @@ class SortedByLabel(Check):
             effects[:, 0] = 0  # The larger class mirrors the smaller.
 
         for kind, at in stats.strongest_first(effects, floor, p_values)[:1]:
-            label, unit = table["label"][at], "group" if subject.options.group else "row"
+            label, unit = table["label"][at], "group" if subject.options.group or tie else "row"
             if clumping[at] >= floor:
                 where = f"in {counted(int(runs[at]), 'unbroken run')}, where shuffling would give "
                 where += f"about {shuffled_runs[at]:,.0f}"
             else:
                 where = f"mostly toward the {'end' if lean[at] > 0 else 'start'} of the table"
             yield Finding(
+                # An extract comes in the order of its source, which is no news after weeks.
+                severity="info" if subject.shared(history_of) else "warning",
                 column=subject.target,
                 message=f"Row order predicts the label: the {counted(int(counts[at]), unit)} of "
                 f"class {quoted(label)} lie {where}.",
@@ -75,13 +88,14 @@ class SortedByLabel(Check):
             )
 
 
-def _tally_of_units(subject: Subject) -> pl.DataFrame:
+def _tally_of_units(subject: Subject, tie: Tie | None) -> pl.DataFrame:
     """Tally the labelled rows alone, and let the first row of each group stand for it."""
-    group, label = subject.options.group, known_values(subject.schema, subject.target)
+    frame, group = with_groups(subject.frame, subject.options.group, tie)
+    label = known_values(subject.schema, subject.target)
     if not group and subject.rows == subject.labelled:
         return subject.tally
-    keys = [group_key(subject.schema, group)] if group else []
-    rows = subject.frame.lazy().select(*keys, label=label).drop_nulls()
+    keys = [group_key(frame.collect_schema(), group)] if group else []
+    rows = frame.lazy().select(*keys, label=label).drop_nulls()
     if group:
         firsts = pl.concat(
             shard.unique("group", keep="first").drop("group").collect()

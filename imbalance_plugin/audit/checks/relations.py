@@ -1,0 +1,176 @@
+"""Checks of what each column alone does not show: how it goes with another, or with a class."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from statistics import NormalDist
+from typing import ClassVar
+
+from imbalance_plugin.audit.baselines import SummaryCheck, history_of, our_reading, their_summary
+from imbalance_plugin.audit.phrases import WITHHELD, percent
+from imbalance_plugin.audit.unusual import finding_of, unusual, with_code
+from imbalance_plugin.columns.privacy import on_grid
+from imbalance_plugin.errors import listed, quoted
+from imbalance_plugin.plugin_api.check import Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.profile.distance import standardized_gap
+from imbalance_plugin.profile.history import Statistic
+from imbalance_plugin.profile.measures import class_means
+from imbalance_plugin.profile.numbers import Moments
+from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Strength, measured_pairs
+from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.stats.shares import Share
+
+
+class DependenceShift(SummaryCheck):
+    """Two columns that went together, the target among them, no longer do."""
+
+    floors: ClassVar = {"dependence_shift": 0.2}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        known = subject.shared(their_summary).relations.pairs
+        pairs = subject.shared(our_reading).measurable(known)
+        if subject.shared(history_of) is None:
+            broken = _broken_pairs(subject, pairs)
+        else:
+            found = sorted(with_code(subject, "dependence_shift"), key=lambda each: -each.effect)
+            broken = {each.statistic: None for each in found}
+        for name, own in _blamed(broken, pairs):
+            finding = broken[own[0]] or finding_of(
+                subject, "dependence_shift", [each for each in found if each.statistic in own], name
+            )
+            partners = [key.detail if key.column == name else key.column for key in own]
+            of_a_class = len(own) == 1 and subject.options.target in (name, *partners)
+            yield replace(
+                finding,
+                column=name,
+                message=f"Column {name!r} no longer goes with {listed(partners, 5)} as it did. "
+                + finding.message,
+                evidence={
+                    **finding.evidence,
+                    "partners": partners,
+                    "is_one_feature_of_a_class": of_a_class,
+                },
+            )
+
+
+def _broken_pairs(subject: Subject, pairs: list[Statistic]) -> dict[Statistic, Finding | None]:
+    """Find the pairs that have lost over half their strength, the greatest loss first."""
+    theirs, reading = subject.shared(their_summary), subject.shared(our_reading)
+    found = {}
+    for key, ours in measured_pairs(reading.sample, subject.options.target, pairs).items():
+        sides = (theirs.columns, reading.summary.columns)
+        effects = [max(side[name].clustering.design_effect for name in key[1:]) for side in sides]
+        # Two columns may go together only through the class, whose shares may change.
+        views = [
+            _loss(before, now, effects)
+            for before, now in zip(theirs.relations.pairs[key], ours, strict=True)
+            if before.rows and now.rows
+        ]
+        loss, p_value = (min(v[0] for v in views), max(v[1] for v in views)) if views else (0, 1)
+        subject.tested([p_value])
+        if loss >= subject.options.floors["dependence_shift"]:
+            before, now = theirs.relations.pairs[key][0].value, ours[0].value
+            found[key] = Finding(
+                message=f"The {key.topic} of {key.column!r} and {key.detail!r} is {now:.2f}, "
+                f"against {before:.2f} in the reference.",
+                remedy="Look for a join on the wrong key, a column that was sorted by itself, or "
+                "a code whose meaning changed.",
+                evidence={"columns": key[1:], key.topic: now, "reference": before, "loss": loss},
+                p_value=p_value,
+                bias=True,
+            )
+    return dict(sorted(found.items(), key=lambda each: -each[1].evidence["loss"]))
+
+
+def _loss(before: Strength, now: Strength, effects: list[float]) -> tuple[float, float]:
+    loss = abs(before.value) - math.copysign(1, before.value) * now.value
+    error = math.sqrt(effects[0] / before.rows + effects[1] / now.rows)
+    return loss * (loss > abs(before.value) / 2), min(1, 2 * NormalDist().cdf(-loss / error))
+
+
+def _blamed(
+    broken: Collection[Statistic], pairs: Collection[Statistic]
+) -> Iterator[tuple[str, list[Statistic]]]:
+    """Gather the broken pairs under the fewest columns: those with the fewest pairs left whole."""
+    left = list(broken)
+
+    def blame(name: str) -> tuple[int, int]:
+        whole = sum(name in key[1:] and key not in broken for key in pairs)
+        return sum(name in key[1:] for key in left), -whole
+
+    while left:
+        name = max((name for key in left for name in (key.detail, key.column)), key=blame)
+        yield name, [key for key in left if name in key[1:]]
+        left = [key for key in left if name not in key[1:]]
+
+
+class ClassShift(SummaryCheck):
+    """A feature has moved within a rare class, which the whole table hides."""
+
+    needs_target = True
+    yields_to = ("covariate_shift", "segment_coverage")
+    floors: ClassVar = {"class_shift": 0.25}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        if subject.shared(history_of) is not None:
+            yield from unusual(subject, "class_shift")
+            return
+        reading, known = subject.shared(our_reading), subject.shared(their_summary).relations
+        ours = class_means(reading.sample, reading.measurable(known.class_means))
+        found = [
+            finding
+            for key, moments in ours.items()
+            if (finding := _moved(subject, key, moments, known.class_means[key]))
+        ]
+        surest: Mapping[str | None, Finding] = {
+            each.column: each for each in sorted(found, key=lambda each: -(each.p_value or 0))
+        }
+        yield from sorted(surest.values(), key=lambda each: each.p_value or 0)
+
+
+def _moved(subject: Subject, key: Statistic, ours: Moments, theirs: Moments) -> Finding | None:
+    _, name, (label, level) = key
+    if min(ours.count, theirs.count) < FEWEST_IN_CLASS:
+        return None
+    columns = [
+        side.columns[name]
+        for side in (subject.shared(our_reading).summary, subject.shared(their_summary))
+    ]
+    # Within a class, the rows of a group may be more alike than in the whole table.
+    effects = [column.clustering.group_size for column in columns]
+    if math.isclose(ours.mean, theirs.mean, rel_tol=1e-6):
+        return None
+    difference, _, p_value = standardized_gap([ours, theirs], effects)
+    evidence = {"label": label, "standardized_difference": difference, "rows": int(ours.count)}
+    if level is None:
+        shown = [
+            f"{on_grid(x.mean, abs(ours.mean - theirs.mean) / 20):,.12g}" for x in (ours, theirs)
+        ]
+        words = f"has a mean of {shown[0]}"
+    else:
+        shares = (
+            Share(x.mean * x.count, x.count, e)
+            for x, e in zip((ours, theirs), effects, strict=True)
+        )
+        p_value, shown = (
+            float(stats.two_share_test(*shares)),
+            [percent(ours.mean), percent(theirs.mean)],
+        )
+        is_named = any(column.may_name([level])[0] for column in columns)
+        words = f"is {quoted(level) if is_named else WITHHELD} in {shown[0]} of the rows"
+    subject.tested([p_value])
+    if abs(difference) < subject.options.floors["class_shift"]:
+        return None
+    return Finding(
+        column=name,
+        message=f"Within class {quoted(label)}, column {name!r} {words}, against {shown[1]} in the "
+        f"reference, a standardized difference of {difference:.2f}.",
+        remedy="Find out whether the class has changed, or the way that it is labelled. A model "
+        "that learned the reference may now miss it.",
+        evidence=evidence,
+        p_value=p_value,
+        bias=True,
+    )

@@ -1,0 +1,305 @@
+"""Set each statistic of tonight's periods beside its past, and keep those that are unusual."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from imbalance_plugin.arrays import Floats, Mask
+from imbalance_plugin.audit.baselines import (
+    history_of,
+    our_reading,
+    reference_of,
+    their_summary,
+)
+from imbalance_plugin.audit.usual import ERRORS, FEWEST_FIGURES, Usual, ordinary, usual
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.history import FEWEST_ROWS, PAIRS, History, Statistic
+from imbalance_plugin.profile.measures import Counting, Measures, measure_sample
+from imbalance_plugin.profile.relations import FEWEST_IN_CLASS
+
+# A share must move by so many points, or so many times over unless it is tiny on both sides.
+_POINTS, _LEVEL_POINTS, _TIMES, _TINY = 0.02, 0.04, 5, 0.002
+_MOSTLY_LISTED = 0.1
+_EXPECTED_ROWS, _VANISHES_BY_CHANCE = 8, 0.002
+_SIZE_FLOOR, _SIZE_MARGIN = math.log(1.25), math.log(4)
+_SHARE_MARGIN = 0.25
+_QUANTILE_FLOOR, _RANK_FLOOR = 0.25, 0.04
+_CLASS_FLOOR = 0.25
+_HOURS_FLOOR, _FOCUS_FLOOR = 1.5, 0.15  # A clock change moves the day by an hour.
+_TOGETHER = 0.2
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A statistic whose ``figure`` is unusual in the period with this ``start``.
+
+    Attributes
+    ----------
+    low, high
+        The range of the ordinary past periods.
+    past
+        Its figure in each period of the history.
+    excess
+        How far out it is: 1 or more.
+    effect
+        The change in standard deviations, for a floor that the user has raised.
+    """
+
+    statistic: Statistic
+    start: float
+    figure: float
+    low: float
+    high: float
+    past: Floats
+    excess: float
+    effect: float = math.inf
+
+    @property
+    def center(self) -> float:
+        return float(np.nanmedian(self.past))
+
+
+def departures(subject: Subject) -> list[Departure]:
+    """Return all that is unusual in any period, or nothing if the reference has no history."""
+    history = subject.shared(history_of)
+    if history is None or not subject.rows:
+        return []
+    delivery, theirs = subject.shared(our_reading).delivery, subject.shared(their_summary)
+    assert delivery is not None
+    measures, found = subject.shared(our_measures), []
+    ungated = {name for name in theirs.columns if history.follows_the_clock(name)}
+    for at, period in enumerate(delivery.periods):
+        # A much smaller period differs more by chance than this one can.
+        least = max(FEWEST_ROWS, min(period.rows, float(np.median(history.rows))) / 4)
+        judge = _Judge(history, measures, at, period.start, history.rows >= least)
+        for key in measures.figures:
+            if key.topic == "nulls" or (key.column not in ungated or key.column == theirs.target):
+                found += judge.departures(key, theirs.columns.get(key.column), subject)
+    # A class's mean is news only where the whole column hides the change.
+    moved = {x.statistic.column for x in found if x.statistic.topic not in ("class_mean", *PAIRS)}
+    return [
+        x for x in found if x.statistic.topic != "class_mean" or x.statistic.column not in moved
+    ]
+
+
+def our_measures(subject: Subject) -> Measures:
+    """Measure in our periods what the history knows of its own."""
+    history, reading = subject.shared(history_of), subject.shared(our_reading)
+    assert history is not None
+    columns, reference = reading.summary.columns, reference_of(subject)
+    known = [key for key in history.series if key.column in subject.schema]
+    known = [key for key in known if key.column in reading.comparable]
+    levels = {
+        key.column: history.levels.get(key.column, [])
+        for key in known
+        if key.topic == "unlisted" and key.column in columns and reference.matches(key.column)
+    }
+    nulls, keys = (
+        [key.column for key in known if key.topic == each] for each in ("nulls", "repeats")
+    )
+    counting = Counting(reading.periods, subject.weights, nulls, levels, keys)
+    measures, _ = counting.measure(subject.table, subject.rows)
+    measure_sample(measures, reading.sample, subject.options.target, reading.measurable(known))
+    return measures
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """Judges the period with the number ``at``, by the past periods that are ``large`` enough."""
+
+    history: History
+    measures: Measures
+    at: int
+    start: float
+    large: Mask
+
+    def departures(
+        self, key: Statistic, column: Column | None, subject: Subject
+    ) -> Iterator[Departure]:
+        past = np.where(self.large, self.history.figures(key), np.nan)
+        figure, rows = self.measures.figures[key][self.at], self.measures.rows[key][self.at]
+        if math.isnan(figure) or np.isfinite(past).sum() < FEWEST_FIGURES:
+            return
+        found: list[Departure | None] = []
+        if key.topic in ("nulls", "zeros", "repeats", "level"):
+            found = [
+                self._vanished(key, past, figure, rows) or self._share(key, past, figure, rows)
+            ]
+        elif key.topic == "unlisted":
+            found = [self._unlisted(key, past, figure, rows)]
+        elif key.topic == "constant" and key.column != subject.options.target:
+            is_new = figure == 1 and rows >= FEWEST_IN_CLASS and np.nansum(past) <= 1
+            found = (
+                [Departure(key, self.start, 1, 0, 0, past, 1)]
+                if is_new and self._varies(column, rows)
+                else []
+            )
+        elif key.topic in PAIRS:
+            found = [self._pair(key, past, figure, rows)]
+        elif key.topic == "cosine":
+            found = self._time_of_day(key, rows)
+        elif key.topic == "class_mean":
+            moments = subject.shared(their_summary).relations.class_means.get(key)
+            found = [moments and self._class_mean(key, past, figure, rows, moments.variance)]
+        elif key.topic in ("size", "quantile") and column and column.numbers is not None:
+            judge = self._size if key.topic == "size" else self._quantile
+            found = [judge(key, past, figure, rows, column)]
+        yield from filter(None, found)
+
+    def _beyond(
+        self,
+        key: Statistic,
+        past: Floats,
+        figure: float,
+        floor: float,
+        scale: Callable[[Any], Any] = np.asarray,
+        margin: float = math.inf,
+    ) -> Departure | None:
+        known = np.isfinite(past)
+        scaled, now = scale(past[known]), float(scale(figure))
+        if abs(now - np.median(scaled)) <= floor:
+            return None
+        bounds: Usual = usual(scaled, self.history.starts[known], self.start, floor, margin)
+        if not (excess := bounds.excess(now)):
+            return None
+        kept = past[known][(scaled >= bounds.low) & (scaled <= bounds.high)]
+        return Departure(key, self.start, figure, kept.min(), kept.max(), past, excess)
+
+    def _share(self, key: Statistic, past: Floats, figure: float, rows: float) -> Departure | None:
+        # On this scale the standard error of any share is the same.
+        floor = ERRORS / 2 / math.sqrt(rows)
+        found = self._beyond(key, past, figure, floor, _arcsine, _SHARE_MARGIN)
+        if found is None or (key.topic in ("nulls", "repeats") and figure < found.low < 0.5):
+            return None  # Fewer faults are no fault.
+        smaller, larger = sorted([figure, found.low if figure < found.low else found.high])
+        is_wide = larger - smaller >= (_LEVEL_POINTS if key.topic == "level" else _POINTS)
+        if not (is_wide or (larger >= _TINY and larger >= _TIMES * smaller)):
+            return None
+        variance = (figure * (1 - figure) + found.center * (1 - found.center)) / 2
+        return replace(found, effect=abs(figure - found.center) / (math.sqrt(variance) or 0.5))
+
+    def _unlisted(
+        self, key: Statistic, past: Floats, figure: float, rows: float
+    ) -> Departure | None:
+        """Judge the values with no series. Where those are many, ask if the listed are gone."""
+        if np.nanmedian(past) <= _MOSTLY_LISTED:
+            found = self._share(key._replace(topic="level"), past, figure, rows)
+            is_many = found and figure - found.high >= _LEVEL_POINTS
+            return replace(found, statistic=key) if found and is_many else None
+        levels = self.history.levels.get(key.column, [])
+        listed = sum(self.history.figures(Statistic("level", key.column, x)) for x in levels)
+        # The listed levels were the commonest partly by luck, so expect half as many.
+        found = self._vanished(key, np.where(self.large, listed, np.nan), 1 - figure, rows / 2)
+        return found and Departure(key, self.start, 1, 1 - found.high, 1 - found.low, past, 1)
+
+    def _vanished(
+        self, key: Statistic, past: Floats, figure: float, rows: float
+    ) -> Departure | None:
+        """Find a level that came in every period but at most one, and has no row now."""
+        known = past[np.isfinite(past)]
+        if (
+            key.topic not in ("level", "unlisted")
+            or figure > 0
+            or len(known) < 0.9 * self.large.sum()
+        ):
+            return None
+        if (known == 0).sum() > 1 or known[-1] == 0:
+            return None
+        expected = rows * float(np.quantile(known, 0.25))
+        if expected < max(_EXPECTED_ROWS, math.log(self._at_risk(key, rows) / _VANISHES_BY_CHANCE)):
+            return None
+        known = known[known > 0]
+        effect = math.sqrt(2 * np.median(known))
+        return Departure(key, self.start, 0, known.min(), known.max(), past, 1, effect)
+
+    def _at_risk(self, key: Statistic, rows: float) -> int:
+        """Count a column's levels that are so small that chance might take one away."""
+        levels = self.history.levels.get(key.column, [])
+        shares = (
+            np.nan_to_num(self.history.figures(Statistic("level", key.column, x))) for x in levels
+        )
+        return 1 + sum(
+            _EXPECTED_ROWS / 2 < rows * each.mean() < 2 * _EXPECTED_ROWS for each in shares
+        )
+
+    def _varies(self, column: Column | None, rows: float) -> bool:
+        """Tell whether so many rows could hardly be equal by chance."""
+        if column is None or column.levels is not None or column.numbers is None:
+            return False  # The shares of a category's levels say it better.
+        return bool((column.numbers.equal.max() / column.numbers.count) ** rows < 1e-6)
+
+    def _size(
+        self, key: Statistic, past: Floats, figure: float, rows: float, column: Column
+    ) -> Departure | None:
+        assert column.numbers is not None
+        floor = max(_SIZE_FLOOR, ERRORS * column.numbers.log_size[1] / math.sqrt(rows))
+        found = self._beyond(
+            key, np.where(past > 0, past, np.nan), figure, floor, np.log, _SIZE_MARGIN
+        )
+        return found and replace(found, effect=abs(figure - found.center) / column.numbers.spread)
+
+    def _quantile(
+        self, key: Statistic, past: Floats, figure: float, rows: float, column: Column
+    ) -> Departure | None:
+        numbers, center = column.numbers, float(np.nanmedian(past))
+        assert numbers is not None
+        # Where few values lie, or none, a quantile moves far by chance. So count the rows passed.
+        below, through = numbers.ranks(np.sort([center, figure]))
+        ranks = np.array([through[0], max(below[1], through[0])]) / numbers.count
+        if np.ptp(_arcsine(ranks)) < ERRORS / 2 / math.sqrt(rows) or np.ptp(ranks) < _RANK_FLOOR:
+            return None
+        spread = numbers.spread
+        found = self._beyond(
+            key, past, figure, _QUANTILE_FLOOR, lambda x: np.arcsinh((x - center) / spread)
+        )
+        return found and replace(found, effect=abs(figure - center) / spread)
+
+    def _class_mean(
+        self, key: Statistic, past: Floats, figure: float, rows: float, variance: float
+    ) -> Departure | None:
+        if rows < FEWEST_IN_CLASS or not variance:
+            return None
+        floor = max(_CLASS_FLOOR, (ERRORS + 50 / rows) / math.sqrt(rows)) * math.sqrt(variance)
+        found = self._beyond(key, past, figure, floor)
+        return found and replace(found, effect=abs(figure - found.center) / math.sqrt(variance))
+
+    def _pair(self, key: Statistic, past: Floats, figure: float, rows: float) -> Departure | None:
+        known = past[np.isfinite(past)]
+        center = float(np.median(known))
+        is_kept = ordinary(known, _TOGETHER)
+        # Unlike a broken period, an accepted change is the latest.
+        weakest = (np.sign(center) * np.append(known[is_kept], known[-1])).min()
+        drop = abs(center) - np.sign(center) * figure
+        if weakest < _TOGETHER or np.sign(center) * figure >= weakest / 2:
+            return None
+        if (excess := drop * math.sqrt(rows) / (ERRORS - 1)) < 1:
+            return None
+        low, high = known[is_kept].min(), known[is_kept].max()
+        return Departure(key, self.start, figure, low, high, past, excess, drop)
+
+    def _time_of_day(self, key: Statistic, rows: float) -> list[Departure | None]:
+        """Judge the hour around which the moments lie, and how closely they do."""
+        sine = key._replace(topic="sine")
+        past = np.where(
+            self.large, self.history.figures(key) + 1j * self.history.figures(sine), np.nan
+        )
+        now = complex(*(self.measures.figures[each][self.at] for each in (key, sine)))
+        usually, error = np.nanmean(past), ERRORS / math.sqrt(2 * rows)
+        focus = key._replace(topic="focus")
+        found = [self._beyond(focus, np.abs(past), abs(now), max(_FOCUS_FLOOR, error))]
+        if min(abs(usually), abs(now)) > error / 2:
+            hour = np.angle(usually) * 12 / np.pi % 24
+            hours, figure = (hour + np.angle(each / usually) * 12 / np.pi for each in (past, now))
+            floor = max(_HOURS_FLOOR, error / abs(usually) * 12 / np.pi)
+            found.insert(0, self._beyond(key._replace(topic="hour"), hours, figure, floor))
+        return found
+
+
+def _arcsine(shares: Any) -> Any:
+    return np.arcsin(np.sqrt(np.clip(shares, 0, 1)))

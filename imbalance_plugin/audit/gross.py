@@ -1,0 +1,71 @@
+"""Changes in a column that no ordinary day explains, and that so need no history to be errors."""
+
+from __future__ import annotations
+
+import math
+
+import polars as pl
+
+from imbalance_plugin.audit.phrases import percent, times
+from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.labels import FEW_ROWS, variants
+from imbalance_plugin.columns.words import last_word
+from imbalance_plugin.errors import quoted
+from imbalance_plugin.profile.column import Column
+
+_CALENDAR = ("year", "quarter", "month", "week", "day", "weekday", "hour", "date", "time")
+# Values are in other units if they are so many times as large, or less so but hardly overlap.
+_TIMES, _TIMES_IF_APART, _APART = 5, 1.5, 0.9
+_NEARLY_ALL, _SOME = 0.9, 0.05
+
+
+def gross_change(ours: Column, theirs: Column, distance: float) -> str:
+    """Say what is grossly wrong with a column that surely differs, or else return no words."""
+    filled = [1 - column.nulls / column.rows for column in (ours, theirs)]
+    if filled[0] < (1 - _NEARLY_ALL) * filled[1]:
+        return "Its values are gone."
+    if last_word(ours.name) in _CALENDAR or ours.dtype in (pl.Date, pl.Datetime):
+        return ""
+    if (
+        _is_constant(ours)
+        and distance > 0.25
+        and ours.rows >= FEW_ROWS
+        and not _is_constant(theirs)
+    ):
+        return "It has only one value."
+    if ours.numbers is not None and theirs.numbers is not None and theirs.levels is None:
+        ratio = math.exp(ours.numbers.log_size[0] - theirs.numbers.log_size[0])
+        if max(ratio, 1 / ratio) >= (_TIMES_IF_APART if distance >= _APART else _TIMES):
+            factor = f"{times(ratio)} times" if ratio > 1 else f"1/{times(1 / ratio)}"
+            return f"Its values are about {factor} as large, as in other units."
+    return respelling(ours, theirs)
+
+
+def respelling(ours: Column, theirs: Column) -> str:
+    """Say if many rows have a level of the reference in another case or spacing."""
+    if ours.levels is None or theirs.levels is None or ours.dtype not in TEXT:
+        return ""
+    counts, known = ours.levels.counts, theirs.levels.counts
+    new = [level for level in counts if level not in known]
+    if sum(map(counts.__getitem__, new)) < _SOME * ours.levels.count or theirs.dtype not in TEXT:
+        return ""
+    twins = {
+        level: alike[0]
+        for alike in variants([*known, *new], pl.String())
+        for level in alike
+        if alike[0] in known and level not in known
+    }
+    rows = sum(map(counts.__getitem__, twins))
+    if rows < max(5, _SOME * ours.levels.count):
+        return ""
+    level = max(twins, key=counts.__getitem__)
+    is_named = theirs.may_name([twins[level]])[0]
+    example = f", such as {quoted(level)} for {quoted(twins[level])}" if is_named else ""
+    share = percent(rows / ours.levels.count)
+    return f"Column {ours.name!r} has a new spelling in {share} of the rows{example}."
+
+
+def _is_constant(column: Column) -> bool:
+    if column.levels is not None:
+        return len(column.levels.counts) == 1 and not column.levels.rest
+    return column.numbers is not None and len(column.numbers.knots) == 1

@@ -1,0 +1,217 @@
+"""A gate whose baseline knows how the past periods differed."""
+
+import html
+import itertools
+import json
+from datetime import timedelta
+
+import polars as pl
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import imbalance_plugin as imb
+from tests.audit.nights import DAYS, baseline, day, days, gate, reloaded, stored, told
+
+TONIGHT = day(DAYS)
+amount, country, paid_at = pl.col("amount"), pl.col("country"), pl.col("paid_at")
+row = pl.int_range(pl.len())
+
+
+def changed(**columns):
+    return TONIGHT.with_columns(**columns)
+
+
+def null_in(name, every):
+    return changed(**{name: pl.when(row % every > 0).then(name)})
+
+
+BROKEN = {
+    "cents": (changed(amount=amount * 100), "covariate_shift", "amount"),
+    "a constant": (changed(age=45.0), "covariate_shift", "age"),
+    "all null": (changed(age=None), "covariate_shift", "age"),
+    "a column is gone": (TONIGHT.drop("age"), "schema_mismatch", "age"),
+    "the time is gone": (TONIGHT.drop("paid_at"), "schema_mismatch", "paid_at"),
+    "a large level is gone": (TONIGHT.filter(country != "FR"), "covariate_shift", "country"),
+    "a small level is gone": (TONIGHT.filter(country != "MT"), "covariate_shift", "country"),
+    "lower case": (changed(country=country.str.to_lowercase()), "covariate_shift", "country"),
+    "half the rows": (TONIGHT.gather_every(2), "row_count", None),
+    "a few rows": (TONIGHT.gather_every(20), "row_count", None),
+    "a double load": (pl.concat([TONIGHT, TONIGHT]), "row_count", None),
+    "ids repeat": (changed(payment_id=row // 2), "broken_key", "payment_id"),
+    "an old day": (day(DAYS - 7), "stale_rows", "paid_at"),
+    "yesterday": (day(DAYS - 1), "stale_rows", "paid_at"),
+    "a day before the history": (
+        day(0).with_columns(paid_at.dt.offset_by("-1y")),
+        "stale_rows",
+        "paid_at",
+    ),
+    "null ids": (null_in("payment_id", 2), "broken_key", "payment_id"),
+    "null labels": (null_in("y", 5), "null_labels", "y"),
+    "no positive": (changed(y=False), "missing_class", "y"),
+    "inverted labels": (changed(y=~pl.col("y")), "prevalence_mismatch", "y"),
+    "another time zone": (
+        changed(paid_at=paid_at - timedelta(hours=5)),
+        "covariate_shift",
+        "paid_at",
+    ),
+    "a class has moved": (changed(age=pl.col("age") + 20 * pl.col("y")), "class_shift", "age"),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_one_cause_gives_one_error_that_names_it(name):
+    rows, code, column = BROKEN[name]
+    assert told(gate(rows)) == [("error", code, column)]
+
+
+def test_columns_that_are_shuffled_or_swapped_are_named_together():
+    [shuffled, *_] = gate(changed(amount=amount.shuffle(0))).findings
+    assert shuffled.code == "dependence_shift"
+    assert shuffled.evidence["columns"] == ["amount", "items"]
+    report = gate(changed(amount="items", items="amount"))
+    assert len(told(report)) == 1
+    assert "may be swapped" in report.findings[0].message
+
+
+def test_healthy_nights_are_quiet_where_a_test_of_one_population_is_not():
+    nights = [day(number) for number in range(DAYS, DAYS + 8)]  # They run into a new month.
+    assert [told(gate(rows)) for rows in nights] == [[]] * 8
+    plain = stored(days(0, DAYS))
+    assert sum(bool(told(gate(rows, plain))) for rows in nights) >= 4
+
+
+def test_a_finding_gives_tonight_beside_the_range_of_the_past():
+    report = gate(TONIGHT.head(100))
+    sizes, first = [day(number).height for number in range(DAYS)], report.findings[0]
+    low, high = first.evidence["usual"]
+    assert min(sizes) <= low <= high <= max(sizes)
+    assert first.message == f"The period 2024-01-29 has 100 rows, where {low} to {high} is usual."
+    [chart] = report.histories
+    assert [each["value"] for each in chart["periods"]] == sizes
+    assert chart["tonight"]["value"] == 100
+    assert report.to_html().count("<circle") == DAYS + 1
+
+
+def test_the_page_of_a_history_keeps_names_as_text():
+    name = "<script>^a.*$"
+    past, tonight = (each.rename({"amount": name}) for each in (days(0, 14), BROKEN["cents"][0]))
+    page = gate(tonight, stored(past, time="paid_at")).to_html()
+    assert "<script>" not in page
+    assert f"<h3>The typical size of {name!r}" in html.unescape(page)
+
+
+def test_several_periods_are_judged_one_by_one():
+    week = days(DAYS, DAYS + 7)
+    assert told(gate(week)) == []
+    is_hit = paid_at.dt.day() == 31
+    [first, *_] = gate(week.with_columns(amount * (1 + 99 * is_hit))).findings
+    assert (first.column, first.evidence["period"]) == ("amount", "2024-01-31")
+    [first, *_] = gate(week.filter(~is_hit)).findings
+    assert (first.code, first.evidence["period"]) == ("row_count", "2024-01-31")
+
+
+def test_late_rows_and_an_extract_that_starts_at_another_hour_pass():
+    late = day(DAYS - 2).head(20).with_columns(pl.col("payment_id") + 5000)
+    assert told(gate(pl.concat([TONIGHT, late]))) == []
+    for hours in (2, 13):
+        extract = (paid_at - timedelta(hours=hours)).dt.ordinal_day()
+        rows = days(0, DAYS + 1)
+        past = stored(rows.filter(extract.is_between(1, DAYS - 1)), time="paid_at")
+        assert told(gate(rows.filter(extract == DAYS), past)) == []
+
+
+@pytest.mark.parametrize(
+    "size",
+    [lambda n: 100 if n % 7 > 4 else 500, lambda n: round(300 * 1.02**n)],
+    ids=["weekends", "growth"],
+)
+def test_the_usual_number_of_rows_follows_the_week_and_a_trend(size):
+    past = stored(pl.concat(day(n, size(n)) for n in range(DAYS)), time="paid_at")
+    for n in (DAYS + 1, DAYS + 5, DAYS + 7):
+        assert told(gate(day(n, size(n)), past)) == []
+    assert told(gate(day(DAYS, size(DAYS) // 4), past)) == [("error", "row_count", None)]
+
+
+def test_one_broken_day_in_the_history_excuses_nothing():
+    broken = day(10).head(300).with_columns(amount * 100)
+    past = stored(pl.concat([days(0, 10), broken, days(11, DAYS)]), time="paid_at")
+    assert told(gate(TONIGHT, past)) == []
+    for name in ("cents", "half the rows"):
+        assert told(gate(BROKEN[name][0], past)) == [("error", *BROKEN[name][1:])]
+
+
+def test_a_quiet_day_with_no_positive_is_usual_for_a_small_table():
+    past = stored(days(0, DAYS, 15), time="paid_at")
+    assert told(gate(day(DAYS, 15).with_columns(y=False), past)) == []
+
+
+def test_a_change_that_is_accepted_once_is_usual_from_then_on():
+    cents = [day(n).with_columns(amount * 100) for n in range(DAYS, DAYS + 4)]
+    assert "add their profile to the baseline" in gate(cents[0]).findings[0].remedy
+    grown = baseline()
+    for last, following in itertools.pairwise(cents):
+        grown = reloaded(grown + last.imbalance.profile("y", time="paid_at"))
+        assert told(gate(following, grown)) == []
+    assert not gate(day(DAYS + 3).with_columns(amount * 10_000), grown).passed
+
+
+def test_ignore_and_floors_for_one_column_leave_the_others_guarded():
+    rows = changed(amount=amount * 3, age=pl.col("age") * 12)
+    for option in ({"ignore": "covariate_shift:age"}, {"floors": {"covariate_shift:age": 100}}):
+        assert told(gate(rows, **option)) == [("error", "covariate_shift", "amount")]
+    assert gate(TONIGHT.gather_every(2), floors={"row_count": 3}).passed
+    with pytest.raises(imb.ImbalanceError, match="Did you mean 'amount'"):
+        gate(rows, ignore="covariate_shift:amout")
+
+
+def test_an_empty_fail_on_only_watches():
+    reports, rows = [], BROKEN["cents"][0]
+    with pytest.warns(imb.SamplingBiasWarning, match="'amount'"):
+        rows.imbalance.check("y", reference=baseline(), fail_on=[], on_report=reports.append)
+    assert not reports[0].passed
+
+
+def test_a_report_comes_back_from_json_with_its_version_and_options():
+    report = gate(BROKEN["cents"][0], ignore=["row_count"])
+    content, loaded = json.loads(report.to_json()), imb.Report.from_json(report.to_json())
+    assert (content["version"], content["passed"]) == (imb.__version__, False)
+    assert content["options"]["ignore"] == ["row_count"]
+    assert (loaded, loaded.to_html(), loaded.passed) == (report, report.to_html(), False)
+    for damaged in (report.to_json()[:200], baseline().to_json()):
+        with pytest.raises(imb.ImbalanceError, match="not the whole JSON of a report"):
+            imb.Report.from_json(damaged)
+
+
+def test_a_frame_its_profile_and_a_lazy_table_give_the_same_errors():
+    past, rows = days(0, DAYS), changed(amount=amount * 100, age=None)
+    profile = past.imbalance.profile("y", time="paid_at")
+    found = [
+        gate(each, reference, time="paid_at").findings
+        for each, reference in [(rows, past), (rows, profile), (rows.lazy(), past.lazy())]
+    ]
+    assert found[0] == found[1] == found[2]
+    assert {"amount", "age"} <= {each.column for each in found[0] if each.severity == "error"}
+
+
+def test_thirteen_periods_are_no_history_yet():
+    for count, passes in [(13, True), (14, False)]:
+        past = stored(days(DAYS - count, DAYS), time="paid_at")
+        assert gate(TONIGHT.gather_every(2), past).passed == passes
+
+
+def test_labels_may_come_later():
+    assert told(gate(TONIGHT.drop("y"))) == []
+    assert told(gate(BROKEN["cents"][0].drop("y"))) == [("error", "covariate_shift", "amount")]
+
+
+@pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
+def test_a_model_that_was_compared_by_time_knows_how_days_differ():
+    comparison = days(0, DAYS, 300).imbalance.compare(
+        "y", time="paid_at", model=LogisticRegression(), candidates=["none"]
+    )
+    profile = comparison.fit().profile_
+    assert f"History of {DAYS} periods" in repr(profile)
+    # A model scores any number of rows, of any time, with or without their ids.
+    for rows in (day(DAYS, 3000), day(3, 300), day(DAYS, 60).drop("payment_id", "paid_at", "y")):
+        assert told(gate(rows, profile)) == []
+    assert told(gate(BROKEN["cents"][0], profile)) == [("error", "covariate_shift", "amount")]
