@@ -209,7 +209,7 @@ def _equal_rows(subject: Subject, test: AnyFrame, names: Sequence[str]) -> Itera
         yield Finding(
             severity="error",
             message=f"{percent(across.value)} of the test rows equal a row of this frame in every "
-            f"feature. Within this frame, {percent(within.value)} of the rows equal another.",
+            "feature, which is more than chance explains.",
             remedy="Drop those rows from one side, or make both parts with one call of "
             f".imbalance.split({_target_code(subject)}).",
             evidence={
