@@ -61,16 +61,15 @@ def warning_codes():
                     yield place.value
 
 
-def test_the_table_of_codes_is_complete_and_each_link_leads_to_its_code():
+def test_the_table_of_codes_has_each_code_with_its_kinds():
     page = (ROOT / "docs" / "codes.md").read_text("utf-8")
-    rows = re.findall(r"^\| `(\w+)` \|.*\((.+)#(.+)\) \|$", page, re.MULTILINE)
-    checks = imb.checks().filter(plugin="builtin_checks")["name"]
-    assert [code for code, _, _ in rows] == sorted({*checks, *warning_codes(), *REFUSALS})
-    for code, name, anchor in rows:
-        assert ("efusal" in page.split(f"| `{code}` |")[1].split("|")[0]) == (code in REFUSALS)
-        parts = re.split(r"^#+ (.*)\n", (ROOT / "docs" / name).read_text("utf-8"), flags=re.M)
-        sections = {
-            title.lower().replace(" ", "-"): f"`{title}` {text}"
-            for title, text in zip(parts[1::2], parts[2::2], strict=True)
-        }
-        assert f"`{code}`" in sections[anchor], code
+    rows = re.findall(r"^\| \[`(\w+)`\]\(.+?\) \| (.+?) \| .+ \| .+ \|$", page, re.MULTILINE)
+    kinds = {
+        "finding": set(imb.checks().filter(plugin="builtin_checks")["name"]),
+        "warning": set(warning_codes()),
+        "refusal": set(REFUSALS),
+    }
+    assert rows == [
+        (code, ", ".join(kind for kind, codes in kinds.items() if code in codes).capitalize())
+        for code in sorted(set().union(*kinds.values()))
+    ]
