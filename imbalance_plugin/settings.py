@@ -27,6 +27,8 @@ class Capacity:
     sample_rows: int = 100_000
     class_rows: int = 20_000
     """The size of a sample, and of each class that it keeps whole. They decide what is drawn."""
+    rule_rows: int = 2**12
+    """Rules are learned from this many rows of the table, and as many of each class that grows."""
     sampled_values: int = 2**14
     """Past this many distinct values, their number is estimated."""
     piece_cells: int = 2**24

@@ -86,6 +86,12 @@ def sizes(frame, target="y"):
     return collect(frame)[target].drop_nulls().value_counts().sort(target)["count"].to_list()
 
 
+def nearer(made):
+    """The input row that each row takes its carried columns from, by its provenance."""
+    is_far = pl.col("imb_step") > 0.5
+    return made.select(pl.when(is_far).then("imb_neighbor").otherwise("imb_source")).to_series()
+
+
 @contextmanager
 def warned(*codes):
     """Expect warnings of exactly these codes. Yields their messages by code, once it ends."""

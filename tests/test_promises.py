@@ -15,7 +15,7 @@ from polars.testing import assert_frame_equal
 from sklearn.ensemble import RandomForestClassifier
 
 import imbalance_plugin as imb
-from tests.tables import blobs, every_dtype, in_batches, sizes, source
+from tests.tables import blobs, every_dtype, in_batches, nearer, sizes, source
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning"),
@@ -36,6 +36,13 @@ DRAWS = {
 
 seeds = st.integers(0, 2**32)
 few = settings(max_examples=settings().max_examples // 3)
+
+
+@pytest.fixture(autouse=True)
+def drastic_results_are_allowed():
+    """On tables this small, a cleaner often removes a whole class."""
+    with imb.allow("class_lost", "weights_dropped"):
+        yield
 
 
 @st.composite
@@ -119,7 +126,7 @@ def test_3_your_rows_are_untouched(name, table, seed):
     assert_frame_equal(stayed[table.columns], table[stayed["row_id"]], check_exact=True)
     assert stayed.height == table.height or EFFECTS[name] != "grow"
     assert result["y"].null_count() == table["y"].null_count()
-    assert result["row_id"].equals(result["imb_source"])
+    assert result["row_id"].equals(nearer(result))
 
 
 @pytest.mark.parametrize("name", DRAWS)
@@ -183,14 +190,15 @@ def test_6_a_seed_fixes_the_result(name, table, seed):
 
 def test_6_whatever_the_thread_count():
     script = """
-import hashlib, polars as pl
+import hashlib, polars as pl, imbalance_plugin as imb
 from tests.tables import blobs
 table = blobs(2100, 300, columns=4)
 table = table.with_columns(c=pl.col("x0").round().cast(str).cast(pl.Categorical))
 from tests.test_promises import DRAWS, EFFECTS, quick
 for name in EFFECTS:
     train, _ = table.lazy().imbalance.split("y", seed=0)
-    query = train.imbalance.resample("y", quick(name), seed=0)
+    with imb.allow("weights_dropped"):
+        query = train.imbalance.resample("y", quick(name), seed=0)
     print(name, hashlib.sha256(query.collect().write_csv().encode()).hexdigest())
 large = blobs(150_000, 9000).with_row_index("row_id")
 for name, draw in DRAWS.items():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Array
+from imbalance_plugin.arrays import Array, Mask
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.texts import MAY_BE_A_VALUE, NEVER_A_VALUE, SAYS_MISSING
 
@@ -77,9 +77,20 @@ def _in_numbers(values: pl.Series) -> Placeholders | None:
     levels = values.alias("value").sort().rle().struct.unnest()
     levels = levels.filter(pl.col("value").cast(pl.Float64).is_finite())
     numbers, rows = levels["value"].cast(pl.Float64).to_numpy(), levels["len"].to_numpy()
-    if len(numbers) < 2:
+    found = placeholder_marks(numbers, rows)
+    if not found.any():
         return None
+    plain = _plain_numbers(levels["value"].filter(found))
+    usual = _plain_numbers(levels["value"].filter(~found)[[0, -1]])
+    sure = all(_is_far_off(code, numbers[~found]) for code in plain)
+    return Placeholders(plain, sure, (usual[0], usual[1]))
+
+
+def placeholder_marks(numbers: Array, rows: Array) -> Mask:
+    """Mark the placeholders among distinct ascending numbers, given how many rows hold each."""
     found = np.zeros(len(numbers), bool)
+    if len(numbers) < 2:
+        return found
     found[len(numbers) - _codes_at_the_end(numbers, rows) :] = True
     low = _codes_at_the_end(-numbers[~found][::-1], rows[~found][::-1]) if numbers[0] < 0 else 0
     found[: low or _negative_codes(numbers[~found], rows[~found])] = True
@@ -87,12 +98,7 @@ def _in_numbers(values: pl.Series) -> Placeholders | None:
     kept = np.flatnonzero(~found)
     if len(kept) and _zero_stands_apart(numbers[kept], rows[kept]):
         found[kept[0]] = True
-    if not found.any() or found.all():
-        return None
-    plain = _plain_numbers(levels["value"].filter(found))
-    usual = _plain_numbers(levels["value"].filter(~found)[[0, -1]])
-    sure = all(_is_far_off(code, numbers[~found]) for code in plain)
-    return Placeholders(plain, sure, (usual[0], usual[1]))
+    return ~found if found.all() else found
 
 
 def _plain_numbers(values: pl.Series) -> list[Any]:

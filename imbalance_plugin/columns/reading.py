@@ -16,10 +16,9 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Features, Kind, Kinds
+from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Kind
 from imbalance_plugin.columns.dtypes import MOMENTS, TEXT, is_category, is_embedding, is_measurable
 from imbalance_plugin.columns.labels import FEW_ROWS
-from imbalance_plugin.columns.roles import grouping
 from imbalance_plugin.columns.tallies import (
     MOST_VALUES,
     Question,
@@ -37,10 +36,9 @@ from imbalance_plugin.columns.words import (
     says_key,
     says_time,
 )
-from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
-from imbalance_plugin.table.names import Names, count_rows, existing
+from imbalance_plugin.table.names import count_rows
 from imbalance_plugin.table.strata import count_strata
-from imbalance_plugin.table.table import FrameTable, Table
+from imbalance_plugin.table.table import Table
 
 _ROWS_A_VALUE = 5
 _LEAST_CLASS_SHARE = 0.05
@@ -50,8 +48,6 @@ _MARGIN = 0.05  # Far more than the error of an estimated share.
 _MANY_ENTITIES, _MANY_KEYS = 50, 100
 _FEWEST_EXPECTED_REPEATS = 10
 _PLAIN_NUMBER = r"^[-+]?([1-9]\d{0,8}|0)?([.,]\d+)*([eE][-+]?\d+)?$"
-
-_DESCRIPTION = pl.Schema(dict.fromkeys(["column", "kind", "reason"], pl.String()))
 
 
 @dataclass(frozen=True)
@@ -296,28 +292,3 @@ def _number_the_rows(numbers: Floats, counts: Ints, rows: int) -> bool:
     # Of all distributions over that range, an even one gives the fewest repeats.
     expected = len(numbers) * (density / -math.expm1(-density) - 1)
     return bool(expected >= _FEWEST_EXPECTED_REPEATS and (counts - 1).sum() <= expected / 10)
-
-
-def features(
-    frame: Frame,
-    target: str | None,
-    *,
-    features: Features | None,
-    by: Names | None,
-    kinds: Kinds | None,
-) -> Frame:
-    schema = frame.collect_schema()
-    target = None if target is None else existing(schema, "target", target)
-    excluded = grouping(schema, "by", by, target)
-    choice = FeatureChoice.checked(
-        schema, target=target, features=features, kinds=kinds, excluded=excluded
-    )
-    if isinstance(frame, pl.LazyFrame):
-        return deferred(step_name("features", target), _DESCRIPTION, _description, frame, choice)
-    return _description(frame, choice).collect()
-
-
-def _description(frame: AnyFrame, choice: FeatureChoice) -> pl.LazyFrame:
-    readings = read_columns(FrameTable(frame), choice).columns
-    rows = [(name, reading.kind, reading.reason) for name, reading in readings.items()]
-    return pl.LazyFrame(rows, _DESCRIPTION, orient="row")

@@ -123,12 +123,11 @@ def resampled(
     has_weights = WEIGHT in getattr(table, "columns", ())
     reads = has_weights or reads_features(strategy, options)
     frame = containers.to_polars(table) if reads else _grouping_columns(table, options)
-    if not reads:  # These two name columns that were not read.
-        options = {
-            name: value for name, value in options.items() if name not in ("features", "kinds")
-        }
+    if not reads:
+        of_unread_columns = ("features", "kinds", "rules")
+        options = {name: value for name, value in options.items() if name not in of_unread_columns}
     target, source = (unused_name(name, frame.columns) for name in ("y", "source"))
-    # A Struct is never a feature, so each new row copies its source's number.
+    # A Struct is never a feature, so each new row copies its nearer parent's number.
     numbers = pl.int_range(len(labels), eager=True).to_frame().to_struct(source)
     columns = {each.name: each for each in [*frame, label_series(target, labels), numbers]}
     reweights = options.get("reweight") or weights is not None

@@ -79,7 +79,7 @@ class DescribeMethods(Methods[Frame]):
         ('fraud', 49.0, 'moderate')
         """
 
-    @forwards("columns.reading")
+    @forwards("columns.features")
     def features(
         self,
         target: str | None = None,

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
     from imbalance_plugin.columns.bins import CutPoints
     from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.columns.rules.given import Rules
     from imbalance_plugin.plugin_api.strategy import Chain, Strategy
     from imbalance_plugin.resample.request import Counts
     from imbalance_plugin.table.names import Names
@@ -20,6 +21,7 @@ class _Options(TypedDict, total=False):
     counts: Counts | None
     features: Features | None
     kinds: Kinds | None
+    rules: Rules
     by: Names | None
     key: Names | None
     bins: CutPoints | None
@@ -46,6 +48,7 @@ class ResampleMethods(Methods[Frame]):
         counts: Counts | None = None,
         features: Features | None = None,
         kinds: Kinds | None = None,
+        rules: Rules = (),
         by: Names | None = None,
         key: Names | None = None,
         bins: CutPoints | None = None,
@@ -73,11 +76,15 @@ class ResampleMethods(Methods[Frame]):
             Instead of ``balance``: one size for every class, or ``{label: size}`` for some.
         features
             Names or selectors of the columns that are measured and blended. A new row copies the
-            others from its source row. By default: all but identifiers, dates and nested columns
+            others from its nearer parent. By default: all but identifiers, dates and nested columns
             other than embeddings. `features` shows the choice.
         kinds
             Overrules the kind that a column is read as, such as ``{"price": "continuous"}``. The
-            kind decides which values a new row may hold.
+            kind decides which values a new row may hold, in place of the rules that we learn.
+        rules
+            Boolean expressions on one row, which new rows satisfy beside the rules that we learn,
+            such as ``pl.col("paid") <= pl.col("billed")``. Each is judged only for the new rows
+            whose parents keep it.
         by
             Columns within whose groups sizes are set and neighbors are found.
         key

@@ -18,12 +18,14 @@ from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.neighbors import partitions, tiles, tree
 from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.neighbors.ranking import Ranking, exact_distances
+from imbalance_plugin.neighbors.ranking import Ranking, exact_distances, find_copies
 from imbalance_plugin.neighbors.settings import current_settings, run_here, warn_if_slow
 from imbalance_plugin.options import one_of, whole_number
 from imbalance_plugin.table.spool import require_memory
 
 _VECTOR_KERNEL_LEAD = 3  # Over NumPy, so a tree needs this many times more rows to win.
+
+_TIE_BREAK = 1e-3  # As a coordinate, it changes a distance by under a millionth.
 
 _EARLY_STOP_LEAD = 20  # Over a full search, so a tree needs this many times more rows to win.
 
@@ -42,11 +44,12 @@ def nearest_neighbors(
     of: ArrayLike | None = None,
     among: ArrayLike | None = None,
     approximate: bool | None = None,
+    rng: np.random.Generator | None = None,
 ) -> Neighbors:
     """Find the ``k`` points nearest to each point.
 
-    A point is never its own neighbor, though its duplicates are. Ties go to the earlier row. The
-    search runs on Polars' number of threads, and its memory grows linearly with the points.
+    A point is never its own neighbor, though its duplicates are. The search runs on Polars' number
+    of threads, and its memory grows linearly with the points.
 
     Parameters
     ----------
@@ -61,6 +64,9 @@ def nearest_neighbors(
     approximate
         Look only in nearby partitions, enough of them to find about 98% of the true neighbors.
         By default the search is exact, unless ``resample`` was given ``approximate=True``.
+    rng
+        Breaks ties for the last place at random, so that no row is chosen far more often than its
+        equals. Without it, they go to the earlier row.
 
     Examples
     --------
@@ -89,13 +95,62 @@ def nearest_neighbors(
         "Ask for fewer neighbors.",
     )
 
-    rows, squared = _search(points, queries, candidates, wanted, approximate)
-    if wanted > k:
-        # Drop the query itself, or the spare neighbor if earlier duplicates crowded it out.
-        spare = rows == queries[:, None]
-        spare[:, -1] |= ~spare.any(axis=1)
-        rows, squared = rows[~spare].reshape(-1, k), squared[~spare].reshape(-1, k)
+    # One more neighbor shows whether the last place is tied.
+    more = rng is not None and wanted < len(candidates)
+    rows, squared = _others(points, queries, candidates, k + more, approximate)
+    if rng is not None and more:
+        tied = np.flatnonzero(squared[:, k - 1] == squared[:, k])
+        rows, squared = np.ascontiguousarray(rows[:, :k]), squared[:, :k]
+        if len(tied):
+            places = rng.permutation(len(points))
+            rows[tied] = _untied(
+                points, queries[tied], candidates, squared[tied], places, approximate
+            )
     return Neighbors(rows, np.sqrt(squared))
+
+
+def _others(
+    points: Points, queries: Ints, candidates: Ints, k: int, approximate: bool | None
+) -> tiles.Found:
+    """Search for neighbors other than the query itself."""
+    if not np.isin(queries, candidates, kind="table").any():
+        return _search(points, queries, candidates, k, approximate)
+    rows, squared = _search(points, queries, candidates, k + 1, approximate)
+    # Drop the query itself, or the spare neighbor if earlier duplicates crowded it out.
+    spare = rows == queries[:, None]
+    spare[:, -1] |= ~spare.any(axis=1)
+    return rows[~spare].reshape(-1, k), squared[~spare].reshape(-1, k)
+
+
+def _untied(
+    points: Points,
+    queries: Ints,
+    candidates: Ints,
+    squared: Floats,
+    places: Ints,
+    approximate: bool | None,
+) -> Ints:
+    """Search again, with ties going to the rows whose random ``places`` are nearest the query's."""
+    k, rows = squared.shape[1], np.empty(squared.shape, np.int64)
+    # Copies need no search, which would take quadratic time. Each takes the next in their ring.
+    groups = np.full(len(points), -1)
+    groups[candidates] = find_copies(points, candidates).first
+    ring = candidates[np.lexsort((places[candidates], groups[candidates]))]
+    starts, ends = (groups[ring].searchsorted(groups[queries], side) for side in ("left", "right"))
+    in_ring, at = ends - starts > k, np.empty(len(points), np.int64)
+    at[ring] = np.arange(len(ring))
+    start, size = starts[in_ring, None], (ends - starts)[in_ring, None]
+    rows[in_ring] = ring[start + (at[queries[in_ring], None] - start + np.arange(1, k + 1)) % size]
+    if not in_ring.all():
+        last = squared[~in_ring, -1]
+        weight = _TIE_BREAK * np.sqrt(last[last > 0].min(initial=1)) / len(points)
+        numbers, weights = (
+            np.column_stack([points.numbers, places]),
+            np.append(points.weights, weight),
+        )
+        apart = Points(numbers, points.categories, weights)
+        rows[~in_ring] = _others(apart, queries[~in_ring], candidates, k, approximate)[0]
+    return rows
 
 
 def _search(

@@ -38,7 +38,7 @@ BLOCK_VARIABLE = "IMBALANCE_PLUGIN_BLOCK"
 
 OWN_OPTIONS: dict[Offer, tuple[str, ...]] = {
     "strategy": (
-        *("balance", "counts", "features", "kinds", "by", "bins", "reweight", "scale"),
+        *("balance", "counts", "features", "kinds", "rules", "by", "bins", "reweight", "scale"),
         *("approximate", "provenance", "key", "seed"),
     ),
     "check": (),

@@ -83,7 +83,7 @@ class SmallClasses:
                 rows = starts[some, None] + np.arange(count)
                 squared = self._squared_distances(points.numbers[rows], points.categories[rows])
                 squared[:, np.arange(count), np.arange(count)] = np.inf
-                nearest = np.argsort(squared, kind="stable")[..., :k]
+                nearest = self._nearest(squared, k)
                 neighbors[rows, :k] = nearest + starts[some, None, None]
                 alike[some] = ~np.take_along_axis(squared, nearest, -1).any(axis=(1, 2))
         for code in np.flatnonzero((counts <= k_neighbors) | alike).tolist():
@@ -100,6 +100,16 @@ class SmallClasses:
     def warn(self, code: str, message: str) -> None:
         """As `Task.warn`."""
         self._warn(code, message[:1].upper() + message[1:])
+
+    def _nearest(self, squared: Floats, k: int) -> Ints:
+        """Rank each line of distances. A tie for the last place is broken at random."""
+        nearest = np.argsort(squared, kind="stable")
+        last, following = np.moveaxis(
+            np.take_along_axis(squared, nearest[..., k - 1 : k + 1], -1), -1, 0
+        )
+        tied = squared[last == following]
+        nearest[last == following] = np.lexsort((self.rng.random(tied.shape), tied))
+        return nearest[..., :k]
 
     def _squared_distances(self, numbers: Floats, categories: Ints) -> Floats:
         """Measure all pairs within each class. The axes are class, row and feature."""

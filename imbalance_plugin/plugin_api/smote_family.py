@@ -45,7 +45,7 @@ def surroundings(task: Task, code: int, count: int, *, option: str = "m_neighbor
             f"{task.name(code)} is among {counted(most + 1)}, too few for {option}={count}, so "
             f"{most} were used. Collect more rows, or pass {option}={most}.",
         )
-    rows = nearest_neighbors(task.points(), min(count, most), of=task.rows(code)).rows
+    rows = nearest_neighbors(task.points(), min(count, most), of=task.rows(code), rng=task.rng).rows
     return Surroundings(rows, task.classes[rows] != code)
 
 
@@ -61,7 +61,7 @@ def class_neighbors(task: Task, code: int, k_neighbors: int, seeds: Ints | None 
     if not k:
         return np.empty((1, 0), np.int64)
     of = None if seeds is None else np.searchsorted(rows, seeds)
-    found = nearest_neighbors(task.points(rows), k, of=of)
+    found = nearest_neighbors(task.points(rows), k, of=of, rng=task.rng)
     if not found.distances.any():
         task.warn(*rows_alike(task.name(code), len(rows)))
     return rows[found.rows]

@@ -1,149 +1,167 @@
-"""Turn recipes into rows. Every strategy's new rows are made here."""
+"""Turn recipes into rows. Every strategy's new rows are made here.
+
+A new row is its nearer parent with some numbers moved, as far as the rules of its class allow.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.bins import Bins
 from imbalance_plugin.columns.dtypes import as_matrix
-from imbalance_plugin.columns.reading import Reading, Readings
+from imbalance_plugin.columns.reading import Reading
+from imbalance_plugin.columns.rules.given import GivenRule
+from imbalance_plugin.columns.rules.rulebook import Rulebook
+from imbalance_plugin.columns.rules.values import ValueRule
 from imbalance_plugin.neighbors.encoding import Encoding
-from imbalance_plugin.resample.moves import Number, moved
+from imbalance_plugin.resample.draft import Asked, Check, Draft, FlagRules, SameBin
+from imbalance_plugin.resample.edits import nearer_parents
+from imbalance_plugin.resample.moves import Number, from_line, moved
 from imbalance_plugin.table.names import series
-
-Columns = Iterator[tuple[str, pl.Series]]
-
-_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
 class Builder:
-    """Makes new rows from ``parents``.
+    """Makes new rows from ``parents``. With only those, it makes copies.
 
-    ``bounds`` has the least and greatest values of the whole input, to which new numbers are
-    clipped. It is None where all lie between their parents anyway. ``binned_target`` describes a
-    target that is blended too.
+    Attributes
+    ----------
+    strata, books
+        The stratum of each parent, and the place of each stratum's rules in ``rulebooks``.
+    of_source
+        The columns of the strata, in which the source stands in for the nearer parent.
+    bounds
+        The least and greatest values of the whole input, to which new numbers are clipped. It is
+        None where all lie between their parents anyway.
+    bins
+        Those of a target that is blended too.
+    given
+        Each of the user's rules, and which parents keep it.
     """
 
     parents: pl.DataFrame
-    encoding: Encoding
-    readings: Readings
-    bounds: pl.DataFrame | None
-    binned_target: tuple[Bins, Reading] | None
+    encoding: Encoding | None = None
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+    strata: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    books: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    rulebooks: Sequence[Rulebook] = ()
+    of_source: tuple[str, ...] = ()
+    bounds: pl.DataFrame | None = None
+    bins: Bins | None = None
+    given: Sequence[tuple[GivenRule, Mask]] = ()
 
     def rows(self, recipes: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-        """Build these columns of one batch. What a recipe does not change is its source's."""
-        wanted = set(columns)
-        made = provenance.of_new_rows(self.parents, recipes)
+        """Build these columns of one batch."""
+        if self.encoding is None or recipes.width == 1:
+            made = self.parents[list(columns)][recipes["source"]].to_dict()
+            made |= provenance.of_new_rows(self.parents, recipes[["source"]])
+            return pl.DataFrame({name: made[name] for name in columns})
+        if len(self.rulebooks) == 1:
+            return self._synthetic(recipes, columns, 0)
+        books = self.books[self.strata[recipes["source"].to_numpy()]]
+        rows = pl.concat(
+            self._synthetic(recipes.filter(books == book), columns, book)
+            for book in np.unique(books).tolist()
+        )
+        if (np.diff(books) >= 0).all():
+            return rows
+        return rows[books.argsort(kind="stable").argsort()]
+
+    def _synthetic(self, recipes: pl.DataFrame, columns: Sequence[str], book: int) -> pl.DataFrame:
+        rulebook, numbers = self.rulebooks[book], self._numbers[book]
+        checks: list[Check] = [*rulebook.checks, *(self._flag_rules if "donors" in recipes else ())]
+        tied = {name for check in checks for name in check.columns}
+        tied.update(*(rule.visible for rule, _ in self.given))
+        # Which columns a query asks for must not change their values.
+        wanted = dict.fromkeys([*columns, *(tied if tied.intersection(columns) else ())])
+        nearer = functools.cache(functools.partial(nearer_parents, recipes, self.strata))
+
+        made = self._voted(recipes, [name for name in wanted if name not in rulebook.held])
         if "step" in recipes or "offsets" in recipes:
-            numbers = [number for number in self._numbers if number.name in wanted]
-            made.update(moved(self.parents, recipes, numbers))
-        if "step" in recipes or "donors" in recipes:
-            made.update(self._categories(recipes, wanted))
-        if "step" in recipes:
-            made.update(self._blended_target(recipes, wanted))
-        if carried := [name for name in columns if name not in made]:
-            made |= self.parents[carried][recipes["source"]].to_dict()
+            moving = [number for name, number in numbers.items() if name in wanted]
+            made |= moved(self.parents, recipes, moving, nearer)
+        loose = set(made)
+        made |= provenance.of_new_rows(self.parents, recipes)
+        if own := [name for name in self.of_source if name in wanted and name not in made]:
+            made |= self.parents[own][recipes["source"]].to_dict()
+        if others := [name for name in wanted if name not in made]:
+            made |= self.parents[others][nearer()].to_dict()
+
+        binned = self.bins if self.bins and self.bins.column in wanted else None
+        if binned or tied.intersection(columns):
+            draft = Draft(
+                {name: made[name].alias("") for name in wanted}, loose, self.parents, nearer()
+            )
+            own_checks: list[Check] = [SameBin(binned, draft)] if binned else []
+            if tied.intersection(columns):
+                draft.obey(checks, [*own_checks, *self._asked(recipes, draft)], numbers)
+            else:
+                draft.obey([], own_checks, numbers)
+            made = draft.columns
         return pl.DataFrame({name: made[name] for name in columns})
 
-    @cached_property
-    def _numbers(self) -> list[Number]:
+    def _voted(self, recipes: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
+        if self.encoding is None or "donors" not in recipes:
+            return {}
+        donors, wanted = recipes["donors"].to_numpy(), set(names)
+        return {
+            name: series(self.parents, name).gather(donors[:, place])
+            for place, name in enumerate(self.encoding.categories)
+            if name in wanted
+        }
+
+    def _asked(self, recipes: pl.DataFrame, draft: Draft) -> list[Check]:
+        parents = [recipes[name].to_numpy() for name in ("source", "neighbor") if name in recipes]
         return [
-            Number(name, self.readings[name], places, self._bounds(name))
-            for name, places in self.encoding.numbers.items()
+            Asked(columns, rule, draft, np.logical_and.reduce([kept[rows] for rows in parents]))
+            for rule, kept in self.given
+            for columns in (rule.named, rule.visible)
         ]
 
-    def _bounds(self, name: str) -> pl.Series | None:
-        if self.readings[name].kind == "embedding":
-            matrix = as_matrix(series(self.parents, name))
-            return pl.Series(np.stack([np.fmin.reduce(matrix), np.fmax.reduce(matrix)]))
-        return None if self.bounds is None or name not in self.bounds else series(self.bounds, name)
-
-    def _categories(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
-        places = {name: i for i, name in enumerate(self.encoding.categories) if name in wanted}
-        if not places:
-            return
-        nearer = recipes["source"]
-        if "step" in recipes:
-            nearer = recipes["neighbor"].zip_with(recipes["step"] > 0.5, nearer)
-        if "donors" not in recipes:
-            yield from self.parents[list(places)][nearer].to_dict().items()
-            return
-        donors = recipes["donors"].to_numpy(writable=True)
-        if len(flags := self._flag_places) > 1:
-            broken = np.flatnonzero(self._flag_rules.broken(donors[:, flags]))
-            donors[broken[:, None], flags] = nearer.to_numpy()[broken, None]
-        for name, place in places.items():
-            yield name, series(self.parents, name).gather(donors[:, place])
+    @cached_property
+    def _flag_rules(self) -> list[FlagRules]:
+        assert self.encoding is not None
+        flags = [name for name in self.encoding.categories if name in self.encoding.flags]
+        return [FlagRules.of(self.parents, flags)] if len(flags) > 1 else []
 
     @cached_property
-    def _flag_places(self) -> list[int]:
-        return [i for i, name in enumerate(self.encoding.categories) if name in self.encoding.flags]
+    def _numbers(self) -> list[dict[str, Number]]:
+        """The columns that move under each rulebook."""
+        assert self.encoding is not None
+        places = {**self.encoding.numbers, **({self.bins.column: None} if self.bins else {})}
+        return [
+            {
+                name: Number(
+                    name, self.readings[name], rule, places[name], self._bounds(name, rule)
+                )
+                for name in places
+                if name not in rulebook.held
+                for rule in [rulebook.values.get(name, ValueRule())]
+            }
+            for rulebook in self.rulebooks
+        ]
 
-    @cached_property
-    def _flag_rules(self) -> FlagRules:
-        columns = [series(self.parents, self.encoding.categories[i]) for i in self._flag_places]
-        return FlagRules.of(np.column_stack([c.cast(pl.Float64).to_numpy() == 1 for c in columns]))
-
-    def _blended_target(self, recipes: pl.DataFrame, wanted: set[str]) -> Columns:
-        if self.binned_target is None or self.binned_target[0].column not in wanted:
-            return
-        bins, reading = self.binned_target
-        own = series(self.parents, bins.column).gather(recipes["source"])
-        parents, ends = self._finite_targets
-        if ends.has_nulls():
-            return
-        ((_, made),) = moved(parents, recipes, [Number(bins.column, reading, range(1), ends)])
-        # A step away from the neighbor, or toward one in another bin, can leave the source's bin.
-        stays = (bins.numbers(made) == bins.numbers(own)).fill_null(False)
-        yield bins.column, made.zip_with(stays, own)
-
-    @cached_property
-    def _finite_targets(self) -> tuple[pl.DataFrame, pl.Series]:
-        """The parents' targets with null for an infinite one, and the least and the greatest."""
-        assert self.binned_target is not None
-        name = self.binned_target[0].column
+    def _bounds(self, name: str, rule: ValueRule) -> pl.Series | None:
         values = series(self.parents, name)
-        if values.dtype.is_float():
-            values = values.set(~values.is_finite().fill_null(False), None)
-        return pl.DataFrame({name: values}), pl.concat([values.bottom_k(1), values.top_k(1)])
-
-
-@dataclass(frozen=True)
-class FlagRules:
-    """What holds for the 0/1 columns of every parent, and so must hold for a new row.
-
-    Some sums never change, as one-hot columns add up to 1. And some pairs are never both set,
-    which is all that is left of that where one level was dropped.
-    """
-
-    flags: Mask
-    fixed_sums: Floats
-    exclusive: NDArray[np.float32]
-
-    @classmethod
-    def of(cls, flags: Mask) -> FlagRules:
-        """Learn the rules from a line of flags for each parent."""
-        rows = _with_one(flags)
-        together = rows.T @ rows
-        sizes, directions = np.linalg.eigh(together)
-        exclusive = (together[:-1, :-1] == 0).astype(np.float32)
-        return cls(flags, directions[:, sizes < _ROUNDING + 1e-14 * sizes[-1]], exclusive)
-
-    def broken(self, donors: Ints) -> Mask:
-        """Mark the new rows that break a rule, given the parent that each flag is taken from."""
-        made = np.take_along_axis(self.flags, donors, axis=0)
-        off = np.abs(_with_one(made) @ self.fixed_sums).max(axis=1, initial=0) > _ROUNDING
-        return np.asarray(off | ((made @ self.exclusive > 0) & made).any(axis=1))
-
-
-def _with_one(flags: Mask) -> Floats:
-    return np.column_stack([flags, np.ones(len(flags))])
+        if self.readings[name].kind == "embedding":
+            matrix = as_matrix(values)
+            return pl.Series(np.stack([np.fmin.reduce(matrix), np.fmax.reduce(matrix)]))
+        if self.bounds is not None and name in self.bounds:
+            ends = series(self.bounds, name)
+        elif rule.grid or (self.bins and name == self.bins.column):
+            values = values.filter(values.is_finite()) if values.dtype.is_float() else values
+            ends = pl.concat([values.bottom_k(1), values.top_k(1)])
+        else:
+            return None
+        if len(ends) < 2:
+            return None
+        is_set = pl.Series(np.isfinite(rule.usual))
+        return from_line(np.array(rule.usual), values.dtype).zip_with(is_set, ends)

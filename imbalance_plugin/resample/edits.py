@@ -174,6 +174,8 @@ class Recipes:
         self._kinds: dict[tuple[str, ...], _Kind] = {}
         self.leaves_parents = False
         """Whether any new row may lie outside the span of its parents."""
+        self.are_copies = False
+        """Whether each new row is to be its source, whatever the strategy said."""
         self._parents: Ints | None = None
 
     def add(self, additions: Additions, held_rows: Ints | None) -> None:
@@ -205,9 +207,13 @@ class Recipes:
         return bool(self._kinds)
 
     @property
-    def moves_numbers(self) -> bool:
-        """Whether any new row is blended or shifted."""
-        return any("step" in columns or "offsets" in columns for columns in self._kinds)
+    def are_synthetic(self) -> bool:
+        """Whether any new row is more than a copy."""
+        return not self.are_copies and any(len(columns) > 1 for columns in self._kinds)
+
+    @property
+    def have_donors(self) -> bool:
+        return any("donors" in columns for columns in self._kinds)
 
     def narrow_to_parents(self) -> Ints:
         """Return the rows that any recipe names, which from now on are taken to be those held."""
@@ -223,6 +229,7 @@ class Recipes:
             yield from map(self._renumbered, itertools.chain(kind.spool.batches(), kind.waiting))
 
     def _renumbered(self, batch: pl.DataFrame) -> pl.DataFrame:
+        batch = batch[["source"]] if self.are_copies else batch
         if self._parents is None:
             return batch
         return batch.with_columns(
@@ -241,3 +248,13 @@ class _Kind:
         self.spool = Spool()
         self.waiting: list[pl.DataFrame] = []
         self.waiting_rows = 0
+
+
+def nearer_parents(recipes: pl.DataFrame, strata: Ints) -> Ints:
+    """Return the row that gives each new row all that is not blended. It is of the same stratum."""
+    source = recipes["source"].to_numpy()
+    if "step" not in recipes:
+        return source
+    neighbor, step = recipes["neighbor"].to_numpy(), recipes["step"].to_numpy()
+    is_kin = strata.take(source) == strata.take(neighbor)
+    return np.where((step > 0.5) & is_kin, neighbor, source)

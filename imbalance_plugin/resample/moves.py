@@ -1,4 +1,4 @@
-"""Make the numbers of new rows, each as its kind allows.
+"""Make the numbers of new rows, each as its kind and its own rule allow.
 
 Floats are made a block at a time, and each column in place, so that nothing as large as the result
 is ever copied. Integers, Decimals and times move in their own dtype, without overflow.
@@ -6,7 +6,7 @@ is ever copied. Integers, Decimals and times move in their own dtype, without ov
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.columns.dtypes import as_matrix
 from imbalance_plugin.columns.reading import Reading
+from imbalance_plugin.columns.rules.evidence import as_line
+from imbalance_plugin.columns.rules.values import Grid, ValueRule
 from imbalance_plugin.neighbors.encoding import as_floats
 from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.table.names import series
@@ -31,14 +33,19 @@ _SHIFTED_VALUES = 2**18
 class Number:
     """A numeric column of the parents.
 
-    ``places`` are its columns among the offsets of a shift. ``bounds`` holds its least and
-    greatest values, unless all new rows lie between their parents anyway.
+    ``places`` are its columns among the offsets of a shift, which leaves a target alone. ``bounds``
+    holds its least and greatest values, unless all new rows lie between their parents anyway.
     """
 
     name: str
     reading: Reading
-    places: range
+    rule: ValueRule
+    places: range | None
     bounds: pl.Series | None
+
+    @property
+    def menu(self) -> pl.Series | None:
+        return self.reading.values if self.rule.menu is None else self.rule.menu
 
 
 @dataclass(frozen=True)
@@ -47,15 +54,14 @@ class _Blend:
     neighbor: Ints
     step: Floats
 
-    def floats(self, parents: list[Floats], places: Ints) -> Floats:
+    def floats(self, parents: list[Floats], numbers: list[Number]) -> Floats:
         return blended_floats(parents, self.source, self.neighbor, self.step)
 
-    def integers(self, column: IntegerColumn, place: int) -> pl.Series:
+    def integers(self, column: IntegerColumn, number: Number) -> pl.Series:
         return column.blend(self.source, self.neighbor, self.step)
 
-    def keeping_nulls(self, made: pl.Series, values: pl.Series, missing: pl.Series) -> pl.Series:
-        nearer = values.gather(np.where(self.step > 0.5, self.neighbor, self.source))
-        return nearer.zip_with(missing.gather(self.source) | missing.gather(self.neighbor), made)
+    def any_parent(self, marks: Mask) -> Mask:
+        return marks.take(self.source) | marks.take(self.neighbor)
 
 
 @dataclass(frozen=True)
@@ -63,40 +69,80 @@ class _Shift:
     source: Ints
     offsets: Floats
 
-    def floats(self, parents: list[Floats], places: Ints) -> Floats:
+    def floats(self, parents: list[Floats], numbers: list[Number]) -> Floats:
+        places = np.array([place for number in numbers for place in number.places or ()])
         return shifted_floats(parents, self.source, self.offsets, places)
 
-    def integers(self, column: IntegerColumn, place: int) -> pl.Series:
-        return column.shift(self.source, self.offsets[:, place])
+    def integers(self, column: IntegerColumn, number: Number) -> pl.Series:
+        assert number.places is not None
+        return column.shift(self.source, self.offsets[:, number.places.start])
 
-    def keeping_nulls(self, made: pl.Series, values: pl.Series, missing: pl.Series) -> pl.Series:
-        return values.gather(self.source).zip_with(missing.gather(self.source), made)
+    def any_parent(self, marks: Mask) -> Mask:
+        return marks.take(self.source)
 
 
 def moved(
-    parents: pl.DataFrame, recipes: pl.DataFrame, numbers: list[Number]
-) -> Iterator[tuple[str, pl.Series]]:
-    """Yield the new values of these columns, for recipes that blend or shift."""
+    parents: pl.DataFrame, recipes: pl.DataFrame, numbers: list[Number], nearer: Callable[[], Ints]
+) -> dict[str, pl.Series]:
+    """Return the new values of those of these columns that recipes blend or shift."""
+    if "offsets" in recipes:  # A strategy takes placeholders for values, and so offsets too much.
+        numbers = [number for number in numbers if number.places and not number.rule.placeholders]
     if not numbers:
-        return
+        return {}
     columns, move = _narrowed(parents[[number.name for number in numbers]], recipes)
     lines = _moved_as_floats(columns, numbers, move)
-    for number in numbers:
-        values, kind = series(columns, number.name), number.reading.kind
-        if kind == "embedding":
+
+    def finished(number: Number) -> pl.Series:
+        values, apart = series(columns, number.name), number.rule.apart
+        is_apart = _missing(values) | np.isin(as_line(values), apart) if apart else _missing(values)
+        if number.reading.kind == "embedding":
             made = _embedding(lines[number.name], values.dtype, number.bounds)
-        elif (menu := number.reading.values) is not None:
-            made = _nearest_on_menu(lines[number.name][0], menu, values)
+        elif number.menu is not None:
+            made = _nearest_on_menu(lines[number.name][0], number.menu, values)
         elif values.dtype.is_float():
             made = _floats(lines[number.name][0], values.dtype, number)
         else:
-            made = move.integers(IntegerColumn(values, number.bounds), number.places.start)
-            if kind == "whole" and made.dtype.is_decimal():
+            plain = pl.select(pl.when(~is_apart).then(values)).to_series() if apart else values
+            made = move.integers(IntegerColumn(plain, number.bounds, number.rule.grid), number)
+            if number.reading.kind == "whole" and made.dtype.is_decimal():
                 made = made.round().cast(values.dtype)
-        # No value is invented for a null: such a row takes a parent's value as it is.
-        if (missing := _missing(values)).any():
-            made = move.keeping_nulls(made, values, pl.Series(missing))
-        yield number.name, made
+        if not (apart or is_apart.any()):
+            return made
+        # No value is invented for a null or for one that stands apart, and none turns into one.
+        stays = move.any_parent(is_apart) | (np.isin(as_line(made), apart) if apart else False)
+        return series(parents, number.name).gather(nearer()).zip_with(pl.Series(stays), made)
+
+    is_slow = recipes.height > _BLENDED_ROWS and any(n.rule != ValueRule() for n in numbers)
+    made = parallel_map(finished, numbers) if is_slow else map(finished, numbers)
+    return dict(zip([number.name for number in numbers], made, strict=True))
+
+
+def conformed(
+    line: Floats, real: pl.Series, number: Number, is_exact: bool
+) -> tuple[pl.Series, Mask]:
+    """Give computed values their column's form, and mark those fit to replace ``real`` ones."""
+    grid, apart = number.rule.grid, number.rule.apart
+    if number.menu is not None:
+        values = _nearest_on_menu(np.nan_to_num(line), number.menu, real)
+    else:
+        if grid and not is_exact:
+            grid.snap(line)
+        values = from_line(np.rint(line) if number.reading.kind == "whole" else line, real.dtype)
+    made, own = as_line(values), as_line(real)
+    fits = np.isfinite(line) & np.isfinite(made) & np.isfinite(own)
+    fits &= ~(np.isin(made, apart) | np.isin(own, apart))
+    if number.bounds is not None:
+        low, high = as_line(number.bounds)
+        fits &= ~((made < low) | (made > high))
+    return values, fits
+
+
+def from_line(line: Floats, dtype: pl.DataType) -> pl.Series:
+    """Undo `as_line` for a number or a time. What the dtype cannot hold becomes null."""
+    if dtype.is_float() or dtype.is_decimal():
+        return pl.Series(line + 0.0).cast(dtype, strict=False)
+    storage = pl.Series(dtype=dtype).to_physical().dtype
+    return pl.Series(np.rint(line)).cast(storage, strict=False).cast(dtype, strict=False)
 
 
 def _narrowed(parents: pl.DataFrame, recipes: pl.DataFrame) -> tuple[pl.DataFrame, _Blend | _Shift]:
@@ -123,7 +169,7 @@ def _moved_as_floats(
     chosen = []
     arrays: list[Floats] = []
     for number in numbers:
-        values, menu = series(columns, number.name), number.reading.values
+        values, menu = series(columns, number.name), number.menu
         if number.reading.kind == "embedding":
             arrays.extend(np.ascontiguousarray(as_matrix(values).T))
         elif menu is not None:
@@ -135,13 +181,14 @@ def _moved_as_floats(
         chosen.append(number)
     if not chosen:
         return {}
-    places = np.array([place for number in chosen for place in number.places])
-    made = move.floats(arrays, places)
-    ends = np.cumsum([len(number.places) for number in chosen])
+    made = move.floats(arrays, chosen)
+    ends = np.cumsum([len(number.places or range(1)) for number in chosen])
     return {number.name: lines for number, lines in zip(chosen, np.split(made, ends), strict=False)}
 
 
 def _floats(made: Floats, dtype: pl.DataType, number: Number) -> pl.Series:
+    if number.rule.grid:
+        number.rule.grid.snap(made)
     if number.bounds is not None:
         made.clip(*number.bounds.cast(pl.Float64).to_numpy(), out=made)
     if number.reading.kind == "whole":
@@ -240,10 +287,10 @@ class IntegerColumn:
     """A column as whole numbers of its smallest unit, counted from its least value.
 
     Only the move away from a parent passes through a float, so large values stay exact. Results
-    are clipped to ``bounds``, or else to the range of ``values``.
+    keep to the steps of the ``grid``, and are clipped to ``bounds`` or the range of ``values``.
     """
 
-    def __init__(self, values: pl.Series, bounds: pl.Series | None) -> None:
+    def __init__(self, values: pl.Series, bounds: pl.Series | None, grid: Grid | None) -> None:
         physical = values.to_physical()
         extent = physical if bounds is None else bounds.to_physical()
         low: Any = extent.min() or 0
@@ -254,6 +301,8 @@ class IntegerColumn:
             self._wide = pl.Int64
         self._least = pl.Series([low], dtype=self._wide)
         self._span = high - low
+        self._per_unit = 10.0 ** getattr(values.dtype, "scale", 0)
+        self._step = max(1, round(grid.spacing * self._per_unit)) if grid else 1
         if self._span < 2**61:
             integers = (physical.cast(self._wide) - self._least).fill_null(0)
             self._integers = integers.cast(pl.Int64).to_numpy()
@@ -268,11 +317,11 @@ class IntegerColumn:
         return self._moved(np.where(far, end, start), distance)
 
     def shift(self, source: Ints, offset: Floats) -> pl.Series:
-        per_unit = 10.0**self._dtype.scale if isinstance(self._dtype, pl.Decimal) else 1.0
-        return self._moved(self._integers[source], offset * per_unit)
+        return self._moved(self._integers[source], offset * self._per_unit)
 
     def _moved(self, start: NDArray[Any], distance: Floats) -> pl.Series:
-        distance = np.rint(distance).clip(-2.0 * self._span, 2.0 * self._span)
+        distance = np.rint(distance / self._step) * self._step
+        distance = distance.clip(-2.0 * self._span, 2.0 * self._span)
         if start.dtype == object:
             integers = (start + np.frompyfunc(int, 1, 1)(distance)).clip(0, self._span)
             physical = pl.Series((integers + self._least[0]).tolist(), dtype=self._wide)

@@ -10,8 +10,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import provenance
-from imbalance_plugin.columns.choice import FeatureChoice
-from imbalance_plugin.columns.reading import Reading, Readings, read_columns, value_questions
+from imbalance_plugin.columns.reading import Readings, read_columns, value_questions
 from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.errors import Warn
 from imbalance_plugin.log import log_step
@@ -21,10 +20,11 @@ from imbalance_plugin.resample import safeguards
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.decision import Decision, decide
-from imbalance_plugin.resample.edits import Recipes
+from imbalance_plugin.resample.edits import Recipes, nearer_parents
 from imbalance_plugin.resample.parts import part_columns
+from imbalance_plugin.resample.preparation import copy_if_only_text, prepared_builder
 from imbalance_plugin.resample.request import ResampleRequest, without_features
-from imbalance_plugin.resample.source import CountedPiece, Held, Source, bounds, rescaled
+from imbalance_plugin.resample.source import CountedPiece, Held, Source, rescaled
 from imbalance_plugin.resample.weighing import weight_factors
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
@@ -86,6 +86,7 @@ class ResamplePlan:
         with searching(approximate=request.approximate, caller=request.caller):
             decision = decide(source, request, class_sizes, held, encoding, batch_rows, warn)
         recipes = decision.recipes
+        copy_if_only_text(recipes, readings, warn)
         if held is None and recipes:
             numbers = recipes.narrow_to_parents().astype(int)
             rows = table.take(numbers, request.schema.names())
@@ -95,14 +96,7 @@ class ResamplePlan:
         if request.reweight or (request.has_weights and request.strategy.effect != "clean"):
             factors = _weight_factors(source, request, class_sizes, decision, held)
         parents = empty if held is None or not recipes else _parents(held, request, factors)
-        clipped, binned_target = [], None
-        if recipes.moves_numbers:
-            if recipes.leaves_parents:
-                clipped = list(readings.of_kind("whole", "continuous"))
-            if request.bins:
-                binned_target = request.bins, _reading_of_target(table, request.bins.column)
-        limits = bounds(table, clipped) if clipped else None
-        builder = Builder(parents, encoding, readings, limits, binned_target)
+        builder = prepared_builder(source, request, class_sizes, readings, held, parents, recipes)
         _log(request, parts, source.strata, decision.sizes)
         return cls(source.keeping(decision.kept), factors, recipes, builder, of_input)
 
@@ -137,7 +131,9 @@ def _held_and_readings(
     needs, growing, held, values = request.strategy.needs, class_sizes.growing(), None, None
     if needs == "all" or (needs != "batches" and len(growing)):
         questions = value_questions(request.choice) if readings is None else {}
-        held, values = source.hold(None if needs == "all" else growing, questions)
+        held, values = source.hold(
+            None if needs == "all" else growing, questions, sampled=needs == "grown"
+        )
     if readings is None:
         readings = read_columns(source.table, request.choice, values=values)
         if not readings.features:
@@ -151,11 +147,6 @@ def _parents(held: Held, request: ResampleRequest, factors: Floats | None) -> pl
     if request.adds_provenance:
         return provenance.as_originals(rows, pl.Series(held.numbers))
     return rows
-
-
-def _reading_of_target(table: Table, target: str) -> Reading:
-    choice = FeatureChoice.checked(table.schema, target=None, features=target, kinds=None)
-    return read_columns(table, choice)[target]
 
 
 def _weight_factors(
@@ -178,9 +169,9 @@ def _weight_factors(
 
 
 def _weights_of_new_rows(decision: Decision, parents: Held, strata: int) -> Floats:
-    """Total the new rows, each of which starts with the weight of its source."""
+    """Total the new rows, each of which starts with the weight of its nearer parent."""
     children = np.zeros(parents.frame.height, np.int64)
     for recipes in decision.recipes.batches():
-        children += np.bincount(recipes["source"].to_numpy(), minlength=len(children))
+        children += np.bincount(nearer_parents(recipes, parents.strata), minlength=len(children))
     weights = children * parents.frame[WEIGHT].to_numpy()
     return np.bincount(parents.strata, weights, strata).astype(np.float64)

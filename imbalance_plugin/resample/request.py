@@ -18,6 +18,7 @@ from imbalance_plugin.columns.dtypes import is_number
 from imbalance_plugin.columns.labels import keys_from_text, label_column
 from imbalance_plugin.columns.roles import grouping, key_columns, number_column
 from imbalance_plugin.columns.row_weights import WEIGHT
+from imbalance_plugin.columns.rules.given import GivenRule, Rules, checked_rules
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
 from imbalance_plugin.options import fixed_seed, one_of, proportion, round_half_up, whole_number
 from imbalance_plugin.plugin_api import registry
@@ -45,6 +46,7 @@ class ResampleRequest:
     by: tuple[str, ...]
     key: tuple[str, ...]
     choice: FeatureChoice
+    rules: tuple[GivenRule, ...]
     strategy: Strategy
     strategy_name: str
     first_to_need_features: str | None
@@ -86,6 +88,7 @@ def checked_requests(
     counts: Counts | None = None,
     features: Features | None = None,
     kinds: Kinds | None = None,
+    rules: Rules | None = (),
     by: Names | None = None,
     key: Names | None = None,
     bins: CutPoints | None = None,
@@ -112,6 +115,7 @@ def checked_requests(
     choice = FeatureChoice.checked(
         schema, target=target, features=features, kinds=kinds, excluded=by
     )
+    given_rules = checked_rules(schema, rules)
     has_provenance = provenance_columns.present(schema) == provenance_columns.SCHEMA.names()
     if provenance and not has_provenance:
         refuse_clash(schema, provenance_columns.SCHEMA)
@@ -144,6 +148,7 @@ def checked_requests(
             by=by,
             key=key if step.follows_key else (),
             choice=choice,
+            rules=given_rules,
             strategy=step,
             strategy_name=name,
             first_to_need_features=needing,

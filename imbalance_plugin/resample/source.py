@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.row_weights import WEIGHT, refuse_bad_weights
+from imbalance_plugin.columns.rules.evidence import sampled_places
 from imbalance_plugin.columns.tallies import Question, RunningTallies, Tally, added_tallies
 from imbalance_plugin.lazy import AnyFrame, Frame, batches
 from imbalance_plugin.table.exact_sums import added_sums, exact_sums, line_total
@@ -26,20 +27,26 @@ from imbalance_plugin.table.table import FrameTable, Table
 
 @dataclass(frozen=True)
 class Held:
-    """The rows in memory, in the input's order: each one's stratum and its number in the input."""
+    """The rows in memory, in the input's order: each one's stratum and its number in the input.
+
+    ``sample`` has rows of any stratum that were gathered in the same read, to learn rules from.
+    """
 
     frame: pl.DataFrame
     strata: Ints
     numbers: Ints
+    sample: Held | None = None
 
     @classmethod
     def joined(cls, parts: Sequence[Held]) -> Held:
         if len(parts) == 1:
             return parts[0]
+        samples = [part.sample for part in parts if part.sample]
         return cls(
             pl.concat([part.frame for part in parts], rechunk=True),
             np.concatenate([part.strata for part in parts]),
             np.concatenate([part.numbers for part in parts]),
+            cls.joined(samples) if samples else None,
         )
 
 
@@ -58,12 +65,26 @@ class Source:
         return cls(table, whole, list(map(CountedPiece, each, firsts)))
 
     def hold(
-        self, strata: Ints | None, questions: Mapping[Question, Tally]
+        self, strata: Ints | None, questions: Mapping[Question, Tally], *, sampled: bool = False
     ) -> tuple[Held, dict[Question, Any]]:
         """Gather the rows of these strata, or all rows, and fill some tallies in the same read."""
-        hold = functools.partial(_hold, strata, questions)
+        sample = self._sampled_rows if sampled and strata is not None else None
+        hold = functools.partial(_hold, strata, questions, sample)
         parts, tallies = zip(*self.table.map(hold, self.pieces), strict=True)
         return Held.joined(parts), added_tallies(tallies)
+
+    def sample(self, held: Held) -> Held:
+        """Return the sample of all strata. It takes another read only if none is at hand."""
+        if len(held.numbers) == self.strata.counts.sum():
+            rows = self._sampled_rows
+            return Held(held.frame[rows], held.strata[rows], rows)
+        sample = held.sample or self.hold(np.empty(0, np.int64), {}, sampled=True)[0].sample
+        assert sample is not None
+        return sample
+
+    @property
+    def _sampled_rows(self) -> Ints:
+        return sampled_places(int(self.strata.counts.sum()), self.table.schema)
 
     def row_strata(self) -> Ints:
         """Return the stratum of every row."""
@@ -129,8 +150,16 @@ class CountedPiece:
 
 
 def _hold(
-    strata: Ints | None, questions: Mapping[Question, Tally], frame: AnyFrame, piece: CountedPiece
+    strata: Ints | None,
+    questions: Mapping[Question, Tally],
+    sampled: Ints | None,
+    frame: AnyFrame,
+    piece: CountedPiece,
 ) -> tuple[Held, dict[Question, Tally]]:
+    def some(batch: pl.DataFrame, codes: Ints, rows: Ints) -> Held:
+        own = batch[rows] if isinstance(frame, pl.DataFrame) else detached(batch[rows])
+        return Held(own, codes[rows], rows + start)
+
     cursor, running, parts, start = Cursor(piece.strata), RunningTallies(questions), [], piece.first
     for batch in batches(frame):
         codes = cursor.advance(batch)
@@ -141,8 +170,10 @@ def _hold(
             # For a few values, "sort" makes NumPy compare with each, which beats a lookup table.
             kind: Any = "sort" if len(strata) < 9 else None
             rows = np.flatnonzero(np.isin(codes, strata.astype(codes.dtype), kind=kind))
-            own = batch[rows] if isinstance(frame, pl.DataFrame) else detached(batch[rows])
-            parts.append(Held(own, codes[rows], rows + start))
+            parts.append(some(batch, codes, rows))
+        if sampled is not None:
+            low, high = sampled.searchsorted([start, start + batch.height])
+            parts[-1] = replace(parts[-1], sample=some(batch, codes, sampled[low:high] - start))
         start += batch.height
     cursor.finish()
     return Held.joined(parts), running.tallies

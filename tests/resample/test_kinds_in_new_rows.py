@@ -9,7 +9,7 @@ from imblearn.over_sampling import SMOTE
 
 import imbalance_plugin as imb
 from tests.resample.test_values import Given, new_rows
-from tests.tables import blobs, collect, every_dtype, overruled
+from tests.tables import blobs, collect, every_dtype, nearer, overruled
 
 HOT = ["red", "green", "blue", "grey"]
 MAKERS = ["smote", "rose", "mgs", "svm_smote", "cluster_centroids"]
@@ -46,7 +46,7 @@ def test_no_impossible_value(frame, table, strategy):
     for name in ("plan", "rate", "zip_code"):
         assert set(made[name]) <= set(table[name])
     for name in ("policy_number", "Customer ID"):
-        assert made[name].equals(table[name][made["imb_source"]])
+        assert made[name].equals(table[name][nearer(made)])
     assert not set(made["visits"]) <= set(table["visits"][made["imb_source"]])
 
 
@@ -72,9 +72,9 @@ def test_kinds_come_from_all_rows_and_kinds_overrules_them(frame):
 
     fraction_at_last = table.with_columns(count=np.append(count[:-1], 0.5))
     assert is_whole(table)
-    assert not is_whole(fraction_at_last)
+    assert fraction_at_last.imbalance.features("y")["kind"][-1] == "continuous"
     assert not is_whole(table, kinds={"count": "continuous"})
-    assert is_whole(fraction_at_last, kinds={"count": "whole"})
+    assert is_whole(table.with_columns(count=count / 7), kinds={"count": "whole"})
 
 
 @pytest.mark.parametrize("kind", ["category", "discrete"])
@@ -103,7 +103,7 @@ def test_a_chain_reads_kinds_from_its_input():
 def test_a_counter_is_carried_and_chooses_no_neighbor(frame, step):
     table = blobs(200, 60).with_columns(UDI=pl.int_range(260).shuffle(0) * step)
     grown = collect(frame(table).imbalance.smote("y", provenance=True, seed=0))
-    assert grown["UDI"].equals(table["UDI"].gather(grown["imb_source"]))
+    assert grown["UDI"].equals(table["UDI"].gather(nearer(grown)))
     assert grown["x0", "x1", "y"].equals(table.drop("UDI").imbalance.smote("y", seed=0))
 
 
@@ -143,7 +143,7 @@ def test_a_strategy_sees_an_embedding_unpacked():
 
 
 def test_no_embedding_is_invented_for_a_null():
-    table = embedded().with_columns(pl.when(pl.int_range(120) > 0).then("vector"))
+    table = embedded().sort("y").with_columns(pl.when(pl.int_range(120) > 0).then("vector"))
     made = new_rows(table, Given(imb.Blend([0, 0], [1, 1], [0.2, 0.8])))
     assert made["vector"].to_list() == table["vector"].head(2).to_list()
 
@@ -152,7 +152,7 @@ def test_an_infinite_embedding_is_carried_with_a_warning(frame):
     table = embedded().with_columns(pl.col("vector") / 0)
     with overruled("infinite_embedding"):
         made = new_rows(frame(table), provenance=True)
-    assert made["vector"].equals(table["vector"][made["imb_source"]])
+    assert made["vector"].equals(table["vector"][nearer(made)])
 
 
 def test_features_gives_each_kind_with_its_reason(frame, table):

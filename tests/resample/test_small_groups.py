@@ -55,7 +55,8 @@ def test_sizes_weights_and_warnings_are_those_of_one_task_a_group(table, strateg
 def test_smote_finds_the_same_neighbors(table, scale, monkeypatch):
     def pairs():
         result, _ = run(table, "smote", k_neighbors=2, counts=600, scale=scale)
-        return set(result.filter(pl.col("g") < 200)["imb_source", "imb_neighbor"].unique().rows())
+        untied = result.filter(pl.col("g").is_between(1, 199))
+        return set(untied["imb_source", "imb_neighbor"].unique().rows())
 
     together = pairs()
     monkeypatch.setattr(decision, "MANY_GROUPS", 10**9)

@@ -9,7 +9,7 @@ import polars.selectors as cs
 import pytest
 
 import imbalance_plugin as imb
-from tests.tables import blobs, collect, every_dtype, sizes, warned
+from tests.tables import blobs, collect, every_dtype, nearer, sizes, warned
 
 
 class Given(imb.Strategy):
@@ -44,7 +44,11 @@ def test_the_example_of_the_smote_paper(frame):
 
 def test_every_dtype_follows_the_formula(frame):
     table = every_dtype(90).with_columns(y=pl.int_range(90) < 30)
-    result = collect(frame(table).imbalance.smote("y", features=cs.all(), provenance=True, seed=0))
+    kinds = dict.fromkeys(
+        table.select(cs.numeric() | cs.temporal()).drop("bit").columns, "continuous"
+    )
+    options = {"features": cs.all(), "kinds": kinds, "provenance": True, "seed": 0}
+    result = collect(frame(table).imbalance.smote("y", **options))
     made = result.slice(90)
     assert result.drop(cs.starts_with("imb_")).schema == table.schema
     source, neighbor = table[made["imb_source"]], table[made["imb_neighbor"]]
@@ -55,11 +59,9 @@ def test_every_dtype_follows_the_formula(frame):
             for part in (source, neighbor, made)
         ]
         for a, b, new, step in zip(*(c.to_list() for c in columns), made["imb_step"], strict=True):
-            nearer = b if step > 0.5 else a
-            if dtype.is_nested() or dtype == pl.Binary:
-                assert new == a
-            elif not measured or name == "bit" or None in (a, b) or a != a or b != b:
-                assert repr(new) == repr(nearer)
+            closer = b if step > 0.5 else a
+            if not measured or name == "bit" or None in (a, b) or a != a or b != b:
+                assert repr(new) == repr(closer)
             elif dtype.is_float():
                 assert new == pytest.approx(
                     a + step * (b - a), rel=1e-3 if name != "f64" else 1e-12
@@ -137,18 +139,20 @@ def test_identifiers_and_dates_are_carried_unless_named():
     table = every_dtype(90)[["day"]].with_columns(
         x=pl.int_range(90) * 0.7, y=pl.int_range(90) < 30, paid=pl.int_range(90) ** 2 * 100
     )
-    table = table.with_columns(**dict.fromkeys(["ID", "user_id", "userId"], pl.col("paid")))
+    table = table.with_columns(
+        **dict.fromkeys(["ID", "user_id", "userId"], pl.col("paid").shuffle(0))
+    )
     made = new_rows(table, provenance=True)
-    source = table[made["imb_source"]]
-    assert [name for name in table.columns if not made[name].equals(source[name])] == ["x", "paid"]
-    assert (new_rows(table, features="ID")["ID"] % 100 > 0).any()
+    real = table[nearer(made)]
+    assert [name for name in table.columns if not made[name].equals(real[name])] == ["x", "paid"]
+    assert not new_rows(table[["ID", "y"]], features="ID")["ID"].is_in(table["ID"].implode()).all()
 
 
 def test_python_objects_are_carried():
     things = [object() for _ in range(60)]
     table = blobs(40, 20).with_columns(thing=pl.Series(things, dtype=pl.Object))
     made = new_rows(table, provenance=True)
-    assert made["thing"].to_list() == [things[row] for row in made["imb_source"]]
+    assert made["thing"].to_list() == [things[row] for row in nearer(made)]
 
 
 def test_a_wide_column_does_not_hide_a_gap_in_a_narrow_one():

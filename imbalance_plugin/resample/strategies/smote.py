@@ -178,7 +178,7 @@ class KMeansSmote(BuiltIn):
             gains = np.sum([np.bincount(part, minlength=len(groups)) for part in shares], axis=0)
             for group, group_gain in zip(groups, gains, strict=True):
                 k = min(self.k_neighbors, len(group) - 1)
-                neighbors = nearest_neighbors(points, k, of=group, among=group).rows
+                neighbors = nearest_neighbors(points, k, of=group, among=group, rng=task.rng).rows
                 yield from interpolate(task, group, neighbors, int(group_gain))
 
     def _log_sparsity(self, task: Task, group: Ints) -> float:
@@ -227,7 +227,9 @@ class ProWSyn(BuiltIn):
         for _ in range(self.levels - 1):
             if len(left) <= self.k_neighbors:
                 break
-            reached = nearest_neighbors(task.points(), self.k_neighbors, of=foreign, among=left)
+            reached = nearest_neighbors(
+                task.points(), self.k_neighbors, of=foreign, among=left, rng=task.rng
+            )
             left = np.setdiff1d(left, reached.rows)
             level[left] += 1
         return level[task.rows(code)]

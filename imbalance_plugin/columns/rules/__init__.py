@@ -1,0 +1,1 @@
+"""The rules that the rows of a table obey, and that new rows must obey too."""
