@@ -25,6 +25,7 @@ from imbalance_plugin.errors import (
     quoted,
 )
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, step_name, streamed
+from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.detector import Detector
@@ -161,6 +162,8 @@ class _Scoring:
         )
         folds = _folds(normal.drop_in_place(row), _FOLDS)
         check_numbers_as_text(normal, self.choice.guessed(readings.features), self.caller)
+        options = {"target": self.target, "detector": type(self.detector).__name__}
+        log_step("with_anomaly_score", options, self.seed, {"normal_rows": normal.height})
         parts = [normal]
         if fit_on is None and normal.height >= FEWEST_TO_DIVIDE:
             parts = [normal.filter(folds != fold) for fold in range(_FOLDS)]

@@ -43,7 +43,8 @@ class SamplingMethods(Methods[Frame]):
             proportion to it, up to 1. It goes with neither ``group`` nor ``stable``.
         reweight
             Add the column ``sample_weight``, or multiply the one that is there, with the inverse
-            of each row's chance. Weighted totals then estimate those of the input.
+            of each row's chance. Weighted totals then estimate those of the input, so a chance of
+            0 is refused.
         group, key, stable, bins, seed
             As in `split`.
 

@@ -12,6 +12,7 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.labels import label_column
 from imbalance_plugin.errors import Caller, ImbalanceError, counted
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, random_stream, whole_number
 from imbalance_plugin.resample.class_sizes import checked_labels
 from imbalance_plugin.table.names import collected
@@ -28,7 +29,7 @@ def batches(
     target = label_column(schema, target)
     batch_size = whole_number("batch_size", batch_size)
     n_batches = None if n_batches is None else whole_number("n_batches", n_batches)
-    rng = random_stream("batches", fixed_seed(seed))
+    rng = random_stream("batches", seed := fixed_seed(seed))
     for name, dtype in schema.items():
         if dtype in _NOT_IN_ARROW:
             raise ImbalanceError(f"Column {name!r} is {dtype}, which Arrow lacks. Cast or drop it.")
@@ -46,6 +47,8 @@ def batches(
     decks = [_Deck(rows, rng) for rows in by_class[:classes]]
     if n_batches is None:
         n_batches = -(-int(strata.counts[:classes].max()) * classes // batch_size)
+    options = {"target": target, "batch_size": batch_size}
+    log_step("batches", options, seed, {"rows": table.height, "batches": n_batches})
     return pa.RecordBatchReader.from_batches(
         table.clear().to_arrow().schema, _deal(table, decks, batch_size, n_batches, rng)
     )

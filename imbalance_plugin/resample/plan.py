@@ -105,7 +105,12 @@ def _log(request: ResampleRequest, parts: Sequence[str], strata: Strata, sizes: 
     goal = request.goal
     options = {
         "target": request.bins.column if request.bins else request.target,
-        "strategy": request.strategy,
+        "strategy": request.strategy_name,
+        **{
+            name: x
+            for name, x in getattr(request.strategy, "__dict__", {}).items()
+            if name[0] != "_"
+        },
         "balance": float(goal.balance) if goal.takes_sizes and goal.counts is None else None,
         "counts": goal.counts,
         "by": [name for name in request.by if name not in parts],

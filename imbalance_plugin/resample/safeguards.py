@@ -75,14 +75,21 @@ def check_drastic_changes(group: Group, sizes: Sequence[int], caller: Caller, wa
                 "strategy, or grow the class first.",
                 warn,
             )
-        elif count < FEW_ROWS and size > _STEEP_GROWTH * count:
-            warn(
-                "steep_growth",
-                f"The {counted(count)} of {group.name(code)} grew to {size:,}, and a model will "
-                "learn those few by heart. Collect more rows, lower balance=, or use weights.",
-            )
+        elif is_steep(count, size):
+            warn("steep_growth", steep_growth(group.name(code), count, size, "lower balance="))
     if 2 * sum(sizes) < sum(group.counts) and max(sizes) < FEW_ROWS:
         warn("heavy_loss", functools.partial(_heavy_loss, group, sizes))  # Often in every group.
+
+
+def is_steep(count: int, size: int) -> bool:
+    return count < FEW_ROWS and size > _STEEP_GROWTH * count
+
+
+def steep_growth(name: str, count: int, size: int, remedy: str) -> str:
+    return (
+        f"The {counted(count)} of {name} grew to {size:,}, and a model will learn those few by "
+        f"heart. Collect more rows, {remedy}, or use weights."
+    )
 
 
 def _heavy_loss(group: Group, sizes: Sequence[int]) -> str:

@@ -21,7 +21,7 @@ from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.dtypes import is_number
 from imbalance_plugin.columns.roles import key_columns, number_column
 from imbalance_plugin.columns.row_weights import WEIGHT, is_amount
-from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
+from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, step_name, streamed
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, one_of, whole_number
@@ -189,8 +189,7 @@ class MixPlan:
 
             passes, draw, reached = _cut(line, strata, totals, epochs, request)
             times, rows = _times(line, passes, draw)
-            if lost := [label for label, left in zip(labels, rows[mixed], strict=True) if not left]:
-                _warn_of_lost(lost, request.mixture, warn)
+            _warn_of_extremes(labels, strata.counts[mixed], rows[mixed], request.mixture, warn)
             weighing = Weighing(strata, _factors(source, request, times, rows, mixed))
         _log(request, parts, labels, found, reached[mixed] * unit)
         return cls(times, weighing)
@@ -306,7 +305,15 @@ def _times_of_batch(passes: Ints, draw: Draw, placed: pl.DataFrame) -> tuple[Int
     return passes[codes] + marks, rows
 
 
-def _warn_of_lost(lost: list[Any], mixture: Mixture, warn: Warn) -> None:
+def _warn_of_extremes(
+    labels: list[Any], before: Ints, after: Ints, mixture: Mixture, warn: Warn
+) -> None:
+    classes = list(zip(labels, before.tolist(), after.tolist(), strict=True))
+    for label, count, size in classes if mixture.max_repeats is None else ():
+        if safeguards.is_steep(count, size):
+            name = f"class {quoted(label)}"
+            warn("steep_growth", safeguards.steep_growth(name, count, size, "pass max_repeats="))
+    lost = (label for label, _, size in classes if not size)
     if unasked := [label for label in lost if (mixture.shares or {}).get(label) != 0]:
         warn(
             "class_left_out",

@@ -12,7 +12,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.columns.row_weights import WEIGHT
-from imbalance_plugin.errors import ImbalanceError, listed, quoted, type_name
+from imbalance_plugin.errors import ImbalanceError, counted, listed, quoted, type_name
 from imbalance_plugin.lazy import Frame, by_position, step_name
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import one_of, random_stream
@@ -196,6 +196,13 @@ def _by_chance(table: Table, request: SampleRequest, chance: str) -> Selection:
             Lots(split.key, f"sample {split.seed}"),
             lambda code: f" of class {quoted(names[code])}" if classes else "",
         )
+    if request.reweight and (never := sum(table.map_batches(functools.partial(_zeros, chance)))):
+        split.caller.refuse(
+            "uncovered",
+            f"chance= is 0 in {counted(never)}. Those are never drawn, so no weights can make the "
+            "sample stand for them. Give every row a chance, as with .clip(0.001), or filter them "
+            "away first.",
+        )
     options = {
         "target": request.has_target and split.targets,
         "chance": str(request.chance),
@@ -206,3 +213,7 @@ def _by_chance(table: Table, request: SampleRequest, chance: str) -> Selection:
         "sample", options, split.seed, {"before": int(counts.sum()), "after": int(sizes.sum())}
     )
     return Selection(numbers, weights if request.reweight else None)
+
+
+def _zeros(chance: str, batch: pl.DataFrame) -> int:
+    return int((batch[chance] == 0).sum())

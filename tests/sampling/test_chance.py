@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
 from imbalance_plugin.table.exact_sums import exact_total
-from tests.tables import collect, in_batches, sizes, warned
+from tests.tables import collect, in_batches, refused, sizes, warned
 
 W = "sample_weight"
 RNG = np.random.default_rng(0)
@@ -41,7 +41,8 @@ def capped(values, n):
 def test_n_rows_with_their_inverse_chances(values, share, seed):
     table = pl.DataFrame({"x": [1.0, *values]}, strict=False).with_row_index("id")
     n = max(1, round(share * (table["x"] > 0).sum()))
-    drawn = table.imbalance.sample(n=n, chance="x", reweight=True, seed=seed)
+    with imb.allow("uncovered"), warned(*["uncovered"] * (0 in values)):
+        drawn = table.imbalance.sample(n=n, chance="x", reweight=True, seed=seed)
     chances = capped(table["x"], n)
     assert drawn.height == n
     assert_frame_equal(drawn.drop(W), table[drawn["id"].unique().sort()], check_exact=True)
@@ -136,6 +137,16 @@ def test_equal_chances_weigh_alike_and_give_the_same_rows(frame, target, options
     drawn = collect(frame(TABLE).imbalance.sample(target, reweight=True, **options))
     assert_frame_equal(drawn.drop(W), TABLE.imbalance.sample(target, **options))
     assert drawn[W].to_numpy() == pytest.approx(4, rel=0.03)
+
+
+def test_weights_cannot_stand_for_rows_that_had_no_chance(frame):
+    chance = pl.col("x") * (pl.col("id") >= 7)
+    with refused("uncovered") as said:
+        collect(frame(TABLE).imbalance.sample(n=50, chance=chance, reweight=True))
+    assert "is 0 in 7 rows" in said[0]
+    assert collect(frame(TABLE).imbalance.sample(n=50, chance=chance))["id"].min() >= 7
+    slight = frame(TABLE).imbalance.sample(n=50, chance=chance.clip(0.001), reweight=True)
+    assert collect(slight).height == 50
 
 
 def test_no_rows_give_no_rows(frame):

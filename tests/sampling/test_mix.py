@@ -60,7 +60,7 @@ def check(table, result, wanted, size, most=None):
     most=st.none() | st.integers(1, 4),
     seed=st.integers(0, 99),
 )
-@pytest.mark.filterwarnings("ignore:The mixture has no row")
+@pytest.mark.filterwarnings("ignore:The mixture has no row", "ignore:.* learn those few by heart")
 def test_totals_are_met_or_it_says_what_can_be_had(counts, size, n, temperature, most, seed):
     table = corpus(*counts, seed=seed).with_columns(
         seconds=pl.col("tokens").sqrt() / 3,
@@ -137,6 +137,16 @@ def test_shares(frame):
         assert mixed({0: 0.5, 1: 0.5}) == [100, 100]
 
 
+def test_few_rows_that_are_repeated_very_often_are_named(frame):
+    with warned("steep_growth") as said:
+        collect(frame(TABLE).imbalance.mix("y", n=603))
+    assert "10 rows of class 2 grew to 201" in said["steep_growth"]
+    with warned():
+        collect(frame(TABLE).imbalance.mix("y", n=600))
+        collect(frame(TABLE).imbalance.mix("y", n=900, max_repeats=30))
+
+
+@pytest.mark.filterwarnings("ignore:.* learn those few by heart")
 def test_several_columns_make_the_classes(frame):
     table = TABLE.with_columns(
         kind=pl.when(pl.col("id") % 2 == 0).then(pl.lit("a")).otherwise(pl.lit("b"))
