@@ -9,6 +9,7 @@ nav:
   - sampling-bias.md
   - splitting.md
   - resampling.md
+  - sampling.md
   - strategies.md
   - weights.md
   - metrics.md

@@ -163,6 +163,8 @@ def test_the_namespace_keeps_no_frame_alive():
         (lambda q: q.imbalance.with_fold("y"), 1, 1),
         (lambda q: q.imbalance.with_fold("y", key="id"), 1, 1),
         (lambda q: q.imbalance.sample("y", n=50), 1, 1),
+        (lambda q: q.imbalance.sample(n=50, chance="id"), 1, 1),
+        (lambda q: q.imbalance.mix("y", size="id"), 3, 2),
         (lambda q: q.imbalance.undersample("y"), 2, 1),
         (lambda q: q.imbalance.oversample("y"), 1, 2),
         (lambda q: q.imbalance.smote("y"), 1, 2),
