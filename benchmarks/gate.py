@@ -1,6 +1,6 @@
 """Replay real and made-up tables through the gate, night by night, healthy and broken.
 
-    python benchmarks/gate.py [fixed] [rolling] [other] [relations] [evidently=PYTHON] [--show]
+    python benchmarks/gate.py [fixed] [rolling] [other[=PATTERN]] [relations] [evidently=PYTHON]
 
 Each night goes through ``check(target, reference=baseline)`` with no other option, and each
 baseline goes through JSON. ``--show`` prints each healthy night that stops, and each miss.
@@ -8,6 +8,7 @@ baseline goes through JSON. ``--show`` prints each healthy night that stops, and
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -248,11 +249,11 @@ def replay_periods(periods, window, options, name, *, grows):
     return len(healthy), np.mean(healthy), *np.mean(broken, axis=0)
 
 
-def replay_others():
+def replay_others(pattern=""):
     print("\n| Table | Baseline | Periods | Healthy stop | Other unit | All null | Dropped |")
     print("|---|---|---|---|---|---|---|")
     for name, *scenario in scenarios():
-        for grows in (False, True):
+        for grows in (False, True) if re.search(pattern, name) else ():
             count, *shares = replay_periods(*scenario, grows=grows)
             cells = " | ".join(f"{share:.1%}" for share in shares)
             print(f"| {name} | {'growing' if grows else 'fixed'} | {count} | {cells} |", flush=True)
@@ -296,12 +297,16 @@ def measure_relations(runs=200):
         print(f"| {name} | {share_found(codes, ours, theirs, runs):.1%} |", flush=True)
 
 
+JOBS = {
+    "fixed": lambda: replay_flights(is_rolling=False),
+    "rolling": lambda: replay_flights(is_rolling=True),
+    "other": replay_others,
+    "relations": measure_relations,
+    "evidently": replay_evidently,
+}
+
 if __name__ == "__main__":
     jobs = [word for word in sys.argv[1:] if word[0] != "-"]
     for job in jobs or ["fixed", "rolling", "other", "relations"]:
-        if job.startswith("evidently="):
-            replay_evidently(job.removeprefix("evidently="))
-        elif job in ("fixed", "rolling"):
-            replay_flights(job == "rolling")
-        else:
-            {"other": replay_others, "relations": measure_relations}[job]()
+        name, *given = job.split("=", 1)
+        JOBS[name](*given)

@@ -1,20 +1,21 @@
 """Time a profile beside a Parquet copy, and measure its size and the error of its quantiles.
 
-    python benchmarks/profile_speed.py [floats] [mixed] [sums] [--rows=20000000]
+    python benchmarks/profile_speed.py [floats] [mixed] [dask] [wide] [sums] [--rows=20000000]
 
-The first two jobs write a Parquet file, then copy and profile it, each in a process of its own so
-that its peak memory is its own. That needs Linux.
+The first two jobs write a Parquet file, then copy it and profile it without and with a history, each
+in a process of its own so that its peak memory is its own. That needs Linux.
 """
 
 import multiprocessing
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import print_machine
+from harness import best_seconds, print_machine
 from scale import memory_mb, write_table
 
 import imbalance_plugin as imb
@@ -29,6 +30,7 @@ MIXED = {
     "x5": pl.format("town {}", (pl.col("x5") * 2000).cast(pl.Int32)),
     "x6": pl.format("{}@example.org", "id"),
 }
+TIMES = {"profile": None, "with a history": "day"}
 SHAPES = {
     "normal": lambda rng, day, n: rng.normal(size=n),
     "drifting": lambda rng, day, n: rng.normal(day, 1 + day % 3, size=n),
@@ -45,20 +47,49 @@ def timed(path, job):
     if job == "copy":
         rows.sink_parquet(path.with_name("copy.parquet"))
     else:
-        rows.imbalance.profile("y")
+        rows.imbalance.profile("y", time=TIMES[job])
     return time.perf_counter() - start, memory_mb("VmHWM")
 
 
 def race_a_copy(name, rows):
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "floats.parquet"
-        write_table(path, rows, "parquet")
+        write_table(path, rows, "parquet", "floats")
         if name == "mixed":
             pl.scan_parquet(path).with_columns(**MIXED).sink_parquet(path := path.with_stem(name))
-        for job in ("copy", "profile"):
+        for job in ("copy", *TIMES):
             with multiprocessing.get_context("spawn").Pool(1) as process:
                 seconds, peak = process.apply(timed, (path, job))
             print(f"| {job} | {rows:,} x 12, {name} | {seconds:.2f} s, {peak:.0f} MB |", flush=True)
+
+
+def race_on_dask(rows):
+    from distributed import Client
+
+    from imbalance_plugin import dask as imb_dask
+
+    with tempfile.TemporaryDirectory() as scratch:
+        write_table(path := Path(scratch) / "table", rows, "hive", "floats")
+        with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+            for job, name in TIMES.items():
+                seconds = best_seconds(partial(imb_dask.profile, path, "y", time=name), 2, 60)
+                print(f"| {job} | {rows:,} x 13, on Dask | {seconds:.2f} s |", flush=True)
+
+
+def walks(rows, columns):
+    """Each column goes with its neighbors. There are 120 days."""
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame(rng.normal(size=(rows, columns)).cumsum(axis=1))
+    return table.with_columns(day=np.arange(rows) * 120 // rows, y=rng.random(rows) < 0.1)
+
+
+def measure_width():
+    for rows, columns in [(500_000, 30), (12_000, 250), (12_000, 1000)]:
+        table = walks(rows, columns)
+        for job, name in TIMES.items():
+            make = partial(table.imbalance.profile, "y", time=name)
+            result = f"{best_seconds(make, 3, 5):.2f} s, {len(make().to_json()) / 1000:,.0f} KB"
+            print(f"| {job} | {rows:,} x {columns:,} floats | {result} |", flush=True)
 
 
 def rank_error(profile, values):
@@ -71,8 +102,6 @@ def rank_error(profile, values):
 
 def measure_sums():
     rng = np.random.default_rng(0)
-    size = len(pl.DataFrame(rng.normal(size=(500_000, 30))).imbalance.profile().to_json())
-    print(f"| JSON | 500,000 x 30 floats | {size / 1000:.0f} KB |")
     for count in (1, 30, 365):
         errors = {}
         for name, draw in SHAPES.items():
@@ -87,8 +116,8 @@ if __name__ == "__main__":
     print_machine()
     print("| Job | Table | Result |\n|---|---|---|")
     sizes = [int(word.removeprefix("--rows=")) for word in sys.argv if word.startswith("--rows=")]
-    for job in [word for word in sys.argv[1:] if word[0] != "-"] or ["floats", "mixed", "sums"]:
-        if job == "sums":
-            measure_sums()
-        else:
-            race_a_copy(job, *sizes or [20_000_000])
+    rows = sizes[0] if sizes else 20_000_000
+    jobs = {name: partial(race_a_copy, name, rows) for name in ("floats", "mixed")}
+    jobs |= {"dask": partial(race_on_dask, rows), "wide": measure_width, "sums": measure_sums}
+    for job in [word for word in sys.argv[1:] if word[0] != "-"] or jobs:
+        jobs[job]()

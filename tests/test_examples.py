@@ -1,8 +1,9 @@
-"""Run each example as a user would. The gate's own tests cover etl_gate.py."""
+"""Run each example as a user would."""
 
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -65,3 +66,20 @@ def test_weights_correct_the_age_of_a_biased_sample(run, tmp_path):
     [(before, _, after)] = cells(output, "length")
     assert after < before / 5
     assert "unweighted" in (tmp_path / "differences.html").read_text("utf-8")
+
+
+def test_the_nightly_job_stops_broken_days_and_accepts_a_real_change(run):
+    nights = run("etl_gate.py").strip().split("\n\n")
+    found = [re.findall(r"^- (\w+):", night, re.MULTILINE) for night in nights]
+    shift, stale, count = ["covariate_shift"], ["stale_rows"], ["row_count"]
+    assert found == [[], shift, [], stale, count, [], shift, [], [], []]
+    assert [night.endswith("Published.") for night in nights] == [not each for each in found]
+
+
+def test_a_dagster_check_keeps_a_broken_day_out_of_the_baseline(run):
+    if find_spec("dagster") is None:
+        pytest.skip("Dagster comes with the dev extra.")
+    output = run("dagster_check.py")
+    assert re.findall(r"^(Passed|Stopped)", output, re.MULTILINE) == ["Passed", "Stopped", "Passed"]
+    assert "'air_time'" in output
+    assert re.findall(r"History of (\d+)", output) == ["57", "57", "58"]

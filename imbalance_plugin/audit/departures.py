@@ -16,7 +16,7 @@ from imbalance_plugin.audit.baselines import (
     reference_of,
     their_summary,
 )
-from imbalance_plugin.audit.usual import ERRORS, FEWEST_FIGURES, Usual, ordinary, usual
+from imbalance_plugin.audit.usual import ERRORS, FEWEST_FIGURES, ordinary, usual
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.history import FEWEST_ROWS, PAIRS, History, Statistic
@@ -161,14 +161,13 @@ class _Judge:
         scale: Callable[[Any], Any] = np.asarray,
         margin: float = math.inf,
     ) -> Departure | None:
-        known = np.isfinite(past)
-        scaled, now = scale(past[known]), float(scale(figure))
-        if abs(now - np.median(scaled)) <= floor:
+        scaled, now = scale(past), float(scale(figure))
+        if not abs(now - np.median(scaled[np.isfinite(scaled)])) > floor:
             return None
-        bounds: Usual = usual(scaled, self.history.starts[known], self.start, floor, margin)
+        bounds = usual(self.history, scaled, self.start, floor, margin)
         if not (excess := bounds.excess(now)):
             return None
-        kept = past[known][(scaled >= bounds.low) & (scaled <= bounds.high)]
+        kept = past[(scaled >= bounds.low) & (scaled <= bounds.high)]
         return Departure(key, self.start, figure, kept.min(), kept.max(), past, excess)
 
     def _share(self, key: Statistic, past: Floats, figure: float, rows: float) -> Departure | None:
@@ -238,6 +237,10 @@ class _Judge:
         self, key: Statistic, past: Floats, figure: float, rows: float, column: Column
     ) -> Departure | None:
         assert column.numbers is not None
+        if rows < FEWEST_IN_CLASS:  # So few rows may all come from one end of the column.
+            low, high = column.numbers.quantiles([0.001, 0.999])
+            if low <= figure <= high or low <= -figure <= high:
+                return None
         floor = max(_SIZE_FLOOR, ERRORS * column.numbers.log_size[1] / math.sqrt(rows))
         found = self._beyond(
             key, np.where(past > 0, past, np.nan), figure, floor, np.log, _SIZE_MARGIN
@@ -278,7 +281,8 @@ class _Judge:
         drop = abs(center) - np.sign(center) * figure
         if weakest < _TOGETHER or np.sign(center) * figure >= weakest / 2:
             return None
-        if (excess := drop * math.sqrt(rows) / (ERRORS - 1)) < 1:
+        errors = np.array([drop / (ERRORS - 1), (weakest - np.sign(center) * figure) / 3])
+        if (excess := errors.min() * math.sqrt(rows)) < 1:
             return None
         low, high = known[is_kept].min(), known[is_kept].max()
         return Departure(key, self.start, figure, low, high, past, excess, drop)

@@ -121,7 +121,11 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
     )
     kept = worst_first(marked)
     charts = (logs[each.code].shifts.get(each.column) for each in kept)
-    histories = (logs[each.code].histories.get(each.column) for each in kept if not each.repeats)
+    histories = (
+        {"code": each.code, "column": each.column, **logs[each.code].histories[each.column]()}
+        for each in kept
+        if each.column in logs[each.code].histories and not each.repeats
+    )
     report = Report(
         target=subject.options.target,
         rows=subject.rows,
@@ -137,9 +141,7 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
             )
         ),
         shifts=tuple(chart() for chart in itertools.islice(filter(None, charts), _MOST_SHIFTS)),
-        histories=tuple(
-            chart() for chart in itertools.islice(filter(None, histories), _MOST_SHIFTS)
-        ),
+        histories=tuple(itertools.islice(histories, _MOST_SHIFTS)),
         version=importlib.import_module("imbalance_plugin").__version__,
         options=request.call,
     )

@@ -102,7 +102,7 @@ def finding_of(
         sentence = words
     if math.isfinite(first.start) and history is not None:
         evidence["period"] = history.clock.name(first.start)
-        sentence = f"In {evidence['period']}, {sentence[0].lower()}{sentence[1:]}"
+        sentence = f"For {evidence['period']}, {sentence[0].lower()}{sentence[1:]}"
     sentences = [f"{sentence}."]
     if gone := [x for x in found if _is_gone(x) and x.start == first.start]:
         evidence["lost_share"] = sum(each.center for each in gone)

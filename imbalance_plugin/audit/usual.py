@@ -22,6 +22,7 @@ ERRORS = 5
 FEWEST_FIGURES = FEWEST_PERIODS - 4  # A few periods may be too small, or lack the column.
 
 _TIMES_AS_FAR, _ODD = 3, 4
+_FEW_DAYS, _WIDER_IF_BRIEF = 12, 1.5
 _CLEAR_TREND = 3
 _ROWS_MARGIN, _SLOT_MARGIN = math.log(1.25), math.log(1.6)
 
@@ -50,16 +51,20 @@ class Usual:
         return 1 + abs(figure - edge) / max((self.most - self.least) / 2, 1e-12)
 
 
-def usual(past: Floats, times: Floats, now: float, floor: float, margin: float) -> Usual:
-    """Judge on a scale where distances compare.
+def usual(history: History, past: Floats, now: float, floor: float, margin: float) -> Usual:
+    """Judge a statistic, on a scale where distances compare, for the period that starts ``now``.
 
     The bounds are at least ``floor`` from the median, and at most ``margin`` past the furthest.
     """
+    past, times = past[np.isfinite(past)], history.starts[np.isfinite(past)]
     center = float(np.median(past))
     is_kept = ordinary(past, floor)
     kept = past[is_kept]
     furthest = float(np.abs(kept - center).max())
-    reach = max(floor, min(_TIMES_AS_FAR * furthest, furthest + margin))
+    reach = min(_TIMES_AS_FAR * furthest, furthest + margin)
+    # The hours of a day share its weather, so those of a few days have seen less than they seem to.
+    is_brief = isinstance(history.clock.every, str) and np.ptp(history.starts) < _FEW_DAYS * DAY
+    reach = max(floor, reach * (_WIDER_IF_BRIEF if is_brief else 1))
     ahead = np.nan_to_num(trend(kept, times[is_kept]) * (now - np.median(times)))
     least, most = center - reach + min(ahead, 0), center + reach + max(ahead, 0)
     latest = math.nan if is_kept[-1] else float(past[-1])
@@ -119,11 +124,14 @@ class UsualRows:
             low, center, high = np.quantile(own, [0, 0.5, 1])
             reach = max(_SLOT_MARGIN + self._margin - _ROWS_MARGIN, 2 * self._slot_spread)
             least, most = max(least, min(low, center - reach)), min(most, max(high, center + reach))
-        root = math.exp((center + ahead) / 2)  # The root of a count has a standard error of 1/2.
+        counts = np.exp(np.add([center, low, high], ahead))
+        # The root of a count has a standard error of 1/2, which is much where periods are small.
+        root, root_low, root_high = np.sqrt(counts)
+        by_chance = max(min(root - 2.2, root_low - 1), 0), max(root + 2.5, root_high + 1)
         return Usual(
-            *np.exp(np.add([center, low, high], ahead)),
-            min(math.exp(least + min(ahead, 0)), max(root - ERRORS / 2 + 0.3, 0) ** 2),
-            max(math.exp(most + max(ahead, 0)), (root + ERRORS / 2) ** 2),
+            *counts,
+            min(math.exp(least + min(ahead, 0)), by_chance[0] ** 2),
+            max(math.exp(most + max(ahead, 0)), by_chance[1] ** 2),
             math.nan if is_kept[-1] else math.exp(level[-1]),
             math.exp(level[-1]) * math.expm1(self._margin),
         )

@@ -78,7 +78,8 @@ class Clock:
         if not isinstance(self.every, str):
             return f"{start:.15g}"
         moment = pl.Series([round(start * 1e6)]).cast(pl.Datetime("us", self.zone))
-        return moment.dt.to_string("%F %T").item().removesuffix(":00").removesuffix(" 00:00")  # type: ignore[no-any-return]
+        name = str(moment.dt.to_string("%F %T").item()).removesuffix(":00")
+        return name if self.every.endswith(("h", "m", "s")) else name.removesuffix(" 00:00")
 
     def _datetimes(self, schema: pl.Schema) -> pl.Expr:
         dtype, moment = schema[self.time], column(self.time)

@@ -97,7 +97,7 @@ def test_the_page_of_a_history_keeps_names_as_text():
     past, tonight = (each.rename({"amount": name}) for each in (days(0, 14), BROKEN["cents"][0]))
     page = gate(tonight, stored(past, time="paid_at")).to_html()
     assert "<script>" not in page
-    assert f"<h3>The typical size of {name!r}" in html.unescape(page)
+    assert f"The typical size of {name!r}, with a dot" in html.unescape(page)
 
 
 def test_several_periods_are_judged_one_by_one():

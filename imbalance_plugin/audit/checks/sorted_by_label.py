@@ -32,7 +32,7 @@ class SortedByLabel(Check):
     def findings(self, subject: Subject) -> Iterator[Finding]:
         found = list(self._among(subject, None))
         # Looking for an entity takes a read of every column, so it waits until it could matter.
-        if found and subject.entity_tie:
+        if found and not subject.shared(history_of) and subject.entity_tie:
             subject.log.p_values.clear()
             found = list(self._among(subject, subject.entity_tie))
         yield from found
