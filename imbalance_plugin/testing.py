@@ -105,7 +105,7 @@ class _Subject:
         result = self.run(table, provenance=True, **options)
         stayed = result.filter(imb_origin="original")
         assert_frame_equal(stayed[table.columns], table[stayed["imb_source"]], check_exact=True)
-        if not options and self.effect in ("grow", "shrink"):
+        if "by" not in options and self.effect in ("grow", "shrink"):
             wanted = (max if self.effect == "grow" else min)(_sizes(table))
             _expect_sizes(result, [wanted] * len(_sizes(table)))
         return result
@@ -178,6 +178,39 @@ def _no_impossible_values(subject: _Subject) -> None:
     for what, test in possible.items():
         if not result.select(test.all()).item():
             raise AssertionError(f"a new row holds an impossible value in {what}")
+
+
+def _rules_are_kept(subject: _Subject) -> None:
+    """New rows keep the rules that the table's rows keep, and one that is asked for."""
+    rng, col = np.random.default_rng(0), pl.col
+    route, card = rng.integers(6, size=300), rng.random(300) < 0.5
+    table = _table(220, 80).with_columns(
+        price=(col("a") / 2).exp().round(2),
+        quantity=rng.integers(1, 40, 300),
+        reading=np.where(rng.random(300) < 0.2, -999, rng.normal(20, 3, 300)),
+        route=route.astype(str),
+        distance=rng.uniform(100, 900, 6)[route],
+        card=card,
+        balance=card * rng.lognormal(5, 0.5, 300),
+    )
+    table = table.with_columns(total=col("price") * col("quantity"))
+    asked = (col("a") - col("b")).abs() > 0.5
+    table = table.with_columns(b=pl.when(asked).then("b").otherwise(col("a") + 1))
+    result = subject.run_and_verify(table, rules=asked)
+    assert_frame_equal(
+        subject.run(table.lazy(), rules=asked).collect(), result[table.columns], check_exact=True
+    )
+    rules = {
+        "a price has whole cents": col("price") == col("price").round(2),
+        "a placeholder is not blended": (col("reading") == -999) | (col("reading") > 0),
+        "a route has one distance": col("distance").n_unique().over("route") == 1,
+        "a balance needs a card": col("card") | (col("balance") == 0),
+        "a total is a product": (col("total") - col("price") * col("quantity")).abs() < 1e-6,
+        "was given in rules=": asked,
+    }
+    for what, rule in rules.items():
+        if not result.select(rule.all()).item():
+            raise AssertionError(f"a new row breaks the rule that {what}")
 
 
 def _weights_undo_it(subject: _Subject) -> None:
@@ -254,6 +287,7 @@ _CHECKS = (
     _chosen_sizes,
     _mixed_dtypes_and_nulls,
     _no_impossible_values,
+    _rules_are_kept,
     _weights_undo_it,
     _weights_are_inverse_chances,
     _tiny_classes,

@@ -145,3 +145,57 @@ def overruled(*codes, also=()):
     """Allow these refusals, and expect each of them as a warning."""
     with imb.allow(*codes), warned(*codes, *also) as messages:
         yield messages
+
+
+def orders(rows=700, rare=140, seed=0):
+    """A table with a rule of each kind, and three free measurements. See `broken_rules`."""
+    rng, col = np.random.default_rng(seed), pl.col
+    origin, dest = rng.integers(4, size=(2, rows))
+    has_card = rng.random(rows) < 0.6
+    return (
+        blobs(rows - rare, rare, columns=3, seed=seed)
+        .with_columns(
+            line=rng.permutation(rows),
+            ref=rng.permutation(rows) + 40_000_000,
+            note=pl.Series([f"call back about order {n}" for n in rng.permutation(rows)]),
+            degrees=rng.normal(20, 6, rows).round(1),
+            price=rng.lognormal(3, 0.6, rows).round(2),
+            limit=rng.integers(20, 900, rows) * 50,
+            clock=rng.integers(5, 23, rows) * 100 + rng.integers(60, size=rows),
+            area=rng.choice(rng.choice(np.arange(10_000, 99_999), 60, replace=False), rows),
+            sensor=np.where(rng.random(rows) < 0.06, -999, rng.normal(50, 8, rows)),
+            days=np.where(rng.random(rows) < 0.5, 999, rng.integers(1, 200, rows)),
+            has_card=has_card,
+            balance=has_card * rng.lognormal(6, 0.5, rows),
+            qty=rng.integers(1, 60, rows),
+            **{name: rng.integers(200, 1500, rows) for name in "abc"},
+            origin=np.array(list("ABCD"))[origin],
+            dest=np.array(list("WXYZ"))[dest],
+            distance=rng.integers(100, 3000, (4, 4))[origin, dest],
+        )
+        .with_columns(total=(col("qty") * col("price")).round(2), floor=pl.sum_horizontal(*"abc"))
+    )
+
+
+def broken_rules(made, table):
+    """Name the rules of `orders` that any of these rows breaks."""
+    col = pl.col
+
+    def is_real(*names):
+        return pl.struct(names).is_in(table.select(pl.struct(names)).to_series().implode())
+
+    rules = {
+        "one decimal": col("degrees") == col("degrees").round(1),
+        "cents": (col("price") == col("price").round(2)) & (col("total") == col("total").round(2)),
+        "step": col("limit") % 50 == 0,
+        "clock": is_real("clock"),
+        "postal code": is_real("area"),
+        "missing reading": (col("sensor") == -999) | (col("sensor") > 0),
+        "never": (col("days") == 999) | (col("days") < 200),
+        "zero together": col("has_card") == (col("balance") > 0),
+        "product": (col("total") - col("qty") * col("price")).abs() < 0.006,
+        "sum": col("floor") == pl.sum_horizontal(*"abc"),
+        "route": is_real("origin", "dest", "distance"),
+        "one parent": is_real("line", "ref", "note"),
+    }
+    return [name for name, rule in rules.items() if not made.select(rule.all()).item()]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +19,13 @@ from imbalance_plugin.columns.reading import Reading, read_columns
 from imbalance_plugin.columns.roles import grouping
 from imbalance_plugin.columns.rules.evidence import as_line, sampled_places
 from imbalance_plugin.columns.rules.formulas import Formula
-from imbalance_plugin.columns.rules.rulebook import Rulebook, book_numbers, learn, ruled_columns
+from imbalance_plugin.columns.rules.rulebook import (
+    Rulebook,
+    Tie,
+    book_numbers,
+    learn,
+    ruled_columns,
+)
 from imbalance_plugin.columns.rules.ties import Dependence, Order, ZeroWith
 from imbalance_plugin.columns.rules.values import ValueRule
 from imbalance_plugin.errors import listed, quoted
@@ -135,13 +143,21 @@ def _sentences(
             yield name, f"moves in {steps}"
         if rule.apart:
             yield name, f"never blends {' or '.join(shown(name, each) for each in rule.apart)}"
-    for tie in sorted(rulebook.ties, key=lambda tie: _TIES.index(type(tie))):
+
+    def rank(tie: Tie) -> tuple[int, int]:
+        """A route explains a distance better than a flight's number and its time do."""
+        leaders = tie.leaders if isinstance(tie, Dependence) else ()
+        return _TIES.index(type(tie)), math.prod(map(levels, leaders))
+
+    levels = functools.cache(lambda name: series(rows, name).n_unique())
+    for tie in sorted(rulebook.ties, key=rank):
         if isinstance(tie, Formula):
             yield from ((name, f"keeps {tie}") for name in tie.columns)
         elif isinstance(tie, Dependence):
             yield tie.follower, f"follows from {' and '.join(map(repr, tie.leaders))}"
-            leaders = (name for name in tie.leaders if name not in rulebook.held)
-            yield from ((name, f"decides {tie.follower!r}") for name in leaders)
+            for name in set(tie.leaders) - rulebook.held:
+                partners = "".join(f" with {each!r}" for each in tie.leaders if each != name)
+                yield name, f"decides {tie.follower!r}{partners and ' together'}{partners}"
         elif isinstance(tie, ZeroWith):
             yield tie.follower, f"is 0 wherever {tie.leader!r} is {shown(tie.leader, tie.value)}"
         else:

@@ -88,9 +88,10 @@ class DescribeMethods(Methods[Frame]):
         by: Names | None = None,
         kinds: Kinds | None = None,
     ) -> Frame:
-        """Show what each column is taken to be, and why.
+        """Show what each column is taken to be, why, and which rules hold it in a new row.
 
-        Resampling, the audit, profiles, detectors and `compare` all read columns this way.
+        Resampling, the audit, profiles, detectors and `compare` all read columns this way. The
+        rules are those of the classes that a resample would grow, or without a target, of all rows.
 
         Parameters
         ----------

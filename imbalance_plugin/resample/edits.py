@@ -174,8 +174,6 @@ class Recipes:
         self._kinds: dict[tuple[str, ...], _Kind] = {}
         self.leaves_parents = False
         """Whether any new row may lie outside the span of its parents."""
-        self.are_copies = False
-        """Whether each new row is to be its source, whatever the strategy said."""
         self._parents: Ints | None = None
 
     def add(self, additions: Additions, held_rows: Ints | None) -> None:
@@ -209,7 +207,7 @@ class Recipes:
     @property
     def are_synthetic(self) -> bool:
         """Whether any new row is more than a copy."""
-        return not self.are_copies and any(len(columns) > 1 for columns in self._kinds)
+        return any(len(columns) > 1 for columns in self._kinds)
 
     @property
     def have_donors(self) -> bool:
@@ -229,7 +227,6 @@ class Recipes:
             yield from map(self._renumbered, itertools.chain(kind.spool.batches(), kind.waiting))
 
     def _renumbered(self, batch: pl.DataFrame) -> pl.DataFrame:
-        batch = batch[["source"]] if self.are_copies else batch
         if self._parents is None:
             return batch
         return batch.with_columns(

@@ -12,7 +12,7 @@ from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.reading import Readings, read_columns, value_questions
 from imbalance_plugin.columns.row_weights import WEIGHT
-from imbalance_plugin.errors import Warn
+from imbalance_plugin.errors import Warn, listed
 from imbalance_plugin.log import log_step
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
@@ -22,9 +22,10 @@ from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.decision import Decision, decide
 from imbalance_plugin.resample.edits import Recipes, nearer_parents
 from imbalance_plugin.resample.parts import part_columns
-from imbalance_plugin.resample.preparation import copy_if_only_text, prepared_builder
+from imbalance_plugin.resample.preparation import prepared_builder
 from imbalance_plugin.resample.request import ResampleRequest, without_features
 from imbalance_plugin.resample.source import CountedPiece, Held, Source, rescaled
+from imbalance_plugin.resample.strategies.at_random import RandomOver
 from imbalance_plugin.resample.weighing import weight_factors
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
@@ -83,10 +84,10 @@ class ResamplePlan:
                 at_hand = table.take(first, readings.features)
             safeguards.refuse_misread_columns(at_hand, request, readings, warn)
         encoding = Encoding.of(request.schema, readings)
+        deciding = _copying_if_only_text(request, class_sizes, readings, warn)
         with searching(approximate=request.approximate, caller=request.caller):
-            decision = decide(source, request, class_sizes, held, encoding, batch_rows, warn)
+            decision = decide(source, deciding, class_sizes, held, encoding, batch_rows, warn)
         recipes = decision.recipes
-        copy_if_only_text(recipes, readings, warn)
         if held is None and recipes:
             numbers = recipes.narrow_to_parents().astype(int)
             rows = table.take(numbers, request.schema.names())
@@ -99,6 +100,22 @@ class ResamplePlan:
         builder = prepared_builder(source, request, class_sizes, readings, held, parents, recipes)
         _log(request, parts, source.strata, decision.sizes)
         return cls(source.keeping(decision.kept), factors, recipes, builder, of_input)
+
+
+def _copying_if_only_text(
+    request: ResampleRequest, class_sizes: ClassSizes, readings: Readings, warn: Warn
+) -> ResampleRequest:
+    """Free text has no neighbors and no blend, so even copies are the honest way to grow."""
+    is_text = [readings[name].is_free_text for name in readings.features]
+    if request.strategy.effect != "grow" or not (is_text and all(is_text)):
+        return request
+    if class_sizes.added_rows:
+        warn(
+            "copied_rows",
+            f"The only features are free text ({listed(readings.features)}), which cannot be "
+            "blended, so the new rows are copies. Add an embedding of the text, or use oversample.",
+        )
+    return replace(request, strategy=RandomOver())
 
 
 def _log(request: ResampleRequest, parts: Sequence[str], strata: Strata, sizes: Ints) -> None:

@@ -10,7 +10,6 @@ from imbalance_plugin.columns.choice import FeatureChoice
 from imbalance_plugin.columns.reading import Reading, Readings, read_columns
 from imbalance_plugin.columns.rules.evidence import sampled_places
 from imbalance_plugin.columns.rules.rulebook import Rulebook, book_numbers, learn, ruled_columns
-from imbalance_plugin.errors import Warn, listed
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
@@ -20,17 +19,6 @@ from imbalance_plugin.resample.source import Held, Source, bounds
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
-
-
-def copy_if_only_text(recipes: Recipes, readings: Readings, warn: Warn) -> None:
-    """Free text has no neighbors and no blend, so a copy of each source is the honest result."""
-    if recipes.are_synthetic and all(readings[name].is_free_text for name in readings.features):
-        recipes.are_copies = True
-        warn(
-            "copied_rows",
-            f"The only features are free text ({listed(readings.features)}), which cannot be "
-            "blended, so the new rows are copies. Add an embedding of the text, or use oversample.",
-        )
 
 
 def prepared_builder(

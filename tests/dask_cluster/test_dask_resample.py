@@ -7,7 +7,8 @@ from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
 from imbalance_plugin import dask as imb_dask
-from tests.tables import blobs
+from tests.resample.test_rules import Reckless
+from tests.tables import blobs, broken_rules, orders
 
 pytestmark = pytest.mark.slow
 
@@ -46,6 +47,20 @@ def test_a_cluster_gives_the_eager_rows(client, tmp_path, target, strategy, opti
     imb_dask.resample(tmp_path / "in.parquet", target, strategy, tmp_path / "out", **options)
     expected = table.imbalance.resample(target, strategy, **options)
     assert_frame_equal(pl.read_parquet(tmp_path / "out/*.parquet"), expected, check_exact=True)
+
+
+@pytest.mark.parametrize("strategy", ["smote", "rose", "mgs", Reckless()])
+def test_a_cluster_learns_the_same_rules(client, tmp_path, resize, strategy):
+    resize(rule_rows=500)
+    table, rule = orders(), pl.col("x0").abs() > 0.1
+    table = table.filter(rule)
+    table.write_parquet(tmp_path / "in.parquet")
+    imb_dask.resample(tmp_path / "in.parquet", "y", strategy, tmp_path / "out", rules=rule, seed=0)
+    result = pl.read_parquet(tmp_path / "out/*.parquet")
+    expected = table.imbalance.resample("y", strategy, rules=rule, seed=0)
+    assert_frame_equal(result, expected, check_exact=True)
+    assert broken_rules(result, table) == []
+    assert result.select(rule.all()).item()
 
 
 @pytest.mark.parametrize(
