@@ -106,6 +106,11 @@ def guarded(result: pl.LazyFrame, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFram
     return whole
 
 
+def unguarded(frame: AnyFrame) -> AnyFrame:
+    """Return what `guarded` was given, or any other frame as it is."""
+    return getattr(frame, _UNGUARDED, frame)
+
+
 def computed(
     function: Callable[[pl.DataFrame], pl.Series], columns: Sequence[str], dtype: pl.DataType
 ) -> pl.Expr:

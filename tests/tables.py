@@ -120,6 +120,9 @@ class InPieces(FrameTable):
     def map_batches(self, summarize):
         return map(summarize, self._pieces)
 
+    def take(self, rows, columns):
+        return pl.concat(self._pieces)[list(columns)][rows]
+
     def select(self, columns):
         return type(self)(selected(piece, columns) for piece in self._pieces)
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
-from imbalance_plugin.columns import labels, provenance
+from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import WeightOption, weight_in_force
 from imbalance_plugin.describe.distribution import label_counts
@@ -56,13 +56,6 @@ def usable_rows(
             "null_labels",
             f"Column {target!r} has no label in {counted(unlabelled)}, which the comparison "
             "leaves out.",
-        )
-    if provenance.ORIGIN in provenance.present(frame.schema) and (
-        new := frame.select(provenance.is_new_row().sum()).item()
-    ):
-        raise ImbalanceError(
-            f"The frame has {counted(new)} made by resampling, and testing on those makes even "
-            "noise score well. Pass the original rows: compare resamples inside each fold."
         )
     found, counts = series(frame, target).filter(is_usable).value_counts()
     labels.check_classes(target, found, counts, caller, "rebalance")

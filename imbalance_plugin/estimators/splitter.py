@@ -103,8 +103,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
             for option, names in (("group", self.group), ("time", self.time), ("key", self.key))
             for name in ([names] if isinstance(names, str) else names or [])
         }
-        if self.group is None and groups is None and self.time is None and not self.stable:
-            columns = _readable_columns(X) | columns
+        columns = _readable_columns(X) | columns
 
         def add(name: str, values: pl.Series) -> str:
             if len(values) != rows:
@@ -123,7 +122,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
 
 
 def _readable_columns(X: Any) -> dict[str, pl.Series]:
-    """Return the columns in which to look for related rows. A sparse matrix has none."""
+    """Return the columns in which to look for related or resampled rows. A sparse matrix has none."""
     if isinstance(X, list | tuple) and all(isinstance(row, str) for row in X):
         return {"text": pl.Series(X, dtype=pl.String)}
     with contextlib.suppress(TypeError, ValueError):

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.columns import labels
+from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.dtypes import TEXT, is_number
 from imbalance_plugin.columns.roles import GroupOption, group_key, grouping, number_column
 from imbalance_plugin.columns.row_weights import (
@@ -20,13 +20,16 @@ from imbalance_plugin.columns.row_weights import (
     weight_column,
     weight_in_force,
 )
+from imbalance_plugin.columns.words import is_training_part
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.metrics.tied_rows import TIE
+from imbalance_plugin.related.resampled import by_mark, by_provenance, mark_of, refuse_to_score
 from imbalance_plugin.related.ties import find_tie
+from imbalance_plugin.resample.parts import part_columns
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
-from imbalance_plugin.table.names import Names, existing, known_values, quotient
+from imbalance_plugin.table.names import Names, column, existing, known_values, quotient
 from imbalance_plugin.table.table import FrameTable
 
 _UNEVEN = 0.05
@@ -51,6 +54,8 @@ class Predictions:
     caller: Caller
     group: tuple[str, ...] | None
     tie: pl.Expr | None
+    resampled_by: str | None
+    called: str = "This frame"
 
     @classmethod
     def checked(
@@ -87,6 +92,7 @@ class Predictions:
             *(schema, target, prediction, score, positive, found, weight, groups, Caller.find()),
             group=None if group is None and intervals else named,
             tie=group_key(schema, named) if named and intervals else None,
+            resampled_by=mark_of(frame),
         )
 
     @classmethod
@@ -97,7 +103,8 @@ class Predictions:
         for name in (target, score, weight):
             if isinstance(name, str):
                 existing(fit_on.collect_schema(), "fit_on", name)
-        return cls.checked(fit_on, target, score=score, weight=weight, **options)
+        checked = cls.checked(fit_on, target, score=score, weight=weight, **options)
+        return replace(checked, called="The frame in fit_on=")
 
     @property
     def label_dtype(self) -> pl.DataType:
@@ -127,7 +134,9 @@ class Predictions:
         return self._table(compute, schema.names(), frame, *others).collect()
 
     def ready(self, frame: AnyFrame) -> Predictions:
-        """Find the tie, if the call looks for one."""
+        """Refuse resampled rows, and find the tie if the call looks for one."""
+        if self.resampled_by or provenance.present(self.schema):
+            refuse_to_score(self.caller, self._resampled(FrameTable(frame)), self.called)
         if self.group is not None:
             return self
         # Equal scores go with equal labels, and are no entity. Nor is what the call measures apart.
@@ -149,14 +158,12 @@ class Predictions:
     def rows(self, frame: AnyFrame, **outputs: pl.Expr) -> pl.LazyFrame:
         """Select the groups, ``actual``, ``weight``, any ``tie`` and these outputs."""
         keys = {**self.groups, "actual": self.target}
-        column = self.weight
-        if column is not None and self.weight_option is None:
-            column = (
-                column
-                if weight_in_force(FrameTable(frame), None, self.target, self.caller)
-                else None
+        name = self.weight
+        if name is not None and self.weight_option is None:
+            name = (
+                name if weight_in_force(FrameTable(frame), None, self.target, self.caller) else None
             )
-        weight = pl.lit(1) if column is None else known_values(self.schema, column)
+        weight = pl.lit(1) if name is None else known_values(self.schema, name)
         if self.tie is not None:
             outputs[TIE] = self.tie
         return frame.lazy().select(
@@ -171,24 +178,37 @@ class Predictions:
         def count(condition: pl.Expr) -> int:
             return int(table.select(rows.filter(condition).sum()).item())
 
-        for key, column in (("actual", self.target), (alias, name)):
+        for key, source in (("actual", self.target), (alias, name)):
             if key == alias and (uneven := _uneven_nulls(table, alias, rows)):
                 self.caller.refuse(
                     "null_predictions",
-                    f"Column {column!r} is null in {uneven}, so figures that leave those rows out "
+                    f"Column {source!r} is null in {uneven}, so figures that leave those rows out "
                     "are biased. Fill them with what the model's user would get, or drop them.",
                 )
                 table = table.drop_nulls(key)
             elif table[key].has_nulls():
                 self.caller.warn(
                     "null_labels" if key == "actual" else "null_predictions",
-                    f"Column {column!r} is null in {counted(count(pl.col(key).is_null()))}, which "
+                    f"Column {source!r} is null in {counted(count(pl.col(key).is_null()))}, which "
                     "the result leaves out. Fill or drop those rows to choose for yourself.",
                 )
                 table = table.drop_nulls(key)
         if self.weight is not None:
             refuse_bad_weights(self.weight, count(~is_amount(pl.col("weight"))))
         return table
+
+    def _resampled(self, table: FrameTable) -> str | None:
+        """``resample`` changes only a training part, and ``by`` may set that apart."""
+        by = list(self.groups.values())
+        parts = part_columns(table.select(by), (), by, self.caller, self.caller.warn) if by else ()
+        if not parts:
+            return by_provenance(table) or by_mark(self.resampled_by)
+        trains = []
+        for name in parts:
+            values = column(name).cast(pl.String)
+            names = table.frame.lazy().select(values.drop_nulls().unique()).collect().to_series()
+            trains.append(values.is_in([*filter(is_training_part, names)]).fill_null(False))
+        return by_provenance(table, among=~pl.all_horizontal(trains))
 
     def _table(
         self,

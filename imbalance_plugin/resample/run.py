@@ -14,6 +14,7 @@ import polars as pl
 
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name, streamed
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
+from imbalance_plugin.related.resampled import mark, mark_of
 from imbalance_plugin.resample.plan import ResamplePlan
 from imbalance_plugin.resample.request import ResampleRequest, checked_requests
 from imbalance_plugin.settings import capacity
@@ -25,6 +26,21 @@ from imbalance_plugin.table.table import FrameTable
 
 def resample(frame: Frame, target: str, strategy: str | Strategy | Chain, **options: Any) -> Frame:
     requests = checked_requests(frame.collect_schema(), target, strategy, **options)
+    result = _result(frame, target, requests)
+    leaky = (each.strategy_name for each in requests if not _draws_fairly(each))
+    if name := next(leaky, mark_of(frame)):
+        mark(result, name)
+    return result
+
+
+def _draws_fairly(request: ResampleRequest) -> bool:
+    """Tell a step that only drops rows by chance: blindly, or with weights that make up for it."""
+    needs = request.strategy.needs
+    is_weighed = needs == "batches" and request.reweight
+    return request.strategy.effect == "shrink" and (needs == "counts" or is_weighed)
+
+
+def _result(frame: Frame, target: str, requests: list[ResampleRequest]) -> Frame:
     if isinstance(frame, pl.DataFrame):
         return _in_memory(frame, requests)
     name = step_name("+".join(each.strategy_name for each in requests), target, requests[0].seed[1])

@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.columns import labels, provenance
+from imbalance_plugin.columns import labels
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import random_stream
+from imbalance_plugin.related.resampled import by_provenance, by_values, refuse_to_split
 from imbalance_plugin.related.ties import FEWEST_GROUPS
 from imbalance_plugin.related.together import find_related
 from imbalance_plugin.split.classes import Classes, cross_table
@@ -47,6 +48,8 @@ def assign(whole: Table, request: SplitRequest) -> Assignment:
     table = request.deciding(whole).read_once()
     classes = Classes.of(table, request)
     request = replace(request, sizes=request.sizes.resolved(classes.rows))
+    if request.sizes.kind != "sample" and not request.is_resampled:
+        _refuse_resampled(whole, table, request)
     related = None
     if request.looks and (related := find_related(whole, classes.outcomes)):
         related.announce(request.caller)
@@ -124,7 +127,6 @@ def _warn(
         ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
         ("related_rows", _only_combinations(table, request.group)),
         ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
-        ("split_after_resample", _resampled(table, request)),
     ]
     for code, message in messages:
         if message:
@@ -222,22 +224,14 @@ def _moved_size(request: SplitRequest, rows: int, found: list[int]) -> str | Non
     )
 
 
-def _resampled(table: Table, request: SplitRequest) -> str | None:
-    if request.sizes.kind == "sample" or provenance.ORIGIN not in provenance.present(
-        request.schema
-    ):
-        return None
-    if not (new := sum(table.map_batches(_count_new))):
-        return None
-    return (
-        f"This frame has {counted(new)} made by resampling. Their parents will land in other "
-        "parts, so that even pure noise scores well. Split first, then resample the training "
-        "part alone."
-    )
-
-
-def _count_new(batch: pl.DataFrame) -> int:
-    return int(batch.select(provenance.is_new_row().sum()).item())
+def _refuse_resampled(whole: Table, table: Table, request: SplitRequest) -> None:
+    plain = [
+        name
+        for name in request.targets
+        if name not in request.bins and not request.schema[name].is_nested()
+    ]
+    evidence = by_provenance(table) or by_values(whole, table, plain, request.schema.names())
+    refuse_to_split(request.caller, evidence)
 
 
 def _refuse_unmet_count(request: SplitRequest, rows: int) -> None:

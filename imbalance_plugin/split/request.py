@@ -48,6 +48,8 @@ class SplitRequest:
     caller: Caller
     looks: bool = False
     """Whether to look for related rows."""
+    is_resampled: bool = False
+    """Whether the rows are known to be resampled, and the caller has allowed that."""
     found: tuple[pl.Expr, ...] = ()
     """The column that is the ``group``, if we found it and the frame lacks it."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -20,6 +20,7 @@ from imbalance_plugin.lazy import (
     deferred,
     step_name,
 )
+from imbalance_plugin.related.resampled import by_mark, mark_of, refuse_to_split
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import Sizes
@@ -172,6 +173,9 @@ class _SharedPlaces:
 def _results(
     method: str, frame: Frame, request: SplitRequest, outputs: Sequence[_Part | _Marked]
 ) -> list[Frame]:
+    if method != "sample" and (evidence := by_mark(mark_of(frame))):
+        refuse_to_split(request.caller, evidence)
+        request = replace(request, is_resampled=True)
     added = {each.name: each.marks.dtype for each in outputs if isinstance(each, _Marked)}
     schema = pl.Schema({**frame.collect_schema(), **added})
     if isinstance(frame, pl.DataFrame):

@@ -189,7 +189,6 @@ def test_messy_columns_warn_once():
         (blobs(90, 30), {"n_jobs": 0}, "n_jobs= must be"),
         (blobs(90, 30).select("y"), {}, "no features"),
         (blobs(90), {}, "'y' has 1"),
-        (blobs(90, 30).imbalance.smote("y", provenance=True), {}, "60 rows made by resampling"),
     ],
 )
 def test_mistakes_are_explained(table, options, message):

@@ -48,12 +48,6 @@ def test_label_variants_warn(frame):
         collect(frame(pl.DataFrame({"y": ["no", "No "] * 10})).imbalance.split("y")[0])
 
 
-def test_splitting_after_resampling_warns(frame):
-    grown = frame(blobs(50, 20)).imbalance.smote("y", provenance=True)
-    with warned("split_after_resample"):
-        collect(grown.imbalance.split("y")[0])
-
-
 def test_a_measurement_is_refused(frame):
     with pytest.raises(imb.ImbalanceError, match="bin"):
         collect(frame(blobs(50, 20)).imbalance.split("x0")[0])

@@ -31,6 +31,7 @@ from imbalance_plugin.audit.checks.population import (
 from imbalance_plugin.audit.checks.rates import LabelDrift, SegmentLabelRate
 from imbalance_plugin.audit.checks.related_rows import RelatedRows
 from imbalance_plugin.audit.checks.relations import ClassShift, DependenceShift
+from imbalance_plugin.audit.checks.resampled_rows import ResampledRows
 from imbalance_plugin.audit.checks.sorted_by_label import SortedByLabel
 from imbalance_plugin.audit.checks.split_contamination import SplitContamination
 from imbalance_plugin.plugin_api.hookspecs import Factories, hookimpl
@@ -53,6 +54,7 @@ def imbalance_checks() -> Factories:
         "label_variants": LabelVariants,
         "placeholder_labels": PlaceholderLabels,
         "split_contamination": SplitContamination,
+        "resampled_rows": ResampledRows,
         "related_rows": RelatedRows,
         "identifier_leak": IdentifierLeak,
         "target_proxy": TargetProxy,

@@ -1,0 +1,109 @@
+"""The table holds rows that resampling made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Mask
+from imbalance_plugin.audit.phrases import percent
+from imbalance_plugin.columns.dtypes import comparable
+from imbalance_plugin.errors import quoted
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.plugin_api.check import Check, Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.related import blends
+from imbalance_plugin.related.resampled import by_mark, by_provenance, by_values, mark_of
+from imbalance_plugin.table.names import column, selected
+from imbalance_plugin.table.samples import uniform_sample
+from imbalance_plugin.table.table import FrameTable
+
+_MOST_CLASSES = 8
+_LEAST_SHARE, _LEAST_RATIO = 0.3, 5
+
+
+class ResampledRows(Check):
+    """Rows were resampled, so they cannot be tested on. With ``test``, only that frame matters."""
+
+    needs = ("features",)
+    least_classes = 2
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        test = subject.options.test
+        frame = subject.frame if test is None else test
+        table, evidence = FrameTable(frame), by_mark(mark_of(frame))
+        if test is None:  # split_contamination reads the provenance of a test frame.
+            evidence = by_provenance(table) or evidence
+        if not evidence and subject.target in table.schema:
+            others = [name for name in table.schema if name not in subject.features]
+            evidence = by_values(table, table, [subject.target], others) or _among_all(
+                subject, test
+            )
+        if evidence:
+            yield Finding(
+                severity="warning" if test is None else "error",
+                message=f"{'This' if test is None else 'The test'} frame {evidence}. Scores on "
+                "such rows would be too good.",
+                remedy=f"Split the original rows with .imbalance.split({subject.target!r}), and "
+                "resample only the training part.",
+            )
+
+
+def _among_all(subject: Subject, test: AnyFrame | None) -> str | None:
+    """Compare the classes by how many of their rows are blends, wherever those lie."""
+    target, schema = subject.target, subject.schema
+    theirs = schema if test is None else test.collect_schema()
+    shared = {
+        name: schema[name]
+        for name in subject.features
+        if name in theirs and theirs[name].is_numeric()
+    }
+    columns = blends.measured_columns(pl.Schema(shared), [target])
+    if not columns or not comparable(schema[target], theirs[target]):
+        return None
+    sample = asked = subject.sample().rows[[target, *columns]]
+    whole: AnyFrame = subject.frame
+    if test is not None:  # A split divides a blend from its parents, so look in both parts.
+        types = dict.fromkeys(columns, pl.Float64()) | {target: schema[target]}
+        ours, test = (
+            each.lazy().select(column(name).cast(types[name], strict=False) for name in types)
+            for each in (whole, test)
+        )
+        whole = pl.concat([ours, test])
+        asked = uniform_sample(test, [target, *columns], subject.options.seed)[0]
+
+    def on_segments(label: Any, least: float = 0) -> Mask:
+        count, is_own = subject.counts[label], column(target) == pl.lit(label, schema[target])
+        own = asked.filter(is_own)
+        own = own.sample(min(own.height, 2 * blends.ASKED_ROWS), shuffle=True, seed=0)
+        is_sampled_whole = test is None and sample.select(is_own.sum()).item() == count
+        source = FrameTable(sample if is_sampled_whole else selected(whole, [target, *columns]))
+        points = blends.points_of(own, columns)
+        if len(points) < blends.FEWEST_ROWS:
+            return np.zeros(0, bool)
+        pool = blends.ClassRows.of(source, target, label, count, columns).around(points)
+        first = blends.on_segments(points[: blends.FEWEST_ROWS], pool)
+        if first.mean() < least / 2:
+            return first
+        return np.concatenate([first, blends.on_segments(points[blends.FEWEST_ROWS :], pool)])
+
+    labels, found = list(subject.counts)[:_MOST_CLASSES], {}
+    for label in labels:
+        if subject.counts[label] <= blends.LARGEST_SHARE * subject.labelled:
+            found[label] = on_segments(label, _LEAST_SHARE)
+    shares = {label: marks.mean() for label, marks in found.items() if len(marks)}
+    if not shares or max(shares.values()) < _LEAST_SHARE:
+        return None
+    grown = max(shares, key=shares.__getitem__)
+    for label in labels:
+        real = on_segments(label) if label != grown else np.zeros(0, bool)
+        if blends.stands_out(found[grown], real) and shares[grown] >= _LEAST_RATIO * real.mean():
+            return (
+                f"seems to hold rows that SMOTE made: about {percent(shares[grown])} of class "
+                f"{quoted(grown)} lie between two other rows of their class, and "
+                f"{percent(real.mean())} of class {quoted(label)}"
+            )
+    return None
