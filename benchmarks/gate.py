@@ -4,7 +4,7 @@
 
 Each night goes through ``check(target, reference=baseline)`` with no other option, and each
 baseline goes through JSON. ``--show`` prints each healthy night that stops, and each miss.
-`gate_evidently.py` judges the same flights, under the Python of an environment that has Evidently.
+`gate_evidently.py` judges the same flights, under a Python that has `evidently` and `pandas<3`.
 """
 
 import json
@@ -128,14 +128,15 @@ def replay_flights(is_rolling):
 
 
 def replay_evidently(python):
-    """Hand the nights of the fixed baseline to Evidently as files."""
+    """Hand it files of every tenth healthy night and every fifth broken one, since it is slow."""
     with tempfile.TemporaryDirectory() as scratch:
         names = []
         nights = list(flight_nights(is_rolling=False))
-        for _, versions in nights:
-            for name, rows in versions.items():
-                rows.write_parquet(Path(scratch) / f"{len(names):04}.parquet")
-                names.append(name)
+        healthy = [(None, versions.pop(None)) for _, versions in nights]
+        broken = [versions for _, versions in nights if versions]
+        for name, rows in [*healthy[::10], *(x for each in broken[::5] for x in each.items())]:
+            rows.write_parquet(Path(scratch) / f"{len(names):04}.parquet")
+            names.append(name)
         pl.concat(nights[0][0]).write_parquet(Path(scratch) / "reference")
         command = [python, Path(__file__).with_name("gate_evidently.py"), scratch]
         done = subprocess.run(command, stdout=subprocess.PIPE, check=True)

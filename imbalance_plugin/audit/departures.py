@@ -17,6 +17,7 @@ from imbalance_plugin.audit.baselines import (
     their_summary,
 )
 from imbalance_plugin.audit.usual import ERRORS, FEWEST_FIGURES, ordinary, usual
+from imbalance_plugin.columns.privacy import MANY_LEVELS
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.history import FEWEST_ROWS, PAIRS, History, Statistic
@@ -25,13 +26,14 @@ from imbalance_plugin.profile.relations import FEWEST_IN_CLASS
 
 # A share must move by so many points, or so many times over unless it is tiny on both sides.
 _POINTS, _LEVEL_POINTS, _TIMES, _TINY = 0.02, 0.04, 5, 0.002
-_MOSTLY_LISTED = 0.1
+_MOSTLY_LISTED, _SMALL_AMONG_MANY = 0.1, 0.01
 _EXPECTED_ROWS, _VANISHES_BY_CHANCE = 8, 0.002
 _SIZE_FLOOR, _SIZE_MARGIN = math.log(1.25), math.log(4)
 _SHARE_MARGIN = 0.25
 _QUANTILE_FLOOR, _RANK_FLOOR = 0.25, 0.04
 _CLASS_FLOOR = 0.25
 _HOURS_FLOOR, _FOCUS_FLOOR = 1.5, 0.15  # A clock change moves the day by an hour.
+_ONE_MOMENT = 0.99
 _TOGETHER = 0.2
 
 
@@ -127,6 +129,8 @@ class _Judge:
         if math.isnan(figure) or np.isfinite(past).sum() < FEWEST_FIGURES:
             return
         found: list[Departure | None] = []
+        if key.topic == "level" and _comes_and_goes(column, max(figure, np.nanmedian(past))):
+            return
         if key.topic in ("nulls", "zeros", "repeats", "level"):
             found = [
                 self._vanished(key, past, figure, rows) or self._share(key, past, figure, rows)
@@ -202,11 +206,7 @@ class _Judge:
     ) -> Departure | None:
         """Find a level that came in every period but at most one, and has no row now."""
         known = past[np.isfinite(past)]
-        if (
-            key.topic not in ("level", "unlisted")
-            or figure > 0
-            or len(known) < 0.9 * self.large.sum()
-        ):
+        if key.topic not in ("level", "unlisted") or figure > 0 or self._has_gaps(past):
             return None
         if (known == 0).sum() > 1 or known[-1] == 0:
             return None
@@ -216,6 +216,10 @@ class _Judge:
         known = known[known > 0]
         effect = math.sqrt(2 * np.median(known))
         return Departure(key, self.start, 0, known.min(), known.max(), past, 1, effect)
+
+    def _has_gaps(self, past: Floats) -> bool:
+        """A profile that was added lacks a pair or a level just where it was weak or rare."""
+        return bool(np.isfinite(past).sum() < 0.9 * self.large.sum())
 
     def _at_risk(self, key: Statistic, rows: float) -> int:
         """Count a column's levels that are so small that chance might take one away."""
@@ -279,7 +283,7 @@ class _Judge:
         # Unlike a broken period, an accepted change is the latest.
         weakest = (np.sign(center) * np.append(known[is_kept], known[-1])).min()
         drop = abs(center) - np.sign(center) * figure
-        if weakest < _TOGETHER or np.sign(center) * figure >= weakest / 2:
+        if weakest < _TOGETHER or np.sign(center) * figure >= weakest / 2 or self._has_gaps(past):
             return None
         errors = np.array([drop / (ERRORS - 1), (weakest - np.sign(center) * figure) / 3])
         if (excess := errors.min() * math.sqrt(rows)) < 1:
@@ -293,6 +297,8 @@ class _Judge:
         past = np.where(
             self.large, self.history.figures(key) + 1j * self.history.figures(sine), np.nan
         )
+        if key.column != self.history.clock.time and np.nanmedian(np.abs(past)) > _ONE_MOMENT:
+            return []  # It stamps the period as a whole, like the time of its load.
         now = complex(*(self.measures.figures[each][self.at] for each in (key, sine)))
         usually, error = np.nanmean(past), ERRORS / math.sqrt(2 * rows)
         focus = key._replace(topic="focus")
@@ -303,6 +309,12 @@ class _Judge:
             floor = max(_HOURS_FLOOR, error / abs(usually) * 12 / np.pi)
             found.insert(0, self._beyond(key._replace(topic="hour"), hours, figure, floor))
         return found
+
+
+def _comes_and_goes(column: Column | None, share: float) -> bool:
+    """Tell a small level among many, such as one product or one aircraft."""
+    levels = column and column.levels
+    return bool(levels and len(levels.counts) > MANY_LEVELS and share < _SMALL_AMONG_MANY)
 
 
 def _arcsine(shares: Any) -> Any:

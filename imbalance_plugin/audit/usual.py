@@ -22,7 +22,7 @@ ERRORS = 5
 FEWEST_FIGURES = FEWEST_PERIODS - 4  # A few periods may be too small, or lack the column.
 
 _TIMES_AS_FAR, _ODD = 3, 4
-_FEW_DAYS, _WIDER_IF_BRIEF = 12, 1.5
+_BRIEF, _WIDER_IF_BRIEF = 21, 1.5
 _CLEAR_TREND = 3
 _ROWS_MARGIN, _SLOT_MARGIN = math.log(1.25), math.log(1.6)
 
@@ -62,9 +62,9 @@ def usual(history: History, past: Floats, now: float, floor: float, margin: floa
     kept = past[is_kept]
     furthest = float(np.abs(kept - center).max())
     reach = min(_TIMES_AS_FAR * furthest, furthest + margin)
-    # The hours of a day share its weather, so those of a few days have seen less than they seem to.
-    is_brief = isinstance(history.clock.every, str) and np.ptp(history.starts) < _FEW_DAYS * DAY
-    reach = max(floor, reach * (_WIDER_IF_BRIEF if is_brief else 1))
+    # A brief history has seen little. The hours of a day share its weather, and count as one.
+    seen = len(np.unique(times // DAY) if isinstance(history.clock.every, str) else times)
+    reach = max(floor, reach * (_WIDER_IF_BRIEF if seen < _BRIEF else 1))
     ahead = np.nan_to_num(trend(kept, times[is_kept]) * (now - np.median(times)))
     least, most = center - reach + min(ahead, 0), center + reach + max(ahead, 0)
     latest = math.nan if is_kept[-1] else float(past[-1])

@@ -210,6 +210,14 @@ class Column:
             weighing=(self.weighing or Weighing(self.rows, counts, 1)).scaled(factor),
         )
 
+    def for_rows(self, rows: float) -> Column:
+        """Guess at so many other rows. Their levels are pooled, since nobody has counted them."""
+        nulls = round(rows * self.nulls / self.rows) if self.rows else rows
+        if nulls == rows:
+            return Column(self.name, self.dtype, self.kind, rows, rows, weighing=self.weighing)
+        levels = self.levels and Levels({}, rows - nulls, 1, round(rows - nulls))
+        return replace(self._standing_for(rows - nulls), rows=rows, nulls=nulls, levels=levels)
+
     @property
     def _heaviest(self) -> float:
         return self.weighing.heaviest if self.weighing and self.rows else 1.0

@@ -34,9 +34,8 @@ from imbalance_plugin.profile.history import (
 )
 from imbalance_plugin.profile.levels import Levels, commonest_first
 from imbalance_plugin.profile.numbers import LARGEST, LARGEST_AVERAGED, Moments, Numbers, as_written
-from imbalance_plugin.profile.outline import Outline
 from imbalance_plugin.profile.relations import Relations, Strength
-from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.profile.summary import Outline, Summary
 
 FORMAT = "imbalance-plugin profile"
 FORMAT_VERSION = 2

@@ -31,11 +31,10 @@ from imbalance_plugin.profile.history import (
 )
 from imbalance_plugin.profile.levels import WORKING_LEVELS
 from imbalance_plugin.profile.measures import Counting, class_means, measure_sample
-from imbalance_plugin.profile.outline import Outline
 from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.relations import Relations, find_pairs, notable_labels
 from imbalance_plugin.profile.scan import SummaryPlan, summarize_table
-from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.profile.summary import Outline, Summary
 from imbalance_plugin.profile.survey import (
     Census,
     Classes,

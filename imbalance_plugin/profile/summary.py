@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import inf
 from typing import Any
 
 import polars as pl
@@ -17,10 +18,39 @@ from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.history import AMOUNTS, PAIRS, History, Statistic, followed_levels
 from imbalance_plugin.profile.levels import STORED_LEVELS, Levels
-from imbalance_plugin.profile.outline import Outline, joined_outlines
 from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Relations, rare_labels
 
 _CLASS_LEVELS = 4
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What is known of every column, also of one that is no feature: the name of its ``dtype``.
+
+    Attributes
+    ----------
+    nulls
+        The share of null, for an identifier or a time.
+    repeats
+        For an identifier, the share of its values that another row of the same period had first.
+    """
+
+    dtype: str
+    nulls: float | None = None
+    repeats: float | None = None
+
+    def joined(self, other: Outline, part: float) -> Outline:
+        """Stand for two tables, of which the ``other`` has this part of the rows."""
+
+        def mean(ours: float | None, theirs: float | None) -> float | None:
+            if ours is None or theirs is None:
+                return theirs if ours is None else ours
+            return (1 - part) * ours + part * theirs
+
+        # A column of nulls tells nothing of its dtype.
+        is_other = self.dtype == "Null" or self.nulls == 1 or (part > 0.5 and other.nulls != 1)
+        dtype = other.dtype if is_other and other.dtype != "Null" else self.dtype
+        return Outline(dtype, mean(self.nulls, other.nulls), mean(self.repeats, other.repeats))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +131,15 @@ class Summary:
         if self.mean_weight != other.mean_weight:
             mean = sum(each.rows * (each.mean_weight or 1) for each in (self, other)) / max(rows, 1)
             return self._in_multiples(mean or 1) + other._in_multiples(mean or 1)
+        if self.history and other.history and self.outlines.keys() != other.outlines.keys():
+            # A table gains and loses columns over time, and its baseline follows.
+            is_later = self.history.starts.max(initial=-inf) > other.history.starts.max(
+                initial=-inf
+            )
+            earlier, later = (other, self) if is_later else (self, other)
+            if earlier.outlines and later.outlines:
+                return earlier._with_the_schema_of(later) + later
+        _require_same_features(self, other)
         return replace(
             self,
             rows=rows,
@@ -116,10 +155,23 @@ class Summary:
             },
             is_withheld=False,
             tie=self.tie or other.tie,
-            outlines=joined_outlines(self.outlines, other.outlines, other.rows / max(rows, 1)),
+            outlines={
+                name: each.joined(other.outlines[name], other.rows / max(rows, 1))
+                for name, each in self.outlines.items()
+                if name in other.outlines
+            },
             relations=self.relations + other.relations,
             history=self.history and other.history and self.history + other.history,
         )
+
+    def _with_the_schema_of(self, later: Summary) -> Summary:
+        """Drop the columns that it lacks. One that it adds is taken to have always been so."""
+        columns = {name: each for name, each in self.columns.items() if name in later.outlines}
+        for name, each in later.columns.items():
+            if name not in self.outlines:
+                columns[name] = each.for_rows(self.rows)
+        outlines = {name: self.outlines.get(name, each) for name, each in later.outlines.items()}
+        return replace(self, columns=columns, outlines=outlines)
 
     def _in_multiples(self, mean_weight: float) -> Summary:
         factor = (self.mean_weight or 1) / mean_weight
@@ -199,8 +251,9 @@ class Summary:
         }
         means, followed = cut.class_statistics(), followed_levels(listed)
         known = self.relations.class_means
-        relations = replace(
-            self.relations, class_means={key: known[key] for key in means if key in known}
+        relations = Relations(
+            {key: each for key, each in self.relations.pairs.items() if {*key[1:]} <= {*columns}},
+            {key: known[key] for key in means if key in known},
         )
         rarest = set(cut.class_statistics(1))
 
@@ -211,7 +264,9 @@ class Summary:
                 return key in relations.class_means and key in rarest
             if key.topic in AMOUNTS:  # A few rows may have made an identifier look like a feature.
                 return key.column in columns and columns[key.column].kind != "carried"
-            return key.topic not in PAIRS or key in relations.pairs
+            if key.topic in PAIRS:
+                return key in relations.pairs
+            return key.column in columns or key.column in self.outlines
 
         history = self.history and self.history.keeping(is_kept)
         return replace(cut, crossings=crossings, relations=relations, history=history)
@@ -251,6 +306,9 @@ def _require_alike(first: Summary, second: Summary) -> None:
                 f"One profile has {option}={ours!r} and the other {option}={theirs!r}, so they "
                 "cannot be added. Make both with the same options."
             )
+
+
+def _require_same_features(first: Summary, second: Summary) -> None:
     lone = [
         name
         for one, other in ((first, second), (second, first))

@@ -215,3 +215,38 @@ def test_a_model_that_was_compared_by_time_knows_how_days_differ():
     for rows in (day(DAYS, 3000), day(3, 300), day(DAYS, 60).drop("payment_id", "paid_at", "y")):
         assert told(gate(rows, profile)) == []
     assert told(gate(BROKEN["cents"][0], profile)) == [("error", "covariate_shift", "amount")]
+
+
+def test_a_stamp_of_the_load_is_not_gated():
+    def stamped(rows, delay):
+        return rows.with_columns(loaded_at=paid_at.dt.truncate("1d").dt.offset_by(delay))
+
+    past = stored(stamped(days(0, 14), "26h"), time="paid_at")
+    assert told(gate(stamped(day(14), "33h"), past)) == []
+
+
+def test_a_few_wild_values_are_named_as_such():
+    rows = changed(age=pl.when(row % 30 > 0).then("age").otherwise(-999))
+    assert told(report := gate(rows)) == [("error", "covariate_shift", "age")]
+    assert "far outside" in report.findings[0].message
+
+
+def test_a_growing_baseline_follows_the_columns_that_come_and_go():
+    def migrated(number):
+        rows = day(number).drop("items")
+        return rows.with_columns(tax=amount / 5, till=(row % 3).cast(pl.String) + "a", note=None)
+
+    assert told(gate(migrated(DAYS))) == [("error", "schema_mismatch", "items")]
+    later = [stored(migrated(n), time="paid_at") for n in range(DAYS, DAYS + 10)]
+    grown = reloaded(later[0] + baseline())
+    assert told(gate(migrated(DAYS + 1), grown)) == []
+    assert told(gate(migrated(DAYS + 1).drop("tax"), grown)) == [
+        ("error", "schema_mismatch", "tax")
+    ]
+    grown = reloaded(sum(later[1:], grown))
+    tonight = migrated(DAYS + 10)
+    assert told(gate(tonight, grown)) == []
+    assert told(gate(tonight.with_columns(pl.col("tax") * 100), grown))[0][2] == "tax"
+    assert told(gate(tonight.with_columns(till=pl.lit("0a")), grown))[0][2] == "till"
+    with pytest.raises(imb.ImbalanceError, match="same features="):
+        grown + stored(tonight, time="paid_at", features="amount")

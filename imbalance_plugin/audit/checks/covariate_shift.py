@@ -105,12 +105,15 @@ def _by_history(subject: Subject, compared: dict[str, tuple[Column, Column]]) ->
             found[name] = replace(
                 first, message=f"{spelling} {first.message}".strip(), evidence=evidence
             )
-        elif name not in found and theirs.levels is None:
+        elif theirs.levels is None and (
+            name not in found or found[name].evidence["statistic"] == "quantile"
+        ):
             for shift in wild_values(ours, theirs):
                 # Many such values are a drift, which the periods have found to be usual.
                 is_few = shift.evidence["share"] < _A_FEW
                 is_sure = shift.p_value < _BEYOND_DOUBT and shift.difference > floor
                 if is_few and is_sure and not _only_moved_on(subject, theirs):
+                    subject.log.histories.pop(name, None)
                     found[name] = Finding(
                         severity="error",
                         column=name,

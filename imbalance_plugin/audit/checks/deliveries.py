@@ -25,8 +25,8 @@ from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.history import History, Statistic
 from imbalance_plugin.profile.measures import Counting
-from imbalance_plugin.profile.outline import Outline
 from imbalance_plugin.profile.run import WHOLE_TABLE
+from imbalance_plugin.profile.summary import Outline
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import known_values

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -126,33 +127,14 @@ def _compare(subject: Subject, our_column: Column, their_column: Column) -> Iter
         Share(counts[: len(levels)], side.rows, side.design_effects(levels))
         for counts, side in ((table.ours, our_column), (table.theirs, their_column))
     )
-
-    p_values, ratios = stats.two_share_test(ours, theirs), stats.ratio(ours.value, theirs.value)
-    intervals = stats.ratio_interval(ours, theirs)
-    subject.tested(p_values)
-    subject.compared((stats.fold_change(intervals) < floor).all())
-    found = stats.strongest_first(stats.fold_change(ratios), floor, p_values)
-    for (at,) in sorted(found, key=lambda at: ours.hits[at] > 0):
-        segment, count = levels[at], ours.hits[at]
-        yield Finding(
+    subject.compared((stats.fold_change(stats.ratio_interval(ours, theirs)) < floor).all())
+    remedy = f"or weight them: .imbalance.with_weights(reference=..., features={name!r})"
+    for at, finding in _uneven(subject, ours, theirs, remedy):
+        yield replace(
+            finding,
             column=name,
-            message=f"Segment {segment_name(segment)} of {name!r} is "
-            f"{f'{percent(ours.value[at])} of the rows' if count else 'absent'}, against "
-            f"{percent(theirs.value[at])} in the reference.",
-            remedy="Collect rows in the right mix, or weight them: "
-            f".imbalance.with_weights(reference=..., features={name!r})."
-            if count
-            else "Collect rows from that segment. No weight can stand in for absent rows.",
-            evidence={
-                "segment": segment,
-                "count": round(count),
-                "share": ours.value[at],
-                "reference_share": theirs.value[at],
-                "ratio": ratios[at],
-                "ratio_interval": intervals[at],
-            },
-            p_value=p_values[at],
-            bias=True,
+            message=f"Segment {segment_name(levels[at])} of {name!r} is {finding.message}",
+            evidence={"segment": levels[at], **finding.evidence},
         )
 
 
@@ -171,34 +153,47 @@ def _compare_crossed(subject: Subject, names: tuple[str, str]) -> Iterator[Findi
         )
         for found, side in zip((first, second), sides, strict=True)
     )
+    for at, finding in _uneven(subject, ours, theirs, "or weight them by a column of both values"):
+        if are_common(max(ours.hits[at], theirs.hits[at]), len(pairs)):
+            where = (f"{n!r} is {segment_name(x)}" for n, x in zip(names, pairs[at], strict=True))
+            yield replace(
+                finding,
+                column=names[0],
+                message=f"The segment where {' and '.join(where)} is {finding.message}",
+                evidence={"columns": names, "segment": pairs[at], **finding.evidence},
+            )
+
+
+def _uneven(
+    subject: Subject, ours: Share, theirs: Share, remedy: str
+) -> Iterator[tuple[int, Finding]]:
+    """Yield the place of each segment that differs, and a finding that has yet to name it."""
     p_values, ratios = stats.two_share_test(ours, theirs), stats.ratio(ours.value, theirs.value)
+    intervals, floor = (
+        stats.ratio_interval(ours, theirs),
+        subject.options.floors["segment_coverage"],
+    )
     subject.tested(p_values)
-    floor = subject.options.floors["segment_coverage"]
     found = stats.strongest_first(stats.fold_change(ratios), floor, p_values)
     for (at,) in sorted(found, key=lambda at: ours.hits[at] > 0):
-        if not are_common(max(ours.hits[at], theirs.hits[at]), len(pairs)):
-            continue
-        where = " and ".join(
-            f"{n!r} is {segment_name(x)}" for n, x in zip(names, pairs[at], strict=True)
-        )
-        yield Finding(
-            column=names[0],
-            message=f"The segment where {where} is "
-            f"{f'{percent(ours.value[at])} of the rows' if ours.hits[at] else 'absent'}, against "
+        count = ours.hits[at]
+        finding = Finding(
+            message=f"{f'{percent(ours.value[at])} of the rows' if count else 'absent'}, against "
             f"{percent(theirs.value[at])} in the reference.",
-            remedy="Collect rows in the right mix. Weights match each column on its own, so add "
-            "the combination as a column first.",
+            remedy=f"Collect rows in the right mix, {remedy}."
+            if count
+            else "Collect rows from that segment. No weight can stand in for absent rows.",
             evidence={
-                "columns": names,
-                "segment": pairs[at],
-                "count": round(ours.hits[at]),
+                "count": round(count),
                 "share": ours.value[at],
                 "reference_share": theirs.value[at],
                 "ratio": ratios[at],
+                "ratio_interval": intervals[at],
             },
             p_value=p_values[at],
             bias=True,
         )
+        yield at, finding
 
 
 class SchemaMismatch(SummaryCheck):
