@@ -6,6 +6,7 @@ nav:
   - tutorial.md
   - columns.md
   - auditing.md
+  - gate.md
   - sampling-bias.md
   - splitting.md
   - resampling.md
