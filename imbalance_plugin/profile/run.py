@@ -117,10 +117,11 @@ class ProfileRequest:
         census = Census.of(table, clock, classes, MOST_PERIODS)
         times = [name for name in self._outlined(schema) if schema[name] in MOMENTS]
         moments = [name for name in times if schema[name] == pl.Datetime and clock]
-        # A history needs no test, and so no allowance for rows that belong together.
+        tie = find_tie(table, target) if self.looks_for_tie and target is not None else None
+        # A history shows how days differ. An entity still decides what may be saved.
         has_history = np.count_nonzero(census.rows >= FEWEST_ROWS) >= FEWEST_PERIODS
-        if self.looks_for_tie and target is not None and not (self.group or has_history):
-            plan = replace(plan, tie=find_tie(table, target))
+        if tie and not (self.group or (has_history and tie.kind == "day")):
+            plan = replace(plan, tie=tie)
         summary, sample = surveyed(table, plan, census, census.periods(), moments)
         summary = _with_exact_integers(table, plan, summary)
 

@@ -7,7 +7,6 @@ the sample, which is drawn while the columns are summarized.
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -273,9 +272,9 @@ def surveyed(
     shares = np.array([1] + [0.5] * len(census.classes.labels))
     chances = np.minimum(1, np.outer(sizes, shares) / np.maximum(counts, 1))
     drawing = _Drawing(names, periods, census.classes, chances, plan.weights)
-    pieces = list(table.map(functools.partial(drawing.read, plan)))
-    summary = functools.reduce(operator.add, (summary for summary, _ in pieces))
-    drawn = [each for _, parts in pieces for each in parts] or [drawing.nothing(table.schema)]
+    pieces = table.map(functools.partial(drawing.read, plan))
+    summary, drawn = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), pieces)
+    drawn = drawn or [drawing.nothing(table.schema)]
     rows = pl.concat((rows for rows, _ in drawn), rechunk=True)
     lots, places, classes, weights = np.hstack([facts for _, facts in drawn])
     sample = Sample(

@@ -250,3 +250,23 @@ def test_a_growing_baseline_follows_the_columns_that_come_and_go():
     assert told(gate(tonight.with_columns(till=pl.lit("0a")), grown))[0][2] == "till"
     with pytest.raises(imb.ImbalanceError, match="same features="):
         grown + stored(tonight, time="paid_at", features="amount")
+
+
+def test_a_small_level_among_many_may_leave_and_a_large_one_may_not():
+    def with_shops(rows):
+        shop = pl.when(row % 2 == 0).then(0).otherwise(1 + row // 2 % 100)
+        return rows.with_columns(shop=pl.format("shop {}", shop))
+
+    past, tonight = stored(with_shops(days(0, 14, 4000)), time="paid_at"), with_shops(day(14, 4000))
+    for gone, found in [("shop 7", []), ("shop 0", [("error", "covariate_shift", "shop")])]:
+        rows = tonight.with_columns(pl.col("shop").replace(gone, "shop 8"))
+        assert told(gate(rows, past)) == found
+
+
+def test_a_pair_that_only_some_added_days_showed_is_not_gated():
+    def night(number):
+        rows = day(number, 200)
+        return rows.with_columns(age=pl.col("age") + amount * (number % 2))
+
+    grown = sum(stored(night(number), time="paid_at") for number in range(24))
+    assert told(gate(night(24), grown)) == []

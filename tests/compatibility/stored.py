@@ -25,6 +25,7 @@ from imbalance_plugin.sklearn import AnomalyClassifier, ResampledClassifier, Sam
 
 NUMBERS = ["a", "b"]
 HAS_PROFILES = hasattr(imb, "Profile")
+HAS_HISTORIES = hasattr(imb.Report, "passed")
 
 
 def table(seed=0):
@@ -70,6 +71,23 @@ def profiles():
             "y", segments=["shop", "flag"], group="customer", kinds={"count": "category"}
         ),
     }
+
+
+def night(number):
+    """A day of rows with weights, an identifier, a time of day, and two columns that go together."""
+    place = pl.int_range(pl.len())
+    return table(number).with_columns(
+        day=pl.lit(datetime(2024, 1, 1) + timedelta(number)) + pl.duration(minutes=480 + place),
+        order_id=1000 * number + place,
+        sample_weight=1 + place % 3,
+        b=pl.col("a") + pl.col("b") / 2,
+    )
+
+
+def history():
+    """A profile with each part that version 2 of the format added."""
+    rows = pl.concat(map(night, range(15)))
+    return rows.imbalance.profile("y", time="day", segments=["shop", "flag"])
 
 
 def keys():
@@ -260,6 +278,8 @@ def save_files(folder):
             profile.to_json(folder / f"profile_{name.replace(' ', '_')}.json")
         used = {name: behavior("Profile", profile) for name, profile in made.items()}
         (folder / "profiles_in_use.json").write_text(json.dumps(used, indent=1) + "\n")
+    if HAS_HISTORIES:
+        history().to_json(folder / "profile_history.json")
 
 
 def save_pickles(folder):

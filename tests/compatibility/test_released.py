@@ -11,11 +11,13 @@ import sys
 import tarfile
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import imbalance_plugin as imb
 from imbalance_plugin.profile.json_format import written
 from imbalance_plugin.profile.profile import summary_of
+from tests.audit.nights import gate, told
 from tests.compatibility import stored
 
 COMMITS = {"0.1.0": "80f93b9", "0.2.0": "db09395"}
@@ -61,6 +63,30 @@ def test_released_profiles_load_whole_and_measure_as_they_did(subtests):
             old = {**json.loads(file.read_text()), "format_version": 2}
             assert_holds(json.loads(whole), old, name)
             assert imb.Profile.from_json(profile.to_json()) == profile
+
+
+def test_a_released_history_loads_whole_gates_and_grows():
+    file = HERE / "0.3.0" / "profile_history.json"
+    profile, tonight = imb.Profile.from_json(file), stored.night(15)
+    assert_holds(json.loads(profile.to_json()), json.loads(file.read_text()), "history")
+    assert told(gate(tonight, profile)) == []
+    for rows, code in [
+        (tonight.with_columns(pl.col("count") * 100), "covariate_shift"),
+        (tonight.with_columns(pl.col("gappy") * 100, order_id=None), "broken_key"),
+        (tonight.with_columns(pl.col("b").shuffle(0)), "dependence_shift"),
+        (tonight.gather_every(3), "row_count"),
+        (stored.night(3), "stale_rows"),
+    ]:
+        assert gate(rows, profile).findings[0].code == code
+    grown = profile + tonight.imbalance.profile("y", time="day", segments=["shop", "flag"])
+    assert told(gate(tonight, grown)) == [("error", "stale_rows", "day")]
+
+
+def test_a_profile_of_version_1_gates_as_a_table_with_no_history():
+    profile = imb.Profile.from_json(HERE / "0.2.0" / "profile_sum.json")
+    assert told(gate(stored.table(1), profile)) == []
+    broken = stored.table(1).with_columns(pl.col("a") * 100)
+    assert told(gate(broken, profile)) == [("error", "covariate_shift", "a")]
 
 
 def test_report_json_keeps_each_released_key_and_value(release):

@@ -8,9 +8,12 @@ import polars as pl
 import pytest
 
 import imbalance_plugin as imb
+from imbalance_plugin.audit.gate import Gate
+from imbalance_plugin.profile import run
 from imbalance_plugin.profile.history import Statistic
 from imbalance_plugin.profile.profile import summary_of
 from tests.audit.nights import baseline, day, days, gate, reloaded, stored, told
+from tests.tables import InPieces
 
 row = pl.int_range(pl.len())
 
@@ -134,3 +137,31 @@ def test_a_saved_history_and_its_report_hold_no_value_of_one_person():
     assert ("error", "covariate_shift", "salary") in told(report)
     saved = made.to_json() + report.to_json() + report.to_html()
     assert not [each for each in [*map(str, salaries), "@example"] if each in saved]
+
+
+def test_a_table_in_pieces_has_the_same_history_and_is_gated_alike():
+    rows = days(0, 14).sample(fraction=1, shuffle=True, seed=0)
+    options = dict.fromkeys(["features", "kinds", "segments", "group", "weight"])
+    found = run.profile(InPieces(rows.iter_slices(3000)), "y", time="paid_at", **options)
+    whole, pieces = summary_of(profile(rows)).history, summary_of(found).history
+    assert (pieces.rows.tolist(), pieces.marks) == (whole.rows.tolist(), whole.marks)
+    for key in [("level", "country", "MT"), ("repeats", "payment_id", None), ("size", "age", None)]:
+        assert pieces.series[key] == pytest.approx(whole.series[key])
+    judge = Gate.of(rows.schema, "y", fail_on="error", reference=found).judge
+    judge(InPieces(day(14).iter_slices(200)))
+    with pytest.raises(imb.CheckError, match="stale_rows"):
+        judge(InPieces(day(13).iter_slices(200)))
+
+
+@pytest.mark.parametrize("time", [None, "night"])
+def test_a_value_that_many_rows_of_one_customer_have_is_withheld(time):
+    rows = pl.DataFrame({"customer_id": np.arange(1800) % 60}).with_columns(
+        night=row // 60,
+        employer=pl.when(pl.col("customer_id") == 0)
+        .then(pl.lit("secret"))
+        .otherwise(pl.lit("big")),
+        y=pl.col("customer_id") % 4 == 0,
+    )
+    saved = rows.imbalance.profile("y", time=time).to_json()
+    assert "big" in saved
+    assert "secret" not in saved
