@@ -57,10 +57,11 @@ def plot(
     ]
     chart = alt.Chart(chart_data(pl.DataFrame(rows))).encode(tooltip=tooltip)
     if time:
-        order = [row["period"] for row in sorted(rows, key=lambda row: row["place"])]
-        axis = alt.Axis(labelAngle=-40, labelOverlap=True)
+        # Vega-Lite nests a condition for each item of a list, and overflows on some hundreds.
+        order = alt.EncodingSortField("place", op="min")
+        axis = alt.Axis(labelAngle=-40, labelOverlap=True, ticks=False)
         chart = chart.mark_line(point=True).encode(
-            x=alt.X("period:O", title=inert(time), sort=list(dict.fromkeys(order)), axis=axis),
+            x=alt.X("period:O", title=inert(time), sort=order, axis=axis),
             y=alt.Y(**share, axis=percent),
             **({"color": alt.Color("segment:N", title=title)} if segments else {}),
         )

@@ -117,6 +117,17 @@ def test_text_in_a_chart_stays_text(options):
     assert tag not in spec
 
 
+def test_a_daily_chart_of_four_years_has_its_order_in_the_data():
+    days = pl.date_range(date(2020, 1, 1), date(2023, 12, 31), eager=True).alias("day")
+    table = days.reverse().to_frame().join(pl.DataFrame({"y": [0, 0, 1]}), how="cross")
+    spec = table.imbalance.plot("y", time="day", every="1d").to_dict()
+    # A list of the periods, in its place, would overflow the stack of the browser.
+    assert spec["spec"]["encoding"]["x"]["sort"] == {"field": "place", "op": "min"}
+    (marks,) = spec["datasets"].values() if "datasets" in spec else [spec["data"]["values"]]
+    shown = pl.DataFrame(marks).filter(pl.col("class") == "1").sort("place")
+    assert shown["period"].to_list() == days.cast(pl.String).to_list()
+
+
 @pytest.mark.parametrize("name", ["len", "label", "group0", "*", "^a.*$"])
 def test_any_column_name_works(frame, name):
     table = frame(pl.DataFrame({"ab": [0, 0, 0], name: [1, 1, 2]}))
