@@ -32,7 +32,9 @@ LARGEST_SHARE = 0.75
 _MOST_COLUMNS, _HELD_CELLS, _BLOCK_ROWS = 48, 2**21, 2**14
 _NEIGHBORS, _PAIRS = 192, 12
 _MISFITS = 0.2  # The share of columns that may be off the segment, such as ids and derived ones.
-_LEAST_BITS = 3
+_BITS = (1, 3, 6, 12, 24)  # The finer the columns, the more evidence a blend gives.
+_FEWEST_REAL = (4, 6, 8, 16, ASKED_ROWS)  # How many of a class's first rows may be real.
+_FIRST_ASKED, _MOST_HALVINGS = 8, 5
 _ROUNDING = 1e-6  # Of a value, as in Float32 or a text file.
 _FALSE_ALARMS = 1e-4
 _FEWEST_WHOLE_ROWS, _MOST_LEVELS = 50, 20
@@ -118,15 +120,48 @@ def ends_in_blends(table: Table, labels: Table, target: str, but: Collection[str
     first, tail = members.ends(min(run, count - count // 4))
     if _leave_their_levels(table, target, label, columns, tail, rows):
         return label
-    is_counter = (np.diff(tail, axis=0) > 0).all(axis=0)  # It was added later, or is carried.
-    first, tail = first * ~is_counter, tail * ~is_counter
-    pool = without(members.around(np.vstack([first, tail])) * ~is_counter, tail)
-    if not on_segments(tail[-8:], pool).any():
+    is_kept = ~(np.diff(tail, axis=0) > 0).all(axis=0)  # A counter may have been added later.
+    first, tail = first[: count - len(tail)] * is_kept, tail * is_kept
+    pool = without(members.around(np.vstack([first, tail])) * is_kept, tail)
+    if surprises(tail[-_FIRST_ASKED:], pool).max() < _BITS[0]:
         return None
-    blends, real = on_segments(tail, pool), on_segments(first[: count - len(tail)], pool)
-    # As few as the first four rows may be real.
-    is_clear = any(stands_out(blends, real[:size]) for size in (4, 6, 8, 16, ASKED_ROWS))
-    return label if is_clear and blends.mean() >= 0.5 else None
+    if _are_blends(tail, first, pool):
+        return label
+    if members.held is None:
+        return None
+    # On a coarse grid, a real row seems to lie between its own blends. So try to leave those out.
+    before = count - _last_run(labels, members.is_member)
+    halves = (count >> times for times in range(1, _MOST_HALVINGS + 1))
+    for size in (size for size in (before, *halves) if size >= max(before, _FEWEST_REAL[0])):
+        pool = nearest(members.held[:size] * is_kept, np.vstack([first, tail]))
+        if _are_blends(tail, first[:size], pool):
+            return label
+    return None
+
+
+def _are_blends(tail: Floats, first: Floats, pool: Floats) -> bool:
+    theirs = surprises(tail, pool)
+    if np.median(theirs) < _BITS[0]:
+        return False
+    real = surprises(first, pool)
+    return any(
+        stands_out(theirs >= bits, real[:size] >= bits)
+        for bits in _BITS
+        if np.median(theirs) >= bits
+        for size in _FEWEST_REAL
+    )
+
+
+def _last_run(labels: Table, is_member: pl.Expr) -> int:
+    run = 0
+    for rows, last in labels.map_batches(functools.partial(_run_in, is_member)):
+        run = run + rows if last == rows else last
+    return run
+
+
+def _run_in(is_member: pl.Expr, batch: pl.DataFrame) -> tuple[int, int]:
+    others = batch.select(~is_member.fill_null(False)).to_series().arg_true()
+    return batch.height, batch.height - 1 - others[-1] if len(others) else batch.height
 
 
 def stands_out(blends: Mask, real: Mask) -> bool:
@@ -167,8 +202,13 @@ def nearest(points: Floats, asked: Floats) -> Floats:
 
 def on_segments(asked: Floats, pool: Floats) -> Mask:
     """Mark the rows that lie between two rows of the pool, to within each column's grid."""
+    return surprises(asked, pool) >= _BITS[1]
+
+
+def surprises(asked: Floats, pool: Floats) -> Floats:
+    """Return how surprising it is, in bits, that each row lies so near a segment of the pool."""
     if len(pool) < 2:
-        return np.zeros(len(asked), bool)
+        return np.zeros(len(asked))
     everyone = np.vstack([asked, pool])
     with np.errstate(all="ignore"):
         gaps = np.diff(np.sort(everyone, axis=0), axis=0)
@@ -176,11 +216,11 @@ def on_segments(asked: Floats, pool: Floats) -> Mask:
         varies = np.isfinite(grid)
         asked, pool, grid = asked[:, varies], pool[:, varies], grid[varies]
         _, unit = _scale(everyone[:, varies])
-        return np.array([_bits(row, pool, grid, unit) >= _LEAST_BITS for row in asked], bool)
+        return np.array([_bits(row, pool, grid, unit) for row in asked])
 
 
 def _bits(row: Floats, pool: Floats, grid: Floats, unit: Floats) -> float:
-    """Return how surprising it is that the row lies as near as it does to its best segment.
+    """Weigh the evidence of the row's best segment.
 
     A column in which it equals an end says nothing, since tools take some columns from one parent.
     """

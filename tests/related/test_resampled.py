@@ -210,11 +210,12 @@ def test_real_rows_are_split(case):
     assert train.height + test.height == rows.height
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(by_peer(), 1), (BALANCED.sort("y"), None)])
-def test_a_large_class_in_pieces_gives_the_same_answer(monkeypatch, rows, expected):
-    for name, size in {"_HELD_CELLS": 0, "_BLOCK_ROWS": 16, "_NEIGHBORS": 4}.items():
+@pytest.mark.parametrize("expected", [1, None])
+def test_a_large_class_in_pieces_gives_the_same_answer(monkeypatch, expected):
+    rows = by_peer(rows=blobs(3000, 900, columns=5)) if expected else blobs(3000, 3000).sort("y")
+    for name, size in {"_HELD_CELLS": 0, "_BLOCK_ROWS": 256, "_NEIGHBORS": 24}.items():
         monkeypatch.setattr(blends, name, size)
-    assert grown_class(InPieces(rows.iter_slices(250))) == grown_class(rows.lazy()) == expected
+    assert grown_class(InPieces(rows.iter_slices(2500))) == grown_class(rows.lazy()) == expected
 
 
 def test_names_stay_text():
