@@ -1,14 +1,15 @@
 """Do intervals and promises hold as often as they say? Simulations in which the truth is known.
 
     python benchmarks/intervals.py [small] [large] [confidence] [shares]
-    python benchmarks/intervals.py [groups] [group_confidence] [group_shares]
+    python benchmarks/intervals.py [groups] [more_groups] [bootstrap] [group_confidence] [group_shares]
 
 `small` (20 and 100 positives) and `large` (500 and 2,000) give the coverage of each 95% interval,
 and in brackets its mean width over that of the central 95% of the estimates. `confidence` gives
 how often a threshold keeps its promise. `shares` measures `estimate_shares`.
 
-The last three do the same for rows that come in groups. There the width in brackets is over that
-of a percentile bootstrap of the groups, and `group=False` is shown beside.
+The others do the same for rows that come in groups: 30 positive ones, or 100 in `more_groups`.
+There the width in brackets is over that of a percentile bootstrap of the groups, whose own coverage
+`bootstrap` gives. `group=False` is shown beside.
 """
 
 import contextlib
@@ -254,8 +255,8 @@ GROUPS = {
 GROUP_RATE = 0.15
 
 
-def bootstrap_widths(rng, rows, draws=200):
-    """Return the width of the central 95% of each figure, over draws of whole groups."""
+def bootstrap(rng, rows, draws=200):
+    """Return the central 95% of each figure, over draws of whole groups."""
     rows = rows.sort("s", descending=True)
     y, p, s, ids = (rows[name].to_numpy() for name in ("y", "p", "s", "id"))
     groups, ids = np.unique(ids, return_inverse=True)
@@ -272,7 +273,7 @@ def bootstrap_widths(rng, rows, draws=200):
         "precision": hits @ p / (w @ p),
         "recall": recall,
     }
-    return {name: np.ptp(np.quantile(each, [0.025, 0.975])) for name, each in figures.items()}
+    return {name: np.quantile(each, [0.025, 0.975]) for name, each in figures.items()}
 
 
 def figures_of(rows, **options):
@@ -292,24 +293,39 @@ def bin_coverage(rows, model, **options):
     ).item()
 
 
-def in_groups(runs=RUNS // 2, bootstrapped=60, counts=(30, 100)):
+def in_groups(positives, runs, bootstrapped):
     print_header(
         "Positive groups", "Rows", "Model", "Weights", *FIGURES, "Bins", "Lowest with group=False"
     )
-    for positives, shape, name, weights in itertools.product(counts, GROUPS, MODELS, WEIGHTS):
+    for shape, name, weights in itertools.product(GROUPS, MODELS, WEIGHTS):
         rng, model = np.random.default_rng(positives), MODELS[name]
         rows = GROUPS[shape].samples(rng, model, weights, positives, GROUP_RATE, runs)
         table, truth = figures_of(rows, group="id"), model.truth(GROUP_RATE)
         first = rows.filter(pl.col("run") < bootstrapped)
-        peer = pl.DataFrame(bootstrap_widths(rng, each) for each in first.partition_by("run"))
+        peer = [bootstrap(rng, each) for each in first.partition_by("run")]
         cells = []
         for figure in FIGURES:
             width = (table[f"{figure}_high"] - table[f"{figure}_low"]).head(bootstrapped).mean()
             held = coverage(table, figure, truth[figure])[0]
-            cells.append(f"{held:.1%} ({width / peer[figure].mean():.2f})")
+            cells.append(
+                f"{held:.1%} ({width / np.mean([np.ptp(each[figure]) for each in peer]):.2f})"
+            )
         bins, apart = bin_coverage(rows, model, group="id"), figures_of(first, group=False)
         lowest = min(coverage(apart, *each)[0] for each in truth.items())
         print_row(positives, shape, name, weights, *cells, bins and f"{bins:.1%}", f"{lowest:.0%}")
+
+
+def bootstrap_coverage(runs=200, positives=30):
+    print_header("Rows", "Model", *FIGURES)
+    for shape, name in itertools.product(GROUPS, ["strong", "blind spot"]):
+        rng, model = np.random.default_rng(positives), MODELS[name]
+        rows = GROUPS[shape].samples(rng, model, "none", positives, GROUP_RATE, runs)
+        ends = [bootstrap(rng, each) for each in rows.partition_by("run")]
+        held = (
+            np.mean([each[figure][0] <= truth <= each[figure][1] for each in ends])
+            for figure, truth in model.truth(GROUP_RATE).items()
+        )
+        print_row(shape, name, *(f"{share:.1%}" for share in held))
 
 
 def group_confidence(runs=200, positives=30):
@@ -356,7 +372,9 @@ JOBS = {
     "large": lambda: intervals([500, 2000]),
     "confidence": confidence,
     "shares": shares,
-    "groups": in_groups,
+    "groups": lambda: in_groups(30, RUNS // 2, bootstrapped=60),
+    "more_groups": lambda: in_groups(100, RUNS // 10, bootstrapped=15),
+    "bootstrap": bootstrap_coverage,
     "group_confidence": group_confidence,
     "group_shares": group_shares,
 }

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import imbalance_plugin as imb
-from tests.tables import blobs, collect, warned
+from tests.tables import blobs, collect, refused, warned
 
 LABELLED = blobs(7600, 400, gap=2)
 
@@ -57,8 +57,8 @@ def test_a_class_that_has_changed_warns_and_names_the_group():
 
 
 @pytest.mark.parametrize("change", [pl.col("x0") - 1, pl.col("x0") * 100, pl.lit(0.0)])
-def test_scores_of_another_model_warn(change):
-    with warned("score_shift"):
+def test_scores_of_another_model_are_refused(change):
+    with refused("score_shift"):
         estimate(LABELLED.with_columns(x0=change))
 
 
@@ -72,7 +72,7 @@ def test_scores_that_tell_little_warn(labelled):
 def test_a_score_that_does_not_rise_with_the_class_gives_no_share(score):
     labelled = LABELLED.with_columns(x0=score)
     with warned("weak_scores"):
-        assert estimate(labelled, labelled).row(0) == (None, 0, 1)
+        assert estimate(labelled, labelled, positive=1).row(0) == (None, 0, 1)
 
 
 def test_rows_without_a_score_are_left_out(frame):
@@ -84,11 +84,11 @@ def test_rows_without_a_score_are_left_out(frame):
     assert estimate(frame(new.clear()), by="day").is_empty()
 
 
-def test_groups_in_which_a_class_scores_differently_warn():
+def test_groups_in_which_a_class_scores_differently_are_refused():
     shop = pl.int_range(pl.len()) % 2
     fair, new = LABELLED.with_columns(shop=shop), blobs(3800, 200, gap=2, seed=1)
     estimate(new.with_columns(shop=shop), fair, by="shop")
     lifted = [each.with_columns(pl.col("x0") + shop / 4, shop=shop) for each in (new, fair)]
-    with warned("score_shift") as messages:
+    with refused("score_shift") as messages:
         estimate(*lifted, by="shop")
-    assert "'shop'" in messages["score_shift"]
+    assert "'shop'" in messages[0]

@@ -1,0 +1,122 @@
+"""Promise 9 for related rows: an interval counts groups."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit, logit
+from scipy.stats import norm
+from sklearn.metrics import roc_auc_score
+
+import imbalance_plugin as imb
+from tests.tables import collect
+
+RATE, GAP, CUT = 0.2, 1.5, 1.0
+ENDS = pl.selectors.ends_with("_low", "_high")
+
+
+def customers(count, each, runs=1, seed=0, shared=0.8):
+    """A customer has one label and one weight, and its rows share most of their noise."""
+    rng, ids = np.random.default_rng(seed), np.arange(count * runs).repeat(each)
+    y, w = rng.random(count * runs) < RATE, rng.lognormal(0, 0.4, count * runs)
+    x = GAP * y[ids] + shared**0.5 * rng.normal(size=len(y))[ids]
+    x += (1 - shared) ** 0.5 * rng.normal(size=len(ids))
+    score = expit(GAP * x - GAP**2 / 2 + logit(RATE))
+    columns = {"y": y[ids], "p": x > CUT, "s": score, "w": w[ids], "run": ids // count}
+    return pl.DataFrame({**columns, "customer_id": ids})
+
+
+def figures(rows, **options):
+    report = collect(rows.imbalance.class_report("y", "p", **options)).filter("y")
+    measured = collect(rows.imbalance.metrics("y", "p", score="s", intervals=True, **options))
+    return measured.hstack(report.drop("run", strict=False))
+
+
+def width(table, name):
+    return (table[f"{name}_high"] - table[f"{name}_low"]).mean()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_9_intervals_cover_the_truth_where_those_of_rows_do_not(weight):
+    rows, recall = customers(200, 6, runs=300), norm.sf(CUT - GAP)
+    truths = {
+        "recall": recall,
+        "precision": RATE * recall / (RATE * recall + (1 - RATE) * norm.sf(CUT)),
+        "balanced_accuracy": (recall + norm.cdf(CUT)) / 2,
+        "roc_auc": norm.cdf(GAP / 2**0.5),
+    }
+    tied, apart = (figures(rows, by="run", weight=weight, group=each) for each in (None, False))
+    for name, truth in truths.items():
+        held = pl.lit(truth).is_between(f"{name}_low", f"{name}_high").mean()
+        assert tied.select(held).item() >= 0.92, name
+        assert apart.select(held).item() < 0.8, name
+
+
+def test_widths_agree_with_a_bootstrap_of_customers():
+    rows, rng = customers(500, 4), np.random.default_rng(0)
+    y, p, s, ids = (rows[name].to_numpy() for name in ("y", "p", "s", "customer_id"))
+    draws = pl.DataFrame(
+        {
+            "roc_auc": roc_auc_score(y, s, sample_weight=w),
+            "brier": np.average((y - s) ** 2, weights=w),
+            "recall": w @ (y & p) / (w @ y),
+            "precision": w @ (y & p) / (w @ p),
+        }
+        for w in rng.multinomial(500, np.full(500, 1 / 500), 300)[:, ids]
+    )
+    found = figures(rows, group="customer_id")
+    for name in draws.columns:
+        assert 0.85 < width(found, name) / (2 * 1.96 * draws[name].std()) < 1.2, name
+
+
+def test_copies_of_a_row_tell_no_more_than_the_row():
+    once = customers(1000, 1)
+    ours, expected = figures(pl.concat([once] * 5), group="customer_id"), figures(once)
+    for name in ("balanced_accuracy", "average_precision", "roc_auc", "brier", "recall"):
+        assert width(ours, name) == pytest.approx(width(expected, name), rel=0.08), name
+    bins = [
+        rows.imbalance.calibration("y", "s", n_bins=1, group="customer_id")
+        for rows in (pl.concat([once] * 5), once)
+    ]
+    assert width(bins[0], "observed") == pytest.approx(width(bins[1], "observed"), rel=0.05)
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_with_independent_rows_nothing_gets_wider(weight):
+    rows = customers(600, 1).with_columns(store_id=pl.int_range(pl.len()) % 100)
+    expected = figures(rows, weight=weight, group=False)
+    assert figures(rows, weight=weight).equals(expected)
+    alone = figures(rows, weight=weight, group="customer_id")
+    assert alone.select(ENDS).row(0) == pytest.approx(expected.select(ENDS).row(0))
+
+
+@pytest.mark.parametrize("unit", ["customer_id", "day"])
+def test_the_tie_is_found_and_moves_no_estimate(frame, unit):
+    rows = customers(150, 6).drop("run")
+    if unit == "day":
+        rows = rows.with_columns(day=date(2024, 1, 1) + pl.duration(days="customer_id"))
+        rows = rows.drop("customer_id")
+    found, apart = figures(frame(rows)), figures(rows, group=False)
+    assert found.row(0) == pytest.approx(figures(rows, group=unit).row(0))
+    assert found.drop(ENDS).row(0) == pytest.approx(apart.drop(ENDS).row(0))
+    assert width(found, "recall") > 1.5 * width(apart, "recall")
+
+
+@pytest.mark.slow
+def test_9_a_promised_recall_holds_for_new_customers():
+    broken = dict.fromkeys([None, False], 0)
+    for rows in customers(200, 8, runs=60).partition_by("run"):
+        for group in broken:
+            cut = rows.imbalance.best_threshold(
+                "y", "s", min_recall=0.7, confidence=0.95, group=group
+            )
+            x = (logit(cut) - logit(RATE) + GAP**2 / 2) / GAP
+            broken[group] += norm.sf(x - GAP) < 0.7
+    assert broken[None] <= 5 < broken[False]
+
+
+def test_a_group_must_exist():
+    with pytest.raises(imb.ImbalanceError, match="Did you mean 'customer_id'"):
+        customers(50, 2).lazy().imbalance.class_report("y", "p", group="customer")
