@@ -17,6 +17,7 @@ from imbalance_plugin.errors import Caller, ImbalanceError, allow, listed
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import one_of
 from imbalance_plugin.plugin_api.check import Finding
+from imbalance_plugin.related.resampled import by_anything, refuse_to_split
 from imbalance_plugin.table.names import collected, series
 from imbalance_plugin.table.table import other_frame
 
@@ -144,6 +145,7 @@ class Comparison:
             frame = collected(other_frame("rows", rows))
             target = label_column(frame.schema, fresh.target)
             with allow(*fresh._allowed):
+                refuse_to_split(Caller.find(), by_anything(rows, frame, target))
                 frame, _, weights = usable_rows(frame, target, self._weight, Caller.find())
             return fresh.fit(frame, series(frame, target).to_numpy(), weights)
         if self._training is None:

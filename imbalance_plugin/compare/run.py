@@ -52,13 +52,7 @@ from imbalance_plugin.options import fixed_seed, one_of, whole_number
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.related.outcomes import Outcomes
-from imbalance_plugin.related.resampled import (
-    by_mark,
-    by_provenance,
-    by_values,
-    mark_of,
-    refuse_to_split,
-)
+from imbalance_plugin.related.resampled import by_anything, refuse_to_split
 from imbalance_plugin.related.together import find_related
 from imbalance_plugin.split.request import Gap
 from imbalance_plugin.table.names import collected, series
@@ -108,10 +102,7 @@ def compare(
     _check_options(k, metric, max_rows, n_jobs)
 
     whole = collected(frame)
-    given = FrameTable(whole)
-    refuse_to_split(
-        caller, by_provenance(given) or by_mark(mark_of(frame)) or by_values(given, given, [target])
-    )
+    refuse_to_split(caller, by_anything(frame, whole, target))
     table, numbers, weights = usable_rows(whole, target, weight, caller)
     sizes = class_sizes(table, target)
     readings = read_features(table, choice)

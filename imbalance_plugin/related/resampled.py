@@ -15,7 +15,7 @@ from imbalance_plugin.columns import provenance
 from imbalance_plugin.errors import Caller, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, unguarded
 from imbalance_plugin.related.blends import ends_in_blends
-from imbalance_plugin.table.table import Table
+from imbalance_plugin.table.table import FrameTable, Table
 
 _MARK = "_imbalance_resampled_by"
 
@@ -52,6 +52,12 @@ def by_values(
                 "class, as those that SMOTE makes do"
             )
     return None
+
+
+def by_anything(given: AnyFrame, rows: pl.DataFrame, target: str) -> str | None:
+    """Ask each witness about the frame that was ``given``, whose ``rows`` are at hand."""
+    table = FrameTable(rows)
+    return by_provenance(table) or by_mark(mark_of(given)) or by_values(table, table, [target])
 
 
 def refuse_to_split(caller: Caller, evidence: str | None) -> None:

@@ -85,6 +85,12 @@ def test_the_splitter_reads_an_array(group):
         next(Splitter(group=group).split(rows.drop("y").to_numpy(), rows["y"].to_numpy()))
 
 
+def test_a_comparison_is_not_fitted_to_resampled_rows():
+    comparison = RAW.imbalance.compare("y", model=LogisticRegression(), candidates=[], k=2)
+    with refused(CODE):
+        comparison.fit(rows=RAW.lazy().imbalance.oversample("y"))
+
+
 def test_allow_turns_the_refusal_into_one_warning(frame):
     with overruled(CODE) as messages:
         test = collect(frame(RAW).imbalance.smote("y", provenance=True).imbalance.split("y")[1])
@@ -216,6 +222,13 @@ def test_a_large_class_in_pieces_gives_the_same_answer(monkeypatch, expected):
     for name, size in {"_HELD_CELLS": 0, "_BLOCK_ROWS": 256, "_NEIGHBORS": 24}.items():
         monkeypatch.setattr(blends, name, size)
     assert grown_class(InPieces(rows.iter_slices(2500))) == grown_class(rows.lazy()) == expected
+
+
+@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Float32, pl.Categorical, pl.Enum(["0", "1"])])
+def test_labels_of_any_dtype(dtype):
+    labels = pl.col("y") if dtype == pl.Boolean else pl.col("y").cast(pl.String)
+    rows = by_peer().with_columns(labels.cast(dtype))
+    assert grown_class(rows.lazy()) == rows["y"][-1]
 
 
 def test_names_stay_text():

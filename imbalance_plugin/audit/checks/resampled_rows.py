@@ -39,9 +39,8 @@ class ResampledRows(Check):
             evidence = by_provenance(table) or evidence
         if not evidence and subject.target in table.schema:
             others = [name for name in table.schema if name not in subject.features]
-            evidence = by_values(table, table, [subject.target], others) or _among_all(
-                subject, test
-            )
+            evidence = by_values(table, table, [subject.target], others)
+            evidence = evidence or _among_all(subject, test)
         if evidence:
             yield Finding(
                 severity="warning" if test is None else "error",
