@@ -13,7 +13,7 @@ from imbalance_plugin import dask as imb_dask
 from imbalance_plugin.dask import _resample
 from imbalance_plugin.dask._cluster import Cluster
 from tests.dask_cluster.clusters import DieOnce, start_cluster
-from tests.tables import sizes, warned
+from tests.tables import blobs, refused, sizes, warned
 
 
 class Midpoints(imb.Strategy):
@@ -44,6 +44,14 @@ class TestSameAsLocal:
             pl.DataFrame({"y": [name]}).write_parquet(tmp_path / f"{name[0].isupper()}.parquet")
         with warned("label_variants"):
             imb_dask.distribution(tmp_path, "y")
+
+    @pytest.mark.parametrize("provenance", [False, True])
+    def test_resampled_rows_are_not_split(self, tmp_path, provenance):
+        grown = blobs(400, 60, columns=5).imbalance.smote("y", provenance=provenance, seed=0)
+        for number, rows in enumerate(grown.iter_slices(390)):
+            rows.write_parquet(tmp_path / f"{number}.parquet")
+        with refused("resampled_rows"):
+            imb_dask.split(tmp_path / "*.parquet", "y", tmp_path / "parts")
 
     def test_profile_and_a_check_against_it(self, table, files):
         found = imb_dask.profile(files, "y", segments="kind")
