@@ -4,6 +4,7 @@ import ast
 import doctest
 import inspect
 import re
+import warnings
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,6 @@ _MAKE_WARNINGS = ("assignment", "smote_family")
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
 @pytest.mark.usefixtures("fresh_registry")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
@@ -30,8 +30,12 @@ def test_snippets_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsy
     for block in BLOCK.finditer(text):
         code, shown = block.groups()
         padding = "\n" * text.count("\n", 0, block.start(1))  # Tracebacks give the page's lines.
-        exec(compile(padding + code, str(page), "exec"), names)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", imb.ImbalanceWarning)
+            exec(compile(padding + code, str(page), "exec"), names)
         printed = capsys.readouterr().out
+        if shown and shown.startswith("ImbalanceWarning"):
+            printed = "".join(f"ImbalanceWarning: {each.message}\n" for each in caught) + printed
         flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
         assert not shown or doctest.OutputChecker().check_output(shown, printed, flags), printed
 

@@ -30,7 +30,8 @@ def test_a_tie_is_reported_with_a_remedy_that_works(frame):
         train, test = rows.imbalance.split("y", seed=0)
     assert on_both_sides((train, test), "customer_id") == 0
     assert contamination(train, test) == []
-    assert not found(rows, "related_rows", group="customer_id")
+    for group in ("customer_id", False):
+        assert not found(rows, "related_rows", group=group)
 
 
 def test_repeated_texts_are_duplicates_and_no_proxy():

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
-from imbalance_plugin.audit.checks.related_rows import related_rows
+from imbalance_plugin.audit.checks.related_rows import copied_rows
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns.dtypes import is_category, is_measurable
 from imbalance_plugin.plugin_api.check import Check, Finding
@@ -148,18 +148,14 @@ def predictors(subject: Subject, columns: Sequence[str], floor: float) -> Iterat
 
 
 def _separate(subject: Subject) -> Array:
-    """Of the independent rows, keep one for each class of an entity, or of some copies."""
-    sample, related = subject.sample(), subject.shared(related_rows)
+    """Of the independent rows, keep one of each class among copies."""
+    sample, copies = subject.sample(), subject.shared(copied_rows)
     places = sample.independent
-    if related is None:
+    if copies is None:
         return places
-    keys = [related.copies.groups(subject.schema)] if related.copies else []
-    keys += [related.tie.groups] if related.tie and related.tie.kind == "entity" else []
-    for key in keys:
-        groups = sample.rows.select(key).to_series().gather(places)
-        pairs = pl.DataFrame({"group": groups, "class": sample.classes[places]})
-        places = places[(pairs.to_struct().is_first_distinct() | groups.is_null()).to_numpy()]
-    return places
+    groups = sample.rows.select(copies.groups(subject.schema)).to_series().gather(places)
+    pairs = pl.DataFrame({"group": groups, "class": sample.classes[places]})
+    return places[(pairs.to_struct().is_first_distinct() | groups.is_null()).to_numpy()]
 
 
 def _rows_in_folds(subject: Subject, places: Array, classes: Array) -> tuple[Array, Array, Array]:

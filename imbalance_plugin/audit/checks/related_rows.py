@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.related.copies import Copies, find_copies
 from imbalance_plugin.related.outcomes import Outcomes
-from imbalance_plugin.related.together import Related, about_tie, find_related
+from imbalance_plugin.related.ties import tie_of
+from imbalance_plugin.related.together import about_tie
 
 
 class RelatedRows(Check):
@@ -17,12 +19,14 @@ class RelatedRows(Check):
     least_classes = 2
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        options, related = subject.options, subject.shared(related_rows)
-        if related is None or related.tie is None or options.test is not None:
+        options, tie = subject.options, subject.tie
+        if tie is None or tie.column == options.time or options.test is not None:
             return
-        tie = related.tie
-        if tie.column in (*options.group, options.time):
-            return
+        # Copies agree in their label too, and have a finding of their own.
+        if copies := subject.shared(copied_rows):
+            outcomes = Outcomes.of(subject.table, subject.target)
+            if (tie := tie_of(subject.table, outcomes, copies.hashes(subject.schema))) is None:
+                return
         yield Finding(
             # Beside a reference, the rows are on their way to a model, and not to a split.
             severity="warning" if options.population is None else "info",
@@ -33,6 +37,6 @@ class RelatedRows(Check):
         )
 
 
-def related_rows(subject: Subject) -> Related | None:
-    """Look for a tie and for copies. To do so once in an audit, use ``subject.shared``."""
-    return find_related(subject.table, Outcomes.of(subject.table, subject.target))
+def copied_rows(subject: Subject) -> Copies | None:
+    """Look for copies. To do so once in an audit, use ``subject.shared``."""
+    return find_copies(subject.table, Outcomes.of(subject.table, subject.target))

@@ -54,7 +54,7 @@ class SplitContamination(Check):
                 yield from _shared_keys(subject, test, (name,), "id")
         if subject.options.time in shared:
             yield from _earlier_rows(subject, test, subject.options.time)
-        elif not group:
+        elif subject.options.looks_for_tie:
             yield from _shared_tie(subject, test, shared)
         if features := [name for name in compared_columns(subject) if name in shared]:
             yield from _equal_rows(subject, test, features)
