@@ -35,18 +35,23 @@ JOBS = {
     "with_weights": lambda rows: [rows.imbalance.with_weights("y")],
     "split": lambda rows: rows.imbalance.split("y"),
     "split_by_key": lambda rows: rows.imbalance.split("y", key="id"),
+    "split_by_key_not_looking": lambda rows: rows.imbalance.split("y", key="id", group=False),
     "split_by_shuffled_key": lambda rows: JOBS["split_by_key"](rows.with_columns(SHUFFLED_ID)),
     "split_stable": lambda rows: rows.imbalance.split("y", key="id", stable=True, seed=0),
     "one_day_of_split_stable": lambda rows: [JOBS["split_stable"](rows)[0].filter(ONE_DAY)],
     "one_day_of_with_weights": lambda rows: [JOBS["with_weights"](rows)[0].filter(ONE_DAY)],
     "one_day_of_with_fold": lambda rows: [JOBS["with_fold"](rows)[0].filter(ONE_DAY)],
     "with_fold": lambda rows: [rows.imbalance.with_fold("y")],
+    "one_day_not_looking": lambda rows: [
+        rows.imbalance.with_fold("y", group=False).filter(ONE_DAY)
+    ],
     "sample": lambda rows: [rows.imbalance.sample("y", fraction=0.1)],
     "sample_by_chance": lambda rows: [
         rows.imbalance.sample(fraction=0.1, chance=_size(rows), reweight=True)
     ],
     "mix": lambda rows: [rows.imbalance.mix("y")],
-    "mix_by_size": lambda rows: [
+    "mix_by_size": lambda rows: [rows.imbalance.mix("y", size="day", temperature=2)],
+    "mix_by_computed_size": lambda rows: [
         rows.with_columns(size=_size(rows)).imbalance.mix("day", size="size", shares=FAVORED)
     ],
     "undersample_by_key": lambda rows: [rows.imbalance.undersample("y", key="id")],

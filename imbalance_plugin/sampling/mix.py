@@ -57,10 +57,13 @@ def _mixed(frame: Frame, request: MixRequest) -> Frame:
     staying = rows_where(rows, plan.times > 0)
     if plan.times.max() < 2:
         return staying
+    repeated = plan.times > 1  # A corpus is often sorted by class, and its rest need not be read.
+    start, stop = int(repeated.argmax()), len(repeated) - int(repeated[::-1].argmax())
+    rows, times = rows.slice(start, stop - start), plan.times[start:stop]
     if isinstance(rows, pl.DataFrame):
-        return pl.concat([staying, *_repeats(rows, plan.times, 2**32, rows.columns)], rechunk=False)
+        return pl.concat([staying, *_repeats(rows, times, 2**32, rows.columns)], rechunk=False)
     batch_rows = max(1, capacity.built_cells // row_cells(frame))
-    repeats = streamed(request.schema, functools.partial(_repeats, rows, plan.times, batch_rows))
+    repeats = streamed(request.schema, functools.partial(_repeats, rows, times, batch_rows))
     return pl.concat([staying, repeats], parallel=False)
 
 
