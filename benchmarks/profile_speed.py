@@ -3,7 +3,8 @@
     python benchmarks/profile_speed.py [floats] [mixed] [dask] [wide] [sums] [--rows=20000000]
 
 The first two jobs write a Parquet file, then copy it and profile it without and with a history, each
-in a process of its own so that its peak memory is its own. That needs Linux.
+in a process of its own so that its peak memory is its own. That needs Linux. Times are the
+CPU's, summed over threads and workers, which other work on the machine hardly moves.
 """
 
 import multiprocessing
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import best_seconds, print_machine
+from harness import print_machine
 from scale import memory_mb, write_table
 
 import imbalance_plugin as imb
@@ -43,12 +44,12 @@ SHAPES = {
 
 
 def timed(path, job):
-    rows, start = pl.scan_parquet(path), time.perf_counter()
+    rows, start = pl.scan_parquet(path), time.process_time()
     if job == "copy":
         rows.sink_parquet(path.with_name("copy.parquet"))
     else:
         rows.imbalance.profile("y", time=TIMES[job])
-    return time.perf_counter() - start, memory_mb("VmHWM")
+    return time.process_time() - start, memory_mb("VmHWM")
 
 
 def race_a_copy(name, rows):
@@ -70,9 +71,17 @@ def race_on_dask(rows):
 
     with tempfile.TemporaryDirectory() as scratch:
         write_table(path := Path(scratch) / "table", rows, "hive", "floats")
-        with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        with Client(n_workers=2, **options) as client:
+
+            def spent():
+                return time.process_time() + sum(client.run(time.process_time).values())
+
+            imb_dask.distribution(path, "y")  # The workers import the package.
             for job, name in TIMES.items():
-                seconds = best_seconds(partial(imb_dask.profile, path, "y", time=name), 2, 60)
+                start = spent()
+                imb_dask.profile(path, "y", time=name)
+                seconds = spent() - start
                 print(f"| {job} | {rows:,} x 13, on Dask | {seconds:.2f} s |", flush=True)
 
 
@@ -87,8 +96,9 @@ def measure_width():
     for rows, columns in [(500_000, 30), (12_000, 250), (12_000, 1000)]:
         table = walks(rows, columns)
         for job, name in TIMES.items():
-            make = partial(table.imbalance.profile, "y", time=name)
-            result = f"{best_seconds(make, 3, 5):.2f} s, {len(make().to_json()) / 1000:,.0f} KB"
+            start = time.process_time()
+            profile = table.imbalance.profile("y", time=name)
+            result = f"{time.process_time() - start:.2f} s, {len(profile.to_json()) / 1e3:,.0f} KB"
             print(f"| {job} | {rows:,} x {columns:,} floats | {result} |", flush=True)
 
 

@@ -27,13 +27,13 @@ from imbalance_plugin.profile.relations import FEWEST_IN_CLASS
 # A share must move by so many points, or so many times over unless it is tiny on both sides.
 _POINTS, _LEVEL_POINTS, _TIMES, _TINY = 0.02, 0.04, 5, 0.002
 _MOSTLY_LISTED, _SMALL_AMONG_MANY = 0.1, 0.01
-_EXPECTED_ROWS, _VANISHES_BY_CHANCE = 8, 0.002
+_EXPECTED_ROWS, _VANISHES_BY_CHANCE, _HARDLY_EVER = 8, 0.002, 0.02
 _SIZE_FLOOR, _SIZE_MARGIN = math.log(1.25), math.log(4)
 _SHARE_MARGIN = 0.25
 _QUANTILE_FLOOR, _RANK_FLOOR = 0.25, 0.04
 _CLASS_FLOOR = 0.25
 _HOURS_FLOOR, _FOCUS_FLOOR = 1.5, 0.15  # A clock change moves the day by an hour.
-_ONE_MOMENT = 0.99
+_HOURS_MARGIN, _ONE_MOMENT = 2.5, 0.99
 _TOGETHER = 0.2
 
 
@@ -132,9 +132,8 @@ class _Judge:
         if key.topic == "level" and _comes_and_goes(column, max(figure, np.nanmedian(past))):
             return
         if key.topic in ("nulls", "zeros", "repeats", "level"):
-            found = [
-                self._vanished(key, past, figure, rows) or self._share(key, past, figure, rows)
-            ]
+            judges = (self._vanished, self._share, self._lost)
+            found = [next(filter(None, (judge(key, past, figure, rows) for judge in judges)), None)]
         elif key.topic == "unlisted":
             found = [self._unlisted(key, past, figure, rows)]
         elif key.topic == "constant" and key.column != subject.options.target:
@@ -186,6 +185,19 @@ class _Judge:
             return None
         variance = (figure * (1 - figure) + found.center * (1 - found.center)) / 2
         return replace(found, effect=abs(figure - found.center) / (math.sqrt(variance) or 0.5))
+
+    def _lost(self, key: Statistic, past: Floats, figure: float, rows: float) -> Departure | None:
+        """Find a column with no value at all, however widely its share of nulls has swung."""
+        known = past[np.isfinite(past)]
+        if (
+            key.topic != "nulls"
+            or figure < 1
+            or known[-1] == 1
+            or (known == 1).mean() > _HARDLY_EVER
+        ):
+            return None
+        found = Departure(key, self.start, 1, known.min(), known[known < 1].max(), past, 1)
+        return found if known.mean() ** rows < _VANISHES_BY_CHANCE / 10 else None
 
     def _unlisted(
         self, key: Statistic, past: Floats, figure: float, rows: float
@@ -307,7 +319,8 @@ class _Judge:
             hour = np.angle(usually) * 12 / np.pi % 24
             hours, figure = (hour + np.angle(each / usually) * 12 / np.pi for each in (past, now))
             floor = max(_HOURS_FLOOR, error / abs(usually) * 12 / np.pi)
-            found.insert(0, self._beyond(key._replace(topic="hour"), hours, figure, floor))
+            of_hour = key._replace(topic="hour")
+            found.insert(0, self._beyond(of_hour, hours, figure, floor, margin=_HOURS_MARGIN))
         return found
 
 

@@ -106,7 +106,10 @@ class Census:
         counts = np.zeros((len(starts) + 1, len(classes.labels) + 1))
         cells = starts.searchsorted(lines["start"].to_numpy()), lines["class"].to_numpy()
         np.add.at(counts, cells, lines["rows"].to_numpy())
-        return cls(clock, classes, starts, first, last, counts, sum(each for _, each in pieces))
+        totals = np.sum([each for _, each in pieces], axis=0)
+        if clock is None:
+            counts[-1] = totals
+        return cls(clock, classes, starts, first, last, counts, totals)
 
     @property
     def rows(self) -> Floats:
@@ -160,18 +163,18 @@ def _counted(
 ) -> tuple[pl.DataFrame, Floats]:
     schema, totals = piece.collect_schema(), np.zeros(len(classes.labels) + 1)
     names = [name for name in (clock and clock.time, classes.target) if name is not None]
-    undated = pl.lit(None, pl.Float64)
-    moment, start = (clock.moments(schema), clock.starts(schema)) if clock else (undated, undated)
     lines = pl.DataFrame(schema=dict.fromkeys(["start", "class", "rows", "first", "last"], float))
     lines = lines.cast({"class": pl.Int64})
     for rows in slices(piece, names or schema.names()[:1]):
         codes = classes.of(rows)
         totals += np.bincount(codes, minlength=len(totals))
-        found = rows.select(pl.Series("class", codes), start=start, moment=moment)
-        new = found.group_by("start", "class").agg(
-            rows=pl.len().cast(pl.Float64), first=pl.min("moment"), last=pl.max("moment")
-        )
-        lines = _latest(pl.concat([lines, new]), most)
+        if clock is not None:
+            times = {"start": clock.starts(schema), "moment": clock.moments(schema)}
+            cells = rows.select(pl.Series("class", codes), **times).group_by("start", "class")
+            new = cells.agg(
+                rows=pl.len().cast(pl.Float64), first=pl.min("moment"), last=pl.max("moment")
+            )
+            lines = _latest(pl.concat([lines, new]), most)
     return lines, totals
 
 

@@ -270,3 +270,12 @@ def test_a_pair_that_only_some_added_days_showed_is_not_gated():
 
     grown = sum(stored(night(number), time="paid_at") for number in range(24))
     assert told(gate(night(24), grown)) == []
+
+
+def test_a_column_that_is_all_null_stops_however_its_nulls_have_swung():
+    def night(number, share):
+        return day(number, 200).with_columns(age=pl.when(row >= share * pl.len()).then("age"))
+
+    past = stored(pl.concat(night(n, n % 3 * 0.45) for n in range(15)), time="paid_at")
+    assert told(gate(night(15, 0.93), past)) == []
+    assert told(gate(night(15, 1), past)) == [("error", "covariate_shift", "age")]
