@@ -150,6 +150,7 @@ def _sentences(
         return _TIES.index(type(tie)), math.prod(map(levels, leaders))
 
     levels = functools.cache(lambda name: series(rows, name).n_unique())
+    in_formulas = [set(tie.columns) for tie in rulebook.ties if isinstance(tie, Formula)]
     for tie in sorted(rulebook.ties, key=rank):
         if isinstance(tie, Formula):
             yield from ((name, f"keeps {tie}") for name in tie.columns)
@@ -160,7 +161,7 @@ def _sentences(
                 yield name, f"decides {tie.follower!r}{partners and ' together'}{partners}"
         elif isinstance(tie, ZeroWith):
             yield tie.follower, f"is 0 wherever {tie.leader!r} is {shown(tie.leader, tie.value)}"
-        else:
+        elif not any(each.issuperset(tie.columns) for each in in_formulas):
             low, high = tie.columns
             yield low, f"is {'below' if tie.is_strict else 'never above'} {high!r}"
             yield high, f"is {'above' if tie.is_strict else 'never below'} {low!r}"

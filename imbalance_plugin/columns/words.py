@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -80,6 +81,7 @@ def says_time(name: str) -> bool:
     return _TIME.search(_words(name)) is not None
 
 
+@functools.lru_cache(maxsize=256)
 def _words(name: str) -> str:
     """Return the words of a name in lower case, one space apart, however they were joined."""
     return " ".join(re.findall(r"[^\W\d_]+|\d+", _CAMEL_HUMP.sub(" ", name))).casefold()

@@ -150,18 +150,19 @@ class Builder:
         ]
 
     def _bounds(self, name: str, rule: ValueRule) -> pl.Series | None:
-        values = series(self.parents, name)
         if self.readings[name].kind == "embedding":
-            matrix = as_matrix(values)
+            matrix = as_matrix(series(self.parents, name))
             return pl.Series(np.stack([np.fmin.reduce(matrix), np.fmax.reduce(matrix)]))
         if self.bounds is not None and name in self.bounds:
             ends = series(self.bounds, name)
         elif rule.grid or (self.bins and name == self.bins.column):
+            values = series(self.parents, name)
             values = values.filter(values.is_finite()) if values.dtype.is_float() else values
             ends = pl.concat([values.bottom_k(1), values.top_k(1)])
         else:
             return None
         if len(ends) < 2:
             return None
-        is_set = pl.Series(np.isfinite(rule.usual))
-        return from_line(np.array(rule.usual), values.dtype).zip_with(is_set, ends)
+        if not (is_set := np.isfinite(rule.usual)).any():
+            return ends
+        return from_line(np.array(rule.usual), ends.dtype).zip_with(pl.Series(is_set), ends)

@@ -183,23 +183,21 @@ class Recipes:
         steps = additions.get("step", np.zeros(1))
         if "offsets" in additions or steps.min() < 0 or steps.max() > 1:
             self.leaves_parents = True
-        recipes = pl.DataFrame(
+        kind = self._kinds.setdefault(tuple(additions), _Kind())
+        kind.waiting.append(
             {
                 name: _positions(values, held_rows) if name in _ROW_NUMBERS else values
                 for name, values in additions.items()
             }
         )
-        kind = self._kinds.setdefault(tuple(additions), _Kind())
-        kind.waiting.append(recipes)
-        kind.waiting_rows += recipes.height
+        kind.waiting_rows += len(additions["source"])
         if self._batch_rows and kind.waiting_rows >= self._batch_rows:
-            for batch in pl.concat(kind.waiting, rechunk=True).iter_slices(self._batch_rows):
+            for batch in kind.joined().iter_slices(self._batch_rows):
                 kind.spool.append(batch)
-            kind.waiting, kind.waiting_rows = [], 0
 
     def close(self) -> None:
         for kind in self._kinds.values():
-            kind.waiting = [pl.concat(kind.waiting, rechunk=True)] if kind.waiting else []
+            kind.last = [kind.joined()] if kind.waiting else []
 
     def __bool__(self) -> bool:
         return bool(self._kinds)
@@ -224,7 +222,7 @@ class Recipes:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         for kind in self._kinds.values():
-            yield from map(self._renumbered, itertools.chain(kind.spool.batches(), kind.waiting))
+            yield from map(self._renumbered, itertools.chain(kind.spool.batches(), kind.last))
 
     def _renumbered(self, batch: pl.DataFrame) -> pl.DataFrame:
         if self._parents is None:
@@ -243,8 +241,16 @@ def _positions(rows: Ints, held_rows: Ints | None) -> Ints:
 class _Kind:
     def __init__(self) -> None:
         self.spool = Spool()
-        self.waiting: list[pl.DataFrame] = []
+        self.waiting: list[Additions] = []
         self.waiting_rows = 0
+        self.last: list[pl.DataFrame] = []
+
+    def joined(self) -> pl.DataFrame:
+        """Take the waiting rows. NumPy joins them, since its large pages fill much faster."""
+        parts, self.waiting, self.waiting_rows = self.waiting, [], 0
+        if len(parts) > 1:
+            parts = [{name: np.concatenate([each[name] for each in parts]) for name in parts[0]}]
+        return pl.DataFrame(parts[0])
 
 
 def nearer_parents(recipes: pl.DataFrame, strata: Ints) -> Ints:

@@ -175,7 +175,7 @@ def _moved_as_floats(
         elif menu is not None:
             arrays.append(_positions(number.name, menu, values)[1])
         elif values.dtype.is_float():
-            arrays.append(values.cast(pl.Float64).to_numpy())
+            arrays.append(values.to_numpy().astype(np.float64, copy=False))
         else:
             continue
         chosen.append(number)
@@ -190,11 +190,11 @@ def _floats(made: Floats, dtype: pl.DataType, number: Number) -> pl.Series:
     if number.rule.grid:
         number.rule.grid.snap(made)
     if number.bounds is not None:
-        made.clip(*number.bounds.cast(pl.Float64).to_numpy(), out=made)
+        made.clip(*number.bounds.to_numpy().astype(np.float64), out=made)
     if number.reading.kind == "whole":
         np.rint(made, out=made)
         made += 0.0  # Turns -0.0 into 0.0.
-    return pl.Series(made).cast(dtype)
+    return pl.Series(made) if dtype == pl.Float64 else pl.Series(made).cast(dtype)
 
 
 def _embedding(lines: Floats, dtype: pl.DataType, bounds: pl.Series | None) -> pl.Series:

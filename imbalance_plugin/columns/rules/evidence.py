@@ -111,16 +111,21 @@ class Evidence:
     def line(self, name: str) -> Floats:
         return np.asarray(self.lines[self._places[name]])
 
-    @cached_property
-    def rows(self) -> Floats:
-        """The values row by row, for a look at all columns in a few rows."""
-        return np.ascontiguousarray(self.lines.T)
+    def at(self, rows: Ints, columns: Ints) -> Floats:
+        """Return some cells, row by row. The copy on the way is of whichever are fewer."""
+        if len(rows) * len(self.lines) < len(columns) * len(self):
+            return self._rows.take(rows, axis=0).take(columns, axis=1)
+        return self.lines.take(columns, axis=0).take(rows, axis=1).T
 
     @cached_property
     def repeats(self) -> Ints:
         """How many rows of each column hold a value that an earlier one holds."""
         ordered = np.sort(self.lines, axis=1)
         return np.asarray(np.count_nonzero(ordered[:, 1:] == ordered[:, :-1], axis=1))
+
+    @cached_property
+    def _rows(self) -> Floats:
+        return np.ascontiguousarray(self.lines.T)
 
     @cached_property
     def _places(self) -> dict[str, int]:

@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -26,10 +26,11 @@ from imbalance_plugin.columns.rules.formulas import Formula, formulas
 from imbalance_plugin.columns.rules.ties import Combination, Dependence, Order, ZeroWith
 from imbalance_plugin.columns.rules.values import ValueRule
 from imbalance_plugin.table.names import series
+from imbalance_plugin.threads import parallel_map
 
 _MOVING = ("discrete", "whole", "continuous")
 _FEWEST_ROWS, _ENOUGH_ROWS = 20, 1000
-_GLANCED_ROWS = 16
+_GLANCED_ROWS, _WIDE = 16, 200
 _MOST_BOOKS, _MOST_COLUMNS_IN_BOOKS = 16, 2000
 
 Tie = Dependence | ZeroWith | Order | Formula
@@ -175,11 +176,13 @@ class _Sample:
     ) -> ValueRule:
         name, line = self._all.names[at], self._all.lines[at]
         codes = self._placeholders.get(name, ())
-        if self._readings[name].kind == "discrete":
+        known, apart = self._readings[name].values, codes
+        if known is None:
+            apart = tuple({*codes, *values.heavy_values(line[is_own]), *values.heavy_values(line)})
+        elif len(np.unique(line[is_own & ~np.isnan(line)])) == len(known):
             return ValueRule(apart=codes, placeholders=codes)
-        apart = tuple({*codes, *values.heavy_values(line[is_own]), *values.heavy_values(line)})
         distinct = line[self._distinct]
-        is_plain = ~np.isnan(distinct) & ~np.isin(distinct, apart)
+        is_plain = ~np.isnan(distinct) & (distinct != np.array(apart)[:, None]).all(axis=0)
         ours, everyone = distinct[is_plain & own], distinct[is_plain]
         if not len(ours):
             return ValueRule(apart=apart, placeholders=codes)
@@ -187,9 +190,12 @@ class _Sample:
         if (closed := values.closed_set(ours, everyone, grid)) is not None:
             menu = series(self._rows, name).filter(np.isin(line, closed))
             if all_values:
-                more = all_values(name).unique()
-                menu = pl.concat([menu, more.filter(~np.isnan(as_line(more)))])
+                more = all_values(name)
+                menu.append(more.filter(~np.isnan(as_line(more))))
             menu = menu.unique().sort()
+        if known is not None:  # The table's short menu holds, unless the class's is shorter.
+            is_shorter = menu is not None and len(menu) + len(codes) < len(known)
+            return ValueRule(None, menu if is_shorter else None, apart, codes)
         return ValueRule(grid, menu, apart, codes)
 
     def _with_range(self, name: str, rule: ValueRule) -> ValueRule:
@@ -208,13 +214,25 @@ class _Sample:
         if len(ours) < max(_ENOUGH_ROWS, 3 * len(ours.names)) and not own.all():
             sources.append((self._evidence, own))
 
-        found: list[Tie] = []
+        def is_ours(tie: Tie) -> bool:
+            if isinstance(tie, Order | Formula):
+                return bool(tie.keeps(ours.line).mean() >= 1 - EXCEPTIONS)
+            return isinstance(tie, Dependence) or tie.holds_in(ours.line)
+
+        def run(search: Callable[[], Iterable[Tie]]) -> list[Tie]:
+            return list(filter(is_ours, search()))
+
+        searches: list[Callable[[], Iterable[Tie]]] = []
         for evidence, is_own in sources:
             if len(evidence) >= _FEWEST_ROWS:
-                found += ties.dependences(evidence, is_own, rules, votes=votes)
-                found += [tie for tie in ties.zeros(evidence) if tie.holds_in(ours.line)]
-                checks: list[Order | Formula] = [*formulas(evidence, steps), *ties.orders(evidence)]
-                found += [tie for tie in checks if tie.keeps(ours.line).mean() >= 1 - EXCEPTIONS]
+                searches += [
+                    partial(formulas, evidence, steps),
+                    partial(ties.dependences, evidence, is_own, rules, votes=votes),
+                    partial(ties.zeros, evidence),
+                    partial(ties.orders, evidence),
+                ]
+        each = parallel_map if len(ours.names) > _WIDE else map
+        found = [tie for some in each(run, searches) for tie in some]
         # Two samples can solve one relation for different columns. All rows know best.
         solved = {frozenset(tie.columns): tie for tie in found if isinstance(tie, Formula)}
         # A formula says more than that two of its columns decide a third, and lets them move.

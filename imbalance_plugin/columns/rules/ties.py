@@ -25,7 +25,7 @@ from imbalance_plugin.columns.rules.evidence import (
 from imbalance_plugin.columns.rules.values import ValueRule
 
 _STAGES = (16, 96, 512)
-_FEWEST_ROWS = 8
+_FEWEST_ROWS, _GLANCED_ROWS = 8, 64
 _REPEATING, _UNLIKE = 0.25, 0.3  # Shares of a leader's rows, and of the numbers in a pair.
 _PAIRED_COLUMNS = 24
 _MOST_LEVELS, _MOST_CONDITIONS = 8, 4000
@@ -47,8 +47,8 @@ def _tied(
     """Return the ``columns`` whose values in the ``facing`` rows keep a rule, and not by chance."""
 
     def count(rows: Ints, size: int) -> Ints:
-        values = evidence.rows[rows[:size, None], columns]
-        return np.asarray(breaks(slice(size), values, columns).sum(axis=0))
+        values = evidence.at(rows[:size], columns)
+        return np.asarray(breaks(slice(size), values, columns).sum(axis=0, dtype=np.int32))
 
     total = len(facing)
     for size in (size for size in _STAGES if size < total):
@@ -111,11 +111,11 @@ def _followers(evidence: Evidence, own: Mask, key: Ints, columns: Ints) -> list[
         return []
 
     def differ(cases: slice, values: Floats, places: Ints) -> Mask:
-        theirs = evidence.rows[first[cases, None], places]
+        theirs = evidence.at(first[cases], places)
         return np.asarray((values < theirs) | (values > theirs))
 
     def differences(places: Ints) -> Mask:
-        return differ(slice(None), evidence.rows[second[:, None], places], places)
+        return differ(slice(None), evidence.at(second, places), places)
 
     # A row that is an exception differs from the row before it, and from the row after.
     found = _tied(evidence, differ, second, columns, share=2 * EXCEPTIONS)
@@ -175,9 +175,14 @@ def orders(evidence: Evidence) -> list[Order]:
         return np.asarray(line[cases, None] > values)
 
     numbers, rows, found = np.flatnonzero(evidence.is_number), np.arange(len(evidence)), []
-    for low in numbers.tolist():
-        columns = numbers[(numbers != low) & (evidence.moves[numbers] | evidence.moves[low])]
-        line = evidence.lines[low]
+    first, moves = evidence.lines[numbers, :_GLANCED_ROWS].T.copy(), evidence.moves[numbers]
+    for at, low in enumerate(numbers.tolist()):
+        # Most pairs fail at a glance, which costs far less than a first stage.
+        is_open = (first[:, at, None] > first).sum(axis=0, dtype=np.uint8) <= 3
+        is_open &= (moves | moves[at]) & (numbers != low)
+        if not is_open.any():
+            continue
+        line, columns = evidence.lines[low], numbers[is_open]
         for high in _tied(evidence, functools.partial(is_above, line), rows, columns).tolist():
             names = evidence.names[low], evidence.names[high]
             found.append(Order(names, not (line == evidence.lines[high]).any()))

@@ -12,7 +12,7 @@ from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.rules.evidence import EXCEPTIONS
 
 MOST_DECIMALS = 10
-_FEWEST_VALUES, _ENOUGH_VALUES, _BORROWED_VALUES = 8, 16, 64
+_FEWEST_VALUES, _ENOUGH_VALUES, _GLANCED_VALUES = 8, 16, 64
 _FEWEST_ROWS = 20
 # The share of rows whose value is seen once, which estimates the chance of a new value (Good,
 # 1953). Values that fill little of their grid may have more.
@@ -87,10 +87,9 @@ def are_single(values: Floats) -> Mask:
 def grid_of(own: Floats, everyone: Floats) -> Grid | None:
     """Return the coarsest grid of a class's values. One with few values borrows from all rows."""
     if len(np.unique(own[: 16 * _ENOUGH_VALUES])) < _ENOUGH_VALUES:
-        others = np.unique(everyone)
-        if len(others) < _FEWEST_VALUES:
+        if len(np.unique(everyone)) < _FEWEST_VALUES:
             return None
-        own = np.append(np.unique(own), others[:: -(-len(others) // _BORROWED_VALUES)])
+        own = np.column_stack([np.resize(own, len(everyone)), everyone]).ravel()
     for decimals, is_single in _precisions(own):
         fits = on_decimals(own, decimals, is_single) if decimals else own == np.rint(own)
         if fits.mean() >= 1 - EXCEPTIONS:
@@ -106,7 +105,7 @@ def grid_of(own: Floats, everyone: Floats) -> Grid | None:
 
 def _precisions(values: Floats) -> list[tuple[int, bool]]:
     """Return the numbers of decimals that most of the first values fit, the fewest first."""
-    first, is_single = values[:_BORROWED_VALUES, None], bool(are_single(values).all())
+    first, is_single = values[:_GLANCED_VALUES, None], bool(are_single(values).all())
     fits = on_decimals(first, np.arange(1, MOST_DECIMALS + 1), is_single).mean(axis=0) > 0.8
     return [(0, False), *((int(place) + 1, is_single) for place in np.flatnonzero(fits))]
 
@@ -114,7 +113,7 @@ def _precisions(values: Floats) -> list[tuple[int, bool]]:
 def _step(ticks: Ints, rows: int) -> tuple[int, int]:
     """Return the longest step and its origin. Short runs propose them, as most lack exceptions."""
     runs = ticks[: len(ticks) // _ENOUGH_VALUES * _ENOUGH_VALUES].reshape(-1, _ENOUGH_VALUES)
-    proposed = np.gcd.reduce(np.diff(runs[:_BORROWED_VALUES]), axis=1)
+    proposed = np.gcd.reduce(np.diff(runs[:_GLANCED_VALUES]), axis=1)
     for step in np.unique(np.append(proposed, np.gcd.reduce(np.diff(ticks))))[::-1].tolist():
         if step > 1:
             rests = ticks % step
@@ -137,6 +136,10 @@ def closed_set(own: Floats, everyone: Floats, grid: Grid | None) -> Floats | Non
             values = own_values
         elif not _are_clock_times(values):
             return None
+    if grid is not None:  # What only other classes hold may lie off the grid of this one.
+        snapped = values.copy()
+        grid.snap(snapped)
+        values = values[np.isclose(snapped, values, 1e-7, 0) | np.isin(values, own_values)]
     return values if grid is None or len(values) < np.ptp(values) / grid.spacing + 0.5 else None
 
 
