@@ -3,13 +3,14 @@
     python benchmarks/real_tables.py [audit] [planted] [smote] [refusals]
 
 `audit` prints the findings of the checks for partial leaks and placeholders, to be read. `planted`
-adds a fault to each table, and counts how often it is found. `smote` counts new values that the
-raw column rules out. `refusals` prints each call that is refused with its default options.
+adds a fault to each table, and counts how often it is found. `smote` judges new rows, as
+`new_rows.py` explains. `refusals` prints each call that is refused with its default options.
 """
 
 import warnings
 from collections import Counter, defaultdict
 
+import new_rows
 import numpy as np
 import polars as pl
 import public_tables
@@ -83,28 +84,12 @@ def plant_all(tables):
         print(f"| {fault} | {count} | {1 - len(missed[fault]) / count:.1%} | {examples} |")
 
 
-def impossible_values(raw, new):
-    """Count the new values that the raw column rules out, without asking for its kind."""
-    raw, new = raw.drop_nulls(), new.drop_nulls()
-    is_menu = raw.n_unique() <= min(20, len(raw) / 5)
-    if is_menu or not raw.dtype.is_numeric():
-        return int((~new.is_in(raw.implode())).sum())
-    wrong = ~new.is_between(raw.min(), raw.max())
-    return int((wrong | (new % 1 != 0) if (raw % 1 == 0).all() else wrong).sum())
-
-
-def smote_all(tables):
-    made = wrong = 0
-    for name, table in tables.items():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", imb.ImbalanceWarning)
-            new = table.imbalance.smote(TARGET, seed=0)[table.height :]
-        made += new.height
-        for column in table.columns:
-            if count := impossible_values(table[column], new[column]):
-                print(f"{name}: {count:,} impossible values in {column!r}")
-                wrong += count
-    print(f"\nSMOTE made {made:,} rows in {len(tables)} tables, with {wrong:,} impossible values.")
+def smote_all(_):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", imb.ImbalanceWarning)
+        new_rows.judge_by_mined_rules()
+        new_rows.judge_flights()
+        new_rows.judge_by_trees()
 
 
 def list_refusals(tables):

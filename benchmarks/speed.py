@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py [job ...]
 
-We take and return a DataFrame with default options. The peer gets ready NumPy arrays.
+We take and return a DataFrame with default options. The peer gets ready NumPy arrays. The job
+`floor` gives the least that SMOTE could take.
 """
 
 import json
@@ -10,10 +11,12 @@ import subprocess
 import sys
 from functools import partial
 
-from harness import chosen, gaussian_table, print_header, print_machine, race
+import numpy as np
+from harness import chosen, gaussian_table, median_seconds, print_header, print_machine, race
 from imblearn import combine, over_sampling, under_sampling
 from sklearn.model_selection import train_test_split
 
+import imbalance_plugin as imb
 from imbalance_plugin.neighbors.kernels import current_kernel
 
 # By default the peer raises on this table, as the minority dominates no cluster.
@@ -60,6 +63,15 @@ def race_strategy(name, rows, columns, minority, peer, target):
     )
 
 
+def time_floor():
+    """Time what SMOTE cannot do without: an exact search, and one write of each new value."""
+    _, X, y = gaussian_table(1_000_000, 30, 0.01)
+    rare, new_rows = X[y == 1], len(y) - 2 * y.sum()
+    search = median_seconds(lambda: imb.nearest_neighbors(rare, 5))
+    write = median_seconds(lambda: imb.parallel_map(np.ones, [new_rows] * X.shape[1]))
+    print(f"\nSMOTE on 1,000,000 x 30 needs {search:.3f} s to search and {write:.3f} s to write")
+
+
 def race_split():
     frame, X, y = gaussian_table(1_000_000, 30, 0.01)
     race(
@@ -89,5 +101,7 @@ if __name__ == "__main__":
             race_strategy(*job)
     if chosen("split"):
         race_split()
+    if chosen("floor"):
+        time_floor()
     if chosen("import"):
         time_import()
