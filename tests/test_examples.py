@@ -39,6 +39,13 @@ def test_glass_gives_the_known_results(run):
     assert smote == pytest.approx([0.52, 0.63], abs=0.03)
 
 
+def test_custom_strategies_undo_their_choice_and_keep_categories_true(run):
+    everyone, kept, weighted, age = map(float, re.findall(r"[\d.]+", run("custom_strategies.py")))
+    assert kept > 1.4 * everyone
+    assert weighted == pytest.approx(everyone, rel=0.05)
+    assert age == 65
+
+
 def test_choose_a_remedy_finds_most_of_the_ill(run):
     output = run("choose_a_remedy.py")
     assert "Leak: Column 'TSH' is missing" in output
