@@ -156,6 +156,14 @@ def test_measurements_as_text_are_refused_and_codes_are_not(frame, call):
         call(frame(table.with_columns(grade=(row % 5).cast(pl.String))))
 
 
+@pytest.mark.parametrize("lettered", [2, 6])
+def test_a_few_letters_tell_hundreds_of_codes_from_measurements(lettered):
+    table = blobs(900, 500).sort("y")
+    cells = [f"V{row}" if row < lettered else str(row % 450) for row in range(1400)]
+    with warned() if lettered > 4 else refused("numbers_as_text"):
+        table.with_columns(illness=pl.Series(cells).reverse()).imbalance.smote("y")
+
+
 def test_a_class_is_lost_only_on_request():
     with refused("class_lost"):
         blobs(1900, 60, 40, gap=0.1).imbalance.resample("y", "enn")

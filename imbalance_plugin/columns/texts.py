@@ -66,7 +66,9 @@ def why_numbers_as_text(frame: pl.DataFrame, name: str, *, saved: bool = False) 
     if cells - len(others) + with_commas < max(1, _MOSTLY * (cells - placeholders)):
         return None
     values = series(frame, name).unique()
-    if values.str.contains(_CODE).sum() > max(1, len(values) / 50):  # Such as 02134, or V45.
+    # Such as 02134, or V45. Of the diagnoses of a class, only one in 100 may have a letter.
+    codes = values.str.contains(_CODE).sum()
+    if codes > max(1, len(values) / 50) or codes > max(4, len(values) / 200):
         return None
     cause = f", beside {listed(_examples(others, saved), most=3)}" if len(others) else ""
     return (
