@@ -1,9 +1,10 @@
 """How fast, how fair and how stable are draws by chance and by key?
 
-    python benchmarks/sampling.py [speed] [rates] [stability]
+    python benchmarks/sampling.py [speed] [rates] [stability] [labels]
 
 `speed` races pandas on 5 million rows. `rates` counts how often each row is drawn over many seeds.
-`stability` adds 1% more rows, or shuffles them. scale.py measures the memory.
+`stability` adds 1% more rows, or shuffles them. `labels` follows the manual's recipe for choosing
+rows to label. scale.py measures the memory.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from harness import chosen, print_header, print_machine, race
 
 import imbalance_plugin  # noqa: F401 (adds .imbalance)
 
-SEEDS = 2000
+SEEDS = 1000
 
 
 def speed():
@@ -87,8 +88,26 @@ def stability():
             print(f"| `{name}` | {key} | {lost} |")
 
 
+def labels():
+    rng = np.random.default_rng(0)
+    risk = rng.beta(0.05, 5, 100_000)
+    table = pl.DataFrame({"score": risk, "flagged": risk > 0.1, "y": rng.random(100_000) < risk})
+    truth = table.filter("y")["flagged"].mean()
+    print("\n| Chance of 2,000 labels | Error of the recall | Interval covers |\n|---|---|---|")
+    for name, chance in {"Equal": None, "Root": pl.col("score").clip(0.001).sqrt()}.items():
+        found = pl.concat(
+            table.imbalance.sample(n=2000, chance=chance, reweight=True, seed=seed)
+            .imbalance.class_report("y", "flagged")
+            .filter("y")
+            for seed in range(200)
+        )
+        error = ((found["recall"] - truth) ** 2).mean() ** 0.5
+        covers = ((found["recall_low"] <= truth) & (found["recall_high"] >= truth)).mean()
+        print(f"| {name} | {error:.3f} | {covers:.1%} |", flush=True)
+
+
 if __name__ == "__main__":
     print_machine("pandas")
-    for job in (speed, rates, stability):
+    for job in (speed, rates, stability, labels):
         if chosen(job.__name__):
             job()
