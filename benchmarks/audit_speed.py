@@ -85,7 +85,7 @@ def audit_large(path, job):
 
 
 def measure_large(folder):
-    write_table(folder / "large.parquet", LARGE_ROWS, "parquet")
+    write_table(folder / "large.parquet", LARGE_ROWS, "parquet", "floats")
     for job in LARGE_JOBS:
         with multiprocessing.get_context("spawn").Pool(1) as process:
             seconds, peak = process.apply(audit_large, (folder / "large.parquet", job))

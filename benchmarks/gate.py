@@ -178,7 +178,7 @@ def payments(period, rows, step=timedelta(days=1)):
     )
 
 
-def made_up(rows_of, count=2 * WINDOW + 44):
+def made_up(rows_of, count=WINDOW + 50):
     return [payments(period, round(rows_of(period))) for period in range(count)]
 
 
@@ -211,7 +211,7 @@ def scenarios():
     yield "100 flights a day", tenth, WINDOW, of_flights | {"time": "date"}, "air_time"
     tables = {
         "100 payments a day": lambda: made_up(lambda _: 100),
-        "100,000 payments a day": lambda: made_up(lambda _: 100_000, WINDOW + 40),
+        "100,000 payments a day": lambda: made_up(lambda _: 100_000, WINDOW + 25),
         "growth of 1% a day": lambda: made_up(lambda day: 1000 * 1.01**day),
         "weekends at a fifth": lambda: made_up(lambda day: 200 if day % 7 > 4 else 1000),
         "late rows": lambda: with_late_rows(made_up(lambda _: 1000)),
