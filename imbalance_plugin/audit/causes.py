@@ -10,7 +10,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from imbalance_plugin.audit.unusual import OTHER_UNITS
+from imbalance_plugin.audit.unusual import is_other_unit
 from imbalance_plugin.errors import listed
 from imbalance_plugin.plugin_api.check import SEVERITIES, Finding
 
@@ -26,15 +26,14 @@ def with_repeats_marked(
     """Mark the findings. ``links`` holds the pairs of columns that go together in the reference."""
     leads: dict[int, int] = {}
     order = sorted(range(len(findings)), key=lambda at: _rank(findings[at], findings))
+    mildness = [SEVERITIES.index(each.severity) for each in findings]
     for at in order:
         queue = [] if at in leads else [at]
         for cause in queue:
             for other in order:
                 first, second = findings[cause], findings[other]
                 is_free = other != at and other not in leads and other not in leads.values()
-                if not is_free or SEVERITIES.index(findings[at].severity) > SEVERITIES.index(
-                    second.severity
-                ):
+                if not is_free or mildness[at] > mildness[other]:
                     continue
                 is_plainer = first.column == second.column and first.code in yields_to[second.code]
                 if is_plainer or _explains(first, second, links):
@@ -78,7 +77,7 @@ def _is_plain_fault(finding: Finding) -> bool:
     """Tell what no change in the mix of rows would cause."""
     evidence = finding.evidence
     if evidence.get("statistic") == "size":
-        return abs(math.log(evidence["ratio"])) > math.log(OTHER_UNITS)
+        return is_other_unit(evidence["ratio"])
     if finding.code == "covariate_shift" and "usual" not in evidence:
         return finding.severity == "error"
     return evidence.get("statistic") in ("nulls", "constant", "unlisted", "spelling")

@@ -137,12 +137,7 @@ class _Judge:
         elif key.topic == "unlisted":
             found = [self._unlisted(key, past, figure, rows)]
         elif key.topic == "constant" and key.column != subject.options.target:
-            is_new = figure == 1 and rows >= FEWEST_IN_CLASS and np.nansum(past) <= 1
-            found = (
-                [Departure(key, self.start, 1, 0, 0, past, 1)]
-                if is_new and self._varies(column, rows)
-                else []
-            )
+            found = [self._constant(key, past, figure, rows, column)]
         elif key.topic in PAIRS:
             found = [self._pair(key, past, figure, rows)]
         elif key.topic == "cosine":
@@ -243,11 +238,15 @@ class _Judge:
             _EXPECTED_ROWS / 2 < rows * each.mean() < 2 * _EXPECTED_ROWS for each in shares
         )
 
-    def _varies(self, column: Column | None, rows: float) -> bool:
-        """Tell whether so many rows could hardly be equal by chance."""
+    def _constant(
+        self, key: Statistic, past: Floats, figure: float, rows: float, column: Column | None
+    ) -> Departure | None:
+        """Find numbers that are all equal, as chance would hardly make them."""
         if column is None or column.levels is not None or column.numbers is None:
-            return False  # The shares of a category's levels say it better.
-        return bool((column.numbers.equal.max() / column.numbers.count) ** rows < 1e-6)
+            return None  # The shares of a category's levels say it better.
+        is_new = figure == 1 and rows >= FEWEST_IN_CLASS and np.nansum(past) <= 1
+        is_sure = (column.numbers.equal.max() / column.numbers.count) ** rows < 1e-6
+        return Departure(key, self.start, 1, 0, 0, past, 1) if is_new and is_sure else None
 
     def _size(
         self, key: Statistic, past: Floats, figure: float, rows: float, column: Column

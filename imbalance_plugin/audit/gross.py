@@ -6,7 +6,7 @@ import math
 
 import polars as pl
 
-from imbalance_plugin.audit.phrases import percent, times
+from imbalance_plugin.audit.phrases import multiple, percent
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.labels import FEW_ROWS, variants
 from imbalance_plugin.columns.words import last_word
@@ -26,18 +26,13 @@ def gross_change(ours: Column, theirs: Column, distance: float) -> str:
         return "Its values are gone."
     if last_word(ours.name) in _CALENDAR or ours.dtype in (pl.Date, pl.Datetime):
         return ""
-    if (
-        _is_constant(ours)
-        and distance > 0.25
-        and ours.rows >= FEW_ROWS
-        and not _is_constant(theirs)
-    ):
+    is_telling = distance > 0.25 and ours.rows >= FEW_ROWS
+    if is_telling and _is_constant(ours) and not _is_constant(theirs):
         return "It has only one value."
     if ours.numbers is not None and theirs.numbers is not None and theirs.levels is None:
         ratio = math.exp(ours.numbers.log_size[0] - theirs.numbers.log_size[0])
         if max(ratio, 1 / ratio) >= (_TIMES_IF_APART if distance >= _APART else _TIMES):
-            factor = f"{times(ratio)} times" if ratio > 1 else f"1/{times(1 / ratio)}"
-            return f"Its values are about {factor} as large, as in other units."
+            return f"Its values are about {multiple(ratio)} the reference's, as in other units."
     return respelling(ours, theirs)
 
 

@@ -24,6 +24,11 @@ def times(ratio: Any) -> str:
     return f"{float(ratio):.3g}" if ratio < 100 else f"{float(ratio):,.0f}"
 
 
+def multiple(ratio: float) -> str:
+    """Give ``60 times`` or ``1/60 of``."""
+    return f"{times(ratio)} times" if ratio > 1 else f"1/{times(1 / ratio)} of"
+
+
 def class_sizes(counts: Mapping[Any, int], most: int = 5, *, noun: str = "row") -> str:
     """Give ``'a' (1 row), 'b' (12 rows)``."""
     shown = [f"{quoted(label)} ({counted(n, noun)})" for label, n in list(counts.items())[:most]]

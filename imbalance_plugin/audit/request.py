@@ -179,11 +179,8 @@ def _code_and_column(
     """Read ``"code"`` or ``"code:column"``. A plugin's code may have a colon of its own."""
     starts = [code for code in codes if str(entry).startswith(f"{code}:")]
     if not isinstance(entry, str) or entry in codes or not starts:
-        one_of(
-            option,
-            entry.partition(":")[0] if isinstance(entry, str) and entry not in codes else entry,
-            codes,
-        )
+        is_unknown = isinstance(entry, str) and entry not in codes
+        one_of(option, str(entry).partition(":")[0] if is_unknown else entry, codes)
         return str(entry), None
     code = max(starts, key=len)
     name = entry.removeprefix(f"{code}:")

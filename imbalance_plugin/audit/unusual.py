@@ -12,7 +12,7 @@ import polars as pl
 
 from imbalance_plugin.audit.baselines import history_of, their_summary
 from imbalance_plugin.audit.departures import Departure, departures
-from imbalance_plugin.audit.phrases import WITHHELD, percent, times
+from imbalance_plugin.audit.phrases import WITHHELD, multiple, percent
 from imbalance_plugin.columns.privacy import on_grid
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.plugin_api.check import Finding
@@ -24,7 +24,6 @@ ACCEPT = (
     "If the change is real, let these rows pass once with fail_on=[], and add their profile to the "
     "baseline."
 )
-OTHER_UNITS = 1.5
 
 _REMEDY = f"Look for a change in the source, or in a step before this one. {ACCEPT}"
 _QUANTILES = {
@@ -72,6 +71,10 @@ def _code(subject: Subject, departure: Departure) -> str:
     return "segment_coverage" if name in subject.options.segments else "covariate_shift"
 
 
+def is_other_unit(ratio: float) -> bool:
+    return max(ratio, 1 / ratio) > 1.5
+
+
 def _is_gone(departure: Departure) -> bool:
     return departure.statistic.topic == "level" and not departure.figure
 
@@ -80,9 +83,7 @@ def _plainest_first(departure: Departure) -> tuple[int, float]:
     topic = departure.statistic.topic
     if _is_gone(departure):
         return 4, -departure.center
-    if topic == "size" and abs(math.log(departure.figure / departure.center)) > math.log(
-        OTHER_UNITS
-    ):
+    if topic == "size" and is_other_unit(departure.figure / departure.center):
         return 1, -departure.excess
     # Two levels mirror each other, and the smaller one tells it better.
     excess = departure.excess * (1 - (topic == "level") * departure.center / 100)
@@ -109,9 +110,8 @@ def finding_of(
         if len(gone) > 1 and _is_gone(first):
             sentences.append(f"{counted(len(gone) - 1, 'other value')} did not come either.")
     if first.statistic.topic == "size":
-        ratio = evidence["ratio"] = first.figure / first.center
-        factor = f"{times(ratio)} times" if ratio > 1 else f"1/{times(1 / ratio)} of"
-        sentences.append(f"That is {factor} the usual.")
+        evidence["ratio"] = first.figure / first.center
+        sentences.append(f"That is {multiple(evidence['ratio'])} the usual.")
     if others := len({each.start for each in found if math.isfinite(each.start)} - {first.start}):
         sentences.append(f"It is unusual in {counted(others, 'more period')} too.")
     rounded = [_rounded(first, each) for each in (first.figure, first.low, first.high)]

@@ -209,7 +209,7 @@ class Subject:
 
     @cached_property
     def tie(self) -> Tie | None:
-        """The entity or day whose rows agree in their label, unless ``group`` was given or False."""
+        """The entity or day whose rows agree in their label, if ``group`` was left open."""
         if (
             self.options.target is None
             or not self.options.looks_for_tie

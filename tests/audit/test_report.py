@@ -5,6 +5,7 @@ import sys
 from datetime import date
 from html.parser import HTMLParser
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -138,3 +139,12 @@ def test_without_altair_the_error_names_the_extra(table, monkeypatch):
     monkeypatch.setitem(sys.modules, "altair", None)
     with pytest.raises(ImportError, match="plot extra"):
         table.imbalance.plot("y")
+
+
+def test_a_season_is_one_finding():
+    month = np.arange(24_000) // 2000
+    rate = np.where((month >= 5) & (month <= 7), 0.15, 0.05)
+    table = pl.DataFrame({"month": month, "y": np.random.default_rng(0).random(24_000) < rate})
+    report = table.imbalance.audit("y", time="month")
+    [season] = [each.evidence for each in report.findings if each.code == "label_drift"]
+    assert (season["start"], season["periods"], season["rows"]) == (5, 3, 6000)

@@ -74,7 +74,7 @@ def profiles():
 
 
 def night(number):
-    """A day of rows with weights, an identifier, a time of day, and two columns that go together."""
+    """A day of rows with weights, an identifier, a time of day, and two related columns."""
     place = pl.int_range(pl.len())
     return table(number).with_columns(
         day=pl.lit(datetime(2024, 1, 1) + timedelta(number)) + pl.duration(minutes=480 + place),

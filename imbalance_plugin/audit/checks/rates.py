@@ -65,6 +65,12 @@ class LabelDrift(Check):
             # A lasting change explains the single periods that differ, and the other way round.
             if (label in told and (lasting or told[label])) or (label, start) in covered:
                 continue
+            # A high season makes every other period look low.
+            if others := [at for each, at in covered if each == label]:
+                rest = table.totals - table.counts[others].sum(axis=0)
+                again = differing_rates(subject, counts[[line]], sizes[[line]], rest, floor)
+                if not any(x["label"] == label and p < stats.ALPHA / periods for _, p, x in again):
+                    continue
             told[label] = lasting
             name = period_name(table.levels[start])
             when = f"from {name} on" if lasting else f"in the period that starts at {name}"
