@@ -122,10 +122,14 @@ def ends_in_blends(table: Table, labels: Table, target: str, but: Collection[str
         return label
     is_kept = ~(np.diff(tail, axis=0) > 0).all(axis=0)  # A counter may have been added later.
     first, tail = first[: count - len(tail)] * is_kept, tail * is_kept
-    pool = without(members.around(np.vstack([first, tail])) * is_kept, tail)
-    if surprises(tail[-_FIRST_ASKED:], pool).max() < _BITS[0]:
+
+    def pool_for(asked: Floats) -> Floats:
+        return _without(members.around(asked) * is_kept, tail)
+
+    few = tail[-_FIRST_ASKED:]  # They clear a table that is only sorted.
+    if surprises(few, pool_for(few)).max() < _BITS[0]:
         return None
-    if _are_blends(tail, first, pool):
+    if _are_blends(tail, first, pool_for(np.vstack([first, tail]))):
         return label
     if members.held is None:
         return None
@@ -176,9 +180,11 @@ def stands_out(blends: Mask, real: Mask) -> bool:
     return ways / math.comb(rows, len(real)) <= _FALSE_ALARMS
 
 
-def without(points: Floats, others: Floats) -> Floats:
+def _without(points: Floats, others: Floats) -> Floats:
+    is_other = np.isin(points[:, 0], others[:, 0]) | np.isnan(points[:, 0])
     unwanted = {row.tobytes() for row in others}
-    return points[[row.tobytes() not in unwanted for row in points]]
+    is_other[is_other] = [row.tobytes() in unwanted for row in points[is_other]]
+    return points[~is_other]
 
 
 def nearest(points: Floats, asked: Floats) -> Floats:

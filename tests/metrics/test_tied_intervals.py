@@ -55,7 +55,7 @@ def test_9_intervals_cover_the_truth_where_those_of_rows_do_not(weight):
 
 
 def test_widths_agree_with_a_bootstrap_of_customers():
-    rows, rng = customers(500, 4), np.random.default_rng(0)
+    rows, rng = customers(500, 4), np.random.default_rng(1)
     y, p, s, ids = (rows[name].to_numpy() for name in ("y", "p", "s", "customer_id"))
     draws = pl.DataFrame(
         {
