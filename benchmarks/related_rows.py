@@ -75,9 +75,9 @@ def noise():
 
 def said_by_split(rows, target):
     """Return what a split with no options says of related rows, if anything."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        with imb.allow("related_rows", "resampled_rows"):
-            rows.imbalance.split(target, seed=0)
+    allowed = imb.allow("related_rows", "resampled_rows")
+    with allowed, warnings.catch_warnings(record=True, action="always") as caught:
+        rows.imbalance.split(target, seed=0)
     ours = (each.message for each in caught if each.category is imb.ImbalanceWarning)
     return " ".join(str(each) for each in ours if each.code == "related_rows")
 
