@@ -11,7 +11,7 @@ from imbalance_plugin import lazy
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.neighbors import kernels
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _REQUIRED = ["polars", "numpy", "scikit-learn", "scipy", "pyarrow", "pluggy", "threadpoolctl"]
 _OPTIONAL = ["altair", "dask", "pandas", "imbalanced-learn"]
