@@ -122,7 +122,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
 
 
 def _readable_columns(X: Any) -> dict[str, pl.Series]:
-    """Return the columns in which to look for related or resampled rows. A sparse matrix has none."""
+    """Return the columns that may show related or resampled rows. A sparse matrix has none."""
     if isinstance(X, list | tuple) and all(isinstance(row, str) for row in X):
         return {"text": pl.Series(X, dtype=pl.String)}
     with contextlib.suppress(TypeError, ValueError):
