@@ -102,7 +102,11 @@ def moved(
         elif values.dtype.is_float():
             made = _floats(lines[number.name][0], values.dtype, number)
         else:
-            plain = pl.select(pl.when(~is_apart).then(values)).to_series() if apart else values
+            plain = (
+                values.zip_with(pl.Series(~is_apart), values.clear(len(values)))
+                if apart
+                else values
+            )
             made = move.integers(IntegerColumn(plain, number.bounds, number.rule.grid), number)
             if number.reading.kind == "whole" and made.dtype.is_decimal():
                 made = made.round().cast(values.dtype)

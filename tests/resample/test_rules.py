@@ -74,6 +74,31 @@ def test_every_rule_holds_and_rows_stay_new(table, strategy):
     assert_frame_equal(synthetic(table.lazy(), strategy), made, check_exact=True)
 
 
+@pytest.mark.parametrize("strategy", ["smote", "mgs"])
+def test_no_rule_shifts_or_flattens_a_column(table, strategy):
+    real, made = table.filter(y=1), synthetic(table, strategy)
+    for name in table.select(pl.selectors.numeric()).drop("y").columns:
+        for usual in (
+            col(name),
+            col(name).filter(~col(name).cast(pl.Float64).is_in([0.0, 999.0, -999.0])),
+        ):
+            (mean, spread), (new_mean, new_spread) = (
+                rows.select(mean=usual.mean(), spread=usual.std()).row(0) for rows in (real, made)
+            )
+            assert abs(new_mean - mean) < 0.35 * spread, name
+            assert 0.6 * spread < new_spread < 1.3 * spread, name
+
+
+@pytest.mark.parametrize(
+    "dtype", [pl.Int16, pl.UInt64, pl.Float32, pl.Decimal(9, 2), pl.Duration("ms")]
+)
+def test_values_beside_one_that_stands_apart_are_blended(dtype):
+    values = pl.Series([0] * 100 + [*range(100, 300)] + [0] * 30).cast(dtype)
+    table = pl.DataFrame({"v": values, "y": np.arange(330) % 2})
+    blend = imb.Blend([110, 110, 110], [210, 0, 0], [0.3, 0.3, 0.7])
+    assert new_rows(table, Given(blend))["v"].to_list() == values[[140, 110, 0]].to_list()
+
+
 def test_a_plain_blend_breaks_them(table):
     numbers = table.select(pl.selectors.numeric()).drop("y").columns
     assert (

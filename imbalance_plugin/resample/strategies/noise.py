@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from imbalance_plugin.columns.rules.values import heavy_values
 from imbalance_plugin.errors import counted
 from imbalance_plugin.neighbors.encoding import inverse
 from imbalance_plugin.plugin_api.smote_family import class_neighbors
@@ -62,7 +63,7 @@ class Mgs(BuiltIn):
     k_neighbors: int | None = None
 
     def edits(self, task: Task) -> Iterator[Edit]:
-        numbers = task.points().numbers
+        numbers = task.points().numbers.copy()
         columns = numbers.shape[1]
         for code, gain in task.growing():
             rows = task.rows(code)
@@ -70,6 +71,10 @@ class Mgs(BuiltIn):
             around = np.column_stack([rows, class_neighbors(task, code, k)])
             if not columns:
                 warn_of_copies(task, code)
+            # A spike, such as a heavy zero, stays in its rows, so it must not draw the others to it.
+            for line in numbers.T:
+                if heavy := heavy_values(line[rows]):
+                    line[rows[np.isin(line[rows], heavy)]] = np.nan
             size = around.shape[1]
             step = max(1, _HELD_NUMBERS // (size * max(1, columns)))
             for chosen in task.spread(len(rows), gain):
