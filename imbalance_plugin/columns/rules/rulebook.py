@@ -169,7 +169,7 @@ class _Sample:
         decimals = np.arange(values.MOST_DECIMALS + 1)
         fits = values.on_decimals(first, decimals, values.are_single(first)) | np.isnan(first)
         has_decimals = (fits | (first == np.rint(first))).mean(axis=1).max(axis=1) > 0.5
-        return np.flatnonzero(self._all.moves & (has_decimals | (self._all.repeats > 0))).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(self._all.moves & (has_decimals | (self._all.repeats > 0))).tolist()
 
     def _value_rule(
         self, at: int, is_own: Mask, own: Mask, all_values: Callable[[str], pl.Series] | None
