@@ -1,6 +1,7 @@
 """Replay real and made-up tables through the gate, night by night, healthy and broken.
 
-    python benchmarks/gate.py [fixed] [rolling] [other[=PATTERN]] [relations] [evidently=PYTHON]
+    python benchmarks/gate.py [fixed] [rolling] [other[=PATTERN]] [relations[=RUNS]]
+                              [evidently=PYTHON] [--show]
 
 Each night goes through ``check(target, reference=baseline)`` with no other option, and each
 baseline goes through JSON. ``--show`` prints each healthy night that stops, and each miss.
@@ -295,7 +296,7 @@ def measure_relations(runs=200):
         ("the class goes from 25% to 2%", both, (10_000, 0.02), (10_000, 0.25)),
         ("the class goes from 2% to 60%", both, (10_000, 0.6), (10_000, 0.02)),
     ]:
-        print(f"| {name} | {share_found(codes, ours, theirs, runs):.1%} |", flush=True)
+        print(f"| {name} | {share_found(codes, ours, theirs, int(runs)):.1%} |", flush=True)
 
 
 JOBS = {

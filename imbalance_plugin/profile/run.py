@@ -209,14 +209,16 @@ def _history(
     keys = summary.identifiers
     nulls = [name for name, outline in outlines.items() if outline.nulls]
     levels = followed_levels(summary.listed_levels())
-    counting = Counting(
-        census.periods(), plan.weights, nulls, levels, keys, _telling(keys, plan.kinds)
-    )
+    repeating = [name for name in keys if outlines[name].repeats]
+    marked = _telling(keys, plan.kinds)
+    counting = Counting(census.periods(), plan.weights, nulls, levels, repeating, marked)
     measures, checksums = counting.measure(table, rows.sum())
     for name, outline in outlines.items():
         # Rows without a time are in no period, so each period gets their share of the whole.
         if outline.nulls == 0 or name == census.clock.time:
             measures.put([Statistic("nulls", name)], outline.nulls or 0, rows)
+        if name in keys and name not in repeating:
+            measures.put([Statistic("repeats", name)], 0, rows)
     related = [*summary.relations.pairs, *summary.class_statistics(1)]
     measure_sample(measures, sample, plan.target, related)
     marks = marks_of(checksums, rows * bool(counting.marked))
