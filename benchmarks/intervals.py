@@ -1,7 +1,8 @@
 """Do intervals and promises hold as often as they say? Simulations in which the truth is known.
 
     python benchmarks/intervals.py [small] [large] [confidence] [shares]
-    python benchmarks/intervals.py [groups] [more_groups] [bootstrap] [group_confidence] [group_shares]
+    python benchmarks/intervals.py [groups] [more_groups] [bootstrap]
+    python benchmarks/intervals.py [group_confidence] [group_shares]
 
 `small` (20 and 100 positives) and `large` (500 and 2,000) give the coverage of each 95% interval,
 and in brackets its mean width over that of the central 95% of the estimates. `confidence` gives

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Mask
+from imbalance_plugin.arrays import Array, Floats, Mask
 from imbalance_plugin.columns import words
 from imbalance_plugin.columns.choice import ADDED_COLUMNS
 from imbalance_plugin.lazy import AnyFrame, batches
@@ -206,11 +206,6 @@ def nearest(points: Floats, asked: Floats) -> Floats:
     return kept
 
 
-def on_segments(asked: Floats, pool: Floats) -> Mask:
-    """Mark the rows that lie between two rows of the pool, to within each column's grid."""
-    return surprises(asked, pool) >= _BITS[1]
-
-
 def surprises(asked: Floats, pool: Floats) -> Floats:
     """Return how surprising it is, in bits, that each row lies so near a segment of the pool."""
     if len(pool) < 2:
@@ -302,7 +297,7 @@ def _scale(points: Floats) -> tuple[Floats, Floats]:
     return center, np.where(spread > 0, spread, np.inf)
 
 
-def _distances(points: Floats, center: Floats, unit: Floats, targets: Floats) -> Floats:
+def _distances(points: Floats, center: Floats, unit: Floats, targets: Array) -> Floats:
     """Give each target its squared distances, but for a constant."""
     scaled = ((points - center) / unit).clip(-1e6, 1e6).astype(np.float32)
     scaled[np.isnan(scaled)] = 0

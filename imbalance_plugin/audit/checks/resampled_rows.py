@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Mask
+from imbalance_plugin.arrays import Floats
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns.dtypes import comparable
 from imbalance_plugin.errors import quoted
@@ -23,6 +25,7 @@ from imbalance_plugin.table.table import FrameTable
 
 _MOST_CLASSES = 8
 _LEAST_SHARE, _LEAST_RATIO = 0.3, 5
+_BITS = (8, 16, 32)  # With less evidence than this, a dense class would stand out too.
 
 
 class ResampledRows(Check):
@@ -74,7 +77,7 @@ def _among_all(subject: Subject, test: AnyFrame | None) -> str | None:
         whole = pl.concat([ours, test])
         asked = uniform_sample(test, [target, *columns], subject.options.seed)[0]
 
-    def on_segments(label: Any, least: float = 0) -> Mask:
+    def surprises(label: Any, least: float = 0) -> Floats:
         count, is_own = subject.counts[label], column(target) == pl.lit(label, schema[target])
         own = asked.filter(is_own)
         own = own.sample(min(own.height, 2 * blends.ASKED_ROWS), shuffle=True, seed=0)
@@ -82,27 +85,27 @@ def _among_all(subject: Subject, test: AnyFrame | None) -> str | None:
         source = FrameTable(sample if is_sampled_whole else selected(whole, [target, *columns]))
         points = blends.points_of(own, columns)
         if len(points) < blends.FEWEST_ROWS:
-            return np.zeros(0, bool)
+            return np.zeros(0)
         pool = blends.ClassRows.of(source, target, label, count, columns).around(points)
-        first = blends.on_segments(points[: blends.FEWEST_ROWS], pool)
-        if first.mean() < least / 2:
+        first = blends.surprises(points[: blends.FEWEST_ROWS], pool)
+        if (first >= _BITS[0]).mean() < least / 2:
             return first
-        return np.concatenate([first, blends.on_segments(points[blends.FEWEST_ROWS :], pool)])
+        return np.concatenate([first, blends.surprises(points[blends.FEWEST_ROWS :], pool)])
 
-    labels, found = list(subject.counts)[:_MOST_CLASSES], {}
-    for label in labels:
-        if subject.counts[label] <= blends.LARGEST_SHARE * subject.labelled:
-            found[label] = on_segments(label, _LEAST_SHARE)
-    shares = {label: marks.mean() for label, marks in found.items() if len(marks)}
-    if not shares or max(shares.values()) < _LEAST_SHARE:
-        return None
-    grown = max(shares, key=shares.__getitem__)
-    for label in labels:
-        real = on_segments(label) if label != grown else np.zeros(0, bool)
-        if blends.stands_out(found[grown], real) and shares[grown] >= _LEAST_RATIO * real.mean():
-            return (
-                f"seems to hold rows that SMOTE made: about {percent(shares[grown])} of class "
-                f"{quoted(grown)} lie between two other rows of their class, and "
-                f"{percent(real.mean())} of class {quoted(label)}"
-            )
+    labels, of_class = list(subject.counts)[:_MOST_CLASSES], functools.cache(surprises)
+    for grown in labels:
+        if subject.counts[grown] > blends.LARGEST_SHARE * subject.labelled:
+            continue
+        theirs = surprises(grown, _LEAST_SHARE)
+        for bits, label in itertools.product(_BITS, labels):
+            is_blend = theirs >= bits
+            if label == grown or is_blend.sum() <= _LEAST_SHARE * len(theirs):
+                continue
+            real = of_class(label) >= bits
+            if blends.stands_out(is_blend, real) and is_blend.mean() >= _LEAST_RATIO * real.mean():
+                return (
+                    f"seems to hold rows that SMOTE made: about {percent(is_blend.mean())} of "
+                    f"class {quoted(grown)} lie between two other rows of their class, and "
+                    f"{percent(real.mean())} of class {quoted(label)}"
+                )
     return None
