@@ -71,7 +71,8 @@ class SampleRequest:
         fraction: float | None = None,
         **given: Any,
     ) -> SampleRequest:
-        options = {"group": None, "key": None, "stable": False, "bins": None, "seed": None} | given
+        options: dict[str, Any] = dict.fromkeys(["group", "key", "bins", "seed"])
+        options |= {"stable": False, **given}
         one_of("reweight", reweight, [True, False])
         sizes, extra, has_target = Sizes.sample(n, fraction), [], target is not None
         if target is None:
@@ -92,7 +93,7 @@ class SampleRequest:
         split = SplitRequest.of(working, sizes, target, time=None, gap=None, **options)
         if chance is not None and working[split.targets[0]] == pl.List:
             raise ImbalanceError("chance= cannot go with lists of labels. Leave the target out.")
-        result = pl.Schema({**schema, WEIGHT: pl.Float64}) if reweight else schema
+        result = pl.Schema({**schema, WEIGHT: pl.Float64()}) if reweight else schema
         return cls(split, tuple(extra), has_target, chance, reweight, result)
 
 
@@ -186,11 +187,12 @@ def _by_chance(table: Table, request: SampleRequest, chance: str) -> Selection:
             f"The sample has no row of {listed(missing)}, whose share is too small for one. Ask "
             "for more rows, or leave the target out.",
         )
-    numbers, weights = np.empty(0, np.int64), np.empty(0)
+    numbers: Ints = np.empty(0, np.int64)
+    weights: Floats = np.empty(0)
     if sizes.any():
         numbers, weights = draw_by_chance(
             table,
-            Chances(chance, classes and classes.codes),
+            Chances(chance, classes.codes if classes else None),
             counts,
             sizes,
             Lots(split.key, f"sample {split.seed}"),

@@ -13,6 +13,7 @@ from imbalance_plugin.threads import one_openmp_thread, parallel_map
 
 _EVEN_SHARE = 0.15  # Of each chance. It bounds the weights of the rows that surprise no one.
 _FEWEST_PILOT_ROWS, _MOST_PILOT_ROWS = 200, 20_000
+_TIMES_SMALLEST = 8  # A pilot with as few common rows as rare ones misplaces the hard ones.
 _EXTRA_ROWS = 10_000  # Of each class, to learn how surprising its rows are on average.
 _SAMPLE_CELLS = 2**23
 _SCORED_ROWS = 8192
@@ -25,7 +26,7 @@ class LocalCaseControl(BuiltIn):
     Fithian and Hastie (2014), "Local Case-Control Sampling", with the even share and the weights
     of Wang, Zhang and Wang (2021), "Nonuniform Negative Sampling and Log Odds Correction with Rare
     Events Data". ``model`` is a scikit-learn classifier with probabilities, by default small
-    boosted trees. It learns from about equally many rows of each class. Use ``reweight=True``.
+    boosted trees. It learns from a sample that favors the rare classes. It needs ``reweight=True``.
     """
 
     effect = "shrink"
@@ -58,7 +59,8 @@ class _Pilot:
         from sklearn import ensemble
 
         most = max(_FEWEST_PILOT_ROWS, _SAMPLE_CELLS // (len(task.features) * len(task.counts)))
-        each = np.clip(task.counts.min(), _FEWEST_PILOT_ROWS, min(most, _MOST_PILOT_ROWS))
+        wanted = _TIMES_SMALLEST * task.counts.min()
+        each = np.clip(wanted, _FEWEST_PILOT_ROWS, min(most, _MOST_PILOT_ROWS))
         drawn = [
             task.rng.permutation(np.concatenate([*task.draw(code, size)]))
             for code, size in enumerate(np.minimum(task.counts, min(most, each + _EXTRA_ROWS)))
