@@ -119,9 +119,9 @@ def checked_requests(
     has_provenance = provenance_columns.present(schema) == provenance_columns.SCHEMA.names()
     if provenance and not has_provenance:
         refuse_clash(schema, provenance_columns.SCHEMA)
-    if key := key_columns(schema, key):
+    if keys := key_columns(schema, key):
         _check_key(steps)
-    seed = fixed_seed(seed, keyed=bool(key))
+    seed = fixed_seed(seed, keyed=bool(keys))
 
     in_use = (target, *by, *choice.candidates)
     has_weights = WEIGHT in schema and is_number(schema[WEIGHT]) and WEIGHT not in in_use
@@ -146,7 +146,7 @@ def checked_requests(
             target=target,
             bins=binning,
             by=by,
-            key=key if step.follows_key else (),
+            key=keys if step.follows_key else (),
             choice=choice,
             rules=given_rules,
             strategy=step,
