@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import imbalance_plugin as imb
-from tests.tables import blobs, every_dtype, warned
+from tests.tables import blobs, every_dtype, overruled, warned
 
 LINEAR = "logistic_regression"
 
@@ -174,7 +174,7 @@ def test_the_users_own_candidates_in_worker_processes_give_the_same_table():
 
 def test_messy_columns_warn_once():
     table = blobs(200, 50, 3).with_columns(pl.col("y").replace(2, None), pl.col("x1").cast(str))
-    with warned("null_labels", "numbers_as_text") as messages:
+    with overruled("numbers_as_text", also=["null_labels"]) as messages:
         result = compare(table, candidates=["smote"])
     assert [text.count("\n") for text in messages.values()] == [1, 1]
     assert result.table["warning"].is_null().all()
