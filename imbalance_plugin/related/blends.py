@@ -120,6 +120,11 @@ def ends_in_blends(table: Table, labels: Table, target: str, but: Collection[str
     first, tail = members.ends(min(run, count - count // 4))
     if _leave_their_levels(table, target, label, columns, tail, rows):
         return label
+    is_even = (strata.counts == count).sum() > 1
+    if is_even and members.held is not None:
+        before = count - _last_run(labels, members.is_member)
+        if _huddle_by(members.held[before:], members.held[:before]):
+            return label
     is_kept = ~(np.diff(tail, axis=0) > 0).all(axis=0)  # A counter may have been added later.
     first, tail = first[: count - len(tail)] * is_kept, tail * is_kept
 
@@ -154,6 +159,31 @@ def _are_blends(tail: Floats, first: Floats, pool: Floats) -> bool:
         if np.median(theirs) >= bits
         for size in _FEWEST_REAL
     )
+
+
+def _huddle_by(later: Floats, earlier: Floats) -> bool:
+    """Tell whether later rows lie far nearer to earlier ones than those do to each other.
+
+    That shows blends in columns too coarse to show a segment. It is weaker evidence, so it is only
+    asked of a class that is exactly as large as another.
+    """
+    if len(earlier) < FEWEST_ROWS:
+        return False
+    is_kept = ~(np.diff(later, axis=0) > 0).all(axis=0)
+    unit = np.where(is_kept, _scale(earlier)[1], np.inf)
+
+    def gaps(rows: Floats, own: int) -> Floats:
+        """Each row's distance to the nearest but its ``own``, leaving out copies."""
+        asked = rows[:: math.ceil(len(rows) / (4 * ASKED_ROWS))]
+        each = (np.nansum(((earlier - row) / unit) ** 2, axis=1) for row in asked)
+        found = np.array([np.partition(distances, own)[own] for distances in each])
+        return np.asarray(found[found > 0])
+
+    theirs, real = gaps(later, 0), gaps(earlier, 1)
+    if min(len(theirs), len(real)) < FEWEST_ROWS:
+        return False
+    near = np.quantile(real, 0.25)
+    return stands_out(theirs < near, real < near)
 
 
 def _last_run(labels: Table, is_member: pl.Expr) -> int:

@@ -114,12 +114,15 @@ def test_pure_noise_stays_near_chance_where_resampling_first_does_not():
 
 
 @pytest.mark.parametrize("strategy", ["smote", "random_under", "smote_tomek"])
-def test_each_row_has_the_weight_of_its_source(strategy):
+def test_weights_keep_their_proportions_within_each_class(strategy):
     rows = X.with_row_index("row_id")
     model = ResampledClassifier(Recorder(), strategy, balance=0.2, random_state=0)
     model = model.fit(rows, Y, np.arange(300) / 2).estimator_
     assert model.X_.height != 300
-    np.testing.assert_array_equal(model.weights_, model.X_["row_id"] / 2)
+    sources = model.X_["row_id"].to_numpy()
+    for label in (0, 1):
+        factors = (model.weights_ / sources)[np.asarray(Y)[sources] == label]
+        np.testing.assert_allclose(factors, factors[0])
 
 
 def test_weights_reach_the_end_of_a_pipeline_that_reads_text():

@@ -157,6 +157,7 @@ def per_column_steps():
     return pl.concat([answers, new.with_columns(y=pl.lit(1, pl.Int64))])
 
 
+COARSE = blobs(900, 120, columns=6).with_columns((pl.exclude("y") * 4).round())
 BLENDED = {
     "smote": by_peer,
     "adasyn": lambda: by_peer(ADASYN),
@@ -172,6 +173,7 @@ BLENDED = {
         "y", seed=0
     ),
     "a step for each column": per_column_steps,
+    "whole numbers": lambda: COARSE.imbalance.smote("y", seed=0),
 }
 
 
@@ -202,6 +204,7 @@ REAL = {
         pl.when(pl.col("y") == 0).then(pl.col(name).round()).otherwise(name)
         for name in BALANCED.columns[:-1]
     ).sort("y"),
+    "the first rows of each class": lambda: COARSE.filter(pl.int_range(pl.len()).over("y") < 120),
     "a drift": then_a_failure,
     "constant": lambda: RAW.select("y", a=1.0, b=None, c=float("nan"), d=float("inf")).sort("y"),
     "unlabelled last": lambda: by_peer().with_columns(y=pl.when(pl.col("y") == 0).then("y")),
