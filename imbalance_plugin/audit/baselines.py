@@ -15,7 +15,7 @@ from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit.delivery import Delivery
 from imbalance_plugin.audit.usual import UsualRows
 from imbalance_plugin.columns.choice import Kind
-from imbalance_plugin.columns.dtypes import comparable, dtype_name
+from imbalance_plugin.columns.dtypes import TIMES_OF_DAY, comparable, dtype_name
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Severity
 from imbalance_plugin.plugin_api.subject import AuditOptions, Subject
@@ -268,7 +268,7 @@ def our_reading(subject: Subject) -> OurReading:
     census = Census.of(subject.table, clock, classes, _MOST_PERIODS)
     delivery = history and Delivery.of(census, history, subject.shared(usual_rows, _ROWS_FLOOR))
     periods = census.periods(delivery and delivery.places)
-    moments = [name for name in others if schema[name] == pl.Datetime and history]
+    moments = [name for name in others if schema[name] in TIMES_OF_DAY and history]
     plan = SummaryPlan(
         kinds, target, segments, options.group, subject.weights, subject.shared(_tie)
     )

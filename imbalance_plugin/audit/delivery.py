@@ -54,7 +54,9 @@ class Delivery:
         periods = [parts[at] for at in np.flatnonzero(is_whole)]
         places = np.append(np.where(is_whole, is_whole.cumsum() - 1, -1), -1)
         ends = np.flatnonzero(np.append(~is_whole & ~is_stale, True))
-        if census.counts[ends].any():
+        if periods and len(ends) == 1:  # Only rows with no time are left.
+            places[-1] = -1 if periods[1:] else 0
+        elif census.counts[ends].any():
             pieces = [parts[at] for at in ends[:-1]] or [
                 Period(math.nan, 0, usual_rows.at(math.nan))
             ]

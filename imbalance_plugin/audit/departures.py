@@ -28,7 +28,7 @@ from imbalance_plugin.profile.relations import FEWEST_IN_CLASS
 _POINTS, _LEVEL_POINTS, _TIMES, _TINY = 0.02, 0.04, 5, 0.002
 _MOSTLY_LISTED, _SMALL_AMONG_MANY = 0.1, 0.01
 _EXPECTED_ROWS, _VANISHES_BY_CHANCE, _HARDLY_EVER = 8, 0.002, 0.02
-_SIZE_FLOOR, _SIZE_MARGIN = math.log(1.25), math.log(4)
+_SIZE_FLOOR, _SIZE_MARGIN, _SIZE_GAP = math.log(1.25), math.log(4), math.log(6)
 _SHARE_MARGIN = 0.25
 _QUANTILE_FLOOR, _RANK_FLOOR = 0.25, 0.04
 _CLASS_FLOOR = 0.25
@@ -107,6 +107,9 @@ def our_measures(subject: Subject) -> Measures:
     )
     counting = Counting(reading.periods, subject.weights, nulls, levels, keys)
     measures, _ = counting.measure(subject.table, subject.rows)
+    if (time := columns.get(history.clock.time)) is not None:
+        # Rows with no time may belong to any period, so each gets their share of the whole.
+        measures.put([Statistic("nulls", time.name)], time.nulls / time.rows, time.rows)
     measure_sample(measures, reading.sample, subject.options.target, reading.measurable(known))
     return measures
 
@@ -131,7 +134,10 @@ class _Judge:
         found: list[Departure | None] = []
         if key.topic == "level" and _comes_and_goes(column, max(figure, np.nanmedian(past))):
             return
-        if key.topic in ("nulls", "zeros", "repeats", "level"):
+        if key.topic in ("level", "unlisted") and column and column.levels is None:
+            # The quantiles tell of a number's other changes.
+            found = [self._vanished(key, past, figure, rows) if key.topic == "level" else None]
+        elif key.topic in ("nulls", "zeros", "repeats", "level"):
             judges = (self._vanished, self._share, self._lost)
             found = [next(filter(None, (judge(key, past, figure, rows) for judge in judges)), None)]
         elif key.topic == "unlisted":
@@ -257,9 +263,13 @@ class _Judge:
             if low <= figure <= high or low <= -figure <= high:
                 return None
         floor = max(_SIZE_FLOOR, ERRORS * column.numbers.log_size[1] / math.sqrt(rows))
-        found = self._beyond(
-            key, np.where(past > 0, past, np.nan), figure, floor, np.log, _SIZE_MARGIN
-        )
+        past = np.where(past > 0, past, np.nan)
+        found = self._beyond(key, past, figure, floor, np.log, _SIZE_MARGIN)
+        # An accepted change of unit makes the range wide, and mostly empty.
+        if found is None and (known := past[past > 0]).size:
+            gap = np.abs(np.log(known / figure)).min() / max(floor, _SIZE_GAP)
+            if gap > 1:
+                found = Departure(key, self.start, figure, known[-1], known[-1], past, gap)
         return found and replace(found, effect=abs(figure - found.center) / column.numbers.spread)
 
     def _quantile(

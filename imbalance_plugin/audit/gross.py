@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -12,6 +13,8 @@ from imbalance_plugin.columns.labels import FEW_ROWS, variants
 from imbalance_plugin.columns.words import last_word
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.history import History, Statistic
+from imbalance_plugin.profile.levels import Levels
 
 _CALENDAR = ("year", "quarter", "month", "week", "day", "weekday", "hour", "date", "time")
 # Values are in other units if they are so many times as large, or less so but hardly overlap.
@@ -36,8 +39,8 @@ def gross_change(ours: Column, theirs: Column, distance: float) -> str:
     return respelling(ours, theirs)
 
 
-def respelling(ours: Column, theirs: Column) -> str:
-    """Say if many rows have a level of the reference in another case or spacing."""
+def respelling(ours: Column, theirs: Column, history: History | None = None) -> str:
+    """Say if many rows have a level of the reference in a new case or spacing."""
     if ours.levels is None or theirs.levels is None or ours.dtype not in TEXT:
         return ""
     counts, known = ours.levels.counts, theirs.levels.counts
@@ -53,11 +56,24 @@ def respelling(ours: Column, theirs: Column) -> str:
     rows = sum(map(counts.__getitem__, twins))
     if rows < max(5, _SOME * ours.levels.count):
         return ""
+    if history is not None and _was_accepted(ours.name, ours.levels, twins, history):
+        return ""
     level = max(twins, key=counts.__getitem__)
     is_named = theirs.may_name([twins[level]])[0]
     example = f", such as {quoted(level)} for {quoted(twins[level])}" if is_named else ""
     share = percent(rows / ours.levels.count)
     return f"Column {ours.name!r} has a new spelling in {share} of the rows{example}."
+
+
+def _was_accepted(name: str, ours: Levels, twins: Mapping[str, str], history: History) -> bool:
+    """Tell whether the latest period had as many unlisted values.
+
+    A saved profile does not name a spelling that few rows of each night have, so only that shows.
+    """
+    followed = set(history.levels.get(name, []))
+    unlisted = 1 - sum(ours.counts.get(level, 0) for level in followed) / ours.count
+    moved = sum(ours.counts[new] for new, old in twins.items() if old in followed) / ours.count
+    return bool(unlisted - history.figures(Statistic("unlisted", name))[-1] < moved / 2)
 
 
 def _is_constant(column: Column) -> bool:

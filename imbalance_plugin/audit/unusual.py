@@ -152,7 +152,7 @@ def _described(
     def level(value: Any) -> tuple[str, dict[str, Any]]:
         assert column is not None
         is_named = name in (theirs.target, *subject.options.segments) or theirs.is_withheld
-        if is_named or column.may_name([value])[0]:
+        if is_named or column.as_kind("category").may_name([value])[0]:
             return quoted(value), {"label" if name == theirs.target else "value": value}
         return WITHHELD, {}
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 MOMENTS = (pl.Date, pl.Datetime, pl.Time)
+TIMES_OF_DAY = (pl.Datetime, pl.Time)
 
 
 def comparable(ours: pl.DataType, theirs: pl.DataType) -> bool:

@@ -31,7 +31,7 @@ PARTS = 10_000
 
 # Together with the number of periods, these bound the size of the file.
 _LEVELS_IN_ALL, _LEAST_LEVELS, _MOST_LEVELS = 360, 8, 100
-_MARKED_ROWS = 20
+_MARKED_ROWS, _MOST_ROWS_OF_ONE = 20, 100
 
 
 class Statistic(NamedTuple):
@@ -157,13 +157,17 @@ class History:
                 series[key] = np.where(figures > 0, figures.clip(1 / PARTS), figures).round(4)
         return replace(self, series=series)
 
-    def withheld(self, one_person: float) -> History:
-        """Forget the amounts of each period that holds only a few people."""
-        is_shared = are_common(self.rows / one_person, 1)
-        series = {
-            key: np.where(is_shared, figures, np.nan) if key.topic in AMOUNTS else figures
-            for key, figures in self.series.items()
-        }
+    def withheld(self, one_person: Mapping[str, float], group: Collection[str]) -> History:
+        """Forget a column's amounts in each period that holds only a few people's values.
+
+        ``one_person`` counts the rows of all periods, so a period's own groups tell more.
+        """
+        distinct = (self.rows * (1 - self.figures(Statistic("repeats", name))) for name in group)
+        people = np.fmax.reduce([self.rows / _MOST_ROWS_OF_ONE, *distinct])
+        series = dict(self.series)
+        for key in (key for key in series if key.topic in AMOUNTS):
+            enough = np.maximum(people, self.rows / one_person.get(key.column, np.inf))
+            series[key] = np.where(are_common(enough, 1), series[key], np.nan)
         return replace(self, series=series)
 
     def _spread_over(self, starts: Floats) -> History:

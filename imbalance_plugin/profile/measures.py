@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.columns.dtypes import MOMENTS, TIMES_OF_DAY
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.history import FEWEST_ROWS, PAIRS, QUANTILES, Statistic
@@ -152,15 +153,15 @@ class Counting:
 def measure_sample(
     measures: Measures, sample: Sample, target: str | None, keys: Sequence[Statistic]
 ) -> None:
-    """Add each number's shape and each Datetime's time of day, and these pairs and class means."""
+    """Add each number's shape and each moment's time of day, and these pairs and class means."""
     periods = range(measures.count)
     if not periods:
         return
-    moments = [name for name, dtype in sample.rows.schema.items() if dtype == pl.Datetime]
+    moments = [name for name, dtype in sample.rows.schema.items() if dtype in TIMES_OF_DAY]
     numbers = [
         name
         for name, dtype in sample.rows.schema.items()
-        if name not in sample.categories and dtype not in (pl.Date, pl.Datetime)
+        if name not in sample.categories and dtype not in MOMENTS
     ]
     topics = [("size",), ("zeros",), ("constant",), *(("quantile", q) for q in QUANTILES)]
     fair = [sample.fair(period) for period in periods]

@@ -12,12 +12,12 @@ import polars as pl
 
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Features, Kind, Kinds
-from imbalance_plugin.columns.dtypes import MOMENTS, dtype_name, is_measurable
+from imbalance_plugin.columns.dtypes import MOMENTS, TIMES_OF_DAY, dtype_name, is_measurable
 from imbalance_plugin.columns.periods import Clock, validate_time
 from imbalance_plugin.columns.reading import Readings, read_columns
 from imbalance_plugin.columns.roles import grouping, segment_columns
 from imbalance_plugin.columns.row_weights import WeightOption, weight_column, weight_in_force
-from imbalance_plugin.columns.words import says_entity_key, says_identifier
+from imbalance_plugin.columns.words import names_individuals, says_entity_key, says_identifier
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.history import (
@@ -26,7 +26,6 @@ from imbalance_plugin.profile.history import (
     MOST_PERIODS,
     History,
     Statistic,
-    followed_levels,
     marks_of,
 )
 from imbalance_plugin.profile.levels import WORKING_LEVELS
@@ -116,7 +115,7 @@ class ProfileRequest:
         classes = Classes(target, notable_labels(class_counts(table, target)))
         census = Census.of(table, clock, classes, MOST_PERIODS)
         times = [name for name in self._outlined(schema) if schema[name] in MOMENTS]
-        moments = [name for name in times if schema[name] == pl.Datetime and clock]
+        moments = [name for name in times if schema[name] in TIMES_OF_DAY and clock]
         tie = find_tie(table, target) if self.looks_for_tie and target is not None else None
         # A history shows how days differ. An entity still decides what may be saved.
         has_history = np.count_nonzero(census.rows >= FEWEST_ROWS) >= FEWEST_PERIODS
@@ -208,8 +207,11 @@ def _history(
     outlines, rows = summary.outlines, census.rows
     keys = summary.identifiers
     nulls = [name for name, outline in outlines.items() if outline.nulls]
-    levels = followed_levels(summary.listed_levels())
+    levels = summary.followed_levels()
     repeating = [name for name in keys if outlines[name].repeats]
+    # The levels of these may not be saved, and their repeats still tell how many there are.
+    people = [*summary.grouped_by, *filter(names_individuals, summary.listed_levels())]
+    repeating += [name for name in dict.fromkeys(people) if name not in keys]
     marked = _telling(keys, plan.kinds)
     counting = Counting(census.periods(), plan.weights, nulls, levels, repeating, marked)
     measures, checksums = counting.measure(table, rows.sum())

@@ -14,6 +14,7 @@ import polars as pl
 from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import MOMENTS, TEXT
 from imbalance_plugin.columns.privacy import MANY_LEVELS, are_common
+from imbalance_plugin.columns.tallies import MOST_VALUES
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.history import AMOUNTS, PAIRS, History, Statistic, followed_levels
@@ -93,6 +94,10 @@ class Summary:
     def schema(self) -> pl.Schema:
         return pl.Schema({name: column.dtype for name, column in self.columns.items()})
 
+    @property
+    def grouped_by(self) -> tuple[str, ...]:
+        return self.group if self.tie is None else (self.tie,)
+
     @cached_property
     def identifiers(self) -> list[str]:
         """The columns whose nulls and repeats are known, and which are no features."""
@@ -114,6 +119,15 @@ class Summary:
 
     def listed_levels(self) -> dict[str, Mapping[Any, float]]:
         return {name: each.levels.counts for name, each in self.columns.items() if each.levels}
+
+    def followed_levels(self) -> dict[str, list[Any]]:
+        """Choose the levels that a history follows. A few whole numbers may be codes."""
+        codes = {
+            name: self.counts_of(name)
+            for name, each in self.columns.items()
+            if each.dtype.is_integer() and each.numbers and len(each.numbers.knots) <= MOST_VALUES
+        }
+        return followed_levels({**codes, **self.listed_levels()})
 
     def class_statistics(self, most: int | None = None) -> list[Statistic]:
         """Return what is worth measuring within the rare classes. A history has only the rarest."""
@@ -212,18 +226,18 @@ class Summary:
             else each.keeping(are_common([*each.counts.values()], len(each.counts)))
             for names, each in self.crossings.items()
         }
-        one_person = max((each.one_person for each in columns.values()), default=1)
+        one_person = {name: each.one_person for name, each in columns.items()}
         means = {
             key: moments
             for key, moments in self.relations.class_means.items()
             if moments.count >= FEWEST_IN_CLASS
-            and are_common(moments.count / columns[key.column].one_person, 1)
+            and are_common(moments.count / one_person[key.column], 1)
         }
         return replace(
             self,
             crossings=pairs,
             relations=replace(self.relations, class_means=means),
-            history=self.history and self.history.withheld(one_person),
+            history=self.history and self.history.withheld(one_person, self.grouped_by),
             is_withheld=True,
         )._with_columns(columns)
 
@@ -249,7 +263,7 @@ class Summary:
             )
             for (a, b), pairs in self.crossings.items()
         }
-        means, followed = cut.class_statistics(), followed_levels(listed)
+        means, followed = cut.class_statistics(), cut.followed_levels()
         known = self.relations.class_means
         relations = Relations(
             {key: each for key, each in self.relations.pairs.items() if {*key[1:]} <= {*columns}},
@@ -289,23 +303,26 @@ def _shrunk(column: Column, *, keeps_levels: bool) -> Column:
 
 
 def _require_alike(first: Summary, second: Summary) -> None:
+    clocks = [each.history and each.history.clock for each in (first, second)]
     for option, ours, theirs in (
         ("target", first.target, second.target),
         ("segments", sorted(first.segments), sorted(second.segments)),
         ("group", sorted(first.group), sorted(second.group)),
-        *(
-            (
-                option,
-                *(each and getattr(each.clock, part) for each in (first.history, second.history)),
-            )
-            for option, part in (("time", "time"), ("every", "every"), ("time_zone", "zone"))
-        ),
+        ("time", *(each and each.time for each in clocks)),
+        ("every", *(each and each.every for each in clocks)),
     ):
         if ours != theirs:
             raise ImbalanceError(
                 f"One profile has {option}={ours!r} and the other {option}={theirs!r}, so they "
                 "cannot be added. Make both with the same options."
             )
+    one, other = clocks
+    if one and other and one.zone != other.zone:
+        raise ImbalanceError(
+            f"Column {one.time!r} has the time zone {one.zone!r} in one profile and {other.zone!r} "
+            "in the other, so their periods differ. Give it one zone with dt.convert_time_zone "
+            "before you make the profiles."
+        )
 
 
 def _require_same_features(first: Summary, second: Summary) -> None:

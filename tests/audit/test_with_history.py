@@ -152,7 +152,59 @@ def test_a_change_that_is_accepted_once_is_usual_from_then_on():
     for last, following in itertools.pairwise(cents):
         grown = reloaded(grown + last.imbalance.profile("y", time="paid_at"))
         assert told(gate(following, grown)) == []
-    assert not gate(day(DAYS + 3).with_columns(amount * 10_000), grown).passed
+    for factor in (10_000, 10, 0.01):
+        assert not gate(day(DAYS + 3).with_columns(amount * factor), grown).passed
+
+
+def with_more(rows):
+    """Add an integer code, a time of day, and towns of which a night has only a few rows each."""
+    town = pl.format("Town {}", (row * 7919) % 90)
+    return rows.with_columns(district=1 + row % 9 // 2, clock=paid_at.dt.time(), town=town)
+
+
+def test_a_code_that_is_gone_and_times_that_are_cut_off_stop_the_gate():
+    known, rows = stored(with_more(days(0, DAYS)), time="paid_at"), with_more(TONIGHT)
+    assert told(gate(rows, known)) == []
+    report = gate(rows.with_columns(pl.col("district").replace(3, 2)), known)
+    assert "'district' is 3 in no row" in report.findings[0].message
+    midnight = rows.with_columns(clock=pl.time(0))
+    assert told(gate(midnight, known)) == [("error", "covariate_shift", "clock")]
+
+
+def test_a_spelling_that_is_too_rare_to_be_saved_can_be_accepted():
+    known = stored(with_more(days(0, DAYS)), time="paid_at")
+    first, second = (
+        with_more(day(DAYS + n)).with_columns(pl.col("town").str.to_uppercase()) for n in (0, 1)
+    )
+    assert told(gate(first, known)) == [("error", "covariate_shift", "town")]
+    grown = reloaded(known + first.imbalance.profile("y", time="paid_at"))
+    assert told(gate(second, grown)) == []
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_one_row_with_no_time_is_no_period_of_its_own(count):
+    known = stored(days(0, DAYS, rows=8), time="paid_at")
+    rows = days(DAYS, DAYS + count, rows=12)
+    report = gate(rows.with_columns(pl.when(row > 0).then(paid_at)), known)
+    assert told(report) == []
+
+
+def with_stores(rows):
+    store = row % 25
+    return rows.with_columns(
+        amount * (1 + store), store_id=store, name=pl.format("Item {}", (row * 7919) % 60)
+    )
+
+
+def test_a_saved_baseline_guards_the_amounts_of_large_groups_and_names_that_it_withholds():
+    known = stored(with_stores(days(0, DAYS, rows=150)), time="paid_at", group="store_id")
+    tonight = with_stores(day(DAYS, 150))
+    assert "Item" not in known.to_json()
+    assert told(gate(tonight, known)) == []
+    for change, name in ((amount * 100, "amount"), (pl.lit("Item 1").alias("name"), "name")):
+        assert told(gate(tonight.with_columns(change), known)) == [
+            ("error", "covariate_shift", name)
+        ]
 
 
 def test_ignore_and_floors_for_one_column_leave_the_others_guarded():

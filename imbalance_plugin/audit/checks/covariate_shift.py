@@ -97,7 +97,7 @@ def _by_history(subject: Subject, compared: dict[str, tuple[Column, Column]]) ->
     found = {each.column: each for each in unusual(subject, "covariate_shift")}
     floor = subject.given_floors.get("covariate_shift", 0)
     for name, (ours, theirs) in compared.items():
-        if spelling := respelling(ours, theirs):
+        if spelling := respelling(ours, theirs, subject.shared(history_of)):
             first = found.get(name) or Finding(
                 severity="error", column=name, message="", remedy=_REMEDY, bias=True
             )
