@@ -46,7 +46,7 @@ class SamplingMethods(Methods[Frame]):
             of each row's chance. Weighted totals then estimate those of the input, so a chance of
             0 is refused.
         group, key, stable, bins, seed
-            As in `split`.
+            As in `split`, but with ``key`` the seed is 0 by default.
 
         Examples
         --------

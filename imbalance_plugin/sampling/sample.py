@@ -15,7 +15,7 @@ from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.errors import ImbalanceError, counted, listed, quoted, type_name
 from imbalance_plugin.lazy import Frame, by_position, step_name
 from imbalance_plugin.log import log_step
-from imbalance_plugin.options import one_of, random_stream
+from imbalance_plugin.options import fixed_seed, one_of, random_stream
 from imbalance_plugin.sampling.chances import Chances, draw_by_chance
 from imbalance_plugin.split import run as splits
 from imbalance_plugin.split.assignment import Assignment, assign
@@ -73,6 +73,8 @@ class SampleRequest:
     ) -> SampleRequest:
         options: dict[str, Any] = dict.fromkeys(["group", "key", "bins", "seed"])
         options |= {"stable": False, **given}
+        if options["key"] and not options["stable"]:
+            options["seed"] = fixed_seed(options["seed"], keyed=True)
         one_of("reweight", reweight, [True, False])
         sizes, extra, has_target = Sizes.sample(n, fraction), [], target is not None
         if target is None:
@@ -84,7 +86,7 @@ class SampleRequest:
             if options["group"] or options["stable"]:
                 raise ImbalanceError(
                     "chance= draws an exact number of single rows, so it goes with neither group= "
-                    "nor stable=True. With key= and a seed, most rows stay when others are added."
+                    "nor stable=True. With key=, most rows stay when others are added."
                 )
             extra.append(_chance_column(schema, chance).alias(unused_name("chance", schema)))
         if reweight and WEIGHT in schema:

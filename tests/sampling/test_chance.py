@@ -91,7 +91,7 @@ def test_batches_and_passes_do_not_matter(resize, streaming, n, target):
 @pytest.mark.parametrize("n", [7, 200])
 def test_with_a_key_the_order_does_not_matter(n):
     first, second = (
-        rows.imbalance.sample(n=n, chance="x", key="id", reweight=True, seed=0).sort("id")
+        rows.imbalance.sample(n=n, chance="x", key="id", reweight=True).sort("id")
         for rows in (TABLE, TABLE.reverse())
     )
     assert_frame_equal(first, second, check_exact=True)
