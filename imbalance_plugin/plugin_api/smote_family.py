@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imbalance_plugin.arrays import Ints, Mask
-from imbalance_plugin.errors import counted
+from imbalance_plugin.errors import PluginError, counted
 from imbalance_plugin.neighbors.search import nearest_neighbors
 from imbalance_plugin.plugin_api.strategy import Blend, Copy
 from imbalance_plugin.plugin_api.task import Task
@@ -38,6 +38,8 @@ def surroundings(task: Task, code: int, count: int, *, option: str = "m_neighbor
 
     If the task has too few rows, fewer are used, with a warning that names ``option``.
     """
+    if len(task.classes) < task.counts.sum():
+        raise PluginError("it looked for rows of other classes. Declare needs = 'all'.")
     most = len(task.classes) - 1
     if count > most:
         task.warn(

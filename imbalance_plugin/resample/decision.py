@@ -86,7 +86,8 @@ def decide(
     )
     for job in jobs:
         try:
-            for edit in job.edits() or ():
+            edits = job.edits() or ()
+            for edit in edits if isinstance(edits, Iterable) else [edits]:
                 if additions := job.checker.enter(edit):
                     recipes.add(additions, job.rows)
             sizes = final_sizes[job.strata] = job.checker.close()

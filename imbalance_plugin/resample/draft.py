@@ -85,10 +85,11 @@ class Draft:
     def _compute(self, formula: Formula, number: Number) -> None:
         name = formula.result
         loose = self._loose.setdefault(name, np.ones(len(self._nearer), bool))
-        values, fits = conformed(
-            formula.value(self._line), self.real(name), number, formula.is_exact
-        )
-        self._put(name, values, fits & loose)
+        real = self.real(name)
+        values, fits = conformed(formula.value(self._line), real, number, formula.is_exact)
+        # Where no term has moved, the parent's value is right to the last bit.
+        is_still = np.all([self._line(x) == as_line(self.real(x)) for x in formula.terms], axis=0)
+        self._put(name, real.zip_with(pl.Series(is_still), values), fits & loose)
 
     def _put(self, name: str, values: pl.Series, rows: Mask) -> None:
         self.columns[name] = values.zip_with(pl.Series(rows), self.columns[name])

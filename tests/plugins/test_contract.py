@@ -97,8 +97,18 @@ def test_bad_edits_name_the_strategy(frame, edits, traits, message):
 
 
 @pytest.mark.parametrize(
-    ("ask", "needs"), [(lambda task: task.points(), "counts"), (lambda task: task.rows(0), "grown")]
+    ("ask", "needs"),
+    [
+        (lambda task: task.points(), "counts"),
+        (lambda task: task.rows(0), "grown"),
+        (lambda task: imb.surroundings(task, 1, 2), "grown"),
+    ],
 )
 def test_asking_for_more_than_was_declared(ask, needs):
     with pytest.raises(imb.PluginError, match="Declare needs"):
         blobs(9, 3).imbalance.resample("y", strategy_of(ask, needs=needs))
+
+
+def test_one_edit_may_be_returned_in_place_of_many():
+    strategy = strategy_of(lambda task: imb.Copy(task.rows(1).repeat(2)))
+    assert blobs(9, 3).imbalance.resample("y", strategy)["y"].sum() == 9

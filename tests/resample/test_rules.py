@@ -106,6 +106,17 @@ def test_a_plain_blend_breaks_them(table):
     )
 
 
+def test_a_result_keeps_its_bits_where_its_terms_have_not_moved():
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame({"a": rng.integers(1, 15, 900), "b": rng.integers(1, 15, 900)})
+    rows = rows.with_columns(
+        ratio=(pl.col("a") / pl.col("b")).round(9), x=rng.normal(size=900), y=rng.random(900) < 0.2
+    )
+    both = synthetic(rows).join(rows.filter("y").unique(["a", "b"]), on=["a", "b"])
+    assert both.height > 100
+    assert (both["ratio"] == both["ratio_right"]).all()
+
+
 def test_the_terms_of_a_formula_still_move(table):
     made = synthetic(table)
     for names in (["a", "b", "c"], ["qty", "price"]):
