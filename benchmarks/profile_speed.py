@@ -2,9 +2,9 @@
 
     python benchmarks/profile_speed.py [floats] [mixed] [dask] [wide] [sums] [--rows=20000000]
 
-The first two jobs write a Parquet file, then copy it and profile it without and with a history, each
-in a process of its own so that its peak memory is its own. That needs Linux. Times are
-the CPU's, summed over threads and workers, which other work on the machine hardly moves.
+The first two jobs write a Parquet file, then copy it and profile it without and with a history,
+each in a process of its own so that its peak memory is its own. That needs Linux. Times are the
+CPU's, summed over threads and workers, which other work on the machine hardly moves.
 """
 
 import multiprocessing

@@ -71,7 +71,7 @@ class Mgs(BuiltIn):
             around = np.column_stack([rows, class_neighbors(task, code, k)])
             if not columns:
                 warn_of_copies(task, code)
-            # A spike, such as a heavy zero, stays in its rows, so it must not draw the others to it.
+            # A spike, such as a heavy zero, stays in its rows, so it must not pull the others.
             for line in numbers.T:
                 if heavy := heavy_values(line[rows]):
                     line[rows[np.isin(line[rows], heavy)]] = np.nan
