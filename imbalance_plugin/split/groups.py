@@ -32,6 +32,7 @@ _POOL = 256
 _ROUNDS = 200
 _PATIENCE = 3
 _RESTARTS = 4
+_GOLDEN = (5**0.5 - 1) / 2
 _LACKING_CLASS, _EMPTY_PART = 10.0, 1e5
 
 
@@ -143,7 +144,9 @@ def balanced_parts(
     problem = _Problem(counts, rows, is_class, sizes)
     best = None
     for attempt in range(_RESTARTS if len(rows) <= _POOL else 2):
-        search = _Search(problem, problem.start(rng, greedy=attempt == 1))
+        # Among unequal parts, a greedy start would give the heavy groups to one of them.
+        greedy = attempt == 1 and len(set(sizes.shares)) == 1
+        search = _Search(problem, problem.start(rng, greedy))
         idle = 0
         for _ in range(_ROUNDS):
             idle = 0 if search.improve(problem.pool(rng)) else idle + 1
@@ -171,15 +174,26 @@ class _Problem:
         self.penalties = np.outer(sizes.priorities, np.r_[is_class * _LACKING_CLASS, _EMPTY_PART])
         self.penalties[:, -1] *= max(1, self.one_row[-1] * rows.sum()) ** 2
         self.weights = (counts @ self.one_row[:-1]) + rows / rows.sum()
+        self._hand = min(len(rows), round(1 / self.shares[self.shares > 0].min()))
         self._reach = self.weights.cumsum()
 
     def start(self, rng: np.random.Generator, greedy: bool) -> Ints:
-        """Deal the groups at random. If greedy, then place the heaviest where they fit best."""
+        """Deal the groups from the heaviest down, so that each part gets its share of each kind.
+
+        If greedy, the heaviest then go where they fit best.
+        """
         groups = len(self.weights)
-        spots = (rng.permutation(groups) + rng.random()) / groups
-        parts = self.shares.cumsum()[:-1].searchsorted(spots, side="right")
+        shuffled = rng.permutation(groups)
+        order = shuffled[np.argsort(-self.weights[shuffled], kind="stable")]
+        hands = -(-groups // self._hand)
+        seats = rng.permuted(np.tile(np.arange(self._hand), (hands, 1)), axis=1)
+        # The golden ratio spreads the hands' offsets evenly, so that odd shares add up.
+        offsets = (rng.random() + np.arange(hands) * _GOLDEN) % 1
+        spots = ((seats + offsets[:, None]) / self._hand).ravel()[:groups]
+        parts = np.empty(groups, np.int64)
+        parts[order] = self.shares.cumsum()[:-1].searchsorted(spots, side="right")
         if greedy:
-            heaviest = np.argsort(-self.weights, kind="stable")[: 4 * _POOL]
+            heaviest = order[: 4 * _POOL]
             gaps, order = -self.wanted, rng.permutation(len(self.shares))
             for group, vector in zip(heaviest, self.vectors[heaviest].toarray(), strict=True):
                 parts[group] = order[(gaps * vector).sum(axis=1)[order].argmin()]

@@ -117,3 +117,14 @@ def test_groups_follow_the_seed_and_not_the_row_order():
     table = customers(500)
     assert tested(table, 0) == tested(table.reverse(), 0)
     assert len(tested(table, 0) & tested(table, 1)) < len(tested(table, 0)) / 2
+
+
+@pytest.mark.parametrize("count", [102, 537])
+def test_a_groups_chance_of_being_tested_does_not_depend_on_its_labels(count):
+    rng = np.random.default_rng(count)
+    group = np.arange(count).repeat(4)
+    rows = pl.DataFrame({"g": group, "y": rng.random(4 * count) < rng.beta(0.4, 2, count)[group]})
+    rows = rows.with_columns(positives=pl.sum("y").over("g").clip(0, 3))
+    tested = pl.concat(rows.imbalance.split("y", group="g", seed=seed)[1] for seed in range(20))
+    chances = np.bincount(tested["positives"]) / np.bincount(rows["positives"]) / 20
+    np.testing.assert_allclose(chances, 0.2, atol=0.05)
