@@ -20,6 +20,10 @@ _ENTITY_WORDS = _ENTITIES.split()
 _ENTITY_KEY = re.compile(rf"\b({'|'.join(_ENTITY_WORDS)}) ?({'|'.join(_ID_WORDS + _KEY_WORDS)})$")
 _HELD_OUT = re.compile(r"\b(test|val\b|valid|dev\b|eval|calib|h[eo]ld ?out)")
 _PEOPLE = "patient|customer|client|user|person|employee|member|student|driver|passenger|applicant"
+_STUDIED = (
+    "author borrower child donor firm household individual participant player pupil respondent "
+    "speaker subject worker"
+)
 _PERSONAL = re.compile(
     rf"(\b({_PEOPLE})|(^|\b({_PEOPLE}|first|last|full|given|family|sur) ?)name"
     r"|\b(e ?mail|address|street|(tele)?phone|ssn|iban|passport|ip))$"
@@ -65,7 +69,7 @@ def names_individuals(name: str) -> bool:
 def names_entity(name: str) -> bool:
     """Tell a name such as ``store_id`` or ``patient``. ``country_id`` only names a category."""
     words = _words(name)
-    is_bare = words in (*_ID_WORDS, "subject", "speaker", "author")
+    is_bare = words in (*_ID_WORDS, *_STUDIED.split())
     return is_bare or says_entity_key(name) or bool(_PERSONAL.search(words))
 
 

@@ -75,7 +75,8 @@ class Comparison:
         It has the number of the ``row``, the ``model`` and ``remedy``, the ``fold``, the weights as
         ``sample_weight`` if there were any, the ``score`` of the positive class or else a
         ``score_`` for each, the ``prediction``, and the target. A row that no fold tested has null
-        for its fold and scores.
+        for its fold and scores. If rows are related, ``imb_group`` numbers their groups, and the
+        metrics' intervals count those.
 
         Examples
         --------

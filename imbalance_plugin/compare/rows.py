@@ -16,8 +16,10 @@ from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import WeightOption, weight_in_force
 from imbalance_plugin.describe.distribution import label_counts
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed, quoted
+from imbalance_plugin.estimators.tuned_classifier import Folding
 from imbalance_plugin.options import random_stream
-from imbalance_plugin.table.names import column_code, known_values, series
+from imbalance_plugin.related.ties import find_tie
+from imbalance_plugin.table.names import column_code, known_values, series, unused_name
 from imbalance_plugin.table.table import FrameTable
 
 _MOST_CLASSES = 100
@@ -148,6 +150,16 @@ def sample_rows(
     drawn = weights[rows] * group_weights[groups[rows]]
     wanted = np.bincount(classes, weights) * len(rows) / len(classes)
     return rows, drawn * wanted[classes[rows]] / np.bincount(classes[rows], drawn)[classes[rows]]
+
+
+def related_numbers(frame: pl.DataFrame, labels: pl.Series, folding: Folding) -> Ints | None:
+    """Number the sets of rows that an interval should count as one, if there are any."""
+    keys, group = folding.keys(frame)
+    if not group and folding.time is not None:  # A cut by time has not looked for a tie.
+        target = labels.alias(unused_name(labels.name, frame.columns))
+        if tie := find_tie(FrameTable(frame.hstack([target])), target.name):
+            keys, group = frame.select(group=tie.groups), ("group",)
+    return _group_numbers(keys, group) if group else None
 
 
 def _group_numbers(frame: pl.DataFrame, group: Sequence[str]) -> Ints:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -40,6 +39,7 @@ from imbalance_plugin.compare.rows import (
     class_numbers,
     class_sizes,
     positive_class,
+    related_numbers,
     sample_rows,
     usable_rows,
 )
@@ -118,6 +118,10 @@ def compare(
         ):
             related.announce(caller)
             folding = replace(folding, related=related)
+            # A new entity has no level in common with the old, and its number measures nothing.
+            tie = related.tie if features is None else None
+            if tie and tie.kind == "entity" and choice.guessed([tie.column]):
+                used = tuple(name for name in used if name != tie.column) or used
 
     is_named, positive = (
         positive is not None,
@@ -156,7 +160,7 @@ def compare(
         )
         notes.append(about_sample(sizes, sampled, whole_groups=bool(grouped_by)))
         targets, sizes, numbers = targets[drawn], sampled, numbers[drawn]
-    left_out = [name for name in readings.of_kind("carried") if name not in set_aside]
+    left_out = [name for name in readings.columns if name not in (*used, *set_aside, target)]
     if features is None and left_out:
         notes.append(about_left_out(left_out))
 
@@ -193,6 +197,11 @@ def compare(
     if leaks:
         said = f"{about_leaks(leaks, [target, *used])} {said}"
     by_name = {(each.model, each.remedy): outcome for each, outcome in outcomes.items()}
+
+    def predictions() -> pl.DataFrame:
+        groups = None if group is False else related_numbers(tried.frame, targets, folding)
+        return scoring.predictions(whole[target], numbers, by_name, groups)
+
     return Comparison(
         table=results.table(),
         advice=said,
@@ -203,7 +212,7 @@ def compare(
         _training=(all_rows.frame, all_rows.labels, all_rows.weights),
         _about_rows=tuple(notes),
         _weight=weight,
-        _predictions=functools.partial(scoring.predictions, whole[target], numbers, by_name),
+        _predictions=predictions,
     )
 
 

@@ -20,6 +20,7 @@ from imbalance_plugin.estimators.fitting import class_scores, for_classes, weigh
 from imbalance_plugin.estimators.tuned_classifier import TunedClassifier, chosen_classes
 from imbalance_plugin.metrics import measures
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
+from imbalance_plugin.metrics.tied_rows import GROUP
 from imbalance_plugin.table.names import unused_name
 from imbalance_plugin.threads import one_openmp_thread
 
@@ -159,11 +160,15 @@ class Scoring:
         return float(figures[metric])
 
     def predictions(
-        self, labels: pl.Series, numbers: Ints, outcomes: Mapping[tuple[str, str], CandidateScores]
+        self,
+        labels: pl.Series,
+        numbers: Ints,
+        outcomes: Mapping[tuple[str, str], CandidateScores],
+        groups: Ints | None,
     ) -> pl.DataFrame:
         """Give a row for each of the input's ``labels`` and each candidate.
 
-        ``numbers`` holds the place in the input of each row that was tried.
+        Each row that was tried has its place in the input in ``numbers``, and is in ``groups``.
         """
         places = pl.repeat(None, len(labels), dtype=pl.Int64, eager=True)
         places.scatter(numbers[self._tested], np.arange(len(self._tested)))
@@ -177,6 +182,8 @@ class Scoring:
         shared = {"fold": spread(self._folds).cast(pl.Int32)}
         if self._weights is not None:
             shared[WEIGHT] = spread(self._weights).fill_null(0)
+        if groups is not None:
+            shared[GROUP] = spread(groups[self._tested])
         tables: list[pl.DataFrame] = []
         for (model, remedy), each in outcomes.items():
             columns: dict[str, Any] = {

@@ -24,7 +24,7 @@ from imbalance_plugin.columns.words import is_training_part
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
-from imbalance_plugin.metrics.tied_rows import TIE
+from imbalance_plugin.metrics.tied_rows import GROUP, TIE
 from imbalance_plugin.related.resampled import by_mark, by_provenance, mark_of, refuse_to_score
 from imbalance_plugin.related.ties import find_tie
 from imbalance_plugin.resample.parts import part_columns
@@ -139,6 +139,8 @@ class Predictions:
             refuse_to_score(self.caller, self._resampled(FrameTable(frame)), self.called)
         if self.group is not None:
             return self
+        if GROUP in self.schema:
+            return replace(self, group=(GROUP,), tie=group_key(self.schema, (GROUP,)))
         # Equal scores go with equal labels, and are no entity. Nor is what the call measures apart.
         unfit = {self.prediction, self.score, self.weight, *self.groups.values()} - {self.target}
         table = FrameTable(frame).select([name for name in self.schema if name not in unfit])

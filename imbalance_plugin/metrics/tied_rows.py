@@ -17,6 +17,8 @@ import polars as pl
 from imbalance_plugin.metrics.share_intervals import Weights
 
 TIE = "tie"
+GROUP = "imb_group"
+"""The column in which a comparison's predictions number their groups."""
 
 # A variance from this many ties of equal weight is doubled: a few heavy ones may well be missing.
 # Like the other allowances for few ties, it is set by the coverage in benchmarks/intervals.py.

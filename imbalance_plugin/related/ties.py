@@ -249,11 +249,18 @@ def _has_the_shape(tie: Tie, groups: pl.DataFrame) -> bool:
         return not groups["value"].dtype.is_integer() or count > _DAYS_IN_A_MONTH
     if words.names_entity(name) and (words.says_identifier(name) or count >= _MANY_ENTITIES):
         return True
-    if tie.is_named:
+    if tie.is_named or _is_panel(groups):
         return bool(middle <= _SMALL_NAMED_GROUP)
     if _is_bare_number(tie, groups):
         return bool(1 < middle <= _SMALL_GROUP and count >= _MANY_NUMBERS)
     return bool(middle <= _SMALL_GROUP)
+
+
+def _is_panel(groups: pl.DataFrame) -> bool:
+    """Tell many groups of one size, which no amount or category has."""
+    sizes = groups["rows"]
+    is_even = (sizes == sizes.median()).sum() >= _NEARLY_ALL * len(sizes)
+    return bool(is_even and sizes.median() != 1 and len(sizes) >= _MANY_NUMBERS)
 
 
 def _is_bare_number(tie: Tie, groups: pl.DataFrame) -> bool:
@@ -297,7 +304,8 @@ def _agreement(groups: pl.DataFrame) -> tuple[float, float]:
 def _has_an_attribute(table: Table, tie: Tie, groups: pl.DataFrame, outcomes: Outcomes) -> bool:
     """Tell whether a column is constant in each group, and does not follow the group's number.
 
-    A person has a year of birth. An amount has at most a band, which moves with it.
+    A person has a year of birth. An amount has at most a band, which moves with it. A panel is no
+    amount, and may well be sorted by its attributes.
     """
     schema, unfit = table.schema, {tie.column, *outcomes.columns, *ADDED_COLUMNS}
     others = {
@@ -308,7 +316,8 @@ def _has_an_attribute(table: Table, tie: Tie, groups: pl.DataFrame, outcomes: Ou
     for values in _constant_within(table, tie, groups, others).values():
         ranks = values.rank().fill_null(0).to_numpy()
         commonest = values.value_counts()["count"].to_numpy().max() / len(values)
-        if commonest < 2 / 3 and _neighbors_agree(ranks) < 1 / 2:
+        is_own = commonest < 2 / 3 and _neighbors_agree(ranks) < 1 / 2
+        if is_own or (commonest < 1 and _is_panel(groups)):
             return True
     return False
 

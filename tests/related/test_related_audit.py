@@ -105,3 +105,18 @@ def test_idle_ids_are_no_finding():
     rows = independent().with_columns(user_id=ids)
     assert not found(rows, "related_rows")
     assert contamination(*halves(rows)) == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_people_with_the_same_attributes_do_not_contaminate_a_split(seed):
+    rng = np.random.default_rng(seed)
+    person = np.arange(300).repeat(24)
+    rows = pl.DataFrame(
+        {
+            "id": person,
+            "score": rng.normal(20, 9, 300).round()[person],
+            "item": np.tile(np.arange(24), 300),
+            "y": rng.random(len(person)) < rng.beta(1, 4, 300)[person],
+        }
+    )
+    assert contamination(*rows.imbalance.split("y", group="id", seed=seed)) == []

@@ -29,6 +29,11 @@ def panel():
     return rows.drop("customer_id")
 
 
+def sorted_panel():
+    rows = customers(150, 24).rename({"customer_id": "n"})
+    return rows.with_columns(smokes=pl.col("n") > 1120)
+
+
 RELATED = {
     "customers": (customers, ["customer_id"]),
     "days": (days, ["day"]),
@@ -38,6 +43,7 @@ RELATED = {
         ["date"],
     ),
     "a bare number": (panel, ["n"]),
+    "a panel that is sorted by its attribute": (sorted_panel, ["n"]),
     "loaded twice": (loaded_twice, FEATURES),
     "texts": (lambda: pl.concat([texts()] * 3), ["text"]),
 }

@@ -56,6 +56,8 @@ def _compare(subject: Subject, name: str) -> Iterator[Finding]:
     effects = np.where(wide, stats.fold_change(ratios), 0)
     found = stats.strongest_first(effects, floors["label_dependent_missingness"], p_values)
     counting = f", counting {listed(stand_ins.values, most=4)} as missing" if stand_ins else ""
+    if len(sample.independent) < sample.rows.height:
+        counting += ", where related rows count once"
     for (at,) in found[:1]:
         yield Finding(
             column=name,

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import polars as pl
 
+from imbalance_plugin.audit.baselines import class_clustering
 from imbalance_plugin.audit.checks.duplicates import (
     compared_columns,
     duplicates,
@@ -193,11 +194,13 @@ def _equal_rows(subject: Subject, test: AnyFrame, names: Sequence[str]) -> Itera
     hashed = row_hash(rows.schema, names)
     hashes = rows.select(hashed)["hash"]
     is_known = hashes.is_in(rows_with_hashes(ours, hashed, hashes)["hash"].implode())
-    across = Share(int(is_known.sum()), rows.height)
+    # Two entities with the same attributes can share all their rows.
+    size = 1.0 if subject.options.target is None else subject.shared(class_clustering)[0]
+    across = Share(int(is_known.sum()), rows.height, design_effect=size)
 
     own = subject.shared(duplicates, tuple(names))
     repeated = (own.agreeing + own.conflicting > 0)[subject.sample().proportional]
-    within = Share(repeated.sum(), len(repeated), design_effect=2)  # They come in pairs.
+    within = Share(repeated.sum(), len(repeated), design_effect=2 * size)  # They come in pairs.
     p_value: float | None = float(stats.two_share_test(across, within))
     subject.tested(p_value or 0)
     floor = subject.options.floors["split_contamination"]
