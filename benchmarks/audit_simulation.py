@@ -55,6 +55,11 @@ def table(rng, rows, rate, *, mix=MIX, shift=0.0, late=1.0, south=1.0, first_id=
     return frame.fill_nan(None)
 
 
+def next_year(rng, rows, rate):
+    later = pl.col("day").dt.offset_by("1y")
+    return table(rng, rows // 4, rate, first_id=rows).with_columns(later)
+
+
 def inputs(rng, rows, rate):
     """The options of an audit of a table from the undisturbed population."""
     return {
@@ -62,7 +67,7 @@ def inputs(rng, rows, rate):
         "time": "day",
         "expected": {True: rate, False: 1 - rate},
         "reference": table(rng, rows, rate),
-        "test": table(rng, rows // 4, rate, first_id=rows),
+        "test": next_year(rng, rows, rate),
     }
 
 
@@ -147,8 +152,8 @@ def planted(rng, rows, rate):
 
     def overlapping():
         frame = draw()
-        test = table(rng, rows // 4, rate, first_id=rows)
-        return frame, {"test": pl.concat([test, frame.head(rows // 100)]).drop("id")}
+        test = pl.concat([next_year(rng, rows, rate), frame.head(rows // 100)])
+        return frame, {"test": test.drop("id"), "time": None}
 
     def in_cents_beside_a_wild_value():
         wild = pl.when(pl.int_range(rows) == 0).then(999_999_999).otherwise("amount")

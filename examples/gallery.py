@@ -38,7 +38,8 @@ def two_islands():
 
 
 def panel(table, strategy):
-    after = table.imbalance.resample("y", strategy, provenance=True, seed=0)
+    needs_weights = strategy == "local_case_control"
+    after = table.imbalance.resample("y", strategy, provenance=True, reweight=needs_weights, seed=0)
     is_original = pl.col("imb_origin") == "original"
     stayed = after.filter(is_original)["imb_source"].implode()
     removed = table.filter(~pl.row_index().is_in(stayed)).with_columns(y=pl.lit("removed"))

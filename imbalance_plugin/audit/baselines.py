@@ -273,6 +273,7 @@ def our_reading(subject: Subject) -> OurReading:
         kinds, target, segments, options.group, subject.weights, subject.shared(_tie)
     )
     summary, sample = surveyed(subject.table, plan, census, periods, moments)
+    sample = replace(sample, categories=sample.categories - reference.stored_numbers)
     return OurReading(summary, sample, frozenset([*kinds, *others]), periods, delivery)
 
 

@@ -148,6 +148,12 @@ class Reference:
         read = request.summary if whole else request.columns
         return read(FrameTable(self.source)).without_unique_levels()
 
+    @property
+    def stored_numbers(self) -> set[str]:
+        """The columns whose pairs and means a profile took as numbers, however we read them."""
+        columns = summary_of(self.source).columns if isinstance(self.source, Profile) else {}
+        return {name for name, each in columns.items() if each.kind not in ("category", "carried")}
+
     def plan_like(self, summary: Summary, weights: RowWeights | None) -> SummaryPlan:
         """Plan to summarize our frame's shared features, each as the kind that it has there."""
         kinds = {name: summary.columns[name].kind for name in self.shared_features}

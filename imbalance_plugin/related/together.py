@@ -98,7 +98,6 @@ def find_related(table: Table, outcomes: Outcomes, but: Collection[str] = ()) ->
 def _joined(table: Table, groups: pl.Expr, copies: pl.Expr) -> pl.Expr:
     """Join the groups that share a copy, unless that would leave too little to divide."""
     from scipy import sparse
-    from scipy.sparse import csgraph
 
     pairs = pl.concat(table.map_batches(functools.partial(_pairs, groups, copies))).unique()
     everyone = pairs["group"].n_unique()
@@ -109,7 +108,7 @@ def _joined(table: Table, groups: pl.Expr, copies: pl.Expr) -> pl.Expr:
     by_copy = links["copy"].rank("dense").to_numpy().astype(np.int64) + len(names) - 1
     nodes = by_copy.max() + 1
     graph = sparse.coo_array((np.ones(len(ends)), (ends, by_copy)), shape=(nodes, nodes))
-    _, joint = csgraph.connected_components(graph, directed=False)
+    _, joint = sparse.csgraph.connected_components(graph, directed=False)
     _, first, places, sizes = np.unique(
         joint[: len(names)], return_index=True, return_inverse=True, return_counts=True
     )

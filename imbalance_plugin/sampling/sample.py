@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, one_of, random_stream
 from imbalance_plugin.sampling.chances import Chances, draw_by_chance
 from imbalance_plugin.split import run as splits
-from imbalance_plugin.split.assignment import Assignment, assign
+from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.classes import Classes
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import Sizes, rounded_quotas
@@ -154,10 +155,11 @@ def select(table: Table, request: SampleRequest) -> Selection:
 def _by_split(table: Table, request: SampleRequest) -> Selection:
     split = request.split
     assignment = assign(table, split)
+    classes, rule = assignment.classes, assignment.rule
     if split.key or split.stable:
-        found = table.map_batches(functools.partial(_drawn_classes, assignment, None))
+        found = table.map_batches(functools.partial(_drawn_classes, classes, rule.reader))
     else:  # Such a rule must see one batch after another.
-        read = functools.partial(_drawn_classes, assignment, assignment.rule.reader())
+        read = functools.partial(_drawn_classes, classes, functools.cache(rule.reader))
         found = map(read, table.map_batches(pl.DataFrame.clone))
     marks, codes = map(np.concatenate, zip(*found, strict=True))
     numbers = np.flatnonzero(marks)
@@ -165,13 +167,15 @@ def _by_split(table: Table, request: SampleRequest) -> Selection:
         return Selection(numbers, None)
     if split.stable:
         return Selection(numbers, np.full(len(codes), float(1 / split.sizes.shares[-1])))
-    counts, drawn = assignment.classes.strata.counts, assignment.placed[:, -1]
+    counts, drawn = classes.strata.counts, assignment.placed[:, -1]
     return Selection(numbers, counts[codes] / drawn[codes])
 
 
-def _drawn_classes(assignment: Assignment, read: Any, batch: pl.DataFrame) -> tuple[Mask, Ints]:
-    marks = (read or assignment.rule.reader())(batch) == 1
-    return marks, assignment.classes.codes(rows_where(batch, marks))
+def _drawn_classes(
+    classes: Classes, reader: Callable[[], Callable[[pl.DataFrame], Ints]], batch: pl.DataFrame
+) -> tuple[Mask, Ints]:
+    marks = reader()(batch) == 1
+    return marks, classes.codes(rows_where(batch, marks))
 
 
 def _by_chance(table: Table, request: SampleRequest, chance: str) -> Selection:

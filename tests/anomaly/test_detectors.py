@@ -101,7 +101,7 @@ def test_an_embedding_of_another_width_is_refused_and_an_absent_one_is_left_out(
     with pytest.raises(imb.ImbalanceError, match="'e' had 2 values a row in training"):
         scores(known.with_columns(e=pl.concat_arr("x0")), "robust_z", fit_on=known)
     without = scores(known.drop("e"), "robust_z", fit_on=known.drop("e"))
-    assert scores(known.drop("e"), "robust_z", fit_on=known).tolist() == without.tolist()
+    assert scores(known.drop("e"), "robust_z", fit_on=known).equals(without)
 
 
 @pytest.mark.parametrize(("name", "kinds"), [("zip", None), ("store", {"store": "category"})])

@@ -229,3 +229,21 @@ def test_a_tie_that_was_found_never_keeps_a_check_from_running(given):
     assert told(report) == [("error", "covariate_shift", "x")]
     one_customer = customers(1).with_columns(pl.col("income") * 100, customer_id=7)
     assert "covariate_shift" not in gate(one_customer, given(customers(0))).skipped
+
+
+@pytest.mark.parametrize("options", [{"segments": "hour"}, {"kinds": {"hour": "category"}}])
+def test_a_number_of_the_profile_may_be_read_as_a_category(options):
+    def table(seed):
+        rng = np.random.default_rng(seed)
+        hour = rng.integers(24, size=20_000)
+        columns = {"hour": hour, "load": hour + rng.normal(size=len(hour))}
+        return pl.DataFrame(columns).with_columns(y=rng.random(len(hour)) < 0.05)
+
+    baseline = table(0).imbalance.profile("y")
+
+    def codes(rows):
+        report = rows.imbalance.audit("y", reference=baseline, **options)
+        return {finding.code for finding in report.findings if finding.bias}
+
+    assert codes(table(1)) == set()
+    assert codes(table(1).with_columns(pl.col("load").shuffle(0))) == {"dependence_shift"}

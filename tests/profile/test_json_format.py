@@ -46,7 +46,7 @@ def test_a_version_1_file_still_stands_for_its_table():
 
     def biased(rows):
         reports = []
-        rows.imbalance.check(reference=profile, on_report=reports.append)
+        rows.imbalance.check(reference=profile, fail_on=[], on_report=reports.append)
         return {finding.column for finding in reports[0].findings if finding.bias}
 
     assert not biased(table)

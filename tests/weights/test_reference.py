@@ -60,14 +60,17 @@ def test_the_weights_are_the_inverse_chances():
     assert after.max() < 0.015
 
 
-def test_a_saved_profile_and_a_pickled_query_give_the_same_weights():
+def test_a_saved_profile_and_a_pickled_query_give_nearly_the_same_weights():
     census = population(3000)
     sample, _ = biased(census)
     saved = imb.Profile.from_json(census.imbalance.profile("y").to_json())
     query = pickle.loads(pickle.dumps(sample.lazy().imbalance.with_weights("y", reference=saved)))
     exact = sample.imbalance.with_weights("y", reference=census)
     assert exact.equals(sample.imbalance.with_weights("y", reference=census.imbalance.profile("y")))
-    np.testing.assert_allclose(query.collect()["sample_weight"], exact["sample_weight"], 0.02)
+    # The largest debts are withheld, which moves the weights of a few rows.
+    errors = (query.collect()["sample_weight"] / exact["sample_weight"] - 1).abs()
+    assert errors.mean() < 0.005
+    assert errors.max() < 0.05
 
 
 def test_classes_follow_the_reference_unless_known_shares_overrule_it():
