@@ -170,7 +170,7 @@ def usual_rows(subject: Subject, floor: float) -> UsualRows:
 
 def their_column(subject: Subject, name: str) -> Column | None:
     """Return what the reference, if there is one, knows of a column."""
-    return subject.options.population and subject.shared(their_summary).columns.get(name)
+    return subject.shared(their_summary).columns.get(name) if subject.options.population else None
 
 
 def as_in_reference(subject: Subject, name: str, values: Iterable[Any]) -> Severity:
@@ -266,8 +266,10 @@ def our_reading(subject: Subject) -> OurReading:
     clock = history.clock if history and history.clock.fits(schema) else None
     classes = Classes(target, notable_labels(theirs.counts_of(target)))
     census = Census.of(subject.table, clock, classes, _MOST_PERIODS)
-    delivery = history and Delivery.of(census, history, subject.shared(usual_rows, _ROWS_FLOOR))
-    periods = census.periods(delivery and delivery.places)
+    delivery = None
+    if history is not None:
+        delivery = Delivery.of(census, history, subject.shared(usual_rows, _ROWS_FLOOR))
+    periods = census.periods(delivery.places if delivery else None)
     moments = [name for name in others if schema[name] in TIMES_OF_DAY and history]
     plan = SummaryPlan(
         kinds, target, segments, options.group, subject.weights, subject.shared(_tie)

@@ -7,7 +7,7 @@ few late rows. Such ends are put together with the period that they complete.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace, field
 from typing import NamedTuple
 
 import numpy as np
@@ -102,11 +102,9 @@ def _place_ends(periods: list[Period], pieces: list[Period], rows: float, histor
     largest = max(pieces, key=lambda each: each.rows)
     # Half of a Friday and half of a Saturday have as many rows as something between the two.
     bounds = [each.usual for each in pieces if each.rows >= largest.rows / 20]
-    between = Usual(
-        largest.usual.center,
-        *(pick(getattr(each, part) for each in bounds) for pick, part in _WIDEST),
-        largest.usual.latest,
-        largest.usual.reach,
+    between = replace(
+        largest.usual,
+        **{part: pick(getattr(each, part) for each in bounds) for pick, part in _WIDEST},
     )
     if periods and rows < between.least:
         at = 0 if largest.start > periods[-1].start else len(periods) - 1

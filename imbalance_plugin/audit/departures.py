@@ -74,7 +74,8 @@ def departures(subject: Subject) -> list[Departure]:
         return []
     delivery, theirs = subject.shared(our_reading).delivery, subject.shared(their_summary)
     assert delivery is not None
-    measures, found = subject.shared(our_measures), []
+    measures = subject.shared(our_measures)
+    found: list[Departure] = []
     ungated = {name for name in theirs.columns if history.follows_the_clock(name)}
     for at, period in enumerate(delivery.periods):
         # A much smaller period differs more by chance than this one can.
@@ -150,7 +151,7 @@ class _Judge:
             found = self._time_of_day(key, rows)
         elif key.topic == "class_mean":
             moments = subject.shared(their_summary).relations.class_means.get(key)
-            found = [moments and self._class_mean(key, past, figure, rows, moments.variance)]
+            found = [self._class_mean(key, past, figure, rows, moments.variance if moments else 0)]
         elif key.topic in ("size", "quantile") and column and column.numbers is not None:
             judge = self._size if key.topic == "size" else self._quantile
             found = [judge(key, past, figure, rows, column)]
@@ -294,6 +295,8 @@ class _Judge:
         if rows < FEWEST_IN_CLASS or not variance:
             return None
         floor = max(_CLASS_FLOOR, (ERRORS + 50 / rows) / math.sqrt(rows)) * math.sqrt(variance)
+        if key.detail[1] is not None:  # The share of a rare level leaps with each row.
+            floor = max(floor, ERRORS / rows)
         found = self._beyond(key, past, figure, floor)
         return found and replace(found, effect=abs(figure - found.center) / math.sqrt(variance))
 
@@ -324,7 +327,7 @@ class _Judge:
         usually, error = np.nanmean(past), ERRORS / math.sqrt(2 * rows)
         focus = key._replace(topic="focus")
         found = [self._beyond(focus, np.abs(past), abs(now), max(_FOCUS_FLOOR, error))]
-        if min(abs(usually), abs(now)) > error / 2:
+        if min(float(abs(usually)), abs(now)) > error / 2:
             hour = np.angle(usually) * 12 / np.pi % 24
             hours, figure = (hour + np.angle(each / usually) * 12 / np.pi for each in (past, now))
             floor = max(_HOURS_FLOOR, error / abs(usually) * 12 / np.pi)

@@ -121,8 +121,8 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
     if is_open and _can_group(stored.group, schema, target, test):
         group = stored.group
     weight = given.get("weight")
-    clock = stored.history and stored.history.clock
-    excluded = [*group, time, clock and clock.time, weight_column(schema, weight, target)]
+    stored_time = stored.history.clock.time if stored.history else None
+    excluded = [*group, time, stored_time, weight_column(schema, weight, target)]
     choice = FeatureChoice.checked(
         schema, target=target, features=features, kinds=kinds, excluded=excluded
     )

@@ -129,7 +129,9 @@ class UsualRows:
         root, root_low, root_high = np.sqrt(counts)
         by_chance = max(min(root - 2.2, root_low - 1), 0), max(root + 2.5, root_high + 1)
         return Usual(
-            *counts,
+            counts[0],
+            counts[1],
+            counts[2],
             min(math.exp(least + min(ahead, 0)), by_chance[0] ** 2),
             max(math.exp(most + max(ahead, 0)), by_chance[1] ** 2),
             math.nan if is_kept[-1] else math.exp(level[-1]),
@@ -158,7 +160,8 @@ class UsualRows:
         return float(np.abs(self._residuals[self._kept]).max() * (1 + 4 / each**2))
 
     def _slots(self, times: Floats) -> Ints:
-        return np.rint((times - self._times[-1]) / self.length).astype(np.int64) % self._cycle
+        steps = np.rint((times - self._times[-1]) / self.length)
+        return np.asarray(steps % self._cycle, np.int64)
 
     def _near(self, start: float) -> Mask:
         """Mark the periods of a slot. A clock change moves the hours, so their neighbors count."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Array, Floats, Ints
 from imbalance_plugin.columns.dtypes import MOMENTS, TIMES_OF_DAY
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.lazy import AnyFrame
@@ -79,7 +79,7 @@ class Counting:
             for name, parts in kept.items():
                 hashes[name] += parts
 
-        def share(part: Floats, whole: Floats) -> Floats:
+        def share(part: Array, whole: Array) -> Floats:
             return np.asarray(part / np.maximum(whole, 1e-300))
 
         weight = sums["weight"] + np.zeros(measures.count)
@@ -174,10 +174,10 @@ def measure_sample(
     if pairs := [key for key in keys if key.topic in PAIRS]:
         found = np.stack([strengths(sample, target, pairs, each) for each in periods], axis=-1)
         measures.put(pairs, *found)
-    for own, number, values in _class_values(sample, keys):
+    for means_of, number, values in _class_values(sample, keys):
         each = (class_moments(values[:, sample.fair(period, number)]) for period in periods)
         counts, means, _ = np.stack(list(each), axis=-1)
-        measures.put(own, means, np.where(counts >= FEWEST_ROWS, counts, 0))
+        measures.put(means_of, means, np.where(counts >= FEWEST_ROWS, counts, 0))
 
 
 def class_means(sample: Sample, keys: Sequence[Statistic]) -> dict[Statistic, Moments]:

@@ -162,7 +162,7 @@ def _counted(
     clock: Clock | None, classes: Classes, most: int, piece: AnyFrame
 ) -> tuple[pl.DataFrame, Floats]:
     schema, totals = piece.collect_schema(), np.zeros(len(classes.labels) + 1)
-    names = [name for name in (clock and clock.time, classes.target) if name is not None]
+    names = [name for name in (clock.time if clock else None, classes.target) if name is not None]
     lines = pl.DataFrame(schema=dict.fromkeys(["start", "class", "rows", "first", "last"], float))
     lines = lines.cast({"class": pl.Int64})
     for rows in slices(piece, names or schema.names()[:1]):
@@ -247,7 +247,7 @@ class Sample:
         rows = rows[self.lots[rows] < self.chances[period, number]]
         rows = rows[self.classes[rows] == number] if number else rows
         if self.weights is None or not len(rows):
-            return rows
+            return np.asarray(rows)
         weights = self.weights[rows]
         size = round(weights.sum() ** 2 / (weights**2).sum())  # Kish (1965).
         marks = (np.arange(size) + 0.5) * weights.sum() / size

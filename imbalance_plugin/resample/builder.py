@@ -73,7 +73,8 @@ class Builder:
         )
         if (np.diff(books) >= 0).all():
             return rows
-        return rows[books.argsort(kind="stable").argsort()]
+        places: Ints = books.argsort(kind="stable").argsort()
+        return rows[places]
 
     def _synthetic(self, recipes: pl.DataFrame, columns: Sequence[str], book: int) -> pl.DataFrame:
         rulebook, numbers = self.rulebooks[book], self._numbers[book]

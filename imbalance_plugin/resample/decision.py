@@ -177,7 +177,7 @@ def _jobs_of_small_classes(
                 functools.partial(_held_points, held, encoding, rows) if encoding.columns else None
             )
         named = functools.partial(name, strata)
-        by_key = keyed and functools.partial(keyed.draw, strata)
+        by_key = functools.partial(keyed.draw, strata) if keyed else None
         classes = SmallClasses(
             counts[strata], sizes[strata], rng, read, encoding, request.scale, named, warn, by_key
         )
@@ -220,7 +220,7 @@ def _jobs_of_groups(
             encoding.standardized if request.scale else lambda points: points,
             group.name,
             warn,
-            keyed and functools.partial(keyed.draw_one, group.first),
+            functools.partial(keyed.draw_one, group.first) if keyed else None,
         )
         checker = EditChecker(strategy, group, classes, encoding, spared.copy())
         edits = _strategy_for(group, request, warn).edits

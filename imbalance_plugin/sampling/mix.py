@@ -59,12 +59,12 @@ def _mixed(frame: Frame, request: MixRequest) -> Frame:
         return staying
     repeated = plan.times > 1  # A corpus is often sorted by class, and its rest need not be read.
     start, stop = int(repeated.argmax()), len(repeated) - int(repeated[::-1].argmax())
-    rows, times = rows.slice(start, stop - start), plan.times[start:stop]
-    if isinstance(rows, pl.DataFrame):
-        return pl.concat([staying, *_repeats(rows, times, 2**32, rows.columns)], rechunk=False)
+    repeats = functools.partial(_repeats, rows.slice(start, stop - start), plan.times[start:stop])
+    if isinstance(staying, pl.DataFrame):
+        return pl.concat([staying, *repeats(2**32, staying.columns)], rechunk=False)
     batch_rows = max(1, capacity.built_cells // row_cells(frame))
-    repeats = streamed(request.schema, functools.partial(_repeats, rows, times, batch_rows))
-    return pl.concat([staying, repeats], parallel=False)
+    stream = streamed(request.schema, functools.partial(repeats, batch_rows))
+    return pl.concat([staying, stream], parallel=False)
 
 
 def _repeats(
@@ -165,7 +165,8 @@ class MixPlan:
         with request.caller.gathering() as warn:
             parts = part_columns(table, request.targets, (), request.caller, warn)
             columns = (*parts, *request.targets)
-            sizes, weights = [request.size] * bool(request.size), [WEIGHT] * request.has_weights
+            sizes = [request.size] if request.size else []
+            weights = [WEIGHT] * request.has_weights
             deciding = table.select(list(dict.fromkeys([*columns, *request.key, *sizes, *weights])))
             source = Source.of(deciding, columns)
             strata, trains = source.strata, training_strata(source.strata, parts)
@@ -177,7 +178,8 @@ class MixPlan:
             describe = functools.partial(_lined_up, strata, request.size, unit)
             line = Line(deciding, strata.counts, lots, describe)
             totals = line.totals() if request.size else strata.counts
-            found, others = totals[mixed] * unit, float(totals[trains & ~mixed].sum()) * unit
+            found = totals[mixed].astype(np.float64) * unit
+            others = float(totals[trains & ~mixed].sum()) * unit
             wanted = request.n or float(totals[trains].sum()) * unit
             if wanted <= others > 0:
                 raise ImbalanceError(
@@ -286,7 +288,7 @@ def _cut(
     count = np.abs(np.append(0, edge.lengths[order].cumsum()) - short.sum()).argmin()
     taken = np.isin(np.arange(len(order)), order[:count])
 
-    draw, reached = line.empty_draw(), passes * totals.astype(np.float64)
+    draw, reached = line.empty_draw(), np.multiply(passes, totals, dtype=np.float64)
     draw.cuts[partial] = edge.values + taken
     reached[partial] += ranks - edge.offsets + taken * edge.lengths
     return passes, draw, reached

@@ -102,7 +102,7 @@ class Line:
     def empty_draw(self) -> Draw:
         """Return a draw of no rows, whose cuts are yet to be moved."""
         strata = np.arange(len(self._counts), dtype=np.uint64)
-        return Draw(self._bits, strata << (64 - self._bits))
+        return Draw(self._bits, strata << np.uint64(64 - self._bits))
 
     def first_rows(self, sizes: Ints) -> Draw:
         """Draw so many rows of each stratum."""

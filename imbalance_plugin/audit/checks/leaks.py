@@ -155,7 +155,7 @@ def _separate(subject: Subject) -> Array:
         return places
     groups = sample.rows.select(copies.groups(subject.schema)).to_series().gather(places)
     pairs = pl.DataFrame({"group": groups, "class": sample.classes[places]})
-    return places[(pairs.to_struct().is_first_distinct() | groups.is_null()).to_numpy()]
+    return np.compress(pairs.to_struct().is_first_distinct() | groups.is_null(), places)
 
 
 def _rows_in_folds(subject: Subject, places: Array, classes: Array) -> tuple[Array, Array, Array]:

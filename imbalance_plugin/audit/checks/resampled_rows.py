@@ -96,10 +96,10 @@ def _among_all(subject: Subject, test: AnyFrame | None) -> str | None:
     for grown in labels:
         if subject.counts[grown] > blends.LARGEST_SHARE * subject.labelled:
             continue
-        theirs = surprises(grown, _LEAST_SHARE)
+        suspects = surprises(grown, _LEAST_SHARE)
         for bits, label in itertools.product(_BITS, labels):
-            is_blend = theirs >= bits
-            if label == grown or is_blend.sum() <= _LEAST_SHARE * len(theirs):
+            is_blend = suspects >= bits
+            if label == grown or is_blend.sum() <= _LEAST_SHARE * len(suspects):
                 continue
             real = of_class(label) >= bits
             if blends.stands_out(is_blend, real) and is_blend.mean() >= _LEAST_RATIO * real.mean():

@@ -204,8 +204,8 @@ def _equal_rows(subject: Subject, test: AnyFrame, names: Sequence[str]) -> Itera
     p_value: float | None = float(stats.two_share_test(across, within))
     subject.tested(p_value or 0)
     floor = subject.options.floors["split_contamination"]
-    is_more = across.value - within.value >= floor
-    is_more &= stats.ratio(stats.odds(across.value), stats.odds(within.value)) >= _ODDS_FLOOR
+    odds_ratio = float(stats.ratio(stats.odds(across.value), stats.odds(within.value)))
+    is_more = across.value - within.value >= floor and odds_ratio >= _ODDS_FLOOR
     if across.value >= floor and _are_copies(pl.concat([ours, theirs]), hashes.filter(is_known)):
         is_more, p_value = True, None
     if is_more:
