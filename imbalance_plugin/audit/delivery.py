@@ -7,7 +7,7 @@ few late rows. Such ends are put together with the period that they complete.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np

@@ -59,12 +59,15 @@ def _mixed(frame: Frame, request: MixRequest) -> Frame:
         return staying
     repeated = plan.times > 1  # A corpus is often sorted by class, and its rest need not be read.
     start, stop = int(repeated.argmax()), len(repeated) - int(repeated[::-1].argmax())
-    repeats = functools.partial(_repeats, rows.slice(start, stop - start), plan.times[start:stop])
-    if isinstance(staying, pl.DataFrame):
-        return pl.concat([staying, *repeats(2**32, staying.columns)], rechunk=False)
-    batch_rows = max(1, capacity.built_cells // row_cells(frame))
-    stream = streamed(request.schema, functools.partial(repeats, batch_rows))
-    return pl.concat([staying, stream], parallel=False)
+    return _then_repeats(staying, rows.slice(start, stop - start), plan.times[start:stop])
+
+
+def _then_repeats(staying: Frame, rows: Frame, times: Ints) -> Frame:
+    if isinstance(rows, pl.DataFrame):
+        return pl.concat([staying, *_repeats(rows, times, 2**32, rows.columns)], rechunk=False)
+    batch_rows = max(1, capacity.built_cells // row_cells(rows))
+    repeats = functools.partial(_repeats, rows, times, batch_rows)
+    return pl.concat([staying, streamed(rows.collect_schema(), repeats)], parallel=False)
 
 
 def _repeats(

@@ -12,7 +12,8 @@ from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.rules.evidence import EXCEPTIONS
 
 MOST_DECIMALS = 10
-_FEWEST_VALUES, _ENOUGH_VALUES, _GLANCED_VALUES = 8, 16, 64
+_FEWEST_VALUES, _GLANCED_VALUES = 8, 64
+_ENOUGH_VALUES = 12  # One time in 2,000, so many lie on every second point of a grid by chance.
 _FEWEST_ROWS = 20
 # The share of rows whose value is seen once, which estimates the chance of a new value (Good,
 # 1953). Values that fill little of their grid may have more.
