@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import public_tables
-from harness import chosen, gaussian_table, median_seconds, print_header, print_machine, race
+from harness import chosen, gaussian_table, median_seconds, print_machine
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
@@ -108,15 +108,6 @@ def real():
 
 
 def cost():
-    table, X, y = gaussian_table(1_000_000, 30, 0.01)
-    print_header()
-    race(
-        "split",
-        "1,000,000 x 30",
-        lambda: table.imbalance.split("y"),
-        lambda: train_test_split(X, y, test_size=0.2, stratify=y),
-        target=6,
-    )
     rng, size = np.random.default_rng(0), 5_000_000
     rows = gaussian_table(size, 10, 0.01)[0].with_columns(
         user_id=rng.integers(size // 10, size=size),

@@ -79,7 +79,7 @@ def race_split():
         "1,000,000 x 30, 1%",
         lambda: frame.imbalance.split("y"),
         lambda: train_test_split(X, y, test_size=0.2, stratify=y),
-        target=4,
+        target=6,
     )
 
 

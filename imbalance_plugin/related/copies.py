@@ -144,13 +144,16 @@ def _draw(
     outcomes: Outcomes, hashed: pl.Expr, kept: Sequence[str], shares: Floats, batch: pl.DataFrame
 ) -> pl.DataFrame:
     hashes, codes = batch.select(hashed).to_series().to_numpy(), outcomes.codes(batch)
-    at = np.flatnonzero(hashes >> 32 < (shares * 2**32).astype(np.uint64)[codes])
+    last = np.array([(int(share * 2**32) << 32) - 1 for share in shares], np.uint64)
+    at = np.flatnonzero(hashes <= last.take(codes))
     rows = {"hash": hashes[at], "stratum": codes[at], "times": np.ones(len(at), np.int64)}
     values = {f"value{i}": series(batch, name).gather(at) for i, name in enumerate(kept)}
     return detached(_distinct(pl.DataFrame(rows | values)))
 
 
 def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
+    if rows["hash"].n_unique() == rows.height:
+        return rows
     keys = ("hash", "stratum")
     counted = rows.with_columns(pl.col("times").sum().over(keys))
     return counted.filter(pl.struct(keys).is_first_distinct())
