@@ -180,21 +180,21 @@ def _tally(
     outcomes: Outcomes, shares: Mapping[Tie, float], copies: pl.Expr | None, batch: pl.DataFrame
 ) -> list[pl.DataFrame]:
     codes = outcomes.codes(batch)
-    is_rare, is_labelled = outcomes.is_rare, outcomes.is_labelled
-    copy = None if copies is None else batch.select(copies).to_series()
+    marks = {"labelled": outcomes.is_labelled.take(codes), "rare": outcomes.is_rare.take(codes)}
+    labels = pl.DataFrame(marks)
+    if copies is not None:
+        labels = labels.with_columns(copy=batch.select(copies).to_series())
 
     def of_one(tie: Tie) -> pl.DataFrame:
         values = batch.select(tie.groups.alias("value")).to_series()
-        hashes = values.hash().to_numpy()
-        at = np.flatnonzero(hashes <= np.uint64(min(int(shares[tie] * 2**64), 2**64 - 1)))
-        at = at[is_labelled[codes[at]]]
-        rows = pl.DataFrame(
-            {"hash": hashes[at], "value": values.gather(at), "rare": is_rare[codes[at]]}
+        rows = labels.with_columns(values)
+        if shares[tie] < 1:
+            rows = rows[np.flatnonzero(values.hash().to_numpy() <= int(shares[tie] * 2**64))]
+        cells = rows.group_by("value", *labels.columns[2:]).agg(
+            rows=pl.sum("labelled").cast(pl.Int64), rare=pl.sum("rare").cast(pl.Int64)
         )
-        rows = rows.with_columns(copy=None if copy is None else copy.gather(at)).drop_nulls("value")
-        cells = rows.group_by("hash", *["copy"] * (copy is not None)).agg(
-            pl.first("value"), rows=pl.len().cast(pl.Int64), rare=pl.sum("rare").cast(pl.Int64)
-        )
+        cells = cells.filter(pl.col("value").is_not_null() & (pl.col("rows") > 0))
+        cells = cells.with_columns(hash=cells["value"].hash())
         if values.dtype == pl.String:  # Joining copies the text out of its batch.
             return cells.with_columns(pl.col("value").str.head(40) + " ")
         return cells
