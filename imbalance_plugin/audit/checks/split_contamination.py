@@ -162,7 +162,7 @@ def _shared_tie(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> Iter
         return
     ours, theirs = _both(subject, test, shared)
     if target in test.collect_schema():
-        labelled = pl.concat(_both(subject, test, [*shared, target]))
+        labelled = pl.concat(_both(subject, test, [*shared, target]), parallel=False)
     else:
         labelled = pl.concat([ours, selected(subject.frame, [target]).lazy()], how="horizontal")
     if (tie := find_tie(FrameTable(labelled), target)) is None:
@@ -206,7 +206,8 @@ def _equal_rows(subject: Subject, test: AnyFrame, names: Sequence[str]) -> Itera
     floor = subject.options.floors["split_contamination"]
     odds_ratio = float(stats.ratio(stats.odds(across.value), stats.odds(within.value)))
     is_more = across.value - within.value >= floor and odds_ratio >= _ODDS_FLOOR
-    if across.value >= floor and _are_copies(pl.concat([ours, theirs]), hashes.filter(is_known)):
+    both = pl.concat([ours, theirs], parallel=False)  # Else the second piles up meanwhile.
+    if across.value >= floor and _are_copies(both, hashes.filter(is_known)):
         is_more, p_value = True, None
     if is_more:
         yield Finding(
