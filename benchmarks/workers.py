@@ -41,7 +41,7 @@ if __name__ == "__main__":
     folder, rows = Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 20_000_000
     source = folder / f"{rows}.hive"
     if not source.exists():
-        write_table(source, rows, "hive")
+        write_table(source, rows, "hive", "floats")
     one, two = (list(seconds_with(workers, source, folder / "result")) for workers in (1, 2))
     print("| Job | One worker (s) | Two (s) | Times faster |\n|---|---|---|---|")
     for name, alone, together in zip(JOBS, one, two, strict=True):
