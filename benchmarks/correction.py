@@ -105,7 +105,8 @@ if __name__ == "__main__":
     for name, features, outcome in tables():
         if not chosen(name):
             continue
-        removed, effects, fair = compare(features, outcome)
+        with imb.allow("uncovered"):  # A small, biased draw may lack the end of a range.
+            removed, effects, fair = compare(features, outcome)
         cells = " | ".join(f"{r:.0%}, {e:.2f}" for r, e in zip(removed, effects, strict=True))
         size = f"{features.height:,} x {features.width}"
         print(f"| {name}, {size} | {cells} | {fair:.2f} |", flush=True)

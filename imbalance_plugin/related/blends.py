@@ -149,7 +149,9 @@ def ends_in_blends(table: Table, labels: Table, target: str, but: Collection[str
 
 
 def _are_blends(tail: Floats, first: Floats, pool: Floats) -> bool:
-    theirs = surprises(tail, pool)
+    # The rows of one customer, which differ in a single amount, are one piece of evidence.
+    is_new = (np.diff(np.nan_to_num(tail), axis=0) != 0).sum(axis=1) > 1
+    theirs = surprises(tail[np.append(True, is_new)], pool)
     if np.median(theirs) < _BITS[0]:
         return False
     real = surprises(first, pool)

@@ -22,3 +22,12 @@ def test_false_alarms_are_rare():
 @pytest.mark.parametrize("fault", simulation.planted(np.random.default_rng(0), 1, 0.1))
 def test_a_planted_fault_is_found(fault):
     assert simulation.times_found(fault, seeds=[0]) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "seeds"),
+    [(simulation.dependent, 2000, [8, 11]), (simulation.grouped, 200, [223, 254])],
+    ids=["a sparse class on a line", "a few customers at the end"],
+)
+def test_real_rows_on_a_segment_are_not_taken_for_blends(kind, rows, seeds):
+    assert simulation.false_alarms(kind, rows, 0.1, seeds) == ([], [])

@@ -74,34 +74,41 @@ def _among_all(subject: Subject, test: AnyFrame | None) -> str | None:
             each.lazy().select(column(name).cast(types[name], strict=False) for name in types)
             for each in (whole, test)
         )
-        whole = pl.concat([ours, test])
+        whole = pl.concat([ours, test], parallel=False)
         asked = uniform_sample(test, [target, *columns], subject.options.seed)[0]
 
-    def surprises(label: Any, least: float = 0) -> Floats:
-        count, is_own = subject.counts[label], column(target) == pl.lit(label, schema[target])
-        own = asked.filter(is_own)
-        own = own.sample(min(own.height, 2 * blends.ASKED_ROWS), shuffle=True, seed=0)
-        is_sampled_whole = test is None and sample.select(is_own.sum()).item() == count
-        source = FrameTable(sample if is_sampled_whole else selected(whole, [target, *columns]))
-        points = blends.points_of(own, columns)
+    def is_in(label: Any) -> pl.Expr:
+        return column(target) == pl.lit(label, schema[target])
+
+    def drawn(rows: pl.DataFrame, label: Any, most: int) -> Floats:
+        own = rows.filter(is_in(label))
+        return blends.points_of(own.sample(min(own.height, most), shuffle=True, seed=0), columns)
+
+    @functools.cache
+    def among_real(label: Any, pool_rows: int) -> Floats:
+        """Sparse rows on a line seem more surprising, so thin the class to the suspects' size."""
+        points = drawn(asked, label, 2 * blends.ASKED_ROWS)
         if len(points) < blends.FEWEST_ROWS:
             return np.zeros(0)
-        pool = blends.ClassRows.of(source, target, label, count, columns).around(points)
-        first = blends.surprises(points[: blends.FEWEST_ROWS], pool)
-        if (first >= _BITS[0]).mean() < least / 2:
-            return first
-        return np.concatenate([first, blends.surprises(points[blends.FEWEST_ROWS :], pool)])
+        return blends.surprises(points, blends.nearest(drawn(sample, label, pool_rows), points))
 
-    labels, of_class = list(subject.counts)[:_MOST_CLASSES], functools.cache(surprises)
+    labels = list(subject.counts)[:_MOST_CLASSES]
     for grown in labels:
-        if subject.counts[grown] > blends.LARGEST_SHARE * subject.labelled:
+        count, points = subject.counts[grown], drawn(asked, grown, 2 * blends.ASKED_ROWS)
+        if count > blends.LARGEST_SHARE * subject.labelled or len(points) < blends.FEWEST_ROWS:
             continue
-        suspects = surprises(grown, _LEAST_SHARE)
+        is_sampled_whole = test is None and sample.select(is_in(grown).sum()).item() == count
+        source = FrameTable(sample if is_sampled_whole else selected(whole, [target, *columns]))
+        pool = blends.ClassRows.of(source, target, grown, count, columns).around(points)
+        first = blends.surprises(points[: blends.FEWEST_ROWS], pool)
+        if (first >= _BITS[0]).mean() < _LEAST_SHARE / 2:
+            continue
+        suspects = np.append(first, blends.surprises(points[blends.FEWEST_ROWS :], pool))
         for bits, label in itertools.product(_BITS, labels):
             is_blend = suspects >= bits
-            if label == grown or is_blend.sum() <= _LEAST_SHARE * len(suspects):
+            if label == grown or is_blend.mean() <= _LEAST_SHARE:
                 continue
-            real = of_class(label) >= bits
+            real = among_real(label, count) >= bits
             if blends.stands_out(is_blend, real) and is_blend.mean() >= _LEAST_RATIO * real.mean():
                 return (
                     f"seems to hold rows that SMOTE made: about {percent(is_blend.mean())} of "
