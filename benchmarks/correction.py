@@ -105,7 +105,7 @@ if __name__ == "__main__":
     for name, features, outcome in tables():
         if not chosen(name):
             continue
-        with imb.allow("uncovered"):  # A small, biased draw may lack the end of a range.
+        with imb.allow("uncovered", "raking_not_converged"):  # Small draws have gaps.
             removed, effects, fair = compare(features, outcome)
         cells = " | ".join(f"{r:.0%}, {e:.2f}" for r, e in zip(removed, effects, strict=True))
         size = f"{features.height:,} x {features.width}"

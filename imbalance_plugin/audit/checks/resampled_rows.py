@@ -13,13 +13,15 @@ import polars as pl
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns.dtypes import comparable
+from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.profile.scan import with_groups
 from imbalance_plugin.related import blends
 from imbalance_plugin.related.resampled import by_mark, by_provenance, by_values, mark_of
-from imbalance_plugin.table.names import column, selected
+from imbalance_plugin.table.names import collected, column, selected
 from imbalance_plugin.table.samples import uniform_sample
 from imbalance_plugin.table.table import FrameTable
 
@@ -80,21 +82,21 @@ def _among_all(subject: Subject, test: AnyFrame | None) -> str | None:
     def is_in(label: Any) -> pl.Expr:
         return column(target) == pl.lit(label, schema[target])
 
-    def drawn(rows: pl.DataFrame, label: Any, most: int) -> Floats:
-        own = rows.filter(is_in(label))
-        return blends.points_of(own.sample(min(own.height, most), shuffle=True, seed=0), columns)
+    def drawn(own: pl.DataFrame) -> Floats:
+        own = own.sample(min(own.height, 2 * blends.ASKED_ROWS), shuffle=True, seed=0)
+        return blends.points_of(own, columns)
 
     @functools.cache
-    def among_real(label: Any, pool_rows: int) -> Floats:
+    def among_real(label: Any, rows: int) -> Floats:
         """Sparse rows on a line seem more surprising, so thin the class to the suspects' size."""
-        points = drawn(asked, label, 2 * blends.ASKED_ROWS)
-        if len(points) < blends.FEWEST_ROWS:
+        own = _shuffled(subject).filter(is_in(label)).head(rows)
+        if len(points := drawn(own)) < blends.FEWEST_ROWS:
             return np.zeros(0)
-        return blends.surprises(points, blends.nearest(drawn(sample, label, pool_rows), points))
+        return blends.surprises(points, blends.nearest(blends.points_of(own, columns), points))
 
     labels = list(subject.counts)[:_MOST_CLASSES]
     for grown in labels:
-        count, points = subject.counts[grown], drawn(asked, grown, 2 * blends.ASKED_ROWS)
+        count, points = subject.counts[grown], drawn(asked.filter(is_in(grown)))
         if count > blends.LARGEST_SHARE * subject.labelled or len(points) < blends.FEWEST_ROWS:
             continue
         is_sampled_whole = test is None and sample.select(is_in(grown).sum()).item() == count
@@ -116,3 +118,13 @@ def _among_all(subject: Subject, test: AnyFrame | None) -> str | None:
                     f"{percent(real.mean())} of class {quoted(label)}"
                 )
     return None
+
+
+def _shuffled(subject: Subject) -> pl.DataFrame:
+    """Return the sample in a random order, in which the rows of a group stay together."""
+    rows = subject.sample().rows.sample(fraction=1, shuffle=True, seed=0)
+    keyed, group = with_groups(rows, subject.options.group, subject.entity_tie)
+    if not group:
+        return rows
+    keys = collected(keyed.select(group_key(keyed.collect_schema(), group))).to_series()
+    return rows[keys.hash().arg_sort()]
