@@ -2,15 +2,23 @@
 
 import contextlib
 import os
+import random
 
 import polars as pl
 import pytest
 
 import imbalance_plugin as imb
+from imbalance_plugin import options
 from imbalance_plugin.plugin_api import registry
 
 # The tests run on every core. Threads that spin while they wait would slow a fit twentyfold.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_seeds(request, monkeypatch):
+    """Calls without a seed still differ from each other, but a test goes alike in every run."""
+    monkeypatch.setattr(options.secrets, "randbits", random.Random(request.node.name).getrandbits)
 
 
 @pytest.fixture(autouse=True)

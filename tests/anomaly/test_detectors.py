@@ -128,7 +128,9 @@ def test_weights_set_the_anomaly_classifiers_probabilities():
     table = blobs(300, 100)
     X, y = table.drop("y"), table["y"].to_numpy()
     weights = np.where(y, 1, 33)  # One row in a hundred is rare.
-    chances = AnomalyClassifier("robust_z").fit(X, y, weights).predict_proba(X)[:, 1]
+    chances = (
+        AnomalyClassifier("robust_z", random_state=0).fit(X, y, weights).predict_proba(X)[:, 1]
+    )
     assert np.average(chances, weights=weights) == pytest.approx(0.01, rel=0.05)
 
 
