@@ -42,7 +42,8 @@ def table(rng, rows, rate, *, mix=MIX, shift=0.0, late=1.0, south=1.0, first_id=
     frame = pl.DataFrame(
         {
             "id": first_id + rng.permutation(rows),
-            "day": np.datetime64(date(2025, 1, 1)) + np.arange(rows) * 365 // rows,
+            "day": np.datetime64(date(2025, 1, 1))
+            + (np.arange(rows) * 365 // rows).astype("m8[D]"),
             "region": pl.Series(REGIONS).gather(region),
             "score": rng.normal(shift, size=rows),
             "amount": rng.lognormal(3, size=rows).round(2),

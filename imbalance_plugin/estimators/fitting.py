@@ -11,6 +11,7 @@ from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import has_fit_parameter
 
 from imbalance_plugin.arrays import Floats, Ints, Labels, Mask
@@ -50,9 +51,8 @@ def takes_weights(model: Any) -> bool:
 
 def weight_aliases(model: Any) -> set[str]:
     """Return the other names under which parts of a model have requested their weights."""
-    leaves = (part for part in _parts(model) if _is_weighable(part))
-    requests = (getattr(part.get_metadata_routing(), "fit", None) for part in leaves)
-    names = (each.requests.get(WEIGHT) for each in requests if each is not None)
+    requests = (_own_requests(part) for part in _parts(model) if _is_weighable(part))
+    names = (each.fit.requests.get(WEIGHT) for each in requests if each is not None)
     return {name for name in names if isinstance(name, str)}
 
 
@@ -94,6 +94,14 @@ def _parts(model: Any) -> list[Any]:
     """Return a model and the estimators within it, at any depth."""
     inner = model.get_params().values()
     return [model, *(part for part in inner if hasattr(part, "fit") and not isinstance(part, type))]
+
+
+def _own_requests(part: Any) -> Any:
+    """Return what a part asks for itself. One that also routes, as to callbacks, nests that."""
+    routing = part.get_metadata_routing()
+    if not isinstance(routing, MetadataRouter):
+        return routing
+    return next((pair.router for name, pair in routing if name == "$self_request"), None)
 
 
 def _is_search(model: Any) -> bool:
