@@ -1,9 +1,19 @@
 """Build the search kernel. All else about the package is in pyproject.toml."""
 
+import re
 import sys
 import sysconfig
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+
+class BuildForEveryPython(build_ext):
+    """Python 3.15 puts the platform in the file's name, where earlier ones would not find it."""
+
+    def get_ext_filename(self, fullname):
+        return re.sub(r"\.abi3-[^.]+\.so$", ".abi3.so", super().get_ext_filename(fullname))
+
 
 kernel = Extension(
     "imbalance_plugin.neighbors._kernel",
@@ -21,4 +31,8 @@ kernel = Extension(
 if sysconfig.get_config_var("Py_GIL_DISABLED") or "MSC" in sys.version:
     setup()
 else:
-    setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+    setup(
+        ext_modules=[kernel],
+        cmdclass={"build_ext": BuildForEveryPython},
+        options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    )
