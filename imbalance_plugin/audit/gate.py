@@ -19,6 +19,7 @@ from imbalance_plugin.errors import (
 )
 from imbalance_plugin.lazy import Frame, step_name
 from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
+from imbalance_plugin.related.resampled import mark, mark_of
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import FrameTable, Table
@@ -35,9 +36,11 @@ def check(frame: Frame, target: str | None, **options: Any) -> Frame:
     if isinstance(frame, pl.DataFrame):
         gate.judge(FrameTable(frame))
         return frame
-    return row_step(
-        step_name("check", target, gate.request.options.seed), schema, _plan, frame, gate
-    )
+    name = step_name("check", target, gate.request.options.seed)
+    checked = row_step(name, schema, _plan, frame, gate)
+    if strategy := mark_of(frame):  # An eager frame keeps its mark too, by being the same object.
+        mark(checked, strategy)
+    return checked
 
 
 @dataclasses.dataclass(frozen=True)

@@ -196,7 +196,7 @@ def _last_run(labels: Table, is_member: pl.Expr) -> int:
 
 
 def _run_in(is_member: pl.Expr, batch: pl.DataFrame) -> tuple[int, int]:
-    others = batch.select(~is_member.fill_null(False)).to_series().arg_true()
+    others = batch.select(other=~is_member.fill_null(False)).to_series().arg_true()
     return batch.height, batch.height - 1 - others[-1] if len(others) else batch.height
 
 

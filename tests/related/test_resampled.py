@@ -260,3 +260,16 @@ def test_beside_a_test_frame_only_that_one_matters():
     assert [each.severity for each in findings(rows[:600], test=rows[600:])] == ["error"]
     train, test = blobs(800, 200, columns=5).imbalance.split("y", seed=0)
     assert not findings(train.imbalance.smote("y", seed=0), test=test)
+
+
+@pytest.mark.parametrize("rows", [RAW, RAW.lazy()], ids=["eager", "lazy"])
+def test_a_check_does_not_clear_resampled_rows(rows):
+    checked = rows.imbalance.oversample("y").imbalance.check("y", ignore="sorted_by_label")
+    with refused(CODE):
+        collect(checked.imbalance.split("y")[0])
+
+
+def test_blends_are_found_under_a_target_that_looks_like_a_pattern():
+    grown = RAW.imbalance.smote("y", seed=0).rename({"y": "^a.*$"})
+    with refused(CODE):
+        grown.imbalance.split("^a.*$")
