@@ -181,16 +181,17 @@ def _tally(
 ) -> list[pl.DataFrame]:
     codes = outcomes.codes(batch)
     marks = {"labelled": outcomes.is_labelled.take(codes), "rare": outcomes.is_rare.take(codes)}
-    labels = pl.DataFrame(marks)
+    labels, keys = pl.DataFrame(marks), ["value"]
     if copies is not None:
         labels = labels.with_columns(copy=batch.select(copies).to_series())
+        keys.append("copy")
 
     def of_one(tie: Tie) -> pl.DataFrame:
         values = batch.select(tie.groups.alias("value")).to_series()
         rows = labels.with_columns(values)
         if shares[tie] < 1:
             rows = rows[np.flatnonzero(values.hash().to_numpy() <= int(shares[tie] * 2**64))]
-        cells = rows.group_by("value", *labels.columns[2:]).agg(
+        cells = rows.group_by(keys).agg(
             rows=pl.sum("labelled").cast(pl.Int64), rare=pl.sum("rare").cast(pl.Int64)
         )
         cells = cells.filter(pl.col("value").is_not_null() & (pl.col("rows") > 0))

@@ -22,6 +22,7 @@ from imbalance_plugin.split import run as splits
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.classes import Classes
 from imbalance_plugin.split.request import SplitRequest
+from imbalance_plugin.split.rules import Reader
 from imbalance_plugin.split.sizes import Sizes, rounded_quotas
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.line import Lots
@@ -172,7 +173,7 @@ def _by_split(table: Table, request: SampleRequest) -> Selection:
 
 
 def _drawn_classes(
-    classes: Classes, reader: Callable[[], Callable[[pl.DataFrame], Ints]], batch: pl.DataFrame
+    classes: Classes, reader: Callable[[], Reader], batch: pl.DataFrame
 ) -> tuple[Mask, Ints]:
     marks = reader()(batch) == 1
     return marks, classes.codes(rows_where(batch, marks))
