@@ -16,6 +16,7 @@ nav:
   - metrics.md
   - remedies.md
   - scale.md
+  - dask.md
   - plugins.md
   - migrating.md
   - codes.md
