@@ -148,7 +148,7 @@ def test_7_nothing_surprising_is_silent(frame, name):
         with pytest.raises(imb.ImbalanceError, match="Pass it as positive"):
             run(name, frame(rows))
     else:
-        with warned("label_variants"):
+        with imb.allow("label_variants"), warned("label_variants"):
             collect(run(name, frame(rows)))
     with pytest.raises(imb.ImbalanceError, match="a measurement"):
         collect(run(name, frame(table().with_columns(y="x1"))))

@@ -79,6 +79,7 @@ def test_estimators_keep_allow_through_clone_and_pickle():
     ("counts", "code"),
     [
         ({"ok": 600, "fraud": 199, "Fraud": 1}, "label_variants"),
+        ({"ok": 600, "fraud": 100, "Fraud": 100}, "label_variants"),
         ({"0": 600, "1": 100, "1.0": 100}, "label_variants"),
         ({"no": 600, "yes": 100, "NA": 60}, "placeholder_labels"),
         ({"no": 600, "yes": 100, " ? ": 60}, "placeholder_labels"),
@@ -115,13 +116,16 @@ def test_a_long_tail_of_numbered_classes_is_no_amount():
     assert len(table.select(label=pl.col("y") * 7).imbalance.class_weights("label")) == 60
 
 
-def test_variants_of_like_size_only_warn_and_a_slip_stops_metrics():
-    with warned("label_variants"):
-        labelled({"ok": 600, "low": 100, "LOW": 60}).imbalance.undersample("y")
+@pytest.mark.parametrize("misspelt_rows", [1, 100])
+def test_variants_of_any_size_stop_metrics_and_only_warn_in_counts(frame, misspelt_rows):
+    table = labelled({"ok": 600, "fraud": 100, "Fraud": misspelt_rows})
+    rows = frame(table.with_columns(guess=pl.col("y").str.to_lowercase()))
     with refused("label_variants"):
-        MISSPELT.imbalance.metrics("y", score="x", positive="fraud")
+        collect(rows.imbalance.metrics("y", score="x", positive="fraud"))
+    with refused("label_variants"):
+        collect(rows.imbalance.metrics("y", "guess"))
     with warned("label_variants"):
-        MISSPELT.imbalance.distribution("y")
+        collect(rows.imbalance.distribution("y"))
 
 
 def test_the_audit_names_a_placeholder_label_and_its_remedy_works():

@@ -25,7 +25,6 @@ Use = Literal["count", "score", "rebalance"]
 _MANY_CLASSES = 50
 _MANY_AMOUNTS, _RARE_ROWS = 20, 10
 _MOST_VARIANTS = 5
-_TIMES_RARER = 5
 _FREE_TEXT = (pl.String, pl.Categorical)
 
 
@@ -145,12 +144,12 @@ def check_classes(
     if use == "rebalance" and (found := placeholder_labels(sizes, labels.dtype)):
         caller.refuse("placeholder_labels", " ".join(about_placeholders(target, found)), warn)
     if alike := variants(sizes, labels.dtype):
-        slips = [each for each in alike if _is_slip(each, sizes)] if use != "count" else []
-        ordered = [sorted(each, key=lambda label: -sizes[label]) for each in slips or alike]
-        if slips:
-            caller.refuse("label_variants", _about_variants(target, ordered), warn)
+        commonest_first = [sorted(each, key=lambda label: -sizes[label]) for each in alike]
+        message = _about_variants(target, commonest_first)
+        if use == "count":
+            (warn or caller.warn)("label_variants", message)
         else:
-            (warn or caller.warn)("label_variants", _about_variants(target, ordered))
+            caller.refuse("label_variants", message, warn)
 
 
 def _why_amounts(target: str, labels: pl.Series, rows: pl.Series) -> str | None:
@@ -214,12 +213,6 @@ def _plain_spelling(label: str) -> str:
     text = re.sub(r"""^(["'])(.+)\1$""", r"\2", text.rstrip(".,; ")).rstrip(".,; ") or text
     text = re.sub(r"^(-?\d+)\.0+$", r"\1", text)
     return text.casefold() if len(text) > 1 else text  # Letters are classes in both cases.
-
-
-def _is_slip(alike: list[str], sizes: Mapping[Any, int]) -> bool:
-    """Tell variants that can hardly be meant: one is rare, or all spell the same number."""
-    rows = [sizes[label] for label in alike]
-    return _TIMES_RARER * min(rows) < max(rows) or _plain_spelling(alike[0]).isdigit()
 
 
 def _about_variants(target: str, found: list[list[str]]) -> str:

@@ -12,7 +12,10 @@ from tests.audit.cases import found
 def test_stray_punctuation_makes_a_variant_and_the_remedy_merges_it(labels, target):
     table = pl.DataFrame({target: [*labels, "other"] * 60, "yy": "a"})
     [finding] = [f for f in table.imbalance.audit(target).findings if f.code == "label_variants"]
-    with pytest.warns(imb.ImbalanceWarning, match="punctuation") as caught:
+    with (
+        imb.allow("label_variants"),
+        pytest.warns(imb.ImbalanceWarning, match="punctuation") as caught,
+    ):
         table.imbalance.class_weights(target)
     for advice in (finding.remedy, str(caught[0].message)):
         merged = table.select(eval(advice[advice.index("pl.") : -1]))

@@ -194,9 +194,9 @@ def test_predictions_in_another_case_are_refused():
 
 
 @pytest.mark.parametrize("method", ["metrics", "thresholds", "calibration", "best_threshold"])
-def test_labels_that_differ_in_case_warn_beside_a_score(frame, method):
+def test_labels_that_differ_in_case_stay_apart_if_allowed(frame, method):
     table = pl.DataFrame({"y": ["fraud", "Fraud", "ok"], "s": [0.9, 0.8, 0.1]})
-    with warned("label_variants"):
+    with imb.allow("label_variants"), warned("label_variants"):
         result = getattr(frame(table).imbalance, method)("y", score="s", positive="fraud")
         assert result == 0.9 if method == "best_threshold" else collect(result).height
 

@@ -102,7 +102,7 @@ def test_unlabelled_rows_stay(frame, strategy, missing):
 
 def test_label_variants_are_not_merged(frame):
     table = pl.DataFrame({"y": ["ok"] * 20 + ["fraud", "Fraud", "fraud "] * 2})
-    with warned("label_variants") as messages:
+    with imb.allow("label_variants"), warned("label_variants") as messages:
         assert sizes(frame(table).imbalance.oversample("y")) == [20] * 4
     assert "'Fraud', 'fraud', 'fraud '" in messages["label_variants"]
 
