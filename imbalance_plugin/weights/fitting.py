@@ -20,7 +20,7 @@ from imbalance_plugin.table.names import series
 from imbalance_plugin.table.samples import uniform_sample
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.weights.matching import Match, Term
-from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake
+from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake, rounded
 from imbalance_plugin.weights.request import Margin
 
 # Effects are rounded to such a step, so that even a large table has few different ones.
@@ -48,7 +48,7 @@ class RakedWeights:
         return capped(self.by_stratum[strata] + self.effects(batch), self.max_weight)
 
     def effects(self, batch: pl.DataFrame) -> Floats:
-        matched = _rounded(self.match.effects(batch), self.step) if self.match else 0
+        matched = rounded(self.match.effects(batch), self.step) if self.match else 0
         return _starting_logs(self.start, batch) + matched
 
 
@@ -119,7 +119,8 @@ class Raking:
         for batch, strata in self._batches(rows, match.terms):
             mass = weights.of(batch, strata)
             for term, total in zip(match.terms, totals, strict=True):
-                total += term.cells.place(series(batch, term.column)).totals(mass, len(total))
+                placement = term.cells.place(series(batch, term.column))
+                total += placement.totals(mass, len(total), exact=True)
         match = match.corrected([total / total.sum() for total in totals], self._max_weight)
         return self._on_all_rows(rows, match, _COARSE_STEP)
 
@@ -134,7 +135,7 @@ class Raking:
         for batch, strata in self._batches(rows, match.terms if match else ()):
             effects = features.effects(batch)
             # Starting weights stay exact. What rounding takes from them goes into the cell's rows.
-            cells = effects if self._start is None else _rounded(effects, _COARSE_STEP)
+            cells = effects if self._start is None else rounded(effects, _COARSE_STEP)
             lost = np.subtract(effects, cells, np.zeros(len(cells)), where=np.isfinite(cells))
             units = pl.Series(np.rint(np.exp(lost) / _FINE_STEP)).cast(pl.Int128)
             part = pl.DataFrame({"stratum": strata, "effect": cells, "rows": units})
@@ -179,7 +180,3 @@ class Raking:
 def _starting_logs(start: RowWeights | None, batch: pl.DataFrame) -> Floats:
     with np.errstate(divide="ignore"):
         return np.zeros(batch.height) if start is None else np.log(start.of(batch))
-
-
-def _rounded(effects: Floats, step: float) -> Floats:
-    return np.asarray(np.rint(effects / step) * step)

@@ -24,6 +24,8 @@ _EXACT = 1e-12
 
 _ROUGH, _MOST_ROUGH_PRODUCTS = 1e-7, 300
 _NO_OVERFLOW = 100.0
+# A float has 53 bits, so it adds multiples of this without error up to a total of 2**33.
+_SUMMABLE_STEP = 2.0**-20
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,21 @@ class Placement:
             effects += self.onward * np.diff(coefficients, append=0)[self.cells]
         return effects
 
-    def totals(self, mass: Floats, size: int) -> Floats:
-        """Add up the mass of the rows in each of ``size`` cells."""
-        totals = np.bincount(self.cells, mass, size).astype(np.float64)
+    def totals(self, mass: Floats, size: int, *, exact: bool = False) -> Floats:
+        """Add up the mass of the rows in each of ``size`` cells.
+
+        With ``exact``, masses with a mean near 1 are rounded so that their sums have no rounding
+        error. The totals of a table's batches then add up alike wherever the batches were cut,
+        which matters because the solver magnifies a difference in the last digit.
+        """
+
+        def by_cell(values: Floats) -> Floats:
+            values = rounded(values, _SUMMABLE_STEP) if exact else values
+            return np.bincount(self.cells, values, size).astype(np.float64)
+
+        totals = by_cell(mass)
         if self.onward is not None:
-            totals -= np.diff(np.bincount(self.cells, mass * self.onward, size), prepend=0)
+            totals -= np.diff(by_cell(mass * self.onward), prepend=0)
         return totals
 
 
@@ -85,6 +97,11 @@ def rake(
 def capped(logs: Floats, max_weight: float) -> Floats:
     """Turn logarithms into weights."""
     return np.asarray(np.minimum(np.exp(np.minimum(logs, _NO_OVERFLOW)), max_weight))
+
+
+def rounded(values: Floats, step: float) -> Floats:
+    """Round to the nearest multiple of ``step``."""
+    return np.asarray(np.rint(values / step) * step)
 
 
 class _Dual:

@@ -254,3 +254,24 @@ def test_an_embedding_that_the_reference_never_fills_is_named():
     with imb.allow(*REFUSALS), pytest.warns(imb.SamplingBiasWarning) as caught:
         assert rows.imbalance.with_weights(reference=reference).height == 100
     assert any("100.0% in 'v'" in str(each.message) for each in caught)
+
+
+def test_a_large_table_gets_the_same_weights_however_it_is_read(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def table(rows, shift):
+        return pl.DataFrame(
+            {
+                "x": rng.normal(shift, size=rows),
+                "amount": rng.lognormal(size=rows),
+                "kind": rng.choice(list("abc"), rows),
+                "y": rng.random(rows) < 0.1,
+            }
+        )
+
+    sample, census = table(300_000, 0), table(300_000, 0.3)
+    sample.write_parquet(tmp_path / "sample.parquet", row_group_size=23_000)
+    lazy = pl.scan_parquet(tmp_path / "sample.parquet").imbalance.with_weights(
+        "y", reference=census
+    )
+    assert lazy.collect().equals(sample.imbalance.with_weights("y", reference=census))
