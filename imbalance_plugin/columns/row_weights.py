@@ -27,9 +27,13 @@ WEIGHT = "sample_weight"
 
 WeightOption = str | Literal[False] | None
 
-_ABOUT_EQUAL = math.log(1.25)
-# Totals are much more even than counts if this share of the imbalance is left, on a log scale, and
-# it has at least halved.
+# Weights that change the ratio of the classes by under 1% change no figure by more than that.
+_NEGLIGIBLE = math.log(1.01)
+# In a random part of their table, balanced weights give totals that differ by chance. They differ
+# by more than this many standard errors in 3 parts of 1,000.
+_STANDARD_ERRORS = 3
+# Survey weights vary within a class, and may well even the classes out a little. So such weights
+# are doubted only if they leave less than this share of the imbalance, and at least halve it.
 _MUCH_MORE_EVEN = 0.4
 
 
@@ -41,7 +45,7 @@ class RowWeights:
     mean: float
 
     def of(self, rows: pl.DataFrame) -> Floats:
-        """Return the weights in multiples of their mean, with 0 for one that is no amount."""
+        """Return the weights in multiples of their mean, with 0 in place of an invalid one."""
         return rows.select(self.relative(rows.schema)).to_series().to_numpy()
 
     def relative(self, schema: pl.Schema) -> pl.Expr:
@@ -67,7 +71,7 @@ def weight_column(schema: pl.Schema, weight: WeightOption, target: str | None) -
 def weight_in_force(
     table: Table, weight: WeightOption, target: str | None, caller: Caller
 ) -> RowWeights | None:
-    """Return the weights that count, once they have proved sound.
+    """Check the weights, and return them unless there are none or they only balance the classes.
 
     A row without a label needs no weight.
     """
@@ -87,7 +91,7 @@ def weight_in_force(
         is_constant=pl.max("heaviest") <= pl.min("lightest") * (1 + 1e-6),
     )
     classes = classes.filter(pl.col("total") > 0).sort("rows", "total", descending=True)
-    return None if classes.height > 1 and _only_balance(classes, target, caller) else weights
+    return None if classes.height > 1 and _are_class_weights(classes, target, caller) else weights
 
 
 def _sums(name: str, target: str | None, piece: AnyFrame) -> pl.DataFrame:
@@ -98,32 +102,50 @@ def _sums(name: str, target: str | None, piece: AnyFrame) -> pl.DataFrame:
     return exact_sums(rows, ["label"], **others).collect()
 
 
-def _only_balance(classes: pl.DataFrame, target: str, caller: Caller) -> bool:
-    """Tell class weights, given each class's ``rows`` and ``total``, largest first."""
-    rows, totals = classes["rows"].cast(pl.Float64).to_numpy(), np.log(classes["total"].to_numpy())
-    of_counts, of_totals = np.ptp(np.log(rows)), np.ptp(totals)
-    # In a part of their table, class weights give totals that differ by chance.
-    are_equal = (np.abs(totals - totals[0]) <= _ABOUT_EQUAL + 2 / np.sqrt(rows)).all()
-    if classes["is_constant"].all() and are_equal and of_totals <= of_counts / 2:
-        return True
-    if of_totals < min(_MUCH_MORE_EVEN * of_counts, of_counts - math.log(2)):
-        caller.refuse(
+def _are_class_weights(classes: pl.DataFrame, target: str, caller: Caller) -> bool:
+    """Return whether the weights only balance the classes, and refuse if that is unclear.
+
+    ``classes`` has the ``rows`` and the ``total`` weight of each class, largest class first.
+    """
+    rows = classes["rows"].cast(pl.Float64).to_numpy()
+    log_totals = np.log(classes["total"].to_numpy())
+    # An imbalance is the logarithm of the ratio of the largest class to the smallest.
+    by_rows, by_weight = np.ptp(np.log(rows)), np.ptp(log_totals)
+    is_constant = classes["is_constant"].all()
+    if is_constant:
+        are_more_even = by_weight < by_rows - _NEGLIGIBLE
+    else:
+        are_more_even = by_weight < min(_MUCH_MORE_EVEN * by_rows, by_rows - math.log(2))
+    if not are_more_even:
+        return False
+
+    if_representative = f"If they say how many rows each one stands for, pass weight={WEIGHT!r}."
+    chance = _STANDARD_ERRORS * np.sqrt(1 / rows + 1 / rows[0])
+    are_equal = (np.abs(log_totals - log_totals[0]) <= chance).all() and by_weight <= by_rows / 2
+    if is_constant and are_equal:
+        caller.warn(
             "balancing_weights",
-            f"The classes of {target!r} are {math.exp(of_counts):,.1f} to 1 by rows, but "
-            f"{math.exp(of_totals):,.1f} to 1 by {WEIGHT!r}. If those weights balance the classes "
-            "for training, they distort every figure: pass weight=False. If they say how many "
-            f"rows each one stands for, pass weight={WEIGHT!r}.",
+            f"The weights in {WEIGHT!r} give each class of {target!r} the same total, as weights "
+            f"for training do, so they are left out. {if_representative} To leave them out "
+            "without this warning, pass weight=False.",
         )
+        return True
+    caller.refuse(
+        "balancing_weights",
+        f"The classes of {target!r} are {math.exp(by_rows):,.1f} to 1 by rows, but "
+        f"{math.exp(by_weight):,.1f} to 1 by {WEIGHT!r}. If those weights balance the classes "
+        f"for training, they distort every figure: pass weight=False. {if_representative}",
+    )
     return False
 
 
 def is_amount(values: pl.Expr) -> pl.Expr:
-    """Tell which values can be a weight or a cost."""
+    """Return which values are valid as a weight or a cost: finite, and not negative."""
     return (values.is_finite() & (values >= 0)).fill_null(False)
 
 
 def refuse_bad_weights(name: str, rows: int) -> None:
-    """Raise if any ``rows`` that count have a weight that is no amount."""
+    """Raise unless ``rows``, the number of rows with an invalid weight, is 0."""
     if rows:
         raise ImbalanceError(
             f"The weight {name!r} is null, negative or infinite in {counted(rows)}. Give those "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, cast
 
 import polars as pl
@@ -25,7 +26,7 @@ from imbalance_plugin.metrics.tied_rows import TIE, TiedShare, totals_by
 from imbalance_plugin.options import whole_number
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.inputs import row_step
-from imbalance_plugin.table.names import new_column, refuse_clash
+from imbalance_plugin.table.names import known_values, new_column, refuse_clash
 from imbalance_plugin.table.table import other_frame
 
 # The bins grow by the odds against a positive row, to this power, from the first to the last. The
@@ -153,6 +154,7 @@ def _probabilities(
 ) -> pl.Expr:
     rows, warn = scored_rows(fit_on, labelled.ready(fit_on)), labelled.caller.warn
     calibrator = Calibrator.fit(rows["score"], rows["hit"], rows["weight"], warn)
+    _refuse_balanced_classes(fit_on, rows, labelled)
     _refuse_other_scale(frame, scores, rows["score"], labelled)
     if nulls := frame.lazy().select(scores.null_count()).collect().item():
         warn(
@@ -161,6 +163,25 @@ def _probabilities(
         )
     convert = functools.partial(_converted, calibrator)
     return scores.map_batches(convert, pl.Float64, is_elementwise=True)
+
+
+def _refuse_balanced_classes(fit_on: AnyFrame, rows: pl.DataFrame, labelled: Predictions) -> None:
+    """Refuse classes of exactly equal size, unless weights restore their true shares."""
+    hit, weight = pl.col("hit"), pl.col("weight") / weight_unit(rows)
+    shares = rows.select(by_rows=hit.mean(), by_weight=(hit * weight).sum() / weight.sum())
+    # The tolerance is that of weights which were stored as Float32.
+    if isinstance(labelled.weight_option, str) or not math.isclose(*shares.row(0), rel_tol=1e-6):
+        return
+    labels = fit_on.lazy().select(label=known_values(labelled.schema, labelled.target))
+    sizes = labels.drop_nulls().group_by("label").len().collect()["len"]
+    if len(sizes) > 1 and sizes.n_unique() == 1:
+        labelled.caller.refuse(
+            "resampled_rows",
+            f"Each class of {labelled.target!r} has exactly {counted(sizes[0])} in fit_on=, as "
+            "after undersampling, so the probabilities would take the classes to be equally "
+            "common. Pass rows that were not resampled, or undersample with reweight=True, or "
+            "name weights that restore the true shares in weight=.",
+        )
 
 
 def _refuse_other_scale(

@@ -87,8 +87,9 @@ class MetricMethods(Methods[Frame]):
         positive
             The label that the score rises with. Needed unless labels are Boolean, 0/1 or -1/1.
         weight
-            The column of row weights. By default ``sample_weight``, if the frame has it and it does
-            not just balance the classes. ``False`` uses none.
+            The column of row weights. By default it is ``sample_weight``, if the frame has one.
+            Weights that only balance the classes are left out with a warning, and those that
+            might do so are refused. ``False`` uses no weights.
         by
             Columns whose groups are measured apart.
         group
@@ -292,7 +293,8 @@ class MetricMethods(Methods[Frame]):
             The column of scores, in both frames. They may lie in any range.
         fit_on
             Labelled rows that the model did not learn from. Their classes must be as common as
-            they really are, or ``weight`` must make them so.
+            they really are, or ``weight`` must make them so. Unweighted classes of exactly equal
+            size are refused, because undersampling leaves them so.
         name
             The name of the new column.
 

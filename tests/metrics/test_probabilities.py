@@ -5,7 +5,7 @@ from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import imbalance_plugin as imb
-from tests.tables import blobs, collect, warned
+from tests.tables import blobs, collect, refused, warned
 
 TABLE = blobs(4900, 100, gap=2).select(
     "y", x="x0", s=1 / (1 + (2 - 2 * pl.col("x0")).exp()), w=pl.col("x1").abs(), g=pl.col("x1") > 0
@@ -130,3 +130,21 @@ def test_after_boosting_on_copies_calibration_succeeds_where_correct_prior_under
     calibrated = test.imbalance.with_probability("y", "s", fit_on=valid)
     assert corrected["s"].mean() < 0.01
     assert calibrated["probability"].mean() == pytest.approx(0.02, rel=0.15)
+
+
+@pytest.mark.parametrize("sizes", [(9800, 200), (9000, 800, 200)])
+@pytest.mark.parametrize("has_weights", [False, True])
+def test_an_undersampled_frame_is_refused_unless_weights_restore_it(frame, sizes, has_weights):
+    whole, rare = blobs(*sizes), len(sizes) - 1
+    if has_weights:
+        whole = whole.with_columns(sample_weight=pl.int_range(pl.len()) % 3 + 1.0)
+
+    def mean_probability(fit_on):
+        new = frame(whole).imbalance.with_probability("y", "x0", fit_on=fit_on, positive=rare)
+        return collect(new)["probability"].mean()
+
+    with refused("resampled_rows") as message:
+        mean_probability(frame(whole.imbalance.undersample("y", seed=0)))
+    assert "exactly 200 rows" in message[0]
+    restored = whole.imbalance.undersample("y", reweight=True, seed=0)
+    assert mean_probability(frame(restored)) == pytest.approx(0.02, abs=0.005)

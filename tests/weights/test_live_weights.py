@@ -65,7 +65,8 @@ def test_scores_count_weights_that_stand_for_rows(frame):
 def test_class_weights_are_left_out_of_scores_or_refused(frame):
     weighted = WHOLE.imbalance.with_weights("y")
     for part in (weighted, weighted.head(1000)):
-        assert precision(frame(part)) == pytest.approx(precision(part.drop(W)))
+        with warned("balancing_weights"):
+            assert precision(frame(part)) == pytest.approx(precision(part.drop(W)))
     assert precision(weighted, weight=W) > 0.7
     later = weighted.filter((pl.col("y") == 0) | (pl.col("part") > 0))
     with refused("balancing_weights") as message:
@@ -75,8 +76,51 @@ def test_class_weights_are_left_out_of_scores_or_refused(frame):
         WHOLE.imbalance.audit("y", reference=later)
     with overruled("balancing_weights"):
         assert precision(later) == precision(later, weight=W)
-    corrected = WHOLE.imbalance.with_weights("y", expected={1: 0.06})
-    assert precision(corrected) == precision(corrected, weight=W)
+    rarer = WHOLE.imbalance.with_weights("y", expected={1: 0.01})
+    assert precision(frame(rarer)) == pytest.approx(precision(rarer, weight=W))
+
+
+READERS_OF_WEIGHTS = {
+    "metrics": precision,
+    "best_threshold": lambda rows, **o: rows.imbalance.best_threshold("y", "x0", **o),
+    "with_probability": lambda rows, **o: WHOLE.imbalance.with_probability(
+        "y", "x0", fit_on=rows, **o
+    ),
+    "profile": lambda rows, **o: rows.imbalance.profile("y", **o),
+    "audit": lambda rows, **o: rows.imbalance.audit("y", **o),
+}
+reading_weights = pytest.mark.parametrize(
+    "call", READERS_OF_WEIGHTS.values(), ids=READERS_OF_WEIGHTS
+)
+
+
+@reading_weights
+@pytest.mark.parametrize(
+    "options", [{"scheme": "effective"}, {"expected": {1: 0.06}}, {"expected": {1: 0.45}}]
+)
+@pytest.mark.filterwarnings("ignore:The weights have a design effect")
+def test_class_weights_with_more_even_totals_are_ambiguous(frame, call, options):
+    with refused("balancing_weights") as message:
+        call(frame(WHOLE.imbalance.with_weights("y", **options)))
+    assert "weight=False" in message[0]
+    assert f"weight={W!r}" in message[0]
+
+
+@reading_weights
+@pytest.mark.parametrize("options", [{}, {"expected": {1: 0.5}}])
+@pytest.mark.filterwarnings("ignore:The weights have a design effect")
+def test_weights_with_equal_totals_are_left_out_with_a_warning(call, options):
+    weighted = WHOLE.head(3000).imbalance.with_weights("y", **options)
+    with warned("balancing_weights") as messages:
+        call(weighted)
+    assert f"weight={W!r}" in messages["balancing_weights"]
+    with warned():
+        call(weighted, weight=False)
+
+
+def test_weights_that_are_all_alike_need_no_warning():
+    with warned():
+        precision(blobs(300, 300).with_columns(pl.lit(2.0).alias(W)))
 
 
 def test_the_audit_and_a_reference_count_weights(frame):
