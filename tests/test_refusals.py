@@ -70,7 +70,7 @@ def test_estimators_keep_allow_through_clone_and_pickle():
         Sampler("random_over").fit_resample(X, y)
     ids = X.with_columns(id=pl.int_range(pl.len()).cast(pl.Decimal(9, 0)))
     with imb.allow("stable_decimal_id"):
-        splitter = Splitter(2, key="id", stable=True, seed=0)
+        splitter = Splitter(2, key="id", stable=True, random_state=0)
     assert len(list(pickle.loads(pickle.dumps(splitter)).split(ids, y))) == 2
 
 

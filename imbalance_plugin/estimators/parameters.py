@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from imbalance_plugin.errors import ImbalanceError, allowed_now, allowing_only
+from imbalance_plugin.options import whole_number
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -80,8 +81,8 @@ class WithOptions(KeepsAllowed):
         super().__setstate__({**state, "_options": options, "random_state": seed})
 
 
-def seed_of(random_state: Any) -> Any:
-    """Turn scikit-learn's ``random_state`` into our ``seed``."""
+def seed_of(random_state: Any) -> int | None:
+    """Convert scikit-learn's ``random_state`` to our ``seed``."""
     if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    return random_state
+        return int(random_state.randint(2**31))  # RandomState draws 32-bit integers on Windows.
+    return None if random_state is None else whole_number("random_state", random_state, least=0)

@@ -236,7 +236,7 @@ def _calibration_folds(
     if groups is not None:
         k = max(2, min(k, len(np.unique(np.asarray(groups, str)))))
     with allow("related_rows"), warnings.catch_warnings(action="ignore", category=ImbalanceWarning):
-        return list(Splitter(int(k), seed=state).split(table, codes, groups))
+        return list(Splitter(int(k), random_state=state).split(table, codes, groups))
 
 
 def _scaled_counts(counts: Counts | None, labels: Labels, rows: Ints) -> Counts | None:

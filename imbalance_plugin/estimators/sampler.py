@@ -88,7 +88,7 @@ class Sampler(OneToOneFeatureMixin, WithOptions):  # type: ignore[misc]
             rows = rows.to_arrow().cast(X.schema)
         elif isinstance(X, pl.LazyFrame):
             rows = rows.lazy()
-        if not containers.is_named(y):
+        if not containers.is_frame_or_series(y):
             y = np.asarray(y) if is_one_hot else labels
         return rows, containers.take(y, result.sources)
 
@@ -143,7 +143,8 @@ def resampled(
     rows = [
         result[name] if name in result.columns else frame[name][sources] for name in frame.columns
     ]
-    return Resampled(containers.from_polars(pl.DataFrame(rows), table), sources, weights)
+    restored = containers.from_polars(pl.DataFrame(rows), table, frame, sources)
+    return Resampled(restored, sources, weights)
 
 
 def reads_features(strategy: Any, options: Mapping[str, Any]) -> bool:

@@ -1,32 +1,25 @@
-"""Our folds as a scikit-learn ``cv=`` object."""
+"""A scikit-learn cross-validator that gives the folds of ``df.imbalance.folds``."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 from sklearn.model_selection import BaseCrossValidator
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.roles import GroupOption
-from imbalance_plugin.errors import (
-    ImbalanceError,
-    allow,
-    allowed_now,
-    counted,
-    suggestion,
-    type_name,
-)
+from imbalance_plugin.errors import ImbalanceError, allow, allowed_now, counted
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.parameters import seed_of
 from imbalance_plugin.options import fixed_seed
 from imbalance_plugin.split.request import Gap
 from imbalance_plugin.split.run import fold_rows
 from imbalance_plugin.split.sizes import Sizes
-from imbalance_plugin.table.names import Names, series, unused_name
+from imbalance_plugin.table.names import Names, unused_name
 
 
 class Splitter(BaseCrossValidator):  # type: ignore[misc]
@@ -40,14 +33,14 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
     k
         The number of folds.
     group, time, key
-        Columns of ``X``, which must then be a Polars or pandas frame. Groups may instead come as
-        scikit-learn's ``groups=``. With neither, related rows are looked for in ``X``, unless
-        ``group`` is ``False``.
+        Columns of ``X``, which must then be a Polars, pandas or Arrow table. Groups may instead
+        come as scikit-learn's ``groups=``. By default they are inferred from the columns of ``X``,
+        if it is not sparse. Pass ``group=False`` to treat the rows as independent.
     gap, stable, bins
         As in ``df.imbalance.split``.
-    random_state, seed
-        Two names for what fixes the folds. By default a seed is drawn now, so that every use
-        gives the same folds.
+    random_state
+        The seed. By default one is drawn when the splitter is created, and kept in the attribute
+        ``random_state``, so that every call of `split` gives the same folds.
 
     Examples
     --------
@@ -58,9 +51,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
 
     __metadata_request__split = {"groups": True}  # noqa: RUF012 (scikit-learn's routing protocol)
 
-    # For pickles of 0.1.0 and 0.2.0.
-    random_state = None
-    _allowed: frozenset[str] = frozenset()
+    _allowed: frozenset[str] = frozenset()  # Pickles of 0.1.0 and 0.2.0 need the default.
 
     def __init__(
         self,
@@ -73,12 +64,11 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         stable: bool = False,
         bins: int | None = None,
         random_state: Any = None,
-        seed: int | None = None,
     ) -> None:
-        if random_state is not None and seed is not None:
-            raise ImbalanceError("random_state= and seed= are the same option. Pass only one.")
-        seed = seed_of(random_state) if seed is None else seed
-        self.random_state = random_state
+        if stable and random_state is None:
+            raise ImbalanceError(
+                "stable=True needs random_state=, or each run would give other folds."
+            )
         self.k = len(Sizes.folds(k))
         self.group = group
         self.time = time
@@ -86,7 +76,8 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         self.key = key
         self.stable = stable
         self.bins = bins
-        self.seed = seed if stable else fixed_seed(seed)
+        # An integer here also tells scikit-learn's halving searches that the folds never change.
+        self.random_state = fixed_seed(seed_of(random_state))
         self._allowed = allowed_now()
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
@@ -95,71 +86,59 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Ints, Ints]]:
         """Yield the row numbers of each fold's training and test parts."""
+        if _is_lightgbm_placeholder(X, groups):
+            groups = None
         if groups is not None and self.group:
             raise ImbalanceError(f"Got both group={self.group!r} and groups=. Pass one of them.")
+        X = X.collect() if isinstance(X, pl.LazyFrame) else X
         rows = X.shape[0] if hasattr(X, "shape") else len(X)
-        columns = {
-            name: _column_of(X, option, name)
-            for option, names in (("group", self.group), ("time", self.time), ("key", self.key))
-            for name in ([names] if isinstance(names, str) else names or [])
-        }
-        columns = _readable_columns(X) | columns
+        columns = containers.readable_columns(X)
+        for option, names in (("group", self.group), ("time", self.time), ("key", self.key)):
+            if names:
+                columns |= containers.plain_columns(X, option, names)
 
-        def add(name: str, values: pl.Series) -> str:
+        def add_column(name: str, values: pl.Series) -> str:
             if len(values) != rows:
                 raise ImbalanceError(f"X has {counted(rows)}, but {name} has {len(values):,}.")
             name = unused_name(name, columns)
             columns[name] = values
             return name
 
-        targets = [add(name, values) for name, values in _targets(y, rows).items()]
-        group = self.group if groups is None else add("groups", _values(groups))
+        targets = [add_column(name, values) for name, values in _target_columns(y, rows).items()]
+        group = self.group if groups is None else add_column("groups", containers.to_series(groups))
         options = {name: getattr(self, name) for name in ("time", "gap", "key", "stable", "bins")}
-        frame = pl.DataFrame(columns)
+        frame, seed = pl.DataFrame(columns), self.random_state
         with allow(*self._allowed):
-            parts = fold_rows(frame, targets, self.k, group=group, seed=self.seed, **options)
-        yield from parts
+            folds = fold_rows(frame, targets, self.k, group=group, seed=seed, **options)
+        yield from folds
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "seed" in state:  # Pickles of 0.1.0 to 0.3.0 hold the seed under that name.
+            self.random_state = vars(self).pop("seed")
 
 
-def _readable_columns(X: Any) -> dict[str, pl.Series]:
-    """Return the columns that may show related or resampled rows. A sparse matrix has none."""
-    if isinstance(X, list | tuple) and all(isinstance(row, str) for row in X):
-        return {"text": pl.Series(X, dtype=pl.String)}
-    with contextlib.suppress(TypeError, ValueError):
-        if hasattr(X, "columns") or np.ndim(X) == 2:
-            return containers.to_polars(X if hasattr(X, "columns") else np.asarray(X)).to_dict()
-    return {}
+def _is_lightgbm_placeholder(X: Any, groups: Any) -> bool:
+    """Return whether ``groups`` is what ``lightgbm.cv`` passes for a dataset without groups.
+
+    It passes all zeros, and a flat array as ``X``. Beside real features, a single group is still
+    refused, since ignoring it would hide a mistake.
+    """
+    is_flat = all(isinstance(each, np.ndarray) and each.ndim == 1 for each in (X, groups))
+    return is_flat and X.dtype.kind == "f" and groups.dtype.kind == "i" and not groups.any()
 
 
-def _column_of(X: Any, option: str, name: str) -> pl.Series:
-    if not hasattr(X, "columns"):
-        raise ImbalanceError(
-            f"{option}={name!r} names a column, so X must be a Polars or pandas frame; got "
-            f"{type_name(X)}."
-        )
-    if name not in X.columns:
-        hint = suggestion(str(name), map(str, X.columns))
-        raise ImbalanceError(f"{option}: X has no column {name!r}. {hint}")
-    return _values(X[name])
-
-
-def _targets(y: Any, rows: int) -> dict[str, pl.Series]:
+def _target_columns(y: Any, rows: int) -> dict[str, pl.Series]:
+    """Convert ``y`` to one column for each target. Without ``y``, all rows are of one class."""
     if y is None:
         return {"y": pl.zeros(rows, pl.Int8, eager=True)}
-    if isinstance(y, pl.DataFrame):
-        return {name: series(y, name) for name in y.columns}
-    if hasattr(y, "columns"):
-        return {str(name): _values(y[name]) for name in y.columns}
-    y = y.toarray() if hasattr(y, "toarray") else y
+    if containers.is_frame(y):
+        return containers.plain_columns(y, "y", containers.column_names(y))
+    y = y.toarray() if sparse.issparse(y) else y
     if getattr(y, "ndim", 1) == 1:
-        return {"y": _values(y)}
+        return {"y": containers.to_series(y)}
     if y.shape[1] == 1 or not np.isin(y, (0, 1)).all():
-        return {f"y{i}": _values(values) for i, values in enumerate(y.T)}
-    marks = pl.Series(np.where(y, np.arange(y.shape[1]), -1)).arr.to_list()
-    return {"y": marks.list.filter(pl.element() >= 0)}
-
-
-def _values(values: Any) -> pl.Series:
-    if isinstance(values, np.ndarray) and values.dtype == object:
-        values = [None if value != value else value for value in values]  # NaN among text
-    return pl.Series(values).alias("")
+        return {f"y{i}": containers.to_series(values) for i, values in enumerate(y.T)}
+    # A multilabel indicator matrix becomes the list of each row's labels.
+    label_lists = pl.Series(np.where(y, np.arange(y.shape[1]), -1)).arr.to_list()
+    return {"y": label_lists.list.filter(pl.element() >= 0)}

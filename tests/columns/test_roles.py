@@ -55,10 +55,8 @@ def test_a_struct_groups_rows_wherever_groups_are_taken():
 
 def test_each_scikit_learn_class_takes_random_state():
     X, y = TABLE["x0", "x1"], TABLE["y"]
-    folds = [
-        next(Splitter(**{name: 3}).split(X, y))[1].tolist() for name in ("seed", "random_state")
-    ]
-    assert folds[0] == folds[1]
+    folds = [next(Splitter(random_state=seed).split(X, y))[1].tolist() for seed in (3, 3, 4)]
+    assert folds[0] == folds[1] != folds[2]
     with pytest.raises(imb.ImbalanceError, match="Pass random_state="):
         Sampler(seed=0).fit_resample(X, y)
 

@@ -1,4 +1,7 @@
 import pickle
+from datetime import date, timedelta, timezone
+from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -79,6 +82,52 @@ def test_the_sampler_keeps_pandas_dtypes():
     pd.testing.assert_series_equal(new_labels.head(300), labels)
     assert set(rows["kind"].dropna()) == {10, 30}
     assert len(rows) == 540
+
+
+INDIA = timezone(timedelta(hours=5, minutes=30))
+ODD_COLUMNS = {
+    "date": [date(2024, 1, 1) + timedelta(row % 40) for row in range(300)],
+    "UUID": [UUID(int=row) for row in range(300)],
+    "list": [[row, 1] for row in range(300)],
+    "tuple": [(row, "a") for row in range(300)],
+    "dict": [{"a": row} if row % 2 else {"b": 1} for row in range(300)],
+    "Decimal": [Decimal(row * 37 % 101) / 4 for row in range(300)],
+    "int objects": pd.Series([row * 37 % 101 for row in range(300)], dtype=object),
+    "mixed": [1, "1", "a", 2.5, None] * 60,
+    "sparse": pd.arrays.SparseArray(np.maximum(X["x0"].to_numpy(), 0), fill_value=0),
+    "fixed offset": pd.date_range("2024-01-01", periods=300, freq="37min", tz=INDIA),
+    "period": pd.period_range("2000-01", periods=300, freq="M"),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"categorical": "vote"}], ids=str)
+@pytest.mark.parametrize("values", ODD_COLUMNS.values(), ids=ODD_COLUMNS)
+def test_the_sampler_returns_pandas_objects_unchanged(values, options):
+    table = X.to_pandas().assign(odd=values)
+    rows, _ = Sampler(random_state=0, **options).fit_resample(table, Y)
+    assert len(rows) == 540
+    assert rows["odd"].dtype == table["odd"].dtype
+    assert list(map(repr, rows["odd"][:300])) == list(map(repr, table["odd"]))
+    assert set(map(type, rows["odd"])) == set(map(type, table["odd"]))
+
+
+@pytest.mark.parametrize("name", ["date", "Decimal", "int objects", "fixed offset"])
+def test_interpolated_pandas_objects_are_those_of_the_polars_frame(name):
+    table = X.to_pandas().assign(odd=ODD_COLUMNS[name])
+    sampler = Sampler(random_state=0, kinds={"odd": "continuous"})
+    found = sampler.fit_resample(table, Y)[0]["odd"].tolist()
+    assert found != table["odd"][sampler.sample_indices_].tolist()
+    cells = [each.tz_convert("UTC") if name == "fixed offset" else each for each in table["odd"]]
+    assert (
+        found == sampler.fit_resample(X.with_columns(odd=pl.Series(cells)), Y)[0]["odd"].to_list()
+    )
+
+
+@pytest.mark.parametrize("name", ["UUID", "fixed offset"])
+def test_the_sampler_keeps_arrow_types(name):
+    table = X.to_arrow().append_column("odd", pa.array(ODD_COLUMNS[name]))
+    rows, _ = Sampler(random_state=0).fit_resample(table, Y)
+    assert rows.slice(0, 300).equals(table)
 
 
 @every_container

@@ -31,7 +31,10 @@ UNREADABLE = {
     "polars texts": (pl.Series("body", TEXTS), "turn free text into numbers"),
     "array of texts": (np.array(TEXTS)[:, None], "Pass a Polars or pandas frame"),
     "dicts": ([{"n": row} for row in range(40)], "other objects"),
-    "mixed column": (pd.DataFrame({"a": MIXED, "b": range(40)}), "Column 'a' holds values of"),
+    "mixed column": (
+        pd.DataFrame({"a": MIXED, "b": range(40)}),
+        "Column 'a' holds numbers as text",
+    ),
 }
 every_unreadable = pytest.mark.parametrize(("X", "advice"), UNREADABLE.values(), ids=UNREADABLE)
 

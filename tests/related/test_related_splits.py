@@ -181,8 +181,10 @@ def test_the_splitter_looks_in_x():
     rows = loaded_twice()
     X, y, model = rows[FEATURES].to_numpy(), rows["y"].to_numpy(), KNeighborsClassifier(1)
     with warned("related_rows"):
-        honest = cross_val_score(model, X, y, cv=Splitter(seed=0), scoring="roc_auc")
-    leaky = cross_val_score(model, X, y, cv=Splitter(seed=0, group=False), scoring="roc_auc")
+        honest = cross_val_score(model, X, y, cv=Splitter(random_state=0), scoring="roc_auc")
+    leaky = cross_val_score(
+        model, X, y, cv=Splitter(random_state=0, group=False), scoring="roc_auc"
+    )
     assert honest.mean() < 0.56 < 0.85 < leaky.mean()
 
 
