@@ -20,14 +20,13 @@ from imbalance_plugin.columns.row_weights import (
     weight_column,
     weight_in_force,
 )
-from imbalance_plugin.columns.words import is_training_part
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.metrics.tied_rows import GROUP, TIE
 from imbalance_plugin.related.resampled import by_mark, by_provenance, mark_of, refuse_to_score
 from imbalance_plugin.related.ties import find_tie
-from imbalance_plugin.resample.parts import part_columns
+from imbalance_plugin.resample.parts import is_training_row, part_columns
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
 from imbalance_plugin.table.names import Names, column, existing, known_values, quotient
 from imbalance_plugin.table.table import FrameTable
@@ -207,9 +206,9 @@ class Predictions:
             return by_provenance(table) or by_mark(self.resampled_by)
         trains = []
         for name in parts:
-            values = column(name).cast(pl.String)
-            names = table.frame.lazy().select(values.drop_nulls().unique()).collect().to_series()
-            trains.append(values.is_in([*filter(is_training_part, names)]).fill_null(False))
+            values = table.frame.lazy().select(column(name).unique()).collect().to_series()
+            training = values.filter(is_training_row(name, values))
+            trains.append(column(name).is_in(training.implode()).fill_null(False))
         return by_provenance(table, among=~pl.all_horizontal(trains))
 
     def _table(

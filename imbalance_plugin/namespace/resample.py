@@ -38,7 +38,7 @@ class _SmoteOptions(_Options, total=False):
 
 
 class ResampleMethods(Methods[Frame]):
-    @forwards("resample.run")
+    @forwards("resample.entry")
     def resample(
         self,
         target: str,
@@ -62,7 +62,8 @@ class ResampleMethods(Methods[Frame]):
         """Change the class sizes. Split first, and resample the training part alone.
 
         Rows that stay are in order, and untouched but for ``sample_weight``. New rows follow them.
-        If a column names parts, as that of `with_split` does, only the training rows change.
+        If a column names parts, as that of `with_split` or a flag ``is_test`` does, only the
+        training rows change. The whole result of `with_fold` is refused.
 
         Parameters
         ----------

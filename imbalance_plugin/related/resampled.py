@@ -2,31 +2,57 @@
 
 There are three witnesses. Provenance columns say so. The very frame that ``resample`` returned has
 a *mark*, which no frame that is derived from it inherits. And blends show in their values.
+
+The results of ``with_split`` and ``with_fold`` have a mark too, which names their new column.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.errors import Caller, counted, quoted
-from imbalance_plugin.lazy import AnyFrame, unguarded
+from imbalance_plugin.lazy import AnyFrame, Frame, unguarded
 from imbalance_plugin.related.blends import ends_in_blends
 from imbalance_plugin.table.table import FrameTable, Table
 
-_MARK = "_imbalance_resampled_by"
+_MARK = "_imbalance_mark"
+
+
+class _Mark(NamedTuple):
+    """What the call that returned a frame did to it."""
+
+    resampled_by: str | None = None
+    part_column: str | None = None
 
 
 def mark(frame: AnyFrame, strategy: str) -> None:
-    vars(frame)[_MARK] = strategy
+    """Note on this very frame that a strategy resampled it."""
+    vars(frame)[_MARK] = _Mark(resampled_by=strategy)
+
+
+def mark_parts(frame: Frame, column: str) -> Frame:
+    """Note on this very frame that a column divides it into parts or folds, and return it."""
+    vars(frame)[_MARK] = _Mark(part_column=column)
+    return frame
 
 
 def mark_of(frame: AnyFrame) -> str | None:
     """Return the strategy that made this very frame, if one did."""
-    return getattr(unguarded(frame), _MARK, None)
+    return _mark_on(frame).resampled_by
+
+
+def marked_part_column(frame: AnyFrame) -> str | None:
+    """Return the column that ``with_split`` or ``with_fold`` added, if this is their result."""
+    return _mark_on(frame).part_column
+
+
+def _mark_on(frame: AnyFrame) -> _Mark:
+    return getattr(unguarded(frame), _MARK, _Mark())
 
 
 def by_mark(strategy: str | None) -> str | None:

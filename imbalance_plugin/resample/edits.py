@@ -175,6 +175,8 @@ class Recipes:
         self.leaves_parents = False
         """Whether any new row may lie outside the span of its parents."""
         self._parents: Ints | None = None
+        self.synthetic_rows = 0
+        """How many new rows are more than a copy."""
 
     def add(self, additions: Additions, held_rows: Ints | None) -> None:
         """Record new rows, given where each row of their task is held, unless that is the same."""
@@ -191,6 +193,8 @@ class Recipes:
             }
         )
         kind.waiting_rows += len(additions["source"])
+        if len(additions) > 1:
+            self.synthetic_rows += len(additions["source"])
         if self._batch_rows and kind.waiting_rows >= self._batch_rows:
             for batch in kind.joined().iter_slices(self._batch_rows):
                 kind.spool.append(batch)
@@ -205,7 +209,7 @@ class Recipes:
     @property
     def are_synthetic(self) -> bool:
         """Whether any new row is more than a copy."""
-        return any(len(columns) > 1 for columns in self._kinds)
+        return self.synthetic_rows > 0
 
     @property
     def have_donors(self) -> bool:

@@ -12,7 +12,7 @@ from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.reading import Readings, read_columns, value_questions
 from imbalance_plugin.columns.row_weights import WEIGHT
-from imbalance_plugin.errors import Warn, listed
+from imbalance_plugin.errors import Message, Warn, listed
 from imbalance_plugin.log import log_step
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
@@ -20,6 +20,7 @@ from imbalance_plugin.resample import safeguards
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.decision import Decision, decide
+from imbalance_plugin.resample.duplicates import warn_of_duplicates
 from imbalance_plugin.resample.edits import Recipes, nearer_parents
 from imbalance_plugin.resample.parts import part_columns
 from imbalance_plugin.resample.preparation import prepared_builder
@@ -58,6 +59,7 @@ class ResamplePlan:
         readings: Readings | None = None,
     ) -> ResamplePlan:
         """Plan one step. Without ``batch_rows``, the new rows will be built all at once."""
+        warn = log = _WarningLog(warn)
         meant = (*request.by, *request.choice.candidates)
         parts = part_columns(table, [request.target], meant, request.caller, warn)
         request = replace(request, by=tuple(dict.fromkeys([*request.by, *parts])))
@@ -98,8 +100,25 @@ class ResamplePlan:
             factors = _weight_factors(source, request, class_sizes, decision, held)
         parents = empty if held is None or not recipes else _parents(held, request, factors)
         builder = prepared_builder(source, request, class_sizes, readings, held, parents, recipes)
+        # A strategy that knows why its rows are copies has said so already.
+        if request.strategy.effect == "grow" and "copied_rows" not in log.codes:
+            warn_of_duplicates(
+                builder, recipes, [*request.strata_columns, *readings.features], warn
+            )
         _log(request, parts, source.strata, decision.sizes)
         return cls(source.keeping(decision.kept), factors, recipes, builder, of_input)
+
+
+class _WarningLog:
+    """Passes warnings on, and remembers their codes."""
+
+    def __init__(self, warn: Warn) -> None:
+        self._warn = warn
+        self.codes: set[str] = set()
+
+    def __call__(self, code: str, message: Message) -> None:
+        self.codes.add(code)
+        self._warn(code, message)
 
 
 def _copying_if_only_text(

@@ -26,7 +26,7 @@ from imbalance_plugin.lazy import AnyFrame, Frame, batches, step_name, streamed
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, one_of, whole_number
 from imbalance_plugin.resample import safeguards
-from imbalance_plugin.resample.parts import part_columns, training_strata
+from imbalance_plugin.resample.parts import part_columns, refuse_marked_parts, training_strata
 from imbalance_plugin.resample.request import starting_weights
 from imbalance_plugin.resample.source import CountedPiece, Kept, Source
 from imbalance_plugin.resample.weighing import weight_factors
@@ -45,6 +45,7 @@ _REMEDY = "Lower n="
 
 def mix(frame: Frame, target: Names, **options: Any) -> Frame:
     request = MixRequest.of(frame.collect_schema(), target, **options)
+    refuse_marked_parts(frame, request.targets, request.caller)
     if isinstance(frame, pl.DataFrame):
         return _mixed(frame, request)
     return row_step(step_name("mix", target, request.seed), request.schema, _mixed, frame, request)

@@ -20,7 +20,7 @@ from imbalance_plugin.lazy import (
     deferred,
     step_name,
 )
-from imbalance_plugin.related.resampled import by_mark, mark_of, refuse_to_split
+from imbalance_plugin.related.resampled import by_mark, mark_of, mark_parts, refuse_to_split
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.sizes import Sizes
@@ -42,9 +42,8 @@ def split(frame: Frame, target: Names, test_size: float, **options: Any) -> tupl
 def with_split(frame: Frame, target: Names, sizes: object, name: str, **options: Any) -> Frame:
     request = SplitRequest.of(frame.collect_schema(), Sizes.named(sizes), target, **options)
     names = pl.Series(request.sizes.names, dtype=pl.Enum(request.sizes.names))
-    return _results(
-        "with_split", frame, request, [_Marked(new_column(frame.collect_schema(), name), names)]
-    )[0]
+    marked = _Marked(new_column(frame.collect_schema(), name), names)
+    return mark_parts(_results("with_split", frame, request, [marked])[0], name)
 
 
 def folds(frame: Frame, target: Names, k: int, **options: Any) -> list[tuple[Frame, Frame]]:
@@ -77,7 +76,7 @@ def with_fold(frame: Frame, target: Names, k: int, name: str, **options: Any) ->
             "The fold column marks the test windows. It cannot show the gap, whose rows are "
             "tested in one fold and withheld from the next. Use folds() for the training parts.",
         )
-    return _results("with_fold", frame, request, [marked])[0]
+    return mark_parts(_results("with_fold", frame, request, [marked])[0], name)
 
 
 def sample(

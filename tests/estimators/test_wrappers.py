@@ -111,6 +111,7 @@ def test_reweight_works_on_rows_that_are_not_read_and_a_sampler_refuses_it():
         Sampler("random_under", reweight=True).fit_resample(NUMBERS, Y)
 
 
+@pytest.mark.filterwarnings("ignore:.*exactly the features of a real row")
 def test_kinds_reach_the_strategy():
     X = pl.DataFrame({"store": NUMBERS[:, 0] ** 2 + 0.5})
     free, fixed = (
@@ -122,6 +123,7 @@ def test_kinds_reach_the_strategy():
 
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("calibrate", [False, True])
+@pytest.mark.filterwarnings("ignore:.*exactly the features of a real row")
 def test_fit_parameters_arrive_untouched(routing, calibrate):
     eval_set = [(NUMBERS, Y)]
     with sklearn.config_context(enable_metadata_routing=routing):

@@ -75,6 +75,8 @@ def test_training_on_all_folds_but_one_is_no_leak(k):
         (pl.Series("transport", ["train"] * 499 + ["bus"]), {}),
         (pl.Series("stage", ["test", "validation"] * 250), {}),
         (pl.Series("fold", ["alpha", "beta"] * 250), {}),
+        (pl.Series("is_valid", [True, False] * 250), {}),
+        (pl.Series("is_test", [False] * 500), {}),
         (pl.Series("split", range(500)), {}),
         (pl.Series("split", [1.0, 1.5] * 250), {}),
         (pl.Series("split", ["test"] * 500), {}),
@@ -90,3 +92,34 @@ def test_a_column_that_only_looks_like_parts_changes_nothing(frame, column, opti
 def test_the_part_can_be_the_target():
     marked = TABLE.imbalance.with_split("y", {"train": 0.8, "test": 0.2}, seed=0)
     assert sizes(marked.imbalance.undersample("split"), "split") == [100, 100]
+
+
+@pytest.mark.parametrize("method", ["smote", "undersample", "mix"])
+@pytest.mark.parametrize(("k", "name"), [(4, "fold"), (2, "fold"), (5, "cv")])
+def test_all_the_folds_are_refused_and_a_filtered_fold_is_not(frame, method, k, name):
+    marked = frame(TABLE).imbalance.with_fold("y", k, name=name, seed=0)
+    with refused("resampled_across_parts") as message:
+        collect(getattr(marked.imbalance, method)("y"))
+    assert repr(name) in message[0]
+    train = marked.filter(pl.col(name) != 1)
+    assert collect(getattr(train.imbalance, method)("y"))[name].n_unique() == k - 1
+    assert sizes(marked.imbalance.oversample("y", by=name)) == [400, 400]
+
+
+def test_parts_with_any_names_in_any_column_are_refused(frame):
+    marked = frame(TABLE).imbalance.with_split("y", {"fit": 0.8, "judge": 0.2}, name="use", seed=0)
+    with refused("resampled_across_parts"):
+        collect(marked.imbalance.smote("y"))
+    assert sizes(marked.filter(use="fit").imbalance.smote("y")) == [320, 320]
+
+
+@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Int8])
+@pytest.mark.parametrize(("name", "held_out"), [("is_test", 1), ("IsTest", 1), ("is_train", 0)])
+def test_a_flag_says_which_rows_train(frame, name, held_out, dtype):
+    is_test = pl.col("id") % 5 == 0
+    marked = TABLE.with_columns((is_test == bool(held_out)).cast(dtype).alias(name))
+    result = collect(frame(marked).imbalance.smote("y", provenance=True))
+    is_held_out = pl.col(name).cast(pl.Int8) == held_out
+    assert_frame_equal(result.filter(is_held_out)[marked.columns], marked.filter(is_test))
+    assert sizes(result.filter(~is_held_out)) == [sizes(marked.filter(~is_test))[0]] * 2
+    assert result.imbalance.metrics("y", score="x0", by=name).height == 2

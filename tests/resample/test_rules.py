@@ -258,7 +258,8 @@ def test_ties_are_broken_evenly(strategy):
 
 def test_ties_among_rows_that_all_differ_are_broken_too():
     table = blobs(600, 200)[["y"]].with_columns(shop=pl.format("s{}", pl.int_range(800)))
-    made = synthetic(table, kinds={"shop": "category"}, counts={1: 2200})
+    with warned("copied_rows"):
+        made = synthetic(table, kinds={"shop": "category"}, counts={1: 2200})
     assert made["imb_neighbor"].value_counts()["count"].max() < 30
 
 

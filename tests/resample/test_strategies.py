@@ -92,7 +92,7 @@ def test_kmeans_smote_skips_noise_and_favors_the_sparse_cluster():
 
 def test_prowsyn_weighs_each_level_down_and_stays_inside_it():
     table = line(-np.arange(1, 8), [1, 2, 11, 12, 21, 22])
-    with warned("steep_growth"):
+    with warned("steep_growth", "copied_rows"):  # No whole number lies between 1 and 2.
         made = new_rows(table, "prowsyn", k_neighbors=2, counts={1: 10_006})["x"]
     weights = np.exp(-np.arange(3))
     assert np.bincount((made // 10).cast(int)) == pytest.approx(

@@ -132,9 +132,11 @@ def test_no_impossible_combination_appears():
 
 def test_only_categorical_columns(frame):
     table = with_minority(a=list("abcdefg"), b=list("vwxyz")).drop("noise")
-    assert sizes(frame(table).imbalance.smote("y")) == [600, 600]
+    with warned("copied_rows"):
+        assert sizes(frame(table).imbalance.smote("y")) == [600, 600]
 
 
+@pytest.mark.filterwarnings("ignore:.*exactly the features of a real row")
 def test_identifiers_and_dates_are_carried_unless_named():
     table = every_dtype(90)[["day"]].with_columns(
         x=pl.int_range(90) * 0.7, y=pl.int_range(90) < 30, paid=pl.int_range(90) ** 2 * 100
