@@ -42,7 +42,7 @@ def warn_of_duplicates(
 
 
 def _sample(recipes: Recipes) -> list[pl.DataFrame]:
-    """Draw the same synthetic rows however they are batched, in one frame for each set of columns."""
+    """Draw the same rows however they are batched. Each set of columns gets one frame."""
     size = min(recipes.synthetic_rows, _SAMPLED_ROWS)
     chosen = np.sort(random_stream("sample", 0).choice(recipes.synthetic_rows, size, replace=False))
     by_columns: dict[tuple[str, ...], list[pl.DataFrame]] = {}
