@@ -1,15 +1,12 @@
 """Estimate how common the positive class is among rows that have scores and no labels.
 
-If each class scores as it did, the mean of any function of the score lies between the two classes'
-means, as far along as the share of positives. That holds whether or not the function is a true
-probability; one that is merely gives the least noise.
+This module reads the two frames, and counts their rows by score. `mixture` does the statistics.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +22,7 @@ from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.calibration import binned_curve
 from imbalance_plugin.metrics.calibrator import Calibrator
 from imbalance_plugin.metrics.curve import scored_rows
+from imbalance_plugin.metrics.mixture import Mixture
 from imbalance_plugin.metrics.predictions import Predictions, weight_unit
 from imbalance_plugin.metrics.tied_rows import TIE, effects_on_mean
 from imbalance_plugin.table.exact_sums import exact_sums, line_squares, line_total
@@ -32,14 +30,9 @@ from imbalance_plugin.table.names import Names, known_values, refuse_clash
 from imbalance_plugin.table.table import FrameTable, other_frame
 
 _COLUMNS = ("share", "share_low", "share_high")
-_BINS = 40
-_FALSE_ALARMS = 0.002
-_LEAST_BIAS = 0.01  # In a share.
-
-_FEW_ROWS = 10
-_LEAST_ERRORS_APART = 4  # Or else the share is uncertain by half of itself, however many new rows.
-_LEAST_DEVIATIONS_APART = 0.5  # About a ROC AUC of 0.63.
-_BINS_TESTED = 10
+_BINS = 40  # Enough that binning loses next to nothing of what the scores tell.
+_FALSE_ALARMS = 0.002  # For each of the two tests of a shift: one sound call in 500 is refused.
+_LEAST_BIAS = 0.01  # Groups whose scores differ are refused only if that moves a share by a point.
 
 
 def estimate_shares(
@@ -86,7 +79,7 @@ def _shares(
     scored = counts.sum(axis=1) > 0
     figures = np.full((len(_COLUMNS), len(counts)), np.nan)
     figures[:, scored] = mixture.shares(counts[scored])
-    if not mixture.is_telling:
+    if not mixture.separates_classes:
         new.caller.warn(
             "weak_scores",
             f"Column {new.score!r} does too little to tell the "
@@ -143,7 +136,7 @@ def _learned(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture
     # In each class, the weights add up to as many equal rows as tell the same (Kish).
     relative = pl.col("weight") / pl.max("weight")
     rows = rows.with_columns(weight=(relative * relative.sum() / relative.pow(2).sum()).over("hit"))
-    # Few rows call for a warning about shares, which `is_telling` gives, and not about chances.
+    # The warning `weak_scores` covers too few rows, so the calibrator's own would be a repeat.
     calibrator = Calibrator.fit(rows["score"], rows["hit"], None, warn=lambda *_: None)
     lines = binned_curve(rows, labelled, _BINS).collect(engine="in-memory").reverse()
     starts = np.flatnonzero(lines["bin"].is_first_distinct())
@@ -234,85 +227,3 @@ def _about_misfit(keys: pl.DataFrame | None, new: Predictions) -> str:
         "a class has changed, or the model has, and an estimate may be far outside its interval. "
         "Pass recent rows that the model did not learn from as fit_on=."
     )
-
-
-@dataclass(frozen=True)
-class Mixture:
-    """For each bin of scores: the labelled rows of each class, and the ``value`` of a row there."""
-
-    positives: Floats
-    negatives: Floats
-    values: Floats
-
-    @property
-    def gap(self) -> float:
-        return float(self._mean(self.positives) - self._mean(self.negatives))
-
-    @property
-    def is_telling(self) -> bool:
-        """Whether the classes lie far enough apart for a share to mean much."""
-        classes = self.positives, self.negatives
-        error = np.sqrt(sum(self._variance(rows) / rows.sum() for rows in classes))
-        deviation = np.sqrt(self._variance(self.negatives))
-        return bool(
-            min(rows.sum() for rows in classes) >= _FEW_ROWS
-            and self.gap > max(_LEAST_ERRORS_APART * error, _LEAST_DEVIATIONS_APART * deviation)
-        )
-
-    def shares(self, counts: Floats) -> Floats:
-        """Return the share, and its 95% interval, for each row of counts by bin.
-
-        The interval is Fieller's (1954). It holds each share from which the new mean is not too
-        far, given the noise that all three means would have at that share.
-        """
-        rows, gap = counts.sum(axis=1), self.gap
-        if gap <= 1e-9 * self.values.max():
-            return np.outer([np.nan, 0, 1], np.ones(len(rows)))
-        share = ((self._mean(counts) - self._mean(self.negatives)) / gap).clip(0, 1)
-        sizes = self.positives.sum(), self.negatives.sum()
-        of_positive = self._variance(self.positives) / gap**2
-        of_negative = self._variance(self.negatives) / gap**2
-        t2 = special.stdtrit(max(min(sizes) - 1, 1), 0.975) ** 2
-
-        # At a share s, the estimate's variance is constant + linear * s + square * s².
-        constant = of_negative / rows + of_negative / sizes[1]
-        linear = (of_positive - of_negative + 1) / rows - 2 * of_negative / sizes[1]
-        square = of_positive / sizes[0] + of_negative / sizes[1] - 1 / rows
-        a, b, c = 1 - t2 * square, share + t2 * linear / 2, share**2 - t2 * constant
-        bounded = a > 0
-        a, reach = np.where(bounded, a, 1), np.sqrt((b**2 - a * c).clip(0))
-        low = np.where(bounded, (b - reach) / a, 0).clip(0, share)
-        return np.stack([share, low, np.where(bounded, (b + reach) / a, 1).clip(share, 1)])
-
-    def p_values(self, counts: Floats) -> Floats:
-        """Test each row of counts against the mix that fits it best, by chi-square."""
-        starts = np.unique(np.arange(_BINS_TESTED) * len(self.values) // _BINS_TESTED)
-        new, positives, negatives = (
-            np.add.reduceat(each, starts, axis=-1)
-            for each in (counts, self.positives, self.negatives)
-        )
-        rows, sizes = new.sum(axis=1, keepdims=True), (positives.sum(), negatives.sum())
-        excess = new / rows - negatives / sizes[1]
-        direction = positives / sizes[0] - negatives / sizes[1]
-        share = np.full_like(rows, 0.5)
-        for _ in range(4):  # The variances depend on the share, and its fit on the variances.
-            expected = negatives / sizes[1] + share * direction
-            # The larger of the two, and a spare row, keep a nearly empty bin from raising an alarm.
-            larger = np.maximum(new / rows, expected)
-            variance = (
-                (larger + 1 / rows) / rows
-                + (1 - share) ** 2 * np.maximum(larger, (negatives + 1) / sizes[1]) / sizes[1]
-                + share**2 * np.maximum(larger, (positives + 1) / sizes[0]) / sizes[0]
-            )
-            fit, norm = ((each * direction / variance).sum(axis=1) for each in (excess, direction))
-            share = (fit / np.where(norm > 0, norm, 1)).clip(0, 1)[:, None]
-        statistic = ((excess - share * direction) ** 2 / variance).sum(axis=1)
-        return np.asarray(special.chdtrc(max(len(starts) - 2, 1), statistic))
-
-    def _mean(self, counts: Floats) -> Floats:
-        return np.asarray((counts * self.values).sum(axis=-1) / counts.sum(axis=-1))
-
-    def _variance(self, rows: Floats) -> float:
-        """Count in half a row that looks like the other class, which few rows may well lack."""
-        squares = (rows * (self.values - self._mean(rows)) ** 2).sum()
-        return float((squares + self.gap**2 / 2) / rows.sum())

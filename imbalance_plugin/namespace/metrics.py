@@ -320,9 +320,10 @@ class MetricMethods(Methods[Frame]):
     ) -> Frame:
         """Estimate how common the positive class is in rows that have scores and no labels.
 
-        This assumes that each class scores as it does in ``fit_on``, and that only their shares
-        have changed. It refuses scores that contradict that, or with ``by`` gives null for their
-        group.
+        The estimate assumes that each class scores as it does in ``fit_on``, and that only their
+        shares have changed. Scores that contradict that are refused, or with ``by`` give null for
+        their group. The interval allows for a small shift of the scores that the rows cannot rule
+        out.
 
         Parameters
         ----------

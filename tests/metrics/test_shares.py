@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -92,3 +94,20 @@ def test_groups_in_which_a_class_scores_differently_are_refused():
     with refused("score_shift") as messages:
         estimate(*lifted, by="shop")
     assert "'shop'" in messages[0]
+
+
+@pytest.mark.parametrize(
+    ("share", "drifts"),
+    [(0.02, (0.05, 0)), (0.1, (-0.05, 0)), (0.1, (0.05, 0.05)), (0.7, (0, 0.1))],
+)
+def test_the_interval_allows_for_a_drift_that_the_rows_cannot_rule_out(share, drifts):
+    rng, held = np.random.default_rng(0), []
+    for seed in range(10):
+        is_positive = rng.random(20_000) < share
+        new = pl.DataFrame({"x0": rng.normal(np.where(is_positive, 1.2 + drifts[1], drifts[0]))})
+        labelled = blobs(19_000, 1000, gap=1.2, seed=seed)
+        with imb.allow("score_shift"), warnings.catch_warnings(action="ignore"):
+            _, low, high = estimate(new, labelled, group=False).row(0)
+        held.append(low <= share <= high)
+        assert high - low < 0.12 + share / 2
+    assert sum(held) >= 8
