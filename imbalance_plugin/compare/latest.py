@@ -14,6 +14,7 @@ from imbalance_plugin.columns.words import says_identifier
 from imbalance_plugin.compare.comparison import metric_name
 from imbalance_plugin.compare.results import Results
 from imbalance_plugin.compare.rows import Rows
+from imbalance_plugin.metrics.directions import DIRECTIONS
 from imbalance_plugin.table.names import series
 
 _LATEST, _PARTS = 0.2, 5
@@ -58,7 +59,7 @@ def about_latest(
     late = np.flatnonzero(is_late)
     late = late[np.argsort(classes[late], kind="stable")]
     scores = scores_of(np.flatnonzero(~is_late), [late[part::_PARTS] for part in range(_PARTS)])
-    sign = -1 if results.metric == "brier" else 1
+    sign = DIRECTIONS[results.metric].sign
     lost, lead = (sign * (by_fold.mean() - each) for each in (scores.mean(), results.by_guessing))
     error = np.sqrt(scores.var(ddof=1) / _PARTS + by_fold.var(ddof=1) / len(by_fold))
     if not lost > max(_LOST_SHARE * lead, stats.t.isf(_ALPHA, _PARTS) * error) or lead <= 0:

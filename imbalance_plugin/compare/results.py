@@ -15,6 +15,7 @@ from imbalance_plugin.compare.comparison import metric_name
 from imbalance_plugin.compare.significance import ALPHA, Difference, PairedScores
 from imbalance_plugin.compare.trials import METRICS, CandidateScores, Metric
 from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.metrics.directions import DIRECTIONS, Direction
 from imbalance_plugin.plugin_api.check import Finding
 
 _SCHEMA = pl.Schema(
@@ -41,7 +42,7 @@ class Results:
     ) -> None:
         self.by_guessing = by_guessing
         self.outcomes, self.folds, self.metric = outcomes, len(folds), metric
-        sign = -1 if metric == "brier" else 1
+        sign = DIRECTIONS[metric].sign
         self.paired_scores = PairedScores(
             {
                 candidate: sign * outcome.by_fold[metric]
@@ -68,7 +69,7 @@ class Results:
                 row |= {"gain_low": gain.low, "gain_high": gain.high}
             rows.append(row)
         table = pl.DataFrame(rows, schema=_SCHEMA).fill_nan(None)
-        best_first = self.metric != "brier"
+        best_first = DIRECTIONS[self.metric] is Direction.MAXIMIZE
         return table.sort(self.metric, descending=best_first, nulls_last=True, maintain_order=True)
 
     def beats_guessing(self, candidate: Candidate) -> bool:

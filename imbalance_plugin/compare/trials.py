@@ -19,8 +19,8 @@ from imbalance_plugin.errors import ImbalanceError, allow
 from imbalance_plugin.estimators.fitting import class_scores, for_classes, weights_at
 from imbalance_plugin.estimators.tuned_classifier import TunedClassifier, chosen_classes
 from imbalance_plugin.metrics import measures
+from imbalance_plugin.metrics.clusters import GROUP
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
-from imbalance_plugin.metrics.tied_rows import GROUP
 from imbalance_plugin.table.names import unused_name
 from imbalance_plugin.threads import one_openmp_thread
 

@@ -13,16 +13,16 @@ from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.errors import counted
 from imbalance_plugin.lazy import AnyFrame, Frame, step_name
 from imbalance_plugin.metrics.calibrator import Calibrator
+from imbalance_plugin.metrics.clusters import CLUSTER, ClusteredShare, totals_by
 from imbalance_plugin.metrics.curve import (
     curve,
     has_weight,
     scored_rows,
     step,
-    weight_spread,
+    weight_moments,
 )
 from imbalance_plugin.metrics.predictions import Predictions, ratio, weight_unit
-from imbalance_plugin.metrics.share_intervals import Weights, share_interval
-from imbalance_plugin.metrics.tied_rows import TIE, TiedShare, totals_by
+from imbalance_plugin.metrics.share_intervals import WeightSums, share_interval
 from imbalance_plugin.options import whole_number
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.inputs import row_step
@@ -33,7 +33,8 @@ from imbalance_plugin.table.table import other_frame
 # first then holds about a tenth as many rows as there are positives.
 _GROWTH = 1.5
 _ROWS_FOR_GROWTH = 20  # And they grow less on few rows, so that the first is not nearly empty.
-_FAR_OFF, _FEW_SCORES = 0.01, 10
+_FAR_OFF = 0.01  # A judgement: fewer scores far outside 0 to 1 are outliers, and no other scale.
+_FEW_SCORES = 10  # A judgement: fewer fractions may lie between 0 and 1 on any scale.
 
 
 def calibration(frame: Frame, target: str, score: str, *, n_bins: int, **options: Any) -> Frame:
@@ -74,9 +75,9 @@ def _calibration(frame: AnyFrame, predictions: Predictions, n_bins: int) -> pl.L
             "probabilities, and 'predicted' is only its mean. To get probabilities, use "
             "with_probability.",
         )
-    hits, misses = Weights.named("hits"), Weights.named("misses")
+    hits, misses = WeightSums.named("hits"), WeightSums.named("misses")
     weight = hits.total + misses.total
-    lines = binned_curve(rows, predictions, n_bins, **weight_spread()).collect(engine="in-memory")
+    lines = binned_curve(rows, predictions, n_bins, **weight_moments()).collect(engine="in-memory")
     bins = (
         lines.lazy()
         .with_columns(
@@ -92,9 +93,9 @@ def _calibration(frame: AnyFrame, predictions: Predictions, n_bins: int) -> pl.L
         )
     )
     effect = pl.lit(1.0)
-    if predictions.tie is not None:
-        bins = bins.join(_of_ties(rows, lines, groups), on=[*groups, "bin"], nulls_equal=True)
-        effect = TiedShare.named("observed").effect(hits, misses)
+    if predictions.cluster is not None:
+        bins = bins.join(_cluster_sums(rows, lines, groups), on=[*groups, "bin"], nulls_equal=True)
+        effect = ClusteredShare.named("observed").effect(hits, misses)
     return bins.sort(*groups, "bin", descending=True).select(
         *groups,
         count=(weight * weight_unit(rows)).cast(predictions.count_dtype),
@@ -111,14 +112,16 @@ def _calibration(frame: AnyFrame, predictions: Predictions, n_bins: int) -> pl.L
     )
 
 
-def _of_ties(rows: pl.DataFrame, lines: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
-    """Total the `TiedShare` of each bin."""
+def _cluster_sums(rows: pl.DataFrame, lines: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
+    """Total the `ClusteredShare` of each bin."""
     weight, hit, keys = pl.col("weight") / weight_unit(rows), pl.col("hit"), [*groups, "bin"]
     binned = rows.lazy().join(
         lines.lazy(), on=[*groups, "score"], nulls_equal=True, maintain_order="left"
     )
-    ties = totals_by(binned, [*keys, TIE], hits=(weight * hit).sum(), misses=(weight * ~hit).sum())
-    return totals_by(ties, keys, **TiedShare.sums("observed", "hits", "misses"))
+    clusters = totals_by(
+        binned, [*keys, CLUSTER], hits=(weight * hit).sum(), misses=(weight * ~hit).sum()
+    )
+    return totals_by(clusters, keys, **ClusteredShare.sums("observed", "hits", "misses"))
 
 
 def with_probability(

@@ -1,8 +1,9 @@
 """Turn any score into a probability, without changing the order of the rows.
 
-This is Platt's (1999) logistic curve, fitted to three rising views of the score at once: its log
-odds, the score itself, and how far into the top of the ranking it lies. Each view suits another
-kind of model. No slope may be negative, so the curve can only rise.
+This is Platt scaling (1999): a logistic regression of the label on the score. It is fitted to three
+increasing transforms of the score at once, called *views*: its log odds, the score itself, and the
+logarithm of its rank from the top. Each view suits another kind of model. No slope may be negative,
+so the probability never falls as the score rises.
 """
 
 from __future__ import annotations
@@ -15,11 +16,14 @@ from scipy import optimize, special
 
 from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.errors import ImbalanceError, Warn, counted
+from imbalance_plugin.stats.design_effect import effective_size
 
-_FEW_ROWS = 10
-_GENTLE_SLOPE = 0.5  # Log odds for each standard deviation. Few rows leave the slopes near it.
+_FEW_ROWS = 10  # The usual rule of ten events for a parameter of a logistic regression.
+# The mean of the prior on each slope, in log odds per standard deviation. With few rows, the slopes
+# stay near it. benchmarks/calibration.py measures the result.
+_GENTLE_SLOPE = 0.5
 _LEAST_SLOPE = 1e-3  # Above 0, so that distinct scores stay distinct.
-_RANK_KNOTS = 500
+_RANK_KNOTS = 500  # Two floats for each keep a calibrator under 10 KB.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +62,7 @@ class Calibrator:
         scores, is_positive = scores[used], is_positive[used]
         _warn_of_few_rows(int(is_positive.sum()), int((~is_positive).sum()), warn)
 
-        weights = _as_rows(weights[used], is_positive)
+        weights = _scaled_to_effective_size(weights[used], is_positive)
         distinct, places = np.unique(scores, return_inverse=True)
         hits, misses = (
             np.bincount(places, weights * kind).astype(np.float64)
@@ -85,7 +89,7 @@ class Calibrator:
 
 @dataclass(frozen=True, eq=False)
 class _Views:
-    """Three rising functions of a score, each of which the rows that were fitted standardize."""
+    """The three increasing transforms of a score, standardized on the rows that were fitted."""
 
     knots: Floats
     heights: Floats
@@ -142,12 +146,12 @@ def _warn_of_few_rows(positives: int, negatives: int, warn: Warn) -> None:
         )
 
 
-def _as_rows(weights: Floats, is_positive: Mask) -> Floats:
-    """Scale the weights so that their totals tell as much about the odds as the rows do."""
+def _scaled_to_effective_size(weights: Floats, is_positive: Mask) -> Floats:
+    """Scale the weights so that, read as counts, they give the log odds its true variance."""
     weights = weights / weights.max()
     classes = [each for each in (weights[is_positive], weights[~is_positive]) if len(each)]
     claimed = sum(1 / each.sum() for each in classes)
-    actual = sum(((each / each.sum()) ** 2).sum() for each in classes)
+    actual = sum(1 / effective_size(each.sum(), (each**2).sum()) for each in classes)
     return np.asarray(weights * (claimed / actual))
 
 

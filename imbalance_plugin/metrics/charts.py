@@ -20,9 +20,9 @@ from imbalance_plugin.table.names import collected
 if TYPE_CHECKING:
     from altair import LayerChart
 
-_MOST_CLASSES = 50
-_RECALL_STEPS = 500
-_MOST_GROUPS = 10
+_MOST_CLASSES = 50  # At 40 pixels for each, a larger matrix fits on no screen.
+_RECALL_STEPS = 500  # About one for each pixel of the chart's width.
+_MOST_GROUPS = 10  # The default palette has this many colors.
 _TICKS = (0, 0.001, 0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1)
 
 

@@ -1,6 +1,8 @@
-"""Reduce scores to the *curve*, which has a line for each distinct score, from the highest down.
+"""Reduce scored rows to the table behind the ROC and precision-recall curves.
 
-Tied scores share a line, so they are always on one side of a threshold.
+This *curve* has a line for each distinct score, from the highest down. Tied scores share a line, so
+they are always on the same side of a threshold. A *hit* is a row of the positive class, and a
+*miss* is any other row.
 """
 
 from __future__ import annotations
@@ -18,8 +20,8 @@ from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.predictions import Predictions, weight_unit
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 
-_RANKED_ROWS = 5000
-_CLEARLY_FALLING = 0.4  # In ROC AUC.
+_RANKED_ROWS = 5000  # This many of each class give the ROC AUC to about 0.01.
+_CLEARLY_FALLING = 0.4  # A ROC AUC. Reversed, the score would be a usable one, at 0.6.
 
 
 def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) -> pl.DataFrame:
@@ -60,13 +62,13 @@ def curve(rows: pl.DataFrame, predictions: Predictions, **running: pl.Expr) -> p
 
 
 def weight_sums(power: int, of_hits: str, of_misses: str) -> dict[str, pl.Expr]:
-    """Ask `curve` to total a power of the weights of each class, under these names."""
+    """Return cumulative sums for `curve` of a power of each class's weights, under these names."""
     weight, hit = pl.col("weight").pow(power), pl.col("hit")
     return {of_hits: (weight * hit).cum_sum(), of_misses: (weight * ~hit).cum_sum()}
 
 
-def weight_spread() -> dict[str, pl.Expr]:
-    """Ask `curve` for what intervals need: the squared weights, and each class's heaviest."""
+def weight_moments() -> dict[str, pl.Expr]:
+    """Return the sums for `curve` that intervals need: squared weights, and the largest ones."""
     weight, hit = pl.col("weight"), pl.col("hit")
     heaviest = {"heaviest_hit": (weight * hit).max(), "heaviest_miss": (weight * ~hit).max()}
     return weight_sums(2, "tp_squares", "fp_squares") | heaviest

@@ -1,6 +1,7 @@
-"""How good predictions and scores are, as queries over the curve and the *cells*.
+"""The metrics of predictions and of scores.
 
-The cells are the count of each pair of label and prediction.
+Those of predictions are queries over the *cells* of the confusion matrix, which count each pair of
+a label and a prediction. Those of scores are queries over the table of `curve`.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.lazy import AnyFrame, Frame
+from imbalance_plugin.metrics.clusters import CLUSTER, ClusteredShare, totals_by
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
 from imbalance_plugin.metrics.predictions import Predictions, joined, ratio, weight_unit
 from imbalance_plugin.metrics.score_intervals import (
@@ -21,15 +23,15 @@ from imbalance_plugin.metrics.score_intervals import (
     sums_for_intervals,
     with_intervals,
 )
-from imbalance_plugin.metrics.share_intervals import Weights, share_interval
-from imbalance_plugin.metrics.tied_rows import TIE, TiedShare, totals_by
+from imbalance_plugin.metrics.share_intervals import WeightSums, share_interval
 from imbalance_plugin.options import one_of
+from imbalance_plugin.stats.design_effect import effective_size
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, at_least
 from imbalance_plugin.table.exact_sums import exact_sums, line_squares, line_total
 from imbalance_plugin.table.names import Names, aggregated, known_values, refuse_clash
 
-_MOST_CELLS = 10_000_000
-_FEW_STRAYS = 5
+_MOST_CELLS = 10_000_000  # A confusion matrix of this size takes some hundred MB.
+_FEW_UNKNOWN_ROWS = 5  # A judgement: fewer unknown predictions may be slips, and no second coding.
 
 
 def confusion(
@@ -46,7 +48,7 @@ def confusion(
 
 def class_report(frame: Frame, target: str, prediction: str, **options: Any) -> Frame:
     predictions: Predictions = Predictions.checked(frame, target, prediction=prediction, **options)
-    columns: dict[str, Any] = dict.fromkeys([*_of_class(), *_class_intervals()], pl.Float64)
+    columns: dict[str, Any] = dict.fromkeys([*_class_metrics(), *_class_intervals()], pl.Float64)
     columns["support"] = predictions.count_dtype
     refuse_clash([*predictions.groups.values(), target], columns)
     return predictions.answer(frame, _class_report, {target: predictions.label_dtype, **columns})
@@ -57,8 +59,8 @@ def metrics(frame: Frame, target: str, *, intervals: bool, **columns: Any) -> Fr
     predictions: Predictions = Predictions.checked(frame, target, intervals=intervals, **columns)
     names = []
     for name in (
-        *(() if predictions.prediction is None else _of_predictions()),
-        *(() if predictions.score is None else _of_scores()),
+        *(() if predictions.prediction is None else _prediction_metrics()),
+        *(() if predictions.score is None else _score_metrics()),
     ):
         has_interval = intervals and name in ("balanced_accuracy", *WITH_INTERVALS)
         names += [name, f"{name}_low", f"{name}_high"] if has_interval else [name]
@@ -88,7 +90,7 @@ def _confusion(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
 def _class_report(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     predictions = predictions.ready(frame)
     classes = _with_effects(_classes(cells(frame, predictions), predictions), frame, predictions)
-    return classes.select(*predictions.groups, "label", **_of_class(), **_class_intervals())
+    return classes.select(*predictions.groups, "label", **_class_metrics(), **_class_intervals())
 
 
 def _metrics(
@@ -107,16 +109,16 @@ def _metrics(
 def _measure_predictions(
     frame: AnyFrame, predictions: Predictions, intervals: bool
 ) -> pl.LazyFrame:
-    classes, figures = _classes(cells(frame, predictions), predictions), _of_predictions()
+    classes, figures = _classes(cells(frame, predictions), predictions), _prediction_metrics()
     if intervals:
         classes = _with_effects(classes, frame, predictions)
-        classes = classes.with_columns(recall=_of_class()["recall"], **_class_intervals())
-        # The reaches add like the sides of a right triangle, but for how the classes err together.
-        recall, together = pl.col("recall"), pl.col("together").first()
+        classes = classes.with_columns(recall=_class_metrics()["recall"], **_class_intervals())
+        # The half-widths add in quadrature, times a factor for the covariance of the recalls.
+        recall, covariance_factor = pl.col("recall"), pl.col("covariance_factor").first()
         for end, sign in (("low", -1), ("high", 1)):
             squares = (pl.col(f"recall_{end}") - recall).pow(2).sum()
-            reach = (squares * together).sqrt() / recall.count()
-            figures[f"balanced_accuracy_{end}"] = (recall.mean() + sign * reach).clip(0, 1)
+            half_width = (squares * covariance_factor).sqrt() / recall.count()
+            figures[f"balanced_accuracy_{end}"] = (recall.mean() + sign * half_width).clip(0, 1)
     return aggregated(classes, predictions.groups, figures)
 
 
@@ -127,8 +129,8 @@ def _measure_scores(frame: AnyFrame, predictions: Predictions, intervals: bool) 
     # A filter leaves a chunk for each thread, and the chunks would change the last digit of a sum.
     lines = lines.collect(engine="in-memory").rechunk().lazy()
     if intervals:
-        return with_intervals(lines, rows, _of_scores(), predictions)
-    return aggregated(lines, predictions.groups, _of_scores())
+        return with_intervals(lines, rows, _score_metrics(), predictions)
+    return aggregated(lines, predictions.groups, _score_metrics())
 
 
 def _classes(counts: pl.LazyFrame, predictions: Predictions) -> pl.LazyFrame:
@@ -142,7 +144,9 @@ def _classes(counts: pl.LazyFrame, predictions: Predictions) -> pl.LazyFrame:
 
     of_actual = {"support": total, **totals("tp", right), **totals("fn", ~right)}
     as_actual = counts.select(*groups, "count", heaviest, label="actual", **of_actual)
-    as_predicted = counts.select(*groups, label="predicted", called=total, **totals("fp", ~right))
+    as_predicted = counts.select(
+        *groups, label="predicted", predicted_total=total, **totals("fp", ~right)
+    )
     return (
         pl.concat([as_actual, as_predicted], how="diagonal")
         .group_by(*groups, "label")
@@ -156,40 +160,50 @@ def _classes(counts: pl.LazyFrame, predictions: Predictions) -> pl.LazyFrame:
 
 
 def _with_effects(classes: pl.LazyFrame, frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
-    """Add the design effects of tied rows on each class's precision and recall.
+    """Add the design effects of clustered rows on each class's precision and recall.
 
-    ``together`` is the variance of the sum of the recalls, over the sum of their variances.
+    ``covariance_factor`` is the variance of the sum of the recalls, over the sum of their
+    variances.
     """
-    if predictions.tie is None:
-        return classes.with_columns(precision_effect=1.0, recall_effect=1.0, together=1.0)
+    if predictions.cluster is None:
+        return classes.with_columns(precision_effect=1.0, recall_effect=1.0, covariance_factor=1.0)
     groups, keys = list(predictions.groups), [*predictions.groups, "label"]
-    ties = _tied_cells(frame, predictions)
-    sums = TiedShare.sums("precision", "tp", "fp") | TiedShare.sums("recall", "tp", "fn")
-    tp, fp, fn = map(Weights.named, ("tp", "fp", "fn"))
+    clusters = _clustered_cells(frame, predictions)
+    sums = ClusteredShare.sums("precision", "tp", "fp") | ClusteredShare.sums("recall", "tp", "fn")
+    tp, fp, fn = map(WeightSums.named, ("tp", "fp", "fn"))
     classes = classes.join(
-        totals_by(ties, keys, **sums), on=keys, how="left", nulls_equal=True, maintain_order="left"
+        totals_by(clusters, keys, **sums),
+        on=keys,
+        how="left",
+        nulls_equal=True,
+        maintain_order="left",
     ).with_columns(
-        precision_effect=TiedShare.named("precision").effect(tp, fp),
-        recall_effect=TiedShare.named("recall").effect(tp, fn),
+        precision_effect=ClusteredShare.named("precision").effect(tp, fp),
+        recall_effect=ClusteredShare.named("recall").effect(tp, fn),
     )
     found, missed = (each.total.sum().over(keys) for each in (tp, fn))
     influence = ratio(tp.total * missed - fn.total * found, (found + missed).pow(2))
-    of_ties = totals_by(
-        ties.with_columns(influence=influence),
-        [*groups, TIE],
+    of_clusters = totals_by(
+        clusters.with_columns(influence=influence),
+        [*groups, CLUSTER],
         joint=pl.sum("influence").pow(2),
-        apart=pl.col("influence").pow(2).sum(),
+        independent=pl.col("influence").pow(2).sum(),
     )
-    apart = pl.sum("apart")
-    telling = apart.pow(2) / pl.col("apart").pow(2).sum()  # A few ties may cancel out by luck.
-    together = (1 + (pl.sum("joint") / apart - 1) * telling / (telling + 2)).fill_nan(1)
-    return joined(classes, aggregated(of_ties, groups, {"together": together}), groups).sort(keys)
+    independent = pl.sum("independent")
+    # With few informative clusters, errors may cancel out by luck, so shrink the factor toward 1.
+    informative = effective_size(independent, pl.col("independent").pow(2).sum())
+    covariance_factor = (
+        1 + (pl.sum("joint") / independent - 1) * informative / (informative + 2)
+    ).fill_nan(1)
+    return joined(
+        classes, aggregated(of_clusters, groups, {"covariance_factor": covariance_factor}), groups
+    ).sort(keys)
 
 
-def _tied_cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
-    """Return the ``tp``, ``fp`` and ``fn`` of each label in each tie, in the unit of `cells`."""
+def _clustered_cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
+    """Return the ``tp``, ``fp`` and ``fn`` of each label in each cluster, weighed like `cells`."""
     assert predictions.prediction is not None
-    keys, sides = [*predictions.groups, TIE], ["actual", "predicted"]
+    keys, sides = [*predictions.groups, CLUSTER], ["actual", "predicted"]
     predicted = known_values(predictions.schema, predictions.prediction)
     rows = predictions.rows(frame, predicted=predicted).drop_nulls(sides)
     table = exact_sums(rows, [*keys, *sides]).collect().with_columns(weight="power")
@@ -203,22 +217,25 @@ def _tied_cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
 
 
 def _most_of_others(values: pl.Expr) -> pl.Expr:
+    """Return, for each value, the largest of the other values."""
     return pl.when(values < values.max()).then(values.max()).otherwise(values.top_k(2).min())
 
 
-def _of_class() -> dict[str, pl.Expr]:
-    tp, support, called, others = map(pl.col, ("tp", "support", "called", "others"))
+def _class_metrics() -> dict[str, pl.Expr]:
+    tp, support, predicted_total, others = map(
+        pl.col, ("tp", "support", "predicted_total", "others")
+    )
     return {
-        "precision": ratio(tp, called),
+        "precision": ratio(tp, predicted_total),
         "recall": ratio(tp, support),
-        "specificity": ratio(others - (called - tp), others).clip(0, 1),
-        "f1": ratio(2 * tp, support + called),
+        "specificity": ratio(others - (predicted_total - tp), others).clip(0, 1),
+        "f1": ratio(2 * tp, support + predicted_total),
         "support": pl.col("count"),
     }
 
 
 def _class_intervals() -> dict[str, pl.Expr]:
-    tp, fp, fn = map(Weights.named, ("tp", "fp", "fn"))
+    tp, fp, fn = map(WeightSums.named, ("tp", "fp", "fn"))
     own, other = pl.col("heaviest"), pl.col("heaviest_other")
     return {
         **share_interval(
@@ -235,13 +252,15 @@ def _class_intervals() -> dict[str, pl.Expr]:
     }
 
 
-def _of_predictions() -> dict[str, pl.Expr]:
-    tp, support, called = map(pl.col, ("tp", "support", "called"))
-    total, of_class = support.sum(), _of_class()
+def _prediction_metrics() -> dict[str, pl.Expr]:
+    tp, support, predicted_total = map(pl.col, ("tp", "support", "predicted_total"))
+    total, of_class = support.sum(), _class_metrics()
     # As in scikit-learn, an undefined value counts as 0 in an average.
     parts = {name: of_class[name].fill_null(0) for name in ("precision", "recall", "f1")}
-    covariance = tp.sum() * total - (support * called).sum()
-    spread = (total.pow(2) - support.pow(2).sum()) * (called.sum().pow(2) - called.pow(2).sum())
+    covariance = tp.sum() * total - (support * predicted_total).sum()
+    spread = (total.pow(2) - support.pow(2).sum()) * (
+        predicted_total.sum().pow(2) - predicted_total.pow(2).sum()
+    )
     figures = {
         "accuracy": tp.sum() / total,
         "baseline_accuracy": support.max() / total,
@@ -254,19 +273,19 @@ def _of_predictions() -> dict[str, pl.Expr]:
     return {name: pl.when(total > 0).then(figure) for name, figure in figures.items()}
 
 
-def _of_scores() -> dict[str, pl.Expr]:
+def _score_metrics() -> dict[str, pl.Expr]:
     score, hits, misses, tp, fp = map(pl.col, ("score", "hits", "misses", "tp", "fp"))
     total = hits.sum() + misses.sum()
     is_probability = (score.min() >= 0) & (score.max() <= 1)
     squared_error = hits * (1 - score).pow(2) + misses * score.pow(2)
     least = sys.float_info.epsilon
-    surprise = -hits * score.clip(least).log() - misses * (1 - score).clip(least).log()
+    log_loss = -hits * score.clip(least).log() - misses * (1 - score).clip(least).log()
     return {
         "average_precision": ratio((hits * tp / (tp + fp)).sum(), hits.sum()),
         # The share of pairs in which the positive row scores higher. A tie counts as half.
         "roc_auc": ratio((misses * (tp - hits / 2)).sum(), hits.sum() * misses.sum()),
         "brier": pl.when(is_probability).then(squared_error.sum() / total),
-        "log_loss": pl.when(is_probability).then(surprise.sum() / total),
+        "log_loss": pl.when(is_probability).then(log_loss.sum() / total),
     }
 
 
@@ -314,8 +333,8 @@ def _refuse_other_labels(table: pl.DataFrame, predictions: Predictions) -> None:
     unknown = table.join(actual.to_frame("predicted"), on="predicted", how="anti")
     if unknown.is_empty():
         return
-    known, strays = set(actual), unknown["predicted"].unique().sort()
-    spellings = labels.variants([*actual, *strays], actual.dtype)
+    known, unknown_values = set(actual), unknown["predicted"].unique().sort()
+    spellings = labels.variants([*actual, *unknown_values], actual.dtype)
     if alike := [each for each in spellings if not known.issuperset(each)]:
         caller.refuse(
             "label_variants",
@@ -327,9 +346,9 @@ def _refuse_other_labels(table: pl.DataFrame, predictions: Predictions) -> None:
     rows = int(unknown["rows"].sum())
     message = (
         f"In {counted(rows)}, the prediction in {name!r} is no label of {target!r}, so it counts "
-        f"as wrong. Those predictions are {listed(strays)}, and the labels are {listed(actual)}. "
-        "If they stand for the same classes, map one column to the other's values with "
-        "replace_strict."
+        f"as wrong. Those predictions are {listed(unknown_values)}, and the labels are "
+        f"{listed(actual)}. If they stand for the same classes, map one column to the other's "
+        "values with replace_strict."
     )
     if _stand_in_for_a_label(unknown, table):
         caller.refuse("unknown_predictions", message)
@@ -338,12 +357,13 @@ def _refuse_other_labels(table: pl.DataFrame, predictions: Predictions) -> None:
 
 
 def _stand_in_for_a_label(unknown: pl.DataFrame, table: pl.DataFrame) -> bool:
-    """Tell whether unknown predictions take the place of a label that is never predicted.
+    """Return whether unknown predictions take the place of a label that is never predicted.
 
-    A test part may just lack a class, and a model may just never predict another.
+    Neither is a fault on its own: a test part may lack a class, and a model may never predict one.
+    So we ask whether the unknown predictions fall on that label's rows beyond chance.
     """
     sizes = dict(table.group_by("actual").agg(pl.sum("rows")).rows())
-    predicted, rows, strays = (
+    predicted, rows, unknown_rows = (
         set(table["predicted"]),
         sum(sizes.values()),
         int(unknown["rows"].sum()),
@@ -351,8 +371,8 @@ def _stand_in_for_a_label(unknown: pl.DataFrame, table: pl.DataFrame) -> bool:
     lost = [label for label in sizes if label not in predicted]
     if not lost or len(sizes) < 2:
         return False
-    if strays == rows or (len(sizes) == 2 and strays >= _FEW_STRAYS):
+    if unknown_rows == rows or (len(sizes) == 2 and unknown_rows >= _FEW_UNKNOWN_ROWS):
         return True
     hits = dict(unknown.group_by("actual").agg(pl.sum("rows")).rows())
     met, drawn = [hits.get(label, 0) for label in lost], [sizes[label] for label in lost]
-    return bool(at_least(met, rows, strays, drawn).min() * len(lost) < BEYOND_CHANCE)
+    return bool(at_least(met, rows, unknown_rows, drawn).min() * len(lost) < BEYOND_CHANCE)

@@ -23,7 +23,7 @@ from imbalance_plugin.columns.row_weights import (
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
-from imbalance_plugin.metrics.tied_rows import GROUP, TIE
+from imbalance_plugin.metrics.clusters import CLUSTER, GROUP
 from imbalance_plugin.related.resampled import by_mark, by_provenance, mark_of, refuse_to_score
 from imbalance_plugin.related.ties import find_tie
 from imbalance_plugin.resample.parts import is_training_row, part_columns
@@ -31,15 +31,18 @@ from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
 from imbalance_plugin.table.names import Names, column, existing, known_values, quotient
 from imbalance_plugin.table.table import FrameTable
 
+# A judgement: a class whose outputs are null five points more often than the others' is refused.
 _UNEVEN = 0.05
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """The columns of a call. Tables name them ``actual``, ``predicted``, ``score``, ``weight``.
+    """The checked columns and options of one call.
 
-    ``groups`` are those of ``by``. ``tie`` numbers the sets of rows that an interval counts as one,
-    by the columns in ``group``. If that is None, `ready` looks for them.
+    Internal tables rename the columns to ``actual``, ``predicted``, ``score`` and ``weight``.
+    ``groups`` maps an internal name to each column of ``by``. ``cluster`` numbers the sets of
+    related rows that an interval counts as one unit, and ``group`` has the columns that define
+    them. If ``group`` is None, `ready` infers them. ``called`` is what messages call the frame.
     """
 
     schema: pl.Schema
@@ -52,7 +55,7 @@ class Predictions:
     groups: dict[str, str]
     caller: Caller
     group: tuple[str, ...] | None
-    tie: pl.Expr | None
+    cluster: pl.Expr | None
     resampled_by: str | None
     called: str = "This frame"
 
@@ -90,7 +93,7 @@ class Predictions:
         return cls(
             *(schema, target, prediction, score, positive, found, weight, groups, Caller.find()),
             group=None if group is None and intervals else named,
-            tie=group_key(schema, named) if named and intervals else None,
+            cluster=group_key(schema, named) if named and intervals else None,
             resampled_by=mark_of(frame),
         )
 
@@ -121,9 +124,10 @@ class Predictions:
         columns: dict[str, Any],
         *others: object,
     ) -> Frame:
-        """Return ``compute(frame, self, *others)``, now or at each collect.
+        """Return ``compute(frame, self, *others)``: now, or for a LazyFrame when it is collected.
 
-        Its table has the groups and ``columns``, in that order, under any names.
+        ``compute`` must give the ``by`` columns and then ``columns``, in that order. They are
+        renamed by position.
         """
         groups: dict[str, Any] = {name: self.schema[name] for name in self.groups.values()}
         schema = pl.Schema({**groups, **columns})
@@ -133,31 +137,32 @@ class Predictions:
         return self._table(compute, schema.names(), frame, *others).collect()
 
     def ready(self, frame: AnyFrame) -> Predictions:
-        """Refuse resampled rows, and find the tie if the call looks for one."""
+        """Refuse resampled rows, and infer the clusters unless ``group`` settles them."""
         if self.resampled_by or provenance.present(self.schema):
             refuse_to_score(self.caller, self._resampled(FrameTable(frame)), self.called)
         if self.group is not None:
             return self
         if GROUP in self.schema:
-            return replace(self, group=(GROUP,), tie=group_key(self.schema, (GROUP,)))
-        # Equal scores go with equal labels, and are no entity. Nor is what the call measures apart.
+            return replace(self, group=(GROUP,), cluster=group_key(self.schema, (GROUP,)))
+        # Rows with equal scores agree in their labels without being one entity. So leave out the
+        # model's outputs, and also the columns of ``by``.
         unfit = {self.prediction, self.score, self.weight, *self.groups.values()} - {self.target}
         table = FrameTable(frame).select([name for name in self.schema if name not in unfit])
         if (found := find_tie(table, self.target)) is None:
             return replace(self, group=())
-        ties = found.groups
+        clusters = found.groups
         if self.groups:  # A group of ``by`` that is one day asks about the rows of that day.
             by = [known_values(self.schema, name) for name in self.groups.values()]
-            ties = pl.when(ties.n_unique().over(by) > 1).then(ties)
-        alone = ties.is_null()
-        tie = pl.when(alone).then(alone.cum_sum().cast(pl.UInt64)).otherwise(ties.hash())
-        return replace(self, group=(found.column,), tie=tie)
+            clusters = pl.when(clusters.n_unique().over(by) > 1).then(clusters)
+        alone = clusters.is_null()
+        cluster = pl.when(alone).then(alone.cum_sum().cast(pl.UInt64)).otherwise(clusters.hash())
+        return replace(self, group=(found.column,), cluster=cluster)
 
     def per_group(self, expr: pl.Expr) -> pl.Expr:
         return expr.over(list(self.groups)) if self.groups else expr
 
     def rows(self, frame: AnyFrame, **outputs: pl.Expr) -> pl.LazyFrame:
-        """Select the groups, ``actual``, ``weight``, any ``tie`` and these outputs."""
+        """Select the groups, ``actual``, ``weight``, any ``cluster``, and these outputs."""
         keys = {**self.groups, "actual": self.target}
         name = self.weight
         if name is not None and self.weight_option is None:
@@ -165,8 +170,8 @@ class Predictions:
                 name if weight_in_force(FrameTable(frame), None, self.target, self.caller) else None
             )
         weight = pl.lit(1) if name is None else known_values(self.schema, name)
-        if self.tie is not None:
-            outputs[TIE] = self.tie
+        if self.cluster is not None:
+            outputs[CLUSTER] = self.cluster
         return frame.lazy().select(
             *(known_values(self.schema, name).alias(key) for key, name in keys.items()),
             weight=weight.cast(pl.Float64),
@@ -174,7 +179,11 @@ class Predictions:
         )
 
     def complete(self, table: pl.DataFrame, alias: str, name: str, rows: pl.Expr) -> pl.DataFrame:
-        """Drop what has no label or no output, and refuse bad weights. ``rows`` counts a line."""
+        """Drop the rows that lack a label or an output, and refuse invalid weights.
+
+        The output is the column ``alias`` of the table, which the user knows as ``name``. ``rows``
+        gives the number of input rows that each line of the table stands for.
+        """
 
         def count(condition: pl.Expr) -> int:
             return int(table.select(rows.filter(condition).sum()).item())
@@ -199,7 +208,10 @@ class Predictions:
         return table
 
     def _resampled(self, table: FrameTable) -> str | None:
-        """``resample`` changes only a training part, and ``by`` may set that apart."""
+        """Describe the evidence that rows to be scored were resampled, if there is any.
+
+        If ``by`` separates a training part from held-out ones, only the held-out rows matter.
+        """
         by = list(self.groups.values())
         parts = part_columns(table.select(by), (), by, self.caller, self.caller.warn) if by else ()
         if not parts:
@@ -246,7 +258,7 @@ def _uneven_nulls(table: pl.DataFrame, alias: str, rows: pl.Expr) -> str | None:
 
 
 def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
-    """Divide, or give null where there is no whole."""
+    """Divide, and give null where the denominator is 0."""
     return pl.when(whole > 0).then(quotient(part, whole))
 
 
@@ -271,6 +283,7 @@ def _shared_dtype(schema: pl.Schema, target: str, prediction: str) -> pl.DataTyp
 
 
 def joined(left: pl.LazyFrame, right: pl.LazyFrame, groups: list[str]) -> pl.LazyFrame:
+    """Join two tables that have one row for each group."""
     if not groups:
         return left.join(right, how="cross")
     return left.join(right, on=groups, how="full", coalesce=True, nulls_equal=True)

@@ -14,16 +14,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from imbalance_plugin.metrics.curve import step, weight_spread, weight_sums
+from imbalance_plugin.metrics.clusters import CLUSTER, cluster_effect, totals_by
+from imbalance_plugin.metrics.curve import step, weight_moments, weight_sums
 from imbalance_plugin.metrics.predictions import Predictions, joined, weight_unit
 from imbalance_plugin.metrics.share_intervals import Z
-from imbalance_plugin.metrics.tied_rows import TIE, tie_effect, totals_by
+from imbalance_plugin.stats.design_effect import effective_size
 from imbalance_plugin.table.names import aggregated
 
 WITH_INTERVALS = ("average_precision", "roc_auc", "brier")
 
 _POWERS = {"squares": 2, "cubes": 3}
-# The missed row does this share of the most that one row could do.
+# The row that the sample may have missed is taken to do this share of the most harm that one row
+# could do. benchmarks/intervals.py measures the coverage that results.
 _HARM = 0.5
 
 
@@ -35,13 +37,15 @@ class _Influence:
     most_drop: pl.Expr
     most_rise: pl.Expr
     """For the whole curve: how far one more row could move the figure."""
+    averaged_over: str = "hits"
+    """The weight that a missed cluster is set against: that of positives or of all rows."""
 
 
 def sums_for_intervals(predictions: Predictions) -> dict[str, pl.Expr]:
-    """Return what `with_intervals` needs the curve to total."""
+    """Return the cumulative sums that `curve` must compute for `with_intervals`."""
     if predictions.weight is None:
         return dict.fromkeys(["heaviest_hit", "heaviest_miss"], pl.col("weight").max())
-    return weight_spread() | weight_sums(3, "tp_cubes", "fp_cubes")
+    return weight_moments() | weight_sums(3, "tp_cubes", "fp_cubes")
 
 
 def with_intervals(
@@ -59,7 +63,11 @@ def with_intervals(
         positives=per_group(pl.col("tp").last()),
         negatives=per_group(pl.col("fp").last()),
     )
-    influences = {"average_precision": _on_precision(), "roc_auc": _on_auc(), "brier": _on_brier()}
+    influences = {
+        "average_precision": _influence_on_precision(),
+        "roc_auc": _influence_on_auc(),
+        "brier": _influence_on_brier(),
+    }
     lines, parts, ends = {}, dict(figures), dict[str, pl.Expr]()
     for name, influence in influences.items():
         lines[f"{name}_hit"] = per_group(influence.of_hit)
@@ -72,21 +80,25 @@ def with_intervals(
         }
         ends |= _ends(name)
     curve = curve.with_columns(**lines)
-    if predictions.tie is None:
+    if predictions.cluster is None:
         return aggregated(curve, predictions.groups, parts).with_columns(**ends)
     curve, groups = curve.collect(engine="in-memory").lazy(), list(predictions.groups)
-    table = joined(aggregated(curve, groups, parts), _of_ties(curve, rows, groups), groups)
+    table = joined(aggregated(curve, groups, parts), _cluster_sums(curve, rows, groups), groups)
     table = table.with_columns(**ends, **{f"{name}_effect": _effect(name) for name in influences})
-    return table.with_columns(end for name in influences for end in _tied_ends(name))
+    return table.with_columns(
+        end
+        for name, each in influences.items()
+        for end in _clustered_ends(name, each.averaged_over)
+    )
 
 
-def _of_ties(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
-    """Add the influences within each tie, and total their powers."""
+def _cluster_sums(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
+    """Add up the influences within each cluster, and sum their powers over the clusters."""
     weight, hit = pl.col("weight") / weight_unit(rows), pl.col("hit")
     lines = rows.lazy().join(curve, on=[*groups, "score"], nulls_equal=True, maintain_order="left")
     lines = lines.select(
         *groups,
-        TIE,
+        CLUSTER,
         weight=weight,
         hits=weight * hit,
         hits_squares=weight.pow(2) * hit,
@@ -97,39 +109,39 @@ def _of_ties(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) -> pl.L
     )
     sums = {name: pl.sum(name) for name in ("weight", "hits", "hits_squares", *WITH_INTERVALS)}
     powers = {
-        f"{name}_tied{power}": pl.col(name).pow(power).sum()
+        f"{name}_clustered{power}": pl.col(name).pow(power).sum()
         for name in WITH_INTERVALS
         for power in (2, 3, 4)
     }
     totals = {name: pl.sum(name) for name in ("weight", "hits", "hits_squares")}
-    totals["hits_tied"] = pl.col("hits").pow(2).sum()
-    return aggregated(totals_by(lines, [*groups, TIE], **sums), groups, powers | totals)
+    totals["hits_clustered"] = pl.col("hits").pow(2).sum()
+    return aggregated(totals_by(lines, [*groups, CLUSTER], **sums), groups, powers | totals)
 
 
 def _effect(name: str) -> pl.Expr:
-    squares, hits = pl.col(f"{name}_tied2"), pl.col("hits_tied")
-    return tie_effect(
+    squares, hits = pl.col(f"{name}_clustered2"), pl.col("hits_clustered")
+    return cluster_effect(
         squares,
         pl.col(f"{name}_squares"),
         size=hits / pl.col("hits_squares"),
-        ties=pl.col("hits").pow(2) / hits,
-        telling=squares.pow(2) / pl.col(f"{name}_tied4"),
+        clusters=effective_size(pl.col("hits"), hits),
+        informative=effective_size(squares, pl.col(f"{name}_clustered4")),
     )
 
 
-def _tied_ends(name: str) -> list[pl.Expr]:
-    """Widen the ends that independent rows would have, to those that the ties call for.
+def _clustered_ends(name: str, averaged_over: str) -> list[pl.Expr]:
+    """Widen the interval for independent rows, to allow for clusters.
 
-    What the sample may have missed is an ordinary tie of positives, as far as its rows are alike.
+    What the sample may have missed is then a whole cluster of positives, and not a single row.
     """
     figure, effect = pl.col(name), pl.col(f"{name}_effect")
     variance = pl.col(f"{name}_squares") * effect
     # The effect already allows for some of the skew.
-    cubes = (pl.col(f"{name}_tied3") * variance / pl.col(f"{name}_tied2") / 2).fill_nan(0)
-    missed = pl.min_horizontal(pl.col("hits_squares") * effect, "hits_tied") / pl.col("hits")
-    say = (missed / (pl.col("weight" if name == "brier" else "hits") + missed)).fill_nan(0)
-    low = figure - _reach(variance, -cubes, say * figure)
-    high = figure + _reach(variance, cubes, say * (1 - figure))
+    cubes = (pl.col(f"{name}_clustered3") * variance / pl.col(f"{name}_clustered2") / 2).fill_nan(0)
+    missed = pl.min_horizontal(pl.col("hits_squares") * effect, "hits_clustered") / pl.col("hits")
+    leverage = (missed / (pl.col(averaged_over) + missed)).fill_nan(0)
+    low = figure - _half_width(variance, -cubes, leverage * figure)
+    high = figure + _half_width(variance, cubes, leverage * (1 - figure))
     return [
         pl.min_horizontal(f"{name}_low", low).clip(0, 1),
         pl.max_horizontal(f"{name}_high", high).clip(0, 1),
@@ -144,21 +156,25 @@ def _total(name: str, sums: str) -> pl.Expr:
 def _ends(name: str) -> dict[str, pl.Expr]:
     figure, variance, cubes = pl.col(name), pl.col(f"{name}_squares"), pl.col(f"{name}_cubes")
     return {
-        f"{name}_low": (figure - _reach(variance, -cubes, pl.col(f"{name}_drop"))).clip(0, 1),
-        f"{name}_high": (figure + _reach(variance, cubes, pl.col(f"{name}_rise"))).clip(0, 1),
+        f"{name}_low": (figure - _half_width(variance, -cubes, pl.col(f"{name}_drop"))).clip(0, 1),
+        f"{name}_high": (figure + _half_width(variance, cubes, pl.col(f"{name}_rise"))).clip(0, 1),
     }
 
 
-def _reach(variance: pl.Expr, cubes: pl.Expr, most: pl.Expr) -> pl.Expr:
-    """Solve ``reach² = Z² (variance + growth * reach)``."""
+def _half_width(variance: pl.Expr, cubes: pl.Expr, most: pl.Expr) -> pl.Expr:
+    """Return the distance from a figure to one end of its interval.
+
+    It solves ``width² = Z² (variance + growth * width)``, where ``growth`` is how fast the variance
+    rises toward that end. ``most`` is the furthest that one more row could move the figure.
+    """
     harm = _HARM * most
     growth = ((cubes + harm.pow(3)) / (variance + harm.pow(2))).fill_nan(0).clip(0)
     half = Z**2 * growth / 2
     return half + (Z**2 * variance + half.pow(2)).sqrt()
 
 
-def _on_precision() -> _Influence:
-    """A row changes the precision of each positive that scores no higher."""
+def _influence_on_precision() -> _Influence:
+    """A row changes the precision at each positive row that scores no higher than it does."""
     hits, tp, fp, positives = map(pl.col, ("hits", "tp", "fp", "positives"))
     figure, hit, miss = map(pl.col, ("average_precision", "heaviest_hit", "heaviest_miss"))
     flagged = tp + fp
@@ -176,22 +192,22 @@ def _on_precision() -> _Influence:
     )
 
 
-def _on_auc() -> _Influence:
-    """A row brings the share of the other class that it is rightly ordered against."""
+def _influence_on_auc() -> _Influence:
+    """A row contributes the share of the other class that it is correctly ranked against."""
     hits, misses, tp, fp, figure = map(pl.col, ("hits", "misses", "tp", "fp", "roc_auc"))
     positives, negatives = pl.col("positives"), pl.col("negatives")
     hit, miss = pl.col("heaviest_hit"), pl.col("heaviest_miss")
-    say = pl.max_horizontal(hit / (positives + hit), miss / (negatives + miss))
+    leverage = pl.max_horizontal(hit / (positives + hit), miss / (negatives + miss))
     return _Influence(
         of_hit=(1 - (fp - misses / 2) / negatives - figure) / positives,
         of_miss=((tp - hits / 2) / positives - figure) / negatives,
-        most_drop=(say * figure).first(),
-        most_rise=(say * (1 - figure)).first(),
+        most_drop=(leverage * figure).first(),
+        most_rise=(leverage * (1 - figure)).first(),
     )
 
 
-def _on_brier() -> _Influence:
-    """A row brings its own squared error."""
+def _influence_on_brier() -> _Influence:
+    """A row contributes its own squared error."""
     score, figure = pl.col("score"), pl.col("brier")
     total = pl.col("positives") + pl.col("negatives")
     hit, miss = pl.col("heaviest_hit"), pl.col("heaviest_miss")
@@ -202,4 +218,5 @@ def _on_brier() -> _Influence:
         of_miss=of_miss / total,
         most_drop=-pl.min_horizontal(moves).min(),
         most_rise=pl.max_horizontal(moves).max(),
+        averaged_over="weight",
     )

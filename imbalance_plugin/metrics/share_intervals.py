@@ -21,39 +21,44 @@ LowerBound = Callable[[pl.Expr, pl.Expr], pl.Expr]
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightSums:
     """The ``total`` weight of some rows, and the sum of the ``squares`` of their weights."""
 
     total: pl.Expr
     squares: pl.Expr
 
     @classmethod
-    def named(cls, total: str) -> Weights:
+    def named(cls, total: str) -> WeightSums:
         return cls(pl.col(total), pl.col(f"{total}_squares"))
 
     @property
-    def typical(self) -> pl.Expr:
-        """The weight of the equal rows that would be as uncertain (Kish)."""
+    def effective_weight(self) -> pl.Expr:
+        """The total weight divided by the effective sample size."""
         return self.squares / self.total
 
-    def tied(self, effect: pl.Expr) -> Weights:
-        """Take the rows in bundles of so many, each of which is one heavier row."""
-        return Weights(self.total, self.squares * effect)
+    def clustered(self, effect: pl.Expr) -> WeightSums:
+        """Divide the effective sample size by a design effect, and keep the total weight."""
+        return WeightSums(self.total, self.squares * effect)
 
-    def and_one(self, weight: pl.Expr) -> Weights:
-        return Weights(self.total + weight, self.squares + weight * weight)
+    def with_one_more(self, weight: pl.Expr) -> WeightSums:
+        """Add one row of this weight."""
+        return WeightSums(self.total + weight, self.squares + weight * weight)
 
 
 def share_interval(
     name: str,
-    part: Weights,
-    rest: Weights,
+    part: WeightSums,
+    rest: WeightSums,
     *,
     unseen_part: pl.Expr,
     unseen_rest: pl.Expr,
     effect: pl.Expr,
 ) -> dict[str, pl.Expr]:
-    """Return the 95% interval of ``part / (part + rest)``, given what an unseen row would weigh."""
+    """Return the 95% interval of ``part / (part + rest)``.
+
+    ``unseen_part`` and ``unseen_rest`` are the weights of a row on each side that the sample may
+    have missed. ``effect`` is the design effect of clustered rows.
+    """
     share = part.total / (part.total + rest.total)
     low = share_at_least(part, rest, unseen_rest, effect, _wilson)
     high = 1 - share_at_least(rest, part, unseen_part, effect, _wilson)
@@ -65,18 +70,20 @@ def share_interval(
 
 
 def share_at_least(
-    part: Weights, rest: Weights, unseen: pl.Expr, effect: pl.Expr, bound: LowerBound
+    part: WeightSums, rest: WeightSums, unseen: pl.Expr, effect: pl.Expr, bound: LowerBound
 ) -> pl.Expr:
-    """Bound ``part / (part + rest)`` from below, given the design ``effect`` of tied rows.
+    """Return a lower bound on ``part / (part + rest)``, given the design ``effect``.
 
-    A sample tends to lack the few heavy rows that would swell the rest. So the rest is given the
-    typical weight that it would have with one more row, which weighs ``unseen``, and the
-    ordinary rows that are tied to it.
+    A sample tends to lack the few heavy rows that would enlarge the rest. So the rest is given the
+    effective weight that it would have with one more row, which weighs ``unseen``, and with the
+    ordinary rows of that row's cluster.
     """
-    unseen += (effect - 1) * pl.when(rest.total > 0).then(rest.typical).otherwise(unseen)
-    part, rest = part.tied(effect), rest.tied(effect)
-    inside = part.typical
-    outside = rest.and_one(pl.when(unseen > 0).then(unseen).otherwise(inside)).typical
+    unseen += (effect - 1) * pl.when(rest.total > 0).then(rest.effective_weight).otherwise(unseen)
+    part, rest = part.clustered(effect), rest.clustered(effect)
+    inside = part.effective_weight
+    outside = rest.with_one_more(
+        pl.when(unseen > 0).then(unseen).otherwise(inside)
+    ).effective_weight
     low = bound(part.total / inside, rest.total / outside)
     odds_against = (1 / low - 1) * outside / inside
     return pl.when(part.total > 0).then(1 / (1 + odds_against)).otherwise(0.0)

@@ -21,10 +21,11 @@ from imbalance_plugin.errors import ImbalanceError, SamplingBiasWarning, counted
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.calibration import binned_curve
 from imbalance_plugin.metrics.calibrator import Calibrator
+from imbalance_plugin.metrics.clusters import CLUSTER, effects_on_mean
 from imbalance_plugin.metrics.curve import scored_rows
 from imbalance_plugin.metrics.mixture import Mixture
 from imbalance_plugin.metrics.predictions import Predictions, weight_unit
-from imbalance_plugin.metrics.tied_rows import TIE, effects_on_mean
+from imbalance_plugin.stats.design_effect import effective_size
 from imbalance_plugin.table.exact_sums import exact_sums, line_squares, line_total
 from imbalance_plugin.table.names import Names, known_values, refuse_clash
 from imbalance_plugin.table.table import FrameTable, other_frame
@@ -48,9 +49,11 @@ def estimate_shares(
 ) -> Frame:
     schema, fit_on = frame.collect_schema(), other_frame("fit_on", fit_on)
     # The class shares of fit_on do not matter, so its weights need no judgement.
-    theirs = weight_column(fit_on.collect_schema(), False if weight is False else None, target)
+    labelled_weight = weight_column(
+        fit_on.collect_schema(), False if weight is False else None, target
+    )
     labelled = Predictions.of_fit_on(
-        fit_on, target, score, positive=positive, weight=theirs or False, group=group
+        fit_on, target, score, positive=positive, weight=labelled_weight or False, group=group
     )
     scores = number_column(schema, "score", score)
     weight_column(schema, weight, target)
@@ -68,13 +71,13 @@ def _shares(
     labelled = labelled.ready(fit_on)
     rows = scored_rows(fit_on, dataclasses.replace(labelled, groups=known_groups))
     rows = rows.filter(pl.col("weight") > 0)
-    edges, mixture = _learned(rows, labelled)
+    edges, mixture = _fit_mixture(rows, labelled)
     rows = rows.with_columns(value=mixture.values[_bins(edges, rows["score"]).to_numpy()])
     effects = _class_effects(rows)
     mixture = Mixture(
         mixture.positives / effects[True], mixture.negatives / effects[False], mixture.values
     )
-    new = dataclasses.replace(new, tie=_tie_of_new_rows(new, labelled))
+    new = dataclasses.replace(new, cluster=_cluster_of_new_rows(new, labelled))
     keys, counts = _counts(frame, new, scores, edges, mixture.values)
     scored = counts.sum(axis=1) > 0
     figures = np.full((len(_COLUMNS), len(counts)), np.nan)
@@ -88,7 +91,7 @@ def _shares(
             "uncertain. Check that the score rises with the positive class; then label more "
             "rows, or use a better model.",
         )
-    if known_groups and _groups_score_apart(rows, list(known_groups), effects, mixture):
+    if known_groups and _groups_score_differently(rows, list(known_groups), effects, mixture):
         new.caller.refuse(
             "score_shift",
             f"In fit_on, rows of one class score differently from one group of "
@@ -109,8 +112,11 @@ def _shares(
     return pl.DataFrame([*keys, *columns]).lazy()
 
 
-def _tie_of_new_rows(new: Predictions, labelled: Predictions) -> pl.Expr | None:
-    """Tie the new rows as those of fit_on are, if they have the columns. They have no labels."""
+def _cluster_of_new_rows(new: Predictions, labelled: Predictions) -> pl.Expr | None:
+    """Cluster the new rows by the same columns as those of ``fit_on``, if they have them.
+
+    Their own clusters cannot be inferred, because they have no labels.
+    """
     group = labelled.group or ()
     if not group or any(name not in new.schema for name in group):
         return None
@@ -119,10 +125,10 @@ def _tie_of_new_rows(new: Predictions, labelled: Predictions) -> pl.Expr | None:
     (name,) = group
     if name in new.groups.values() or new.schema[name] != labelled.schema[name]:
         return None
-    return labelled.tie
+    return labelled.cluster
 
 
-def _learned(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture]:
+def _fit_mixture(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture]:
     """Return the scores at which bins begin, and how each class is spread over the bins."""
     for kind, count in (
         ("positive row", rows["hit"].sum()),
@@ -133,9 +139,10 @@ def _learned(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture
                 f"fit_on has {counted(int(count), kind)} with a score, too few to learn how that "
                 "class scores. Label more rows: a few hundred of each class are best."
             )
-    # In each class, the weights add up to as many equal rows as tell the same (Kish).
+    # Scale the weights of each class so that they add up to its effective sample size.
     relative = pl.col("weight") / pl.max("weight")
-    rows = rows.with_columns(weight=(relative * relative.sum() / relative.pow(2).sum()).over("hit"))
+    size = effective_size(relative.sum(), relative.pow(2).sum())
+    rows = rows.with_columns(weight=(relative / relative.sum() * size).over("hit"))
     # The warning `weak_scores` covers too few rows, so the calibrator's own would be a repeat.
     calibrator = Calibrator.fit(rows["score"], rows["hit"], None, warn=lambda *_: None)
     lines = binned_curve(rows, labelled, _BINS).collect(engine="in-memory").reverse()
@@ -148,18 +155,21 @@ def _learned(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mixture
 
 
 def _class_effects(rows: pl.DataFrame) -> dict[bool, float]:
-    """Return the design effect of tied rows on the mean ``value`` of each class."""
-    if TIE not in rows:
+    """Return the design effect of clustered rows on the mean ``value`` of each class."""
+    if CLUSTER not in rows:
         return {True: 1.0, False: 1.0}
     weight = pl.col("weight") / weight_unit(rows)
     lines = rows.lazy().with_columns(total=weight, squares=weight.pow(2))
     return dict(effects_on_mean(lines, ["hit"]).rows())
 
 
-def _groups_score_apart(
+def _groups_score_differently(
     rows: pl.DataFrame, groups: list[str], effects: dict[bool, float], mixture: Mixture
 ) -> bool:
-    """Tell whether a class scores differently in the groups, as it does if a model reads them."""
+    """Return whether a class's scores differ between the groups, by a Kruskal-Wallis test.
+
+    They do if the model uses the columns of ``by`` as features.
+    """
     from scipy import stats
 
     for hit, effect in effects.items():
@@ -174,15 +184,19 @@ def _groups_score_apart(
 def _counts(
     frame: AnyFrame, new: Predictions, scores: pl.Expr, edges: Floats, values: Floats
 ) -> tuple[pl.DataFrame, Floats]:
-    """Return the groups, and how many equal, independent rows each is worth in each bin."""
+    """Return the groups and their counts in each bin, scaled to the effective sample size."""
     groups = {alias: known_values(new.schema, name) for alias, name in new.groups.items()}
     bins = scores.map_batches(functools.partial(_bins, edges), pl.Int64, is_elementwise=True)
     target = new.target if new.target in new.schema else None
     in_force = weight_in_force(FrameTable(frame), new.weight_option, target, new.caller)
     weights = pl.lit(1.0) if in_force is None else in_force.relative(new.schema)
-    ties = {} if new.tie is None else {TIE: new.tie}
-    rows = frame.lazy().select(**groups, **ties, bin=bins, weight=weights)
-    table = exact_sums(rows, [*groups, *ties, "bin"]).collect().sort(*groups, *ties, "bin", "power")
+    clusters = {} if new.cluster is None else {CLUSTER: new.cluster}
+    rows = frame.lazy().select(**groups, **clusters, bin=bins, weight=weights)
+    table = (
+        exact_sums(rows, [*groups, *clusters, "bin"])
+        .collect()
+        .sort(*groups, *clusters, "bin", "power")
+    )
     if nulls := int(table.filter(pl.col("bin").is_null())["rows"].sum()):
         new.caller.warn(
             "null_predictions",
@@ -205,11 +219,13 @@ def _counts(
     at, numbers, totals, squares = (each.to_numpy() for each in lines)
     np.add.at(counts, (at, numbers), totals)
     spreads = np.bincount(at, squares, len(counts))
-    if ties and len(at):
-        lines = lines.with_columns(table[TIE], value=values[numbers])
+    if clusters and len(at):
+        lines = lines.with_columns(table[CLUSTER], value=values[numbers])
         place, effect = effects_on_mean(lines.lazy(), ["place"])
         spreads[place.to_numpy()] *= effect.to_numpy()
-    return keys, counts * (counts.sum(axis=1) / np.where(spreads > 0, spreads, 1))[:, None]
+    sums = counts.sum(axis=1)
+    sizes = effective_size(sums, np.where(spreads > 0, spreads, 1))
+    return keys, counts * (sizes / np.where(sums > 0, sums, 1))[:, None]
 
 
 def _bins(edges: Floats, scores: pl.Series) -> pl.Series:

@@ -19,14 +19,14 @@ from imbalance_plugin.columns.dtypes import is_number
 from imbalance_plugin.columns.row_weights import WeightOption, is_amount
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.lazy import AnyFrame, Frame
-from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows, weight_spread
+from imbalance_plugin.metrics.clusters import CLUSTER, ClusteredShare
+from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows, weight_moments
 from imbalance_plugin.metrics.predictions import Predictions, ratio
-from imbalance_plugin.metrics.share_intervals import Weights, share_at_least
-from imbalance_plugin.metrics.tied_rows import TIE, TiedShare
+from imbalance_plugin.metrics.share_intervals import WeightSums, share_at_least
 from imbalance_plugin.options import one_of, proportion, whole_number
 from imbalance_plugin.table.names import Names, column, existing, quotient, refuse_clash
 
-_FEW_FLAGGED = 20
+_FEW_FLAGGED = 20  # On fewer rows, a precision is uncertain by some 20 points.
 
 # Trying every threshold for a precision is like this many separate tries, for each factor of e in
 # the number of positives. That follows from how often a random walk crosses a square-root boundary.
@@ -70,7 +70,7 @@ def best_threshold(
     )
     limits = Limits.checked(min_recall, min_precision, budget, confidence)
     predictions = predictions.ready(frame)
-    goals, is_default = [merit_of(metric or "f1", beta)], metric is None and beta is None
+    goals, is_default = [_objective(metric or "f1", beta)], metric is None and beta is None
     if costs is None:
         rows = scored_rows(frame, predictions)
         points = operating_points(rows, predictions, **limits.sums(predictions))
@@ -116,7 +116,7 @@ def tuned_threshold(
         frame, "y", score="p", positive=is_positive.any() or None, weight="w"
     )
     points = operating_points(scored_rows(frame, predictions), predictions)
-    best = float(_best(points, [merit_of(metric, None)])["score"])
+    best = float(_best(points, [_objective(metric, None)])["score"])
     below = scores[scores < best]
     return max((best + below.max()) / 2, np.nextafter(below.max(), best)) if len(below) else best
 
@@ -163,7 +163,7 @@ def _flagging_nothing(points: pl.DataFrame) -> pl.DataFrame:
 
 
 def _best(points: pl.DataFrame, goals: list[pl.Expr]) -> dict[str, Any]:
-    """Return the point with most of the first goal. Later goals, then the score, break ties."""
+    """Return the point that maximizes the first goal. Later goals, then the score, break ties."""
     for goal in goals:
         points = points.filter(goal == goal.max())
     return points.row(0, named=True)
@@ -171,6 +171,8 @@ def _best(points: pl.DataFrame, goals: list[pl.Expr]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Limits:
+    """What a threshold must meet: a least precision or recall, and a budget of flagged rows."""
+
     floors: dict[str, float]
     budget: int | Fraction | None
     confidence: float | None
@@ -198,15 +200,17 @@ class Limits:
         return cls(floors, None if budget is None else _checked_budget(budget), confidence)
 
     def sums(self, predictions: Predictions) -> dict[str, pl.Expr]:
-        """Return what the curve must total."""
+        """Return the cumulative sums that `curve` must compute to check these limits."""
         if self.confidence is None:
             return {}
-        sums = weight_spread() | {"positives": pl.col("hit").sum()}
-        return sums if predictions.tie is None else sums | _running_ties()
+        sums = weight_moments() | {"positives": pl.col("hit").sum()}
+        return sums if predictions.cluster is None else sums | _running_clusters()
 
     def allowed(self, points: pl.DataFrame, rows: int, score: str) -> pl.DataFrame:
-        """Keep the operating points that meet every limit, or say what can be had."""
-        assured = points if self.confidence is None else self._assured(points, self.confidence)
+        """Keep the operating points that meet every limit, or raise and say what is reachable."""
+        candidates = (
+            points if self.confidence is None else self._lower_bounds(points, self.confidence)
+        )
         met = []
         if self.budget is not None:
             most = self.budget if isinstance(self.budget, int) else math.floor(self.budget * rows)
@@ -216,21 +220,21 @@ class Limits:
                     f"{counted(fewest)} already. Raise budget=, or break the ties among the top "
                     "scores."
                 )
-            assured = assured.filter(pl.col("flagged") <= most)
+            candidates = candidates.filter(pl.col("flagged") <= most)
             met.append(f" within a budget of {counted(most)}")
         for name, floor in self.floors.items():
-            best = cast(float, assured[name].max() or 0)
+            best = cast(float, candidates[name].max() or 0)
             if best < floor:
                 raise ImbalanceError(self._shortfall(score, name, "".join(met), best))
-            assured = assured.filter(pl.col(name) >= floor)
+            candidates = candidates.filter(pl.col(name) >= floor)
             met.append(f" at a {name} of {floor:g}")
         if self.confidence is None:
-            return assured
-        return points.filter(pl.col("score").is_in(assured["score"].implode()))
+            return candidates
+        return points.filter(pl.col("score").is_in(candidates["score"].implode()))
 
-    def _assured(self, points: pl.DataFrame, confidence: float) -> pl.DataFrame:
-        """Replace each measure by a bound from below, which holds at all thresholds at once."""
-        tp, fp = Weights.named("tp"), Weights.named("fp")
+    def _lower_bounds(self, points: pl.DataFrame, confidence: float) -> pl.DataFrame:
+        """Replace each measure by a lower confidence bound that holds at all thresholds at once."""
+        tp, fp = WeightSums.named("tp"), WeightSums.named("fp")
         risk = (1 - confidence) / len(self.floors)
         # Recall only grows as the threshold falls, so a search for it is a single try.
         risks = {
@@ -239,13 +243,15 @@ class Limits:
         }
         points = points.with_columns(fn_squares=tp.squares.last() - tp.squares)
         rests = {
-            "recall": (Weights.named("fn"), pl.col("heaviest_hit")),
+            "recall": (WeightSums.named("fn"), pl.col("heaviest_hit")),
             "precision": (fp, pl.col("heaviest_miss")),
         }
         bounds = {}
         for name in self.floors:
-            (rest, unseen), tied = rests[name], TiedShare.named(name)
-            effect = tied.effect(tp, rest) if f"{name}_tied_part" in points else pl.lit(1.0)
+            (rest, unseen), clustered = rests[name], ClusteredShare.named(name)
+            effect = (
+                clustered.effect(tp, rest) if f"{name}_clustered_part" in points else pl.lit(1.0)
+            )
             bound = functools.partial(_exact_bound, risks[name])
             bounds[name] = share_at_least(tp, rest, unseen, effect, bound)
         # A threshold that adds no positive is never better than the one above it.
@@ -275,22 +281,22 @@ def _exact_bound(risk: float, inside: pl.Expr, outside: pl.Expr) -> pl.Expr:
     )
 
 
-def _running_ties() -> dict[str, pl.Expr]:
-    """Ask `curve` for the `TiedShare` of the precision and of the recall at each threshold."""
+def _running_clusters() -> dict[str, pl.Expr]:
+    """Return the `ClusteredShare` sums of precision and recall at each threshold, for `curve`."""
     weight = pl.col("weight")
     hit, miss = weight * pl.col("hit"), weight * ~pl.col("hit")
-    # What the row's own tie has above the threshold, once the row is flagged, and below it.
-    tp, fp = hit.cum_sum().over(TIE), miss.cum_sum().over(TIE)
-    fn = (hit.cum_sum(reverse=True) - hit).over(TIE)
+    # The weight of the row's own cluster above the threshold, once it is flagged, and below it.
+    tp, fp = hit.cum_sum().over(CLUSTER), miss.cum_sum().over(CLUSTER)
+    fn = (hit.cum_sum(reverse=True) - hit).over(CLUSTER)
     found = (hit * (2 * tp - hit)).cum_sum()
     missed = (hit * (2 * fn + hit)).cum_sum(reverse=True).shift(-1, fill_value=0)
     return {
-        "precision_tied_part": found,
-        "precision_tied_rest": (miss * (2 * fp - miss)).cum_sum(),
-        "precision_tied_product": (hit * fp + miss * tp).cum_sum(),
-        "recall_tied_part": found,
-        "recall_tied_rest": missed,
-        "recall_tied_product": (hit * (fn - tp + hit)).cum_sum(),
+        "precision_clustered_part": found,
+        "precision_clustered_rest": (miss * (2 * fp - miss)).cum_sum(),
+        "precision_clustered_product": (hit * fp + miss * tp).cum_sum(),
+        "recall_clustered_part": found,
+        "recall_clustered_rest": missed,
+        "recall_clustered_product": (hit * (fn - tp + hit)).cum_sum(),
     }
 
 
@@ -306,7 +312,7 @@ def _checked_budget(budget: float) -> int | Fraction:
         ) from None
 
 
-def merit_of(metric: str, beta: float | None) -> pl.Expr:
+def _objective(metric: str, beta: float | None) -> pl.Expr:
     """Return a function of the four counts that ranks thresholds as the metric does."""
     one_of("metric", metric, get_args(ThresholdMetric))
     tp, fp, fn, tn = map(pl.col, ("tp", "fp", "fn", "tn"))
@@ -349,7 +355,7 @@ class Costs:
         )
 
     def sums(self, rows: pl.DataFrame) -> dict[str, pl.Expr]:
-        """Return what the curve must total. A row needs a cost only for the error that it risks."""
+        """Return running costs for `curve`. A row needs a cost only for the error it risks."""
         sums = {}
         for error in self.by_row:
             cost, at_risk = pl.col(error), _CAN_COST[error]

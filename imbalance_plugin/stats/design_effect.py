@@ -1,14 +1,15 @@
-"""How much less the rows of one ``group`` tell than independent rows would.
+"""Design effects: how much less weighted or grouped rows tell than independent rows would.
 
-Kish's design effect is ``1 + (size - 1) * correlation``, where ``size`` is that of the average
-row's group and the correlation is that of two rows in a group. Counts are divided by it before
-any test or interval.
+Counts are divided by the design effect before any test or interval, which gives the effective
+sample size (Kish, 1965). For groups, the effect is ``1 + (size - 1) * correlation``. There ``size``
+is that of the average row's group, and the correlation is the intraclass correlation: that of two
+rows in one group.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -18,16 +19,34 @@ from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.table.table import shards
 
+Summed = TypeVar("Summed", float, Array, pl.Expr)
+
+
+def effective_size(total: Summed, squares: Summed) -> Summed:
+    """Return how many rows of equal weight are as informative as these weighted rows (Kish, 1965).
+
+    It takes the ``total`` of the weights and the sum of their ``squares``, as numbers, arrays or
+    Polars expressions.
+
+    Examples
+    --------
+    >>> effective_size(total=1 + 1 + 4, squares=1 + 1 + 16)
+    2.0
+    """
+    return total * total / squares
+
 
 def design_effect(size: Any, correlation: Any) -> Array:
+    """Return the design effect of groups with this mean size and intraclass correlation."""
     return np.asarray(1 + (np.maximum(size, 1) - 1) * correlation)
 
 
 def weight_effect(hits: Any, squares: Any, total: Any, all_squares: Any, unseen: Any) -> Array:
-    """Return the design effect of weights with a mean of 1, on the share of some rows.
+    """Return the design effect that weights with a mean of 1 have on the share of some rows.
 
-    Those rows weigh ``hits`` of the ``total``, and the sums of the squared weights follow suit. A
-    sample tends to lack a few heavy rows, so one that weighs ``unseen`` is counted in.
+    Those rows have the total weight ``hits``, and the sum of squared weights ``squares``. For all
+    rows, these are ``total`` and ``all_squares``. A sample tends to lack a few heavy rows, so one
+    more that weighs ``unseen`` is included.
     """
     share = hits / np.maximum(total, 1e-12)
     own = (squares + unseen**2) / (hits + unseen)
@@ -38,7 +57,7 @@ def weight_effect(hits: Any, squares: Any, total: Any, all_squares: Any, unseen:
 def level_clustering(
     frame: AnyFrame, key: pl.Expr, group: Sequence[str], levels: Sequence[Any], rows: int
 ) -> tuple[float, Array]:
-    """Return the typical group size, and for each level of ``key`` its correlation in a group.
+    """Return the mean group size, and the intraclass correlation of each level of ``key``.
 
     A level with no rows gets the highest correlation of the others.
     """
@@ -53,14 +72,16 @@ def level_clustering(
     sizes = np.concatenate(all_sizes)
     sums = pl.concat(all_sums).group_by("level").agg(pl.sum("hits", "squares").round(6))
     total, squares = sums["hits"].to_numpy(), sums["squares"].to_numpy()
-    found = _correlation(squares - total**2 / max(sizes.sum(), 1), total - squares, sizes)
+    found = _intraclass_correlation(
+        squares - total**2 / max(sizes.sum(), 1), total - squares, sizes
+    )
     known = dict(zip(sums["level"], found, strict=True))
     highest = found.max() if len(found) else 1.0
-    return _typical(sizes), np.array([known.get(level, highest) for level in levels])
+    return _mean_group_size(sizes), np.array([known.get(level, highest) for level in levels])
 
 
 def typical_sizes(frame: AnyFrame, key: pl.Expr, group: Sequence[str], rows: int) -> pl.DataFrame:
-    """Give each ``level`` of ``key`` the ``size`` that its average row's group has within it."""
+    """Return each ``level`` of ``key`` with the mean ``size`` of the groups within that level."""
     hits = pl.col("hits")
     sums = pl.concat(
         cells.group_by("level").agg(hits.sum(), squares=(hits * hits).sum())
@@ -70,12 +91,12 @@ def typical_sizes(frame: AnyFrame, key: pl.Expr, group: Sequence[str], rows: int
 
 
 def mean_correlation(values: Array, groups: Array) -> float:
-    """Return the correlation of two values in a group, given the group of each."""
+    """Return the intraclass correlation of some numbers, given the group of each."""
     _, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
     sizes = counts.astype(float)
     centered = values - values.mean()
     between = (np.bincount(codes, centered) ** 2 / sizes).sum()
-    return float(_correlation(between, (centered**2).sum() - between, sizes))
+    return float(_intraclass_correlation(between, (centered**2).sum() - between, sizes))
 
 
 def _cells(
@@ -87,12 +108,17 @@ def _cells(
         yield shard.group_by("group", "level").agg(hits=pl.len().cast(pl.Float64)).collect()
 
 
-def _typical(sizes: Array) -> float:
+def _mean_group_size(sizes: Array) -> float:
+    """Return the size of the average row's group, which counts each group once for each row."""
     return float((sizes**2).sum() / max(sizes.sum(), 1))
 
 
-def _correlation(between: Any, within: Any, sizes: Array) -> Array:
-    """Estimate it from sums of squares. Few groups tell little, so this errs on the high side."""
+def _intraclass_correlation(between: Any, within: Any, sizes: Array) -> Array:
+    """Estimate the correlation from the sums of squares of a one-way analysis of variance.
+
+    It uses an upper confidence bound on the variance between groups, so that it errs on the high
+    side where groups are few.
+    """
     from scipy import special
 
     groups, rows = len(sizes), sizes.sum()
@@ -100,7 +126,7 @@ def _correlation(between: Any, within: Any, sizes: Array) -> Array:
         return np.ones(np.shape(between))
     between = between / special.chdtri(groups - 1, 0.95)
     within = within / (rows - groups)
-    size = (rows - _typical(sizes)) / (groups - 1)
+    size = (rows - _mean_group_size(sizes)) / (groups - 1)
     spread = between + (size - 1) * within
     estimate = np.divide(between - within, spread, out=np.ones_like(spread), where=spread > 0)
     return np.asarray(estimate.clip(0, 1))

@@ -1,4 +1,4 @@
-"""Tests and intervals for shares. They take arrays, and counts that a design effect has shrunk.
+"""Tests and intervals for shares (proportions). They take arrays, and allow for design effects.
 
 SciPy is imported where it is used: a plain gate needs none of it, and it is slow to load.
 """
@@ -23,7 +23,8 @@ BEYOND_CHANCE = 0.001
 
 Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
-# With a cell this small, a test that might matter is made exact.
+# The G-test is an approximation, and Fisher's exact test is slow. So the exact one is used only if
+# a cell has fewer rows than this, and the G-test's p-value is within ten times of `ALPHA`.
 _SMALL_CELL = 1000
 _MIGHT_MATTER = 10 * ALPHA
 
@@ -91,7 +92,7 @@ def two_share_test(first: Share, second: Share) -> Array:
 
 
 def at_least(hits: ArrayLike, total: ArrayLike, marked: ArrayLike, drawn: ArrayLike) -> Array:
-    """The chance of so many marked rows, or more, among rows drawn without replacement."""
+    """Return the chance of ``hits`` or more marked rows among rows drawn without replacement."""
     from scipy import stats
 
     return np.asarray(stats.hypergeom.sf(np.asarray(hits) - 1, total, marked, drawn))
@@ -108,7 +109,7 @@ def odds(share: ArrayLike) -> Array:
 
 
 def fold_change(ratios: ArrayLike) -> Array:
-    """How many times apart, in either direction."""
+    """Return each ratio or its inverse, whichever is at least 1."""
     return np.asarray(np.maximum(ratios, ratio(1.0, ratios)))
 
 
@@ -120,14 +121,14 @@ def ratio_interval(first: Share, second: Share, *, of_odds: bool = False) -> Arr
     else:
         center = a * (c + d) / (c * (a + b))
         variance = 1 / a - 1 / (a + b) + 1 / c - 1 / (c + d)
-    reach = np.exp(Z * np.sqrt(variance))
-    low = np.where((a == 0.5) | (of_odds & (d == 0.5)), 0, center / reach)
-    high = np.where((c == 0.5) | (of_odds & (b == 0.5)), np.inf, center * reach)
+    factor = np.exp(Z * np.sqrt(variance))
+    low = np.where((a == 0.5) | (of_odds & (d == 0.5)), 0, center / factor)
+    high = np.where((c == 0.5) | (of_odds & (b == 0.5)), np.inf, center * factor)
     return np.stack([low, high], axis=-1)
 
 
 def strongest_first(effects: Array, floor: float, p_values: Array) -> list[tuple[int, ...]]:
-    """Return the places of the tests that may become findings, the surest and largest first."""
+    """Return the indices of significant tests whose effect reaches ``floor``, by rising p-value."""
     places = np.argwhere((effects >= floor * (1 - 1e-9)) & (p_values <= ALPHA))
     return sorted(map(tuple, places.tolist()), key=lambda at: (p_values[at], -effects[at]))
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _SCHEMA = pl.Schema({"column": pl.String, "distance": pl.Float64, "uncovered": pl.Float64})
 
-_MOST_COLUMNS = 30
+_MOST_COLUMNS = 30  # As many as fit on a screen.
 _LEAST_AXIS = 0.1  # So that differences by chance do not fill the chart.
 _COLORS = {"unweighted": "#c2410c", "weighted": "#1d4ed8"}
 
@@ -77,14 +77,16 @@ class DifferenceRequest:
     def summary(self) -> Summary:
         return reference_summary(self.reference, self.caller)
 
-    def weights(self, frame: AnyFrame, theirs: Summary) -> RowWeights | None:
-        """Only a profile names the classes, by which class weights are known."""
-        target = theirs.target if self.reference.matches(str(theirs.target)) else None
+    def weights(self, frame: AnyFrame, population: Summary) -> RowWeights | None:
+        """Return the frame's weights. Only a profile's target can reveal class weights."""
+        target = population.target if self.reference.matches(str(population.target)) else None
         return weight_in_force(FrameTable(frame), self.weight, target, self.caller)
 
-    def table(self, frame: AnyFrame, theirs: Summary, weights: RowWeights | None) -> pl.DataFrame:
-        ours = summarize(frame, self.reference.plan_like(theirs, weights))
-        pairs = [(column, theirs.columns[name]) for name, column in ours.columns.items()]
+    def table(
+        self, frame: AnyFrame, population: Summary, weights: RowWeights | None
+    ) -> pl.DataFrame:
+        current = summarize(frame, self.reference.plan_like(population, weights))
+        pairs = [(column, population.columns[name]) for name, column in current.columns.items()]
         rows = [
             (a.name, None, None) if _is_unlisted(b) else (a.name, distance(a, b), uncovered(a, b))
             for a, b in pairs
@@ -148,12 +150,13 @@ def reference_summary(reference: Reference, caller: Caller) -> Summary:
 
 
 def _is_unlisted(column: Column) -> bool:
+    """Return whether every level of a category was too rare for the summary to keep it."""
     return column.levels is not None and column.has_values and not column.levels.counts
 
 
 def _plan(frame: AnyFrame, request: DifferenceRequest) -> pl.LazyFrame:
-    theirs = request.summary()
-    return request.table(frame, theirs, request.weights(frame, theirs)).lazy()
+    population = request.summary()
+    return request.table(frame, population, request.weights(frame, population)).lazy()
 
 
 def plot_differences(
@@ -168,11 +171,11 @@ def plot_differences(
     request = DifferenceRequest.checked(
         frame, reference, features=features, kinds=kinds, weight=weight
     )
-    theirs = request.summary()
-    in_force = request.weights(frame, theirs)
+    population = request.summary()
+    in_force = request.weights(frame, population)
     weights = {"unweighted": None} | ({} if in_force is None else {"weighted": in_force})
     table = pl.concat(
-        request.table(frame, theirs, column).with_columns(rows=pl.lit(name))
+        request.table(frame, population, column).with_columns(rows=pl.lit(name))
         for name, column in weights.items()
     )
     largest = pl.col("distance").max().over("column")

@@ -1,7 +1,11 @@
-"""Weigh a table of any size so that it has known shares, and looks like a reference.
+"""Fit weights for a table of any size, so that it has known shares and resembles a reference.
 
-The features' part of the weights is fitted on a bounded sample. The known shares are then met on
-the whole table, which for that purpose is a small one: the count of each stratum and each effect.
+The logarithm of a row's weight is a sum. One term is for its *stratum*, which is its combination of
+the columns whose shares are known. The other, its *effect*, comes from its features and its
+starting weight.
+
+The effects are fitted on a bounded sample. The known shares are then met on the whole table, which
+is first reduced to a count for each stratum and each rounded effect.
 """
 
 from __future__ import annotations
@@ -23,14 +27,15 @@ from imbalance_plugin.weights.matching import Match, Term
 from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake, rounded
 from imbalance_plugin.weights.request import Margin
 
-# Effects are rounded to such a step, so that even a large table has few different ones.
+# Log weights are rounded to a step, so that even a large table has few different ones. The fine
+# step only drops rounding errors. The coarse one changes a weight by at most 0.05%.
 _FINE_STEP, _COARSE_STEP = 2.0**-40, 2.0**-10
-_MOST_PARTS = 32
+_MOST_PARTS = 32  # The counts of this many batches are merged, to bound the memory.
 
 
 @dataclass(frozen=True)
 class RakedWeights:
-    """A row's weight: a part each for its stratum, its weight at the ``start`` and a ``match``."""
+    """Fitted weights: a term for each stratum, the ``start`` weights, and a feature ``match``."""
 
     by_stratum: Floats
     max_weight: float
@@ -54,7 +59,11 @@ class RakedWeights:
 
 @dataclass(frozen=True)
 class Raked:
-    """The ``weights`` of groups of ``counts`` rows, and how far each margin is still off."""
+    """The result of raking, for checking it.
+
+    Each of the ``weights`` belongs to as many rows as ``counts`` says. ``gaps`` has the largest
+    error that is left in the shares of each margin.
+    """
 
     weights: Floats
     counts: Floats
@@ -91,7 +100,7 @@ class Raking:
             )
 
     def alone(self, rows: AnyFrame) -> tuple[RakedWeights, Raked]:
-        """Meet the known shares, with one factor for each stratum."""
+        """Meet the known shares without matching features, with one factor for each stratum."""
         if self._start is not None:
             return self._on_all_rows(rows, None, _FINE_STEP)
         strata = np.flatnonzero(self._labelled)
@@ -111,7 +120,7 @@ class Raking:
         return sample, Match.fitted(terms, sample, exact, offsets, self._max_weight)
 
     def with_features(self, rows: AnyFrame, match: Match) -> tuple[RakedWeights, Raked]:
-        """Carry a match over to all the labelled rows, and meet the known shares on them."""
+        """Extend a match from its sample to all labelled rows, and meet the known shares."""
         if len(match.logs) == self._strata.counts[self._labelled].sum():
             return self._on_all_rows(rows, match, _FINE_STEP)
         weights, _ = self._on_all_rows(rows, match, _COARSE_STEP)
@@ -127,6 +136,8 @@ class Raking:
     def _on_all_rows(
         self, rows: AnyFrame, match: Match | None, step: float
     ) -> tuple[RakedWeights, Raked]:
+        """Count the rows by stratum and rounded effect in one pass, and rake those counts."""
+
         def added_up(parts: list[pl.DataFrame]) -> pl.DataFrame:
             return pl.concat(parts).group_by("stratum", "effect").sum()
 
@@ -134,7 +145,7 @@ class Raking:
         parts: list[pl.DataFrame] = []
         for batch, strata in self._batches(rows, match.terms if match else ()):
             effects = features.effects(batch)
-            # Starting weights stay exact. What rounding takes from them goes into the cell's rows.
+            # Starting weights must stay exact, so a row's count makes up for the rounding.
             cells = effects if self._start is None else rounded(effects, _COARSE_STEP)
             lost = np.subtract(effects, cells, np.zeros(len(cells)), where=np.isfinite(cells))
             units = pl.Series(np.rint(np.exp(lost) / _FINE_STEP)).cast(pl.Int128)

@@ -1,8 +1,8 @@
 """Fit the part of each weight that makes the features look like those of a reference.
 
-Each column is cut into cells. A category has a cell for each level. A number has one for each of
-its common values, and is otherwise shared between the two nearest of a few knots, so that its
-weights rise smoothly.
+Each column is cut into *cells*, whose shares are to match those of the reference. A category has a
+cell for each level. A number has one for each of its common values. Its other values are divided
+between the two nearest of a few knots, as in a linear spline, so that weights change smoothly.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import are_categories, same_precision
 from imbalance_plugin.profile.numbers import LARGEST
 from imbalance_plugin.profile.scan import as_floats
+from imbalance_plugin.stats.design_effect import effective_size
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.ranks import count_reached
 from imbalance_plugin.threads import parallel_map
@@ -28,28 +29,33 @@ from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake
 
 # Matching what differs only by chance may add about this much to the design effect.
 _COST_OF_CHANCE = 0.05
-_ALWAYS_MATCHED_CELLS = 5
-_BLOCK_ROWS = 2**16
+_ALWAYS_MATCHED_CELLS = 5  # So that even a small sample is matched fully on a simple column.
+_BLOCK_ROWS = 2**16  # The rows that one thread takes at a time. It changes no result.
 
+# The cells for nulls and for values that the reference lacks come first. The others follow.
 _NULL, _OTHER, _FIRST = 0, 1, 2
+# A value with this share of the rows would fill a whole step between knots, so it gets a cell.
 _COMMON = 0.05
+# Five knots can follow a hump in the weights. More than 20 add noise, and little detail.
 _FEWEST_KNOTS, _MOST_KNOTS = 5, 20
-_TAIL = 0.01
+_TAIL = 0.01  # The outer knots are the 1st and 99th percentiles, which outliers do not move.
 BEYOND_BY_CHANCE = 8
-"""Of rows drawn like those of a table, and as many, fewer than this lie beyond its range."""
+"""Of two like samples of equal size, one has this many rows above the other's largest value with a
+chance of 2**-8, or 0.4%."""
 
 
 @dataclass(frozen=True)
 class Match:
-    """For each term, its ``coefficients``, and how much of its difference they set out to remove.
+    """The fitted ``coefficients`` of each term's cells.
 
-    ``logs`` holds the logarithms of the weights of the rows that it was fitted on, which began at
-    ``offsets``.
+    ``strengths`` has the fraction of each term's difference that the fit set out to remove.
+    ``logs`` has the log weights of the sampled rows, and ``offsets`` their log weights before the
+    fit.
     """
 
     terms: Sequence[Term]
     coefficients: Sequence[Floats]
-    efforts: Sequence[float]
+    strengths: Sequence[float]
     constraints: Sequence[Constraint]
     logs: Floats
     offsets: Floats
@@ -63,20 +69,20 @@ class Match:
         offsets: Floats,
         max_weight: float,
     ) -> Match:
-        """Match the terms roughly and the ``exact`` constraints exactly, as far as rows allow."""
+        """Match the terms with a penalty, and the ``exact`` constraints without one."""
         shares = np.isfinite(offsets) / rows.height
         rough = [
             _reachable(Constraint(term.cells.place(series(rows, term.column)), term.counts), shares)
             for term in terms
         ]
-        efforts = _efforts(terms, rough, np.exp(offsets) / np.exp(offsets).sum())
+        strengths = _match_strengths(terms, rough, np.exp(offsets) / np.exp(offsets).sum())
         rough = [
-            replace(each, penalty=_penalty(each, effort, rows.height))
-            for each, effort in zip(rough, efforts, strict=True)
+            replace(each, penalty=_penalty(each, strength, rows.height))
+            for each, strength in zip(rough, strengths, strict=True)
         ]
         constraints = [*rough, *(_reachable(each, shares) for each in exact)]
         coefficients, logs = rake(constraints, _even(rows.height), offsets, max_weight)
-        return cls(terms, coefficients[: len(terms)], efforts, constraints, logs, offsets)
+        return cls(terms, coefficients[: len(terms)], strengths, constraints, logs, offsets)
 
     def effects(self, batch: pl.DataFrame) -> Floats:
         """Return the features' part of the logarithm of each row's weight."""
@@ -109,24 +115,27 @@ def _even(rows: int) -> Floats:
 
 
 def _reachable(constraint: Constraint, shares: Floats) -> Constraint:
-    """Give up the cells that hold no row, and let the others share their part."""
+    """Set the goal of each empty cell to 0, and scale the other goals to add up to 1."""
     reached = constraint.reached(shares)
     goals = np.where(reached > 0, constraint.goals, 0)
     goals = goals if goals.any() else reached
     return replace(constraint, goals=goals / goals.sum())
 
 
-def _efforts(terms: Sequence[Term], constraints: Sequence[Constraint], mass: Floats) -> list[float]:
-    """Decide which part of each term's difference to remove: nearly all, unless it may be chance.
+def _match_strengths(
+    terms: Sequence[Term], constraints: Sequence[Constraint], mass: Floats
+) -> list[float]:
+    """Return the fraction of each term's difference to remove: nearly all, unless it may be chance.
 
-    Each cell that is matched adds about one over the rows to the design effect, even in a fair
-    sample. So where cells are many, a term is shrunk as James and Stein would shrink it.
+    Each cell that is matched adds about ``1 / rows`` to the design effect, even in a fair sample.
+    So where cells are many, the fraction is lowered by James-Stein shrinkage.
     """
     evidence, freedom, sizes = [], [], []
     for term, each in zip(terms, constraints, strict=True):
         reached = each.reached(mass)
         used = reached > 0
-        sizes.append(1 / ((mass**2).sum() + 1 / max(term.counts.sum(), 1)))
+        rows = effective_size(1.0, (mass**2).sum())
+        sizes.append(1 / (1 / rows + 1 / max(term.counts.sum(), 1)))
         gaps = (reached - each.goals)[used] ** 2 / ((reached + each.goals)[used] / 2)
         evidence.append(sizes[-1] * gaps.sum())
         # Cells that share their rows vary less by chance: about half as much.
@@ -138,11 +147,11 @@ def _efforts(terms: Sequence[Term], constraints: Sequence[Constraint], mass: Flo
     ]
 
 
-def _penalty(constraint: Constraint, effort: float, rows: int) -> float:
-    """Return the penalty under which a cell of the usual size closes that part of its gap."""
+def _penalty(constraint: Constraint, strength: float, rows: int) -> float:
+    """Return the ridge penalty under which an average cell closes that fraction of its gap."""
     usual_share = 1 / np.count_nonzero(constraint.goals)
     # The least penalty is worth one row at most. It keeps the weights finite.
-    return float(max(usual_share * (1 / effort - 1), min(1 / rows, 1e-3)))
+    return float(max(usual_share * (1 / strength - 1), min(1 / rows, 1e-3)))
 
 
 @dataclass(frozen=True)
@@ -168,7 +177,7 @@ class LevelCells:
 
 
 @dataclass(frozen=True)
-class Curve:
+class SplineCells:
     """Cells for null, for numbers outside ``limits``, for each ``common`` value and each knot."""
 
     limits: tuple[float, float]
@@ -207,54 +216,56 @@ class Curve:
 
 @dataclass(frozen=True)
 class Term:
-    """How to place a column's rows in cells, and the reference's ``counts`` in those."""
+    """One column to match: its cells, and the reference's ``counts`` in them."""
 
     column: str
-    cells: LevelCells | Curve
+    cells: LevelCells | SplineCells
     counts: Floats
 
     @property
     def is_smooth(self) -> bool:
-        return isinstance(self.cells, Curve) and len(self.cells.knots) > 0
+        return isinstance(self.cells, SplineCells) and len(self.cells.knots) > 0
 
 
-def term_for(ours: Column, theirs: Column) -> Term:
-    """Lay out cells for the part of the reference in which we have rows."""
-    if ours.numbers is None or theirs.numbers is None or are_categories(ours, theirs):
-        listed = {} if theirs.levels is None else theirs.levels.counts
+def term_for(current: Column, reference: Column) -> Term:
+    """Lay out the cells of a column, over the part of the reference that the frame covers."""
+    if current.numbers is None or reference.numbers is None or are_categories(current, reference):
+        listed = {} if reference.levels is None else reference.levels.counts
         levels = LevelCells({level: cell for cell, level in enumerate(listed, _FIRST)})
-        others = max(0, theirs.rows - theirs.nulls - sum(listed.values()))
-        counts = np.array([theirs.nulls, others, *listed.values()], float)
-        return Term(ours.name, levels, counts / theirs.typical_weight)
+        others = max(0, reference.rows - reference.nulls - sum(listed.values()))
+        counts = np.array([reference.nulls, others, *listed.values()], float)
+        return Term(current.name, levels, counts / reference.typical_weight)
 
-    our_numbers, numbers = same_precision(ours, theirs)
+    current_numbers, numbers = same_precision(current, reference)
     values, counts = numbers.points()
     order = np.argsort(values)
     values, counts = values[order], counts[order]
-    covered = (values >= our_numbers.knots[0]) & (values <= our_numbers.knots[-1])
+    covered = (values >= current_numbers.knots[0]) & (values <= current_numbers.knots[-1])
     values, counts = values[covered], counts[covered]
 
-    # A short menu is matched value by value, unless the sample has values off it.
-    is_menu = numbers.is_exact and our_numbers.is_exact
-    is_menu &= len(np.union1d(numbers.knots, our_numbers.knots)) <= MOST_VALUES
-    common = numbers.knots[numbers.equal >= (0 if is_menu else max(2, _COMMON * numbers.count))]
+    # A column with few values is matched value by value, unless the sample has many others.
+    has_few_values = numbers.is_exact and current_numbers.is_exact
+    has_few_values &= len(np.union1d(numbers.knots, current_numbers.knots)) <= MOST_VALUES
+    common = numbers.knots[
+        numbers.equal >= (0 if has_few_values else max(2, _COMMON * numbers.count))
+    ]
     rest = ~np.isin(values, common)
-    knots = _knots(values[rest], counts[rest], min(ours.rows, theirs.rows))
+    knots = _knots(values[rest], counts[rest], min(current.rows, reference.rows))
 
-    below, through = our_numbers.ranks(numbers.knots[[0, -1]])
-    outside = np.array([below[0], our_numbers.count - through[1]]) / our_numbers.count
+    below, through = current_numbers.ranks(numbers.knots[[0, -1]])
+    outside = np.array([below[0], current_numbers.count - through[1]]) / current_numbers.count
     low, high = np.where(
         outside * numbers.count >= BEYOND_BY_CHANCE, numbers.knots[[0, -1]], [-np.inf, np.inf]
     )
-    is_float32 = ours.dtype == pl.Float64 and theirs.dtype == pl.Float32
-    curve = Curve((low, high), common, knots, is_float32)
+    is_float32 = current.dtype == pl.Float64 and reference.dtype == pl.Float32
+    curve = SplineCells((low, high), common, knots, is_float32)
     totals = curve.place_numbers(values).totals(counts, len(curve))
-    totals[_NULL] = theirs.nulls
-    return Term(ours.name, curve, totals / theirs.typical_weight)
+    totals[_NULL] = reference.nulls
+    return Term(current.name, curve, totals / reference.typical_weight)
 
 
 def _knots(values: Floats, counts: Floats, rows: float) -> Floats:
-    """Put knots at even steps of rank. More rows can carry more of them."""
+    """Put knots at evenly spaced quantiles. Their number grows with the cube root of the rows."""
     if not len(values):
         return values
     count = int(np.clip(np.cbrt(rows) / 2, _FEWEST_KNOTS, _MOST_KNOTS))

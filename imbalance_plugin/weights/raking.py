@@ -18,19 +18,25 @@ import numpy as np
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.threads import stop_if_interrupted
 
-_MOST_STEPS = 100
-_MOST_HALVINGS = 30
-_EXACT = 1e-12
+_MOST_STEPS = 100  # Newton's method needs far fewer, unless the goals cannot be met.
+_MOST_HALVINGS = 30  # The line search gives up at a billionth of a step.
+EXACT = 1e-12
+"""Shares that differ by less are equal but for the rounding errors of their sums."""
 
+# A penalized fit stops at this error in a share, which is a fraction of one sampled row. It also
+# stops after this many products with the Hessian, which bounds the time on wide tables.
 _ROUGH, _MOST_ROUGH_PRODUCTS = 1e-7, 300
-_NO_OVERFLOW = 100.0
+_NO_OVERFLOW = 100.0  # A limit on log weights, far below the 709 at which exp overflows.
 # A float has 53 bits, so it adds multiples of this without error up to a total of 2**33.
 _SUMMABLE_STEP = 2.0**-20
 
 
 @dataclass(frozen=True)
 class Placement:
-    """The cell of each row. A number between two knots is ``onward`` of the way into the next."""
+    """The cell of each row.
+
+    A number between two knots belongs partly to the next cell too, and ``onward`` is that fraction.
+    """
 
     cells: Ints
     onward: Floats | None = None
@@ -62,13 +68,14 @@ class Placement:
 
 @dataclass(frozen=True)
 class Constraint:
-    """The share that each cell should have. With a ``penalty`` on its coefficients, roughly."""
+    """The share that each cell should have. With a ridge ``penalty``, it is met only roughly."""
 
     placement: Placement
     goals: Floats
     penalty: float = 0.0
 
     def reached(self, mass: Floats) -> Floats:
+        """Return the share that each cell has, given each row's share of the total weight."""
         return self.placement.totals(mass, len(self.goals))
 
 
@@ -95,7 +102,7 @@ def rake(
 
 
 def capped(logs: Floats, max_weight: float) -> Floats:
-    """Turn logarithms into weights."""
+    """Turn log weights into weights of at most ``max_weight``."""
     return np.asarray(np.minimum(np.exp(np.minimum(logs, _NO_OVERFLOW)), max_weight))
 
 
@@ -105,7 +112,7 @@ def rounded(values: Floats, step: float) -> Floats:
 
 
 class _Dual:
-    """The function to minimize. Its gradient is how far each cell is from its goal."""
+    """The dual of the problem, which is minimized. Its gradient is each cell's gap to its goal."""
 
     def __init__(
         self, constraints: Sequence[Constraint], shares: Floats, offsets: Floats, log_cap: float
@@ -119,7 +126,7 @@ class _Dual:
         self._shares, self._offsets = shares, offsets
         # A rough match needs no last digits, and its work must grow no faster than its columns.
         is_rough = self._penalties.any()
-        self._tolerance = _ROUGH if is_rough else _EXACT
+        self._tolerance = _ROUGH if is_rough else EXACT
         self._most_products = _MOST_ROUGH_PRODUCTS if is_rough else math.inf
         self._products = 0
         self._log_cap = min(log_cap, _NO_OVERFLOW)
@@ -134,11 +141,11 @@ class _Dual:
             step, before = self._newton_step(gradient, mass * is_free), mass
             for _ in range(_MOST_HALVINGS):
                 trial, mass, is_free = self._at(point + step)
-                if trial <= value + _EXACT * max(1, abs(value)):
+                if trial <= value + EXACT * max(1, abs(value)):
                     break
                 step /= 2
             point, value = point + step, trial
-            if np.abs(mass - before).sum() < _EXACT:
+            if np.abs(mass - before).sum() < EXACT:
                 break  # Goals that cannot be met push the coefficients on, but not the weights.
         return point
 
@@ -154,7 +161,7 @@ class _Dual:
         from scipy import sparse
 
         # Adding the gradient keeps a step near 1 where a cell is far off, and fades at the goal.
-        damping = self._penalties + np.abs(gradient) + _EXACT
+        damping = self._penalties + np.abs(gradient) + EXACT
 
         def times_hessian(vector: Floats) -> Any:
             stop_if_interrupted()

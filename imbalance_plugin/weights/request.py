@@ -24,11 +24,11 @@ from imbalance_plugin.profile.scan import as_floats
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.table.names import new_column
 from imbalance_plugin.weights.differences import checked_reference, no_shared_features
+from imbalance_plugin.weights.raking import EXACT
 from imbalance_plugin.weights.schemes import Scheme, Weighting
 
 Frames = TypeVar("Frames", bound=pl.DataFrame | pl.LazyFrame)
 
-_EXACT = 1e-12
 _ONE_CLASS = "imbalance: one class"
 
 
@@ -151,7 +151,7 @@ class Margin:
     def goals(self) -> Floats:
         """The named shares, then the remainder, which all other levels have between them."""
         remainder = 1 - sum(self.shares.values())
-        return np.array([*self.shares.values(), remainder if remainder > _EXACT else 0])
+        return np.array([*self.shares.values(), remainder if remainder > EXACT else 0])
 
     def codes(self, levels: pl.Series) -> Ints:
         """Give each stratum its level's place in ``goals``, or raise if the two do not match."""

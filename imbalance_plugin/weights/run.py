@@ -1,4 +1,4 @@
-"""Weigh rows by their class, or to match a population, and say what the weights could not do."""
+"""Weigh rows by their class or to match a population, and report what the weights cannot fix."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import are_categories, distance, uncovered
 from imbalance_plugin.profile.scan import SummaryPlan, summarize
 from imbalance_plugin.profile.summary import Summary
+from imbalance_plugin.stats.design_effect import effective_size
 from imbalance_plugin.table.exact_sums import exact_sums, line_total
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import known_values, with_computed
@@ -32,13 +33,17 @@ from imbalance_plugin.weights.raking import capped
 from imbalance_plugin.weights.request import Margin, WeightRequest
 from imbalance_plugin.weights.schemes import Scheme, Weighting
 
-_CLOSE_ENOUGH = 1e-6
+_CLOSE_ENOUGH = 1e-6  # A gap in a share that is below this is the solver's rounding.
+# A judgement: weights that miss by five points are refused. That is the gap in a known share, the
+# part of the reference that has no rows here, or the distance that is left in a feature.
 _UNMATCHED = 0.05
-_LARGE_DESIGN_EFFECT = 2
-_LEAST_UNCOVERED, _NEVER_CHANCE = 0.01, 0.25
-_LEAST_DISTANCE, _LEAST_DISTANCE_IF_CAPPED = 0.05, 0.02
-_KOLMOGOROV = 1.63  # Chance exceeds this many over the root of the rows once in a hundred.
-_MOST_NAMED = 5
+# The user who set max_weight= hears of a smaller distance, since raising it would remove that.
+_UNMATCHED_IF_CAPPED = 0.02
+_LARGE_DESIGN_EFFECT = 2  # Half of the rows' information is lost.
+_LEAST_UNCOVERED = 0.01  # A smaller part of the reference moves no share by more than a point.
+_NEVER_CHANCE = 0.25  # A judgement: so large an uncovered part is reported however few the rows.
+_KOLMOGOROV = 1.63  # The critical value of the Kolmogorov-Smirnov test at a level of 1%.
+_MOST_NAMED = 5  # The columns that one message lists.
 
 
 def class_weights(
@@ -143,9 +148,9 @@ def _fit_to_reference(
 ) -> RakedWeights:
     reference, caller, max_weight = request.reference, request.caller, request.max_weight
     assert reference is not None
-    theirs = reference_summary(reference, caller)
-    margins = [*request.margins, *_class_margin(request, theirs, strata)]
-    kinds = reference.plan_like(theirs, start).kinds
+    population = reference_summary(reference, caller)
+    margins = [*request.margins, *_class_margin(request, population, strata)]
+    kinds = reference.plan_like(population, start).kinds
     plan = SummaryPlan(
         {name: kind for name, kind in kinds.items() if name not in strata.columns}, weights=start
     )
@@ -153,11 +158,13 @@ def _fit_to_reference(
         raise no_shared_features(reference)
     raking = Raking(strata, labelled, margins, max_weight, start)
     if plan.kinds:
-        ours = summarize(rows, plan)
-        _check_coverage(ours, theirs, caller)
-        terms = [term_for(column, theirs.columns[name]) for name, column in ours.columns.items()]
+        current = summarize(rows, plan)
+        _check_coverage(current, population, caller)
+        terms = [
+            term_for(column, population.columns[name]) for name, column in current.columns.items()
+        ]
         sample, match = raking.sample(rows, terms)
-        _check_match(match, sample, ours, theirs, max_weight=max_weight, caller=caller)
+        _check_match(match, sample, current, population, max_weight=max_weight, caller=caller)
         weights, outcome = raking.with_features(rows, match)
     else:
         weights, outcome = raking.alone(rows)
@@ -170,21 +177,23 @@ def _class_margin(request: WeightRequest, summary: Summary, strata: Strata) -> l
     target = request.target
     if target is None or any(margin.column == target for margin in request.margins):
         return []
-    if not (theirs := request.reference_classes(summary)):
+    if not (population := request.reference_classes(summary)):
         return []
     sizes = pl.DataFrame({"label": strata.keys.to_series(), "rows": strata.counts})
-    ours = dict(sizes.drop_nulls().group_by("label", maintain_order=True).sum().iter_rows())
-    if not (total := sum(theirs.get(label, 0) for label in ours)):
+    current = dict(sizes.drop_nulls().group_by("label", maintain_order=True).sum().iter_rows())
+    if not (total := sum(population.get(label, 0) for label in current)):
         raise ImbalanceError(
-            f"Column {target!r} has the labels {listed(ours)} here, and {listed(theirs)} in "
-            "the reference. Spell them alike in both."
+            f"Column {target!r} has the labels {listed(current)} here, and {listed(population)} "
+            "in the reference. Spell them alike in both."
         )
-    _check_classes(target, ours, theirs, request.caller)
-    return [Margin("reference", target, {label: theirs.get(label, 0) / total for label in ours})]
+    _check_classes(target, current, population, request.caller)
+    return [
+        Margin("reference", target, {label: population.get(label, 0) / total for label in current})
+    ]
 
 
 def _labelled(strata: Strata, caller: Caller, use: Use) -> Mask:
-    """Tell which strata have a label, once the target has proved to hold classes."""
+    """Check that the target holds classes, and return which strata have a label."""
     target, keys = strata.columns[0], strata.keys.to_series()
     labelled = keys.is_not_null().to_numpy()
     labels.check_classes(target, keys, strata.counts, caller, use)
@@ -198,7 +207,7 @@ def _by_scheme(weighting: Weighting, counts: Ints) -> Floats:
 
 
 def _check_outcome(outcome: Raked, max_weight: float, caller: Caller) -> None:
-    """Tell of known shares that were not met, and of a large design effect."""
+    """Report known shares that were not met, and a large design effect."""
     if (gap := max(outcome.gaps.values(), default=0)) > _CLOSE_ENOUGH:
         furthest = max(outcome.gaps, key=outcome.gaps.__getitem__)
         is_capped = outcome.weights.max() >= max_weight
@@ -208,61 +217,62 @@ def _check_outcome(outcome: Raked, max_weight: float, caller: Caller) -> None:
             else "The sample lacks the combinations of levels that these shares call for. Merge "
             "small levels, or drop a margin."
         )
-        _teller(caller, refuses=gap >= _UNMATCHED and not is_capped)(
+        _warn_or_refuse(caller, refuses=gap >= _UNMATCHED and not is_capped)(
             "raking_not_converged",
             f"The weights did not converge: a share of {furthest!r} is still off by {gap:.2g}. "
             + cause,
         )
     rows = round(outcome.counts.sum())
-    effect = float((outcome.counts * outcome.weights**2).sum()) / rows  # Kish (1965).
+    # The weights have a mean of 1, so their total is the number of rows.
+    effect = rows / effective_size(rows, float((outcome.counts * outcome.weights**2).sum()))
     if effect > _LARGE_DESIGN_EFFECT:
         caller.warn(
             "design_effect",
             f"The weights have a design effect of {effect:.1f}, so these {counted(rows)} tell as "
-            f"much as {rows / effect:,.0f} drawn fairly; the largest weight is "
+            f"much as {rows / effect:,.0f} drawn at random; the largest weight is "
             f"{outcome.weights.max():.3g}. Collect more of the rows that weigh most, merge levels, "
             "or accept some bias with max_weight=.",
             SamplingBiasWarning,
         )
 
 
-def _check_coverage(ours: Summary, theirs: Summary, caller: Caller) -> None:
+def _check_coverage(current: Summary, population: Summary, caller: Caller) -> None:
     """Warn of rows that only the reference has, and of those that only this frame has."""
-    pairs = [(column, theirs.columns[name]) for name, column in ours.columns.items()]
+    pairs = [(column, population.columns[name]) for name, column in current.columns.items()]
     if lacking := {a.name: share for a, b in pairs if (share := _clearly_uncovered(a, b))}:
-        _teller(caller, refuses=max(lacking.values()) >= _UNMATCHED)(
+        _warn_or_refuse(caller, refuses=max(lacking.values()) >= _UNMATCHED)(
             "uncovered",
             "This frame has no rows in the levels or the range of part of the reference: "
-            f"{_each(lacking, '.1%')}. No weight can mend that, so the weights stand for the rest. "
-            "Check that both spell the values alike. Then collect such rows, or narrow the "
-            "reference.",
+            f"{_by_column(lacking, '.1%')}. No weight can fix that, so the weights represent only "
+            "the rest. Check that both spell the values alike. Then collect such rows, or narrow "
+            "the reference.",
         )
     if extra := {a.name: share for a, b in pairs if (share := _clearly_uncovered(b, a))}:
         caller.warn(
             "not_in_reference",
             "The reference has no rows in the levels or the range of part of this frame: "
-            f"{_each(extra, '.1%')}. The weights push those rows toward 0. Check that both spell "
-            "and scale the values alike.",
+            f"{_by_column(extra, '.1%')}. The weights push those rows toward 0. Check that both "
+            "spell and scale the values alike.",
             SamplingBiasWarning,
         )
 
 
 def _check_classes(
-    target: str, ours: Mapping[object, float], theirs: Mapping[object, float], caller: Caller
+    target: str, current: Mapping[object, float], population: Mapping[object, float], caller: Caller
 ) -> None:
     """Warn of classes that only one side has, however rare they are."""
-    extra = [label for label in ours if label not in theirs]
-    if lacking := [label for label in theirs if label not in ours]:
-        share = sum(theirs[label] for label in lacking) / sum(theirs.values())
-        # Beside a label that only we have, it is probably the same class, however rare.
-        _teller(caller, refuses=share >= _UNMATCHED or bool(extra))(
+    extra = [label for label in current if label not in population]
+    if lacking := [label for label in population if label not in current]:
+        share = sum(population[label] for label in lacking) / sum(population.values())
+        # If the frame has a label of its own too, the two are probably spellings of one class.
+        _warn_or_refuse(caller, refuses=share >= _UNMATCHED or bool(extra))(
             "uncovered",
             f"No row has the label {listed(lacking)} in {target!r}, which {share:.2%} of the "
-            "reference has. No weight can mend that, so the weights stand for the other classes. "
-            f"The labels here are {listed(ours)}.",
+            "reference has. No weight can fix that, so the weights represent the other classes. "
+            f"The labels here are {listed(current)}.",
         )
     if extra:
-        rows = counted(int(sum(ours[label] for label in extra)))
+        rows = counted(int(sum(current[label] for label in extra)))
         caller.warn(
             "not_in_reference",
             f"The reference has no label {listed(extra)} in {target!r}, so the weight is 0 in "
@@ -274,8 +284,8 @@ def _check_classes(
 def _check_match(
     match: Match,
     sample: pl.DataFrame,
-    ours: Summary,
-    theirs: Summary,
+    current: Summary,
+    population: Summary,
     *,
     max_weight: float,
     caller: Caller,
@@ -284,20 +294,21 @@ def _check_match(
     weights = capped(match.logs, max_weight)
     is_capped = weights.max() >= max_weight
     weight = "_" * (1 + max(map(len, sample.columns)))
-    kinds = {name: column.kind for name, column in ours.columns.items()}
+    kinds = {name: column.kind for name, column in current.columns.items()}
     plan = SummaryPlan(kinds, weights=RowWeights(weight, 1.0))
     weighted = summarize(sample.hstack([pl.Series(weight, weights)]), plan)
-    typical = next(iter(theirs.columns.values())).typical_weight
-    error = np.sqrt(np.mean(weights**2) / len(weights) + typical / theirs.rows)
+    typical = next(iter(population.columns.values())).typical_weight
+    size = effective_size(len(weights), (weights**2).sum())
+    error = np.sqrt(1 / size + typical / population.rows)
     left = {}
-    for term, effort in zip(match.terms, match.efforts, strict=True):
-        column, other = ours.columns[term.column], theirs.columns[term.column]
+    for term, strength in zip(match.terms, match.strengths, strict=True):
+        column, other = current.columns[term.column], population.columns[term.column]
         if term.is_smooth:
             chance = _KOLMOGOROV * error
         else:
-            chance = (np.sqrt(len(term.counts)) + _KOLMOGOROV) / 2 * error * (1 - effort)
+            chance = (np.sqrt(len(term.counts)) + _KOLMOGOROV) / 2 * error * (1 - strength)
         gap = distance(weighted.columns[term.column], other)
-        least = _LEAST_DISTANCE_IF_CAPPED if is_capped else _LEAST_DISTANCE
+        least = _UNMATCHED_IF_CAPPED if is_capped else _UNMATCHED
         if gap - uncovered(column, other) > max(least, chance):
             left[term.column] = gap
     if left:
@@ -307,26 +318,30 @@ def _check_match(
             else "The frame has too few of the rows that the reference calls for. Collect more, "
             "or match fewer columns with features=."
         )
-        _teller(caller, refuses=not is_capped)(
+        _warn_or_refuse(caller, refuses=not is_capped)(
             "reference_not_matched",
-            f"The weights leave a distance from the reference of {_each(left, '.2f')}. {cause}",
+            f"The weights leave a distance from the reference of {_by_column(left, '.2f')}. "
+            + cause,
         )
 
 
-def _teller(caller: Caller, *, refuses: bool) -> Callable[[str, str], None]:
+def _warn_or_refuse(caller: Caller, *, refuses: bool) -> Callable[[str, str], None]:
     warn = functools.partial(caller.warn, category=SamplingBiasWarning)
     return functools.partial(caller.refuse, warn=warn) if refuses else warn
 
 
-def _clearly_uncovered(ours: Column, theirs: Column) -> float:
-    share, least = uncovered(ours, theirs), _LEAST_UNCOVERED
-    if not are_categories(ours, theirs):
-        least = float(np.clip(BEYOND_BY_CHANCE / min(ours.rows, theirs.rows), least, _NEVER_CHANCE))
+def _clearly_uncovered(current: Column, population: Column) -> float:
+    """Return the share of ``population`` that ``current`` lacks, or 0 if that may be chance."""
+    share, least = uncovered(current, population), _LEAST_UNCOVERED
+    if not are_categories(current, population):
+        least = float(
+            np.clip(BEYOND_BY_CHANCE / min(current.rows, population.rows), least, _NEVER_CHANCE)
+        )
     return share if share >= least else 0
 
 
-def _each(values: Mapping[str, float], spec: str) -> str:
-    """Give ``12.0% in 'age', 3.1% in 'city'``, largest first."""
+def _by_column(values: Mapping[str, float], spec: str) -> str:
+    """Format a figure for each column, largest first: ``12.0% in 'age', 3.1% in 'city'``."""
     names = sorted(values, key=lambda name: -values[name])
     shown = ", ".join(f"{values[name]:{spec}} in {name!r}" for name in names[:_MOST_NAMED])
     more = len(names) - _MOST_NAMED

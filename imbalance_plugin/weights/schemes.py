@@ -14,7 +14,7 @@ from imbalance_plugin.table.names import quotient
 
 Scheme = Literal["balanced", "majority", "effective"]
 
-_BETA = 0.999
+_BETA = 0.999  # One of the values that Cui et al. tried. A class then counts as 1,000 rows at most.
 
 
 @dataclass(frozen=True)
