@@ -6,6 +6,7 @@ This file also runs on each release, and makes there what that release can store
     python tests/compatibility/stored.py pickles FOLDER
 """
 
+import contextlib
 import inspect
 import json
 import pickle
@@ -24,8 +25,10 @@ import imbalance_plugin as imb
 from imbalance_plugin.sklearn import AnomalyClassifier, ResampledClassifier, Sampler, Splitter
 
 NUMBERS = ["a", "b"]
+ALLOWED = ("stable_decimal_id", "weights_dropped")
 HAS_PROFILES = hasattr(imb, "Profile")
 HAS_HISTORIES = hasattr(imb.Report, "passed")
+SPLITTER_SEED = "seed" if "seed" in inspect.signature(Splitter).parameters else "random_state"
 
 
 def table(seed=0):
@@ -88,6 +91,17 @@ def history():
     """A profile with each part that version 2 of the format added."""
     rows = pl.concat(map(night, range(15)))
     return rows.imbalance.profile("y", time="day", segments=["shop", "flag"])
+
+
+def reports():
+    """Reports with each part that 0.3.0 added: histories, repeated findings and test rows."""
+    broken = night(15).with_columns(pl.col("count") * 100, order_id=None, b=None).head(150)
+    rows = table()
+    return {
+        "of a gate": broken.imbalance.audit("y", reference=history()),
+        "with no target": broken.drop("y").imbalance.audit(reference=night(3).drop("y")),
+        "of a split": rows.head(180).imbalance.audit("y", test=rows.tail(90)),
+    }
 
 
 def keys():
@@ -161,9 +175,10 @@ def objects():
     names = imb.strategies().filter(pl.col("plugin") != "imblearn_bridge")["name"]
     return {
         **(objects_of_0_2() if HAS_PROFILES else {}),
+        **(objects_of_0_3() if HAS_HISTORIES else {}),
         "Sampler": Sampler("smote", k_neighbors=3, random_state=0).fit(numbers, y),
         "Splitter": Splitter(3, time="day"),
-        "shuffled Splitter": Splitter(3, seed=0),
+        "shuffled Splitter": Splitter(3, **{SPLITTER_SEED: 0}),
         **{
             f"ResampledClassifier {calibrate}": ResampledClassifier(
                 LogisticRegression(), calibrate=calibrate, k_neighbors=3, random_state=0
@@ -195,6 +210,11 @@ def objects_of_0_2():
     comparison = rows.imbalance.compare(
         "y", candidates=candidates, weight="w", group="shift", max_rows=200, k=3, seed=0
     )
+    seed = {"random_state" if HAS_HISTORIES else "seed": 0}
+    only_in_0_2 = [
+        ("sigmoid", y, {"calibrate": "sigmoid", "seed": 0}),
+        ("None", y, {"calibrate": None, "seed": 0}),
+    ]
     three = rows.select(pl.when("flag").then(pl.lit("odd")).otherwise("y")).to_series()
     return {
         **{f"Profile {name}": profile for name, profile in profiles().items()},
@@ -210,13 +230,12 @@ def objects_of_0_2():
             for name, labels, options in [
                 ("with weights", y, {"reweight": True, "random_state": 0}),
                 ("of three classes", three, {"calibrate": True, "random_state": 0}),
-                ("sigmoid", y, {"calibrate": "sigmoid", "seed": 0}),
-                ("None", y, {"calibrate": None, "seed": 0}),
+                *([] if HAS_HISTORIES else only_in_0_2),
             ]
         },
-        "Sampler with seed": Sampler("random_over", seed=0).fit(numbers, y),
+        "Sampler with seed": Sampler("random_over", **seed).fit(numbers, y),
         "AnomalyClassifier with kinds": AnomalyClassifier(
-            "robust_z", kinds={"count": "category"}, seed=0
+            "robust_z", kinds={"count": "category"}, **seed
         ).fit(table().drop("y", "day"), y),
         "Report against a profile": table(1)
         .with_columns(pl.col("a") + 2)
@@ -224,8 +243,36 @@ def objects_of_0_2():
     }
 
 
-def behavior(name, thing):
-    """Use a stored object, and return what came of it as plain values."""
+def objects_of_0_3():
+    rng = np.random.default_rng(3)
+    rows = table().with_columns(shift=pl.int_range(pl.len()) // 3)
+    many = pl.concat(map(table, range(5))).with_columns(
+        shop=pl.Series(rng.integers(0, 60, 1200)).cast(pl.String) + " Market Street",
+        sample_weight=1 + pl.int_range(pl.len()) % 3,
+    )
+    comparison = many.imbalance.compare("y", candidates=["smote"], positive="ok", k=2, seed=0)
+    numbers, y = rows[NUMBERS], rows["y"]
+    with imb.allow("label_variants"):
+        allowing = Splitter(3, random_state=1)
+    return {
+        "Profile with a history": history(),
+        **{f"Report {name}": made for name, made in reports().items()},
+        "Comparison with many levels": comparison,
+        "model winner with many levels": comparison.fit(),
+        "Splitter with random_state": allowing,
+        "Splitter by group": Splitter(3, group="shift", random_state=0),
+        "Splitter with stable parts": Splitter(3, group="shift", stable=True, random_state=5),
+        "Sampler with rules": Sampler("smote", rules=[pl.col("a") > -9], random_state=0).fit(
+            numbers, y
+        ),
+    }
+
+
+def behavior(name, thing, holds_rows=False):
+    """Use a stored object, and return what came of it as plain values.
+
+    Only a Comparison of 0.1.0 or 0.2.0 ``holds_rows``. A later one is given them to fit on.
+    """
     rows = table(seed=1).with_columns(shift=pl.int_range(pl.len()) // 3)
     kind = name.removeprefix("shuffled ").split()[0]
     if kind == "Profile":
@@ -247,10 +294,13 @@ def behavior(name, thing):
     if kind == "Comparison":
         assert thing.winner[0] in repr(thing)
         assert thing.plot().to_dict()
+        weights = {"w": 1 + pl.col("count"), "sample_weight": 1}
+        training = table().with_columns(shift=rows["shift"], **weights)
+        given = {} if holds_rows else {"rows": training}
         for candidate in thing.table.select("model", "remedy").rows():
-            assert len(thing.fit(*candidate).predict(rows)) == rows.height
+            assert len(thing.fit(*candidate, **given).predict(rows)) == rows.height
         raw = {"calibrate": False} if "calibrate" in inspect.signature(thing.fit).parameters else {}
-        plain = thing.fit("logistic_regression", "none", **raw)
+        plain = thing.fit("logistic_regression", "none", **raw, **given)
         return {
             "table": thing.table.to_dict(as_series=False),
             "conclusion": [thing.advice, thing.winner, thing.metric, len(thing.leaks)],
@@ -269,6 +319,11 @@ def behavior(name, thing):
     }
 
 
+def as_stored(thing):
+    """Saving withholds rare values, so what counts is how an object behaves once it is loaded."""
+    return pickle.loads(pickle.dumps(thing))
+
+
 def save_files(folder):
     report().to_json(folder / "report.json")
     (folder / "stable_parts.json").write_text(json.dumps(stable_parts(), indent=1) + "\n")
@@ -276,19 +331,23 @@ def save_files(folder):
         made = profiles()
         for name, profile in made.items():
             profile.to_json(folder / f"profile_{name.replace(' ', '_')}.json")
-        used = {name: behavior("Profile", profile) for name, profile in made.items()}
+        used = {name: behavior("Profile", as_stored(profile)) for name, profile in made.items()}
         (folder / "profiles_in_use.json").write_text(json.dumps(used, indent=1) + "\n")
     if HAS_HISTORIES:
-        history().to_json(folder / "profile_history.json")
+        history().to_json(folder / "profile_history_with_levels.json")
+        for name, made in reports().items():
+            made.to_json(folder / f"report_{name.replace(' ', '_')}.json")
 
 
 def save_pickles(folder):
     saved = {
-        name: (pickle.dumps(thing), behavior(name, thing)) for name, thing in objects().items()
+        name: (pickle.dumps(thing), behavior(name, as_stored(thing), not HAS_HISTORIES))
+        for name, thing in objects().items()
     }
     (folder / "objects.pickle").write_bytes(pickle.dumps((imb.__file__, saved)))
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", imb.ImbalanceWarning)
-    {"files": save_files, "pickles": save_pickles}[sys.argv[1]](Path(sys.argv[2]))
+    with imb.allow(*ALLOWED) if hasattr(imb, "allow") else contextlib.nullcontext():
+        {"files": save_files, "pickles": save_pickles}[sys.argv[1]](Path(sys.argv[2]))

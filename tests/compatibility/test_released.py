@@ -20,7 +20,7 @@ from imbalance_plugin.profile.profile import summary_of
 from tests.audit.nights import gate, told
 from tests.compatibility import stored
 
-COMMITS = {"0.1.0": "80f93b9", "0.2.0": "db09395"}
+COMMITS = {"0.1.0": "80f93b9", "0.2.0": "db09395", "0.3.0": "b8b160b"}
 HERE = Path(__file__).parent
 
 pytestmark = pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
@@ -50,12 +50,13 @@ def test_stable_splits_give_the_released_parts(release):
     assert parts == json.loads((HERE / release / "stable_parts.json").read_text())
 
 
-def test_released_profiles_load_whole_and_measure_as_they_did(subtests):
-    in_use = json.loads((HERE / "0.2.0" / "profiles_in_use.json").read_text())
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_released_profiles_load_whole_and_measure_as_they_did(release, subtests):
+    in_use = json.loads((HERE / release / "profiles_in_use.json").read_text())
     assert len(in_use) == 4
     for name, behavior in in_use.items():
         with subtests.test(name):
-            file = HERE / "0.2.0" / f"profile_{name.replace(' ', '_')}.json"
+            file = HERE / release / f"profile_{name.replace(' ', '_')}.json"
             profile = imb.Profile.from_json(file)
             assert_holds(stored.behavior("Profile", profile), behavior, name)
             # Saving it anew would withhold its rare values, so look at what was loaded.
@@ -65,8 +66,9 @@ def test_released_profiles_load_whole_and_measure_as_they_did(subtests):
             assert imb.Profile.from_json(profile.to_json()) == profile
 
 
-def test_a_released_history_loads_whole_gates_and_grows():
-    file = HERE / "0.3.0" / "profile_history.json"
+@pytest.mark.parametrize("name", ["profile_history", "profile_history_with_levels"])
+def test_a_released_history_loads_whole_gates_and_grows(name):
+    file = HERE / "0.3.0" / f"{name}.json"
     profile, tonight = imb.Profile.from_json(file), stored.night(15)
     assert_holds(json.loads(profile.to_json()), json.loads(file.read_text()), "history")
     assert told(gate(tonight, profile)) == []
@@ -87,6 +89,16 @@ def test_a_profile_of_version_1_gates_as_a_table_with_no_history():
     assert told(gate(stored.table(1), profile)) == []
     broken = stored.table(1).with_columns(pl.col("a") * 100)
     assert told(gate(broken, profile)) == [("error", "covariate_shift", "a")]
+
+
+@pytest.mark.parametrize(
+    "file", sorted(HERE.glob("*/report*.json")), ids=lambda file: f"{file.parent.name}/{file.stem}"
+)
+def test_a_released_report_loads_whole_and_can_be_shown(file):
+    report = imb.Report.from_json(file)
+    assert_holds(json.loads(report.to_json()), json.loads(file.read_text("utf-8")), "report")
+    assert report.findings[0].code in repr(report)
+    assert report.findings[0].code in report.to_html()
 
 
 def test_report_json_keeps_each_released_key_and_value(release):
@@ -131,9 +143,10 @@ def released_pickles(release, tmp_path):
 
 
 @pytest.mark.slow
-def test_released_pickles_load_and_behave_as_they_did(released_pickles, subtests):
+def test_released_pickles_load_and_behave_as_they_did(released_pickles, release, subtests):
+    holds_rows = release in ("0.1.0", "0.2.0")
     for name, (data, behavior) in released_pickles.items():
         with subtests.test(name), imb.allow("weights_dropped"):
             thing = pickle.loads(data)
-            assert_holds(stored.behavior(name, thing), behavior, name)
+            assert_holds(stored.behavior(name, thing, holds_rows), behavior, name)
             assert type(pickle.loads(pickle.dumps(thing))) is type(thing)
