@@ -12,6 +12,6 @@ from imbalance_plugin.resample.parts import refuse_marked_parts
 
 
 def resample(frame: Frame, target: str, **options: Any) -> Frame:
-    by = grouping(frame.collect_schema(), "by", options["by"], target)
+    by: tuple[str, ...] = grouping(frame.collect_schema(), "by", options["by"], target)
     refuse_marked_parts(frame, (target, *by), Caller.find())
     return run.resample(frame, target, **options)

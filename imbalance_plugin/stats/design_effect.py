@@ -33,7 +33,8 @@ def effective_size(total: Summed, squares: Summed) -> Summed:
     >>> effective_size(total=1 + 1 + 4, squares=1 + 1 + 16)
     2.0
     """
-    return total * total / squares
+    size: Summed = total * total / squares
+    return size
 
 
 def design_effect(size: Any, correlation: Any) -> Array:
