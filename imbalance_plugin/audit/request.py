@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date, timedelta
+from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -225,7 +226,7 @@ def _labels(option: str, given: object, schema: pl.Schema, target: str) -> tuple
         raise ImbalanceError(f"{option}= is empty. Name the classes, or leave it out.")
     dtype = schema[target]
     plain = [labels.from_text(label, dtype) for label in plain]
-    kinds: dict[object, Any] = {"text": str, "number": Real, pl.Date: date}
+    kinds: dict[object, Any] = {"text": str, "number": (Real, Decimal), pl.Date: date}
     for label in plain:
         if label is None or not isinstance(label, kinds.get(family(dtype), object)):
             raise ImbalanceError(

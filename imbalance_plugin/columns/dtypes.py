@@ -41,6 +41,11 @@ def dtype_name(dtype: pl.DataType) -> str:
     return dtype.base_type().__name__
 
 
+def storage_dtype(dtype: pl.DataType) -> pl.DataType:
+    """Return the dtype that an Extension wraps, or any other dtype as it is."""
+    return dtype.ext_storage() if isinstance(dtype, pl.BaseExtension) else dtype  # type: ignore[return-value]
+
+
 def is_category(dtype: pl.DataType) -> bool:
     return dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean)
 

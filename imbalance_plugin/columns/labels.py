@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date
+from decimal import Decimal, InvalidOperation
 from typing import Any, Literal
 
 import polars as pl
@@ -39,7 +40,7 @@ def label_column(schema: pl.Schema, target: object, option: str = "target") -> s
             "distribution, summary and the splits take lists of labels. Elsewhere, study one "
             f"label at a time: .with_columns({column_code(name)}.list.contains(label))."
         )
-    elif option == "target" and (dtype.is_numeric() or dtype.is_temporal()):
+    elif option == "target" and dtype.is_temporal():
         advice = binning_advice(name, dtype)
     else:
         advice = "Cast it to String, Categorical, Enum, Boolean, Date or an integer type."
@@ -56,7 +57,7 @@ def label_list_column(schema: pl.Schema, name: str) -> None:
 
 
 def _can_hold_labels(dtype: pl.DataType) -> bool:
-    return dtype in (*TEXT, pl.Boolean, pl.Date, pl.Null) or dtype.is_integer() or dtype.is_float()
+    return dtype in (*TEXT, pl.Boolean, pl.Date, pl.Null) or dtype.is_numeric()
 
 
 def binning_advice(target: str, dtype: pl.DataType) -> str:
@@ -83,13 +84,15 @@ def from_text(label: Any, dtype: pl.DataType) -> Any:
     The keys of a TOML or JSON file are always text.
     """
     if isinstance(label, str):
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, ValueError, InvalidOperation):
             if dtype == pl.Boolean:
                 return {"true": True, "1": True, "false": False, "0": False}[label.lower()]
             if dtype.is_integer():
                 return int(label)
             if dtype.is_float():
                 return float(label)
+            if dtype.is_decimal():
+                return Decimal(label)
             if dtype == pl.Date:
                 return date.fromisoformat(label)
     return label
@@ -108,19 +111,39 @@ def keys_from_text(option: str, given: Mapping[Any, Any], dtype: pl.DataType) ->
 
 def why_not_categorical(target: str, labels: pl.Series, rows: int) -> str | None:
     """Say why a target looks like an id or a measurement, given its distinct labels."""
-    if labels.dtype.is_float():
-        fractional = labels.filter((labels != labels.floor()) | labels.is_infinite())
+    if labels.dtype.is_float() or labels.dtype.is_decimal():
+        is_infinite = labels.cast(pl.Float64).is_infinite()
+        fractional = labels.filter((labels != labels.floor()) | is_infinite)
         if fractional.len():
             return (
                 f"Column {target!r} holds {counted(fractional.len(), 'fractional value')}, such "
                 f"as {fractional[0]}, so it is a measurement and not a class label."
             )
-    if labels.len() > max(_MANY_CLASSES, rows / 2):
+    if _too_many_for_classes(labels, rows):
         return (
             f"Column {target!r} has {labels.len():,} different values in {counted(rows)}, so it "
             "is an id or a measurement and not a class label."
         )
     return None
+
+
+def _too_many_for_classes(labels: pl.Series, rows: int) -> bool:
+    return labels.len() > max(_MANY_CLASSES, rows / 2)
+
+
+def require_categorical(
+    target: str, labels: pl.Series, rows: int, advice: str, caller: Caller, warn: Warn | None = None
+) -> None:
+    """Refuse a column whose distinct ``labels`` look like ids or measurements.
+
+    A few fractional values, such as 0, 0.5 and 1, may well be classes, so `allow` overrules that.
+    """
+    if (reason := why_not_categorical(target, labels, rows)) is None:
+        return
+    if _too_many_for_classes(labels, rows):
+        raise ImbalanceError(f"{reason} {advice}")
+    cast = f"If its values are classes after all, use {column_code(target)}.cast(pl.String)."
+    caller.refuse("numeric_target", f"{reason} {advice} {cast}", warn)
 
 
 def check_classes(
@@ -134,8 +157,8 @@ def check_classes(
     table = pl.DataFrame({"label": labels, "rows": counts}).cast({"rows": pl.Float64})
     distinct, rows = table.drop_nulls().group_by("label").sum().sort("label")
     rows = rows.round().cast(pl.Int64)
-    if reason := why_not_categorical(target, distinct, int(rows.sum())):
-        raise ImbalanceError(f"{reason} {binning_advice(target, labels.dtype)}")
+    advice = binning_advice(target, labels.dtype)
+    require_categorical(target, distinct, int(rows.sum()), advice, caller, warn)
     if use == "rebalance" and (reason := _why_amounts(target, distinct, rows)):
         caller.refuse("numeric_target", reason, warn)
     if labels.dtype not in _FREE_TEXT and not labels.dtype.is_signed_integer():

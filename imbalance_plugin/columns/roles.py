@@ -11,7 +11,7 @@ from typing import Literal, cast
 
 import polars as pl
 
-from imbalance_plugin.columns.dtypes import has_order, is_measurable, is_number
+from imbalance_plugin.columns.dtypes import has_order, is_measurable, is_number, storage_dtype
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.table.names import Names, all_existing, column_code, existing, known_values
 
@@ -66,7 +66,8 @@ def key_columns(schema: pl.Schema, key: Names | None) -> tuple[str, ...]:
     chosen = grouping(schema, "key", key, None)
     for name in chosen:
         # A computed float may differ in its last bits between reads, and its row would move.
-        if schema[name].is_nested() or schema[name].is_float():
+        stored = storage_dtype(schema[name])
+        if stored.is_nested() or stored.is_float():
             raise ImbalanceError(
                 f"key: column {name!r} is {schema[name]}, which cannot serve as an id. Cast it to "
                 "String or an integer type."

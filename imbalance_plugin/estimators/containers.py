@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -55,11 +56,20 @@ def checked_labels(y: Any, table: Any) -> Labels:
     if nulls := nulls or (int(y.isna().sum()) if _is_pandas(y, "Series") else 0):
         raise ImbalanceError(f"y has no label in {counted(nulls)}. Drop those rows first.")
     labels = column_or_1d(y.to_numpy() if isinstance(y, pl.Series) else y, warn=True)
+    labels = without_decimals(labels)
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise ImbalanceError("Input y contains NaN or infinity. Drop those rows first.")
     check_consistent_length(table, labels)
     check_classification_targets(labels)
     return np.asarray(labels)
+
+
+def without_decimals(labels: Labels) -> Labels:
+    """Convert Decimal labels, which scikit-learn refuses, to the integers or floats they equal."""
+    if not (len(labels) and all(isinstance(label, Decimal) for label in labels)):
+        return labels
+    is_whole = all(label.is_finite() and label == int(label) for label in set(labels))
+    return labels.astype(np.int64 if is_whole else np.float64)
 
 
 def is_frame(X: Any) -> bool:

@@ -146,7 +146,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
     @with_allowed
     def train(self, frame: pl.DataFrame, labels: Labels, weights: Floats | None) -> Self:
         """Fit on input that has been checked, and make no profile."""
-        rows = frame[list(self.features)]
+        rows, labels = frame[list(self.features)], containers.without_decimals(labels)
         self.estimator_ = fitted(self.estimator, rows, labels, weights)
         self.classes_ = self.estimator_.classes_
         self.threshold_ = self._calibration = None

@@ -310,8 +310,8 @@ def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     labels.check_classes(
         predictions.target, table["actual"], table["rows"], predictions.caller, "score"
     )
-    if reason := labels.why_not_categorical(name, table["predicted"].unique(), total):
-        raise ImbalanceError(f"{reason} If it is a score, pass it to metrics as score=.")
+    advice = "If it is a score, pass it to metrics as score=."
+    labels.require_categorical(name, table["predicted"].unique(), total, advice, predictions.caller)
     table = table.cast({"actual": predictions.label_dtype, "predicted": predictions.label_dtype})
     _refuse_other_labels(table, predictions)
     unit = weight_unit(table)

@@ -12,7 +12,6 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.bins import Bins, quantile_bins
 from imbalance_plugin.columns.dtypes import has_order
-from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.related.outcomes import Outcomes
 from imbalance_plugin.split.request import BINS_ADVICE, SplitRequest
 from imbalance_plugin.split.sizes import CrossTable
@@ -41,9 +40,9 @@ class Classes:
         for name, key in zip(request.targets, keys, strict=True):
             if name not in request.bins and key.dtype != pl.List:
                 rows = int(counts["len"].filter(key.is_not_null()).sum())
-                if reason := labels.why_not_categorical(name, key.drop_nulls().unique(), rows):
-                    advice = BINS_ADVICE if has_order(key.dtype) else "Name another target."
-                    raise ImbalanceError(f"{reason} {advice}")
+                advice = BINS_ADVICE if has_order(key.dtype) else "Name another target."
+                distinct = key.drop_nulls().unique().sort()
+                labels.require_categorical(name, distinct, rows, advice, request.caller)
         strata = Strata(tuple(keys.columns), keys, counts["len"].to_numpy())
         return cls(request.targets, bins, strata)
 

@@ -14,7 +14,7 @@ import polars as pl
 
 from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.bins import Bins, CutPoints
-from imbalance_plugin.columns.dtypes import has_order
+from imbalance_plugin.columns.dtypes import has_order, storage_dtype
 from imbalance_plugin.columns.roles import GroupOption, grouping, key_columns, time_column
 from imbalance_plugin.columns.words import is_held_out_part, is_training_part
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
@@ -149,7 +149,7 @@ def _check_targets(schema: pl.Schema, targets: tuple[str, ...], bins: Collection
                 )
             labels.label_list_column(schema, name)
         elif name not in bins:
-            if dtype in (pl.Decimal, pl.Datetime, pl.Duration, pl.Time):
+            if dtype in (pl.Datetime, pl.Duration, pl.Time):
                 raise ImbalanceError(
                     f"Column {name!r} is {dtype}, which cannot hold class labels. {BINS_ADVICE}"
                 )
@@ -186,7 +186,8 @@ def _check_stable(
             "date instead."
         )
     for name, dtype in ids.items():
-        if dtype.is_nested():  # Its hash rests on how Polars writes JSON, which may change.
+        # A nested value's hash rests on how Polars writes JSON, which may change.
+        if storage_dtype(dtype).is_nested():
             raise ImbalanceError(
                 f"Column {name!r} is {dtype}, which cannot serve as an id with stable=True. "
                 "Unpack it into plain columns."

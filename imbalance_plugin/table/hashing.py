@@ -46,6 +46,8 @@ def _mix(words: Words) -> Words:
 
 
 def _words(values: pl.Series) -> Words:
+    if values.dtype.is_extension():  # Such as Arrow's UUID. It hashes like the values it wraps.
+        values = values.ext.storage()
     dtype = values.dtype
     if dtype.is_float() or dtype in (pl.Int128, pl.UInt128):
         values = values.fill_nan(None) if dtype.is_float() else values

@@ -100,7 +100,15 @@ def aggregated(
 ) -> pl.LazyFrame:
     """Reduce a table to one row for each group, in order. With no groups, it is one group."""
     if groups:
-        return table.group_by(list(groups), maintain_order=True).agg(**figures)
+        # Polars 2.2 panics when it groups by a sorted Extension of Binary, such as a UUID.
+        schema = table.collect_schema()
+        wrapped = [name for name in groups if schema[name].is_extension()]
+        return (
+            table.with_columns(column(name).ext.storage() for name in wrapped)
+            .group_by(list(groups), maintain_order=True)
+            .agg(**figures)
+            .with_columns(column(name).ext.to(schema[name]) for name in wrapped)
+        )
     # Polars 2.0 can repeat the row, or give none for an empty table. The first of none is null.
     return table.select(**figures).select(pl.all().first())
 

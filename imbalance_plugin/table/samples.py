@@ -12,6 +12,7 @@ from imbalance_plugin.lazy import AnyFrame, batches, to_bytes
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import collected, count_rows, selected, series
+from imbalance_plugin.table.spool import survives_ipc
 from imbalance_plugin.table.strata import Cursor, Strata, rows_where
 
 _FEWEST_ROWS = 2_000
@@ -84,4 +85,5 @@ def detached(rows: pl.DataFrame) -> pl.DataFrame:
     """Copy text out of its batch, whose buffers a few chosen rows would otherwise keep alive."""
     if all(dtype.is_numeric() or dtype.is_temporal() for dtype in rows.dtypes):
         return rows
-    return pl.read_ipc(bytes(to_bytes(rows)))
+    copyable = [name for name, dtype in rows.schema.items() if survives_ipc(dtype)]
+    return rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[copyable])))) if copyable else rows

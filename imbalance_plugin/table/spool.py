@@ -41,7 +41,7 @@ class Spool:
     def append(self, batch: pl.DataFrame) -> None:
         self.heights.append(batch.height)
         self._bytes += batch.estimated_size()
-        fits = self._bytes <= capacity.spool_bytes or pl.Object in batch.dtypes
+        fits = self._bytes <= capacity.spool_bytes or not all(map(survives_ipc, batch.dtypes))
         self._entries.append(batch if fits else self._write(batch))
 
     def __len__(self) -> int:
@@ -81,6 +81,15 @@ class Spool:
             self._file.seek(start)
             data = self._file.read(size)
         return pl.read_ipc(data)
+
+
+def survives_ipc(dtype: object) -> bool:
+    """Return whether Polars can write a column of this dtype as Arrow IPC, and read it back."""
+    if isinstance(dtype, pl.Struct):
+        return all(survives_ipc(field.dtype) for field in dtype.fields)
+    if isinstance(dtype, pl.Array):
+        return dtype.size > 0 and survives_ipc(dtype.inner)
+    return survives_ipc(dtype.inner) if isinstance(dtype, pl.List) else dtype != pl.Object
 
 
 def require_memory(needed_bytes: float, what: str, remedy: str) -> None:
