@@ -23,7 +23,6 @@ from imbalance_plugin.plugin_api.registry import (
     plugins,
     register,
     strategies,
-    strategy,
 )
 from imbalance_plugin.versions import __version__ as __version__
 from imbalance_plugin.versions import show_versions
@@ -47,7 +46,16 @@ _ON_DEMAND = {
         "plain_smote",
         "surroundings",
     ],
-    "plugin_api.strategy": ["Blend", "Chain", "Copy", "Edit", "Keep", "Shift", "Strategy"],
+    "plugin_api.strategy": [
+        "Blend",
+        "Chain",
+        "Copy",
+        "Edit",
+        "Keep",
+        "Shift",
+        "Strategy",
+        "strategy",
+    ],
     "plugin_api.subject": ["Subject"],
     "plugin_api.task": ["Task"],
     "profile.profile": ["Profile"],
@@ -70,7 +78,16 @@ if TYPE_CHECKING:
         plain_smote,
         surroundings,
     )
-    from imbalance_plugin.plugin_api.strategy import Blend, Chain, Copy, Edit, Keep, Shift, Strategy
+    from imbalance_plugin.plugin_api.strategy import (
+        Blend,
+        Chain,
+        Copy,
+        Edit,
+        Keep,
+        Shift,
+        Strategy,
+        strategy,
+    )
     from imbalance_plugin.plugin_api.subject import Subject
     from imbalance_plugin.plugin_api.task import Task
     from imbalance_plugin.profile.profile import Profile

@@ -23,8 +23,8 @@ from polars.testing import assert_frame_equal
 from imbalance_plugin.errors import ImbalanceWarning, allow
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace import Imbalance
-from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
+from imbalance_plugin.plugin_api.strategy import strategy as named_strategy
 from imbalance_plugin.resample.request import steps_of
 
 __all__ = ["StrategyCase", "check_strategy", "strategy_cases"]
@@ -67,7 +67,7 @@ def strategy_cases(strategy: str | Strategy | Chain, **options: Any) -> list[Str
     name = strategy if isinstance(strategy, str) else type(strategy).__name__
     effects = {step.effect for _, step in steps_of(strategy, options)}
     if isinstance(strategy, str):
-        strategy = registry.strategy(strategy, **options)
+        strategy = named_strategy(strategy, **options)
     subject = _Subject(strategy, effects.pop() if len(effects) == 1 else "free")
     return [StrategyCase(f"{name}-{check.__name__[1:]}", check, subject) for check in _CHECKS]
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from imbalance_plugin.audit.unusual import is_other_unit
 from imbalance_plugin.errors import listed
+from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.check import SEVERITIES, Finding
 
 _MANY_ROWS = 0.05
@@ -24,6 +25,7 @@ def with_repeats_marked(
     links: Collection[frozenset[str]],
 ) -> list[Finding]:
     """Mark the findings. ``links`` holds the pairs of columns that go together in the reference."""
+    given, findings = findings, [with_known_evidence(each) for each in findings]
     leads: dict[int, int] = {}
     order = sorted(range(len(findings)), key=lambda at: _rank(findings[at], findings))
     mildness = [SEVERITIES.index(each.severity) for each in findings]
@@ -40,12 +42,12 @@ def with_repeats_marked(
                     leads[other] = at
                     queue.append(other)
 
-    marked = list(findings)
+    marked = list(given)
     for at in set(leads.values()):
         others = [findings[other] for other, lead in leads.items() if lead == at]
-        marked[at] = _with_effects(findings[at], others)
+        marked[at] = replace(given[at], message=_message_with_effects(findings[at], others))
     for other, lead in leads.items():
-        marked[other] = replace(findings[other], repeats=findings[lead].code)
+        marked[other] = replace(given[other], repeats=findings[lead].code)
     # Findings from a history trade places among themselves, so that the likeliest cause is first.
     places = [at for at, each in enumerate(findings) if "usual" in each.evidence]
     moved = dict(zip(places, (at for at in order if at in places), strict=True))
@@ -53,6 +55,14 @@ def with_repeats_marked(
         (marked[moved.get(at, at)] for at in range(len(marked))),
         key=lambda each: bool(each.repeats),
     )
+
+
+def with_known_evidence(finding: Finding) -> Finding:
+    """Return the finding without its evidence, unless it comes from a built-in check.
+
+    Only there do keys such as ``"usual"`` have a known meaning. A plugin may use any key.
+    """
+    return finding if registry.is_built_in("check", finding.code) else replace(finding, evidence={})
 
 
 def _rank(finding: Finding, findings: Sequence[Finding]) -> tuple[int, float]:
@@ -123,9 +133,9 @@ def _are_swapped(first: Finding, second: Finding) -> bool:
     )
 
 
-def _with_effects(cause: Finding, effects: Sequence[Finding]) -> Finding:
+def _message_with_effects(cause: Finding, effects: Sequence[Finding]) -> str:
     if "usual" not in cause.evidence:
-        return cause
+        return cause.message
     swapped = [x.column for x in effects if "usual" in x.evidence and _are_swapped(cause, x)]
     columns = dict.fromkeys(each.column for each in effects if each.code != "row_count")
     names = [name for name in columns if name not in (None, cause.column, *swapped)]
@@ -134,4 +144,4 @@ def _with_effects(cause: Finding, effects: Sequence[Finding]) -> Finding:
     message = cause.message + (f" It may be swapped with {swapped[0]!r}." if swapped else "")
     if also:
         message += f" Also unusual, probably for the same cause: {', and '.join(also)}."
-    return replace(cause, message=message)
+    return message

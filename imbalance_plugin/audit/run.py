@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from imbalance_plugin.audit.baselines import their_summary
-from imbalance_plugin.audit.causes import with_repeats_marked
+from imbalance_plugin.audit.causes import with_known_evidence, with_repeats_marked
 from imbalance_plugin.audit.report import Report, Verdict, plain
 from imbalance_plugin.audit.request import AuditRequest, floors_of
 from imbalance_plugin.columns.row_weights import weight_in_force
@@ -113,7 +113,7 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
     sure = _not_ignored(sure, request)
     notes = {code: list(log.notes) for code, log in logs.items() if log.notes}
     # Only a reference that some check has read can have given a finding.
-    has_read = any("usual" in each.evidence for each in sure)
+    has_read = any("usual" in with_known_evidence(each).evidence for each in sure)
     pairs = subject.shared(their_summary).relations.pairs if has_read and population else ()
     yields_to = {code: _trait(check, "yields_to") for code, check in request.checks.items()}
     marked = with_repeats_marked(
@@ -195,7 +195,7 @@ def _not_ignored(findings: list[Finding], request: AuditRequest) -> list[Finding
 
 def _columns(finding: Finding) -> set[str | None]:
     """Return the columns that a finding is about. That of one pair is about both."""
-    partners = finding.evidence.get("partners", [])
+    partners = with_known_evidence(finding).evidence.get("partners", [])
     return {finding.column, *(partners if len(partners) == 1 else ())}
 
 

@@ -13,16 +13,13 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import pluggy
 import polars as pl
 
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, listed, suggestion
 from imbalance_plugin.plugin_api import hookspecs
-
-if TYPE_CHECKING:
-    from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 
 _lock = threading.RLock()
 _plugins: list[Plugin] | None = None
@@ -144,31 +141,6 @@ def detectors() -> pl.DataFrame:
     return _listing("detector")
 
 
-def strategy(
-    name: str,
-    *,
-    balance: float | None = None,
-    counts: int | Mapping[Any, int] | None = None,
-    **options: Any,
-) -> Strategy | Chain:
-    """Create the strategy of this name with its options, for a `Chain` or for later use.
-
-    With ``balance`` or ``counts``, it has sizes of its own, as a step of a chain or a candidate of
-    ``compare`` may. It is then a `Chain` of one step.
-
-    Examples
-    --------
-    >>> imb.strategy("smote", k_neighbors=3)
-    Smote(k_neighbors=3, categorical='nearer')
-    """
-    from imbalance_plugin.plugin_api.strategy import Chain
-
-    created: Strategy | Chain = create("strategy", name, options)
-    if balance is None and counts is None:
-        return created
-    return Chain(created, balance=balance, counts=counts)
-
-
 def factories(kind: Offer) -> dict[str, Callable[..., Any]]:
     """Return every factory of a kind, under the shortest name that picks it."""
     return {
@@ -176,6 +148,11 @@ def factories(kind: Offer) -> dict[str, Callable[..., Any]]:
         for plugin in _all()
         for name, factory in plugin.offers.get(kind, {}).items()
     }
+
+
+def is_built_in(kind: Offer, name: str) -> bool:
+    """Return whether this name refers to a factory of the core, and not to one of a plugin."""
+    return any(owner.ships_with_us and owner.name in _BUILT_IN for owner in _owners(kind, name))
 
 
 def create(kind: Offer, name: str, options: Mapping[str, Any]) -> Any:
@@ -318,6 +295,11 @@ def _offers(plugin: object) -> dict[Offer, hookspecs.Factories]:
         if not hook.has_spec() and not hook.get_hookimpls()[0].optionalhook:
             hint = suggestion(hook.name, HOOKS.values())
             raise PluginError(f"there is no hook {hook.name!r}. {hint}")
+        if hook.has_spec() and any(x.wrapper or x.hookwrapper for x in hook.get_hookimpls()):
+            raise PluginError(
+                f"{hook.name} is a wrapper, but each plugin is called on its own, so it would see "
+                "no other plugin's results. Return a dict of factories from a plain hook instead."
+            )
     offers: dict[Offer, hookspecs.Factories] = {
         kind: functools.reduce(functools.partial(_merged, hook), getattr(manager.hook, hook)(), {})
         for kind, hook in HOOKS.items()

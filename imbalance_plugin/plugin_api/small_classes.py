@@ -16,7 +16,7 @@ from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.errors import PluginError, Warn
 from imbalance_plugin.neighbors.encoding import Encoding, inverse
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.plugin_api.smote_family import rows_alike, too_few_rows
+from imbalance_plugin.plugin_api.neighbor_warnings import only_duplicates, too_few_rows
 
 _CHUNK_GAPS = 2**18
 
@@ -90,7 +90,7 @@ class SmallClasses:
             if counts[code] <= k_neighbors:
                 self.warn(*too_few_rows(self.name(code), int(counts[code]), k_neighbors))
             if alike[code]:
-                self.warn(*rows_alike(self.name(code), int(counts[code])))
+                self.warn(*only_duplicates(self.name(code), int(counts[code])))
         return neighbors
 
     def name(self, code: int) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import PluginError, counted
 from imbalance_plugin.neighbors.search import nearest_neighbors
+from imbalance_plugin.plugin_api.neighbor_warnings import only_duplicates, too_few_rows
 from imbalance_plugin.plugin_api.strategy import Blend, Copy
 from imbalance_plugin.plugin_api.task import Task
 
@@ -65,29 +66,8 @@ def class_neighbors(task: Task, code: int, k_neighbors: int, seeds: Ints | None 
     of = None if seeds is None else np.searchsorted(rows, seeds)
     found = nearest_neighbors(task.points(rows), k, of=of, rng=task.rng)
     if not found.distances.any():
-        task.warn(*rows_alike(task.name(code), len(rows)))
+        task.warn(*only_duplicates(task.name(code), len(rows)))
     return rows[found.rows]
-
-
-def too_few_rows(name: str, count: int, k_neighbors: int) -> tuple[str, str]:
-    """Return the code and message of the warning for a class that lacks neighbors."""
-    if count == 1:
-        return "copied_rows", (
-            f"{name} has 1 row and so no neighbor; its new rows are copies. Collect more rows."
-        )
-    used = "1 neighbor was" if count == 2 else f"{count - 1} neighbors were"
-    return "few_neighbors", (
-        f"{name} has {counted(count)}, too few for k_neighbors={k_neighbors}, so {used} used. "
-        f"Collect more rows, or pass k_neighbors={count - 1}."
-    )
-
-
-def rows_alike(name: str, count: int) -> tuple[str, str]:
-    """Return the code and message of the warning for a class whose neighbors are duplicates."""
-    return "copied_rows", (
-        f"{name} has {counted(count)}, each with the same features as its neighbors, so its new "
-        "rows are copies. Add features that tell the rows apart, or use oversample."
-    )
 
 
 def interpolate(

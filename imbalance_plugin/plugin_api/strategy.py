@@ -10,15 +10,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
 from imbalance_plugin.errors import ImbalanceError, PluginError
+from imbalance_plugin.plugin_api import registry
+from imbalance_plugin.plugin_api.small_classes import SmallClasses
 from imbalance_plugin.plugin_api.task import Task
-
-if TYPE_CHECKING:
-    from imbalance_plugin.plugin_api.small_classes import SmallClasses
 
 Effect = Literal["grow", "shrink", "clean", "free"]
 Needs = Literal["counts", "grown", "batches", "all"]
@@ -166,3 +165,26 @@ class Chain:
         sizes = {"balance": self.balance, "counts": self.counts}
         given = [f"{name}={size!r}" for name, size in sizes.items() if size is not None]
         return f"Chain({', '.join([*map(repr, self.steps), *given])})"
+
+
+def strategy(
+    name: str,
+    *,
+    balance: float | None = None,
+    counts: int | Mapping[Any, int] | None = None,
+    **options: Any,
+) -> Strategy | Chain:
+    """Create the strategy of this name with its options, for a `Chain` or for later use.
+
+    With ``balance`` or ``counts``, it has sizes of its own, as a step of a chain or a candidate of
+    ``compare`` may. It is then a `Chain` of one step.
+
+    Examples
+    --------
+    >>> imb.strategy("smote", k_neighbors=3)
+    Smote(k_neighbors=3, categorical='nearer')
+    """
+    created: Strategy | Chain = registry.create("strategy", name, options)
+    if balance is None and counts is None:
+        return created
+    return Chain(created, balance=balance, counts=counts)

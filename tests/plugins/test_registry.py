@@ -17,6 +17,14 @@ def {hook}():
     return {{"{name}": lambda: imb.strategy("{acts_as}")}}
 """
 
+WRAPPER = """
+import imbalance_plugin as imb
+
+@imb.hookimpl({}=True)
+def imbalance_strategies():
+    return (yield)
+"""
+
 
 def offer(name, acts_as="random_over", hook="imbalance_strategies"):
     return OFFER.format(name=name, acts_as=acts_as, hook=hook)
@@ -56,8 +64,19 @@ def status(name):
         (offer("x", hook="imbalance_strategy"), "Did you mean 'imbalance_strategies'"),
         (offer("x").replace("@imb.hookimpl", ""), "hookimpl"),
         (offer("x").replace("return", "return [] and"), "must return a dict"),
+        (WRAPPER.format("wrapper"), "is a wrapper"),
+        (WRAPPER.format("hookwrapper"), "is a wrapper"),
     ],
-    ids=["import", "exit", "hook raises", "misspelt", "unmarked", "wrong type"],
+    ids=[
+        "import",
+        "exit",
+        "hook raises",
+        "misspelt",
+        "unmarked",
+        "wrong type",
+        "wrapper",
+        "old wrapper",
+    ],
 )
 def test_a_broken_plugin_warns_once_and_spares_the_others(install, code, reason):
     install(broken=code, sound=offer("mine"))
