@@ -1,14 +1,17 @@
 """Describe, profile, check, split, resample, sample and mix Parquet files on a Dask cluster.
 
-Dask schedules, retries and moves data. Polars does the work inside each piece of a file, with the
-code that runs on one machine. The files are on an object store, or at the same paths for the
+Dask schedules and retries the tasks. Each task runs Polars on a range of rows in one file, with the
+same code as on a single machine. The files must be on an object store, or at the same paths for the
 client and every worker.
 """
 
 try:
     import distributed  # noqa: F401
+    import obstore  # noqa: F401
 except ImportError as error:
-    raise ImportError("imbalance_plugin.dask needs Dask: install the extra 'dask'.") from error
+    raise ImportError(
+        "imbalance_plugin.dask needs Dask and obstore: install the extra 'dask'."
+    ) from error
 
 from imbalance_plugin.dask._describe import check, distribution, profile
 from imbalance_plugin.dask._resample import resample

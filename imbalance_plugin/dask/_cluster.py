@@ -19,11 +19,17 @@ from imbalance_plugin.errors import ImbalanceError
 
 Result = TypeVar("Result")
 
+# A convention: two retries outlast a brief network fault, and a real error still shows soon.
 _RETRIES = 2
-_QUEUED_PER_THREAD = 3
+# One task runs, one is ready, and one covers a slower task whose result must be yielded first.
+_TASKS_PER_THREAD = 3
+# How often to look for new workers. It is the interval at which Dask's adaptive scaling adds them.
+_POLL_SECONDS = 1
 
 
 class Cluster:
+    """A Dask client, and the storage options whose secrets are redacted from its tasks' errors."""
+
     def __init__(self, client: Client | None, storage_options: object) -> None:
         self.storage = Storage.of(storage_options)
         try:
@@ -39,47 +45,50 @@ class Cluster:
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         key = f"{funcname(function)}-{uuid.uuid4()}"
-        # Our large arguments are meant: unlike scattered data, Dask can send them again.
+        # Large arguments are deliberate: unlike scattered data, they survive a lost worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             return self._client.submit(
                 _call, self.storage, function, *arguments, key=key, retries=_RETRIES
             )
 
-    def share(self, value: object) -> Any:
-        """Send a value once. As an argument of a task, the result stands for that value."""
-        return self.submit(_Shared, cloudpickle.dumps(value))
+    def broadcast(self, value: object) -> Any:
+        """Broadcast a value. Return a future, which a task receives as the value itself."""
+        return self.submit(_Broadcast, cloudpickle.dumps(value))
 
     def map(
         self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]
     ) -> Iterator[Result]:
-        """Yield the result of each call in order, with only a few calls under way at a time."""
-        window = _QUEUED_PER_THREAD * self.threads
-        running: deque[Any] = deque()
+        """Yield the result of each call in order, with only a few calls pending per thread."""
+        pending: deque[Any] = deque()
         try:
             for arguments in calls:
-                running.append(self.submit(function, *arguments))
-                if len(running) > window:
-                    yield _first_result(running)
-            while running:
-                yield _first_result(running)
+                pending.append(self.submit(function, *arguments))
+                # Count the threads again each time, so that a worker that joins late gets tasks.
+                while len(pending) > _TASKS_PER_THREAD * self.threads:
+                    with suppress(TimeoutError):
+                        wait(pending[0], _POLL_SECONDS)  # type: ignore[no-untyped-call]
+                    if pending[0].done():
+                        yield _first_result(pending)
+            while pending:
+                yield _first_result(pending)
         except GeneratorExit:
-            self._client.cancel(list(running))
+            self._client.cancel(list(pending))
             raise
         except BaseException:
-            # A cancelled task runs on, and could write a file after the caller has cleaned up.
+            # Wait, since a cancelled task keeps running and could write after the cleanup.
             with suppress(Exception):
-                wait(list(running))  # type: ignore[no-untyped-call]
+                wait(list(pending))  # type: ignore[no-untyped-call]
             raise
 
 
-def _first_result(running: deque[Any]) -> Any:
-    result = running[0].result()
-    running.popleft()  # Only now: after Ctrl-C, this task too is still under way.
+def _first_result(pending: deque[Any]) -> Any:
+    result = pending[0].result()
+    pending.popleft()  # Not before, so that the cleanup after Ctrl-C also waits for this task.
     return result
 
 
-class _Shared:
-    """A value that goes on to other workers as the bytes that it came in.
+class _Broadcast:
+    """A value that is pickled only once. Workers forward the original bytes to each other.
 
     A worker sends a value on one thread while a task reads it on another, and Polars deadlocks if
     a frame is pickled while its dtypes are being read.
@@ -89,10 +98,10 @@ class _Shared:
         self._pickled = pickled
         self.value = pickle.loads(pickled)
 
-    def __reduce__(self) -> tuple[type[_Shared], tuple[bytes]]:
-        return _Shared, (self._pickled,)
+    def __reduce__(self) -> tuple[type[_Broadcast], tuple[bytes]]:
+        return _Broadcast, (self._pickled,)
 
 
 def _call(storage: Storage, function: Callable[..., Result], *arguments: Any) -> Result:
-    values = (each.value if isinstance(each, _Shared) else each for each in arguments)
+    values = (each.value if isinstance(each, _Broadcast) else each for each in arguments)
     return storage.call(function, *values)

@@ -39,9 +39,9 @@ def distribution(
     target
         The column of class labels.
     by
-        Columns whose groups are counted apart.
+        Count separately for each combination of values in these columns.
     bins
-        Cut points, or a number of quantile bins, for a target of numbers or times.
+        Cut points, or a number of quantile bins, for a numeric or temporal target.
     storage_options
         How to reach an object store, as in `polars.scan_parquet`.
     client
@@ -78,7 +78,7 @@ def check(
 ) -> Locations:
     """Check the class counts of all files. Warn or raise `CheckError`; return ``source``.
 
-    With ``reference``, it also compares all that the profile holds, its history included.
+    With ``reference``, it also checks for drift from that profile and from its history.
     The options are those of ``df.imbalance.check``, and ``source``, ``storage_options`` and
     ``client`` those of `distribution`.
 
@@ -126,8 +126,8 @@ def profile(
     """Summarize all files into a `Profile`, to pass later as ``reference=``.
 
     The options are those of ``df.imbalance.profile``, and ``source``, ``storage_options`` and
-    ``client`` those of `distribution`. Counts are the same as on one machine, and quantiles are
-    close to those.
+    ``client`` those of `distribution`. Counts are the same as on one machine. Quantiles are
+    approximate, so they can differ slightly.
 
     Examples
     --------

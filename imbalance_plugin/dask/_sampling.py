@@ -1,4 +1,4 @@
-"""The local ``sample`` and ``mix``. The workers read and write, and the client decides."""
+"""Sample and mix Parquet files. The client chooses the rows, and the workers read and write."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from distributed import Client
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.dask._output import Output
-from imbalance_plugin.dask._resample import rows_for_a_task
+from imbalance_plugin.dask._resample import new_rows_per_task
 from imbalance_plugin.dask._storage import Location
 from imbalance_plugin.dask._table import ClusterTable, Locations, Piece
 from imbalance_plugin.errors import ImbalanceError
@@ -37,14 +37,14 @@ def sample(
 ) -> Path | str:
     """Draw a sample into the folder ``output``, and return it.
 
-    For one seed, its files hold the rows that ``df.imbalance.sample`` gives, in that order.
+    With the same seed, the files hold the same rows as ``df.imbalance.sample``, in order.
 
     Parameters
     ----------
     source, output, overwrite, storage_options, client
         As in `resample`.
     target, **options
-        Those of ``df.imbalance.sample``. An expression for ``chance`` may read only its own row.
+        As in ``df.imbalance.sample``. An expression for ``chance`` must be elementwise.
 
     Examples
     --------
@@ -56,7 +56,7 @@ def sample(
     request = SampleRequest.of(table.schema, target, **options)
     if isinstance(request.chance, pl.Expr) and not is_row_wise(request.chance, table.schema):
         raise ImbalanceError(
-            "A worker sees one piece of the table, so chance= cannot use other rows, as a sum, a "
+            "A worker sees only some of the rows, so chance= cannot use other rows, as a sum, a "
             "rank or .over() does. Write the chances to a column first, and name that."
         )
     destination = table.output(output, overwrite=overwrite)
@@ -80,16 +80,16 @@ def mix(
     client: Client | None = None,
     **options: Any,
 ) -> Path | str:
-    """Write a mixture into the folder ``output``, and return it.
+    """Mix the classes in chosen proportions into the folder ``output``, and return it.
 
-    For one seed, its files hold the rows that ``df.imbalance.mix`` gives, in that order.
+    With the same seed, the files hold the same rows as ``df.imbalance.mix``, in order.
 
     Parameters
     ----------
     source, output, overwrite, storage_options, client
         As in `resample`.
     target, **options
-        Those of ``df.imbalance.mix``.
+        As in ``df.imbalance.mix``.
 
     Examples
     --------
@@ -104,17 +104,17 @@ def mix(
     plan, heights = MixPlan.of(table, request), [piece.rows for piece in table.pieces]
     times, weighing = np.split(plan.times, np.cumsum(heights)[:-1]), plan.weighing
 
-    batch_rows = rows_for_a_task(table)
-    numbers, shared = itertools.count(len(heights)), table.cluster.share(weighing)
-    repeats = (
+    batch_rows = new_rows_per_task(table)
+    numbers, shared = itertools.count(len(heights)), table.cluster.broadcast(weighing)
+    duplicates = (
         (destination, shared, piece, next(numbers), positions.astype(np.uint32))
         for piece, own in zip(table.pieces, times, strict=True)
         for positions in repeated_positions(np.maximum(own, 1) - 1, batch_rows)
     )
-    write = functools.partial(_write_staying, destination, weighing)
+    write = functools.partial(_write_kept, destination, weighing)
     with destination.writing(table.cluster) as written:
         written += table.map(write, itertools.count(), times)
-        written += table.cluster.map(_write_repeats, repeats)
+        written += table.cluster.map(_write_duplicates, duplicates)
     return destination.location()
 
 
@@ -122,13 +122,13 @@ def _write_selected(output: Output, piece: pl.LazyFrame, number: int, selection:
     return output.write(selection.of(piece.collect()), number)
 
 
-def _write_staying(
+def _write_kept(
     output: Output, weighing: Weighing, piece: pl.LazyFrame, number: int, times: Ints
 ) -> str:
     return output.write(weighing.of(rows_where(piece.collect(), times > 0)), number)
 
 
-def _write_repeats(
+def _write_duplicates(
     output: Output, weighing: Weighing, piece: Piece, number: int, positions: Ints
 ) -> str:
     rows = piece.scan().slice(positions[0], positions[-1] + 1 - positions[0]).collect()

@@ -1,4 +1,4 @@
-"""The local split's passes, with one task for each piece."""
+"""Split Parquet files into training and test folders, by the same rules as on one machine."""
 
 from __future__ import annotations
 
@@ -49,21 +49,21 @@ def split(
 ) -> tuple[Path | str, Path | str]:
     """Split into the folders ``output/train`` and ``output/test``, and return those two.
 
-    On a store, it returns the URLs of this run's folders within those two.
+    On an object store, each run writes to subfolders of its own, and their URLs are returned.
 
     The options are those of ``df.imbalance.split``, and counts are exact across all files. With
-    ``key``, ``group`` or ``time``, the parts have the same members as on one machine.
+    ``key``, ``group`` or ``time``, each part has the same rows as on one machine.
 
     Parameters
     ----------
     source
         A Parquet file, folder or glob, or a list of them. Each is a path or a URL.
     target
-        The column or columns whose shares are kept.
+        The column or columns to stratify by.
     output
-        The folder to create, as a path or a URL. A run that fails leaves it as it was.
+        The folder to create, as a path or a URL. If the run fails, it is left unchanged.
     overwrite
-        Replace ``output`` if it holds anything.
+        Replace an earlier result in ``output``. A folder that holds other files is refused.
     storage_options
         How to reach an object store, as in `polars.scan_parquet`.
     client
@@ -94,24 +94,25 @@ def split(
     request = assignment.request
 
     write = functools.partial(_write_parts, destination, assignment.rule, request.found)
-    shares = _positional_shares(assignment.table, assignment.rule, request)
+    piece_rules = _rules_by_piece(assignment.table, assignment.rule, request)
     with destination.writing(table.cluster, *PARTS) as written:
-        names, found = zip(*table.map(write, itertools.count(), shares), strict=True)
+        names, part_sizes = zip(*table.map(write, itertools.count(), piece_rules), strict=True)
         written.extend(itertools.chain(*names))
-        if (np.sum(found, axis=0) != assignment.placed.sum(axis=0)).any():
+        if (np.sum(part_sizes, axis=0) != assignment.placed.sum(axis=0)).any():
             raise changed()
     return destination.location(PARTS[0]), destination.location(PARTS[1])
 
 
-def _positional_shares(
-    table: Table, rule: Rule, request: SplitRequest
-) -> Iterator[ByPosition | None]:
-    """Give each piece its own quotas for the rows that are placed by position, if any are."""
+def _rules_by_piece(table: Table, rule: Rule, request: SplitRequest) -> Iterator[ByPosition | None]:
+    """Divide each class's test rows among the pieces, as a multivariate hypergeometric draw.
+
+    This concerns rows with no key, group or time to decide their part. Without any, it yields None.
+    """
     whole = rule.ungrouped if isinstance(rule, ByGroup) else rule
     if not isinstance(whole, ByPosition) or not whole.quotas.any():
         return itertools.repeat(None)
     counts = np.array(
-        list(table.map_batches(functools.partial(_count, whole.classes, request.group)))
+        list(table.map_batches(functools.partial(_count_ungrouped, whole.classes, request.group)))
     )
     rng = random_stream("split", request.own_seed, 2)
     draws = zip(counts.T, whole.quotas[:, 1].tolist(), strict=True)
@@ -122,7 +123,7 @@ def _positional_shares(
     )
 
 
-def _count(classes: Classes, group: tuple[str, ...], batch: pl.DataFrame) -> Ints:
+def _count_ungrouped(classes: Classes, group: tuple[str, ...], batch: pl.DataFrame) -> Ints:
     ungrouped = batch.filter(lacks_id(batch, group)) if group else batch
     return sizes_of(classes.codes(ungrouped), len(classes.strata))
 
@@ -130,15 +131,16 @@ def _count(classes: Classes, group: tuple[str, ...], batch: pl.DataFrame) -> Int
 def _write_parts(
     output: Output,
     rule: Rule,
-    found: Sequence[pl.Expr],
+    group_columns: Sequence[pl.Expr],
     piece: pl.LazyFrame,
     number: int,
-    share: ByPosition | None,
+    piece_rule: ByPosition | None,
 ) -> tuple[list[str], Ints]:
-    if share is not None:
-        rule = replace(rule, ungrouped=share) if isinstance(rule, ByGroup) else share
+    """Write a piece's training and test rows. Return the file names and their row counts."""
+    if piece_rule is not None:
+        rule = replace(rule, ungrouped=piece_rule) if isinstance(rule, ByGroup) else piece_rule
     rows = piece.collect()
-    parts = rule.reader()(rows.with_columns(found))
+    parts = rule.reader()(rows.with_columns(group_columns))
     names = [
         output.write(rows_where(rows, parts == at), number, part) for at, part in enumerate(PARTS)
     ]

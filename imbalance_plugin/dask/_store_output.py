@@ -1,15 +1,15 @@
-"""Publish an output on an object store, which can write one file at once but rename nothing.
+"""Publish an output on an object store, which can write one object atomically but cannot rename.
 
-1. The workers write beside the output, so a run that dies here has not touched it.
+1. The workers write to a staging folder beside the output, so a failure here leaves it untouched.
 2. The files are copied into a folder named after the run, next to that of the earlier run.
-3. One empty file, ``_SUCCESS.<run>``, publishes all of them at once.
-4. If another run has appeared meanwhile, this one withdraws. Each writes before it looks, so of two
-   that race, at least one sees the other.
-5. The earlier run is deleted, its ``_SUCCESS`` file first.
+3. One empty marker file, ``_SUCCESS.<run>``, commits all of them at once.
+4. If a concurrent run has appeared, this one rolls back. Each run writes its marker before it looks
+   for others, so at least one of two concurrent runs sees the other.
+5. The earlier run is deleted, beginning with its ``_SUCCESS`` marker.
 
-So a run's files are whole whenever its ``_SUCCESS`` file exists. From step 2 to step 5 there is
-also a file ``_UNFINISHED.<run>``. It is no Parquet file, so Polars refuses to read the whole output
-then, and does not mix the two runs.
+So a run is complete whenever its ``_SUCCESS`` marker exists. From step 2 to step 5 there is also a
+marker ``_UNFINISHED.<run>``. That is not a Parquet file, so Polars refuses to read the output while
+it holds two runs.
 """
 
 from __future__ import annotations
@@ -21,24 +21,34 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
 
 import polars as pl
-from pyarrow import fs
 
+from imbalance_plugin.dask._bucket import Bucket
 from imbalance_plugin.dask._cluster import Cluster
-from imbalance_plugin.dask._filesystems import entries, filesystem
-from imbalance_plugin.dask._output import file_name, require_free, require_staged, staging_name
-from imbalance_plugin.dask._storage import Address, Storage
+from imbalance_plugin.dask._output import (
+    file_name,
+    require_replaceable,
+    require_staged,
+    staging_name,
+)
+from imbalance_plugin.dask._storage import STORAGE_ERRORS, Address, Storage
 from imbalance_plugin.errors import ImbalanceError
 
 _SUCCESS, _UNFINISHED = "_SUCCESS.", "_UNFINISHED"
 _RUN = re.compile(r"run-\d{8}T\d{6}Z-[0-9a-f]{8}")
+# The files of a result, relative to the output. overwrite=True deletes nothing else.
+_RESULT_FILE = re.compile(
+    rf"((train|test)/)?({_RUN.pattern}/)?"
+    rf"(part-\d{{8}}\.parquet|_(SUCCESS|UNFINISHED)(\.{_RUN.pattern})?)"
+)
 _NOTICE = b"A run is publishing here, or was killed. Read a run that has a _SUCCESS file.\n"
 
 
 @dataclass(frozen=True)
 class StoreOutput:
+    """An output on an object store. ``earlier_runs`` were there when this ``run`` began."""
+
     folder: Address
     staging: Address
     run: str
@@ -52,18 +62,21 @@ class StoreOutput:
         checked = cls(
             output, Address(staging_name(output.full)), run, storage, frozenset(), overwrite
         )
-        earlier = storage.attempt(f"list {output}", checked._replaceable_files)
+        what = f"list {output}"
+        bucket = storage.attempt(what, Bucket, output, storage)
+        earlier = storage.attempt(what, checked._replaceable_files, bucket)
         return replace(checked, earlier_runs=_runs(earlier))
 
     @contextmanager
     def writing(self, cluster: Cluster, *subfolders: str) -> Iterator[list[str]]:
-        store, written = filesystem(self.folder, self.storage), list[str]()
+        what, written = f"publish {self.folder}", list[str]()
+        bucket = self.storage.attempt(what, Bucket, self.folder, self.storage)
         try:
             yield written
-            what = f"publish {self.folder}"
-            self.storage.attempt(what, self._publish, cluster, store, subfolders, written)
+            self.storage.attempt(what, self._publish, cluster, bucket, subfolders, written)
         finally:
-            _try_to_delete(store, [self.staging.key])
+            with suppress(*STORAGE_ERRORS):  # A failed cleanup must not hide the run's own error.
+                _delete_all(bucket, list(bucket.sizes(self.staging.key)))
 
     def write(self, rows: pl.DataFrame, number: int, subfolder: str = "") -> str:
         name = posixpath.join(subfolder, file_name(number))
@@ -78,60 +91,70 @@ class StoreOutput:
         return posixpath.join(self.folder.full, subfolder, self.run, "")
 
     def _publish(
-        self, cluster: Cluster, store: Any, subfolders: Sequence[str], written: Sequence[str]
+        self, cluster: Cluster, bucket: Bucket, subfolders: Sequence[str], written: Sequence[str]
     ) -> None:
         root, staging = self.folder.key, self.staging.key
-        staged = [path.removeprefix(f"{staging}/") for path in _files(store, staging)]
+        staged = [path.removeprefix(f"{staging}/") for path in bucket.sizes(staging)]
         require_staged(self.folder, written, staged)
-        self._require_no_rival(self._replaceable_files())
-        folders = [f"{root}/{name}" for name in subfolders] or [root]
-        notices = [f"{each}/{_UNFINISHED}.{self.run}" for each in dict.fromkeys([root, *folders])]
+        self._require_no_concurrent_run(self._replaceable_files(bucket))
+        folders = [root, *(f"{root}/{name}" for name in subfolders)]
+        notices = [f"{each}/{_UNFINISHED}.{self.run}" for each in folders]
         success = f"{root}/{_SUCCESS}{self.run}"
-        copies = [
-            (store, f"{staging}/{name}", posixpath.join(root, folder, self.run, file))
+        copies = {
+            f"{staging}/{name}": posixpath.join(root, folder, self.run, file)
             for name in written
             for folder, file in [posixpath.split(name)]
-        ]
+        }
         try:
             for notice in notices:
-                _put(store, notice, _NOTICE)
-            list(cluster.map(_copy, copies))
-            _put(store, success, b"")
-            self._require_no_rival(found := _files(store, root))
+                bucket.put(notice, _NOTICE)
+            list(
+                cluster.map(_copy, ((self.folder, self.storage, *each) for each in copies.items()))
+            )
+            bucket.put(success, b"")
+            found = list(filter(self._is_result, bucket.sizes(root)))
+            self._require_no_concurrent_run(found)
         except BaseException:
-            _try_to_delete(store, [success, *(f"{each}/{self.run}" for each in folders), *notices])
+            with suppress(*STORAGE_ERRORS):  # A failed rollback must not hide the run's own error.
+                _delete_all(bucket, [success, *copies.values(), *notices])
             raise
         replaced = [path for path in found if self.run not in path]
-        for path in sorted(replaced, key=lambda path: f"/{_SUCCESS}" not in path):
-            _delete(store, path)
-        # Some stores keep a marker for a folder, even once it is empty.
-        emptied = {posixpath.dirname(path) for path in replaced} - {root, *folders}
-        _try_to_delete(store, sorted(emptied, reverse=True))
-        for notice in notices:
-            _delete(store, notice)
+        replaced.sort(key=lambda path: f"/{_SUCCESS}" not in path)
+        _delete_all(bucket, [*replaced, *notices])
 
-    def _replaceable_files(self) -> list[str]:
-        """List the files in the output, and raise if they may not be replaced."""
-        store = filesystem(self.folder, self.storage)
-        is_file = store.get_file_info(self.folder.key).is_file
-        found = [] if is_file else _files(store, self.folder.key)
-        require_free(self.folder, is_file=is_file, must_stay=bool(found) and not self.overwrite)
-        return found
+    def _is_result(self, path: str) -> bool:
+        return bool(_RESULT_FILE.fullmatch(path.removeprefix(f"{self.folder.key}/")))
 
-    def _require_no_rival(self, files: Sequence[str]) -> None:
-        if rivals := _runs(files) - self.earlier_runs - {self.run}:
+    def _replaceable_files(self, bucket: Bucket) -> list[str]:
+        """List the files of earlier results in the output, or raise if it may not be replaced."""
+        root = self.folder.key
+        sizes = bucket.sizes(root)
+        results = list(filter(self._is_result, sizes))
+        # Other empty objects are left where they are: they cannot be told from folder markers.
+        others = [path for path, size in sizes.items() if size and not self._is_result(path)]
+        require_replaceable(
+            self.folder,
+            is_file=bucket.is_file(root),
+            results=results,
+            others=[path.removeprefix(f"{root}/") for path in others],
+            overwrite=self.overwrite,
+        )
+        return results
+
+    def _require_no_concurrent_run(self, files: Sequence[str]) -> None:
+        if others := _runs(files) - self.earlier_runs - {self.run}:
             raise ImbalanceError(
-                f"Another run, {min(rivals)}, has written to {self.folder} since this one began, "
+                f"Another run, {min(others)}, has written to {self.folder} since this one began, "
                 "so this one published nothing. Give each run its own output, or run them in turn."
             )
 
 
-def is_published(file: str, nearby: Sequence[str]) -> bool:
-    """Where a run has begun to publish, only the files of the last run that finished count."""
-    for folder in {posixpath.dirname(each) for each in nearby if f"/{_UNFINISHED}" in each}:
+def is_published(file: str, markers: Sequence[str]) -> bool:
+    """Return whether to read a file. Beside an ``_UNFINISHED`` marker, only the last commit is."""
+    for folder in {posixpath.dirname(each) for each in markers if f"/{_UNFINISHED}" in each}:
         if file.startswith(f"{folder}/"):
-            marks = [f"{each}/{_SUCCESS}" for each in (folder, posixpath.dirname(folder))]
-            last = max(_runs([each for each in nearby if each.startswith((*marks,))]), default=None)
+            prefixes = tuple(f"{each}/{_SUCCESS}" for each in (folder, posixpath.dirname(folder)))
+            last = max(_runs([each for each in markers if each.startswith(prefixes)]), default=None)
             if _runs([file.removeprefix(folder)]) != ({last} if last else set()):
                 return False
     return True
@@ -141,31 +164,12 @@ def _runs(paths: Sequence[str]) -> frozenset[str]:
     return frozenset(run for path in paths for run in _RUN.findall(path)[-1:])
 
 
-def _files(store: Any, folder: str) -> list[str]:
-    return [entry.path for entry in entries(store, folder, recursive=True) if entry.is_file]
+def _copy(folder: Address, storage: Storage, source: str, destination: str) -> None:
+    """Copy an object. The worker opens the bucket itself, so that it uses its own credentials."""
+    Bucket(folder, storage).copy(source, destination)
 
 
-def _put(store: Any, path: str, content: bytes) -> None:
-    with store.open_output_stream(path) as file:
-        file.write(content)
-
-
-def _copy(store: Any, source: str, destination: str) -> None:
-    store.copy_file(source, destination)
-
-
-def _delete(store: Any, path: str) -> None:
-    """Delete a file, or each file in a folder by its own path: not all stores list folders."""
-    found = store.get_file_info(path)
-    for file in [path] if found.is_file else _files(store, path):
-        store.delete_file(file)
-    if found.type == fs.FileType.Directory:
-        with suppress(FileNotFoundError):
-            store.delete_dir(path)
-
-
-def _try_to_delete(store: Any, paths: list[str]) -> None:
-    """Delete in order, up to the first failure. The error to show is the one that ended the run."""
-    with suppress(OSError):
-        for path in paths:
-            _delete(store, path)
+def _delete_all(bucket: Bucket, paths: Sequence[str]) -> None:
+    """Delete one object at a time: the order matters if the client is killed on the way."""
+    for path in paths:
+        bucket.delete(path)

@@ -1,4 +1,7 @@
-"""A table in Parquet files, cut into pieces that depend on the files alone."""
+"""A table of Parquet files, divided into row partitions ("pieces") with one task for each.
+
+The pieces depend only on the files, so no result depends on the number of workers.
+"""
 
 from __future__ import annotations
 
@@ -16,13 +19,14 @@ from distributed import Client
 
 from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.dask._cluster import Cluster
-from imbalance_plugin.dask._listing import File, parquet_files
+from imbalance_plugin.dask._listing import list_files
 from imbalance_plugin.dask._output import LocalOutput, Output, require_apart
+from imbalance_plugin.dask._parquet import ParquetFile, read_metadata
 from imbalance_plugin.dask._storage import Address, Location, Storage
 from imbalance_plugin.dask._store_output import StoreOutput
 from imbalance_plugin.errors import ImbalanceError, type_name
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.names import count_rows, selected
+from imbalance_plugin.table.names import selected
 from imbalance_plugin.table.table import Measure, Table, by_piece, repeated, rows_at
 
 Result = TypeVar("Result")
@@ -31,9 +35,9 @@ Locations = Location | Sequence[Location]
 
 @dataclass(frozen=True)
 class Piece:
-    """``rows`` rows of a file from ``offset`` on, after some ``steps`` that keep every row."""
+    """A range of rows in one file, and the ``steps`` that select or add columns when it is read."""
 
-    file: File | None
+    file: ParquetFile | None
     storage: Storage
     schema: pl.Schema
     offset: int
@@ -43,14 +47,12 @@ class Piece:
     def scan(self) -> pl.LazyFrame:
         rows = pl.LazyFrame(schema=self.schema)
         if self.file is not None:
-            spelt = (pl.lit(each).first() for each in self.file.folder_values)
-            stored = _scan(self.file.address, self.storage).slice(self.offset, self.rows)
-            rows = selected(stored.with_columns(spelt), self.schema.names()).lazy()
+            rows = self.file.scan(self.storage, self.schema, self.offset, self.rows)
         return functools.reduce(pl.LazyFrame.pipe, self.steps, rows)
 
 
 class ClusterTable(Table):
-    """Passes run on the workers, with one task for each piece. There is at least one piece."""
+    """A `Table` that the workers read. Even an empty table has one piece, which has no file."""
 
     def __init__(self, cluster: Cluster, sources: list[Address], pieces: list[Piece]) -> None:
         super().__init__(cluster.storage.call(pieces[0].scan().collect_schema))
@@ -66,19 +68,18 @@ class ClusterTable(Table):
                 f"{type_name(source)}. A frame has these methods under .imbalance."
             )
         storage, addresses = cluster.storage, [Address.of("source", each) for each in locations]
-        schema, files = parquet_files(addresses, storage)
-        list(cluster.map(_require_alike, ((file, storage, schema) for file in files)))
-        most = max(1, capacity.piece_cells // max(1, len(schema)))
+        schema, files = read_metadata(list_files(addresses, storage), cluster)
+        piece_rows = max(1, capacity.piece_cells // max(1, len(schema)))
         pieces = [
-            Piece(file, storage, schema, offset, min(most, file.rows - offset))
+            Piece(file, storage, schema, offset, min(piece_rows, file.rows - offset))
             for file in files
-            for offset in range(0, file.rows, most)
+            for offset in range(0, file.rows, piece_rows)
         ]
         return cls(cluster, addresses, pieces or [Piece(None, storage, schema, 0, 0)])
 
     def map(self, function: Callable[..., Result], *each: Iterable[Any]) -> Iterator[Result]:
-        shared = self.cluster.share(function)
-        return self.cluster.map(_on_scan, zip(itertools.repeat(shared), self.pieces, *each))
+        broadcast = self.cluster.broadcast(function)
+        return self.cluster.map(_on_scan, zip(itertools.repeat(broadcast), self.pieces, *each))
 
     def map_batches(self, summarize: Callable[[pl.DataFrame], Result]) -> Iterator[Result]:
         return self.map(functools.partial(_on_rows, summarize))
@@ -96,12 +97,12 @@ class ClusterTable(Table):
         return self._then(operator.methodcaller("with_columns", columns))
 
     def repeats(self, hashes: Measure, rows: int) -> Words:
-        """Compare the hashes a range at a time. They move between workers, never to the client."""
-        submit, ranges = self.cluster.submit, rows // capacity.compared_hashes + 1
+        """Find repeated hashes by a shuffle on their remainder. Only repeats reach the client."""
+        submit, partitions = self.cluster.submit, rows // capacity.compared_hashes + 1
         runs = [submit(_on_scan, functools.partial(_on_rows, hashes), each) for each in self.pieces]
         calls = (
-            ([submit(_remainders, run, ranges, number) for run in runs],)
-            for number in range(ranges)
+            ([submit(_hash_partition, run, partitions, number) for run in runs],)
+            for number in range(partitions)
         )
         return np.concatenate(list(self.cluster.map(_repeated_among, calls)))
 
@@ -110,7 +111,7 @@ class ClusterTable(Table):
         return ClusterTable(self.cluster, self.sources, pieces)
 
     def output(self, location: Location, *, overwrite: bool) -> Output:
-        """Return the place for a result of these files, or raise if it cannot go there."""
+        """Return the destination for a result, or raise if it cannot safely be written there."""
         folder = Address.of("output", location)
         files = [piece.file.address for piece in self.pieces if piece.file]
         if not (folder.is_local or (folder.store and "/" in folder.key)):
@@ -124,7 +125,7 @@ class ClusterTable(Table):
         return StoreOutput.checked(folder, self.cluster.storage, overwrite)
 
 
-def _remainders(hashes: Words, divisor: int, remainder: int) -> Words:
+def _hash_partition(hashes: Words, divisor: int, remainder: int) -> Words:
     return np.asarray(hashes[hashes % divisor == remainder])
 
 
@@ -138,27 +139,3 @@ def _on_scan(function: Callable[..., Result], piece: Piece, *arguments: Any) -> 
 
 def _on_rows(summarize: Callable[[pl.DataFrame], Result], scan: pl.LazyFrame) -> Result:
     return summarize(scan.collect())
-
-
-def _scan(file: Address, storage: Storage) -> pl.LazyFrame:
-    options = storage.options_for(file)
-    return pl.scan_parquet(file.full, glob=False, hive_partitioning=False, storage_options=options)
-
-
-def _require_alike(file: File, storage: Storage, schema: pl.Schema) -> None:
-    """Raise unless a worker can read a file, and finds the table's columns and its rows in it."""
-    scan, what = _scan(file.address, storage), f"read {file.address} as Parquet on a worker"
-    found = {**storage.attempt(what, scan.collect_schema), **file.folder_values.schema}
-    for name in {**schema, **found}:
-        if found.get(name) != schema.get(name):
-            here, there = (
-                f"{each[name]}" if name in each else "missing" for each in (found, schema)
-            )
-            raise ImbalanceError(
-                f"The files differ in schema: column {name!r} is {here} in {file.address}, and "
-                f"{there} in the first file. Rewrite them with the same columns and dtypes."
-            )
-    if storage.attempt(what, count_rows, scan) != file.rows:
-        raise ImbalanceError(
-            f"The source names {file.address} more than once, or the file has just changed."
-        )

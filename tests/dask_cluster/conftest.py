@@ -14,9 +14,12 @@ def _no_cloud():
     """Keep this process and its workers from any cloud's settings, metadata service or proxy."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+            if name.startswith(("AWS_", "AZURE_", "GOOGLE_")) or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        # obstore ignores that switch, but it asks no metadata service once it has keys.
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy-environment-id")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-environment-secret")
         patch.setenv("AWS_CONFIG_FILE", os.devnull)
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
         yield
@@ -31,7 +34,7 @@ def client(_no_cloud):
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch, resize):
     resize(piece_cells=4000)
-    monkeypatch.setattr(_resample, "LEAST_PAIRS", 1)
+    monkeypatch.setattr(_resample, "_MIN_DISTRIBUTED_PAIRS", 1)
     resize(compared_hashes=1000)
 
 

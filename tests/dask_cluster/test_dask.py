@@ -1,6 +1,7 @@
 """On a real cluster of worker processes."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -145,9 +146,62 @@ class CountsPicklings:
 def test_no_worker_pickles_a_value_that_its_tasks_are_reading(client):
     """If it did, one that holds a frame would freeze the worker now and then."""
     cluster = Cluster(client, None)
-    shared = cluster.share(CountsPicklings())
+    shared = cluster.broadcast(CountsPicklings())
     client.replicate(shared)
     assert set(cluster.map(lambda value: value.times, [(shared,)] * 40)) == {1}
+
+
+def test_workers_that_join_late_are_given_tasks(tmp_path):
+    """No task ends until eight have begun, which takes every thread of the late worker."""
+
+    def wait_for_all(number):
+        (tmp_path / str(number)).touch()
+        while not (tmp_path / "go").exists():
+            time.sleep(0.02)
+        return number
+
+    def begun(count):
+        for _ in range(3000):
+            if len(list(tmp_path.iterdir())) >= count:
+                return True
+            time.sleep(0.02)
+        return False
+
+    with (
+        start_cluster(1) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        results = thread.submit(list, Cluster(client, None).map(wait_for_all, zip(range(40))))
+        try:
+            assert begun(1)
+            cluster.new_spec["options"]["nthreads"] = 7
+            cluster.scale(2)
+            assert begun(8)
+        finally:
+            (tmp_path / "go").touch()
+        assert results.result() == list(range(40))
+
+
+class ReadsBatches(imb.Strategy):
+    effect, needs = "shrink", "batches"
+
+    def edits(self, task):
+        return []
+
+
+@pytest.mark.slow
+def test_a_source_of_more_rows_than_polars_can_count(client, tmp_path, resize):
+    resize(piece_cells=2**27)
+    rows = (
+        pl.select(y=pl.repeat(False, 2**26)).extend(pl.DataFrame({"y": [True]})).with_columns(x=0.5)
+    )
+    rows.write_parquet(first := tmp_path / "in" / "0.parquet", mkdir=True, row_group_size=2**24)
+    for number in range(1, 65):
+        first.with_stem(str(number)).write_bytes(first.read_bytes())
+    assert imb_dask.distribution(first.parent, "y")["count"].to_list() == [65 * 2**26, 65]
+    with pytest.raises(imb.ImbalanceError, match="can index at most"):
+        imb_dask.resample(first.parent, "y", ReadsBatches(), tmp_path / "out")
 
 
 def test_one_worker_that_dies_gives_the_rows_of_two(client, files, tmp_path):
@@ -179,7 +233,7 @@ class TestRefusals:
             imb_dask.distribution(tmp_path, "y")
 
     def test_no_files_and_no_rows(self, table, tmp_path):
-        with pytest.raises(imb.ImbalanceError, match=r"Could not read.*paths were empty"):
+        with pytest.raises(imb.ImbalanceError, match=r"Could not read.*no data files"):
             imb_dask.distribution(tmp_path / "*.parquet", "y")
         table.clear().write_parquet(tmp_path / "a.parquet")
         assert imb_dask.distribution(tmp_path, "y").is_empty()
@@ -197,16 +251,42 @@ class TestRefusals:
     ):
         output = tmp_path / "out"
         output.mkdir()
-        (output / "yesterday.parquet").touch()
+        (output / "part-00000099.parquet").touch()
         with pytest.raises(imb.ImbalanceError, match="overwrite=True"):
             imb_dask.resample(files, "y", "random_over", output)
         with monkeypatch.context() as patch:
             patch.setattr(_resample, "_write_new", lambda *_: 1 / 0)
             with pytest.raises(ZeroDivisionError):
                 imb_dask.resample(files, "y", "random_over", output, overwrite=True)
-        assert [path.name for path in output.iterdir()] == ["yesterday.parquet"]
+        assert [path.name for path in output.iterdir()] == ["part-00000099.parquet"]
         imb_dask.resample(files, "y", "random_over", output, overwrite=True)
         assert sizes(pl.read_parquet(output)) == [1800] * 3
+
+    @pytest.mark.parametrize("overwrite", [False, True])
+    @pytest.mark.parametrize(
+        "name", ["notes.txt", "mine.parquet", "train/model.pkl", "old/part-00000000.parquet"]
+    )
+    def test_a_folder_with_other_files_is_never_replaced(self, files, tmp_path, name, overwrite):
+        imb_dask.split(files, "y", tmp_path, seed=0)
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("mine")
+        before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+        with pytest.raises(imb.ImbalanceError, match=f"did not write: '{name}'"):
+            imb_dask.split(files, "y", tmp_path, seed=1, overwrite=overwrite)
+        assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+    def test_a_file_that_arrives_during_the_run_is_kept(self, files, tmp_path, monkeypatch):
+        output, write = tmp_path / "out", _resample._write_kept
+
+        def write_while_a_user_saves(*arguments):
+            (output / "notes.txt").write_text("mine")
+            return write(*arguments)
+
+        output.mkdir()
+        monkeypatch.setattr(_resample, "_write_kept", write_while_a_user_saves)
+        with pytest.raises(imb.ImbalanceError, match="did not write"):
+            imb_dask.resample(files, "y", "random_under", output, overwrite=True)
+        assert [path.name for path in output.iterdir()] == ["notes.txt"]
 
     def test_a_failed_run_waits_for_its_tasks_and_leaves_nothing(
         self, files, tmp_path, monkeypatch
@@ -220,7 +300,7 @@ class TestRefusals:
                 output.staging.mkdir(exist_ok=True)
                 (tmp_path / "ended").touch()
 
-        monkeypatch.setattr(_resample, "_write_staying", write_late_or_fail)
+        monkeypatch.setattr(_resample, "_write_kept", write_late_or_fail)
         with pytest.raises(OSError, match="disk full"):
             imb_dask.resample(files, "y", "random_over", tmp_path / "out")
         assert [path.name for path in tmp_path.iterdir()] == ["ended"]

@@ -2,6 +2,7 @@
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
 from imbalance_plugin import dask as imb_dask
@@ -26,6 +27,20 @@ LAYOUTS = {
     ),
     "folder values under a glob": (["day=1/a.parquet", "day=2/a.parquet"], "*/*.parquet"),
     "a glob of one level": (["a.parquet", "b.parquet", "deep/c.parquet"], "*.parquet"),
+    "a glob with a range": (["a1.parquet", "b2.parquet", "c3.parquet"], "[a-b]?.parquet"),
+    "a negated range": (["a1.parquet", "b2.parquet", "c3.parquet"], "[!a]*"),
+    "order under a glob": (["a/1.parquet", "a/b/1.parquet", "a/c.parquet"], "**/*.parquet"),
+    "dates in folders": (["on=2025-01-02/k=1.5/a.parquet", "on=2025-01-03/k=2/a.parquet"], ""),
+    "an underscore in a folder value": (["_day=1/a.parquet", "_day=2/a.parquet"], ""),
+    "folder values in later files only": (["a.parquet", "day=1/a.parquet"], ""),
+    "folder values in the first file only": (["day=1/a.parquet", "z.parquet"], ""),
+    "folder values of different names": (["a=1/a.parquet", "b=1/a.parquet"], ""),
+    "one name above and below": (["k=7/k=1/a.parquet", "k=7/k=2/a.parquet"], "k=7"),
+    "flags and moments in folders": (
+        ["f=true/t=2025-01-02 03%3A04%3A05/a", "f=false/t=2025-01-03 00%3A00%3A00/a"],
+        "",
+    ),
+    "an empty folder value": (["k=/a.parquet", "k=1/a.parquet"], ""),
     "spaces": (["a b/c d.parquet"], "a b"),
     "order of names": (["a-b/1.parquet", "a/1.parquet", "a.parquet", "B.parquet"], ""),
 }
@@ -62,7 +77,21 @@ def test_the_rows_are_those_that_polars_reads(tmp_path, layout, twist):
         with pytest.raises(imb.ImbalanceError):
             on_the_cluster(source, tmp_path / "out")
     else:
-        assert on_the_cluster(source, tmp_path / "out").equals(expected)
+        assert_frame_equal(on_the_cluster(source, tmp_path / "out"), expected)
+
+
+def test_partitions_that_polars_wrote_keep_their_dtypes(tmp_path):
+    keys = {
+        "code": pl.format("0{}", "y"),
+        "small": pl.col("y").cast(pl.UInt8),
+        "flag": pl.col("y") > 0,
+        "day": pl.col("y").cast(pl.Date),
+        "moment": pl.col("y").cast(pl.Datetime("ms", "Europe/Paris")),
+        "level": pl.when(pl.col("y") > 0).then(pl.lit('a,"b"/c')).cast(pl.Categorical),
+    }
+    table = TABLE.with_columns(**keys)
+    table.write_parquet(tmp_path / "in", partition_by=list(keys))
+    assert_frame_equal(on_the_cluster(tmp_path / "in", tmp_path / "out").sort("id"), table)
 
 
 def test_what_spark_leaves_beside_its_files_is_skipped(tmp_path):
@@ -70,6 +99,40 @@ def test_what_spark_leaves_beside_its_files_is_skipped(tmp_path):
     (tmp_path / "in" / "_SUCCESS").touch()
     (tmp_path / "in" / ".a.parquet.crc").write_text("crc")
     assert on_the_cluster(tmp_path / "in", tmp_path / "out").equals(TABLE.head(60))
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.parquet", "*/*.parquet"])
+@pytest.mark.parametrize("hidden", ["_tmp", ".staging", "day=1/_tmp", "out.unfinished-0123abcd"])
+def test_hidden_folders_are_skipped_whatever_they_hold(tmp_path, hidden, pattern):
+    root = tmp_path / "_above" / "in"
+    lay_out(root, ["day=1/a.parquet", f"{hidden}/a.parquet"])
+    (root / hidden / "0.parquet").write_text("half written")
+    (root / hidden / "log.json").write_text("{}")
+    found = on_the_cluster(root / pattern, tmp_path / "out")
+    assert found.select(TABLE.columns).equals(TABLE.head(60))
+
+
+@pytest.mark.parametrize("source", ["_tmp", "_tmp/*.parquet", "_t*/*", "**/_tmp/a.parquet"])
+def test_a_hidden_folder_is_read_if_it_is_named(tmp_path, source):
+    lay_out(tmp_path / "in", ["a.parquet", "_tmp/a.parquet"])
+    assert imb_dask.distribution(tmp_path / "in" / source, "id")["id"].min() == 60
+
+
+@pytest.mark.parametrize("null_file", ["0.parquet", "2.parquet"])
+def test_a_null_column_takes_the_dtype_of_the_other_files(tmp_path, null_file):
+    typed = pl.DataFrame({"y": [0, 1], "*": ["a", "b"], "l": [[1], [2]], "s": [{"a": 1.5}] * 2})
+    nulls = pl.DataFrame({"y": [0, 1], "*": [None] * 2, "l": [[], []], "s": [{"a": None}] * 2})
+    typed.write_parquet(tmp_path / "in" / "1.parquet", mkdir=True)
+    nulls.write_parquet(tmp_path / "in" / null_file)
+    filled = pl.DataFrame(nulls.to_dict(as_series=False), typed.schema)
+    expected = pl.concat([filled, typed] if null_file < "1" else [typed, filled])
+    assert_frame_equal(on_the_cluster(tmp_path / "in", tmp_path / "out"), expected)
+
+
+def test_a_file_that_is_named_twice_is_refused(tmp_path):
+    lay_out(tmp_path, ["a.parquet"])
+    with pytest.raises(imb.ImbalanceError, match="more than once"):
+        imb_dask.distribution([tmp_path, tmp_path / "a.parquet"], "y")
 
 
 def test_both_parts_of_a_split_are_read_only_if_both_are_named(tmp_path):

@@ -1,16 +1,28 @@
-"""URLs and options, as pure functions. Nothing here opens a store."""
+"""URLs and options. Nothing here sends a request: obstore is a mock, or is only configured."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 import imbalance_plugin as imb
-from imbalance_plugin.dask._filesystems import filesystem_arguments
+from imbalance_plugin.dask import _bucket
 from imbalance_plugin.dask._storage import Address, Storage
 
+ENDPOINT = "http://127.0.0.1:1"
+S3 = {
+    "aws_access_key_id": "dummy-id",
+    "aws_secret_access_key": "hunter2",
+    "aws_endpoint_url": ENDPOINT,
+}
 
-def arguments(url, options, **environment):
-    return filesystem_arguments(Address.of("source", url), options, environment)
+
+@pytest.fixture
+def arguments(monkeypatch):
+    """A function that returns what obstore would be given."""
+    monkeypatch.setattr(_bucket, "from_url", lambda url, **given: {"url": url, **given})
+    monkeypatch.setattr(_bucket.fs, "resolve_s3_region", lambda bucket: f"region of {bucket}")
+    return lambda url, options: _bucket._open_store(Address.of("source", url), options)
 
 
 @pytest.mark.parametrize(
@@ -37,50 +49,57 @@ def test_refused_urls(url, message):
     assert "hunter2" not in str(caught.value)
 
 
-def test_s3_options_win_over_the_environment():
-    options = {"AWS_ACCESS_KEY_ID": "k", "secret_access_key": "s", "token": "t", "max_retries": 1}
-    environment = {"AWS_ENDPOINT_URL": "http://minio:9000/", "AWS_SESSION_TOKEN": "other"}
-    assert arguments("s3://b", {**options, "skip_signature": "false"}, **environment) == {
-        "access_key": "k",
-        "secret_key": "s",
-        "session_token": "t",
-        "anonymous": False,
-        "scheme": "http",
-        "endpoint_override": "minio:9000",
-        "region": "us-east-1",
+def test_each_option_goes_to_its_argument(arguments):
+    options = {"AWS_REGION": "north", "aws_timeout": "3s", "aws_allow_http": "false"}
+    retries = {"max_retries": 1, "retry_timeout_ms": 2000, "retry_init_backoff_ms": 5}
+    assert arguments("s3://b/a", {**S3, **options, **retries, "file_cache_ttl": 0}) == {
+        "url": "s3://b",
+        "config": {
+            "access_key_id": "dummy-id",
+            "secret_access_key": "hunter2",
+            "endpoint": ENDPOINT,
+            "region": "north",
+        },
+        "client_options": {"allow_http": "false", "timeout": "3s"},
+        "retry_config": {
+            "max_retries": 1,
+            "retry_timeout": timedelta(seconds=2),
+            "backoff": {"init_backoff": timedelta(milliseconds=5)},
+        },
+        "credential_provider": None,
     }
-    assert arguments("s3://b", {"region": "mine"}, AWS_REGION="theirs") == {"region": "mine"}
 
 
-def test_google_options():
-    found = arguments("gs://b", {"token": "t"}, AWS_REGION="elsewhere")
-    assert (found.pop("access_token"), list(found)) == ("t", ["credential_token_expiration"])
-    assert arguments("gs://b", {"google_skip_signature": True}) == {"anonymous": True}
+def test_google_options(arguments):
+    found = arguments("gcs://b/a", {"token": "t"})
+    assert (found["url"], found["config"]) == ("gs://b", {"bearer_token": "t"})
 
 
-def test_azure_options():
-    found = arguments("abfss://box@acme.dfs.core.windows.net", {"azure_storage_sas_token": "sv=1"})
-    assert found == {"account_name": "acme", "sas_token": "?sv=1"}
-    options = {"account_key": "k", "endpoint": "https://acme.blob.example.net"}
-    found = arguments("az://box", options, AZURE_STORAGE_ACCOUNT_NAME="acme")
-    assert (found["account_key"], found["dfs_storage_authority"]) == ("k", ".dfs.example.net")
-    with pytest.raises(imb.ImbalanceError, match="account_name"):
-        arguments("az://box", {})
+@pytest.mark.parametrize("url", ["az://box/a", "abfss://box@acme.dfs.core.windows.net/a"])
+def test_azure_options(url):
+    options = {"azure_storage_account_name": "acme", "account_key": "a2V5", "endpoint": ENDPOINT}
+    store = _bucket._open_store(Address(url), options)
+    assert store.prefix is None
+    assert store.config.items() >= {"account_name": "acme", "container_name": "box"}.items()
 
 
 @pytest.mark.parametrize(
-    ("url", "name"),
+    ("name", "value"),
     [
-        ("s3://b", "aws_profile"),
-        ("s3://b", "aws_server_side_encryption"),
-        ("gs://b", "google_service_account_key"),
-        ("az://b", "bearer_token"),
+        ("acess_key", "hunter2"),
+        ("azure_storage_account_key", "hunter2"),
+        ("proxy_port", "1"),
+        ("rate_write_ceiling", 10),
+        ("timeout", 3),
+        ("bucket", "another"),
+        ("profile", "absent"),
     ],
 )
-def test_an_option_that_only_polars_could_follow_is_refused(url, name):
-    with pytest.raises(imb.ImbalanceError, match=f"cannot use '{name}'") as caught:
-        arguments(url, {name: "hunter2"})
+def test_an_option_that_cannot_be_applied_is_refused(name, value):
+    with pytest.raises(imb.ImbalanceError, match=f"cannot be used.*{name}") as caught:
+        _bucket.Bucket(Address("s3://b/a"), Storage({**S3, name: value}))
     assert "hunter2" not in str(caught.value)
+    assert caught.value.__context__ is None
 
 
 def test_secrets_are_hidden_in_every_spelling(monkeypatch):
@@ -91,16 +110,23 @@ def test_secrets_are_hidden_in_every_spelling(monkeypatch):
     assert repr(storage) == "Storage()"
 
 
-def test_azure_ids_without_a_secret_are_left_to_its_own_library():
-    ids, box = {"AZURE_CLIENT_ID": "c", "AZURE_TENANT_ID": "t"}, Address("az://box/a")
-    assert filesystem_arguments(box, {"account_name": "acme"}, ids) == {"account_name": "acme"}
+def test_an_aws_profile_gives_keys_endpoint_and_region(arguments, tmp_path, monkeypatch):
+    (tmp_path / "config").write_text(
+        f"[profile local]\nendpoint_url = {ENDPOINT}\nregion = north\n"
+        "aws_access_key_id = profile-id\naws_secret_access_key = profile-secret\n"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    found = arguments("s3://b", {"aws_profile": "local"})
+    assert found["config"] == {"endpoint": ENDPOINT, "region": "north"}
+    assert found["credential_provider"]()["access_key_id"] == "profile-id"
+    monkeypatch.setenv("AWS_PROFILE", "local")
+    found = arguments("s3://b", {**S3, "aws_endpoint_url": f"{ENDPOINT}/mine"})
+    assert (found["config"]["endpoint"], found["credential_provider"]) == (f"{ENDPOINT}/mine", None)
 
 
-def test_an_endpoint_in_an_aws_profile_must_be_named(tmp_path):
-    (tmp_path / "config").write_text("[profile local]\nendpoint_url = http://127.0.0.1:1\n")
-    bucket, environment = Address("s3://bucket/a"), {"AWS_CONFIG_FILE": str(tmp_path / "config")}
-    assert filesystem_arguments(bucket, {}, environment) == {}
-    environment["AWS_PROFILE"] = "local"
-    with pytest.raises(imb.ImbalanceError, match="profile sets an endpoint"):
-        filesystem_arguments(bucket, {}, environment)
-    assert filesystem_arguments(bucket, {"endpoint_url": "http://127.0.0.1:1"}, environment)
+def test_the_region_is_looked_up_only_if_nothing_gives_it(arguments, monkeypatch):
+    assert "region" not in arguments("s3://b", S3)["config"]
+    unsigned = {"skip_signature": "true"}
+    assert arguments("s3://b", unsigned)["config"]["region"] == "region of b"
+    monkeypatch.setenv("AWS_REGION", "north")
+    assert "region" not in arguments("s3://b", unsigned)["config"]

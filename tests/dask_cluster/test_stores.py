@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import threading
 import traceback
 import uuid
 
@@ -9,12 +10,15 @@ import boto3
 import polars as pl
 import pytest
 from distributed import Client
-from moto.server import ThreadedMotoServer
+from moto.server import DomainDispatcherApplication, create_backend_app
+from obstore.exceptions import GenericError
 from polars.testing import assert_frame_equal
+from werkzeug.serving import make_server
 
 import imbalance_plugin as imb
 from imbalance_plugin import dask as imb_dask
-from imbalance_plugin.dask import _resample, _store_output
+from imbalance_plugin.dask import _bucket, _resample, _store_output
+from imbalance_plugin.dask._storage import Address, Storage
 from tests.dask_cluster.clusters import DieOnce, start_cluster
 from tests.tables import warned
 
@@ -23,12 +27,42 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("client")]
 KEY, SECRET = "dummy-key-id", "dummy/secret+key"
 
 
+class Server:
+    """moto's S3, which records its requests. All servers in a process hold the same buckets."""
+
+    def __init__(self):
+        self.requests, self.intercept = [], lambda request: None
+        self._moto = DomainDispatcherApplication(create_backend_app)
+        self._server = make_server("127.0.0.1", 0, self._respond, threaded=True)
+        self.url = f"http://127.0.0.1:{self._server.port}"
+
+    def _respond(self, request, start_response):
+        self.requests.append(dict(request))
+        if status := self.intercept(request):
+            start_response(status, [])
+            return []
+        return self._moto(request, start_response)
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+
+
 @pytest.fixture(scope="module")
 def endpoint():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
+    with Server() as server:
+        yield server.url
+
+
+@pytest.fixture
+def server(bucket):
+    """A server of this test's own, to which the bucket's options point."""
+    with Server() as server:
+        bucket.options["aws_endpoint_url"] = server.url
+        yield server
 
 
 class Bucket:
@@ -103,7 +137,7 @@ def test_sources_are_found_as_polars_finds_them(bucket, table):
 
 
 def test_an_output_is_replaced_whole_and_only_when_asked(bucket, rows):
-    bucket.put("out/foreign.parquet", rows)
+    bucket.shrink(2)
     with pytest.raises(imb.ImbalanceError, match="overwrite=True"):
         bucket.shrink(0)
     for seed in (0, 1):
@@ -118,9 +152,90 @@ def test_an_output_is_replaced_whole_and_only_when_asked(bucket, rows):
     )
 
 
+def test_other_files_in_the_output_are_never_deleted(bucket, rows):
+    bucket.s3.put_object(Bucket=bucket.name, Key="out/empty-folder/", Body=b"")
+    bucket.shrink(0)
+    bucket.put("out/mine.parquet", rows)
+    before = bucket.objects()
+    with pytest.raises(imb.ImbalanceError, match=r"did not write: 'mine\.parquet'"):
+        bucket.shrink(1, overwrite=True)
+    assert bucket.objects() == before
+
+
+def test_a_file_that_arrives_while_a_run_publishes_is_kept(bucket, server, rows):
+    def save_a_file(request):
+        if "HTTP_X_AMZ_COPY_SOURCE" in request:
+            bucket.s3.put_object(Bucket=bucket.name, Key="out/notes.txt", Body=b"mine")
+
+    server.intercept = save_a_file
+    bucket.shrink(0, overwrite=True)
+    assert "out/notes.txt" in bucket.objects()
+
+
+def test_hidden_folders_are_skipped(bucket, rows):
+    bucket.put("in/_tmp/0.parquet", rows)
+    bucket.s3.put_object(Bucket=bucket.name, Key="in/.staging/log.json", Body=b"{}")
+    assert sum(bucket.counts("in")) == rows.height
+
+
+def test_request_payer_is_on_every_request(bucket, server):
+    bucket.options["aws_request_payer"] = "true"
+    bucket.shrink(0)
+    assert any("HTTP_X_AMZ_COPY_SOURCE" in request for request in server.requests)
+    assert {each.get("HTTP_X_AMZ_REQUEST_PAYER") for each in server.requests} == {"requester"}
+
+
+def test_the_keys_of_an_aws_profile_sign_the_requests(bucket, server, tmp_path, monkeypatch):
+    keys = "aws_access_key_id = profile-id\naws_secret_access_key = profile-secret\n"
+    (tmp_path / "config").write_text(f"[profile local]\n{keys}")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    options = {"aws_profile": "local", "aws_endpoint_url": server.url, "aws_region": "us-east-1"}
+    assert len(_bucket.Bucket(Address(bucket.url), Storage(options)).sizes(bucket.name)) == 2
+    assert "Credential=profile-id/" in server.requests[0]["HTTP_AUTHORIZATION"]
+
+
+def test_every_request_goes_through_the_proxy(bucket, server):
+    with Server() as proxy:
+        bucket.options["proxy_url"] = proxy.url
+        bucket.shrink(0)
+    assert any("HTTP_X_AMZ_COPY_SOURCE" in request for request in proxy.requests)
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+def test_max_retries_limits_the_attempts(bucket, server, retries):
+    server.intercept = lambda request: "503 Slow Down"
+    bucket.options |= {"max_retries": retries, "retry_init_backoff_ms": 1}
+    with pytest.raises(imb.ImbalanceError, match="Could not list"):
+        bucket.shrink(0)
+    assert len(server.requests) == retries + 1
+
+
+def test_timeout_ends_a_copy_that_hangs(bucket, server):
+    released, before = threading.Event(), bucket.objects()
+
+    def hang_on_copy(request):
+        if "HTTP_X_AMZ_COPY_SOURCE" in request and released.wait(20):
+            return "500 Too Late"
+        return None
+
+    server.intercept = hang_on_copy
+    bucket.options |= {"timeout": "1s", "max_retries": 0}
+    storage = Storage(bucket.options)
+    try:
+        with pytest.raises(GenericError, match=r"(?i)timed ?out"):
+            _store_output._copy(
+                Address(bucket.url), storage, f"{bucket.name}/in/0.parquet", f"{bucket.name}/copy"
+            )
+    finally:
+        released.set()
+    assert bucket.objects() == before
+
+
 def test_a_failed_run_changes_nothing(bucket, monkeypatch):
     bucket.shrink(0)
-    before, write, copy = bucket.objects(), _resample._write_staying, _store_output._copy
+    before, write, copy = bucket.objects(), _resample._write_kept, _store_output._copy
 
     def write_then_fail(*arguments):
         write(*arguments)
@@ -131,7 +246,7 @@ def test_a_failed_run_changes_nothing(bucket, monkeypatch):
         raise OSError("quota")
 
     for step in [
-        (_resample, "_write_staying", write_then_fail),
+        (_resample, "_write_kept", write_then_fail),
         (_store_output, "_copy", copy_then_fail),
     ]:
         with monkeypatch.context() as patch:
@@ -167,8 +282,8 @@ def test_wherever_a_run_is_killed_a_reader_gets_one_whole_run(bucket, rows, monk
             return attempt
 
         with monkeypatch.context() as patch:
-            for name in ("_put", "_delete"):
-                patch.setattr(_store_output, name, mortal(getattr(_store_output, name)))
+            for name in ("put", "delete"):
+                patch.setattr(_bucket.Bucket, name, mortal(getattr(_bucket.Bucket, name)))
             with pytest.raises(Killed):
                 split(100 + allowed)
         train, test = (sum(bucket.counts(f"out/{part}")) for part in ("train", "test"))
@@ -197,7 +312,7 @@ def test_credentials_reach_no_error_log_or_output(bucket, client, monkeypatch, c
         raise OSError(f"<AWSAccessKeyId>{KEY}</AWSAccessKeyId> does not match {SECRET}")
 
     bucket.shrink(0)
-    monkeypatch.setattr(_resample, "_write_staying", refuse)
+    monkeypatch.setattr(_resample, "_write_kept", refuse)
     with caplog.at_level(logging.INFO), pytest.raises(OSError, match="does not match") as caught:
         bucket.shrink(1, overwrite=True)
     logs = str(client.get_worker_logs())
@@ -251,16 +366,16 @@ def test_of_two_runs_that_race_at_most_one_succeeds(bucket, monkeypatch, earlier
     """A whole second run happens just before the first one's notice, or its mark of success."""
     if earlier:
         bucket.shrink(0)
-    put, calls, winner = _store_output._put, itertools.count(), []
+    put, calls, winner = _bucket.Bucket.put, itertools.count(), []
 
     def put_after_a_rival(*arguments):
         if next(calls) == moment:
             with monkeypatch.context() as patch:
-                patch.setattr(_store_output, "_put", put)
+                patch.setattr(_bucket.Bucket, "put", put)
                 winner.append(bucket.shrink(2, overwrite=True))
         put(*arguments)
 
-    monkeypatch.setattr(_store_output, "_put", put_after_a_rival)
+    monkeypatch.setattr(_bucket.Bucket, "put", put_after_a_rival)
     with pytest.raises(imb.ImbalanceError, match="Another run"):
         bucket.shrink(1, overwrite=True)
     assert {run for key in bucket.objects() for run in _store_output._RUN.findall(key)} == {
@@ -271,7 +386,7 @@ def test_of_two_runs_that_race_at_most_one_succeeds(bucket, monkeypatch, earlier
 def test_staged_files_that_vanish_leave_the_earlier_run(bucket, monkeypatch):
     bucket.shrink(0)
     before = bucket.objects()
-    monkeypatch.setattr(_resample, "_write_staying", lambda *_: "part-00000000.parquet")
+    monkeypatch.setattr(_resample, "_write_kept", lambda *_: "part-00000000.parquet")
     with pytest.raises(imb.ImbalanceError, match="nothing was replaced"):
         bucket.shrink(1, overwrite=True)
     assert bucket.objects() == before
