@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import pickle
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -32,6 +34,7 @@ class Cluster:
 
     def __init__(self, client: Client | None, storage_options: object) -> None:
         self.storage = Storage.of(storage_options)
+        self._threads, self._counted_at = 1, -math.inf
         try:
             self._client: Any = client or get_client()
         except ValueError:
@@ -41,7 +44,11 @@ class Cluster:
 
     @property
     def threads(self) -> int:
-        return max(1, int(sum(self._client.nthreads().values())))
+        """The number of worker threads. It is kept up to date, since workers can join late."""
+        if time.monotonic() - self._counted_at >= _POLL_SECONDS:
+            self._threads = max(1, int(sum(self._client.nthreads().values())))
+            self._counted_at = time.monotonic()
+        return self._threads
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         key = f"{funcname(function)}-{uuid.uuid4()}"
@@ -63,12 +70,12 @@ class Cluster:
         try:
             for arguments in calls:
                 pending.append(self.submit(function, *arguments))
-                # Count the threads again each time, so that a worker that joins late gets tasks.
                 while len(pending) > _TASKS_PER_THREAD * self.threads:
-                    with suppress(TimeoutError):
-                        wait(pending[0], _POLL_SECONDS)  # type: ignore[no-untyped-call]
                     if pending[0].done():
                         yield _first_result(pending)
+                    else:
+                        with suppress(TimeoutError):  # Wake up to give new workers their tasks.
+                            wait(pending[0], _POLL_SECONDS)  # type: ignore[no-untyped-call]
             while pending:
                 yield _first_result(pending)
         except GeneratorExit:
