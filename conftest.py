@@ -38,6 +38,6 @@ def _cluster_with_payments():
     from distributed import Client
 
     payments = pl.DataFrame({"id": range(1000)})
-    payments = payments.with_columns(amount=pl.col("id") ** 0.5, fraud=pl.col("id") % 10 == 0)
+    payments = payments.with_columns(amount=pl.col("id").sin() + 2, fraud=pl.col("id") % 10 == 0)
     payments.write_parquet("payments.parquet")
     return Client(processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None)
