@@ -19,6 +19,7 @@ from __future__ import annotations
 import atexit
 import contextvars
 import functools
+import inspect
 import io
 import os
 import re
@@ -28,6 +29,8 @@ import uuid
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar, cast
 
@@ -48,10 +51,14 @@ except ImportError:
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
 Result = TypeVar("Result")
+# A query is held weakly, since it holds the run inside Polars, where no collector looks.
+_Sink = str | pl.PartitionBy | Callable[[], pl.LazyFrame | None]
 
 OUR_NAME = "imbalance"
 
 _UNGUARDED = "_imbalance_unguarded"
+_FOLDERS = "_imbalance_sink_folders"
+_HEADER_BYTES = 79  # "DSL_VERSION", two version numbers and a hash of the format.
 _FALLBACK_BATCH_ROWS = 2**17
 _SECONDS_TO_END_READS = 10
 
@@ -59,6 +66,8 @@ _THREAD_LIMIT_VARIABLE = "POLARS_MAX_BLOCKING_THREAD_COUNT"
 
 _readers: dict[threading.Thread, Callable[[], None]] = {}  # Each with the way to abandon it.
 _polars_threads_held: set[object] = set()
+_plans_asked_for: set[object] = set()
+_plans_running: set[object] = set()
 # Weak, since a run holds plans, which hold this context inside Polars, where no collector looks.
 _run: contextvars.ContextVar[Callable[[], _Run | None]] = contextvars.ContextVar(
     "run", default=lambda: None
@@ -303,7 +312,7 @@ def _on_polars_thread(wait: Callable[..., Result], *arguments: Any) -> Result:
     token = object()
     _polars_threads_held.add(token)
     try:
-        most = int(os.environ.get(_THREAD_LIMIT_VARIABLE, 512))
+        most = _thread_limit()
         if len(_polars_threads_held) >= most:
             raise ImbalanceError(
                 f"Too many lazy imbalance steps are running at once: they would hold all {most:,} "
@@ -314,6 +323,20 @@ def _on_polars_thread(wait: Callable[..., Result], *arguments: Any) -> Result:
         return wait(*arguments)
     finally:
         _polars_threads_held.discard(token)
+
+
+def _thread_limit() -> int:
+    return int(os.environ.get(_THREAD_LIMIT_VARIABLE, 512))
+
+
+def _wait_for_room() -> None:
+    """Keep Polars from asking for plans faster than they finish.
+
+    It takes a blocking thread for each plan at once, even for one that only waits for its turn. If
+    those fill the pool, the plans that run can never read. Each of these may need several threads.
+    """
+    while _plans_running and len(_plans_asked_for) >= _thread_limit() / 8:
+        time.sleep(0.005)
 
 
 def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -> pl.Expr:
@@ -367,15 +390,17 @@ def _warn_of_fallback() -> None:
 class _Run:
     """One collect of a step: the plans of it and the steps before it, and their last checks."""
 
-    def __init__(self) -> None:
+    def __init__(self, sinks: Sequence[_Sink] = ()) -> None:
+        self.sinks = sinks
         self.plans: dict[str, pl.LazyFrame] = {}
         self.has_positions = False
         self.checks: list[Callable[[], None]] = []
 
-    def delivered(self, result: pl.LazyFrame) -> pl.LazyFrame:
+    def delivered(self, result: pl.LazyFrame, limit: int | None) -> pl.LazyFrame:
         """Return the last plan in a form that Polars can run outside this run's context."""
         schema = result.collect_schema()
-        if len(self.plans) == 1:
+        # Once Polars has the rows of a `head`, it would skip the branch that runs the checks.
+        if len(self.plans) == 1 and (limit is None or not self.checks):
             return (
                 pl.concat([result, streamed(schema, self._end)], parallel=False)
                 if self.checks
@@ -387,7 +412,10 @@ class _Run:
             columns: list[str], predicate: pl.Expr | None, limit: int | None
         ) -> Iterator[pl.DataFrame]:
             rows = result if limit is None else result.head(limit)
-            yield from batches(rows if predicate is None else rows.filter(predicate), columns)
+            for batch in batches(rows if predicate is None else rows.filter(predicate), columns):
+                if limit is not None and (limit := limit - batch.height) <= 0:
+                    yield from self._end(columns)  # Polars asks for nothing after this batch.
+                yield batch
             yield from self._end(columns)
 
         return _python_source(schema, read)
@@ -416,15 +444,30 @@ class _Step(LazyFrameResolver):
     def resolve_lazyframe(self) -> Callable[..., tuple[pl.LazyFrame, ResolvedLazyFrameProps]]:
         # Polars looks this up on the thread that collects, then calls it on another one. The
         # lookup is thus the one moment at which we can tell who is asking.
-        context = contextvars.copy_context()
-        return lambda **_: context.run(_on_polars_thread, self._resolve)
+        context, sinks = contextvars.copy_context(), []
+        if _run.get()() is None:
+            _wait_for_room()
+            sinks = _sinks_of_call()
+        key = object()
 
-    def _resolve(self) -> tuple[pl.LazyFrame, Any]:
-        is_last, run = _run.get()() is None, _run.get()() or _Run()
+        def resolve(*, limit: int | None, **_: object) -> tuple[pl.LazyFrame, Any]:
+            _plans_running.add(key)
+            try:
+                return context.run(_on_polars_thread, self._resolve, sinks, limit)
+            finally:
+                _plans_asked_for.discard(key)
+                _plans_running.discard(key)
+
+        _plans_asked_for.add(key)
+        weakref.finalize(resolve, _plans_asked_for.discard, key)  # Polars may never call it.
+        return resolve
+
+    def _resolve(self, sinks: list[_Sink], limit: int | None) -> tuple[pl.LazyFrame, Any]:
+        is_last, run = _run.get()() is None, _run.get()() or _Run(sinks)
         if self._key not in run.plans:
             _run.set(weakref.ref(run))
             run.plans[self._key] = self._plan()
-        result = run.delivered(run.plans[self._key]) if is_last else run.plans[self._key]
+        result = run.delivered(run.plans[self._key], limit) if is_last else run.plans[self._key]
         # Without a version, Polars would reuse the plan of an earlier collect.
         return result, ResolvedLazyFrameProps(version_key=uuid.uuid4().hex)
 
@@ -434,18 +477,120 @@ def _named_step(name: str, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) 
     return cast(_Step, type(name, (_Step,), {})(schema, plan))
 
 
-def scanned_paths(query: pl.LazyFrame) -> list[str]:
-    """Return the paths, folders, globs and URLs that a query scans. It must hold no DataFrame.
+@dataclass(frozen=True)
+class Scan:
+    """The files that one scan reads, and the options that reach them."""
 
-    Only a serialized query names them all, each as MessagePack text under the key ``inner``.
-    """
+    format: str
+    paths: tuple[str, ...]
+    """Files, folders, globs or URLs."""
+    is_glob: bool
+    hidden: tuple[str, ...]
+    """Polars skips a file whose name starts with one of these."""
+    s3_options: dict[str, str] = field(repr=False)
+    client_options: dict[str, str] = field(repr=False)
+    has_default_credentials: bool
+
+
+def scans_of(query: pl.LazyFrame) -> list[Scan] | None:
+    """Return the scans of a query that holds no DataFrame, or None if they cannot all be named."""
+    import msgspec
+
+    try:
+        plan = msgspec.msgpack.decode(_serialized(query)[_HEADER_BYTES:])
+        found = [_scan(node) for node in _nodes(plan, "Scan")]
+    except (pl.exceptions.PolarsError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+    # The branches that guard a chain of steps show one scan many times.
+    return [scan for place, scan in enumerate(found) if scan not in found[:place]]
+
+
+def _nodes(tree: object, kind: str) -> Iterator[Any]:
+    if isinstance(tree, dict) and kind in tree:
+        yield tree[kind]
+    elif isinstance(tree, dict | list):
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from _nodes(branch, kind)
+
+
+def _scan(node: dict[str, Any]) -> Scan:
+    def snake_case(name: str) -> str:
+        return re.sub(r"\B([A-Z])", r"_\1", name).lower()
+
+    arguments = node["unified_scan_args"]
+    cloud = arguments["cloud_options"] or {}
+    options = (cloud.get("config") or {}).get("Aws", [])
+    provider = cloud.get("credential_provider")
+    return Scan(
+        next(iter(node["scan_type"])),
+        tuple(path["inner"] for path in node["sources"]["Paths"]),
+        arguments["glob"],
+        tuple(arguments["hidden_file_prefix"] or ()),
+        {snake_case(key): value for key, value in options if isinstance(key, str)},
+        {snake_case(key["Client"]): value for key, value in options if isinstance(key, dict)},
+        provider is None or "AutoInit" in provider,
+    )
+
+
+def _serialized(query: pl.LazyFrame) -> bytes:
+    """Only a serialized query names all its paths. It is MessagePack, after a header."""
     token = _wants_only_scans.set(True)
     try:
-        data = query.serialize()
+        return query.serialize()
     finally:
         _wants_only_scans.reset(token)
+
+
+def sink_paths() -> list[str]:
+    """From a plan, return the files and folders that the running query will write, if known."""
+    run = _run.get()()
     paths = []
-    for found in re.finditer(rb"\xa5inner(?:([\xa0-\xbf])|\xd9(.)|\xda(..))", data, re.DOTALL):
+    for sink in run.sinks if run else ():
+        if isinstance(sink, str):
+            paths.append(sink)
+        elif isinstance(sink, pl.PartitionBy):
+            paths += _partition_folders(pl.LazyFrame().sink_ipc(sink, lazy=True))
+        elif (query := sink()) is not None:
+            if _FOLDERS not in vars(query):  # Each step of a `collect_all` asks about each query.
+                is_partitioned = "SINK (partition)" in query.explain(optimized=False)
+                vars(query)[_FOLDERS] = _partition_folders(query) if is_partitioned else []
+            paths += vars(query)[_FOLDERS]
+    return paths
+
+
+def _partition_folders(query: pl.LazyFrame) -> list[str]:
+    try:
+        data = _serialized(query)
+    except pl.exceptions.PolarsError:
+        return [Path.cwd().anchor]  # It may write anywhere.
+    # Not decoded whole, since a DataFrame in the query would become a list of its bytes.
+    key = rb"\xa9base_path\x81\xa5inner(?:([\xa0-\xbf])|\xd9(.)|\xda(..))"
+    paths = []
+    for found in re.finditer(key, data, re.DOTALL):
         length = found[1][0] - 0xA0 if found[1] else int.from_bytes(found[2] or found[3])
         paths.append(os.fsdecode(data[found.end() : found.end() + length]))
     return paths
+
+
+def _sinks_of_call() -> list[_Sink]:
+    """Return the ``path`` of the sink that Polars is running, or else the queries that it runs.
+
+    Polars does not tell a step where its rows will go, so we read the arguments of the call.
+    """
+    queries: dict[int, _Sink] = {}
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals is globals():
+        frame = frame.f_back
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("polars."):
+        given = frame.f_locals
+        if frame.f_code.co_name.startswith("sink_"):
+            path = given.get("path")
+            if isinstance(path, pl.PartitionBy):
+                return [path]
+            return [os.fsdecode(path)] if isinstance(path, str | os.PathLike) else []
+        for value in given.values():
+            for each in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(each, pl.LazyFrame):
+                    queries[id(each)] = weakref.ref(each)
+        frame = frame.f_back
+    return list(queries.values())

@@ -30,6 +30,7 @@ SLOW = (
     "split/test_split_input_changes",
     "split/test_split_snapshots",
     "split/test_split_strata",
+    "test_changing_inputs",
     "test_examples",
     "test_long_runs",
     "test_model_promises",

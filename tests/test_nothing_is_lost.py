@@ -5,7 +5,6 @@ import itertools
 import os
 import re
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -147,12 +146,67 @@ def test_a_plain_scan_is_not_copied(tmp_path, monkeypatch, name):
         lambda scan: scan.sort("day").head(50),
         lambda scan: scan.with_columns(pl.col("x0").map_batches(lambda x: x, pl.Float64)),
         lambda scan: scan.map_batches(lambda rows: rows),
+        lambda scan: scan.filter(pl.col("id") == pl.col("id").max_by("day").over("y")),
+        lambda scan: scan.filter(pl.fold(0, lambda total, x: total + x, ["id"]) > 9),
+        lambda scan: scan.with_columns(pl.col("x0").rolling_map(sum, 2)),
+        lambda scan: scan.filter(pl.col("x0") > pl.col("x0").mean()),
+        lambda scan: scan.with_columns(z=pl.concat_list("id").list.eval(pl.element().shuffle())),
+        lambda scan: scan.with_columns(pl.col("id").alias('a"').shuffle().alias('"b')),
         lambda scan: scan.unique().imbalance.check("y"),
         lambda _: drifting(),
     ],
 )
 def test_a_query_that_may_vary_is_read_once_for_a_split(tmp_path, query):
     assert not inputs.FixedInput(query(written(tmp_path / "rows.parquet")), lasting=True).is_plain
+
+
+def test_filters_and_simple_columns_are_known_to_be_repeatable(tmp_path):
+    x, text, day = pl.col("x0"), pl.col("id").cast(pl.String), pl.col("day").cast(pl.Date)
+    columns = [
+        pl.when(x.is_between(0, 1) & ~x.is_nan()).then(-x).otherwise(x.abs().log1p() ** 2),
+        pl.coalesce(x.round(1).clip(0, 1).fill_nan(0).fill_null(0), pl.sum_horizontal(x, 1)),
+        text.str.to_lowercase().str.strip_chars().str.replace_all("a", "b").str.len_chars(),
+        text.str.to_uppercase().str.slice(1).str.zfill(3).str.starts_with("1"),
+        text.str.split(" ").list.first().is_in(["price (usd)", "shuffle()"]),
+        text.str.to_date("%Y").dt.strftime("%Y").replace_strict({"a": 1}),
+        day.dt.truncate("1mo").dt.weekday() + (day - day).dt.total_days(),
+        day.cast(pl.Datetime("us")).dt.replace_time_zone("UTC").dt.epoch(),
+        pl.struct(x).struct.field("x0").cast(pl.Decimal(9, 2)),
+        pl.format("{} {}", x, text).cast(pl.Categorical),
+    ]
+    scan = written(tmp_path / "rows (1).parquet").drop_nulls().rename({"p": "p (share)"})
+    for column in columns:
+        assert inputs.FixedInput(scan.with_columns(z=column), lasting=True).is_plain, column
+
+
+def test_a_python_function_that_drifts_gives_parts_that_do_not_overlap(tmp_path):
+    seeds = itertools.count()
+    shuffled = pl.fold(0, lambda _, ids: ids.shuffle(next(seeds)), ["id"], return_dtype=pl.UInt32)
+    parts = written(tmp_path / "rows.parquet").filter(shuffled < 200).imbalance.split("y")
+    ids = pl.concat(part.collect() for part in parts)["id"]
+    assert len(ids) == ids.n_unique() == 200
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv"])
+@pytest.mark.parametrize("name", ["check", "split", "oversample"])
+def test_an_open_file_and_its_bytes_can_be_scanned(tmp_path, name, form):
+    step, scan = ROW_STEPS[name], getattr(pl, f"scan_{form}")
+    expected = step(written(file := tmp_path / "rows", form=form).collect())
+    with file.open("rb") as opened:
+        for rows in (scan(opened), scan(file.read_bytes())):
+            assert step(rows).collect().equals(expected)
+            assert ROW_STEPS["check"](step(rows)).collect().equals(expected)
+
+
+def test_a_row_that_cannot_be_scored_leaves_the_earlier_output(tmp_path):
+    rows = blobs(99_000, 1000).with_columns(
+        x0=pl.when(pl.row_index() < 99_999).then("x0").otherwise(float("inf"))
+    )
+    (output := tmp_path / "out.parquet").write_bytes(b"yesterday")
+    scan = written(tmp_path / "rows.parquet", rows)
+    with pytest.raises(imb.ImbalanceError, match="infinite"):
+        scan.imbalance.with_anomaly_score("y", "robust_z", fit_on=rows[:500]).sink_parquet(output)
+    assert output.read_bytes() == b"yesterday"
 
 
 @pytest.mark.parametrize("name", ROW_STEPS)
@@ -185,19 +239,6 @@ def test_a_file_that_is_replaced_after_the_gate_read_it_is_never_published(tmp_p
             output
         )
     assert output.read_bytes() == before
-
-
-def test_a_file_that_changes_while_its_rows_flow_is_never_a_success(tmp_path):
-    file = tmp_path / "rows.parquet"
-    pl.DataFrame({"y": np.arange(400_000) % 2}).write_parquet(file, row_group_size=1000)
-
-    def touch(rows):
-        os.utime(file, ns=(0, 0))
-        return rows
-
-    checked = pl.scan_parquet(file).imbalance.check("y")
-    with pytest.raises(imb.ImbalanceError, match="changed while the query ran"):
-        checked.map_batches(touch, streamable=True).sink_parquet(tmp_path / "out.parquet")
 
 
 @pytest.mark.parametrize("options", [{}, {"key": "id"}, {"group": "day"}], ids=str)

@@ -14,7 +14,7 @@ from polars.io.plugins import register_io_source
 from polars.lazyframe.resolver import LazyFrameResolver, ResolvedLazyFrameProps
 from polars.testing import assert_frame_equal
 
-from imbalance_plugin.lazy import guarded, scanned_paths
+from imbalance_plugin.lazy import guarded, scans_of
 from tests.tables import every_dtype
 
 TABLE = pl.DataFrame({"a": [1, 2, 3, 4], "b": [10, 20, 30, 40]})
@@ -163,4 +163,7 @@ def test_a_serialized_query_names_each_path(tmp_path):
         pl.DataFrame({"x": [1]}).write_parquet(path, mkdir=True)
     query = pl.concat([pl.scan_parquet(paths), pl.scan_parquet(tmp_path / "a*")])
     query.collect_schema()
-    assert set(scanned_paths(query)) == {*paths, str(tmp_path / "a*")}
+    assert {path for scan in scans_of(query) for path in scan.paths} == {
+        *paths,
+        str(tmp_path / "a*"),
+    }

@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
+from imbalance_plugin.settings import capacity
 from tests.tables import blobs, every_dtype, sizes, source
 
 pytestmark = pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
@@ -105,6 +107,8 @@ def test_any_chain_gives_the_same_eager_chunked_and_streamed(drawn, steps, seed,
             assert_frame_equal(found.rename(plain), expected.rename(plain), check_exact=True)
 
 
+# Tiny sizes make each step stream, so that it nests queries and holds threads of Polars.
+@capacity.changed(built_cells=2000, joined_rows=0)
 def run_from_many_threads():
     """Start cold, so that plugins are discovered by several threads at once."""
     table = blobs(900, 200, 90).with_row_index("row_id").with_columns(site_id=pl.row_index() % 9)
@@ -124,14 +128,32 @@ def run_from_many_threads():
 
 @pytest.mark.parametrize("polars_threads", ["1", "4"])
 def test_calls_from_many_threads_neither_mix_nor_deadlock(polars_threads):
-    script = (
-        "from imbalance_plugin.resample import run; run.BATCH_CELLS = 2000; "
-        "from imbalance_plugin import lazy; lazy.ENOUGH_ROWS = 0; "
-        "from tests.test_stress import run_from_many_threads; run_from_many_threads()"
-    )
+    script = "from tests.test_stress import run_from_many_threads; run_from_many_threads()"
     environment = {**os.environ, "POLARS_MAX_THREADS": polars_threads}
     command = [sys.executable, "-W", "ignore", "-c", script]
     subprocess.run(command, env=environment, check=True, timeout=200)
+
+
+def collect_many_beside_a_busy_thread(file):
+    """A thread that holds the GIL lets Polars ask for plans far faster than they finish."""
+
+    def spin():
+        while True:
+            pass
+
+    blobs(40, 20).write_parquet(file)
+    queries = [pl.scan_parquet(file).imbalance.with_weights("y") for _ in range(600)]
+    queries[0].collect()
+    threading.Thread(target=spin, daemon=True).start()
+    assert [rows.height for rows in pl.collect_all(queries)] == [60] * 600
+
+
+def test_more_steps_than_polars_has_threads_finish_beside_a_busy_thread(tmp_path):
+    script = (
+        "import sys; from tests.test_stress import collect_many_beside_a_busy_thread as run; "
+        "run(sys.argv[1])"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "rows"], check=True, timeout=300)
 
 
 @pytest.mark.parametrize("strategy", ["random_under", "smote", "rose", "borderline_smote"])

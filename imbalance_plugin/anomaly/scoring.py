@@ -24,7 +24,7 @@ from imbalance_plugin.errors import (
     listed,
     quoted,
 )
-from imbalance_plugin.lazy import AnyFrame, Frame, batches, step_name, streamed
+from imbalance_plugin.lazy import AnyFrame, Frame, batches, by_position, step_name
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api import registry
@@ -77,7 +77,7 @@ def with_anomaly_score(
     if isinstance(frame, pl.LazyFrame):
         result = pl.Schema({**schema, name: pl.Float64()})
         step = step_name("with_anomaly_score", target, request.seed)
-        return row_step(step, result, _plan, frame, fit_on, request, result)
+        return row_step(step, result, _plan, frame, fit_on, request)
     return frame.hstack([pl.Series(name, _scores(request.fit(frame, fit_on), frame, 0))])
 
 
@@ -207,18 +207,13 @@ def _scores(scorers: Sequence[Scorer], rows: pl.DataFrame, first: int) -> Floats
     return scores
 
 
-def _plan(
-    frame: pl.LazyFrame, fit_on: AnyFrame | None, request: _Scoring, schema: pl.Schema
-) -> pl.LazyFrame:
+def _plan(frame: pl.LazyFrame, fit_on: AnyFrame | None, request: _Scoring) -> pl.LazyFrame:
+    """Score every row now, since a row or a detector may fail, and no sink has opened yet."""
     scorers = request.fit(frame, fit_on)
-
-    def produce(wanted: list[str]) -> Iterator[pl.DataFrame]:
-        needed, first = {*wanted, *scorers[0].features} - {request.name}, 0
-        for block in _blocks(batches(frame, [name for name in schema if name in needed])):
-            yield block.hstack([pl.Series(request.name, _scores(scorers, block, first))])
-            first += block.height
-
-    return streamed(schema, produce)
+    scores = pl.Series(request.name, dtype=pl.Float64)
+    for block in _blocks(batches(frame, scorers[0].features)):
+        scores.append(pl.Series(_scores(scorers, block, scores.len())))
+    return by_position(frame, lambda rows, at: rows.hstack([scores[at]]), {scores.name: pl.Float64})
 
 
 def _blocks(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
