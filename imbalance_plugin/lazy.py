@@ -156,7 +156,7 @@ def by_position(
         untouched = schema.keys() - added.keys()
         if skips and predicate is not None and set(predicate.meta.root_names()) <= untouched:
             row = "_" * (1 + max(map(len, schema)))
-            kept = frame.with_row_index(row).filter(predicate)
+            kept = numbered(frame, row).filter(predicate)
             start, last = kept.select(first=pl.min(row), last=pl.max(row)).collect().row(0)
             if start is None:
                 return
@@ -172,6 +172,13 @@ def by_position(
             produce(columns, None if limit else predicate), predicate, limit
         ),
     )
+
+
+def numbered(frame: Frame, name: str) -> Frame:
+    """Add a column of row numbers."""
+    if pl.__version__.startswith("2.0."):  # There, `with_row_index` after a step can panic.
+        return frame.with_columns(pl.row_index(name))
+    return frame.with_row_index(name)  # A filter after this still skips row groups.
 
 
 def after_the_rows(check: Callable[[], None]) -> None:

@@ -24,7 +24,7 @@ from imbalance_plugin.errors import (
     listed,
     quoted,
 )
-from imbalance_plugin.lazy import AnyFrame, Frame, batches, by_position, step_name
+from imbalance_plugin.lazy import AnyFrame, Frame, batches, by_position, numbered, step_name
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api import registry
@@ -157,9 +157,7 @@ class _Scoring:
             strata.starts[majority] + rng.choice(rows, min(rows, MOST_NORMAL_ROWS), replace=False)
         ] = True
         row = unused_name("row", training.collect_schema())
-        normal, _ = marked_rows(
-            training.with_row_index(row), [row, *readings.features], strata, chosen
-        )
+        normal, _ = marked_rows(numbered(training, row), [row, *readings.features], strata, chosen)
         folds = _folds(normal.drop_in_place(row), _FOLDS)
         check_numbers_as_text(normal, self.choice.guessed(readings.features), self.caller)
         options = {"target": self.target, "detector": type(self.detector).__name__}
