@@ -156,7 +156,7 @@ def by_position(
         untouched = schema.keys() - added.keys()
         if skips and predicate is not None and set(predicate.meta.root_names()) <= untouched:
             row = "_" * (1 + max(map(len, schema)))
-            kept = numbered(frame, row).filter(predicate)
+            kept = numbered(frame, row).lazy().filter(predicate)
             start, last = kept.select(first=pl.min(row), last=pl.max(row)).collect().row(0)
             if start is None:
                 return
@@ -174,7 +174,7 @@ def by_position(
     )
 
 
-def numbered(frame: Frame, name: str) -> Frame:
+def numbered(frame: AnyFrame, name: str) -> AnyFrame:
     """Add a column of row numbers."""
     if pl.__version__.startswith("2.0."):  # There, `with_row_index` after a step can panic.
         return frame.with_columns(pl.row_index(name))
@@ -501,23 +501,25 @@ class Scan:
 
 def scans_of(query: pl.LazyFrame) -> list[Scan] | None:
     """Return the scans of a query that holds no DataFrame, or None if they cannot all be named."""
-    import msgspec
-
     try:
-        plan = msgspec.msgpack.decode(_serialized(query)[_HEADER_BYTES:])
-        found = [_scan(node) for node in _nodes(plan, "Scan")]
+        found = [_scan(node) for node in _scan_nodes(_serialized(query)[_HEADER_BYTES:])]
     except (pl.exceptions.PolarsError, ValueError, LookupError, TypeError, RecursionError):
         return None
     # The branches that guard a chain of steps show one scan many times.
     return [scan for place, scan in enumerate(found) if scan not in found[:place]]
 
 
-def _nodes(tree: object, kind: str) -> Iterator[Any]:
-    if isinstance(tree, dict) and kind in tree:
-        yield tree[kind]
-    elif isinstance(tree, dict | list):
+def _scan_nodes(data: Any) -> Iterator[Any]:
+    """Decode only the branches that lead to a scan. A Series would become a list of its bytes."""
+    from msgspec import Raw, msgpack
+
+    tree = msgpack.decode(data, type=dict[str, Raw] | list[Raw] | str)
+    if isinstance(tree, dict) and "Scan" in tree:
+        yield msgpack.decode(tree["Scan"])
+    elif not isinstance(tree, str):
         for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from _nodes(branch, kind)
+            if re.search(rb"\xb1unified_scan_args", memoryview(branch)):
+                yield from _scan_nodes(branch)
 
 
 def _scan(node: dict[str, Any]) -> Scan:

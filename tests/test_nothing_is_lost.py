@@ -198,6 +198,22 @@ def test_an_open_file_and_its_bytes_can_be_scanned(tmp_path, name, form):
             assert ROW_STEPS["check"](step(rows)).collect().equals(expected)
 
 
+@pytest.mark.parametrize("name", ROW_STEPS)
+def test_no_bad_value_is_refused_after_the_sink_has_opened(tmp_path, name):
+    output, is_last = tmp_path / "out.parquet", pl.row_index() == TABLE.height - 1
+    faults = [(column, None) for column in ("id", "y", "day", "p")]
+    faults += itertools.product(["x0", "p"], [float("inf"), float("nan"), -1.0])
+    for column, value in faults:
+        rows = TABLE.with_columns(pl.when(~is_last).then(column).otherwise(value))
+        output.write_bytes(b"yesterday")
+        try:
+            ROW_STEPS[name](written(tmp_path / "rows.parquet", rows)).sink_parquet(output)
+        except imb.ImbalanceError:
+            assert output.read_bytes() == b"yesterday", (column, value)
+        else:
+            assert pl.read_parquet(output).height
+
+
 def test_a_row_that_cannot_be_scored_leaves_the_earlier_output(tmp_path):
     rows = blobs(99_000, 1000).with_columns(
         x0=pl.when(pl.row_index() < 99_999).then("x0").otherwise(float("inf"))
