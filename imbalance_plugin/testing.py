@@ -29,7 +29,12 @@ from imbalance_plugin.resample.request import steps_of
 
 __all__ = ["StrategyCase", "check_strategy", "strategy_cases"]
 
-_WEIGHING_SEEDS = 16
+# The check for biased weights averages over this many seeds, which quarters the standard error.
+_BIAS_SEEDS = 16
+# It fails if the bias exceeds a negligible effect, in standard deviations, by this many standard
+# errors. With 15 degrees of freedom, chance exceeds 4 standard errors about once in 1,000 times.
+_NEGLIGIBLE_BIAS = 0.05
+_BIAS_STANDARD_ERRORS = 4
 
 
 def check_strategy(strategy: str | Strategy | Chain, **options: Any) -> None:
@@ -40,7 +45,7 @@ def check_strategy(strategy: str | Strategy | Chain, **options: Any) -> None:
     strategy
         A registered name, or a strategy object.
     **options
-        Go to the strategy of that name.
+        The options of the strategy, if it is given by name.
 
     Examples
     --------
@@ -68,8 +73,8 @@ def strategy_cases(strategy: str | Strategy | Chain, **options: Any) -> list[Str
     effects = {step.effect for _, step in steps_of(strategy, options)}
     if isinstance(strategy, str):
         strategy = named_strategy(strategy, **options)
-    subject = _Subject(strategy, effects.pop() if len(effects) == 1 else "free")
-    return [StrategyCase(f"{name}-{check.__name__[1:]}", check, subject) for check in _CHECKS]
+    runner = _Runner(strategy, effects.pop() if len(effects) == 1 else "free")
+    return [StrategyCase(f"{name}-{check.__name__[1:]}", check, runner) for check in _CHECKS]
 
 
 @dataclass(frozen=True)
@@ -77,14 +82,14 @@ class StrategyCase:
     """One check of one strategy. Calling it raises an `AssertionError` if the check fails."""
 
     name: str
-    _check: Callable[[_Subject], None]
-    _subject: _Subject
+    _check: Callable[[_Runner], None]
+    _runner: _Runner
 
     def __call__(self) -> None:
         with warnings.catch_warnings(), allow("weights_dropped", "class_lost"):
             warnings.simplefilter("ignore", ImbalanceWarning)
             try:
-                self._check(self._subject)
+                self._check(self._runner)
             except Exception as error:
                 raise AssertionError(f"{self.name}: {type(error).__name__}: {error}") from error
 
@@ -93,7 +98,9 @@ class StrategyCase:
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _Runner:
+    """The strategy under test. A chain whose steps differ in their effect counts as ``"free"``."""
+
     strategy: Strategy | Chain
     effect: str
 
@@ -101,7 +108,7 @@ class _Subject:
         return Imbalance(table).resample("y", self.strategy, seed=seed, **options)
 
     def run_and_verify(self, table: pl.DataFrame, **options: Any) -> pl.DataFrame:
-        """Resample, and check the promises that hold for any table."""
+        """Resample, and check that the kept rows are unchanged and the class sizes are right."""
         result = self.run(table, provenance=True, **options)
         stayed = result.filter(imb_origin="original")
         assert_frame_equal(stayed[table.columns], table[stayed["imb_source"]], check_exact=True)
@@ -112,6 +119,7 @@ class _Subject:
 
 
 def _table(*sizes: int, gap: float = 1.0) -> pl.DataFrame:
+    """Make Gaussian classes of these sizes, whose means are ``gap`` apart in each feature."""
     rng = np.random.default_rng(0)
     classes = rng.permutation(np.arange(len(sizes)).repeat(sizes))
     a, b = rng.normal(size=(2, len(classes))) + gap * classes
@@ -127,27 +135,27 @@ def _expect_sizes(result: pl.DataFrame, wanted: list[int]) -> None:
         raise AssertionError(f"the classes have {_sizes(result)} rows, and not {wanted}")
 
 
-def _two_classes(subject: _Subject) -> None:
-    subject.run_and_verify(_table(90, 20))
+def _two_classes(runner: _Runner) -> None:
+    runner.run_and_verify(_table(90, 20))
 
 
-def _three_classes(subject: _Subject) -> None:
-    subject.run_and_verify(_table(90, 15, 30))
+def _three_classes(runner: _Runner) -> None:
+    runner.run_and_verify(_table(90, 15, 30))
 
 
-def _chosen_sizes(subject: _Subject) -> None:
+def _chosen_sizes(runner: _Runner) -> None:
     table = _table(90, 15, 30)
-    if subject.effect == "grow":
-        _expect_sizes(subject.run(table, balance=0.5), [90, 45, 45])
-        _expect_sizes(subject.run(table, counts={"mid": 97, "top": 31}), [97, 15, 31])
-    elif subject.effect == "shrink":
-        _expect_sizes(subject.run(table, balance=0.4), [38, 15, 30])
-        _expect_sizes(subject.run(table, counts={"mid": 89, "low": 9}), [89, 9, 30])
+    if runner.effect == "grow":
+        _expect_sizes(runner.run(table, balance=0.5), [90, 45, 45])
+        _expect_sizes(runner.run(table, counts={"mid": 97, "top": 31}), [97, 15, 31])
+    elif runner.effect == "shrink":
+        _expect_sizes(runner.run(table, balance=0.4), [38, 15, 30])
+        _expect_sizes(runner.run(table, counts={"mid": 89, "low": 9}), [89, 9, 30])
 
 
-def _mixed_dtypes_and_nulls(subject: _Subject) -> None:
+def _mixed_dtypes_and_nulls(runner: _Runner) -> None:
     row = pl.int_range(pl.len())
-    subject.run_and_verify(
+    runner.run_and_verify(
         _table(90, 20).with_columns(
             gaps=pl.when(row % 4 > 0).then(pl.col("a") * 100).cast(pl.Int16),
             word=pl.when(row % 5 > 0).then(pl.format("level {}", row % 3)),
@@ -159,7 +167,8 @@ def _mixed_dtypes_and_nulls(subject: _Subject) -> None:
     )
 
 
-def _no_impossible_values(subject: _Subject) -> None:
+def _no_impossible_values(runner: _Runner) -> None:
+    """One-hot columns, counts and codes hold only valid values in the new rows."""
     row = pl.int_range(pl.len())
     table = _table(150, 40).with_columns(
         *((row % 4 == level).cast(pl.Float64).alias(f"hot{level}") for level in range(4)),
@@ -168,11 +177,11 @@ def _no_impossible_values(subject: _Subject) -> None:
         zip_code=row % 30 * 97,
         vector=pl.concat_arr("a", "b"),
     )
-    result = subject.run_and_verify(table)
+    result = runner.run_and_verify(table)
     possible = {
         "one-hot columns": pl.sum_horizontal(pl.col("^hot.$") == 1) == 1,
         "a count": pl.col("visits") == pl.col("visits").round(),
-        "a short menu": pl.col("plan").is_in(table["plan"].implode()),
+        "a column with few distinct values": pl.col("plan").is_in(table["plan"].implode()),
         "a code": pl.col("zip_code").is_in(table["zip_code"].implode()),
     }
     for what, test in possible.items():
@@ -180,8 +189,8 @@ def _no_impossible_values(subject: _Subject) -> None:
             raise AssertionError(f"a new row holds an impossible value in {what}")
 
 
-def _rules_are_kept(subject: _Subject) -> None:
-    """New rows keep the rules that the table's rows keep, and one that is asked for."""
+def _rules_are_kept(runner: _Runner) -> None:
+    """New rows obey the constraints that hold in the input, and one that is given in ``rules=``."""
     rng, col = np.random.default_rng(0), pl.col
     route, card = rng.integers(6, size=300), rng.random(300) < 0.5
     table = _table(220, 80).with_columns(
@@ -196,13 +205,13 @@ def _rules_are_kept(subject: _Subject) -> None:
     table = table.with_columns(total=col("price") * col("quantity"))
     asked = (col("a") - col("b")).abs() > 0.5
     table = table.with_columns(b=pl.when(asked).then("b").otherwise(col("a") + 1))
-    result = subject.run_and_verify(table, rules=asked)
+    result = runner.run_and_verify(table, rules=asked)
     assert_frame_equal(
-        subject.run(table.lazy(), rules=asked).collect(), result[table.columns], check_exact=True
+        runner.run(table.lazy(), rules=asked).collect(), result[table.columns], check_exact=True
     )
     rules = {
         "a price has whole cents": col("price") == col("price").round(2),
-        "a placeholder is not blended": (col("reading") == -999) | (col("reading") > 0),
+        "a placeholder is not interpolated": (col("reading") == -999) | (col("reading") > 0),
         "a route has one distance": col("distance").n_unique().over("route") == 1,
         "a balance needs a card": col("card") | (col("balance") == 0),
         "a total is a product": (col("total") - col("price") * col("quantity")).abs() < 1e-6,
@@ -213,72 +222,75 @@ def _rules_are_kept(subject: _Subject) -> None:
             raise AssertionError(f"a new row breaks the rule that {what}")
 
 
-def _weights_undo_it(subject: _Subject) -> None:
+def _weights_undo_it(runner: _Runner) -> None:
+    """With ``reweight=True``, each class keeps its total weight, both eagerly and lazily."""
     table = _table(150, 60).with_columns(sample_weight=pl.col("a").exp())
-    result = subject.run(table, reweight=True)
-    assert_frame_equal(subject.run(table.lazy(), reweight=True).collect(), result, check_exact=True)
+    result = runner.run(table, reweight=True)
+    assert_frame_equal(runner.run(table.lazy(), reweight=True).collect(), result, check_exact=True)
     before, after = (rows.group_by("y").agg(pl.sum("sample_weight")) for rows in (table, result))
     assert_frame_equal(after, before.join(after, on="y", how="semi"), check_row_order=False)
 
 
-def _weights_are_inverse_chances(subject: _Subject) -> None:
-    """If a strategy weighs the rows of a class unequally, its weights must undo its choice."""
+def _weights_are_inverse_chances(runner: _Runner) -> None:
+    """If the rows of a class get unequal weights, their weighted means must be unbiased."""
     table = _table(600, 150)
     truth = table.filter(y="mid").select(pl.mean("a", "b")).to_numpy()
     means = []
-    for seed in range(_WEIGHING_SEEDS):
-        kept = subject.run(table, seed, reweight=True).filter(y="mid")
+    for seed in range(_BIAS_SEEDS):
+        kept = runner.run(table, seed, reweight=True).filter(y="mid")
         if seed == 0 and kept["sample_weight"].n_unique() < 2:
             return
         means.append(np.average(kept["a", "b"].to_numpy(), 0, kept["sample_weight"].to_numpy()))
     bias = np.abs(np.mean(means, axis=0) - truth)
-    if (bias > 0.05 + 4 * np.std(means, axis=0) / _WEIGHING_SEEDS**0.5).any():
+    if (
+        bias > _NEGLIGIBLE_BIAS + _BIAS_STANDARD_ERRORS * np.std(means, axis=0) / _BIAS_SEEDS**0.5
+    ).any():
         raise AssertionError(
             f"the weighted mean of a feature is {bias.max():.2f} standard deviations off; a "
             "weight should be the inverse of the row's chance to be kept"
         )
 
 
-def _tiny_classes(subject: _Subject) -> None:
-    subject.run_and_verify(_table(40, 3, 1))
+def _tiny_classes(runner: _Runner) -> None:
+    runner.run_and_verify(_table(40, 3, 1))
 
 
-def _identical_rows(subject: _Subject) -> None:
-    subject.run_and_verify(_table(40, 12).with_columns(a=1.0, b=2.0))
+def _identical_rows(runner: _Runner) -> None:
+    runner.run_and_verify(_table(40, 12).with_columns(a=1.0, b=2.0))
 
 
-def _classes_far_apart(subject: _Subject) -> None:
-    subject.run_and_verify(_table(90, 20, gap=100))
+def _classes_far_apart(runner: _Runner) -> None:
+    runner.run_and_verify(_table(90, 20, gap=100))
 
 
-def _groups(subject: _Subject) -> None:
+def _groups(runner: _Runner) -> None:
     table = _table(90, 40).with_columns(group=pl.int_range(pl.len()) % 2)
-    result = subject.run_and_verify(table, by="group")
-    if subject.effect in ("grow", "shrink"):
+    result = runner.run_and_verify(table, by="group")
+    if runner.effect in ("grow", "shrink"):
         for part in result.partition_by("group"):
             _expect_sizes(part, _sizes(part)[:1] * 2)
 
 
-def _lazy_equals_eager(subject: _Subject) -> None:
+def _lazy_equals_eager(runner: _Runner) -> None:
     table = _table(90, 20)
-    assert_frame_equal(subject.run(table.lazy()).collect(), subject.run(table), check_exact=True)
+    assert_frame_equal(runner.run(table.lazy()).collect(), runner.run(table), check_exact=True)
 
 
-def _seed_fixes_the_result(subject: _Subject) -> None:
+def _seed_fixes_the_result(runner: _Runner) -> None:
     table = _table(90, 20)
-    first = subject.run(table)
-    subject.run(_table(30, 12), seed=1)  # A strategy that remembers its last task shows it now.
-    assert_frame_equal(subject.run(table), first, check_exact=True)
+    first = runner.run(table)
+    runner.run(_table(30, 12), seed=1)  # Exposes state that is kept between calls.
+    assert_frame_equal(runner.run(table), first, check_exact=True)
 
 
-def _global_random_state_is_left_alone(subject: _Subject) -> None:
+def _global_random_state_is_left_alone(runner: _Runner) -> None:
     def state() -> bytes:
         return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
 
     before = state()
-    subject.run(_table(90, 20))
+    runner.run(_table(90, 20))
     if state() != before:
-        raise AssertionError("it drew from a global generator; use task.rng")
+        raise AssertionError("it used a global random number generator; use task.rng")
 
 
 _CHECKS = (

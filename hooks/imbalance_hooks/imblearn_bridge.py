@@ -23,8 +23,9 @@ def imbalance_strategies() -> dict[str, type[imb.Strategy]]:
 class Bridge(imb.Strategy):
     """Run a sampler that has ``fit_resample`` on the numeric features. It sets the class sizes.
 
-    The sampler gets unscaled values and the real labels. A row that comes back unchanged is the
-    input's row. Any other takes its remaining columns from the nearest input row of its class.
+    The sampler gets unscaled values and the real labels. A row that it returns unchanged is matched
+    to its input row. A new row takes its non-numeric columns from the nearest input row of its
+    class.
     """
 
     effect = "free"
@@ -67,14 +68,14 @@ class Bridge(imb.Strategy):
         weights = np.ones(len(is_number))
         weights[is_number] = task.points().weights
         for code in np.unique(classes[sources < 0]):
-            rows, made = task.rows(code), after[(sources < 0) & (classes == code)]
-            both = np.vstack([before[rows], made]) * weights
+            rows, synthetic = task.rows(code), after[(sources < 0) & (classes == code)]
+            both = np.vstack([before[rows], synthetic]) * weights
             is_new = np.arange(len(both)) >= len(rows)
             nearest = rows[imb.nearest_neighbors(both, 1, of=is_new, among=~is_new).rows[:, 0]]
-            yield imb.Shift(nearest, np.nan_to_num(made - before[nearest])[:, is_number])
+            yield imb.Shift(nearest, np.nan_to_num(synthetic - before[nearest])[:, is_number])
 
     def _seeded(self, task: imb.Task) -> Any:
-        """Return a copy of a scikit-learn style sampler, in which no seed is left open."""
+        """Clone a scikit-learn style sampler, and seed each ``random_state`` that is unset."""
         if not hasattr(self.sampler, "get_params"):
             return self.sampler
         from sklearn import base
@@ -87,9 +88,9 @@ class Bridge(imb.Strategy):
 
 
 def _numeric_features(task: imb.Task) -> tuple[Array, Array]:
-    """Return the numeric features in the frame's order, and which of them are no categories.
+    """Return the numeric features in the frame's order, and a mask of the non-categorical ones.
 
-    A flag keeps its 0 and 1. Any other numeric category, such as a zip code, is given as ranks.
+    A binary column keeps its 0 and 1. Other numeric categories, such as zip codes, become ranks.
     """
     points = task.points()
     numbers, categories = iter(points.numbers.T), iter(points.categories.T)
@@ -112,6 +113,7 @@ def _numeric_features(task: imb.Task) -> tuple[Array, Array]:
 
 
 def _codes(labels: Array, returned: Array) -> Array:
+    """Convert the labels that the sampler returned to class codes."""
     code_of = {label: code for code, label in enumerate(labels.tolist())}
     try:
         return np.array([code_of[label] for label in returned.tolist()], np.int64)
@@ -120,16 +122,16 @@ def _codes(labels: Array, returned: Array) -> Array:
 
 
 def _equal_rows(before: Array, after: Array) -> Array:
-    """Return an equal row of ``before`` for each row of ``after``, or -1.
+    """For each row of ``after``, return the index of an equal row in ``before``, or -1.
 
-    Where several are equal, they are taken in turn, so that none is lost while another is copied.
+    Duplicates are matched in rotation, so that none is dropped while another is copied.
     """
     both = np.ascontiguousarray(np.vstack([before, after]))
-    _, kinds = np.unique(both.view(f"V{both[0].nbytes}").ravel(), return_inverse=True)
-    old, new = kinds[: len(before)], kinds[len(before) :]
+    _, row_ids = np.unique(both.view(f"V{both[0].nbytes}").ravel(), return_inverse=True)
+    old, new = row_ids[: len(before)], row_ids[len(before) :]
     old_order, new_order = np.argsort(old, kind="stable"), np.argsort(new, kind="stable")
-    turn = np.empty(len(new), np.int64)
-    turn[new_order] = np.arange(len(new)) - np.searchsorted(new[new_order], new[new_order])
-    supply = np.bincount(old, minlength=len(both))[new]
-    place = np.searchsorted(old[old_order], new) + turn % np.maximum(supply, 1)
-    return np.where(supply > 0, old_order.take(place, mode="clip"), -1)
+    occurrence = np.empty(len(new), np.int64)
+    occurrence[new_order] = np.arange(len(new)) - np.searchsorted(new[new_order], new[new_order])
+    duplicates = np.bincount(old, minlength=len(both))[new]
+    position = np.searchsorted(old[old_order], new) + occurrence % np.maximum(duplicates, 1)
+    return np.where(duplicates > 0, old_order.take(position, mode="clip"), -1)

@@ -12,9 +12,12 @@ import imbalance_plugin as imb
 
 Rows = NDArray[np.integer[Any]]
 
-# Fitting takes quadratic time, so past these sizes it is done near the boundary, patch by patch.
+# Fitting an SVM takes quadratic time, so a larger table is fitted in small patches along the class
+# boundary. Both sizes are chosen for speed: a fit on that many rows takes a fraction of a second.
 _FULL_FIT_ROWS = 2_000
 _PATCH_ROWS = 300
+# The kernel width comes from the variance of this many rows, whose standard error is about 2%.
+_VARIANCE_ROWS = 5_000
 
 
 @imb.hookimpl
@@ -24,7 +27,10 @@ def imbalance_strategies() -> dict[str, type[imb.Strategy]]:
 
 @dataclass(kw_only=True)
 class SvmSmote(imb.Strategy):
-    """Grow from an SVM's support vectors: inward from those in danger, outward from safe ones.
+    """Generate rows from the support vectors of an SVM that separates a class from the rest.
+
+    A support vector with many neighbors of other classes is interpolated toward its own class, and
+    a safe one is extrapolated away from it.
 
     Nguyen, Cooper and Kamei (2011), "Borderline Over-sampling for Imbalanced Data
     Classification". ``out_step`` is the longest outward step, and ``full_fit`` fits the SVM on
@@ -51,7 +57,7 @@ class SvmSmote(imb.Strategy):
             rows = task.rows(code)
             around = imb.surroundings(task, code, self.m_neighbors)
             chosen = (around.safe | around.danger) & np.isin(
-                rows, self._support(task, code, around)
+                rows, self._support_vectors(task, code, around)
             )
             if not chosen.any():
                 because = "is a support vector with a neighbor of its class"
@@ -61,12 +67,12 @@ class SvmSmote(imb.Strategy):
             reach = np.where(around.safe[chosen], -self.out_step, 1.0)[:, None]
             yield from imb.interpolate(task, rows[chosen], neighbors, gain, reach=reach)
 
-    def _support(self, task: imb.Task, code: int, around: imb.Surroundings) -> Rows:
-        """Return the support vectors of an SVM that tells this class from the rest."""
+    def _support_vectors(self, task: imb.Task, code: int, around: imb.Surroundings) -> Rows:
+        """Return the support vectors of an SVM that separates this class from the rest."""
         from sklearn import svm
 
         points, is_member = task.points(), task.classes == code
-        sample = points[:: max(1, len(points) // 5_000)].matrix()
+        sample = points[:: max(1, len(points) // _VARIANCE_ROWS)].matrix()
         gamma = 1 / (sample.var(axis=0).sum() or 1)
 
         def fit(rows: Rows) -> Rows:
@@ -84,7 +90,7 @@ class SvmSmote(imb.Strategy):
 def _boundary_patches(
     points: imb.Points, is_member: NDArray[np.bool_], around: imb.Surroundings
 ) -> Iterator[Rows]:
-    """Yield compact patches of the class, each with the foreign rows next to it."""
+    """Yield compact subsets of the class, each with its neighbors from other classes."""
     members = np.flatnonzero(is_member)
     foreign = np.where(around.foreign, around.rows, -1)
     # A row deep inside its class has no foreign neighbor yet, and an SVM needs both sides.
@@ -92,15 +98,15 @@ def _boundary_patches(
     foreign[inside, :1] = imb.nearest_neighbors(
         points, 1, of=members[inside], among=~is_member
     ).rows
-    for patch in _halved(points[members].matrix(), np.arange(len(members))):
+    for patch in _median_splits(points[members].matrix(), np.arange(len(members))):
         yield np.union1d(members[patch], foreign[patch][foreign[patch] >= 0])
 
 
-def _halved(coordinates: NDArray[np.float64], rows: Rows) -> Iterator[Rows]:
-    """Cut rows at the median of their widest column, until each part is small."""
+def _median_splits(coordinates: NDArray[np.float64], rows: Rows) -> Iterator[Rows]:
+    """Split rows at the median of the column of highest variance, until each part is small."""
     if len(rows) <= _PATCH_ROWS:
         yield rows
         return
     widest = coordinates[rows].var(axis=0).argmax()
     for half in np.array_split(rows[np.argsort(coordinates[rows, widest], kind="stable")], 2):
-        yield from _halved(coordinates, half)
+        yield from _median_splits(coordinates, half)

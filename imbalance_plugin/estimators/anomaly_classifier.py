@@ -1,4 +1,4 @@
-"""An anomaly detector in the shape of a classifier."""
+"""A scikit-learn classifier that is built on an anomaly detector."""
 
 from __future__ import annotations
 
@@ -31,15 +31,18 @@ from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api.detector import Detector
 from imbalance_plugin.table.names import unused_name
 
-_SEEN = 0.7
+# The share of the normal rows that train the detector, as in the customary 70/30 hold-out split.
+_TRAINING_SHARE = 0.7
+# Scaling the weights up by 100 acts like C=100, a slight penalty, in every scikit-learn version.
+_WEIGHT_SCALE = 100
 
 
 class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
-    """A classifier of two classes that learns the larger, and calls what is unlike it the other.
+    """A binary classifier that learns the majority class, and assigns anomalies to the minority.
 
-    The detector sees only ``normal_class_``. The rare rows, and normal ones that it did not see,
-    set ``threshold_``, for the best F1, and the curve of `predict_proba`. Of two classes of one
-    size, the normal one is that whose detector tells them apart better.
+    The detector is trained only on rows of ``normal_class_``. The minority rows and held-out normal
+    rows are then used to choose ``threshold_``, for the best F1, and to calibrate `predict_proba`.
+    If the classes are equal in size, each is tried as the normal one, and the higher ROC AUC wins.
 
     Parameters
     ----------
@@ -56,7 +59,7 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
     """
 
     _plugin = "detector"
-    kinds: Kinds | None = None  # For pickles of 0.1.0.
+    kinds: Kinds | None = None  # Pickles of 0.1.0 need the default.
 
     def __init__(
         self,
@@ -76,7 +79,7 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
 
     @with_allowed
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Weights count in the threshold and the probabilities. The detector takes none."""
+        """Fit the model. Weights affect the threshold and probabilities, but not the detector."""
         frame = containers.to_polars(containers.checked_table(self, X, reset=True))
         labels = containers.checked_labels(y, frame)
         weights = checked_weights(sample_weight, len(labels))
@@ -88,28 +91,34 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
             )
         detector, options, seed = self._plugin_options_and_seed()
         self._columns = frame.columns
-        is_second = labels == self.classes_[1]
+        is_second_class = labels == self.classes_[1]
         weights = np.ones(len(labels)) if weights is None else weights
-        if not (weights[is_second].any() and weights[~is_second].any()):
+        if not (weights[is_second_class].any() and weights[~is_second_class].any()):
             raise ImbalanceError("sample_weight is zero in every row of a class. Both need weight.")
-        readings, detector = self._readings(frame, is_second), chosen_detector(detector, options)
+        readings, detector = (
+            self._infer_features(frame, is_second_class),
+            chosen_detector(detector, options),
+        )
         rng = random_stream("detector", fixed_seed(seed))
-        trials = {
-            rare: _Trial.of(detector, frame, readings, is_second == rare, weights, rng)
+        candidates = {
+            rare: _FittedDetector.of(
+                detector, frame, readings, is_second_class == rare, weights, rng
+            )
             for rare in (1, 0)
             if counts[rare] == counts.min()
         }
-        self._rare = max(trials, key=lambda rare: trials[rare].roc_auc)
+        self._rare = max(candidates, key=lambda rare: candidates[rare].roc_auc)
         self.normal_class_ = self.classes_[1 - self._rare]
-        self._scorer, scores, weights, _ = trials[self._rare]
-        self.threshold_ = tuned_threshold(is_second == self._rare, scores, "f1", weights)
+        self._scorer, scores, weights, _ = candidates[self._rare]
+        self.threshold_ = tuned_threshold(is_second_class == self._rare, scores, "f1", weights)
         self._scale = float(np.median(np.abs(scores))) or 1.0
-        # Heavy rows make the penalty slight, in a way that every scikit-learn takes.
-        self._curve = LogisticRegression().fit(self._shorten_tails(scores), labels, 100 * weights)
+        self._curve = LogisticRegression().fit(
+            self._compressed(scores), labels, _WEIGHT_SCALE * weights
+        )
         return self
 
     def anomaly_score(self, X: Any) -> Floats:
-        """Return how unusual each row is."""
+        """Return the anomaly score of each row. Higher means more unusual."""
         check_is_fitted(self)
         frame = containers.to_polars(containers.checked_table(self, X, reset=False))
         return self._scorer.scores(pl.DataFrame(dict(zip(self._columns, frame, strict=True))))
@@ -127,14 +136,15 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Any:
         """Return the probability of each of ``classes_``."""
         scores = self.anomaly_score(X)
-        return self._curve.predict_proba(self._shorten_tails(scores))
+        return self._curve.predict_proba(self._compressed(scores))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _readings(self, frame: pl.DataFrame, is_rare: Mask) -> Readings:
+    def _infer_features(self, frame: pl.DataFrame, is_rare: Mask) -> Readings:
+        """Infer which columns are features, and the kind of each."""
         target = unused_name("y", frame.columns)
         labelled = frame.hstack([pl.Series(target, is_rare)])
         choice = FeatureChoice.checked(
@@ -144,12 +154,13 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         check_numbers_as_text(frame, choice.guessed(readings.features), Caller.find())
         return readings
 
-    def _shorten_tails(self, scores: Floats) -> Floats:
+    def _compressed(self, scores: Floats) -> Floats:
+        """Compress extreme scores, so that a few outliers do not dominate the calibration."""
         return np.arcsinh(scores / self._scale)[:, None]
 
 
-class _Trial(NamedTuple):
-    """A scorer, and each row's score. The rows that it learned from have a weight of 0."""
+class _FittedDetector(NamedTuple):
+    """A fitted detector and its score for each row. Its training rows get a weight of 0."""
 
     scorer: Scorer
     scores: Floats
@@ -165,16 +176,16 @@ class _Trial(NamedTuple):
         is_rare: Mask,
         weights: Floats,
         rng: np.random.Generator,
-    ) -> _Trial:
+    ) -> _FittedDetector:
         normal, weights = np.flatnonzero(~is_rare & (weights > 0)), weights.copy()
         if len(normal) >= FEWEST_TO_DIVIDE:
             total = weights[normal].sum()
-            seen = rng.choice(
-                normal, min(int(_SEEN * len(normal)), MOST_NORMAL_ROWS), replace=False
+            training = rng.choice(
+                normal, min(int(_TRAINING_SHARE * len(normal)), MOST_NORMAL_ROWS), replace=False
             )
-            weights[seen] = 0
+            weights[training] = 0
             weights[normal] *= total / weights[normal].sum()
-            normal = np.sort(seen)
+            normal = np.sort(training)
         rows = frame[normal, list(readings.features)]
         scorer = Scorer(detector, rows, readings.of_kind("category"), rng)
         scores = scorer.scores(frame)

@@ -30,8 +30,8 @@ def fitted(estimator: Any, X: Any, y: Any, weights: Floats | None, **params: Any
             f"{type(last).__name__} takes no sample_weight. Use a model that does, or "
             "resample without weights."
         )
-    # Only routing takes weights into the pipelines within an ensemble.
-    has_pipelines = any(isinstance(part, Pipeline) for part in _parts(last))
+    # Only metadata routing can pass weights to the pipelines inside an ensemble.
+    has_pipelines = any(isinstance(part, Pipeline) for part in _estimators_in(last))
     if not (has_pipelines or get_config()["enable_metadata_routing"]):
         return model.fit(X, y, **params, **{f"{prefix}{WEIGHT}": weights})
     with config_context(enable_metadata_routing=True):
@@ -40,18 +40,19 @@ def fitted(estimator: Any, X: Any, y: Any, weights: Floats | None, **params: Any
 
 
 def takes_weights(model: Any) -> bool:
+    """Return whether a model accepts ``sample_weight``, or forwards it to members that all do."""
     last = _last_step(model)[0]
     parameters = inspect.signature(last.fit).parameters
     if WEIGHT in parameters:
         return True
-    members = [part for part in _parts(last)[1:] if hasattr(part, "predict")]
-    hands_on = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return hands_on and all(map(takes_weights, members))
+    members = [part for part in _estimators_in(last)[1:] if hasattr(part, "predict")]
+    forwards = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return forwards and all(map(takes_weights, members))
 
 
 def weight_aliases(model: Any) -> set[str]:
-    """Return the other names under which parts of a model have requested their weights."""
-    requests = (_own_requests(part) for part in _parts(model) if _is_weighable(part))
+    """Return the aliases under which a model or its sub-estimators request ``sample_weight``."""
+    requests = (_own_requests(part) for part in _estimators_in(model) if _can_request_weights(part))
     names = (each.fit.requests.get(WEIGHT) for each in requests if each is not None)
     return {name for name in names if isinstance(name, str)}
 
@@ -70,13 +71,14 @@ def class_scores(model: Any, X: Any, classes: Labels) -> Floats:
 
 
 def for_classes(scores: Floats, model: Any, classes: Labels) -> Floats:
-    """Give a model's scores a column for each class. One that it never saw scores lowest."""
-    placed = np.full((len(scores), len(classes)), np.min(scores, initial=0), np.float64)
-    placed[:, np.searchsorted(classes, model.classes_)] = scores
-    return placed
+    """Align a model's scores with ``classes``. A class absent in training gets the lowest score."""
+    aligned = np.full((len(scores), len(classes)), np.min(scores, initial=0), np.float64)
+    aligned[:, np.searchsorted(classes, model.classes_)] = scores
+    return aligned
 
 
 def checked_weights(weights: Any, rows: int) -> Floats | None:
+    """Validate ``sample_weight``, and return it as an array, or None if there is none."""
     if weights is None:
         return None
     array = np.asarray(weights, np.float64)
@@ -87,17 +89,18 @@ def checked_weights(weights: Any, rows: int) -> Floats | None:
 
 
 def weights_at(weights: Floats | None, rows: Ints | Mask) -> Floats | None:
+    """Return the weights of these rows, or None if there are no weights."""
     return None if weights is None else weights[rows]
 
 
-def _parts(model: Any) -> list[Any]:
-    """Return a model and the estimators within it, at any depth."""
+def _estimators_in(model: Any) -> list[Any]:
+    """Return a model, followed by its sub-estimators at any depth."""
     inner = model.get_params().values()
     return [model, *(part for part in inner if hasattr(part, "fit") and not isinstance(part, type))]
 
 
 def _own_requests(part: Any) -> Any:
-    """Return what a part asks for itself. One that also routes, as to callbacks, nests that."""
+    """Return an estimator's own metadata requests. A router nests them under ``$self_request``."""
     routing = part.get_metadata_routing()
     if not isinstance(routing, MetadataRouter):
         return routing
@@ -108,7 +111,7 @@ def _is_search(model: Any) -> bool:
     return all(hasattr(model, name) for name in ("estimator", "scoring", "refit"))
 
 
-def _is_weighable(part: Any) -> bool:
+def _can_request_weights(part: Any) -> bool:
     return hasattr(part, "set_fit_request") and has_fit_parameter(part, WEIGHT)
 
 
@@ -122,12 +125,18 @@ def _last_step(model: Any) -> tuple[Any, str]:
 
 
 def _request_weights(model: Any, last: Any) -> None:
-    """Answer for the parts that have not asked for the weights, since routing refuses silence."""
-    wanting, aliases = _parts(last), weight_aliases(model)
-    for part in _parts(model):
-        if _is_weighable(part) and not part.get_metadata_routing().consumes("fit", [WEIGHT]):
+    """Set each ``sample_weight`` request that is unset, since metadata routing raises on those.
+
+    The ``last`` step and its sub-estimators get the weights, as do scorers. Earlier steps get them
+    only if they have requested them.
+    """
+    final_estimators, aliases = _estimators_in(last), weight_aliases(model)
+    for part in _estimators_in(model):
+        if _can_request_weights(part) and not part.get_metadata_routing().consumes("fit", [WEIGHT]):
             has_asked = bool(part.get_metadata_routing().consumes("fit", aliases))
-            part.set_fit_request(sample_weight=has_asked or any(part is each for each in wanting))
+            part.set_fit_request(
+                sample_weight=has_asked or any(part is each for each in final_estimators)
+            )
         if hasattr(part, "set_score_request"):
             part.set_score_request(sample_weight=True)
         if _is_search(part) and isinstance(part.scoring, str):

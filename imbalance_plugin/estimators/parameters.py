@@ -1,4 +1,8 @@
-"""What an estimator keeps through clone and pickle: its plugin's options, and `allow`."""
+"""Base classes that preserve an estimator's settings when it is cloned or pickled.
+
+scikit-learn copies only the named parameters of ``__init__``. Our estimators also have the options
+of their strategy or detector, and the refusal codes that `allow` had overruled at their creation.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,11 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class KeepsAllowed(BaseEstimator):  # type: ignore[misc]
-    """Sets ``_allowed`` as it is made. A search may fit its clones in other processes."""
+    """An estimator that remembers the `allow` blocks in which it was created.
+
+    A subclass stores their codes in ``_allowed``. Clones inherit them, because a search may fit its
+    clones in other processes, where the ``with`` block is not active.
+    """
 
     _allowed: frozenset[str] = frozenset()  # Pickles of 0.1.0 and 0.2.0 need the default.
 
@@ -39,9 +47,9 @@ def with_allowed(method: Method) -> Method:
 
 
 class WithOptions(KeepsAllowed):
-    """Treats the options of a strategy or detector as parameters, so that a search can set them."""
+    """An estimator that exposes its strategy's or detector's options as tunable parameters."""
 
-    _plugin = "strategy"
+    _plugin = "strategy"  # The name of the parameter that holds the strategy or detector.
     _options: dict[str, Any]
     random_state: Any
 
@@ -65,7 +73,10 @@ class WithOptions(KeepsAllowed):
         return tags
 
     def _plugin_options_and_seed(self) -> tuple[Any, dict[str, Any], int | None]:
-        """Return the strategy or detector, the options that it has not taken, and the seed."""
+        """Return the strategy or detector, the remaining options, and the seed.
+
+        If the plugin is a dataclass object, the options that name its fields are set on a copy.
+        """
         plugin, options = getattr(self, self._plugin), dict(self._options)
         if dataclasses.is_dataclass(plugin) and not isinstance(plugin, type):
             fields = {field.name for field in dataclasses.fields(plugin)} & set(options)

@@ -42,10 +42,12 @@ from imbalance_plugin.options import fixed_seed, one_of, random_stream
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import Counts
 
-_CALIBRATION_FOLDS = 5
+_CALIBRATION_FOLDS = 5  # The default of scikit-learn's CalibratedClassifierCV.
 
 
-def _offers(method: str) -> Callable[[ResampledClassifier], bool]:
+def _has_method(method: str) -> Callable[[ResampledClassifier], bool]:
+    """Make the ``available_if`` test for a method. A calibrated model has only probabilities."""
+
     def check(self: ResampledClassifier) -> bool:
         if self.calibrate:
             return method == "predict_proba"
@@ -55,21 +57,22 @@ def _offers(method: str) -> Callable[[ResampledClassifier], bool]:
 
 
 class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # type: ignore[misc]
-    """A classifier that resamples inside ``fit`` alone, so cross-validation cannot leak.
+    """A classifier that resamples only inside ``fit``, so cross-validation cannot leak.
 
     Parameters
     ----------
     estimator
-        Any classifier or pipeline. It gets the kind of table that came in, Arrow as Polars. A
-        strategy that only counts rows also lets a sparse matrix or a list of texts through.
+        Any classifier or pipeline. It gets the same type of table as ``fit`` does, except that
+        Arrow is converted to Polars. With a strategy that reads no features, such as
+        ``"random_over"``, the table may also be a sparse matrix or a list of texts.
     strategy, balance, counts, **options
         As in ``df.imbalance.resample``. A search can tune each option by its name.
     reweight
-        Gives the estimator weights under which each class weighs what it did before resampling,
-        so that its probabilities are not inflated. A strategy that keeps rows with unequal chances
-        always does that.
+        Pass the estimator sample weights that restore each class's total weight from before
+        resampling, so that its probabilities are not inflated. This always happens with a strategy
+        that keeps rows with unequal probabilities.
     calibrate
-        Resampling inflates the rare classes' probabilities. ``True`` mends them with the smooth
+        Resampling inflates the rare classes' probabilities. ``True`` corrects them with the smooth
         curve of ``df.imbalance.with_probability``, and ``"isotonic"`` with a step function. Both
         learn from untouched held-out rows, at the cost of five more fits.
     random_state
@@ -117,7 +120,7 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
     ) -> Self:
         """Resample, then fit. Weights keep their proportions within each class.
 
-        The calibration holds out whole ``groups``, or else the related rows that it finds in ``X``.
+        Calibration holds out whole ``groups``. By default they are inferred from ``X``.
         Other parameters, such as ``eval_set``, go to the estimator's ``fit`` untouched.
         """
         one_of("calibrate", self.calibrate, [False, True, "isotonic"])
@@ -127,7 +130,8 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
             for alias in weight_aliases(self.estimator) & set(fit_params):
                 sample_weight = fit_params.pop(alias)
         weights = checked_weights(sample_weight, len(labels))
-        if weights is not None and weights.any() and not weights.all():  # They must be no parents.
+        # Rows of weight 0 are dropped first, so that no new row is generated from them.
+        if weights is not None and weights.any() and not weights.all():
             kept = np.flatnonzero(weights)
             table, labels, weights = containers.take(table, kept), labels[kept], weights[kept]
             groups = None if groups is None else containers.take(groups, kept)
@@ -137,7 +141,9 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
             options["reweight"] = self.reweight
 
         def fit(table: Any, labels: Labels, weights: Floats | None, counts: Counts | None) -> Any:
-            rows = _unbiased(table, labels, weights, strategy, {**options, "counts": counts})
+            rows = _resample_without_bias(
+                table, labels, weights, strategy, {**options, "counts": counts}
+            )
             return fitted(
                 self.estimator, rows.table, labels[rows.sources], rows.weights, **fit_params
             )
@@ -173,7 +179,7 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
             return self._forward("predict", X)
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
-    @available_if(_offers("predict_proba"))  # type: ignore[untyped-decorator]
+    @available_if(_has_method("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
         """Return the probability of each of ``classes_``, calibrated if that was asked for."""
         if self._calibration is None:
@@ -181,13 +187,13 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         table = containers.checked_table(self, X, reset=False)
         return self._calibration.probabilities(class_scores(self.estimator_, table, self.classes_))
 
-    @available_if(_offers("decision_function"))  # type: ignore[untyped-decorator]
+    @available_if(_has_method("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
         """Return the estimator's own scores."""
         return self._forward("decision_function", X)
 
     def get_metadata_routing(self) -> Any:
-        """Ask for ``sample_weight``, and for whatever the estimator's ``fit`` asks for."""
+        """Request ``sample_weight``, ``groups``, and whatever the estimator's ``fit`` requests."""
         to_fit = MethodMapping().add(caller="fit", callee="fit")
         router = MetadataRouter(owner=self).add_self_request(self)
         return router.add(estimator=self.estimator, method_mapping=to_fit)
@@ -195,12 +201,12 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator).input_tags
         tags.input_tags.allow_nan = inner.allow_nan
-        with contextlib.suppress(ImbalanceError):  # A wrong option is for fit to report.
+        with contextlib.suppress(ImbalanceError):  # `fit` will report an invalid option.
             tags.input_tags.sparse = inner.sparse and not reads_features(self.strategy, {})
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickles of 0.1.0 and 0.2.0 can spell two of the choices in another way.
+        # Pickles of 0.1.0 and 0.2.0 can hold "sigmoid" for True, and None for False.
         calibrate = {"sigmoid": True, None: False}.get(state["calibrate"], state["calibrate"])
         super().__setstate__({**state, "calibrate": calibrate})
 
@@ -209,10 +215,10 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         return getattr(self.estimator_, method)(containers.checked_table(self, X, reset=False))
 
 
-def _unbiased(
+def _resample_without_bias(
     table: Any, labels: Labels, weights: Floats | None, strategy: Any, options: Mapping[str, Any]
 ) -> Resampled:
-    """Resample, with weights if the strategy turns out to keep rows with unequal chances."""
+    """Resample, and retry with ``reweight=True`` if the result would be biased without weights."""
     try:
         with allowing_only(allowed_now() - {"weights_dropped"}):
             return resampled(table, labels, weights, strategy, options)
@@ -225,6 +231,7 @@ def _unbiased(
 def _calibration_folds(
     table: Any, labels: Labels, groups: Any, seed: int | None
 ) -> list[tuple[Ints, Ints]]:
+    """Return stratified folds that keep groups whole. Few rows or groups give fewer folds."""
     classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     if counts.min() < 2:
         raise ImbalanceError(
@@ -240,7 +247,7 @@ def _calibration_folds(
 
 
 def _scaled_counts(counts: Counts | None, labels: Labels, rows: Ints) -> Counts | None:
-    """Shrink ``counts`` with the classes, so that a fold is resampled as all rows are."""
+    """Scale ``counts`` down to a fold's ``rows``, so that it gets the same resampling ratios."""
     if not isinstance(counts, Mapping):
         return None if counts is None else math.ceil(counts * len(rows) / len(labels))
     whole = label_series("y", labels)

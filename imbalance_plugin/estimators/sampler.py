@@ -27,7 +27,7 @@ from imbalance_plugin.table.names import unused_name
 class Sampler(OneToOneFeatureMixin, WithOptions):  # type: ignore[misc]
     """A strategy with ``fit_resample``, for imbalanced-learn's ``Pipeline`` and code like it.
 
-    A strategy that only counts rows, such as ``"random_under"``, also takes a sparse matrix or a
+    A strategy that reads no features, such as ``"random_under"``, also takes a sparse matrix or a
     list of texts. ``y`` may be one-hot.
 
     Parameters
@@ -67,9 +67,10 @@ class Sampler(OneToOneFeatureMixin, WithOptions):  # type: ignore[misc]
 
     @with_allowed
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
-        """Return both resampled, each as the kind that came in.
+        """Return the resampled ``X`` and ``y``, each in the type of container that was passed.
 
-        Afterwards ``sample_indices_`` holds the input row that each row is, or was grown from.
+        Afterwards, ``sample_indices_`` holds the position of each output row's source: the input
+        row that it is, or that it was generated from.
         """
         table = containers.checked_table(self, X, reset=True)
         is_one_hot = _is_one_hot(y)
@@ -94,10 +95,10 @@ class Sampler(OneToOneFeatureMixin, WithOptions):  # type: ignore[misc]
 
 
 def _is_one_hot(y: Any) -> bool:
-    """Tell whether ``y`` has a column for each class, or raise if it holds several targets."""
-    if np.ndim(y) != 2 or (marks := np.asarray(y)).shape[1] == 1:
+    """Return whether ``y`` has a column for each class, or raise if it holds several targets."""
+    if np.ndim(y) != 2 or (indicators := np.asarray(y)).shape[1] == 1:
         return False
-    if not (np.isin(marks, (0, 1)).all() and (marks.sum(axis=1) == 1).all()):
+    if not (np.isin(indicators, (0, 1)).all() and (indicators.sum(axis=1) == 1).all()):
         raise ImbalanceError(
             "Multilabel and multioutput targets are not supported. Pass one label for each row, "
             "or one-hot labels with a single 1 in each row."
@@ -107,7 +108,7 @@ def _is_one_hot(y: Any) -> bool:
 
 @dataclass(frozen=True)
 class Resampled:
-    """The new ``table``, the input row that each row is or was grown from, and its weight."""
+    """A resampled ``table``, with each row's source position in the input, and its weight."""
 
     table: Any
     sources: Ints
@@ -121,24 +122,25 @@ def resampled(
     if len(np.unique(labels)) < 2:
         raise ImbalanceError("y has only one class, and rebalancing needs two.")
     has_weights = WEIGHT in getattr(table, "columns", ())
-    reads = has_weights or reads_features(strategy, options)
-    frame = containers.to_polars(table) if reads else _grouping_columns(table, options)
-    if not reads:
-        of_unread_columns = ("features", "kinds", "rules")
-        options = {name: value for name, value in options.items() if name not in of_unread_columns}
+    needs_features = has_weights or reads_features(strategy, options)
+    frame = containers.to_polars(table) if needs_features else _grouping_columns(table, options)
+    if not needs_features:
+        feature_options = ("features", "kinds", "rules")
+        options = {name: value for name, value in options.items() if name not in feature_options}
     target, source = (unused_name(name, frame.columns) for name in ("y", "source"))
-    # A Struct is never a feature, so each new row copies its nearer parent's number.
+    # The row numbers travel in a Struct, which is never interpolated, so each synthetic row gets
+    # the number of its nearer parent.
     numbers = pl.int_range(len(labels), eager=True).to_frame().to_struct(source)
     columns = {each.name: each for each in [*frame, label_series(target, labels), numbers]}
     reweights = options.get("reweight") or weights is not None
-    if reweights:  # It rewrites this column, so one of that name in X is set aside.
+    if reweights:  # Resampling rewrites this column, so a feature of that name is set aside.
         columns.pop(WEIGHT, None)
         columns |= {} if weights is None else {WEIGHT: pl.Series(weights)}
     result = resample(pl.DataFrame(columns), target, strategy, **options)
 
     sources = result[source].struct[0].to_numpy()
     weights = result.drop_in_place(WEIGHT).to_numpy(writable=True) if reweights else None
-    if not reads:
+    if not needs_features:
         return Resampled(containers.take(table, sources), sources, weights)
     rows = [
         result[name] if name in result.columns else frame[name][sources] for name in frame.columns
@@ -148,18 +150,19 @@ def resampled(
 
 
 def reads_features(strategy: Any, options: Mapping[str, Any]) -> bool:
-    """Tell whether a strategy looks at rows, or only counts them."""
-    ours = OWN_OPTIONS["strategy"]
-    its_own = {name: value for name, value in options.items() if name not in ours}
-    return any(step.needs != "counts" for _, step in steps_of(strategy, its_own))
+    """Return whether a strategy needs the features, and not only the class counts."""
+    core_options = OWN_OPTIONS["strategy"]
+    strategy_options = {name: value for name, value in options.items() if name not in core_options}
+    return any(step.needs != "counts" for _, step in steps_of(strategy, strategy_options))
 
 
 def label_series(name: str, labels: Labels) -> pl.Series:
+    """Convert labels to a Series. An object array gets the dtype of its values."""
     return pl.Series(name, labels.tolist() if labels.dtype == object else labels)
 
 
 def _grouping_columns(table: Any, options: Mapping[str, Any]) -> pl.DataFrame:
-    """Read what matters even to a strategy that only counts: ``by``, ``key`` and the parts."""
+    """Convert the columns that every strategy needs: ``by``, ``key`` and any that mark a split."""
     given = [options.get(option) or [] for option in ("by", "key")]
     names = [name for each in given for name in ([each] if isinstance(each, str) else each)]
     if not hasattr(table, "columns"):

@@ -1,4 +1,4 @@
-"""The model that a comparison gives its user: a candidate with a tuned threshold."""
+"""The model that `Comparison.fit` returns: a classifier with a tuned decision threshold."""
 
 from __future__ import annotations
 
@@ -32,12 +32,13 @@ from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import series, unused_name
 from imbalance_plugin.table.table import FrameTable
 
+# Each inner fold costs one more fit. With three, each model still trains on two thirds of the rows.
 TUNING_FOLDS = 3
 
 
 @dataclass(frozen=True)
 class Folding:
-    """How rows are divided, for scoring and for tuning alike."""
+    """The cross-validation scheme, which both the comparison and the threshold tuning use."""
 
     group: tuple[str, ...]
     time: str | None
@@ -45,14 +46,16 @@ class Folding:
     # Pickles of 0.1.0 and 0.2.0 need these defaults.
     gap: Gap | None = None
     related: Related | None = None
-    """The rows that were found to belong together, if no ``group`` was named."""
+    """The groups that were inferred, if no ``group`` was named."""
 
     @property
     def named(self) -> list[str]:
+        """The columns that the user named as ``group`` or ``time``."""
         return list(dict.fromkeys([*self.group, *([self.time] if self.time else [])]))
 
     @property
     def columns(self) -> list[str]:
+        """The columns that are needed to assign the folds."""
         return self.related.columns if self.related else self.named
 
     def keys(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, tuple[str, ...]]:
@@ -80,13 +83,13 @@ class Folding:
 
 
 class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
-    """Predicts from a raw frame, of which it reads only ``features``.
+    """A classifier with a tuned threshold. It takes a raw frame, and reads only ``features``.
 
     Attributes
     ----------
     threshold_
-        With two classes, a row is ``positive`` from this score up. It is tuned for ``metric`` on
-        rows held out of the training rows, as is the calibration if ``calibrate`` asks for one.
+        With two classes, a row whose score is at least this is predicted as ``positive``. It is
+        tuned for ``metric`` on out-of-fold scores. With ``calibrate``, so are the probabilities.
     profile_
         The `Profile` of the training rows. Pass it to ``check`` as ``reference=``, to learn when
         new rows are unlike them. It has a history if the rows were divided by ``time``.
@@ -121,6 +124,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
 
     @with_allowed
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the estimator, tune its threshold, and profile the training rows."""
         frame = containers.named_columns(X, [*self.features, *self.folding.columns])
         labels = containers.checked_labels(y, frame)
         weights = checked_weights(sample_weight, len(labels))
@@ -145,7 +149,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
 
     @with_allowed
     def train(self, frame: pl.DataFrame, labels: Labels, weights: Floats | None) -> Self:
-        """Fit on input that has been checked, and make no profile."""
+        """Fit on input that is already validated, without making a profile."""
         rows, labels = frame[list(self.features)], containers.without_decimals(labels)
         self.estimator_ = fitted(self.estimator, rows, labels, weights)
         self.classes_ = self.estimator_.classes_
@@ -160,9 +164,9 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             self._calibration = ClassCalibration(scores, labels, weights, isotonic=False)
             scores = self._calibration.probabilities(scores)
         if self.positive is not None:
-            place = self.classes_.tolist().index(self.positive)
-            is_positive = labels == self.classes_[place]
-            self.threshold_ = tuned_threshold(is_positive, scores[:, place], self.metric, weights)
+            index = self.classes_.tolist().index(self.positive)
+            is_positive = labels == self.classes_[index]
+            self.threshold_ = tuned_threshold(is_positive, scores[:, index], self.metric, weights)
         return self
 
     def class_scores(self, X: Any) -> Floats:
@@ -172,12 +176,14 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         return scores if self._calibration is None else self._calibration.probabilities(scores)
 
     def predict(self, X: Any) -> Labels:
+        """Return the class of each row, by ``threshold_`` if there is one."""
         scores = self.class_scores(X)
-        place = None if self.positive is None else self.classes_.tolist().index(self.positive)
-        return np.asarray(self.classes_[chosen_classes(scores, place, self.threshold_)])
+        index = None if self.positive is None else self.classes_.tolist().index(self.positive)
+        return np.asarray(self.classes_[chosen_classes(scores, index, self.threshold_)])
 
     @available_if(lambda self: self.calibrate or hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
+        """Return the probability of each of ``classes_``, calibrated if that was asked for."""
         check_is_fitted(self)
         if self._calibration is not None:
             return self.class_scores(X)
@@ -187,17 +193,18 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         """Read the features, and warn of those that are null far more often than in training."""
         rows = containers.named_columns(X, self.features)
         known = summary_of(self.profile_).columns if hasattr(self, "profile_") else {}
-        gone = []
+        missing = []
         for name in filter(known.__contains__, rows.columns) if rows.height else ():
-            values, usual = series(rows, name), known[name].nulls / known[name].rows
+            values, null_share = series(rows, name), known[name].nulls / known[name].rows
             nulls = (values.fill_nan(None) if values.dtype.is_float() else values).null_count()
-            if nulls / rows.height > (1 + usual) / 2 and usual**nulls < BEYOND_CHANCE:
-                gone.append(name)
-        if gone:
+            # Warn if over half of the expected values are gone, and chance cannot explain it.
+            if nulls / rows.height > (1 + null_share) / 2 and null_share**nulls < BEYOND_CHANCE:
+                missing.append(name)
+        if missing:
             Caller.find().warn(
                 "feature_missing",
-                f"Most or all of these rows are null in {listed(gone)}, unlike those in training, "
-                "so they are scored without it. Look for a join or a source that failed.",
+                f"Most or all of these rows are null in {listed(missing)}, unlike those in "
+                "training, so they are scored without it. Look for a join or a source that failed.",
             )
         return rows
 
@@ -212,6 +219,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
     def _held_out_scores(
         self, frame: pl.DataFrame, labels: Labels, weights: Floats | None
     ) -> Floats:
+        """Return out-of-fold scores. Fewer folds are tried until every class has scored rows."""
         rows = frame[list(self.features)]
 
         def fit(train: Ints) -> Any:
@@ -224,13 +232,13 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         if self.calibrate:
             raise ImbalanceError(
                 "The smallest class has too few rows or groups to hold any out, and probabilities "
-                "that are learned on training rows are far too sure. Collect more, or pass "
+                "that are learned on training rows are overconfident. Collect more, or pass "
                 "calibrate=False and use the scores only to rank rows."
             )
         Caller.find().warn(
             "threshold_in_sample",
             "Too few rows could be held out, so the threshold was tuned on training rows, which "
-            "flatter the model. Collect more rows of the smallest class.",
+            "overrate the model. Collect more rows of the smallest class.",
         )
         return class_scores(self.estimator_, rows, self.classes_)
 
@@ -243,7 +251,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
 
 
 def chosen_classes(scores: Floats, positive: int | None, threshold: float | None) -> Ints:
-    """Return the place of each row's class: by the threshold if there is one, or the top score."""
+    """Return the index of each row's class: by the threshold if there is one, or the top score."""
     if positive is None or threshold is None:
         return np.asarray(scores.argmax(axis=1))
     return np.where(scores[:, positive] >= threshold, positive, 1 - positive)

@@ -1,1 +1,1 @@
-"""The hooks, the registry, and the contracts that plugins implement."""
+"""The hooks, the registry, and the interfaces that plugins implement."""

@@ -1,6 +1,6 @@
-"""The contract of an audit check: it reads a `Subject` and yields findings.
+"""The interface of an audit check, which reads a `Subject` and yields findings.
 
-The audit does the rest: it names each finding, corrects for the number of tests in the report,
+The audit does the rest: it gives each finding its code, corrects for multiple testing,
 honors ``ignore``, and turns findings into warnings and errors at a gate.
 """
 
@@ -33,14 +33,15 @@ class Finding:
     message
         What was found, with its numbers.
     remedy
-        A line of code, or a plain step.
+        What to do about it, as a line of code or a sentence.
     evidence
-        The numbers, as values that JSON can hold. Intervals are at 99%.
+        The figures behind the message, as values that JSON can hold. Confidence intervals are at
+        99%.
     p_value
         The uncorrected p-value of a statistical finding. The audit drops the finding unless it
         survives Holm's correction across the report.
     bias
-        Whether the rows differ from the population that they should stand for.
+        Whether it shows sampling bias: the rows differ from the population they should represent.
     repeats
         The code of another finding that says the same, or that gives the cause. The audit fills it
         in. Such a finding is not printed or warned of, but it fails a gate that names its code.
@@ -61,11 +62,14 @@ class Finding:
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Sort findings by severity, and keep their order within each severity."""
     return tuple(sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)))
 
 
 class Check(ABC):
-    """One question about a table. Implement `findings`.
+    """The base class of audit checks, each of which tests a table for one kind of problem.
+
+    A subclass implements `findings`.
 
     Attributes
     ----------
@@ -80,11 +84,12 @@ class Check(ABC):
     least_classes
         With fewer classes than this, the check is skipped.
     counts_only
-        Whether the class counts are all that it reads of the frame.
+        Whether it reads only the class counts, in which case it also runs on Dask.
     yields_to
-        The codes of checks that say the same more plainly. See `Finding.repeats`.
+        The codes of checks that report the same problem more directly. If one of them has a finding
+        on the same column, this check's is marked as a repeat. See `Finding.repeats`.
     floors
-        The smallest effects worth a finding, by name. The user's ``floors`` option overrides
+        The minimum effect sizes to report, by name. The user's ``floors`` option overrides
         them, so read them from ``subject.options.floors``. A default above 1 is a ratio.
 
     Examples
@@ -104,12 +109,13 @@ class Check(ABC):
     least_classes: ClassVar[int] = 1
     counts_only: ClassVar[bool] = False
     yields_to: ClassVar[tuple[str, ...]] = ()
-    # It reads the table only through counts and summaries, and so also runs on Dask.
+    # Whether it reads the table only through counts and summaries, and so also runs on Dask.
     _summaries_only: ClassVar[bool] = False
-    # Unless it is ignored, a target that looks like no label has no classes for other checks.
+    # Whether this check reports a target that is not categorical. Unless it is ignored, the checks
+    # that need classes are then skipped.
     _guards_classes: ClassVar[bool] = False
     floors: ClassVar[Mapping[str, float]] = {}
 
     @abstractmethod
     def findings(self, subject: Subject) -> Iterable[Finding]:
-        """Yield what is wrong, strongest first."""
+        """Yield a finding for each problem, starting with the largest effect."""

@@ -1,4 +1,4 @@
-"""The contract of an anomaly detector: it learns what is normal, and scores what is not."""
+"""The interface of an anomaly detector, which learns from normal rows and scores any row."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 
 class Detector(ABC):
-    """A way to tell how unusual a row is. Implement `fit` and `score`.
+    """The base class of anomaly detectors. A subclass implements `fit` and `score`.
 
     A detector never sees a frame. It gets a matrix of finite floats, in which 0 is typical of the
-    normal rows and 1 is about one standard deviation away, whatever the feature's dtype. A
-    category or a null lies the further from 0 the rarer it is among the normal rows.
+    normal rows and 1 is about one standard deviation away, whatever the feature's dtype. The
+    rarer a category or a null is among the normal rows, the further from 0 it is encoded.
 
     The core fits a deep copy, so the user's object never changes.
 
@@ -31,7 +31,7 @@ class Detector(ABC):
 
     @abstractmethod
     def fit(self, normal: NDArray[np.float64], rng: np.random.Generator) -> None:
-        """Learn from rows of the majority class, drawing only on ``rng``."""
+        """Learn from rows of the majority class. Use ``rng`` for all random numbers."""
 
     @abstractmethod
     def score(self, rows: NDArray[np.float64]) -> ArrayLike:

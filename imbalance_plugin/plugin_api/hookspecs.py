@@ -1,6 +1,7 @@
 """The hooks that a plugin may implement. The built-ins use the same ones.
 
-Each maps names to factories. A factory is called with the user's options, so a class will do.
+Each hook returns a dict of names to factories. A factory is any callable, usually a class, that
+takes the user's options as keywords.
 """
 
 from collections.abc import Callable, Mapping

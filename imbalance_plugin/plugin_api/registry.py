@@ -1,6 +1,7 @@
 """Find plugins on first use, and look up their strategies, checks and detectors by name.
 
-Each plugin is asked apart what it offers, so that a broken one cannot affect the others.
+Each plugin's hooks are called in a pluggy manager of its own, so that a broken plugin cannot affect
+the others.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ OWN_OPTIONS: dict[Offer, tuple[str, ...]] = {
     "check": (),
     "detector": ("fit_on", "features", "kinds", "name", "seed"),
 }
-"""The options of the method that calls a factory. Such a name would never reach the factory."""
+"""The option names that the calling method keeps for itself, so a factory may not use them."""
 
 _DISTRIBUTION = "imbalance-plugin"
 _BUILT_IN = {
@@ -142,7 +143,7 @@ def detectors() -> pl.DataFrame:
 
 
 def factories(kind: Offer) -> dict[str, Callable[..., Any]]:
-    """Return every factory of a kind, under the shortest name that picks it."""
+    """Return every factory of a kind, by its name, or by ``"plugin:name"`` if that is ambiguous."""
     return {
         name if _owners(kind, name) == [plugin] else f"{plugin.name}:{name}": factory
         for plugin in _all()
@@ -156,7 +157,7 @@ def is_built_in(kind: Offer, name: str) -> bool:
 
 
 def create(kind: Offer, name: str, options: Mapping[str, Any]) -> Any:
-    """Call the factory of this name."""
+    """Call the factory of this name with these options, or raise if it does not take them."""
     factory = _factory(kind, name)
     signature = inspect.signature(factory)
     try:
@@ -171,7 +172,10 @@ def create(kind: Offer, name: str, options: Mapping[str, Any]) -> Any:
 
 
 def _listing(kind: Offer, **traits: pl.DataType) -> pl.DataFrame:
-    """List the factories of a kind. A trait is null where only an instance can tell it."""
+    """List the factories of a kind, with a column for each attribute in ``traits``.
+
+    An attribute is null if the factory does not declare it, as when the factory is a function.
+    """
 
     def declared(factory: object, trait: str) -> object:
         value = getattr(factory, trait, None)
@@ -196,11 +200,12 @@ def _listing(kind: Offer, **traits: pl.DataType) -> pl.DataFrame:
 
 
 def _summary(factory: object) -> str:
-    # Not `inspect.getdoc`, which would give a class without a docstring that of its contract.
+    # Not `inspect.getdoc`, which would give a class without a docstring that of its base class.
     return inspect.cleandoc(factory.__doc__ or "").partition("\n")[0]
 
 
 def _factory(kind: Offer, name: str) -> Callable[..., Any]:
+    """Look up ``"name"`` or ``"plugin:name"``, and raise if it is unknown or ambiguous."""
     plugin_name, _, bare = name.rpartition(":")
     owners = _owners(kind, bare, plugin_name)
     if len(owners) == 1:
@@ -214,7 +219,7 @@ def _factory(kind: Offer, name: str) -> Callable[..., Any]:
 
 
 def _owners(kind: Offer, name: str, plugin_name: str = "") -> list[Plugin]:
-    """Return the plugins that a name may mean. One that ships with the package means ours."""
+    """Return the plugins that offer a name. If one that ships with us does, return only that."""
     owners = [
         plugin
         for plugin in _all()
@@ -224,10 +229,11 @@ def _owners(kind: Offer, name: str, plugin_name: str = "") -> list[Plugin]:
 
 
 def _all() -> list[Plugin]:
+    """Return every plugin, and discover them on the first call."""
     global _plugins
     with _lock:
         if _plugins is None:
-            _plugins = []  # First, since a plugin may use the registry while it is imported.
+            _plugins = []  # Set early, since a plugin may use the registry while it is imported.
             try:
                 for plugin in discover():
                     _plugins.append(plugin)
@@ -250,6 +256,8 @@ def _warn_of_failures(loaded: list[Plugin]) -> None:
 
 @dataclass(frozen=True)
 class Plugin:
+    """A plugin and the factories that it offers. ``package`` is None if `register` added it."""
+
     name: str
     package: str | None
     status: Literal["loaded", "failed", "blocked"]
@@ -277,6 +285,7 @@ def discover() -> Iterator[Plugin]:
 
 
 def load(name: str, package: str | None, fetch: Callable[[], object]) -> Plugin:
+    """Load the plugin that ``fetch`` returns. Any error marks it as failed, and is not raised."""
     try:
         return Plugin(name, package, "loaded", offers=_offers(fetch()))
     except (Exception, SystemExit) as error:
@@ -284,6 +293,7 @@ def load(name: str, package: str | None, fetch: Callable[[], object]) -> Plugin:
 
 
 def _offers(plugin: object) -> dict[Offer, hookspecs.Factories]:
+    """Call a plugin's hooks, validate their results, and return its factories by kind."""
     # In a shared manager, one implementation that raises would abort the call for all.
     manager = pluggy.PluginManager(hookspecs.PROJECT)
     manager.add_hookspecs(hookspecs)

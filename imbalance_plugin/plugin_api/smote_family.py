@@ -16,10 +16,11 @@ from imbalance_plugin.plugin_api.task import Task
 
 
 class Surroundings(NamedTuple):
-    """For each row of a class: its nearest ``rows`` of any class, and which are ``foreign``.
+    """The nearest neighbors of each row of a class, among all classes.
 
-    After Han, Wang and Mao (2005), a row is ``safe`` if fewer than half of them are foreign,
-    noise if all are, and otherwise in ``danger``.
+    ``rows`` holds the neighbors, and ``foreign`` marks those of another class. As in
+    Borderline-SMOTE (Han, Wang and Mao, 2005), a row is ``safe`` if fewer than half of its
+    neighbors are foreign, noise if all are, and otherwise in ``danger``.
     """
 
     rows: Ints
@@ -35,7 +36,7 @@ class Surroundings(NamedTuple):
 
 
 def surroundings(task: Task, code: int, count: int, *, option: str = "m_neighbors") -> Surroundings:
-    """Look at the ``count`` nearest rows, of any class, around each row of a class.
+    """Find the ``count`` nearest neighbors, of any class, of each row of the class ``code``.
 
     If the task has too few rows, fewer are used, with a warning that names ``option``.
     """
@@ -53,7 +54,7 @@ def surroundings(task: Task, code: int, count: int, *, option: str = "m_neighbor
 
 
 def class_neighbors(task: Task, code: int, k_neighbors: int, seeds: Ints | None = None) -> Ints:
-    """Return the nearest rows of their own class for ``seeds``, by default all its rows.
+    """Return the nearest neighbors of ``seeds`` within their class. By default all rows are seeds.
 
     A class that is too small gets fewer neighbors, and a warning. A class of one row gets none.
     """
@@ -78,18 +79,19 @@ def interpolate(
     Parameters
     ----------
     task
-        The task at hand.
+        The task that is being resampled.
     seeds
-        The rows to grow from.
+        The rows from which new rows are generated.
     neighbors
-        A line of rows for each seed, as `class_neighbors` gives. With none, seeds are copied.
+        The neighbors of each seed, as `class_neighbors` returns them. If there are none, the seeds
+        are copied.
     total
         How many rows to make.
     weights
-        Each seed's share of them. By default they are spread evenly.
+        Each seed's relative share of the new rows. By default the shares are equal.
     reach
-        Steps are uniform between 0 and this, which broadcasts against ``neighbors``. A negative
-        reach moves away from the neighbor.
+        The longest step, as a fraction of the way to the neighbor. Steps are uniform between 0 and
+        this. It broadcasts against ``neighbors``, and a negative value extrapolates instead.
 
     Examples
     --------
@@ -118,9 +120,9 @@ def interpolate(
 
 
 def plain_smote(task: Task, code: int, k_neighbors: int, *, because: str) -> Iterator[Blend | Copy]:
-    """Grow a class from all its rows, and warn that a variant found none to start from.
+    """Fall back to plain SMOTE, with a warning, when a variant finds no seed rows in a class.
 
-    ``because`` ends the sentence "None of its rows ...".
+    ``because`` completes the warning's "No row of class 'fraud' ...", as ``"is safe"`` would.
     """
     rows = task.rows(code)
     task.warn(

@@ -1,4 +1,4 @@
-"""The contract of a resampling strategy: it decides, and the core builds.
+"""The interface of a resampling strategy, which chooses the rows that the core then builds.
 
 A strategy never sees or makes a frame. It reads a `Task` and yields edits, which name rows by
 their numbers in that task. The core checks the edits and turns them into rows, so dtypes, nulls,
@@ -25,14 +25,14 @@ Needs = Literal["counts", "grown", "batches", "all"]
 
 @dataclass(frozen=True)
 class Keep:
-    """These rows stay. A strategy that does not only grow loses every row that it never keeps.
+    """Keep these rows. Unless the strategy's effect is ``"grow"``, all other rows are dropped.
 
-    A shrinking strategy need not name the rows of a class that has its wanted size already, nor a
-    cleaning one those of a spared class.
+    There are two exceptions, which stay without being named: a class that already has its wanted
+    size when shrinking, and a class in `Task.spared` when cleaning.
 
     ``weights`` says how many rows of its class each one stands for, usually the inverse of its
-    chance to be kept. They must be above 0, and only their proportions within a class matter. Any
-    other row counts as 1. With ``reweight=True`` they go into ``sample_weight``.
+    inclusion probability. They must be above 0, and only their proportions within a class matter.
+    Any other row counts as 1. With ``reweight=True`` they go into ``sample_weight``.
     """
 
     rows: ArrayLike
@@ -48,11 +48,11 @@ class Copy:
 
 @dataclass(frozen=True)
 class Blend:
-    """Add rows at ``source + step * (neighbor - source)``, each in its source's class.
+    """Add interpolated rows at ``source + step * (neighbor - source)``, in the source's class.
 
     A negative step moves away from the neighbor, and the neighbor may be of another class.
-    Categories come from the nearer parent, unless ``donors`` names a row to take each from: one
-    line for each new row, one column for each column of `Points.categories`.
+    Categories come from the nearer parent, unless ``donors`` names the rows to take them from. That
+    is a matrix with a row for each new row, and a column for each column of `Points.categories`.
     """
 
     source: ArrayLike
@@ -63,7 +63,7 @@ class Blend:
 
 @dataclass(frozen=True)
 class Shift:
-    """Add each of these rows moved by its offset: a line in the units of `Points.numbers`.
+    """Add a copy of each of these rows, moved by an offset in the units of `Points.numbers`.
 
     ``offsets`` is broadcast as in NumPy, so a single column moves every number alike.
     A row keeps its categories, unless ``donors`` names a row to take each from, as in `Blend`.
@@ -79,7 +79,9 @@ Edit = Keep | Copy | Blend | Shift
 
 
 class Strategy(ABC):
-    """A way to rebalance classes. Set ``effect`` and ``needs``, and implement `edits`.
+    """The base class of resampling strategies.
+
+    A subclass sets ``effect`` and ``needs``, and implements `edits`.
 
     Attributes
     ----------
@@ -92,9 +94,9 @@ class Strategy(ABC):
         With ``"batches"`` it sees all rows too, but only through `Task.batches` and
         `Task.points`, so that they are never in memory together.
     small_class
-        Above 0, classes of at most so many rows may go to `edits_at_once`.
+        The largest class, in rows, that may be passed to `edits_at_once`. With 0, none is.
     follows_key
-        Whether ``key=`` applies. Such a strategy leaves every random choice to `Task.draw`.
+        Whether it supports ``key=``. If so, it must make every random choice with `Task.draw`.
 
     Examples
     --------
@@ -115,28 +117,29 @@ class Strategy(ABC):
 
     @abstractmethod
     def edits(self, task: Task) -> Iterable[Edit]:
-        """Yield the edits for one frame or ``by`` group, drawing only on ``task.rng``."""
+        """Yield the edits for one frame or ``by`` group. Use only ``task.rng`` for randomness."""
 
     def edits_at_once(self, classes: SmallClasses) -> Iterable[Edit]:
         """Do what `edits` does, for the classes of many small groups. This only saves time.
 
-        A subclass that overrides `edits` alone is never asked.
+        It is not called on a subclass that overrides `edits` without overriding this method.
         """
         raise PluginError("it sets small_class, but does not implement edits_at_once.")
 
 
 class Chain:
-    """Strategies that run one after another, each on the rows that the one before it left.
+    """Strategies that run one after another, each on the output of the one before it.
 
-    A cleaner that follows a growing step cleans every class. Provenance points into the frame
-    that the chain was given.
+    A cleaner that follows a growing step cleans every class. Provenance columns refer to the rows
+    of the frame that the chain was given.
 
     Parameters
     ----------
     *steps
         Names, `Strategy` objects or other chains.
     balance, counts
-        As in ``resample``. These sizes, or else those of the call, go to each step that has none.
+        As in ``resample``. They apply to each step that has no sizes of its own. By default, the
+        sizes of the ``resample`` call are used.
 
     Examples
     --------

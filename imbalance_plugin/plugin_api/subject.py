@@ -1,4 +1,4 @@
-"""What a check gets to see: the table, its class counts, a sample, and the user's options."""
+"""The input of an audit check: the table, its class counts, a sample, and the user's options."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ from imbalance_plugin.table.table import Table
 
 Result = TypeVar("Result")
 
+# The role of a row in a class sample. An extra row is one by which a small class exceeds its share.
 _LEFT_OUT, _EXTRA, _PROPORTIONAL = 0, 1, 2
 
 
@@ -40,8 +41,8 @@ _LEFT_OUT, _EXTRA, _PROPORTIONAL = 0, 1, 2
 class AuditOptions:
     """The arguments of ``audit`` or ``check``, validated. Columns are given by name.
 
-    ``features`` holds the plain columns that the schema allows. `Subject.features` also knows
-    their values, and includes embeddings. ``reference`` is a frame or None.
+    ``features`` holds the scalar columns whose dtypes allow them to be features. `Subject.features`
+    is also based on their values, and includes embeddings. ``reference`` is a frame or None.
     """
 
     target: str | None
@@ -80,10 +81,10 @@ class AuditOptions:
 
 @dataclass
 class Log:
-    """What one check has to say besides its findings.
+    """What one check records besides its findings: its tests, notes and data for charts.
 
-    The page draws its ``rates``, and the ``shifts`` and ``histories`` of those columns that end up
-    with a finding.
+    The HTML report draws all ``rates``, and the ``shifts`` and ``histories`` of those columns that
+    end up with a finding.
     """
 
     p_values: list[float] = field(default_factory=list)
@@ -97,7 +98,7 @@ class Log:
 
 @dataclass(frozen=True)
 class ClassSample:
-    """Labelled rows of a frame, in their order, with rare classes kept whole.
+    """A stratified sample of the labelled rows, in the frame's order. Small classes are complete.
 
     Attributes
     ----------
@@ -106,9 +107,9 @@ class ClassSample:
     classes
         The class of each row, as a number: 0 is the largest class.
     proportional
-        Marks a part of the rows in which the classes have their true shares.
+        A mask for a subsample in which the classes have their true shares.
     least
-        How many rows of each class were kept, if it has that many.
+        The minimum number of rows sampled from a class. A smaller class has all its rows.
     """
 
     rows: pl.DataFrame
@@ -123,7 +124,7 @@ class ClassSample:
     def draw(
         cls, frame: AnyFrame, target: str, tally: pl.DataFrame, *, group: Sequence[str], seed: int
     ) -> ClassSample:
-        """Sample a frame, given each ``label`` in it, largest class first."""
+        """Sample a frame. ``tally`` has the ``count`` of each ``label``, largest class first."""
         names = [name for name, dtype in frame.collect_schema().items() if dtype != pl.Object]
         strata = Strata.of(frame, [target])
         budget = sample_size(frame, names)
@@ -133,9 +134,14 @@ class ClassSample:
         rng = random_stream("sample", seed)
         roles = np.full(strata.counts.sum(), _LEFT_OUT, np.uint8)
         for start, count in zip(strata.starts[: tally.height], strata.counts, strict=False):
-            fair = round(count * fraction)
-            chosen = start + rng.choice(count, max(fair, min(count, least)), replace=False)
-            roles[chosen[:fair]], roles[chosen[fair:]] = _PROPORTIONAL, _EXTRA
+            proportional_rows = round(count * fraction)
+            chosen = start + rng.choice(
+                count, max(proportional_rows, min(count, least)), replace=False
+            )
+            roles[chosen[:proportional_rows]], roles[chosen[proportional_rows:]] = (
+                _PROPORTIONAL,
+                _EXTRA,
+            )
 
         rows, roles = marked_rows(frame, names, strata, roles)
         by_label = tally["label"].arg_sort().to_numpy().astype(np.int64)
@@ -144,21 +150,23 @@ class ClassSample:
 
     @cached_property
     def independent(self) -> Ints:
-        """The places of rows that are separate evidence, shuffled.
+        """The positions of statistically independent rows, shuffled.
 
-        That is one row of each class in each group or entity, and none that resampling made.
+        That is one row of each class from each group, and none that was made by resampling.
         """
-        places = random_stream("shuffle", self._seed).permutation(self.rows.height)
+        positions = random_stream("shuffle", self._seed).permutation(self.rows.height)
         if provenance.ORIGIN in provenance.present(self.rows.schema):
             is_new = self.rows.select(provenance.is_new_row().fill_null(False)).to_series()
-            places = places[~is_new.to_numpy()[places]]
+            positions = positions[~is_new.to_numpy()[positions]]
         rows, group = with_groups(self.rows, self._group, self._tie)
         if group:
             keys = collected(rows.select(group_key(rows.collect_schema(), group))).to_series()
-            pairs = pl.DataFrame({"group": keys.gather(places), "class": self.classes[places]})
+            pairs = pl.DataFrame(
+                {"group": keys.gather(positions), "class": self.classes[positions]}
+            )
             first = pairs.select(pl.struct("group", "class").is_first_distinct()).to_series()
-            places = places[first.to_numpy()]
-        return places
+            positions = positions[first.to_numpy()]
+        return positions
 
 
 class Subject:
@@ -178,7 +186,7 @@ class Subject:
     tally
         A DataFrame with the ``count`` of each ``label``, largest first. `counts` is its dict.
     weights
-        The weights that count, whose ``column`` is their name, or None.
+        The row weights in use, or None. Their attribute ``column`` names the column.
     """
 
     def __init__(
@@ -205,11 +213,15 @@ class Subject:
 
     @cached_property
     def why_not_categorical(self) -> str | None:
+        """Why the target looks like an id or a measurement, or None if it holds classes."""
         return labels.why_not_categorical(self.target, self.tally["label"], self.labelled)
 
     @cached_property
     def tie(self) -> Tie | None:
-        """The entity or day whose rows agree in their label, if ``group`` was left open."""
+        """The inferred groups, such as customers or days, whose rows tend to share a label.
+
+        It is None if there are none, or if the user passed ``group``.
+        """
         if (
             self.options.target is None
             or not self.options.looks_for_tie
@@ -220,10 +232,12 @@ class Subject:
 
     @property
     def entity_tie(self) -> Tie | None:
+        """The inferred groups, if they are entities such as customers, and not days."""
         return self.tie if self.tie and self.tie.kind == "entity" else None
 
     @cached_property
     def readings(self) -> Readings:
+        """The result of type inference for every column."""
         return read_columns(self.table, self.options.choice, every_column=True)
 
     @cached_property
@@ -258,7 +272,7 @@ class Subject:
 
         If that leaves rows out, the report says that this check sampled.
         """
-        sample = self.shared(_draw)
+        sample = self.shared(_draw_sample)
         if sample.rows.height < self.labelled:
             whole = f", with every row of each class that has {sample.least:,} or fewer"
             rows = "rows" if self.options.target is None else f"labelled rows{whole}"
@@ -274,24 +288,28 @@ class Subject:
         return result
 
     def tested(self, p_values: ArrayLike) -> None:
-        """Count tests toward the correction. A check that picks among tests must give them all."""
+        """Record p-values for the multiple-testing correction, also those that gave no finding."""
         self.log.p_values.extend(np.ravel(p_values).tolist())
 
     def compared(self, within_floor: bool | np.bool_) -> None:
-        """Record whether a comparison with the population has its whole interval in the floor."""
+        """Record an equivalence test against the population.
+
+        ``within_floor`` says whether the whole confidence interval of the difference lies within
+        the floor. The report's ``sampling_bias`` is ``"consistent"`` only if all do.
+        """
         self.log.within_floor.append(bool(within_floor))
 
     def note(self, what_it_did: str) -> None:
-        """Tell the reader of a limit to this check, as in ``"left out column 'x'"``."""
+        """Add a note on a limitation of this check, such as ``"left out column 'x'"``."""
         if what_it_did not in self.log.notes:
             self.log.notes.append(what_it_did)
 
     def skip(self, reason: str) -> None:
-        """Say why this check cannot run on this table."""
+        """Record why this check cannot run on this table."""
         self.log.skipped = reason
 
 
-def _draw(subject: Subject) -> ClassSample:
+def _draw_sample(subject: Subject) -> ClassSample:
     options = subject.options
     if options.target is None:
         names = [name for name, dtype in subject.schema.items() if dtype != pl.Object]
@@ -305,15 +323,15 @@ def _draw(subject: Subject) -> ClassSample:
 
 
 def tally_table(table: Table, target: str | None) -> pl.DataFrame:
-    """Of a table in several pieces, only the counts add up."""
+    """Return the `tally` of a table. If it is in several pieces, only ``count`` is kept."""
     first, *others = table.map(functools.partial(tally, target=target))
     return pl.concat([first, *others]).group_by("label").agg(pl.sum("count")) if others else first
 
 
 def tally(frame: AnyFrame, target: str | None) -> pl.DataFrame:
-    """Give each ``label``, null included, its ``count``, and say where its rows lie.
+    """Return the ``count`` of each ``label``, null included, and statistics of its rows' order.
 
-    ``runs`` counts its unbroken stretches of rows. ``rank_sum`` adds up the places of its rows,
+    ``runs`` counts its unbroken stretches of rows. ``rank_sum`` adds up the positions of its rows,
     from 1. Only the last row of each run is aggregated. Without a target, all rows have the label
     null, and only their count is given.
     """

@@ -1,4 +1,4 @@
-"""What a strategy is given."""
+"""The input of a resampling strategy: the classes of one frame or group, and their features."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.strata import drawn_from_each, repeated_positions
 
-_BATCH_CELLS = 2**21
+_BATCH_CELLS = 2**21  # Limits the features of one batch to 16 MiB of float64.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,8 @@ class Task:
     counts
         How many rows each class has.
     sizes
-        How many rows each class must end with. They equal ``counts`` where no sizes are taken.
+        How many rows each class must end with. For the effects ``"clean"`` and ``"free"``,
+        they equal ``counts``.
     rng
         The only source of randomness that a strategy may use.
     spared
@@ -60,7 +61,7 @@ class Task:
     categorical: tuple[str, ...]
     _classes: Ints | None  # None where no rows are held: they are then numbered class by class.
     _read: Callable[[Ints | None], Points] | None  # Encodes some rows, or all.
-    _may_hold: bool
+    _may_load_all: bool  # Whether all features may be in memory at once.
     _scaled: Callable[[Points], Points]
     _name: Callable[[int], str]
     _warn: Callable[[str, str], None]
@@ -68,7 +69,7 @@ class Task:
 
     @property
     def has_key(self) -> bool:
-        """Whether `draw` goes by ``key=``."""
+        """Whether the user passed ``key=``, which then determines the rows that `draw` picks."""
         return self._by_key is not None
 
     @cached_property
@@ -95,9 +96,9 @@ class Task:
         """
         if rows is None:
             return self._all_points
-        if self._may_hold and len(rows) == len(self._unscaled) and (np.diff(rows) == 1).all():
+        if self._may_load_all and len(rows) == len(self._unscaled) and (np.diff(rows) == 1).all():
             return self._all_points
-        return self._scaled(self._some(rows))
+        return self._scaled(self._unscaled_rows(rows))
 
     def batches(self) -> Iterator[tuple[Ints, Points]]:
         """Yield the numbers and the features of all rows, in order and a batch at a time.
@@ -109,7 +110,7 @@ class Task:
         count = int(self.counts.sum()) if self._classes is None else len(self._classes)
         for start in range(0, count, self._batch_rows):
             rows = np.arange(start, min(start + self._batch_rows, count))
-            yield rows, self._some(rows)
+            yield rows, self._unscaled_rows(rows)
 
     def growing(self) -> Iterator[tuple[int, int]]:
         """Yield the code of each class that must grow, and how many rows it must gain."""
@@ -122,7 +123,7 @@ class Task:
             yield int(code), int(self.sizes[code])
 
     def draw(self, code: int, size: int) -> Iterator[Ints]:
-        """Yield ``size`` different rows of a class in batches, every such set equally likely.
+        """Yield a simple random sample of ``size`` rows of a class, in batches.
 
         With ``key=``, the keys and the seed fix them, so a second draw gives the same rows.
         """
@@ -133,9 +134,10 @@ class Task:
             yield ranks + first if rows is None else rows[ranks]
 
     def spread(self, among: int, total: int, weights: Any = None) -> Iterator[Ints]:
-        """Yield ``total`` positions below ``among`` in batches, each within one of its fair share.
+        """Yield ``total`` indices from ``range(among)``, in batches, with repeats spread evenly.
 
-        Shares are equal, or in proportion to ``weights``. They are rounded by largest remainder.
+        Each index occurs equally often, or in proportion to ``weights``. The counts are rounded by
+        the largest remainder method.
         """
         weights = np.ones(among) if weights is None else np.asarray(weights, np.float64)
         quotas = total * weights / weights.sum()
@@ -145,11 +147,11 @@ class Task:
         yield from repeated_positions(times, self._batch_rows)
 
     def name(self, code: int) -> str:
-        """Name a class for a message: ``class 'fraud'``, and its group if there is one."""
+        """Return a class's name for a message: ``class 'fraud'``, and its group if there is one."""
         return self._name(code)
 
     def warn(self, code: str, message: str) -> None:
-        """Tell the user of a fallback or a loss. ``code`` is a short name for its cause."""
+        """Warn the user, such as of a fallback. ``code`` becomes the code of the warning."""
         self._warn(code, message[:1].upper() + message[1:])
 
     @property
@@ -164,15 +166,15 @@ class Task:
     def _unscaled(self) -> Points:
         if self._read is None:
             raise PluginError("it asked for features. Declare needs = 'grown', 'batches' or 'all'.")
-        if not self._may_hold:
+        if not self._may_load_all:
             raise PluginError(
                 "it asked for the features of all rows at once. Use task.batches() or "
                 "task.points(rows), or declare needs = 'all'."
             )
         return self._read(None)
 
-    def _some(self, rows: Ints) -> Points:
-        if self._may_hold or self._read is None or self._classes is None:
+    def _unscaled_rows(self, rows: Ints) -> Points:
+        if self._may_load_all or self._read is None or self._classes is None:
             return self._unscaled[rows]
         rows = np.asarray(rows)
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
