@@ -295,6 +295,8 @@ def _to_pandas(values: pl.Series, original: Any, converted: pl.Series, sources: 
 
     That keeps what a round trip through Polars would alter, such as UUID, date and list objects.
     """
+    if isinstance(original.dtype, np.dtype) and original.dtype.kind in "biuf":
+        return values.to_pandas().astype(original.dtype)  # Plain numbers survive the round trip.
     is_changed = values.to_physical().ne_missing(converted.to_physical().gather(sources))
     if not is_changed.any():
         return take(original, sources)

@@ -82,7 +82,8 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
     --------
     >>> from sklearn.linear_model import LogisticRegression
     >>> model = ResampledClassifier(LogisticRegression(), "smote", k_neighbors=1, random_state=0)
-    >>> model.fit([[0], [1], [2], [3], [8], [9]], [0, 0, 0, 0, 1, 1]).predict([[7]]).tolist()
+    >>> X, y = [[0.1], [1.3], [2.2], [3.4], [8.1], [9.7]], [0, 0, 0, 0, 1, 1]
+    >>> model.fit(X, y).predict([[7.0]]).tolist()
     [1]
     """
 

@@ -104,7 +104,7 @@ def interpolate(
     ...                 yield from imb.interpolate(task, seeds, neighbors, gain)
     ...             else:
     ...                 yield from imb.plain_smote(task, code, 5, because="is safe")
-    >>> df = pl.DataFrame({"x": range(100), "y": [0] * 80 + [1] * 20})
+    >>> df = pl.DataFrame({"x": [i**0.5 for i in range(100)], "y": [0] * 80 + [1] * 20})
     >>> df.imbalance.resample("y", FromSafeRows())["y"].sum()
     80
     """

@@ -143,7 +143,7 @@ class Chain:
 
     Examples
     --------
-    >>> df = pl.DataFrame({"x": range(300), "y": [0] * 280 + [1] * 20})
+    >>> df = pl.DataFrame({"x": [i**0.5 for i in range(300)], "y": [0] * 280 + [1] * 20})
     >>> both_ways = imb.Chain(imb.strategy("smote", balance=0.25), "random_under")
     >>> df.imbalance.resample("y", both_ways)["y"].unique_counts().to_list()
     [70, 70]
