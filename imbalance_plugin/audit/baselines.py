@@ -271,8 +271,9 @@ def our_reading(subject: Subject) -> OurReading:
         delivery = Delivery.of(census, history, subject.shared(usual_rows, _ROWS_FLOOR))
     periods = census.periods(delivery.places if delivery else None)
     moments = [name for name in others if schema[name] in TIMES_OF_DAY and history]
+    declared = frozenset(name for name, each in theirs.columns.items() if each.is_declared)
     plan = SummaryPlan(
-        kinds, target, segments, options.group, subject.weights, subject.shared(_tie)
+        kinds, target, segments, options.group, subject.weights, subject.shared(_tie), declared
     )
     summary, sample = surveyed(subject.table, plan, census, periods, moments)
     sample = replace(sample, categories=sample.categories - reference.stored_numbers)

@@ -17,10 +17,10 @@ from imbalance_plugin.audit.baselines import (
     their_summary,
 )
 from imbalance_plugin.audit.usual import ERRORS, FEWEST_FIGURES, ordinary, usual
-from imbalance_plugin.columns.privacy import MANY_LEVELS
+from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.column import Column
-from imbalance_plugin.profile.history import FEWEST_ROWS, PAIRS, History, Statistic
+from imbalance_plugin.profile.history import FEWEST_ROWS, PAIRS, PARTS, History, Statistic
 from imbalance_plugin.profile.measures import Counting, Measures, measure_sample
 from imbalance_plugin.profile.relations import FEWEST_IN_CLASS
 
@@ -35,6 +35,8 @@ _CLASS_FLOOR = 0.25
 _HOURS_FLOOR, _FOCUS_FLOOR = 1.5, 0.15  # A clock change moves the day by an hour.
 _HOURS_MARGIN, _ONE_MOMENT = 2.5, 0.99
 _TOGETHER = 0.2
+# Replacing all of 200 equally common levels moves about a fifth of the rows to other buckets.
+_BUCKET_FLOOR = 0.05
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,8 @@ class _Judge:
             found = [self._constant(key, past, figure, rows, column)]
         elif key.topic in PAIRS:
             found = [self._pair(key, past, figure, rows)]
+        elif key.topic == "bucket" and key.detail == 0:
+            found = [self._buckets(key, rows)]
         elif key.topic == "cosine":
             found = self._time_of_day(key, rows)
         elif key.topic == "class_mean":
@@ -214,6 +218,25 @@ class _Judge:
         # The listed levels were the commonest partly by luck, so expect half as many.
         found = self._vanished(key, np.where(self.large, listed, np.nan), 1 - figure, rows / 2)
         return found and Departure(key, self.start, 1, 1 - found.high, 1 - found.low, past, 1)
+
+    def _buckets(self, key: Statistic, rows: float) -> Departure | None:
+        """Judge how far the mix of a column's hash buckets is from its usual mix."""
+        keys = [key._replace(detail=bucket) for bucket in range(BUCKETS)]
+        past = np.where(self.large, [self.history.figures(each) for each in keys], np.nan).T
+        now = np.array([self.measures.figures[each][self.at] for each in keys])
+        mix, latest = np.nanmean(past, axis=0), past[np.isfinite(past[:, 0])][-1]
+        distances = np.abs(past - mix).sum(axis=1) / 2
+        # An accepted change is the latest period.
+        figure = min(float(np.abs(now - each).sum()) / 2 for each in (mix, latest))
+        # By chance, the total variation has this mean, and a deviation of 0.3 / sqrt(rows).
+        by_chance = float(np.sqrt(mix * (1 - mix) / (2 * np.pi * rows)).sum())
+        beyond_chance = by_chance + ERRORS * 0.3 / math.sqrt(rows) + _BUCKET_FLOOR
+        if figure < beyond_chance:
+            return None
+        # Distances grow by a factor, and one below the median is as good as the median.
+        distances = np.maximum(distances, max(np.nanmedian(distances), 1 / PARTS))
+        found = self._beyond(key, distances, figure, math.log(2), np.log, _SIZE_FLOOR)
+        return found if found and figure > found.high else None
 
     def _vanished(
         self, key: Statistic, past: Floats, figure: float, rows: float

@@ -13,25 +13,24 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.audit.phrases import percent, segment_name
+from imbalance_plugin.audit.report_layout import SavedReport
+from imbalance_plugin.audit.report_layout import Verdict as Verdict
 from imbalance_plugin.columns.periods import period_name
-from imbalance_plugin.errors import ImbalanceError, counted, listed, quoted
+from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.files import saved
 from imbalance_plugin.plugin_api.check import SEVERITIES, Finding
-from imbalance_plugin.profile.json_format import text_of
+from imbalance_plugin.profile.json_input import loaded, text_of
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
-
-Verdict = Literal["differs", "consistent", "undetermined"]
-
-Made = TypeVar("Made", Finding, "Report")
 
 FORMAT_VERSION = 1
 
@@ -143,6 +142,11 @@ class Report:
     def from_json(cls, path_or_text: str | bytes | os.PathLike[str]) -> Report:
         """Load what `to_json` gave, from a file or from the text itself. Dates stay ISO text.
 
+        Raises
+        ------
+        ImbalanceError
+            If it is cut short, damaged, no report, over 64 MB, or from a newer release.
+
         Examples
         --------
         >>> report = pl.DataFrame({"y": [0, 0, 1]}).imbalance.audit("y")
@@ -150,23 +154,7 @@ class Report:
         True
         """
         text = text_of(path_or_text, "report")
-        try:
-            content = json.loads(text)
-            if (found := content["format_version"]) > FORMAT_VERSION and "findings" in content:
-                raise ImbalanceError(
-                    f"The report has format_version {found}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade imbalance-plugin to a newer release."
-                )
-            content["classes"] = {each["label"]: each["count"] for each in content["classes"]}
-            content["findings"] = tuple(_made(Finding, each) for each in content["findings"])
-            for name in ("rates", "shifts", "histories"):
-                content[name] = tuple(content.get(name, ()))
-            return _made(cls, content)
-        except ImbalanceError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
-            raise ImbalanceError(f"This is not the whole JSON of a report: {cause}.") from None
+        return loaded(text, "report", FORMAT_VERSION, SavedReport, _from_saved)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """Return the report as one page, and write it to ``path`` if one is given.
@@ -197,10 +185,10 @@ def failures_of(report: Report) -> list[Finding]:
     ]
 
 
-def _made(kind: type[Made], entry: Mapping[str, Any]) -> Made:
-    """Build a dataclass, and pass over the keys that a later release has added."""
-    names = {each.name for each in dataclasses.fields(kind)}
-    return kind(**{name: value for name, value in entry.items() if name in names})
+def _from_saved(content: SavedReport) -> Report:
+    msgspec.convert((content.options or {}).get("fail_on", []), list[str])  # `passed` reads it.
+    classes = {each.label: each.count for each in content.classes}
+    return dataclasses.replace(Report(**msgspec.structs.asdict(content)), classes=classes)
 
 
 def _as_text(report: Report) -> str:

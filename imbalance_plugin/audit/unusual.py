@@ -183,6 +183,8 @@ def _described(
         what = f"share of {spelled} in" if spelled else "mean of"
         what = f"{what} {name!r} within class {quoted(label)}"
         show, evidence = percent if spelled else amount, evidence | {"label": label}
+    elif topic == "bucket":
+        what, show = f"distance of the values of {name!r} from their usual mix", "{:.2f}".format
     elif topic == "hour":
         what, show = f"average time of day of {name!r}", _clock_time
     elif topic == "focus":

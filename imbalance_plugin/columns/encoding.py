@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.dtypes import as_matrix, family, is_category
-from imbalance_plugin.columns.privacy import are_common, on_grid, short_hashes
+from imbalance_plugin.columns.privacy import may_learn, on_grid, short_hashes
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.table.names import existing, series
 
@@ -27,17 +27,23 @@ _Key = str | tuple[str, int]
 class ModelEncoder:
     """For a classifier: standardized numbers, flags for nulls, and flags for common levels.
 
-    Text is always a category. ``categories`` also names those that are stored as numbers.
+    Text is always a category. ``categories`` also names those that are stored as numbers. Of a
+    category in ``learnable``, only the levels with those short hashes can be learned.
     """
 
-    def __init__(self, training: pl.DataFrame, categories: Collection[str]) -> None:
+    def __init__(
+        self,
+        training: pl.DataFrame,
+        categories: Collection[str],
+        learnable: Mapping[str, Sequence[int]] | None = None,
+    ) -> None:
         self._schema = training.schema
         self._numbers: dict[_Key, tuple[float, float, bool]] = {}
         self._levels: dict[str, _Levels] = {}
         for name, dtype in training.schema.items():
             # A number with two values is a flag already.
             if is_category(dtype) or (name in categories and _has_many_values(training, name)):
-                self._levels[name] = _Levels.of(training, name)
+                self._levels[name] = _Levels.of(training, name, (learnable or {}).get(name))
                 continue
             for key, values in _coordinates(training, name, dtype):
                 known = _known(values)
@@ -110,6 +116,11 @@ class DetectorEncoder:
                 columns.append(np.nan_to_num(deviations))
                 missing = np.maximum(missing, np.isnan(deviations) * scale.null_surprise)
         return _matrix([*columns, missing])
+
+
+def learnable_levels(frame: pl.DataFrame, categories: Collection[str]) -> dict[str, list[int]]:
+    """Return the short hashes of the levels that a model of these rows may keep, by column."""
+    return {name: _Levels.of(frame, name).texts.to_list() for name in categories}
 
 
 def require_like(schema: pl.Schema, training: pl.Schema) -> None:
@@ -197,7 +208,7 @@ class _Scale:
 
 @dataclass(frozen=True)
 class _Levels:
-    """The levels of a category that several rows have, null among them, from the commonest down.
+    """The levels of a category that a model may learn, null among them, from the commonest down.
 
     ``texts`` holds their short hashes, and ``others`` is the mean count of the remaining levels.
     """
@@ -209,19 +220,20 @@ class _Levels:
     others: float = 0
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, name: str) -> _Levels:
+    def of(cls, frame: pl.DataFrame, name: str, among: Sequence[int] | None = None) -> _Levels:
         are_numbers = not is_category(frame.schema[name])
         found = _text(series(frame, name), are_numbers).value_counts()
-        table = found.group_by(short_hashes(found["text"])).agg(pl.sum("count"))
+        is_learned = may_learn(name, found["text"], found["count"])
+        if among is not None:
+            is_learned &= np.isin(short_hashes(found["text"]), among)
+        learned, others = found.filter(is_learned), found.filter(~is_learned)["count"]
+        table = learned.group_by(short_hashes(learned["text"])).agg(pl.sum("count"))
         table = table.sort("count", "key", descending=[True, False])
-        counts = table["count"].to_numpy().astype(np.int64)
-        known = int(are_common(counts, 1).sum())
-        others = float(counts[known:].mean()) if known < len(counts) else 0
         return cls(
-            pl.Series(table["key"][:known].to_list(), dtype=pl.UInt32),
-            counts[:known].copy(),
+            pl.Series(table["key"].to_list(), dtype=pl.UInt32),
+            table["count"].to_numpy().astype(np.int64),
             are_numbers,
-            others,
+            float(others.sum()) / max(len(others), 1),
         )
 
     def ranks(self, frame: pl.DataFrame, name: str) -> NDArray[np.int64]:
@@ -272,8 +284,8 @@ def _median_and_spread(known: Floats) -> tuple[float, float]:
     if not len(known):
         return 0, np.inf
     median = float(np.median(known))
-    if not are_common(np.count_nonzero(known == median), 1):  # It may be one row's own value.
-        median = on_grid(median, float(np.median(np.abs(known - median)) or abs(median)) / 100)
+    if typical := float(np.median(np.abs(known - median))):  # It may be one person's own value.
+        median = on_grid(median, typical / 100)
     deviations = np.abs(known - median)
     if not np.median(deviations):
         deviations = deviations[deviations > 0]

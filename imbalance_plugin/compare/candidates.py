@@ -8,7 +8,7 @@ from typing import Any
 
 from imbalance_plugin.anomaly.scoring import chosen_detector
 from imbalance_plugin.columns.choice import Kinds
-from imbalance_plugin.compare.models import MODELS, Encoded, seeded_classifier
+from imbalance_plugin.compare.models import MODELS, Encoded, ResampledEncoded, seeded_classifier
 from imbalance_plugin.errors import ImbalanceError, suggestion
 from imbalance_plugin.estimators.anomaly_classifier import AnomalyClassifier
 from imbalance_plugin.estimators.fitting import takes_weights
@@ -54,11 +54,12 @@ class Candidate:
 
 
 def list_candidates(
-    model: object, candidates: object, kinds: Kinds, *, binary: bool, seed: int
+    model: object, candidates: object, kinds: Kinds, *, binary: bool, seed: int, group: str | None
 ) -> list[Candidate]:
     """Return the candidates, simplest first, given the kind of each feature.
 
-    Plugins are looked up here, and not in a worker.
+    None learns the levels of the ``group``, even if it is a feature: new groups have other levels,
+    and a saved model must not know the old ones. Plugins are looked up here, and not in a worker.
     """
     if candidates is None:
         candidates = [*_DEFAULT_REMEDIES, "naive_bayes", *(_DEFAULT_DETECTORS if binary else [])]
@@ -68,13 +69,15 @@ def list_candidates(
         raise ImbalanceError("model= is empty. Pass a classifier, or leave the option out.")
     categories = [name for name, kind in kinds.items() if kind == "category"]
     shared: dict[str, Any] = {"features": list(kinds), "kinds": kinds, "random_state": seed}
+    learnable: dict[str, list[int]] = {name: [] for name in categories if name == group}
+    ungrouped = {name: kind for name, kind in kinds.items() if name not in learnable} or kinds
 
     def on_each_model(remedy: str, item: object) -> list[Candidate]:
         return [
             Candidate(
                 name,
                 remedy,
-                _remedied(Encoded(each, categories), item, shared),
+                _remedied(Encoded(each, categories, learnable=learnable), item, shared),
                 takes_weights=takes_weights(each),
             )
             for name, each in models.items()
@@ -88,10 +91,15 @@ def list_candidates(
         if label == NOTHING:
             raise ImbalanceError(f"candidates: {NOTHING!r} stands for doing nothing. Rename it.")
         if role == "detector":
-            detector = AnomalyClassifier(chosen_detector(item, {}), **shared)
+            detector = AnomalyClassifier(
+                chosen_detector(item, {}),
+                features=list(ungrouped),
+                kinds=ungrouped,
+                random_state=seed,
+            )
             alone.append(Candidate(label, "anomaly_detection", detector, alone=True))
         elif role == "model":
-            plain = Encoded(seeded_classifier(item, seed), categories)
+            plain = Encoded(seeded_classifier(item, seed), categories, learnable=learnable)
             weighs = takes_weights(plain.model)
             alone.append(Candidate(label, NOTHING, plain, alone=True, takes_weights=weighs))
         else:
@@ -103,9 +111,7 @@ def _remedied(model: Encoded, remedy: object, options: Mapping[str, Any]) -> Any
     if remedy in (NOTHING, "class_weights"):
         return model.set_params(weighted=remedy != NOTHING)
     strategy = remedy.removesuffix(_WITH_WEIGHTS) if isinstance(remedy, str) else remedy
-    return ResampledClassifier(
-        model, without_names(strategy), reweight=strategy != remedy, **options
-    )
+    return ResampledEncoded(model, without_names(strategy), reweight=strategy != remedy, **options)
 
 
 def _named(items: object) -> dict[str, Any]:

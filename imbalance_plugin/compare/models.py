@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone, is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -20,9 +20,10 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.columns.encoding import ModelEncoder
+from imbalance_plugin.columns.encoding import ModelEncoder, learnable_levels
 from imbalance_plugin.errors import ImbalanceError, suggestion
 from imbalance_plugin.estimators.fitting import checked_weights, fitted
+from imbalance_plugin.estimators.resampled_classifier import ResampledClassifier
 from imbalance_plugin.resample.strategies.base import seeded_copy
 
 _BINS = 63
@@ -108,11 +109,14 @@ class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The features that are categories, whatever their dtype.
     weighted
         Every class gets the same total weight.
+    learnable
+        For some categories, the short hashes of the only levels that the model may keep.
     """
 
     # For pickles of 0.1.0 and 0.2.0.
     categories: Collection[str] = ()
     _means: _MeansByLevel | None = None
+    learnable: Mapping[str, Sequence[int]] | None = None  # And for those of 0.3.0.
 
     def __init__(
         self,
@@ -120,15 +124,17 @@ class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         categories: Collection[str],
         *,
         weighted: bool = False,
+        learnable: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         self.model = model
         self.categories = categories
         self.weighted = weighted
+        self.learnable = learnable
 
     def fit(self, X: pl.DataFrame, y: Any, sample_weight: Any = None) -> Self:
         parts = [self.model, *self.model.get_params().values()]
         encodes_itself = any(isinstance(part, ColumnTransformer) for part in parts)
-        self.encoder_ = None if encodes_itself else ModelEncoder(X, self.categories)
+        self.encoder_ = None if encodes_itself else ModelEncoder(X, self.categories, self.learnable)
         self.classes_, codes = np.unique(y, return_inverse=True)
         weights = self._weights(codes, checked_weights(sample_weight, len(codes)))
         # XGBoost takes only the labels 0, 1, ... Other models may name labels, as in class_weight.
@@ -164,3 +170,19 @@ class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.weighted:
             weights = compute_sample_weight("balanced", codes) * (1 if weights is None else weights)
         return weights
+
+
+class ResampledEncoded(ResampledClassifier):
+    """Resamples for an `Encoded` model. Copies of one person's rows must not pass for a crowd."""
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **fit_params: Any
+    ) -> Self:
+        given = self.estimator
+        learnable = learnable_levels(X, given.categories) | dict(given.learnable or {})
+        self.estimator = clone(given).set_params(learnable=learnable)
+        try:
+            super().fit(X, y, sample_weight, groups=groups, **fit_params)
+        finally:
+            self.estimator = given  # Fitting leaves the parameters of an estimator as they were.
+        return self

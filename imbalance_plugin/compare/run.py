@@ -134,7 +134,12 @@ def compare(
             each.estimator, used, positive, tuned_for, folding, target, kinds, calibrate=False
         )
         for each in list_candidates(
-            model, candidates, kinds, binary=len(sizes) == 2, seed=folding.seed
+            model,
+            candidates,
+            kinds,
+            binary=len(sizes) == 2,
+            seed=folding.seed,
+            group=_entity(folding),
         )
     }
     inputs = table[list(dict.fromkeys([*used, *folding.columns]))]
@@ -214,6 +219,13 @@ def compare(
         _weight=weight,
         _predictions=predictions,
     )
+
+
+def _entity(folding: Folding) -> str | None:
+    """Return the column whose values are the groups, if one column alone makes them."""
+    if folding.related and (tie := folding.related.tie) and tie.kind == "entity":
+        return tie.column
+    return folding.group[0] if len(folding.group) == 1 else None
 
 
 def _check_options(k: int, metric: str, max_rows: int | None, n_jobs: int | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from numpy.typing import ArrayLike
 from imbalance_plugin.arrays import Array, Floats, Mask
 from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT, comparable, dtype_name, family
-from imbalance_plugin.columns.privacy import may_name
+from imbalance_plugin.columns.privacy import are_common, may_name
 from imbalance_plugin.columns.reading import default_reading
 from imbalance_plugin.columns.tallies import MOST_VALUES, ValueTally
 from imbalance_plugin.errors import ImbalanceError
@@ -118,6 +119,22 @@ class Weighing:
         return Weighing(self.squares * factor**2, by_level, self.heaviest * factor)
 
 
+@dataclass(frozen=True)
+class Sharing:
+    """What is known of the entities behind a column's values. It is never saved.
+
+    Attributes
+    ----------
+    values
+        The values that enough different entities have, or None if only rows were counted.
+    rows_each
+        The rows of an average entity, if the column has one value for each.
+    """
+
+    values: frozenset[Any] | None = None
+    rows_each: float = 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """One column of a table. With weights, every count is a sum of weights whose mean is 1.
@@ -134,6 +151,8 @@ class Column:
         The counts of a category's levels. Any other kind has none.
     clustering, weighing
         What its design effects are made of, if the rows are in groups or have weights.
+    is_declared
+        Whether ``kinds=`` calls it a category, which says that its levels are not people.
     """
 
     name: str
@@ -145,6 +164,8 @@ class Column:
     levels: Levels | None = None
     clustering: Clustering = field(default_factory=Clustering)
     weighing: Weighing | None = None
+    sharing: Sharing = Sharing()
+    is_declared: bool = False
 
     @property
     def has_values(self) -> bool:
@@ -169,22 +190,45 @@ class Column:
         unseen = np.divide(squares, hits, out=unseen, where=are_classes & (hits > 0))
         return effects * weight_effect(hits, squares, self.rows, self.weighing.squares, unseen)
 
+    def common_values(self) -> list[Any]:
+        """Return the levels, or else the numbers, that have rows enough to be saved."""
+        if self.levels is not None:
+            levels = list(self.levels.counts)
+            return list(itertools.compress(levels, self._are_common(levels, by_share=True)))
+        if self.numbers is None:
+            return []
+        knots = self.numbers.knots
+        return list(knots[self.numbers.are_common(knots, self._heaviest)].tolist())
+
     def may_name(self, levels: Sequence[Any]) -> Mask:
-        """Tell which levels may be saved. The rows of one group count as one."""
+        """Return which levels may be saved. The rows of one entity count as one."""
+        has_crowd = self._are_common(levels, by_share=not self.is_declared)
+        if (shared := self._shared) is not None:
+            has_crowd &= np.array([level in shared for level in levels], bool)
+        return may_name(self.name, levels, has_crowd, self.levels.distinct if self.levels else 0)
+
+    def _are_common(self, levels: Sequence[Any], *, by_share: bool) -> Mask:
         hits, squares = self._sums(levels)
         rows = np.maximum(hits**2 / squares.clip(1e-300), hits / self._heaviest)
-        count = len(self.levels.counts) + self.levels.pooled_levels if self.levels else 0
-        return may_name(self.name, levels, rows / self._people.design_effects(levels), count)
+        return are_common(
+            rows / self._people.design_effects(levels),
+            self.levels.distinct if self.levels else 0,
+            hits / (self.rows or 1) if by_share else 1,
+        )
+
+    @property
+    def _shared(self) -> frozenset[Any] | None:
+        return None if self.is_declared else self.sharing.values
 
     def blur(self, values: ArrayLike) -> Floats:
         """Return numbers of this column as they may be saved."""
         assert self.numbers is not None
-        return self.numbers.blur(np.asarray(values, float), self.one_person)
+        return self.numbers.blur(np.asarray(values, float), self.one_person, self._shared)
 
     def withheld(self) -> Column:
         """Return what may be saved of this column."""
         levels = self.levels and self.levels.keeping(self.may_name(list(self.levels.counts)))
-        numbers = self.numbers and self.numbers.withheld(self.one_person)
+        numbers = self.numbers and self.numbers.withheld(self.one_person, self._shared)
         return replace(self.with_levels(levels), numbers=numbers)
 
     def with_levels(self, levels: Levels | None) -> Column:
@@ -225,6 +269,11 @@ class Column:
     @property
     def one_person(self) -> float:
         """The most that the rows of one person may weigh."""
+        return max(self.one_group, self._heaviest * self.sharing.rows_each)
+
+    @property
+    def one_group(self) -> float:
+        """The same, as far as the table's groups tell."""
         return self._heaviest * self._people.design_effect
 
     @property
@@ -288,6 +337,8 @@ class Column:
             _added(self.levels, other.levels),
             self.clustering.joined(other.clustering, other.rows / rows),
             weighing,
+            _joined_sharing(self, other),
+            self.is_declared or other.is_declared,
         )
         kind = _common_kind(self, other, both)
         return replace(both, kind=kind, levels=both.levels if kind == "category" else None)
@@ -307,6 +358,18 @@ class Column:
 
 def _added(first: Part | None, second: Part | None) -> Part | None:
     return None if first is None or second is None else first + second
+
+
+def _joined_sharing(first: Column, second: Column) -> Sharing:
+    """Two tables may hold the same entities, so a value must have a crowd in one of them alone."""
+    if first.sharing.values is None and second.sharing.values is None:
+        return Sharing()
+    ours, theirs = (
+        each.common_values() if each.sharing.values is None else each.sharing.values
+        for each in (first, second)
+    )
+    rows_each = max(first.sharing.rows_each, second.sharing.rows_each)
+    return Sharing(frozenset([*ours, *theirs]), rows_each)
 
 
 def _common_dtype(first: Column, second: Column) -> pl.DataType:

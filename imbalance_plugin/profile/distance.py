@@ -17,7 +17,7 @@ from imbalance_plugin.profile.numbers import Moments, Numbers
 PRECISION = 0.01
 """Two thinned curves can be this far apart although their rows are alike."""
 
-_CLEAR_OF_SLACK = 3
+CLEAR_OF_SLACK = 3
 _DEVIATIONS = 3
 _MOSTLY_GONE = 0.5
 
@@ -26,7 +26,8 @@ _MOSTLY_GONE = 0.5
 class Cells:
     """The counts of two columns side by side.
 
-    They begin with those of ``levels``, among which is null. Further cells hold pooled rows.
+    They begin with those of ``levels``, among which is null. Further cells hold pooled rows,
+    by hash bucket where both sides know those.
     """
 
     levels: list[Any]
@@ -108,7 +109,7 @@ def same_precision(ours: Column, theirs: Column) -> tuple[Numbers, Numbers]:
     assert theirs.numbers is not None
     if (ours.dtype == pl.Float32) != (theirs.dtype == pl.Float32):
         return ours.numbers.as_float32(), theirs.numbers.as_float32()
-    return ours.numbers.snapped_to(theirs.numbers), theirs.numbers
+    return ours.numbers.snapped_to(theirs.numbers), theirs.numbers.restored_by(ours.numbers)
 
 
 def cumulative_shares(ours: Column, theirs: Column) -> tuple[Floats, Floats, Floats]:
@@ -152,11 +153,23 @@ def cells(ours: Column, theirs: Column) -> Cells:
         their_rest = theirs.rows - sum(found[1])
         our_rest = min(ours.rows - sum(found[0]), left * their_rest * ours.rows / theirs.rows)
         found = [[*found[0], our_rest], [*found[1], their_rest]]
+    elif first.buckets or second.buckets:
+        buckets = [side.bucketed(without=set(levels)) for side in (first, second)]
+        if buckets[0] is not None and buckets[1] is not None:
+            found = [
+                [*counts, *spread_over(own, column.rows - sum(counts))]
+                for counts, own, column in zip(found, buckets, (ours, theirs), strict=True)
+            ]
     our_cells, their_cells = (
         np.array([*counts, max(0, column.rows - sum(counts))], float)
         for counts, column in zip(found, (ours, theirs), strict=True)
     )
     return Cells(levels, our_cells, their_cells)
+
+
+def spread_over(buckets: Any, rows: float) -> Floats:
+    """Divide so many pooled rows among the buckets, which may have missed a few of them."""
+    return np.asarray(buckets * max(rows, 0) / (buckets.sum() or 1))
 
 
 def _with_pooled_rows(counts: list[float], wanted: Floats, column: Column) -> list[float]:
@@ -185,4 +198,4 @@ def _share_left(rarer: list[Any], ours: Column, theirs: Column) -> float:
 
 
 def _least_share(levels: Levels, column: Column) -> float:
-    return _CLEAR_OF_SLACK * (levels.slack + 1) / column.rows if levels.rest else 0
+    return CLEAR_OF_SLACK * (levels.slack + 1) / column.rows if levels.rest else 0

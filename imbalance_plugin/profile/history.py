@@ -12,7 +12,7 @@ import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.periods import Clock
-from imbalance_plugin.columns.privacy import are_common
+from imbalance_plugin.columns.privacy import MANY_LEVELS, are_common
 from imbalance_plugin.errors import ImbalanceError
 
 MOST_PERIODS = 120
@@ -25,20 +25,22 @@ SHARES = ("nulls", "level", "unlisted", "zeros", "constant", "repeats")
 PAIRS = ("correlation", "association")
 AMOUNTS = ("quantile", "size", "class_mean")
 """The topics whose figures are in the column's own units."""
-TOPICS = (*SHARES, *PAIRS, *AMOUNTS, "cosine", "sine")
+TOPICS = (*SHARES, *PAIRS, *AMOUNTS, "cosine", "sine", "bucket")
 PARTS = 10_000
 """Any figure but an amount is kept in so many parts of 1."""
 
 # Together with the number of periods, these bound the size of the file.
 _LEVELS_IN_ALL, _LEAST_LEVELS, _MOST_LEVELS = 360, 8, 100
 _MARKED_ROWS, _MOST_ROWS_OF_ONE = 20, 100
+# Marks lie from here to twice this. Format version 2 has smaller ones, made by a hash of Polars.
+_LEAST_MARK = 2**30
 
 
 class Statistic(NamedTuple):
     """One of `TOPICS`, about one column.
 
-    The ``detail`` is a level, the share below a quantile, the other column of a pair, or for a
-    class's mean its label and the level that is counted, if any.
+    The ``detail`` is a level, a hash bucket, the share below a quantile, the other column of a
+    pair, or for a class's mean its label and the level that is counted, if any.
     """
 
     topic: str
@@ -113,8 +115,8 @@ class History:
     def __add__(self, other: History) -> History:
         starts = np.union1d(self.starts, other.starts)
         sides = [side._spread_over(starts) for side in (self, other)]
-        for start, ours, theirs in zip(starts, sides[0].marks, sides[1].marks, strict=True):
-            if set(ours) & set(theirs):
+        for period, start in enumerate(starts):
+            if _hold_the_same_rows(sides[0], sides[1], period):
                 raise ImbalanceError(
                     f"Both profiles hold the same rows for the period {self.clock.name(start)}, "
                     "so a sum would count them twice. Add each period once."
@@ -152,13 +154,15 @@ class History:
                 series[key] = _to_a_part_of(figures, np.subtract(*ends) / 100)
             elif key.topic in AMOUNTS:
                 spread = np.nanstd(figures) if np.isfinite(figures).any() else 0
-                series[key] = _to_a_part_of(figures, np.minimum(np.abs(figures) / 200, spread / 10))
+                # Figures that differ only by rounding errors may all be one person's value.
+                steps = np.where(spread > 1e-9 * np.abs(figures), spread / 10, 0)
+                series[key] = _to_a_part_of(figures, np.minimum(np.abs(figures) / 200, steps))
             else:  # Only none is 0.
                 series[key] = np.where(figures > 0, figures.clip(1 / PARTS), figures).round(4)
         return replace(self, series=series)
 
     def withheld(self, one_person: Mapping[str, float], group: Collection[str]) -> History:
-        """Forget a column's amounts in each period that holds only a few people's values.
+        """Forget a column's amounts and buckets in each period that holds only a few people.
 
         ``one_person`` counts the rows of all periods, so a period's own groups tell more.
         """
@@ -168,6 +172,8 @@ class History:
         for key in (key for key in series if key.topic in AMOUNTS):
             enough = np.maximum(people, self.rows / one_person.get(key.column, np.inf))
             series[key] = np.where(are_common(enough, 1), series[key], np.nan)
+        for key in (key for key in series if key.topic == "bucket"):
+            series[key] = np.where(self.rows > MANY_LEVELS, series[key], np.nan)
         return replace(self, series=series)
 
     def _spread_over(self, starts: Floats) -> History:
@@ -181,10 +187,26 @@ class History:
         )
 
 
+def _hold_the_same_rows(first: History, second: History, at: int) -> bool:
+    """Return whether two histories with the same periods have some of the same rows in one."""
+    ours, theirs = first.marks[at], second.marks[at]
+    if not (ours and theirs) or set(ours) & set(theirs):
+        return bool(ours and theirs)
+    if min(*ours, *theirs) >= _LEAST_MARK or first.rows[at] != second.rows[at]:
+        return False
+    # A mark of version 2 cannot be made again, so the figures that count every row must tell.
+    gaps = [
+        abs(figures[at] - second.figures(key)[at])
+        for key, figures in first.series.items()
+        if key.topic in ("nulls", "level")
+    ]
+    return not any(gap > 1 / PARTS for gap in gaps)
+
+
 def marks_of(checksums: Floats, rows: Floats) -> tuple[tuple[int, ...], ...]:
     """Mark each period. A few rows may be equal by chance, and their checksum would name them."""
     return tuple(
-        (int(total + count) % 2**30,) if count >= _MARKED_ROWS else ()
+        (_LEAST_MARK + int(total + count) % _LEAST_MARK,) if count >= _MARKED_ROWS else ()
         for total, count in zip(checksums.tolist(), rows.tolist(), strict=True)
     )
 

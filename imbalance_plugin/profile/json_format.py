@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT, dtype_name
 from imbalance_plugin.columns.periods import Clock
-from imbalance_plugin.errors import ImbalanceError, type_name
+from imbalance_plugin.columns.privacy import BUCKETS
+from imbalance_plugin.profile import json_layout as layout
 from imbalance_plugin.profile.column import Clustering, Column, Weighing
 from imbalance_plugin.profile.history import (
     AMOUNTS,
@@ -32,17 +31,14 @@ from imbalance_plugin.profile.history import (
     History,
     Statistic,
 )
+from imbalance_plugin.profile.json_input import loaded
 from imbalance_plugin.profile.levels import Levels, commonest_first
-from imbalance_plugin.profile.numbers import LARGEST, LARGEST_AVERAGED, Moments, Numbers, as_written
+from imbalance_plugin.profile.numbers import Moments, Numbers, as_written
 from imbalance_plugin.profile.relations import Relations, Strength
-from imbalance_plugin.profile.summary import Outline, Summary
+from imbalance_plugin.profile.summary import FORMAT_VERSION, Outline, Summary
 
 FORMAT = "imbalance-plugin profile"
-FORMAT_VERSION = 2
-MOST_BYTES = 64 * 2**20
 
-_MOST_ROWS = 2**53
-_REMEDY = "Make it again with df.imbalance.profile(...).to_json(path)."
 _PARSERS: dict[Any, Callable[[str], Any]] = {
     pl.Date: date.fromisoformat,
     pl.Datetime: datetime.fromisoformat,
@@ -61,15 +57,13 @@ _DTYPES = {
     )
 }
 
-Value = TypeVar("Value")
-
 
 def written(summary: Summary) -> str:
     """Return what may be saved, with a line for each column so that two files can be compared."""
     summary = summary.withheld()
     head: dict[str, Any] = {
         "format": FORMAT,
-        "format_version": FORMAT_VERSION,
+        "format_version": summary.format_version,
         "rows": summary.rows,
         "target": summary.target,
         "segments": summary.segments,
@@ -114,56 +108,7 @@ def written(summary: Summary) -> str:
 
 
 def parsed(text: str | bytes) -> Summary:
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ImbalanceError(
-            f"The profile is not valid JSON, and may have been cut short: {error}. {_REMEDY}"
-        ) from None
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise ImbalanceError(f"This is JSON, but it is not a profile. {_REMEDY}")
-    version = content.get("format_version")
-    if type(version) is int and version > FORMAT_VERSION:
-        raise ImbalanceError(
-            f"The profile has format_version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade imbalance-plugin to a newer release."
-        )
-    try:
-        _require(_typed(version, int) > 0, "its format_version is unknown")
-        return _summary(content)
-    except (KeyError, TypeError, ValueError, ArithmeticError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise ImbalanceError(f"The profile is damaged: {cause[:200]}. {_REMEDY}") from None
-
-
-def text_of(path_or_text: object, what: str = "profile") -> str | bytes:
-    """Return the JSON that was given, or that a file holds, unless it is too large."""
-    text: str | bytes
-    if isinstance(path_or_text, str) and re.match(r'\ufeff?\s*(\{\s*("|\}|$)|$)', path_or_text):
-        text = path_or_text.removeprefix("\ufeff")
-    elif isinstance(path_or_text, bytes | bytearray):
-        text = bytes(path_or_text)
-    elif isinstance(path_or_text, str | os.PathLike):
-        try:
-            with Path(path_or_text).open("rb") as file:
-                text = file.read(MOST_BYTES + 1)  # From bytes, json tells the encoding by itself.
-        except (OSError, ValueError) as error:
-            raise ImbalanceError(
-                f"{str(path_or_text)[:200]!r} is neither the JSON of a {what} nor a file that "
-                f"can be read: {getattr(error, 'strerror', error)}."
-            ) from None
-    else:
-        raise ImbalanceError(f"from_json takes a path or JSON text; got {type_name(path_or_text)}.")
-    require_within_limit(text)
-    return text
-
-
-def require_within_limit(text: str | bytes) -> None:
-    if len(text) > MOST_BYTES:
-        raise ImbalanceError(
-            f"The JSON is larger than {MOST_BYTES // 2**20} MB, which is the limit for a profile. "
-            "If it is one, make it of fewer columns with features=."
-        )
+    return loaded(text, "profile", FORMAT_VERSION, layout.Profile, _summary)
 
 
 def _compact(content: object) -> str:
@@ -184,11 +129,16 @@ def _column_entry(column: Column, summary: Summary) -> dict[str, Any]:
             **vars(numbers.moments),
             "whole": numbers.whole,
             "repeats": numbers.repeats,
+            **({"is_blurred": True} if numbers.is_blurred else {}),
             **{key: [as_written(each) for each in array.tolist()] for key, array in curve.items()},
         }
     if (levels := column.levels) is not None:
         counts = [[_spelled(level, dtype), count] for level, count in levels.counts.items()]
         entry["levels"] = {**vars(levels), "counts": counts}
+        if buckets := entry["levels"].pop("buckets"):
+            entry["levels"]["buckets"] = [as_written(round(each, 4)) for each in buckets]
+    if column.is_declared:
+        entry["is_declared"] = True
     if (column.name, summary.target) in summary.crossings:
         entry["classes"] = _crossing_entry(summary, column.name, str(summary.target))
     parts = {
@@ -238,8 +188,7 @@ def _spelled(level: Any, dtype: pl.DataType) -> Any:
     if dtype.is_float():
         return float(level) + 0.0 if math.isfinite(level) else str(level)
     if dtype.is_integer():
-        # JavaScript would round a larger one.
-        return int(level) if abs(level) < _MOST_ROWS else str(int(level))
+        return int(level) if abs(level) < layout.MOST_ROWS else str(int(level))
     if isinstance(level, timedelta):
         return str(level // timedelta(microseconds=1))
     return level if isinstance(level, bool) else str(level)
@@ -247,121 +196,102 @@ def _spelled(level: Any, dtype: pl.DataType) -> Any:
 
 def _level(spelled: Any, dtype: pl.DataType) -> Any:
     if dtype.is_float():
-        return float(spelled) if spelled in ("inf", "-inf") else _number(spelled, -math.inf)
-    if dtype.is_integer() and type(spelled) is str and abs(int(spelled)) >= _MOST_ROWS:
+        return float(spelled) if spelled in ("inf", "-inf") else msgspec.convert(spelled, float)
+    if dtype.is_integer() and type(spelled) is str and abs(int(spelled)) >= layout.MOST_ROWS:
         return int(spelled)
     if dtype.is_integer() or dtype == pl.Boolean:
-        return _typed(spelled, int if dtype.is_integer() else bool)
-    text = _typed(spelled, str)
+        return msgspec.convert(spelled, int if dtype.is_integer() else bool)
+    text = msgspec.convert(spelled, str)
     return text if dtype in TEXT else _PARSERS[dtype.base_type()](text)
 
 
-def _summary(content: dict[str, Any]) -> Summary:
-    rows = _count(_typed(content["rows"], int))
-    entries = {_typed(each["name"], str): each for each in _typed(content["columns"], list)}
-    _require(len(entries) == len(content["columns"]), "a column occurs twice")
-    columns = {name: _column(entry, rows) for name, entry in entries.items()}
-    target = None if content["target"] is None else _typed(content["target"], str)
-    segments, group = (
-        tuple(_typed(name, str) for name in _typed(content[key], list))
-        for key in ("segments", "group")
-    )
+def _summary(content: layout.Profile) -> Summary:
+    target, segments = content.target, content.segments
+    columns = {entry.name: _column(entry, content.rows) for entry in content.columns}
+    _require(len(columns) == len(content.columns), "a column occurs twice")
     for name in segments if target is None else (target, *segments):
         _require(columns[name].levels is not None, f"column {name!r} has no levels")
-    pairs = {
-        (name, target): _crossing(entries[name]["classes"], columns[name], columns[target])
-        for name in segments
-        if target is not None
-    }
-    if content["format_version"] == 1:  # It knew no weights, and withheld less.
-        return Summary(int(rows), columns, target, segments, pairs, group)
-    mean = (
-        None if content["mean_weight"] is None else _number(content["mean_weight"], 1e-300, LARGEST)
+    crossed = {each.columns: each.counts for each in content.crossings}
+    if target is not None:
+        classes = {each.name: each.classes for each in content.columns if each.classes is not None}
+        crossed = {(name, target): classes[name] for name in segments} | crossed
+    summary = Summary(
+        content.rows,
+        columns,
+        target,
+        segments,
+        {(a, b): _crossing(counts, columns[a], columns[b]) for (a, b), counts in crossed.items()},
+        content.group,
+        content.mean_weight,
+        is_withheld=content.format_version > 1,  # Version 1 held values of single rows.
+        outlines={x.name: Outline(x.dtype, x.nulls, x.repeats) for x in content.outlines},
+        tie=content.tie,
+        format_version=max(content.format_version, 2),  # Version 1 is read, and never written.
     )
-    for entry in content["crossings"]:
-        a, b = entry["columns"]
-        pairs[a, b] = _crossing(entry["counts"], columns[a], columns[b])
-    summary = Summary(int(rows), columns, target, segments, pairs, group, mean, is_withheld=True)
     return replace(
-        summary,
-        outlines={_typed(each["name"], str): _outline(each) for each in content["outlines"]},
-        tie=content["tie"] and _typed(content["tie"], str),
-        relations=_relations(content, summary),
-        history=_history(content, summary) if "history" in content else None,
+        summary, relations=_relations(content, summary), history=_history(content, summary)
     )
 
 
-def _crossing(entries: Any, first: Column, second: Column) -> Levels:
-    counts = {(_level(a, first.dtype), _level(b, second.dtype)): _count(n) for a, b, n in entries}
+def _crossing(entries: layout.Crossing, first: Column, second: Column) -> Levels:
+    counts = {(_level(a, first.dtype), _level(b, second.dtype)): n for a, b, n in entries}
     return Levels(commonest_first(counts))
 
 
-def _outline(entry: dict[str, Any]) -> Outline:
-    shares = (entry[key] and _number(entry[key], 0, 1 + 1e-9) for key in ("nulls", "repeats"))
-    return Outline(
-        _typed(entry["dtype"], str), *(each if each is None else float(each) for each in shares)
-    )
-
-
-def _statistic(topic: Any, name: Any, detail: Any, summary: Summary) -> Statistic:
+def _statistic(topic: str, name: str, detail: Any, summary: Summary) -> Statistic:
     _require(topic in TOPICS, "a statistic is unknown")
     if topic in PAIRS:
         _require({name, detail} <= summary.columns.keys(), "a pair names an unknown column")
     elif topic not in ("level", "class_mean"):
-        _require(detail in (QUANTILES if topic == "quantile" else [None]), "a statistic is unknown")
-    return _with_levels(Statistic(topic, _typed(name, str), detail), summary, _level)
+        details = {"quantile": QUANTILES, "bucket": range(BUCKETS)}.get(topic, [None])
+        _require(detail in details, "a statistic is unknown")
+    return _with_levels(Statistic(topic, name, detail), summary, _level)
 
 
-def _relations(content: dict[str, Any], summary: Summary) -> Relations:
+def _relations(content: layout.Profile, summary: Summary) -> Relations:
     pairs, means = {}, {}
-    for topic, name, detail, overall, rows, within, class_rows in content["pairs"]:
+    for topic, name, other, overall, rows, within, class_rows in content.pairs:
         _require(topic in PAIRS, "a pair is of an unknown kind")
-        pairs[_statistic(topic, name, detail, summary)] = (
-            Strength(_number(overall, -2, 2), float(_count(rows))),
-            Strength(_number(within, -2, 2), float(_count(class_rows))),
-        )
-    for topic, name, detail, count, mean, variance in content["class_means"]:
+        strengths = Strength(overall, float(rows)), Strength(within, float(class_rows))
+        pairs[_statistic(topic, name, other, summary)] = strengths
+    for topic, name, detail, count, mean, variance in content.class_means:
         _require(topic == "class_mean", "a class's statistic is unknown")
-        means[_statistic(topic, name, detail, summary)] = Moments(
-            float(_count(count)), _number(mean, -LARGEST, LARGEST), _number(variance, 0, LARGEST)
-        )
+        means[_statistic(topic, name, detail, summary)] = Moments(float(count), mean, variance)
     return Relations(pairs, means)
 
 
-def _history(content: dict[str, Any], summary: Summary) -> History:
-    entry = content["history"]
-    every, zone = entry["every"], entry["zone"] and _typed(entry["zone"], str)
-    every = every if type(every) is str else _number(every, 1e-300, LARGEST)
-    clock = Clock(_typed(entry["time"], str), every, zone)
+def _history(content: layout.Profile, summary: Summary) -> History | None:
+    if (entry := content.history) is None:
+        return None
+    clock = Clock(entry.time, entry.every, entry.zone)
     _require(clock.is_sound, "its periods have no known length or time zone")
-    starts = np.array([_number(each, -LARGEST, LARGEST) for each in entry["starts"]])
-    rows = np.array([_number(each, 1, _MOST_ROWS) for each in entry["rows"]])
-    marks = tuple(tuple(_typed(mark, int) for mark in each) for each in entry["marks"])
+    _require(content.series is not None, "its history is incomplete")
     series = {}
-    for topic, name, detail, figures in content["series"]:
-        most = LARGEST if topic in AMOUNTS else 2 * PARTS
-        found = np.array([math.nan if x is None else _number(x, -most, most) for x in figures])
-        key = _statistic(topic, name, detail, summary)
-        series[key] = found if topic in AMOUNTS else found / PARTS
-    lengths = {len(each) for each in (starts, rows, marks, *series.values())}
+    for topic, name, detail, figures in content.series or ():
+        found = np.array(figures, float) / (1 if topic in AMOUNTS else PARTS)
+        _require(topic in AMOUNTS or not (np.abs(found) > 2).any(), "a share is out of range")
+        series[_statistic(topic, name, detail, summary)] = found
+    starts, rows = np.array(entry.starts), np.array(entry.rows)
+    lengths = {len(entry.marks), *map(len, [starts, rows, *series.values()])}
     _require(len(lengths) == 1, "its history is incomplete")
     _require(bool((np.diff(starts) > 0).all()), "its periods are out of order")
-    return History(clock, starts, rows, series, marks, _typed(entry["is_delivered"], bool))
+    return History(clock, starts, rows, series, entry.marks, entry.is_delivered)
 
 
-def _column(entry: dict[str, Any], rows: float) -> Column:
-    name, dtype, kind = entry["name"], _dtype(entry["dtype"]), entry["kind"]
-    _require(kind in get_args(Kind), f"column {name!r} is of an unknown kind")
+def _column(entry: layout.Column, rows: float) -> Column:
+    name, dtype, kind = entry.name, _dtype(entry.dtype), entry.kind
+    _require(kind != "category" or entry.levels is not None, f"column {name!r} has no levels")
     column = Column(
         name,
         dtype,
         kind,
         rows,
-        _count(entry["nulls"]),
-        _numbers(entry["numbers"]) if "numbers" in entry else None,
-        _levels(entry["levels"], dtype) if kind == "category" else None,
-        _clustering(entry["clustering"], dtype) if "clustering" in entry else Clustering(),
-        _weighing(entry["weighing"], dtype) if "weighing" in entry else None,
+        entry.nulls,
+        _numbers(entry.numbers) if entry.numbers else None,
+        _levels(entry.levels, dtype) if entry.levels and kind == "category" else None,
+        Clustering(**_by_level(entry.clustering, dtype)) if entry.clustering else Clustering(),
+        Weighing(**_by_level(entry.weighing, dtype)) if entry.weighing else None,
+        is_declared=entry.is_declared,
     )
     rounding = 0 if column.weighing is None else 1e-3 + 1e-9 * rows
     counted = [part.count for part in (column.numbers, column.levels) if part is not None]
@@ -384,71 +314,30 @@ def dtype_named(name: str) -> pl.DataType | None:
     return None
 
 
-def _dtype(name: object) -> pl.DataType:
-    if array := re.fullmatch(r"Array\((Float\d\d), (\d{1,9})\)", _typed(name, str)):
+def _dtype(name: str) -> pl.DataType:
+    if array := re.fullmatch(r"Array\((Float\d\d), (\d{1,9})\)", name):
         return pl.Array(_DTYPES[array[1]], int(array[2]))
     _require(name in _DTYPES, f"the dtype {name!r} is unknown")
-    return _DTYPES[str(name)]
+    return _DTYPES[name]
 
 
-def _numbers(entry: dict[str, Any]) -> Numbers:
-    knots = np.array([_number(value, -LARGEST, LARGEST) for value in entry["values"]])
-    equal, between = (np.array([*map(_count, entry[key])], float) for key in ("equal", "between"))
+def _numbers(entry: layout.Numbers) -> Numbers:
+    knots, equal, between = (np.array(x, float) for x in (entry.values, entry.equal, entry.between))
     _require(len(knots) == len(equal) == len(between) + 1, "its quantiles are incomplete")
     _require(bool((np.diff(knots) > 0).all()), "its quantiles are out of order")
-    mean = _number(entry["mean"], -LARGEST_AVERAGED, LARGEST_AVERAGED)
-    moments = Moments(_count(entry["count"]), mean, _number(entry["variance"], 0, LARGEST))
-    whole, repeats = (_typed(entry[key], bool) for key in ("whole", "repeats"))
-    return Numbers(knots, equal, between, moments, whole, repeats)
+    moments = Moments(entry.count, entry.mean, entry.variance)
+    return Numbers(knots, equal, between, moments, entry.whole, entry.repeats, entry.is_blurred)
 
 
-def _levels(entry: dict[str, Any], dtype: pl.DataType) -> Levels:
-    counts = {_level(level, dtype): _count(count) for level, count in entry["counts"]}
-    rest, slack, levels, maybe_listed = (
-        _count(entry[key]) for key in ("rest", "slack", "pooled_levels", "maybe_listed")
-    )
-    return Levels(commonest_first(counts), rest, slack, _typed(levels, int), maybe_listed)
+def _levels(entry: layout.Levels, dtype: pl.DataType) -> Levels:
+    counts = commonest_first({_level(level, dtype): count for level, count in entry.counts})
+    return replace(Levels(**msgspec.structs.asdict(entry)), counts=counts)
 
 
-def _clustering(entry: dict[str, Any], dtype: pl.DataType) -> Clustering:
-    size = _number(entry["group_size"], 1, _MOST_ROWS)
-    return Clustering(
-        size,
-        _number(entry["correlation"], 0, 1),
-        _by_level(entry, dtype, 1),
-        _typed(entry.get("are_people", True), bool),
-    )
-
-
-def _weighing(entry: dict[str, Any], dtype: pl.DataType) -> Weighing:
-    squares, heaviest = (_number(entry[key], 0, LARGEST) for key in ("squares", "heaviest"))
-    return Weighing(squares, _by_level(entry, dtype, LARGEST), heaviest)
-
-
-def _by_level(entry: dict[str, Any], dtype: pl.DataType, most: float) -> dict[Any, float]:
-    return {
-        None if level is None else _level(level, dtype): _number(figure, 0, most)
-        for level, figure in entry["by_level"]
-    }
-
-
-def _count(value: object) -> float:
-    """Read a number of rows, which weights make fractional."""
-    count = value if type(value) is float else _typed(value, int)
-    _require(0 <= count <= _MOST_ROWS, "a count is out of range")
-    return count
-
-
-def _number(value: object, least: float, most: float = math.inf) -> float:
-    number = float(value) if type(value) is int else _typed(value, float)
-    _require(least <= number <= most, "a number is out of range")
-    return number
-
-
-def _typed(value: object, kind: type[Value]) -> Value:
-    if type(value) is not kind:
-        raise TypeError(f"it has a {type(value).__name__} where a {kind.__name__} belongs")
-    return value
+def _by_level(entry: layout.Clustering | layout.Weighing, dtype: pl.DataType) -> dict[str, Any]:
+    """Return the fields of an entry that has a figure for each level, and one for null."""
+    figures = {x if x is None else _level(x, dtype): figure for x, figure in entry.by_level}
+    return msgspec.structs.asdict(entry) | {"by_level": figures}
 
 
 def _require(condition: bool, fault: str) -> None:

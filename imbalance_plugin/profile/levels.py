@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any, cast
 
+import numpy as np
 import polars as pl
 
-from imbalance_plugin.columns.privacy import MANY_LEVELS
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, buckets_of
 from imbalance_plugin.table.samples import detached
 
 STORED_LEVELS = 1000
 WORKING_LEVELS = 100_000
 
 _NEARLY_UNIQUE = 0.7
+# Buckets stand for all pooled rows if they miss no more than this share, which is too small to
+# make a distance that the audit reports.
+_UNBUCKETED = 0.02
 
 _WORKING_BYTES = 2**25  # Long texts leave room for fewer levels.
 
@@ -38,6 +44,8 @@ class Levels:
         The most levels that the pooled rows can have.
     maybe_listed
         The most pooled rows that can belong to listed levels. Only a sum has any.
+    buckets
+        The pooled rows in each hash bucket, or nothing. They may miss some of the ``rest``.
     """
 
     counts: Mapping[Any, float] = field(default_factory=dict)
@@ -45,10 +53,24 @@ class Levels:
     slack: float = 0
     pooled_levels: int = 0
     maybe_listed: float = 0
+    buckets: tuple[float, ...] = ()
 
     @property
     def count(self) -> float:
         return sum(self.counts.values()) + self.rest
+
+    @property
+    def distinct(self) -> int:
+        """About how many levels there are. A sum counts a few pooled levels again for each part."""
+        are_many = self.buckets or self.rest > self.count / 2
+        return len(self.counts) + (self.pooled_levels if are_many else 0)
+
+    def bucketed(self, without: Collection[Any] = ()) -> Floats | None:
+        """Count the rows of each hash bucket, except for some levels. Return None if unknown."""
+        if self.rest - sum(self.buckets) > _UNBUCKETED * self.count:
+            return None
+        others = {level: count for level, count in self.counts.items() if level not in without}
+        return np.array(_added(self.buckets, _bucket_counts(others)), float)
 
     @property
     def is_nearly_unique(self) -> bool:
@@ -74,6 +96,7 @@ class Levels:
                 min(each.rest, each.maybe_listed + each.slack * (len(counts) - len(each.counts)))
                 for each in (self, other)
             ),
+            _added(self.buckets, other.buckets),
         ).shrunk(WORKING_LEVELS)
 
     def shrunk(self, most: int) -> Levels:
@@ -83,21 +106,55 @@ class Levels:
         return self.keeping([at < most and n > 1 for at, n in enumerate(self.counts.values())])
 
     def keeping(self, marks: Iterable[bool]) -> Levels:
-        """Pool the listed levels that are not marked."""
+        """Pool the listed levels that are not marked.
+
+        The buckets of a few levels would hint at each of them, so only many levels get buckets.
+        """
         kept = dict(itertools.compress(self.counts.items(), marks))
-        pooled = [count for level, count in self.counts.items() if level not in kept]
+        pooled = {level: count for level, count in self.counts.items() if level not in kept}
+        has_buckets = self.buckets or len(pooled) >= BUCKETS
         return Levels(
             kept,
-            self.rest + sum(pooled),
-            self.slack + max(pooled, default=0),
+            self.rest + sum(pooled.values()),
+            self.slack + max(pooled.values(), default=0),
             self.pooled_levels + len(pooled),
             self.maybe_listed,
+            _added(self.buckets, _bucket_counts(pooled)) if has_buckets else (),
         )
 
     def scaled(self, factor: float) -> Levels:
         counts = {level: count * factor for level, count in self.counts.items()}
         rest, slack, maybe = (factor * each for each in (self.rest, self.slack, self.maybe_listed))
-        return Levels(counts, rest, slack, self.pooled_levels, maybe)
+        buckets = tuple(factor * each for each in self.buckets)
+        return Levels(counts, rest, slack, self.pooled_levels, maybe, buckets)
+
+
+def _bucket_counts(counts: Mapping[Any, float]) -> tuple[float, ...]:
+    return tuple(np.bincount(buckets_of(list(counts)), list(counts.values()), BUCKETS).tolist())
+
+
+def _added(first: tuple[float, ...], second: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(map(sum, itertools.zip_longest(first, second, fillvalue=0)))
+
+
+def level_codes(values: pl.Series, levels: Sequence[Any]) -> Ints:
+    """Number each value by its place in ``levels``, from 1. Any other value and null are 0."""
+    if values.dtype in TEXT:
+        texts = values if values.dtype == pl.String else values.cast(pl.String)
+        codes = texts.cast(pl.Enum(list(map(str, levels))), strict=False).to_physical()
+        if codes.has_nulls():
+            codes = codes.cast(pl.Int64).fill_null(-1)
+        return np.asarray(np.add(codes.to_numpy(), 1, dtype=np.int64))
+    # Levels from another table may not fit this dtype, so Python compares the distinct values.
+    numbers = {level: at for at, level in enumerate(levels, start=1)}
+    distinct = values.drop_nulls().unique()
+    places = pl.Series([numbers.get(each, 0) for each in distinct], dtype=pl.Int64)
+    if len(distinct) > 2:
+        return values.replace_strict(distinct, places, default=0).to_numpy()
+    found = np.zeros(len(values), np.int64)
+    for at, place in enumerate(places):
+        found += place * values.eq_missing(distinct.slice(at, 1)).to_numpy()
+    return found
 
 
 def commonest_first(counts: Mapping[Any, float]) -> dict[Any, float]:

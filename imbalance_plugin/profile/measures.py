@@ -11,19 +11,24 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Array, Floats, Ints
+from imbalance_plugin.arrays import Array, Floats, Ints, Words
 from imbalance_plugin.columns.dtypes import MOMENTS, TIMES_OF_DAY
+from imbalance_plugin.columns.privacy import BUCKETS, buckets_of
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.history import FEWEST_ROWS, PAIRS, QUANTILES, Statistic
+from imbalance_plugin.profile.levels import level_codes
 from imbalance_plugin.profile.numbers import LARGEST_AVERAGED, Moments
-from imbalance_plugin.profile.relations import class_moments, strengths
-from imbalance_plugin.profile.survey import Periods, Sample, level_codes, slices
+from imbalance_plugin.profile.pairs import strengths
+from imbalance_plugin.profile.relations import class_moments
+from imbalance_plugin.profile.survey import Periods, Sample, slices
 from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.table import Table
 
 DAY = 86_400
+_PERIOD_BITS = 11  # A delivery has up to 1,001 periods, and a history fewer.
 
 # A quantile is the mean of the values whose ranks are this near. It then moves smoothly as the
 # shares of a few distinct values change.
@@ -72,7 +77,7 @@ class Counting:
             return measures, np.zeros(self.periods.count)
         # All rows of a value are kept or none, so a part of the values shows the repeats of all.
         chance = min(1, capacity.held_values / rows / max(1, len(self.keys) / 4))
-        hashes: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        hashes: dict[str, list[Words]] = defaultdict(list)
         for totals, kept in table.map(functools.partial(self._read, chance)):
             for key, total in totals.items():
                 sums[key] += total
@@ -95,12 +100,11 @@ class Counting:
             is_constant = np.count_nonzero(counts, axis=0) + (counts[0] > 0) == 1
             measures.put([Statistic("constant", name)], is_constant, known * worth)
         for name, parts in hashes.items():
-            found = pl.concat(parts)
-            seen, distinct = (
-                np.bincount(each["period"], minlength=measures.count)
-                for each in (found, found.unique())
-            )
-            measures.put([Statistic("repeats", name)], share(seen - distinct, seen), seen)
+            found = np.sort(np.concatenate(parts))
+            periods = (found & np.uint64(2**_PERIOD_BITS - 1)).astype(np.intp)
+            seen = np.bincount(periods, minlength=measures.count)
+            repeats = np.bincount(periods[1:][found[1:] == found[:-1]], minlength=measures.count)
+            measures.put([Statistic("repeats", name)], share(repeats, seen), seen)
         return measures, sums["checksum"] + np.zeros(measures.count)
 
     @property
@@ -109,7 +113,7 @@ class Counting:
 
     def _read(
         self, chance: float, piece: AnyFrame
-    ) -> tuple[dict[Any, Any], dict[str, list[pl.DataFrame]]]:
+    ) -> tuple[dict[Any, Any], dict[str, list[Words]]]:
         sums, hashes = defaultdict[Any, Any](float), defaultdict(list)
         weighed = [self.weights.column] if self.weights else []
         for rows in slices(piece, [*self._columns, *self.periods.columns, *weighed]):
@@ -120,9 +124,7 @@ class Counting:
                 sums[key] += total
             for name in self.keys:
                 values = rows.select(known_values(rows.schema, name)).to_series().alias("")
-                found = pl.DataFrame({"period": places, "hash": values.hash()})
-                is_kept = values.is_not_null() & (found["hash"] <= int(chance * 2**64) - 1)
-                hashes[name].append(found.filter(is_kept))
+                hashes[name].append(_hashes_by_period(values, places, chance))
         return sums, hashes
 
     def _sums(self, rows: pl.DataFrame, places: Ints) -> Iterator[tuple[Any, Any]]:
@@ -132,7 +134,7 @@ class Counting:
         yield "weight", total
         yield "squares", total if weights is None else np.bincount(places, weights**2, count)
         if self.marked:
-            hashes = rows[list(self.marked)].hash_rows().to_numpy()
+            hashes = hashed(rows, self.marked, "checksum")
             yield "checksum", np.bincount(places, (hashes >> 44).astype(float), count)
         for name in dict.fromkeys([*self.nulls, *self.levels]):
             values, nulls = series(rows, name), np.zeros(count)
@@ -150,10 +152,22 @@ class Counting:
                 yield ("levels", name), counts.reshape(-1, count)
 
 
+def _hashes_by_period(values: pl.Series, periods: Ints, chance: float) -> Words:
+    """Hash the values, keep each with this chance, and put its period into the lowest bits."""
+    # The hash of Polars is faster, but changes between releases, so it may not choose the values.
+    hashes = values.hash().to_numpy() if chance == 1 else hashed(values.to_frame(), [""], "repeats")
+    is_kept = hashes <= np.uint64(int(chance * 2**64) - 1)
+    if values.has_nulls():
+        is_kept &= values.is_not_null().to_numpy()
+    return np.asarray(
+        hashes[is_kept] << np.uint64(_PERIOD_BITS) | periods[is_kept].astype(np.uint64)
+    )
+
+
 def measure_sample(
     measures: Measures, sample: Sample, target: str | None, keys: Sequence[Statistic]
 ) -> None:
-    """Add each number's shape and each moment's time of day, and these pairs and class means."""
+    """Add each number's shape and each moment's time of day, and these other statistics."""
     periods = range(measures.count)
     if not periods:
         return
@@ -174,10 +188,22 @@ def measure_sample(
     if pairs := [key for key in keys if key.topic in PAIRS]:
         found = np.stack([strengths(sample, target, pairs, each) for each in periods], axis=-1)
         measures.put(pairs, *found)
+    for name in sorted(sample.categories & {key.column for key in keys if key.topic == "bucket"}):
+        codes = _bucket_codes(series(sample.rows, name))
+        counts = np.array([np.bincount(codes[rows], minlength=BUCKETS + 1)[:-1] for rows in fair]).T
+        known = counts.sum(axis=0)
+        buckets = [Statistic("bucket", name, bucket) for bucket in range(BUCKETS)]
+        measures.put(buckets, counts / np.maximum(known, 1), known)
     for means_of, number, values in _class_values(sample, keys):
         each = (class_moments(values[:, sample.fair(period, number)]) for period in periods)
         counts, means, _ = np.stack(list(each), axis=-1)
         measures.put(means_of, means, np.where(counts >= FEWEST_ROWS, counts, 0))
+
+
+def _bucket_codes(values: pl.Series) -> Ints:
+    """Return the hash bucket of each value. Null gets the number after the last bucket."""
+    levels = values.drop_nulls().unique().to_list()
+    return np.asarray(np.append(BUCKETS, buckets_of(levels))[level_codes(values, levels)])
 
 
 def class_means(sample: Sample, keys: Sequence[Statistic]) -> dict[Statistic, Moments]:

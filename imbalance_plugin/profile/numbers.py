@@ -12,14 +12,15 @@ and greatest value, the mean and the variance always come from every row.
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imbalance_plugin.arrays import Array, Floats, Ints
-from imbalance_plugin.columns.privacy import are_common, blurred
+from imbalance_plugin.arrays import Array, Floats, Ints, Mask
+from imbalance_plugin.columns.privacy import CROWD, are_common, blurred, unit_of
 
 WORKING_KNOTS = 2048
 _STORED_CHARACTERS = 3000
@@ -31,8 +32,9 @@ LARGEST_AVERAGED = 1e100
 _ROWS_A_STEP = 2**16
 _LONGEST_STEP = 32
 _FEWEST_SAMPLED = 256
-_SURELY_SEEN = 0.001
 _LAST_BITS = 2**-50
+_HEAVY = 0.01  # A knot with fewer rows moves a distance by less than its precision.
+_BLUR_REACH = 0.5  # A value further from a knot, in standard deviations, is a real change.
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Numbers:
         The mean and variance of the finite values.
     whole, repeats
         Whether all values are whole, and whether one was seen twice within a batch of rows.
+    is_blurred
+        Whether some knots were rounded for privacy, and so stand for values near them.
     """
 
     knots: Floats
@@ -74,6 +78,7 @@ class Numbers:
     moments: Moments
     whole: bool
     repeats: bool
+    is_blurred: bool = False
 
     @property
     def count(self) -> float:
@@ -142,6 +147,7 @@ class Numbers:
             moments=self.moments + other.moments,
             whole=self.whole and other.whole,
             repeats=self.repeats or other.repeats,
+            is_blurred=self.is_blurred or other.is_blurred,
         )
 
     def shrunk(self) -> Numbers:
@@ -167,22 +173,34 @@ class Numbers:
             self, equal=self.equal * factor, between=self.between * factor, moments=moments
         )
 
-    def blur(self, values: Floats, heaviest: float) -> Floats:
-        """Return values as they may be saved, if no row weighs more than ``heaviest``."""
+    def are_common(self, values: Floats, heaviest: float) -> Mask:
+        """Return which values have rows enough to be saved, if one weighs up to ``heaviest``."""
         below, through = self.ranks(values)
-        rows = (through - below) / heaviest
-        # A value that a sample drew once stands for many rows.
-        is_common = are_common(rows, len(self.knots) if self.is_exact else math.inf)
-        is_common &= self.is_exact | (through - below >= self.count * _SURELY_SEEN)
-        ranks = (below + through) / 2 / self.count
-        grid = blurred(values, self.quantiles, ranks, self.count / heaviest)
-        is_kept = is_common | (np.abs(values) >= LARGEST_AVERAGED)
+        levels = len(self.knots) if self.is_exact else math.inf
+        return are_common((through - below) / heaviest, levels, (through - below) / self.count)
+
+    def blur(self, values: Floats, heaviest: float, shared: Collection[float] | None) -> Floats:
+        """Return values as they may be saved, if no person weighs more than ``heaviest``.
+
+        A common value stays as it is, unless it is known which are ``shared`` and it is not one.
+        """
+        is_kept = self.are_common(values, heaviest)
+        if shared is not None:
+            is_kept &= np.array([each in shared for each in values.tolist()], bool)
+        is_kept |= np.abs(values) >= LARGEST_AVERAGED
+        ranks = np.array(self.ranks(values)) / self.count
+        grid = blurred(values, self.quantiles, ranks, self.count / heaviest, unit_of(self.knots))
         return np.where(is_kept, values, grid.round() if self.whole else grid)
 
-    def withheld(self, heaviest: float) -> Numbers:
-        """Move each knot that few rows have onto a grid."""
-        found = self._moved(np.sort(self.blur(self.knots, heaviest)))
-        if are_common(self.moments.count / heaviest, 1) or not self.moments.count:
+    def withheld(self, heaviest: float, shared: Collection[float] | None) -> Numbers:
+        """Move each knot that few people have onto a grid."""
+        places = self.blur(self.knots, heaviest, shared)
+        moved = int(np.count_nonzero(places != self.knots))
+        found = replace(self._moved(places), is_blurred=self.is_blurred or moved > 0)
+        # Beside the counts of all other values, an exact mean would give a few hidden ones away.
+        hides_a_few = self.is_exact and 0 < moved < CROWD
+        is_many = are_common(self.moments.count / heaviest, 1) and not hides_a_few
+        if is_many or not self.moments.count:
             return found
         values, counts = found.points()
         blurry = _moments(values, counts, found.knots[0], found.knots[-1])
@@ -205,6 +223,26 @@ class Numbers:
         is_apart = np.array_equal(places, self.knots) or np.isin(self.knots, other.knots).all()
         return self if is_apart else self._rounded_to(np.sort(places))
 
+    def restored_by(self, other: Numbers) -> Numbers:
+        """Move each heavy knot that was blurred back to the other's value that it stands for.
+
+        Otherwise all of its rows would count as a difference between a table and its own profile.
+        """
+        if not self.is_blurred:
+            return self
+        places, shares = self.knots.copy(), self.equal / self.count
+        # The other's rows at each value that is no knot here. A value restores one knot at most.
+        free = np.where(np.isin(other.knots, self.knots), 0, other.equal / other.count)
+        strays = np.flatnonzero((shares >= _HEAVY) & ~np.isin(self.knots, other.knots))
+        for at in strays[np.argsort(-shares[strays], kind="stable")]:
+            reach = min(unit_of(self.knots[[at]]), _BLUR_REACH * self.spread)
+            gaps = np.abs(other.knots - self.knots[at])
+            near = np.flatnonzero((gaps < reach) & (free >= shares[at] / 4))
+            if len(near):
+                best = near[gaps[near].argmin()]
+                places[at], free[best] = other.knots[best], 0
+        return self._moved(places) if len(strays) else self
+
     def _rounded_to(self, places: Floats) -> Numbers:
         curve = self._moved(places)
         if len(curve.knots) > 1:
@@ -212,8 +250,10 @@ class Numbers:
         return replace(curve, moments=Moments(self.moments.count, float(curve.knots[0]), 0.0))
 
     def _moved(self, places: Floats) -> Numbers:
-        knots, first = np.unique(places, return_index=True)
-        below, through = self.ranks(self.knots)
+        """Move each knot to its place. If it passes another, its own rows go with it."""
+        order = np.argsort(places, kind="stable")
+        knots, first = np.unique(places[order], return_index=True)
+        below, through = replace(self, equal=self.equal[order]).ranks(self.knots)
         return self._with_curve(knots, below[first], through[np.append(first[1:], 0) - 1])
 
     def _with_curve(self, knots: Floats, below: Floats, through: Floats) -> Numbers:

@@ -14,7 +14,7 @@ import polars as pl
 from imbalance_plugin.columns.dtypes import dtype_name
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.files import saved
-from imbalance_plugin.profile import json_format
+from imbalance_plugin.profile import json_format, json_input
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.numbers import LARGEST
 from imbalance_plugin.profile.summary import Summary
@@ -31,8 +31,8 @@ class Profile:
     ``sum(profiles)`` works too. A sum joins the histories, merges a period that both have, and
     refuses one whose rows are there twice.
 
-    It holds no row. As it is saved or pickled, it pools each level that only a few rows have or
-    that names a person, and rounds each such number. Labels and segments are always named.
+    It holds no row. As it is saved or pickled, it pools each level that only a few rows or
+    entities have, and rounds each such number. Labels and segments are always named.
 
     Examples
     --------
@@ -57,10 +57,10 @@ class Profile:
         --------
         >>> import json
         >>> json.loads(pl.DataFrame({"x": [1, 2]}).imbalance.profile().to_json())["format_version"]
-        2
+        3
         """
         content = json_format.written(self._summary)
-        json_format.require_within_limit(content)
+        json_input.require_within_limit(content)
         return saved(content, path)
 
     @classmethod
@@ -78,7 +78,7 @@ class Profile:
         >>> imb.Profile.from_json(profile.to_json()) == profile
         True
         """
-        return cls(json_format.parsed(json_format.text_of(path_or_text)))
+        return cls(json_format.parsed(json_input.text_of(path_or_text)))
 
     def __add__(self, other: Profile) -> Profile:
         if not isinstance(other, Profile):
@@ -114,7 +114,9 @@ def for_a_model(profile: Profile) -> Profile:
     """Guard only the features. A model may score any number of rows, of any time."""
     summary = profile._summary
     history = summary.history and replace(summary.history, is_delivered=False)
-    return Profile(replace(summary, outlines={}, history=history))
+    # A model passes on the kinds that it inferred, and those say nothing of who a level is.
+    columns = {name: replace(each, is_declared=False) for name, each in summary.columns.items()}
+    return Profile(replace(summary, columns=columns, outlines={}, history=history))
 
 
 def _as_text(summary: Summary) -> str:

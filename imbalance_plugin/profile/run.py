@@ -30,8 +30,9 @@ from imbalance_plugin.profile.history import (
 )
 from imbalance_plugin.profile.levels import WORKING_LEVELS
 from imbalance_plugin.profile.measures import Counting, class_means, measure_sample
+from imbalance_plugin.profile.pairs import find_pairs
 from imbalance_plugin.profile.profile import Profile
-from imbalance_plugin.profile.relations import Relations, find_pairs, notable_labels
+from imbalance_plugin.profile.relations import Relations, notable_labels
 from imbalance_plugin.profile.scan import SummaryPlan, summarize_table
 from imbalance_plugin.profile.summary import Outline, Summary
 from imbalance_plugin.profile.survey import (
@@ -161,7 +162,8 @@ class ProfileRequest:
             elif dtype == pl.Null and choice.by_default and name not in self.group:
                 kinds.setdefault(name, "continuous")  # It may be a feature on another day.
         weights = weight_in_force(table, self.weight, target, self.caller)
-        return SummaryPlan(kinds, target, self.segments, self.group, weights)
+        declared = frozenset(name for name, kind in choice.kinds.items() if kind == "category")
+        return SummaryPlan(kinds, target, self.segments, self.group, weights, declared=declared)
 
     def _outlined(self, schema: pl.Schema) -> list[str]:
         return [name for name in schema if name not in (*ADDED_COLUMNS, self.weight)]
@@ -221,7 +223,7 @@ def _history(
             measures.put([Statistic("nulls", name)], outline.nulls or 0, rows)
         if name in keys and name not in repeating:
             measures.put([Statistic("repeats", name)], 0, rows)
-    related = [*summary.relations.pairs, *summary.class_statistics(1)]
+    related = [*summary.relations.pairs, *summary.class_statistics(1), *summary.bucket_statistics()]
     measure_sample(measures, sample, plan.target, related)
     marks = marks_of(checksums, rows * bool(counting.marked))
     return History(census.clock, census.starts, rows, measures.figures, marks).rounded()

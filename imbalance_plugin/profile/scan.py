@@ -42,7 +42,8 @@ _TICKS_A_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3}
 class SummaryPlan:
     """What to summarize. ``kinds`` names every column, the target and the segments too.
 
-    A ``tie`` that was found stands in for a ``group`` that was not given.
+    A ``tie`` that was found stands in for a ``group`` that was not given. The ``declared`` columns
+    are those that the user calls categories.
     """
 
     kinds: Mapping[str, Kind]
@@ -51,6 +52,7 @@ class SummaryPlan:
     group: tuple[str, ...] = ()
     weights: RowWeights | None = None
     tie: Tie | None = None
+    declared: frozenset[str] = frozenset()
 
 
 def summarize(
@@ -87,7 +89,7 @@ def summarize(
             watch(batch)
     summary = Summary(
         rows,
-        {reader.name: reader.column() for reader in readers},
+        {x.name: replace(x.column(), is_declared=x.name in plan.declared) for x in readers},
         plan.target,
         plan.segments,
         {names: counter.levels() for names, counter in pairs.items()},

@@ -13,13 +13,15 @@ import polars as pl
 
 from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import MOMENTS, TEXT
-from imbalance_plugin.columns.privacy import MANY_LEVELS, are_common
+from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, are_common
 from imbalance_plugin.columns.tallies import MOST_VALUES
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.history import AMOUNTS, PAIRS, History, Statistic, followed_levels
 from imbalance_plugin.profile.levels import STORED_LEVELS, Levels
 from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Relations, rare_labels
+
+FORMAT_VERSION = 3
 
 _CLASS_LEVELS = 4
 
@@ -75,6 +77,9 @@ class Summary:
         Whether it holds only what may be saved.
     outlines
         The dtype of every column, with the nulls and repeats of identifiers. Version 1 had none.
+    format_version
+        That of the file, if it was loaded and has not changed. It tells by which rules the file
+        withheld values.
     """
 
     rows: int
@@ -89,6 +94,7 @@ class Summary:
     relations: Relations = field(default_factory=Relations)
     history: History | None = None
     tie: str | None = None
+    format_version: int = FORMAT_VERSION
 
     @property
     def schema(self) -> pl.Schema:
@@ -137,6 +143,18 @@ class Summary:
             for name, column in self.columns.items()
             if name != self.target and column.kind != "carried" and column.dtype not in MOMENTS
             for level in _telling_levels(column)
+        ]
+
+    def bucket_statistics(self) -> list[Statistic]:
+        """Return the hash buckets that a history follows: those of each column with many levels."""
+        return [
+            Statistic("bucket", name, bucket)
+            for name, column in self.columns.items()
+            if name not in (self.target, *self.segments, *self.grouped_by)
+            and column.levels is not None
+            and column.levels.distinct > MANY_LEVELS
+            and not column.levels.is_nearly_unique
+            for bucket in range(BUCKETS)
         ]
 
     def __add__(self, other: Summary) -> Summary:
@@ -226,19 +244,20 @@ class Summary:
             else each.keeping(are_common([*each.counts.values()], len(each.counts)))
             for names, each in self.crossings.items()
         }
-        one_person = {name: each.one_person for name, each in columns.items()}
+        one_group = {name: each.one_group for name, each in columns.items()}
         means = {
             key: moments
             for key, moments in self.relations.class_means.items()
             if moments.count >= FEWEST_IN_CLASS
-            and are_common(moments.count / one_person[key.column], 1)
+            and are_common(moments.count / columns[key.column].one_person, 1)
         }
         return replace(
             self,
             crossings=pairs,
             relations=replace(self.relations, class_means=means),
-            history=self.history and self.history.withheld(one_person, self.grouped_by),
+            history=self.history and self.history.withheld(one_group, self.grouped_by),
             is_withheld=True,
+            format_version=FORMAT_VERSION,
         )._with_columns(columns)
 
     def shrunk(self) -> Summary:

@@ -7,8 +7,9 @@ the sample, which is drawn while the columns are summarized.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,11 +17,12 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
-from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.options import random_stream
+from imbalance_plugin.profile.entities import Entities, can_identify, keys_of, with_sharing
+from imbalance_plugin.profile.levels import commonest_first, level_codes
 from imbalance_plugin.profile.numbers import LARGEST_AVERAGED
 from imbalance_plugin.profile.scan import SummaryPlan, as_floats, summarize
 from imbalance_plugin.profile.summary import Summary
@@ -136,23 +138,6 @@ def class_counts(table: Table, target: str | None) -> dict[Any, float]:
     return dict(zip(labels.gather(largest), strata.counts[largest].tolist(), strict=True))
 
 
-def level_codes(values: pl.Series, levels: Sequence[Any]) -> Ints:
-    """Number each value by its place in ``levels``, from 1. Any other value and null are 0."""
-    if values.dtype in TEXT:
-        codes = values.cast(pl.String).cast(pl.Enum(list(map(str, levels))), strict=False)
-        return (codes.to_physical().cast(pl.Int64) + 1).fill_null(0).to_numpy()
-    # Levels from another table may not fit this dtype, so Python compares the distinct values.
-    numbers = {level: at for at, level in enumerate(levels, start=1)}
-    distinct = values.drop_nulls().unique()
-    places = pl.Series([numbers.get(each, 0) for each in distinct], dtype=pl.Int64)
-    if len(distinct) > 2:
-        return values.replace_strict(distinct, places, default=0).to_numpy()
-    found = np.zeros(len(values), np.int64)
-    for at, place in enumerate(places):
-        found += place * values.eq_missing(distinct.slice(at, 1)).to_numpy()
-    return found
-
-
 def slices(piece: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:
     for batch in batches(piece, list(dict.fromkeys(names))):
         yield from batch.iter_slices(_SLICE_ROWS)
@@ -226,12 +211,11 @@ class Sample:
 
     @cached_property
     def _common_levels(self) -> dict[str, list[Any]]:
-        found = {}
+        found, fair = {}, self.rows[self.fair()]
         for name in self.categories:
-            column = series(self.rows, name).gather(self.fair()).drop_nulls()
-            counts = (column.cast(pl.String) if column.dtype in TEXT else column).value_counts()
-            common = counts.sort(counts.columns[::-1], descending=[True, False]).to_series()
-            found[name] = common.head(_CODED_LEVELS).sort().to_list()
+            counts = series(fair, name).alias("level").value_counts().iter_rows()
+            common = commonest_first({x: count for x, count in counts if x is not None and x == x})
+            found[name] = sorted(itertools.islice(common, _CODED_LEVELS))
         return found
 
     @cached_property
@@ -265,8 +249,8 @@ def surveyed(
     table: Table, plan: SummaryPlan, census: Census, periods: Periods, extra: Sequence[str] = ()
 ) -> tuple[Summary, Sample]:
     """Summarize a table, and sample its features and some ``extra`` columns in the same read."""
-    features = (name for name, kind in plan.kinds.items() if kind != "carried")
-    names = list(dict.fromkeys([*features, *extra]))
+    measured = (name for name, kind in plan.kinds.items() if kind != "carried")
+    names = list(dict.fromkeys([*measured, *extra]))
     counts = census.by_period(periods)
     sizes = [_size(counts.sum(), len(counts), len(names))] * len(counts)
     sizes.append(_size(0, 1, len(names)))
@@ -274,14 +258,20 @@ def surveyed(
     counts[:, 0] = counts.sum(axis=1)
     shares = np.array([1] + [0.5] * len(census.classes.labels))
     chances = np.minimum(1, np.outer(sizes, shares) / np.maximum(counts, 1))
-    drawing = _Drawing(names, periods, census.classes, chances, plan.weights)
+    candidates = {
+        name: dtype
+        for name, dtype in table.schema.items()
+        if can_identify(dtype) and name not in (plan.target, *periods.columns)
+    }
+    others = [name for name in candidates if name not in names]
+    drawing = _Drawing(names, others, periods, census.classes, chances, plan.weights)
     pieces = table.map(functools.partial(drawing.read, plan))
     summary, drawn = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), pieces)
     drawn = drawn or [drawing.nothing(table.schema)]
     rows = pl.concat((rows for rows, _ in drawn), rechunk=True)
     lots, places, classes, weights = np.hstack([facts for _, facts in drawn])
     sample = Sample(
-        rows,
+        pl.DataFrame({name: series(rows, name) for name in names}),
         lots,
         places.astype(np.int64),
         classes.astype(np.int64),
@@ -290,7 +280,14 @@ def surveyed(
         census.classes.labels,
         frozenset(name for name in names if plan.kinds.get(name) == "category"),
     )
-    return summary.with_kinds(plan.kinds), sample
+    summary = summary.with_kinds(plan.kinds)
+    fair = np.flatnonzero(lots < chances[-1, 0])
+    shuffled = rows[fair[np.argsort(lots[fair])]]
+    keys = {name: series(shuffled, name).to_numpy() for name in others}
+    keys |= {name: keys_of(series(shuffled, name)) for name in names if candidates}
+    features = {name: each for name, each in summary.columns.items() if name != plan.target}
+    shared = with_sharing(table, features, shuffled, Entities(keys, candidates, summary.rows))
+    return replace(summary, columns={**summary.columns, **shared}), sample
 
 
 def _size(rows: float, periods: int, columns: int) -> float:
@@ -302,7 +299,10 @@ def _size(rows: float, periods: int, columns: int) -> float:
 
 @dataclass(frozen=True)
 class _Drawing:
+    """Draws the values of ``names``, and of the ``others`` only keys that tell them apart."""
+
     names: list[str]
+    others: list[str]
     periods: Periods
     classes: Classes
     chances: Floats
@@ -326,7 +326,8 @@ class _Drawing:
             facts = np.array([lots[kept], places[wanted], classes[kept], weights])
             drawn.append((self._compact(rows), facts))
 
-        also = [*self.names, *self.periods.columns, *filter(None, [self.classes.target])]
+        also = [*self.names, *self.others, *self.periods.columns]
+        also += filter(None, [self.classes.target])
         return summarize(piece, plan, watch=draw, also=also), drawn
 
     def nothing(self, schema: Mapping[str, pl.DataType]) -> tuple[pl.DataFrame, Floats]:
@@ -335,4 +336,5 @@ class _Drawing:
     def _compact(self, rows: pl.DataFrame) -> pl.DataFrame:
         columns = {name: series(rows, name) for name in self.names}
         plain = {name: as_floats(x) if x.dtype == pl.Array else x for name, x in columns.items()}
-        return detached(pl.DataFrame(plain))
+        keys = {name: keys_of(series(rows, name)) for name in self.others}
+        return detached(pl.DataFrame({**plain, **keys}))

@@ -51,6 +51,10 @@ def _words(values: pl.Series) -> Words:
     dtype = values.dtype
     if dtype.is_float() or dtype in (pl.Int128, pl.UInt128):
         values = values.fill_nan(None) if dtype.is_float() else values
+        if dtype.is_float() and not values.has_nulls():
+            floats = values.cast(pl.Float64).to_numpy()
+            if not (floats == np.floor(floats)).any():  # No value could also be an integer.
+                return floats.view(np.uint64)
         small = values.cast(pl.Int64, strict=False)
         fits = (small.cast(dtype) == values).fill_null(False).to_numpy()
         if dtype.is_float():

@@ -52,8 +52,7 @@ def test_neither_an_outlier_nor_an_equal_mean_hides_a_shift(given, table, refere
 def test_many_levels_differ_if_none_is_shared_and_not_by_chance(given, count, rows):
     reference = given(levels(0, count, rows))
     verdict = audit(levels(1, count, rows, prefix="b"), reference).sampling_bias
-    is_withheld = rows < 20 * count and isinstance(reference, imb.Profile)
-    assert verdict == ("undetermined" if is_withheld else "differs")
+    assert verdict == "differs"
     assert not audit(levels(1, count, rows), reference).findings
 
 

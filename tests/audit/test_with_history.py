@@ -230,7 +230,7 @@ def test_a_report_comes_back_from_json_with_its_version_and_options():
     assert content["options"]["ignore"] == ["row_count"]
     assert (loaded, loaded.to_html(), loaded.passed) == (report, report.to_html(), False)
     for damaged in (report.to_json()[:200], baseline().to_json()):
-        with pytest.raises(imb.ImbalanceError, match="not the whole JSON of a report"):
+        with pytest.raises(imb.ImbalanceError, match=r"cut short|not a report"):
             imb.Report.from_json(damaged)
 
 

@@ -1,8 +1,10 @@
 """A profile is a stored format: old files load, and odd ones get a clear error."""
 
+import contextlib
 import copy
 import json
 import pickle
+import tracemalloc
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -12,8 +14,9 @@ import polars as pl
 import pytest
 
 import imbalance_plugin as imb
-from imbalance_plugin.profile import json_format
+from imbalance_plugin.profile import json_input
 from imbalance_plugin.profile.profile import summary_of
+from tests.audit.nights import day, days
 
 STORED = Path(__file__).with_name("version1.json")
 TEXT = STORED.read_text("utf-8")
@@ -81,7 +84,7 @@ def test_an_edited_file_loads_the_same(tmp_path, change):
         ("", "not valid JSON"),
         ('{"a":' + "[" * 100_000, "not valid JSON"),
         ('{"format_version": 1, "findings": []}', "not a profile"),
-        (TEXT.replace('"format_version":1', '"format_version":3'), "format_version 3.*Upgrade"),
+        (TEXT.replace('"format_version":1', '"format_version":9'), "format_version 9.*Upgrade"),
         (TEXT.replace('"rows":3000', '"rows":3001'), "do not add up"),
         (TEXT.replace('"Float64"', "\"__import__('os').abort()\""), "dtype.*unknown"),
     ],
@@ -99,10 +102,55 @@ def test_what_is_no_json_file_is_refused(tmp_path, monkeypatch):
     for source in (tmp_path / "rows", tmp_path / "missing.json", tmp_path, "[1]", "a\0", None):
         with pytest.raises(imb.ImbalanceError, match="JSON"):
             imb.Profile.from_json(source)
-    monkeypatch.setattr(json_format, "MOST_BYTES", len(TEXT) - 1)
+    monkeypatch.setattr(json_input, "MOST_BYTES", len(TEXT) - 1)
     for source in (STORED, TEXT):
         with pytest.raises(imb.ImbalanceError, match="limit"):
             imb.Profile.from_json(source)
+
+
+@pytest.mark.parametrize("kind", [imb.Profile, imb.Report])
+@pytest.mark.parametrize(
+    "start",
+    ["", '{"rows":', '{"format":"imbalance-plugin profile","format_version":2,"columns":'],
+)
+def test_a_large_file_of_another_kind_is_refused_cheaply(tmp_path, kind, start):
+    text = start + "[" + "{}," * 2_000_000 + "{}]" + "}" * bool(start)
+    (tmp_path / "large.json").write_text(text)
+    tracemalloc.start()
+    try:
+        with pytest.raises(imb.ImbalanceError, match=r"not a|damaged"):
+            kind.from_json(tmp_path / "large.json")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * len(text)
+
+
+def test_damage_anywhere_in_a_report_is_refused_or_does_no_harm():
+    table = days(0, 14)
+    broken = day(14).with_columns(pl.col("amount") * 100)
+    for reference in (table, table.imbalance.profile("y", time="paid_at")):
+        report = broken.imbalance.audit("y", reference=reference, segments="country")
+        assert report.rates
+        assert report.shifts or report.histories
+        content = json.loads(report.to_json())
+        assert imb.Report.from_json(report.to_json()).to_html() == report.to_html()
+        for container, key in list(places(content)):
+            original = container[key]
+            for container[key] in (None, "x", [1]):
+                with contextlib.suppress(imb.ImbalanceError):
+                    loaded = imb.Report.from_json(json.dumps(content))
+                    assert repr(loaded)
+                    assert loaded.to_html()
+                    assert loaded.to_frame().height == len(loaded.findings)
+            container[key] = original
+
+
+@pytest.mark.parametrize("key", ["rows", "classes", "findings", "skipped", "notes", "rates"])
+def test_a_report_with_a_field_of_a_wrong_type_is_refused(key):
+    content = json.loads(stored_table().select("y").imbalance.audit("y").to_json())
+    with pytest.raises(imb.ImbalanceError, match=f"damaged.*{key}"):
+        imb.Report.from_json(json.dumps({**content, key: "many"}))
 
 
 def places(node):

@@ -156,7 +156,7 @@ def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -
         (unlike, "left out {}, missing here or of another type than in the reference"),
         (lacking, "left out {}, which the reference lacks"),
         (carried, "compared only the nulls of {}, which the reference does not read as a feature"),
-        (unique, "compared little but the nulls of {}, whose values are too rare to list"),
+        (unique, "compared the values of {} only as a whole, since they are too rare to list"),
         (pooled, "compared the rarer levels of {} only as a whole"),
         (embeddings, "compared the embedding {} by one weighted average of its entries"),
     ):
@@ -189,7 +189,8 @@ def _hides_much(subject: Subject, ours: Column, theirs: Column) -> bool:
     """Tell whether the pooled levels hold enough rows to hide a distance past the floor."""
     if theirs.levels is None or not theirs.levels.rest or _lists_nothing(theirs):
         return False
-    pooled = cells(ours, theirs).theirs[-1] / theirs.rows
+    table = cells(ours, theirs)
+    pooled = table.theirs[len(table.levels) :].sum() / theirs.rows
     return bool(pooled > subject.options.floors["covariate_distance"])
 
 

@@ -86,10 +86,18 @@ class TargetNotCategorical(Check):
             yield Finding(
                 severity="error",
                 column=subject.target,
-                message=subject.why_not_categorical,
+                # A report is saved, so unlike a refusal it gives no value as an example.
+                message=f"Column {subject.target!r} has "
+                f"{counted(subject.tally.height, 'different value')} in {counted(subject.labelled)}"
+                f", {'some with fractions, ' * _has_fractions(subject.tally['label'])}so it is an "
+                "id or a measurement and not a class label.",
                 remedy=binning_advice(subject.target, subject.schema[subject.target]),
                 evidence={"distinct_values": subject.tally.height, "rows": subject.labelled},
             )
+
+
+def _has_fractions(values: pl.Series) -> bool:
+    return values.dtype.is_numeric() and bool((values != values.floor()).any())
 
 
 class MissingClass(Check):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR
 from typing import ClassVar
 
 import numpy as np
@@ -124,8 +125,11 @@ class PlaceholderValues(Check):
 def _message(name: str, found: Placeholders, rows: str) -> str:
     seen = f"Column {name!r} holds {listed(found.values, most=4)} in {rows}"
     if found.usual:
-        step = (found.usual[1] - found.usual[0] or abs(found.usual[0])) / 100
-        least, greatest = (f"{on_grid(float(end), step):.12g}" for end in found.usual)
+        # Each end may be one person's value, so it is rounded outward, to about two digits.
+        low, high = map(float, found.usual)
+        step = max(abs(low), abs(high)) / 10
+        ends = on_grid(low, step, ROUND_FLOOR), on_grid(high, step, ROUND_CEILING)
+        least, greatest = (f"{end:.12g}" for end in ends)
         seen += f", and otherwise {least}" + (f" to {greatest}" if least != greatest else "")
     return f'{seen}. That means "missing".' if found.sure else f'{seen}. Does that mean "missing"?'
 

@@ -17,10 +17,11 @@ from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit.checks.leaks import value_ranks
 from imbalance_plugin.audit.phrases import WITHHELD, percent, segment_name
 from imbalance_plugin.columns.dtypes import is_category, is_measurable
-from imbalance_plugin.columns.privacy import may_name
+from imbalance_plugin.columns.privacy import are_common, may_name
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.profile.entities import Entities, can_identify, keys_of
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.table.names import known_values, name_code, series
 
@@ -140,12 +141,26 @@ def _in_a_tail(ranks: Array, in_class: Array, candidates: Array) -> Array:
     )
 
 
+def _may_name(subject: Subject, mark: _Mark, marked: int) -> bool:
+    """Return whether a saved report may hold the value of a mark that so many rows have."""
+    rows, name = subject.sample().rows.sample(fraction=1, shuffle=True, seed=0), mark.column
+    schema = {each: dtype for each, dtype in rows.schema.items() if is_measurable(dtype)}
+    keys = {each: keys_of(series(rows, each)) for each in schema if each != subject.target}
+    candidates = {each: schema[each] for each in keys if can_identify(schema[each])}
+    entities = Entities(keys, candidates, subject.rows)
+    count = subject.labelled - marked if mark.departs else marked
+    levels = series(rows, name).n_unique()
+    codes = (keys[name] == keys_of(mark.value)[0]).astype(np.int64)
+    has_crowd = are_common([count], levels, count / subject.labelled)
+    has_crowd &= entities.are_shared(name, codes, 1)
+    return bool(may_name(name, [mark.value[0]], has_crowd, levels)[0])
+
+
 def _finding(subject: Subject, mark: _Mark, counts: dict[object, int]) -> Finding:
     label, size = list(subject.counts.items())[mark.class_number]
     count, others = counts[label], sum(counts.values()) - counts[label]
     name, value = mark.column, mark.value[0]
-    levels = series(subject.sample().rows, name).n_unique()
-    is_named = may_name(name, [value], [_FEWEST_ROWS], levels)[0]
+    is_named = _may_name(subject, mark, count + others)
     return Finding(
         column=name,
         message=f"Column {name!r} is {'other than ' if mark.departs else ''}"

@@ -19,7 +19,8 @@ from imbalance_plugin.profile.distance import standardized_gap
 from imbalance_plugin.profile.history import Statistic
 from imbalance_plugin.profile.measures import class_means
 from imbalance_plugin.profile.numbers import Moments
-from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Strength, measured_pairs
+from imbalance_plugin.profile.pairs import measured_pairs
+from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Strength
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 
