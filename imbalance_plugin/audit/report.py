@@ -13,15 +13,13 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.audit.phrases import percent, segment_name
-from imbalance_plugin.audit.report_layout import SavedReport
-from imbalance_plugin.audit.report_layout import Verdict as Verdict
+from imbalance_plugin.audit.report_layout import REPORT, require_layout
 from imbalance_plugin.columns.periods import period_name
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.files import saved
@@ -31,6 +29,10 @@ from imbalance_plugin.profile.json_input import loaded, text_of
 if TYPE_CHECKING:
     from jinja2 import Template
 
+
+Verdict = Literal["differs", "consistent", "undetermined"]
+
+Made = TypeVar("Made", Finding, "Report")
 
 FORMAT_VERSION = 1
 
@@ -154,7 +156,7 @@ class Report:
         True
         """
         text = text_of(path_or_text, "report")
-        return loaded(text, "report", FORMAT_VERSION, SavedReport, _from_saved)
+        return loaded(text, "report", FORMAT_VERSION, _from_saved)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
         """Return the report as one page, and write it to ``path`` if one is given.
@@ -185,10 +187,20 @@ def failures_of(report: Report) -> list[Finding]:
     ]
 
 
-def _from_saved(content: SavedReport) -> Report:
-    msgspec.convert((content.options or {}).get("fail_on", []), list[str])  # `passed` reads it.
-    classes = {each.label: each.count for each in content.classes}
-    return dataclasses.replace(Report(**msgspec.structs.asdict(content)), classes=classes)
+def _from_saved(content: dict[str, Any]) -> Report:
+    require_layout(content, REPORT, "report")
+    require_layout(content.get("options") or {}, {"fail_on?": [str]}, "report.options")
+    content["classes"] = {each["label"]: each["count"] for each in content["classes"]}
+    content["findings"] = tuple(_made(Finding, each) for each in content["findings"])
+    for name in ("rates", "shifts", "histories"):
+        content[name] = tuple(content.get(name, ()))
+    return _made(Report, content)
+
+
+def _made(kind: type[Made], entry: Mapping[str, Any]) -> Made:
+    """Build a dataclass, and pass over the keys that a later release has added."""
+    names = {each.name for each in dataclasses.fields(kind)}
+    return kind(**{name: value for name, value in entry.items() if name in names})
 
 
 def _as_text(report: Report) -> str:

@@ -1,85 +1,66 @@
-"""The types of a report's JSON, which msgspec checks as it reads.
+"""The types in a report's JSON: all that printing and the page rely on.
 
-They cover all that printing and the page rely on. Keys that a later release adds are passed over.
+A layout is a type, a tuple of allowed types or values, a list of the layout of each item, or a dict
+of the layout of each key. The key ``str`` stands for any key. One that ends in ``?`` may be absent,
+as in the files of older releases. Keys that a later release adds are passed over.
 """
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from types import NoneType
+from typing import Any
 
-from msgspec import Meta, Struct
+from imbalance_plugin.plugin_api.check import SEVERITIES
 
-from imbalance_plugin.plugin_api.check import Finding
-
-Verdict = Literal["differs", "consistent", "undetermined"]
-
-_Label = bool | int | float | str | None
-_Rows = Annotated[int, Meta(ge=0)]
-_SomeRows = Annotated[int, Meta(ge=1)]
-_NOT_EMPTY = Meta(min_length=1)
-_PAIR = Meta(min_length=2, max_length=2)
-
-
-class _Class(Struct):
-    label: _Label
-    count: _SomeRows
-
-
-class _Rate(TypedDict):
-    value: _Label
-    rows: _SomeRows
-    count: int | float
-    interval: Annotated[list[float], _PAIR]
-
-
-class _Rates(TypedDict):
-    kind: Literal["segment", "period"]
-    column: str
-    label: _Label
-    overall: float
-    levels_left_out: _Rows
-    levels: Annotated[list[_Rate], _NOT_EMPTY]
-
-
-class _Bar(TypedDict):
-    name: str
-    share: float
-    reference_share: float
-
-
-class _Shift(TypedDict):
-    column: str
-    distance: float
-    bars: Annotated[list[_Bar], _NOT_EMPTY]
+_NUMBER, _TEXT = (int, float), (str, NoneType)
+_LABEL = (bool, int, float, str, NoneType)
+_POINT = {"period?": str, "value": _NUMBER, "text": str}
+_RATE = {"value": _LABEL, "rows": int, "count": _NUMBER, "interval": [_NUMBER]}
+_BAR = {"name": str, "share": _NUMBER, "reference_share": _NUMBER}
+_FINDING = {
+    **dict.fromkeys(["code", "message", "remedy"], str),
+    **dict.fromkeys(["column", "repeats?"], _TEXT),
+    "severity": SEVERITIES,
+    "evidence": dict,
+    "p_value": (*_NUMBER, NoneType),
+    "bias": bool,
+}
+_RATES = {
+    "kind": ("segment", "period"),
+    "column": str,
+    "label": _LABEL,
+    "overall": _NUMBER,
+    "levels_left_out": int,
+    "levels": [_RATE],
+}
+_HISTORY = {"code": str, "column": _TEXT, "title": str, "tonight": _POINT}
+REPORT = {
+    "target": _TEXT,
+    "rows": int,
+    "classes": [{"label": _LABEL, "count": int}],
+    "findings": [_FINDING],
+    "sampling_bias": ("differs", "consistent", "undetermined"),
+    "skipped": {str: str},
+    "notes": {str: [str]},
+    "rates?": [_RATES],
+    "shifts?": [{"column": str, "distance": _NUMBER, "bars": [_BAR]}],
+    "histories?": [{**_HISTORY, "periods": [_POINT], "usual": [_POINT]}],
+    "version?": _TEXT,
+    "options?": (dict, NoneType),
+}
 
 
-class _Point(TypedDict):
-    period: NotRequired[str]
-    value: float
-    text: str
-
-
-class _History(TypedDict):
-    code: str
-    column: str | None
-    title: str
-    periods: Annotated[list[_Point], _NOT_EMPTY]
-    tonight: _Point
-    usual: Annotated[list[_Point], _PAIR]
-
-
-class SavedReport(Struct):
-    """The fields of a `Report`. Those with a default are missing from files of older releases."""
-
-    target: str | None
-    rows: _Rows
-    classes: list[_Class]
-    findings: tuple[Finding, ...]
-    sampling_bias: Verdict
-    skipped: dict[str, str]
-    notes: dict[str, list[str]]
-    rates: tuple[_Rates, ...] = ()
-    shifts: tuple[_Shift, ...] = ()
-    histories: tuple[_History, ...] = ()
-    version: str | None = None
-    options: dict[str, Any] | None = None
+def require_layout(value: Any, layout: Any, place: str) -> None:
+    """Raise a TypeError that names the first place where a value does not fit the layout."""
+    allowed = (type(layout),) if isinstance(layout, list | dict) else layout
+    allowed = allowed if isinstance(allowed, tuple) else (allowed,)
+    if type(value) not in allowed and value not in allowed:
+        raise TypeError(f"{place} cannot be {value!r:.40}")
+    if isinstance(layout, list):
+        for at, item in enumerate(value):
+            require_layout(item, layout[0], f"{place}[{at}]")
+    elif isinstance(layout, dict):
+        for key, inner in layout.items():
+            for name in value if key is str else [key.removesuffix("?")]:
+                if name in value or name == key:
+                    require_layout(value[name], inner, f"{place}.{name}")

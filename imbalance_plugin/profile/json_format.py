@@ -10,17 +10,16 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar, get_args
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
+from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT, dtype_name
 from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.privacy import BUCKETS
-from imbalance_plugin.profile import json_layout as layout
 from imbalance_plugin.profile.column import Clustering, Column, Weighing
 from imbalance_plugin.profile.history import (
     AMOUNTS,
@@ -33,12 +32,13 @@ from imbalance_plugin.profile.history import (
 )
 from imbalance_plugin.profile.json_input import loaded
 from imbalance_plugin.profile.levels import Levels, commonest_first
-from imbalance_plugin.profile.numbers import Moments, Numbers, as_written
+from imbalance_plugin.profile.numbers import LARGEST, LARGEST_AVERAGED, Moments, Numbers, as_written
 from imbalance_plugin.profile.relations import Relations, Strength
 from imbalance_plugin.profile.summary import FORMAT_VERSION, Outline, Summary
 
 FORMAT = "imbalance-plugin profile"
 
+_MOST_ROWS = 2**53  # JavaScript would round a larger number.
 _PARSERS: dict[Any, Callable[[str], Any]] = {
     pl.Date: date.fromisoformat,
     pl.Datetime: datetime.fromisoformat,
@@ -56,6 +56,9 @@ _DTYPES = {
         *(dtype() for dtype in _PARSERS),
     )
 }
+
+
+Value = TypeVar("Value")
 
 
 def written(summary: Summary) -> str:
@@ -108,7 +111,7 @@ def written(summary: Summary) -> str:
 
 
 def parsed(text: str | bytes) -> Summary:
-    return loaded(text, "profile", FORMAT_VERSION, layout.Profile, _summary)
+    return loaded(text, "profile", FORMAT_VERSION, _summary)
 
 
 def _compact(content: object) -> str:
@@ -188,7 +191,7 @@ def _spelled(level: Any, dtype: pl.DataType) -> Any:
     if dtype.is_float():
         return float(level) + 0.0 if math.isfinite(level) else str(level)
     if dtype.is_integer():
-        return int(level) if abs(level) < layout.MOST_ROWS else str(int(level))
+        return int(level) if abs(level) < _MOST_ROWS else str(int(level))
     if isinstance(level, timedelta):
         return str(level // timedelta(microseconds=1))
     return level if isinstance(level, bool) else str(level)
@@ -196,102 +199,124 @@ def _spelled(level: Any, dtype: pl.DataType) -> Any:
 
 def _level(spelled: Any, dtype: pl.DataType) -> Any:
     if dtype.is_float():
-        return float(spelled) if spelled in ("inf", "-inf") else msgspec.convert(spelled, float)
-    if dtype.is_integer() and type(spelled) is str and abs(int(spelled)) >= layout.MOST_ROWS:
+        return float(spelled) if spelled in ("inf", "-inf") else _number(spelled, -math.inf)
+    if dtype.is_integer() and type(spelled) is str and abs(int(spelled)) >= _MOST_ROWS:
         return int(spelled)
     if dtype.is_integer() or dtype == pl.Boolean:
-        return msgspec.convert(spelled, int if dtype.is_integer() else bool)
-    text = msgspec.convert(spelled, str)
+        return _typed(spelled, int if dtype.is_integer() else bool)
+    text = _typed(spelled, str)
     return text if dtype in TEXT else _PARSERS[dtype.base_type()](text)
 
 
-def _summary(content: layout.Profile) -> Summary:
-    target, segments = content.target, content.segments
-    columns = {entry.name: _column(entry, content.rows) for entry in content.columns}
-    _require(len(columns) == len(content.columns), "a column occurs twice")
+def _summary(content: dict[str, Any]) -> Summary:
+    rows = _count(_typed(content["rows"], int))
+    entries = {_typed(each["name"], str): each for each in _typed(content["columns"], list)}
+    _require(len(entries) == len(content["columns"]), "a column occurs twice")
+    columns = {name: _column(entry, rows) for name, entry in entries.items()}
+    target = None if content["target"] is None else _typed(content["target"], str)
+    segments, group = (
+        tuple(_typed(name, str) for name in _typed(content[key], list))
+        for key in ("segments", "group")
+    )
     for name in segments if target is None else (target, *segments):
         _require(columns[name].levels is not None, f"column {name!r} has no levels")
-    crossed = {each.columns: each.counts for each in content.crossings}
-    if target is not None:
-        classes = {each.name: each.classes for each in content.columns if each.classes is not None}
-        crossed = {(name, target): classes[name] for name in segments} | crossed
-    summary = Summary(
-        content.rows,
-        columns,
-        target,
-        segments,
-        {(a, b): _crossing(counts, columns[a], columns[b]) for (a, b), counts in crossed.items()},
-        content.group,
-        content.mean_weight,
-        is_withheld=content.format_version > 1,  # Version 1 held values of single rows.
-        outlines={x.name: Outline(x.dtype, x.nulls, x.repeats) for x in content.outlines},
-        tie=content.tie,
-        format_version=max(content.format_version, 2),  # Version 1 is read, and never written.
+    pairs = {
+        (name, target): _crossing(entries[name]["classes"], columns[name], columns[target])
+        for name in segments
+        if target is not None
+    }
+    if content["format_version"] == 1:  # It knew no weights, withheld less, and is never written.
+        return Summary(int(rows), columns, target, segments, pairs, group, format_version=2)
+    mean = (
+        None if content["mean_weight"] is None else _number(content["mean_weight"], 1e-300, LARGEST)
     )
+    for entry in content["crossings"]:
+        a, b = entry["columns"]
+        pairs[a, b] = _crossing(entry["counts"], columns[a], columns[b])
+    summary = Summary(int(rows), columns, target, segments, pairs, group, mean, is_withheld=True)
     return replace(
-        summary, relations=_relations(content, summary), history=_history(content, summary)
+        summary,
+        outlines={_typed(each["name"], str): _outline(each) for each in content["outlines"]},
+        tie=content["tie"] and _typed(content["tie"], str),
+        relations=_relations(content, summary),
+        history=_history(content, summary) if "history" in content else None,
+        format_version=content["format_version"],
     )
 
 
-def _crossing(entries: layout.Crossing, first: Column, second: Column) -> Levels:
-    counts = {(_level(a, first.dtype), _level(b, second.dtype)): n for a, b, n in entries}
+def _crossing(entries: Any, first: Column, second: Column) -> Levels:
+    counts = {(_level(a, first.dtype), _level(b, second.dtype)): _count(n) for a, b, n in entries}
     return Levels(commonest_first(counts))
 
 
-def _statistic(topic: str, name: str, detail: Any, summary: Summary) -> Statistic:
+def _outline(entry: dict[str, Any]) -> Outline:
+    shares = (entry[key] and _number(entry[key], 0, 1 + 1e-9) for key in ("nulls", "repeats"))
+    return Outline(
+        _typed(entry["dtype"], str), *(each if each is None else float(each) for each in shares)
+    )
+
+
+def _statistic(topic: Any, name: Any, detail: Any, summary: Summary) -> Statistic:
     _require(topic in TOPICS, "a statistic is unknown")
     if topic in PAIRS:
         _require({name, detail} <= summary.columns.keys(), "a pair names an unknown column")
     elif topic not in ("level", "class_mean"):
         details = {"quantile": QUANTILES, "bucket": range(BUCKETS)}.get(topic, [None])
         _require(detail in details, "a statistic is unknown")
-    return _with_levels(Statistic(topic, name, detail), summary, _level)
+    return _with_levels(Statistic(topic, _typed(name, str), detail), summary, _level)
 
 
-def _relations(content: layout.Profile, summary: Summary) -> Relations:
+def _relations(content: dict[str, Any], summary: Summary) -> Relations:
     pairs, means = {}, {}
-    for topic, name, other, overall, rows, within, class_rows in content.pairs:
+    for topic, name, detail, overall, rows, within, class_rows in content["pairs"]:
         _require(topic in PAIRS, "a pair is of an unknown kind")
-        strengths = Strength(overall, float(rows)), Strength(within, float(class_rows))
-        pairs[_statistic(topic, name, other, summary)] = strengths
-    for topic, name, detail, count, mean, variance in content.class_means:
+        pairs[_statistic(topic, name, detail, summary)] = (
+            Strength(_number(overall, -2, 2), float(_count(rows))),
+            Strength(_number(within, -2, 2), float(_count(class_rows))),
+        )
+    for topic, name, detail, count, mean, variance in content["class_means"]:
         _require(topic == "class_mean", "a class's statistic is unknown")
-        means[_statistic(topic, name, detail, summary)] = Moments(float(count), mean, variance)
+        means[_statistic(topic, name, detail, summary)] = Moments(
+            float(_count(count)), _number(mean, -LARGEST, LARGEST), _number(variance, 0, LARGEST)
+        )
     return Relations(pairs, means)
 
 
-def _history(content: layout.Profile, summary: Summary) -> History | None:
-    if (entry := content.history) is None:
-        return None
-    clock = Clock(entry.time, entry.every, entry.zone)
+def _history(content: dict[str, Any], summary: Summary) -> History:
+    entry = content["history"]
+    every, zone = entry["every"], entry["zone"] and _typed(entry["zone"], str)
+    every = every if type(every) is str else _number(every, 1e-300, LARGEST)
+    clock = Clock(_typed(entry["time"], str), every, zone)
     _require(clock.is_sound, "its periods have no known length or time zone")
-    _require(content.series is not None, "its history is incomplete")
+    starts = np.array([_number(each, -LARGEST, LARGEST) for each in entry["starts"]])
+    rows = np.array([_number(each, 1, _MOST_ROWS) for each in entry["rows"]])
+    marks = tuple(tuple(_typed(mark, int) for mark in each) for each in entry["marks"])
     series = {}
-    for topic, name, detail, figures in content.series or ():
-        found = np.array(figures, float) / (1 if topic in AMOUNTS else PARTS)
-        _require(topic in AMOUNTS or not (np.abs(found) > 2).any(), "a share is out of range")
-        series[_statistic(topic, name, detail, summary)] = found
-    starts, rows = np.array(entry.starts), np.array(entry.rows)
-    lengths = {len(entry.marks), *map(len, [starts, rows, *series.values()])}
+    for topic, name, detail, figures in content["series"]:
+        most = LARGEST if topic in AMOUNTS else 2 * PARTS
+        found = np.array([math.nan if x is None else _number(x, -most, most) for x in figures])
+        key = _statistic(topic, name, detail, summary)
+        series[key] = found if topic in AMOUNTS else found / PARTS
+    lengths = {len(each) for each in (starts, rows, marks, *series.values())}
     _require(len(lengths) == 1, "its history is incomplete")
     _require(bool((np.diff(starts) > 0).all()), "its periods are out of order")
-    return History(clock, starts, rows, series, entry.marks, entry.is_delivered)
+    return History(clock, starts, rows, series, marks, _typed(entry["is_delivered"], bool))
 
 
-def _column(entry: layout.Column, rows: float) -> Column:
-    name, dtype, kind = entry.name, _dtype(entry.dtype), entry.kind
-    _require(kind != "category" or entry.levels is not None, f"column {name!r} has no levels")
+def _column(entry: dict[str, Any], rows: float) -> Column:
+    name, dtype, kind = entry["name"], _dtype(entry["dtype"]), entry["kind"]
+    _require(kind in get_args(Kind), f"column {name!r} is of an unknown kind")
     column = Column(
         name,
         dtype,
         kind,
         rows,
-        entry.nulls,
-        _numbers(entry.numbers) if entry.numbers else None,
-        _levels(entry.levels, dtype) if entry.levels and kind == "category" else None,
-        Clustering(**_by_level(entry.clustering, dtype)) if entry.clustering else Clustering(),
-        Weighing(**_by_level(entry.weighing, dtype)) if entry.weighing else None,
-        is_declared=entry.is_declared,
+        _count(entry["nulls"]),
+        _numbers(entry["numbers"]) if "numbers" in entry else None,
+        _levels(entry["levels"], dtype) if kind == "category" else None,
+        _clustering(entry["clustering"], dtype) if "clustering" in entry else Clustering(),
+        _weighing(entry["weighing"], dtype) if "weighing" in entry else None,
+        is_declared=_typed(entry.get("is_declared", False), bool),
     )
     rounding = 0 if column.weighing is None else 1e-3 + 1e-9 * rows
     counted = [part.count for part in (column.numbers, column.levels) if part is not None]
@@ -314,30 +339,74 @@ def dtype_named(name: str) -> pl.DataType | None:
     return None
 
 
-def _dtype(name: str) -> pl.DataType:
-    if array := re.fullmatch(r"Array\((Float\d\d), (\d{1,9})\)", name):
+def _dtype(name: object) -> pl.DataType:
+    if array := re.fullmatch(r"Array\((Float\d\d), (\d{1,9})\)", _typed(name, str)):
         return pl.Array(_DTYPES[array[1]], int(array[2]))
     _require(name in _DTYPES, f"the dtype {name!r} is unknown")
-    return _DTYPES[name]
+    return _DTYPES[str(name)]
 
 
-def _numbers(entry: layout.Numbers) -> Numbers:
-    knots, equal, between = (np.array(x, float) for x in (entry.values, entry.equal, entry.between))
+def _numbers(entry: dict[str, Any]) -> Numbers:
+    knots = np.array([_number(value, -LARGEST, LARGEST) for value in entry["values"]])
+    equal, between = (np.array([*map(_count, entry[key])], float) for key in ("equal", "between"))
     _require(len(knots) == len(equal) == len(between) + 1, "its quantiles are incomplete")
     _require(bool((np.diff(knots) > 0).all()), "its quantiles are out of order")
-    moments = Moments(entry.count, entry.mean, entry.variance)
-    return Numbers(knots, equal, between, moments, entry.whole, entry.repeats, entry.is_blurred)
+    mean = _number(entry["mean"], -LARGEST_AVERAGED, LARGEST_AVERAGED)
+    moments = Moments(_count(entry["count"]), mean, _number(entry["variance"], 0, LARGEST))
+    whole, repeats = (_typed(entry[key], bool) for key in ("whole", "repeats"))
+    is_blurred = _typed(entry.get("is_blurred", False), bool)
+    return Numbers(knots, equal, between, moments, whole, repeats, is_blurred)
 
 
-def _levels(entry: layout.Levels, dtype: pl.DataType) -> Levels:
-    counts = commonest_first({_level(level, dtype): count for level, count in entry.counts})
-    return replace(Levels(**msgspec.structs.asdict(entry)), counts=counts)
+def _levels(entry: dict[str, Any], dtype: pl.DataType) -> Levels:
+    counts = {_level(level, dtype): _count(count) for level, count in entry["counts"]}
+    rest, slack, levels, maybe_listed = (
+        _count(entry[key]) for key in ("rest", "slack", "pooled_levels", "maybe_listed")
+    )
+    buckets = tuple(map(_count, entry.get("buckets", ())))
+    _require(len(buckets) in (0, BUCKETS), "its hash buckets are incomplete")
+    return Levels(commonest_first(counts), rest, slack, _typed(levels, int), maybe_listed, buckets)
 
 
-def _by_level(entry: layout.Clustering | layout.Weighing, dtype: pl.DataType) -> dict[str, Any]:
-    """Return the fields of an entry that has a figure for each level, and one for null."""
-    figures = {x if x is None else _level(x, dtype): figure for x, figure in entry.by_level}
-    return msgspec.structs.asdict(entry) | {"by_level": figures}
+def _clustering(entry: dict[str, Any], dtype: pl.DataType) -> Clustering:
+    size = _number(entry["group_size"], 1, _MOST_ROWS)
+    return Clustering(
+        size,
+        _number(entry["correlation"], 0, 1),
+        _by_level(entry, dtype, 1),
+        _typed(entry.get("are_people", True), bool),
+    )
+
+
+def _weighing(entry: dict[str, Any], dtype: pl.DataType) -> Weighing:
+    squares, heaviest = (_number(entry[key], 0, LARGEST) for key in ("squares", "heaviest"))
+    return Weighing(squares, _by_level(entry, dtype, LARGEST), heaviest)
+
+
+def _by_level(entry: dict[str, Any], dtype: pl.DataType, most: float) -> dict[Any, float]:
+    return {
+        None if level is None else _level(level, dtype): _number(figure, 0, most)
+        for level, figure in entry["by_level"]
+    }
+
+
+def _count(value: object) -> float:
+    """Read a number of rows, which weights make fractional."""
+    count = value if type(value) is float else _typed(value, int)
+    _require(0 <= count <= _MOST_ROWS, "a count is out of range")
+    return count
+
+
+def _number(value: object, least: float, most: float = math.inf) -> float:
+    number = float(value) if type(value) is int else _typed(value, float)
+    _require(least <= number <= most, "a number is out of range")
+    return number
+
+
+def _typed(value: object, kind: type[Value]) -> Value:
+    if type(value) is not kind:
+        raise TypeError(f"it has a {type(value).__name__} where a {kind.__name__} belongs")
+    return value
 
 
 def _require(condition: bool, fault: str) -> None:

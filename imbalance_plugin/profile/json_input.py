@@ -1,4 +1,4 @@
-"""Read the JSON of a saved profile or report, and check its types, without trusting the file."""
+"""Read the JSON of a saved profile or report without trusting the file."""
 
 from __future__ import annotations
 
@@ -7,61 +7,43 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
-
-import msgspec
+from typing import Any, TypeVar
 
 from imbalance_plugin.errors import ImbalanceError, type_name
 
 # A profile takes about 3 KB a column, or 15 KB with a history, so this allows for thousands.
 MOST_BYTES = 64 * 2**20
 
-Content = TypeVar("Content")
+# Parsed JSON takes about 25 times its size, so a large file without these words is not parsed.
+_SIGNS = {"profile": '"imbalance-plugin profile"', "report": '"sampling_bias"'}
+_SMALL = 2**20
+
 Loaded = TypeVar("Loaded")
 
 
-class _Head(msgspec.Struct):
-    """What tells the kinds of file apart. All else is skipped, and so takes no memory."""
-
-    format: str | None = None
-    format_version: int = 0
-    findings: msgspec.Raw = msgspec.Raw()
-
-    @property
-    def kind(self) -> str | None:
-        if self.format == "imbalance-plugin profile":
-            return "profile"
-        return "report" if self.findings else None
-
-
-def loaded(
-    text: str | bytes,
-    kind: str,
-    newest: int,
-    layout: type[Content],
-    build: Callable[[Content], Loaded],
-) -> Loaded:
-    """Check that JSON is of this kind and has this layout, and build an object of its content."""
+def loaded(text: str | bytes, kind: str, newest: int, build: Callable[[Any], Loaded]) -> Loaded:
+    """Parse the JSON of this kind of file. Whatever ``build`` raises means that it is damaged."""
     remedy = f"Save the {kind} again with its to_json(path)."
     try:
-        if isinstance(text, bytes) and (encoding := json.detect_encoding(text)) != "utf-8":
-            text = text.decode(encoding)
-        head = msgspec.json.decode(text, type=_Head)
-    except msgspec.ValidationError as error:
-        raise ImbalanceError(f"This JSON is not a {kind}: {error}. {remedy}") from None
+        text = text.decode(json.detect_encoding(text)) if isinstance(text, bytes) else text
+        is_ours = _SIGNS[kind] in text
+        content = json.loads(text) if is_ours or len(text) < _SMALL else None
     except (ValueError, RecursionError) as error:
         raise ImbalanceError(
             f"The {kind} is not valid JSON, and may have been cut short: {error}. {remedy}"
         ) from None
-    if head.kind != kind or head.format_version < 1:
-        raise ImbalanceError(f"This JSON is not a {kind}. {remedy}")
-    if head.format_version > newest:
+    if not (is_ours and isinstance(content, dict)):
+        raise ImbalanceError(f"This is not a {kind}'s JSON. {remedy}")
+    version = content.get("format_version")
+    if type(version) is int and version > newest:
         raise ImbalanceError(
-            f"The {kind} has format_version {head.format_version}, and this release reads up to "
-            f"{newest}. Upgrade imbalance-plugin to a newer release."
+            f"The {kind} has format_version {version}, and this release reads up to {newest}. "
+            "Upgrade imbalance-plugin to a newer release."
         )
     try:
-        return build(msgspec.json.decode(text, type=layout))
+        if type(version) is not int or version < 1:
+            raise ValueError("its format_version is unknown")
+        return build(content)
     except (KeyError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise ImbalanceError(f"The {kind} is damaged: {cause[:200]}. {remedy}") from None

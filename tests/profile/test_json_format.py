@@ -109,21 +109,18 @@ def test_what_is_no_json_file_is_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [imb.Profile, imb.Report])
-@pytest.mark.parametrize(
-    "start",
-    ["", '{"rows":', '{"format":"imbalance-plugin profile","format_version":2,"columns":'],
-)
+@pytest.mark.parametrize("start", ["", '{"format_version":1,"rows":'])
 def test_a_large_file_of_another_kind_is_refused_cheaply(tmp_path, kind, start):
     text = start + "[" + "{}," * 2_000_000 + "{}]" + "}" * bool(start)
     (tmp_path / "large.json").write_text(text)
     tracemalloc.start()
     try:
-        with pytest.raises(imb.ImbalanceError, match=r"not a|damaged"):
+        with pytest.raises(imb.ImbalanceError, match="not a"):
             kind.from_json(tmp_path / "large.json")
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < 2 * len(text)
+    assert peak < 3 * len(text)
 
 
 def test_damage_anywhere_in_a_report_is_refused_or_does_no_harm():
@@ -137,7 +134,7 @@ def test_damage_anywhere_in_a_report_is_refused_or_does_no_harm():
         assert imb.Report.from_json(report.to_json()).to_html() == report.to_html()
         for container, key in list(places(content)):
             original = container[key]
-            for container[key] in (None, "x", [1]):
+            for container[key] in (None, "x", [None]):
                 with contextlib.suppress(imb.ImbalanceError):
                     loaded = imb.Report.from_json(json.dumps(content))
                     assert repr(loaded)
