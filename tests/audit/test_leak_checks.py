@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import imbalance_plugin as imb
 from examples.glass import load_glass
 from tests.audit.cases import codes, found, labelled, with_noise
 from tests.tables import blobs, every_dtype
@@ -65,7 +66,8 @@ def test_proxies(frame, table):
         prose=pl.format("row {}", pl.col("x1")),  # It would predict in sample.
         sample_weight=1 + 8 * RARE,
     )
-    assert columns(found(frame(table), "target_proxy")) == {"refund", "band", "closed"}
+    with pytest.warns(imb.ImbalanceWarning, match="same total"):
+        assert columns(found(frame(table), "target_proxy")) == {"refund", "band", "closed"}
 
 
 def test_a_sample_says_so_and_keeps_a_rare_class(frame, resize):
