@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+FEW_ROWS = 50
+"""Fewer rows than this are too few to learn from: a share of them is known only to ±14 points."""
+
 
 @dataclass(slots=True)
 class Capacity:

@@ -167,7 +167,7 @@ def test_the_namespace_keeps_no_frame_alive():
         (lambda q: q.imbalance.mix("y", size="id"), 3, 2),
         (lambda q: q.imbalance.undersample("y"), 2, 1),
         (lambda q: q.imbalance.oversample("y"), 1, 2),
-        (lambda q: q.imbalance.smote("y"), 1, 2),
+        (lambda q: q.imbalance.smote("y"), 2, 2),
         (lambda q: q.imbalance.resample("y", "rose", features=["x0"]), 2, 2),
         (lambda q: q.imbalance.resample("y", "borderline_smote"), 0, 1),
         (lambda q: q.imbalance.resample("y", "smote_tomek"), 0, 1),

@@ -14,7 +14,7 @@ from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.encoding import DetectorEncoder, require_like
-from imbalance_plugin.columns.reading import Readings, read_columns
+from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.errors import (
     Caller,
@@ -29,6 +29,7 @@ from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.detector import Detector
+from imbalance_plugin.related.features import infer_features
 from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import new_column, unused_name
@@ -150,22 +151,22 @@ class _Scoring:
         training = frame if fit_on is None else fit_on
         strata = Strata.of(training, [self.target])
         majority = self._majority(strata)
-        readings = read_features(training, self.choice)
+        inferred = read_features(training, self.choice)
         rng = random_stream("detector", self.seed)
         chosen, rows = np.zeros(strata.counts.sum(), np.bool_), int(strata.counts[majority])
         chosen[
             strata.starts[majority] + rng.choice(rows, min(rows, MOST_NORMAL_ROWS), replace=False)
         ] = True
         row = unused_name("row", training.collect_schema())
-        normal, _ = marked_rows(numbered(training, row), [row, *readings.features], strata, chosen)
+        normal, _ = marked_rows(numbered(training, row), [row, *inferred.features], strata, chosen)
         folds = _folds(normal.drop_in_place(row), _FOLDS)
-        check_numbers_as_text(normal, self.choice.guessed(readings.features), self.caller)
+        check_numbers_as_text(normal, self.choice.guessed(inferred.features), self.caller)
         options = {"target": self.target, "detector": type(self.detector).__name__}
         log_step("with_anomaly_score", options, self.seed, {"normal_rows": normal.height})
         parts = [normal]
         if fit_on is None and normal.height >= FEWEST_TO_DIVIDE:
             parts = [normal.filter(folds != fold) for fold in range(_FOLDS)]
-        return [Scorer(self.detector, part, readings.of_kind("category"), rng) for part in parts]
+        return [Scorer(self.detector, part, inferred.of_kind("category"), rng) for part in parts]
 
     def _majority(self, strata: Strata) -> int:
         classes = strata.keys.to_series().drop_nulls()
@@ -234,8 +235,8 @@ def require_features(names: tuple[str, ...]) -> None:
         )
 
 
-def read_features(frame: AnyFrame, choice: FeatureChoice) -> Readings:
+def read_features(frame: AnyFrame, choice: FeatureChoice) -> InferredSchema:
     """Read the kinds of the columns, or raise if none is a feature."""
-    readings = read_columns(FrameTable(frame), choice)
-    require_features(readings.features)
-    return readings
+    inferred = infer_features(FrameTable(frame), choice)
+    require_features(inferred.features)
+    return inferred

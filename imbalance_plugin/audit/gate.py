@@ -19,7 +19,7 @@ from imbalance_plugin.errors import (
 )
 from imbalance_plugin.lazy import Frame, step_name
 from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
-from imbalance_plugin.related.resampled import mark, mark_of
+from imbalance_plugin.related.resampled import mark, mark_of, mark_parts, marked_part_column
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import FrameTable, Table
@@ -40,6 +40,8 @@ def check(frame: Frame, target: str | None, **options: Any) -> Frame:
     checked = row_step(name, schema, _plan, frame, gate)
     if strategy := mark_of(frame):  # An eager frame keeps its mark too, by being the same object.
         mark(checked, strategy)
+    if parts := marked_part_column(frame):
+        mark_parts(checked, parts)
     return checked
 
 

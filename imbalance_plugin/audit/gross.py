@@ -9,14 +9,14 @@ import polars as pl
 
 from imbalance_plugin.audit.phrases import multiple, percent
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.labels import FEW_ROWS, variants
-from imbalance_plugin.columns.words import last_word
+from imbalance_plugin.columns.labels import variants
+from imbalance_plugin.columns.schema.times import is_calendar_part
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.history import History, Statistic
 from imbalance_plugin.profile.levels import Levels
+from imbalance_plugin.settings import FEW_ROWS
 
-_CALENDAR = ("year", "quarter", "month", "week", "day", "weekday", "hour", "date", "time")
 # Values are in other units if they are so many times as large, or less so but hardly overlap.
 _TIMES, _TIMES_IF_APART, _APART = 5, 1.5, 0.9
 _NEARLY_ALL, _SOME = 0.9, 0.05
@@ -27,7 +27,7 @@ def gross_change(ours: Column, theirs: Column, distance: float) -> str:
     filled = [1 - column.nulls / column.rows for column in (ours, theirs)]
     if filled[0] < (1 - _NEARLY_ALL) * filled[1]:
         return "Its values are gone."
-    if last_word(ours.name) in _CALENDAR or ours.dtype in (pl.Date, pl.Datetime):
+    if ours.dtype in (pl.Date, pl.Datetime) or all(map(_is_calendar_part, (ours, theirs))):
         return ""
     is_telling = distance > 0.25 and ours.rows >= FEW_ROWS
     if is_telling and _is_constant(ours) and not _is_constant(theirs):
@@ -74,6 +74,12 @@ def _was_accepted(name: str, ours: Levels, twins: Mapping[str, str], history: Hi
     unlisted = 1 - sum(ours.counts.get(level, 0) for level in followed) / ours.count
     moved = sum(ours.counts[new] for new, old in twins.items() if old in followed) / ours.count
     return bool(unlisted - history.figures(Statistic("unlisted", name))[-1] < moved / 2)
+
+
+def _is_calendar_part(column: Column) -> bool:
+    if column.numbers is not None:
+        return column.numbers.whole and is_calendar_part(column.name, column.numbers.knots)
+    return column.levels is not None and is_calendar_part(column.name, column.levels.counts)
 
 
 def _is_constant(column: Column) -> bool:

@@ -17,7 +17,6 @@ from imbalance_plugin.columns.dtypes import (
     unpacked_names,
 )
 from imbalance_plugin.columns.row_weights import WEIGHT
-from imbalance_plugin.columns.words import last_word, says_identifier
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.options import one_of
 from imbalance_plugin.table.names import existing
@@ -76,7 +75,8 @@ class FeatureChoice:
         }
         fit = [name for name in schema if name != target and name not in unfit]
         if features is None:
-            carried = unfit | _carried_by_default(schema, fit, kinds)
+            times = [name for name in fit if schema[name] in MOMENTS and name not in kinds]
+            carried = unfit | dict.fromkeys(times, "It is a date or a time.")
         else:
             chosen = _chosen(schema, features, fit, target)
             left_out = dict.fromkeys(fit, "features= leaves it out.") | unfit
@@ -135,15 +135,6 @@ def _why_unfit(schema: pl.Schema, name: str, excluded: set[str | None], kinds: K
     if not is_measurable(dtype):
         return f"It is {dtype.base_type()}, whose values have no distance."
     return None
-
-
-def _carried_by_default(schema: pl.Schema, fit: list[str], kinds: Kinds) -> dict[str, str]:
-    free = [name for name in fit if name not in kinds]
-    return {name: "It is a date or a time." for name in free if schema[name] in MOMENTS} | {
-        name: f"Its name ends in {last_word(name)!r}, so it is an identifier."
-        for name in free
-        if says_identifier(name)
-    }
 
 
 def _chosen(schema: pl.Schema, features: Features, fit: list[str], target: str | None) -> set[str]:

@@ -13,13 +13,10 @@ from typing import Any, Literal
 import polars as pl
 
 from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.schema.proposals import proposes_codes
 from imbalance_plugin.columns.texts import is_missing_mark
-from imbalance_plugin.columns.words import says_class
 from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
 from imbalance_plugin.table.names import column_code, existing, nan_as_null
-
-FEW_ROWS = 50
-"""A class with fewer rows than this is too small to learn from or to measure with confidence."""
 
 Use = Literal["count", "score", "rebalance"]
 
@@ -176,7 +173,7 @@ def check_classes(
 
 
 def _why_amounts(target: str, labels: pl.Series, rows: pl.Series) -> str | None:
-    if not labels.dtype.is_numeric() or len(labels) <= _MANY_AMOUNTS or says_class(target):
+    if not labels.dtype.is_numeric() or len(labels) <= _MANY_AMOUNTS or proposes_codes(target):
         return None
     # Rare amounts leave gaps between them, and the numbers of classes do not.
     if labels[0] in (0, 1) and labels[-1] - labels[0] == len(labels) - 1:

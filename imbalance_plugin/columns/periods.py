@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from numbers import Real
+from typing import cast
 
 import polars as pl
 
+from imbalance_plugin.arrays import Floats
+from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.roles import time_column
+from imbalance_plugin.columns.schema.times import TimeAxis, as_datetime, time_axis
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.table.names import column, quotient
-from imbalance_plugin.table.table import Table
+from imbalance_plugin.table.table import FrameTable, Table
 
-_MOST_PERIODS = 12
+Every = str | timedelta | float | None
+
+_MOST_PERIODS = 12  # As many as a chart by period shows well.
 _DAY = timedelta(days=1)
 _EPOCH = datetime(2001, 1, 1)  # A Monday, so that weeks start at 0 too.
 _WITHIN_A_DAY = ("1s", "5s", "15s", "1m", "5m", "15m", "30m", "1h", "2h", "6h", "12h")
@@ -36,22 +41,30 @@ class Clock:
     zone: str | None = None
 
     @classmethod
-    def of(cls, table: Table, time: str, every: str | timedelta | float | None) -> Clock:
-        """By default a period is a day, which among numbers is 1 unless they count from 1970."""
-        dtype = table.schema[time]
-        if isinstance(every, timedelta):
-            every = f"{every // timedelta(microseconds=1)}us" if every % _DAY else f"{every.days}d"
-        if not dtype.is_numeric():
-            return cls(time, every or "1d", getattr(dtype, "time_zone", None))
-        if every is None:
-            greatest = max(table.map(functools.partial(_greatest, time)))
-            ticks = (each for each in (1, 1e3, 1e6, 1e9) if 0.6e9 < greatest / each < 2.5e9)
-            every = next(ticks, 0) * _DAY.total_seconds() or 1
-        return cls(time, float(every))
+    def of(cls, table: Table, time: str, every: Every) -> Clock:
+        """By default a period is a day, or 1 among numbers that are no dates."""
+        axis = time_axis(table, time)
+        length = _period_length(axis, table.schema[time], every)
+        if axis.dtype.is_numeric():
+            return cls(time, float(cast(float | None, length) or 1))
+        return cls(time, _as_text(length or _DAY), getattr(axis.dtype, "time_zone", None))
+
+    def on_calendar(self, starts: Floats) -> tuple[Clock, Floats]:
+        """Convert the clock and the starts of a history that 0.3.0 made from dates as numbers."""
+        if isinstance(self.every, str):
+            return self, starts
+        rows = pl.DataFrame({self.time: starts})
+        axis = time_axis(FrameTable(rows), self.time)
+        if axis.dtype.is_numeric() or (axis.dtype == pl.Date and self.every != 1):
+            return self, starts
+        clock = Clock(self.time, _as_text(axis.duration(self.every)))
+        return clock, rows.select(clock.starts(rows.schema)).to_series().to_numpy()
 
     def fits(self, schema: pl.Schema) -> bool:
         dtype = schema.get(self.time, pl.Null())
-        return dtype.is_temporal() if isinstance(self.every, str) else dtype.is_numeric()
+        return dtype.is_numeric() or (
+            isinstance(self.every, str) and (dtype.is_temporal() or dtype in TEXT)
+        )
 
     @property
     def is_sound(self) -> bool:
@@ -83,6 +96,8 @@ class Clock:
 
     def _datetimes(self, schema: pl.Schema) -> pl.Expr:
         dtype, moment = schema[self.time], column(self.time)
+        if not dtype.is_temporal():
+            return as_datetime(self.time, dtype)
         if dtype in (pl.Duration, pl.Time):
             return moment.cast(pl.Duration("us")) + _EPOCH
         if self.zone and getattr(dtype, "time_zone", None):
@@ -96,16 +111,37 @@ def validate_time(schema: pl.Schema, time: object, every: object, target: str | 
         if every is not None:
             raise ImbalanceError("every= sets the periods of time. Pass time= too.")
         return
+    # Only their values show whether numbers are dates.
     dtype = schema[name]
-    if every is not None and not _is_period(every, dtype):
-        wanted = "a number above 0" if dtype.is_numeric() else "a period such as '1d' or '1mo'"
-        raise ImbalanceError(f"every= must be {wanted}, since {name!r} is {dtype}; got {every!r}.")
+    holds_dates = dtype in TEXT or (dtype.is_numeric() and _is_period(every, pl.Datetime()))
+    _require_period(every, name, dtype, pl.Datetime() if holds_dates else dtype)
 
 
-def period_start(frame: AnyFrame, time: str, every: str | timedelta | float | None) -> pl.Expr:
+def _require_period(every: object, time: str, stored: pl.DataType, meant: pl.DataType) -> None:
+    """Raise unless ``every`` suits a column of the dtype ``stored``, which is read as ``meant``."""
+    if every is not None and not _is_period(every, meant):
+        wanted = "a number above 0" if meant.is_numeric() else "a period such as '1d' or '1mo'"
+        raise ImbalanceError(f"every= must be {wanted}, since {time!r} is {stored}; got {every!r}.")
+
+
+def _period_length(axis: TimeAxis, stored: pl.DataType, every: Every) -> Every:
+    length = axis.duration(every)
+    _require_period(length, axis.name, stored, axis.dtype)
+    return length
+
+
+def _as_text(length: Every) -> str:
+    if not isinstance(length, timedelta):
+        return str(length)
+    return f"{length // timedelta(microseconds=1)}us" if length % _DAY else f"{length.days}d"
+
+
+def period_start(frame: AnyFrame, time: str, every: Every) -> pl.Expr:
     """Give each row the start of its period: by default, the shortest that makes 12 at most."""
-    dtype = frame.collect_schema()[time]
-    moment = column(time).alias("moment")
+    table = FrameTable(frame)
+    axis = time_axis(table, time)
+    dtype, moment = axis.dtype, axis.values.alias("moment")
+    every = _period_length(axis, table.schema[time], every)
     if dtype.is_numeric():
         assert not isinstance(every, str | timedelta)
         width = float(every or _round_width(frame, _finite(time), dtype.is_integer()))
@@ -142,10 +178,6 @@ def _start_of_number(moment: pl.Expr, width: float) -> pl.Expr:
 
 def _seconds(datetimes: pl.Expr) -> pl.Expr:
     return (datetimes.dt.epoch("ms") // 1000).cast(pl.Float64)
-
-
-def _greatest(time: str, piece: AnyFrame) -> float:
-    return float(piece.lazy().select(_finite(time).max()).collect().item() or 0)
 
 
 def _is_period(every: object, dtype: pl.DataType) -> bool:

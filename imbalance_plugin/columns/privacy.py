@@ -18,8 +18,8 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns.schema.proposals import names_individuals, proposes_person
 from imbalance_plugin.columns.texts import PLACEHOLDER
-from imbalance_plugin.columns.words import names_individuals, says_entity_key, says_identifier
 from imbalance_plugin.table.hashing import hashed
 
 # The next five are policy, and the manual promises them.
@@ -72,9 +72,8 @@ def may_learn(column: str, texts: pl.Series, rows: ArrayLike) -> Mask:
     A model needs more than a profile names, so a level needs no share of the rows. Anyone can test
     a guess against a hash, so a personal column is not learned at all.
     """
-    is_key = says_identifier(column) or says_entity_key(column)
     is_personal = texts.str.contains(_CONTACT).fill_null(False)
-    if len(texts) > 2 and names_individuals(column) and not is_key:
+    if len(texts) > 2 and proposes_person(column):
         is_personal = ~texts.str.contains(PLACEHOLDER).fill_null(True)
     return np.asarray(are_common(rows, len(texts)) & ~is_personal.to_numpy())
 

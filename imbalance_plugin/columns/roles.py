@@ -11,9 +11,9 @@ from typing import Literal, cast
 
 import polars as pl
 
-from imbalance_plugin.columns.dtypes import has_order, is_measurable, is_number, storage_dtype
+from imbalance_plugin.columns.dtypes import TEXT, has_order, is_measurable, is_number, storage_dtype
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.table.names import Names, all_existing, column_code, existing, known_values
+from imbalance_plugin.table.names import Names, all_existing, existing, known_values
 
 GroupOption = Names | Literal[False] | None
 """The columns whose rows belong together. None looks for such rows, and False declines."""
@@ -81,10 +81,9 @@ def time_column(schema: pl.Schema, time: object, target: Names | None) -> str | 
         return None
     name = existing(schema, "time", time)
     refuse_target("time", name, target)
-    if not has_order(schema[name]):
+    if not (has_order(schema[name]) or schema[name] in TEXT):
         raise ImbalanceError(
-            f"time: column {name!r} is {schema[name]}, and must hold dates, times or numbers. "
-            f"Parse text first: {column_code(name)}.str.to_datetime()."
+            f"time: column {name!r} is {schema[name]}, and must hold dates, times or numbers."
         )
     return name
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from imbalance_plugin.columns.words import says_class, says_code
+from imbalance_plugin.columns.schema.proposals import proposes_codes, proposes_postal_codes
 from imbalance_plugin.errors import Caller, Warn, listed, quoted
 from imbalance_plugin.table.names import column_code, series
 
@@ -41,7 +41,7 @@ def check_numbers_as_text(
     for name in names:
         if reason := why_numbers_as_text(frame, name):
             message = f"{reason} {conversion_to_numbers(frame, [name])}"
-            if _are_measurements(series(frame, name).drop_nulls()) and not says_class(name):
+            if _are_measurements(series(frame, name).drop_nulls()) and not proposes_codes(name):
                 caller.refuse("numbers_as_text", message, warn)
             else:
                 (warn or caller.warn)("numbers_as_text", message)
@@ -57,7 +57,7 @@ def _are_measurements(cells: pl.Series) -> bool:
 
 def why_numbers_as_text(frame: pl.DataFrame, name: str, *, saved: bool = False) -> str | None:
     """Describe a String column that cells such as ``?`` kept from being read as numbers."""
-    if frame.schema[name] != pl.String or says_code(name):
+    if frame.schema[name] != pl.String or proposes_postal_codes(name):
         return None
     cells, others = series(frame, name).count(), _other_cells(frame, name)
     placeholders, with_commas = (

@@ -9,8 +9,7 @@ import polars as pl
 from scipy import stats
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.columns.reading import Readings
-from imbalance_plugin.columns.words import says_identifier
+from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.compare.comparison import metric_name
 from imbalance_plugin.compare.results import Results
 from imbalance_plugin.compare.rows import Rows
@@ -22,16 +21,16 @@ _FEWEST_ROWS = 20
 _LOST_SHARE, _ALPHA = 0.25, 0.01
 
 
-def order_column(table: pl.DataFrame, readings: Readings) -> str | None:
+def order_column(table: pl.DataFrame, inferred: InferredSchema) -> str | None:
     """Return the first full column of dates, or else of rising ids, if there is one."""
-    full = {name: series(table, name) for name in readings.of_kind("carried")}
+    full = {name: series(table, name) for name in inferred.of_kind("carried")}
     full = {name: values for name, values in full.items() if not values.has_nulls()}
-    dates = (n for n in full if readings[n].is_time or full[n].dtype in (pl.Date, pl.Datetime))
+    dates = (n for n in full if inferred[n].is_time or full[n].dtype in (pl.Date, pl.Datetime))
     counters = (
         name
         for name, values in full.items()
         if values.dtype.is_integer()
-        and (readings[name].identifies == "rows" or says_identifier(name))
+        and inferred[name].identifies
         and values.n_unique() == len(values)
     )
     return next(dates, None) or next(counters, None)

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.columns.labels import FEW_ROWS
 from imbalance_plugin.compare.candidates import Candidate
 from imbalance_plugin.compare.comparison import metric_name
 from imbalance_plugin.compare.significance import ALPHA, Difference, PairedScores
@@ -17,6 +16,7 @@ from imbalance_plugin.compare.trials import METRICS, CandidateScores, Metric
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.metrics.directions import DIRECTIONS, Direction
 from imbalance_plugin.plugin_api.check import Finding
+from imbalance_plugin.settings import FEW_ROWS
 
 _SCHEMA = pl.Schema(
     {

@@ -105,8 +105,8 @@ def compare(
     refuse_to_split(caller, by_anything(frame, whole, target))
     table, numbers, weights = usable_rows(whole, target, weight, caller)
     sizes = class_sizes(table, target)
-    readings = read_features(table, choice)
-    used = readings.features
+    inferred = read_features(table, choice)
+    used = inferred.features
     check_numbers_as_text(table, choice.guessed(used), caller)
     require_finite(table[list(used)])
 
@@ -128,7 +128,7 @@ def compare(
         positive_class(table, target, list(sizes), weights, positive),
     )
     tuned_for: ThresholdMetric = "balanced_accuracy" if metric == "balanced_accuracy" else "f1"
-    kinds = {name: readings[name].kind for name in used}
+    kinds = {name: inferred[name].kind for name in used}
     models = {
         each: TunedClassifier(
             each.estimator, used, positive, tuned_for, folding, target, kinds, calibrate=False
@@ -165,7 +165,7 @@ def compare(
         )
         notes.append(about_sample(sizes, sampled, whole_groups=bool(grouped_by)))
         targets, sizes, numbers = targets[drawn], sampled, numbers[drawn]
-    left_out = [name for name in readings.columns if name not in (*used, *set_aside, target)]
+    left_out = [name for name in inferred.columns if name not in (*used, *set_aside, target)]
     if features is None and left_out:
         notes.append(about_left_out(left_out))
 
@@ -187,7 +187,7 @@ def compare(
     outcomes = _outcomes(on_trial, tried, folds, scoring, n_jobs)
     results = Results(outcomes, folds, metric, scoring.by_guessing(metric))
     winner, said = conclusion(results, sizes)
-    order = None if time else order_column(table, readings)
+    order = None if time else order_column(table, inferred)
     if winner and order and len(folds) > 1 and results.beats_guessing(winner):
 
         def scores_of(train: Ints, tests: list[Ints]) -> Floats:

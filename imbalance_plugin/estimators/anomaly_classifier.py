@@ -20,7 +20,7 @@ from imbalance_plugin.anomaly.scoring import (
 )
 from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
-from imbalance_plugin.columns.reading import Readings
+from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.errors import Caller, ImbalanceError, allowed_now, counted, listed
 from imbalance_plugin.estimators import containers
@@ -95,14 +95,14 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         weights = np.ones(len(labels)) if weights is None else weights
         if not (weights[is_second_class].any() and weights[~is_second_class].any()):
             raise ImbalanceError("sample_weight is zero in every row of a class. Both need weight.")
-        readings, detector = (
+        inferred, detector = (
             self._infer_features(frame, is_second_class),
             chosen_detector(detector, options),
         )
         rng = random_stream("detector", fixed_seed(seed))
         candidates = {
             rare: _FittedDetector.of(
-                detector, frame, readings, is_second_class == rare, weights, rng
+                detector, frame, inferred, is_second_class == rare, weights, rng
             )
             for rare in (1, 0)
             if counts[rare] == counts.min()
@@ -143,16 +143,16 @@ class AnomalyClassifier(ClassifierMixin, WithOptions):  # type: ignore[misc]
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _infer_features(self, frame: pl.DataFrame, is_rare: Mask) -> Readings:
+    def _infer_features(self, frame: pl.DataFrame, is_rare: Mask) -> InferredSchema:
         """Infer which columns are features, and the kind of each."""
         target = unused_name("y", frame.columns)
         labelled = frame.hstack([pl.Series(target, is_rare)])
         choice = FeatureChoice.checked(
             labelled.schema, target=target, features=self.features, kinds=self.kinds
         )
-        readings = read_features(labelled, choice)
-        check_numbers_as_text(frame, choice.guessed(readings.features), Caller.find())
-        return readings
+        inferred = read_features(labelled, choice)
+        check_numbers_as_text(frame, choice.guessed(inferred.features), Caller.find())
+        return inferred
 
     def _compressed(self, scores: Floats) -> Floats:
         """Compress extreme scores, so that a few outliers do not dominate the calibration."""
@@ -172,7 +172,7 @@ class _FittedDetector(NamedTuple):
         cls,
         detector: Detector,
         frame: pl.DataFrame,
-        readings: Readings,
+        inferred: InferredSchema,
         is_rare: Mask,
         weights: Floats,
         rng: np.random.Generator,
@@ -186,7 +186,7 @@ class _FittedDetector(NamedTuple):
             weights[training] = 0
             weights[normal] *= total / weights[normal].sum()
             normal = np.sort(training)
-        rows = frame[normal, list(readings.features)]
-        scorer = Scorer(detector, rows, readings.of_kind("category"), rng)
+        rows = frame[normal, list(inferred.features)]
+        scorer = Scorer(detector, rows, inferred.of_kind("category"), rng)
         scores = scorer.scores(frame)
         return cls(scorer, scores, weights, roc_auc_score(is_rare, scores, sample_weight=weights))

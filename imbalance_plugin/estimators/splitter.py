@@ -113,9 +113,11 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         yield from folds
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        for name, value in state.items():
+            setattr(self, name, value)
         if "seed" in state:  # Pickles of 0.1.0 to 0.3.0 hold the seed under that name.
-            self.random_state = self.__dict__.pop("seed")
+            self.random_state = state["seed"]
+            delattr(self, "seed")
 
 
 def _is_lightgbm_placeholder(X: Any, groups: Any) -> bool:

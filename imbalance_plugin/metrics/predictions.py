@@ -20,13 +20,13 @@ from imbalance_plugin.columns.row_weights import (
     weight_column,
     weight_in_force,
 )
+from imbalance_plugin.columns.schema.split_markers import find_split_markers, is_training_row
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.metrics.clusters import CLUSTER, GROUP
 from imbalance_plugin.related.resampled import by_mark, by_provenance, mark_of, refuse_to_score
 from imbalance_plugin.related.ties import find_tie
-from imbalance_plugin.resample.parts import is_training_row, part_columns
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
 from imbalance_plugin.table.names import Names, column, existing, known_values, quotient
 from imbalance_plugin.table.table import FrameTable
@@ -213,7 +213,7 @@ class Predictions:
         If ``by`` separates a training part from held-out ones, only the held-out rows matter.
         """
         by = list(self.groups.values())
-        parts = part_columns(table.select(by), (), by, self.caller, self.caller.warn) if by else ()
+        parts = find_split_markers(table, by)
         if not parts:
             return by_provenance(table) or by_mark(self.resampled_by)
         trains = []

@@ -79,7 +79,7 @@ class DescribeMethods(Methods[Frame]):
         ('fraud', 49.0, 'moderate')
         """
 
-    @forwards("columns.features")
+    @forwards("describe.features")
     def features(
         self,
         target: str | None = None,

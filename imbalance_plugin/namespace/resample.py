@@ -38,7 +38,7 @@ class _SmoteOptions(_Options, total=False):
 
 
 class ResampleMethods(Methods[Frame]):
-    @forwards("resample.entry")
+    @forwards("resample.run")
     def resample(
         self,
         target: str,

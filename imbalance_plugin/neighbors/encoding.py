@@ -11,7 +11,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import as_matrix, is_category
 from imbalance_plugin.columns.encoding import infinite_feature
-from imbalance_plugin.columns.reading import Readings
+from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.table.names import series
 from imbalance_plugin.threads import parallel_map
@@ -34,15 +34,15 @@ class Encoding:
     flags: frozenset[str]
 
     @classmethod
-    def of(cls, schema: pl.Schema, readings: Readings) -> Encoding:
-        features = readings.features
-        categories = tuple(name for name in features if readings[name].kind == "category")
+    def of(cls, schema: pl.Schema, inferred: InferredSchema) -> Encoding:
+        features = inferred.features
+        categories = tuple(name for name in features if inferred[name].kind == "category")
         numbers, start = {}, 0
         for name in features:
-            if readings[name].kind != "category":
+            if inferred[name].kind != "category":
                 numbers[name] = range(start, start + getattr(schema[name], "size", 1))
                 start = numbers[name].stop
-        flags = [n for n in categories if schema[n] == pl.Boolean or readings[n].values is not None]
+        flags = [n for n in categories if schema[n] == pl.Boolean or inferred[n].values is not None]
         return cls(numbers, categories, frozenset(flags))
 
     @property

@@ -16,16 +16,17 @@ from numpy.typing import ArrayLike
 from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Kind
-from imbalance_plugin.columns.reading import Readings, read_columns
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import RowWeights, WeightOption
+from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.scan import with_groups
+from imbalance_plugin.related.features import infer_features
 from imbalance_plugin.related.ties import Tie, find_tie
-from imbalance_plugin.settings import capacity
+from imbalance_plugin.settings import FEW_ROWS, capacity
 from imbalance_plugin.table.names import collected, known_values
 from imbalance_plugin.table.samples import marked_rows, sample_size, uniform_sample
 from imbalance_plugin.table.strata import Strata
@@ -128,7 +129,7 @@ class ClassSample:
         names = [name for name, dtype in frame.collect_schema().items() if dtype != pl.Object]
         strata = Strata.of(frame, [target])
         budget = sample_size(frame, names)
-        least = max(labels.FEW_ROWS, min(capacity.class_rows, budget // tally.height))
+        least = max(FEW_ROWS, min(capacity.class_rows, budget // tally.height))
         fraction = min(1.0, budget / int(tally["count"].sum()))
 
         rng = random_stream("sample", seed)
@@ -228,7 +229,7 @@ class Subject:
             or self.why_not_categorical
         ):
             return None
-        return find_tie(self.table, self.target)
+        return self.table.once(find_tie, self.target)
 
     @property
     def entity_tie(self) -> Tie | None:
@@ -236,9 +237,9 @@ class Subject:
         return self.tie if self.tie and self.tie.kind == "entity" else None
 
     @cached_property
-    def readings(self) -> Readings:
+    def readings(self) -> InferredSchema:
         """The result of type inference for every column."""
-        return read_columns(self.table, self.options.choice, every_column=True)
+        return infer_features(self.table, self.options.choice, every_column=True)
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:

@@ -17,8 +17,8 @@ from imbalance_plugin.arrays import Array, Floats, Mask
 from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT, comparable, dtype_name, family
 from imbalance_plugin.columns.privacy import are_common, may_name
-from imbalance_plugin.columns.reading import default_reading
-from imbalance_plugin.columns.tallies import MOST_VALUES, ValueTally
+from imbalance_plugin.columns.schema.accumulators import MOST_VALUES, ValueAccumulator
+from imbalance_plugin.columns.schema.inference import default_kind
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.levels import Levels, commonest_first
@@ -400,9 +400,9 @@ def _common_kind(first: Column, second: Column, both: Column) -> Kind:
 
 
 def _default_kind(column: Column) -> Kind:
-    tally = ValueTally()
+    tally = ValueAccumulator()
     if (numbers := column.numbers) is not None:
         few = numbers.is_exact and len(numbers.knots) <= MOST_VALUES
         values = pl.Series(numbers.knots) if few else None
-        tally = ValueTally(round(numbers.count), values, numbers.whole)
-    return default_reading(column.name, column.dtype, tally).kind
+        tally = ValueAccumulator(round(numbers.count), values, numbers.whole)
+    return default_kind(column.name, column.dtype, tally).kind

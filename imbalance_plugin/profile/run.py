@@ -14,10 +14,11 @@ from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Features, Kind, Kinds
 from imbalance_plugin.columns.dtypes import MOMENTS, TIMES_OF_DAY, dtype_name, is_measurable
 from imbalance_plugin.columns.periods import Clock, validate_time
-from imbalance_plugin.columns.reading import Readings, read_columns
+from imbalance_plugin.columns.privacy import MANY_LEVELS
 from imbalance_plugin.columns.roles import grouping, segment_columns
 from imbalance_plugin.columns.row_weights import WeightOption, weight_column, weight_in_force
-from imbalance_plugin.columns.words import names_individuals, says_entity_key, says_identifier
+from imbalance_plugin.columns.schema.inference import InferredColumn, InferredSchema
+from imbalance_plugin.columns.schema.proposals import names_individuals, proposal
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.history import (
@@ -43,6 +44,7 @@ from imbalance_plugin.profile.survey import (
     class_counts,
     surveyed,
 )
+from imbalance_plugin.related.features import infer_features
 from imbalance_plugin.related.ties import find_tie
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import FrameTable, Table
@@ -104,20 +106,20 @@ class ProfileRequest:
 
     def columns(self, table: Table) -> Summary:
         """Read only what is known of each feature alone."""
-        plan = self._plan(table, read_columns(table, self.choice))
+        plan = self._plan(table, infer_features(table, self.choice))
         return _with_exact_integers(table, plan, summarize_table(table, plan)).shrunk()
 
     def summary(self, table: Table) -> Summary:
         """Read the table into all that its profile holds."""
         schema, target = table.schema, self.choice.target
-        readings = read_columns(table, self.choice)
-        plan = self._plan(table, readings)
+        inferred = infer_features(table, self.choice)
+        plan = self._plan(table, inferred)
         clock = None if self.time is None else Clock.of(table, self.time, self.every)
         classes = Classes(target, notable_labels(class_counts(table, target)))
         census = Census.of(table, clock, classes, MOST_PERIODS)
         times = [name for name in self._outlined(schema) if schema[name] in MOMENTS]
         moments = [name for name in times if schema[name] in TIMES_OF_DAY and clock]
-        tie = find_tie(table, target) if self.looks_for_tie and target is not None else None
+        tie = table.once(find_tie, target) if self.looks_for_tie and target is not None else None
         # A history shows how days differ. An entity still decides what may be saved.
         has_history = np.count_nonzero(census.rows >= FEWEST_ROWS) >= FEWEST_PERIODS
         if tie and not (self.group or (has_history and tie.kind == "day")):
@@ -128,7 +130,7 @@ class ProfileRequest:
         features = [name for name in sample.places if name in plan.kinds and name != target]
         means = class_means(sample, summary.class_statistics())
         summary = replace(summary, relations=Relations(find_pairs(sample, target, features), means))
-        keys = self._keys(readings, plan)
+        keys = self._keys(inferred, plan)
         times = list(dict.fromkeys([*times, *census.periods().columns]))
         counting = Counting(WHOLE_TABLE, plan.weights, [*keys, *times], {}, keys)
         found = counting.measure(table, census.totals.sum())[0].figures
@@ -150,7 +152,7 @@ class ProfileRequest:
             summary = replace(summary, history=_history(table, plan, summary, census, sample))
         return summary.shrunk()
 
-    def _plan(self, table: Table, readings: Readings) -> SummaryPlan:
+    def _plan(self, table: Table, inferred: InferredSchema) -> SummaryPlan:
         choice, target = self.choice, self.choice.target
         kinds: dict[str, Kind] = dict.fromkeys(
             self.segments if target is None else (target, *self.segments), "category"
@@ -158,17 +160,23 @@ class ProfileRequest:
         for name, dtype in choice.schema.items():
             if name in choice.candidates:
                 # An embedding with an infinite entry has no distance, but it has a distribution.
-                kinds.setdefault(name, "embedding" if dtype == pl.Array else readings[name].kind)
+                kind = "embedding" if dtype == pl.Array else inferred[name].kind
+                kinds.setdefault(name, "carried" if self._is_key(inferred[name]) else kind)
             elif dtype == pl.Null and choice.by_default and name not in self.group:
                 kinds.setdefault(name, "continuous")  # It may be a feature on another day.
         weights = weight_in_force(table, self.weight, target, self.caller)
         declared = frozenset(name for name, kind in choice.kinds.items() if kind == "category")
         return SummaryPlan(kinds, target, self.segments, self.group, weights, declared=declared)
 
+    def _is_key(self, column: InferredColumn) -> bool:
+        """Return whether it is an identifier with so many values that each table has new ones."""
+        has_many = column.levels is None or column.levels > MANY_LEVELS
+        return self.choice.by_default and column.identifies is not None and has_many
+
     def _outlined(self, schema: pl.Schema) -> list[str]:
         return [name for name in schema if name not in (*ADDED_COLUMNS, self.weight)]
 
-    def _keys(self, readings: Readings, plan: SummaryPlan) -> list[str]:
+    def _keys(self, inferred: InferredSchema, plan: SummaryPlan) -> list[str]:
         """Return the identifiers that are not compared as features."""
         return [
             name
@@ -177,9 +185,8 @@ class ProfileRequest:
             and name not in (self.time, *self.choice.declined)
             and is_measurable(self.choice.schema[name])
             and (
-                (name in readings.columns and readings[name].identifies)
-                or says_identifier(name)
-                or says_entity_key(name)
+                (name in inferred.columns and inferred[name].identifies)
+                or (name not in self.choice.candidates and proposal(name) == "identifier")
                 or name in self.group
             )
         ]

@@ -14,7 +14,7 @@ import polars as pl
 from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import MOMENTS, TEXT
 from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, are_common
-from imbalance_plugin.columns.tallies import MOST_VALUES
+from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.history import AMOUNTS, PAIRS, History, Statistic, followed_levels

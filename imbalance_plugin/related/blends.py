@@ -17,8 +17,8 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array, Floats, Mask
-from imbalance_plugin.columns import words
 from imbalance_plugin.columns.choice import ADDED_COLUMNS
+from imbalance_plugin.columns.schema.proposals import proposal
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.related.outcomes import Outcomes
 from imbalance_plugin.table.names import column, series
@@ -47,7 +47,7 @@ def measured_columns(schema: pl.Schema, but: Collection[str]) -> list[str]:
         for name, dtype in schema.items()
         if dtype.is_numeric()
         and name not in (*but, *ADDED_COLUMNS)
-        and not words.says_identifier(name)
+        and proposal(name) != "identifier"
     ]
     names.sort(key=lambda name: schema[name].is_integer())
     return names[:_MOST_COLUMNS] if len(names) > 1 else []

@@ -14,11 +14,11 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.columns import words
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice
 from imbalance_plugin.columns.dtypes import is_embedding, is_measurable
-from imbalance_plugin.columns.reading import Reading, read_columns
-from imbalance_plugin.columns.tallies import TimeTally
+from imbalance_plugin.columns.schema.inference import InferredColumn, infer_schema
+from imbalance_plugin.columns.schema.proposals import proposal
+from imbalance_plugin.columns.schema.times import TimeAccumulator
 from imbalance_plugin.related.chance_copies import beyond_chance, chance_of_rows
 from imbalance_plugin.related.outcomes import Outcomes, glance
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
@@ -54,7 +54,7 @@ class Copies:
         return pl.when(~self.hashes(schema).is_in(common)).then(self.hashes(schema))
 
 
-def is_compared(reading: Reading) -> bool:
+def is_compared(reading: InferredColumn) -> bool:
     """Tell the features and free text from what would make every row differ, such as an id."""
     return reading.kind != "carried" or reading.is_free_text
 
@@ -91,7 +91,7 @@ def find_copies(table: Table, outcomes: Outcomes, but: Collection[str] = ()) -> 
     probes = _probes(table.once(glance), choice.candidates, outcomes.rows)
     if probes and _repeats(_sample(table, outcomes, probes, ()), outcomes).max() < LEAST_SHARE / 4:
         return None
-    readings = read_columns(table, choice)
+    readings = infer_schema(table, choice)
     columns = tuple(
         name
         for name, dtype in schema.items()
@@ -106,7 +106,7 @@ def _probes(first: pl.DataFrame, names: Sequence[str], rows: int) -> list[str]:
     variety = {}
     for name in names[:_PROBED_COLUMNS]:
         values = series(first, name).drop_nulls()
-        if not is_measurable(values.dtype) or words.says_key(name) or words.says_time(name):
+        if not is_measurable(values.dtype) or proposal(name) or _may_be_times(values):
             continue
         distinct = values.n_unique()
         hardly_repeats = distinct > 0.9 * len(values)
@@ -114,11 +114,15 @@ def _probes(first: pl.DataFrame, names: Sequence[str], rows: int) -> list[str]:
             variety[name] = float(distinct) ** (2 if hardly_repeats else 1)
             if hardly_repeats and np.prod(list(variety.values())) > 1e4 * rows:
                 break
-        elif not hardly_repeats and not TimeTally(False).with_rows(values).are_dates:
+        elif not hardly_repeats:
             variety[name] = distinct
     ranked = sorted(variety, key=variety.__getitem__, reverse=True)[:_MOST_PROBES]
     enough = np.cumprod([float(variety[name]) for name in ranked]).searchsorted(1e4 * rows)
     return ranked[: enough + 1]
+
+
+def _may_be_times(values: pl.Series) -> bool:
+    return not values.dtype.is_temporal() and not TimeAccumulator().with_rows(values).has_others
 
 
 def _shares(outcomes: Outcomes, cells: int) -> Floats:

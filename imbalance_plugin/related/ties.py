@@ -16,12 +16,16 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats
-from imbalance_plugin.columns import words
 from imbalance_plugin.columns.choice import ADDED_COLUMNS
 from imbalance_plugin.columns.dtypes import TEXT, is_measurable
-from imbalance_plugin.columns.tallies import Question, TimeTally, tallied
+from imbalance_plugin.columns.schema.proposals import (
+    proposal,
+    proposes_day_numbers,
+    proposes_entity,
+)
+from imbalance_plugin.columns.schema.times import as_day, time_forms
 from imbalance_plugin.columns.texts import PLACEHOLDER
-from imbalance_plugin.related.outcomes import Outcomes, glance
+from imbalance_plugin.related.outcomes import Outcomes
 from imbalance_plugin.table.names import column, known_values, series
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import parallel_map
@@ -70,7 +74,7 @@ class Tie:
     @property
     def is_named(self) -> bool:
         """Whether it is an entity whose name says that it is one."""
-        is_key = words.says_identifier(self.column) or words.names_entity(self.column)
+        is_key = proposal(self.column) == "identifier" or proposes_entity(self.column)
         return self.kind == "entity" and is_key
 
     @property
@@ -109,46 +113,18 @@ def tie_of(table: Table, outcomes: Outcomes, copies: pl.Expr | None = None) -> T
 def _candidates(table: Table, excluded: Collection[str]) -> Iterator[Tie]:
     schema = table.schema
     names = [name for name in schema if name not in excluded]
-    dated = _dates_in_disguise(table, names)
+    forms = time_forms(table, names)
     for name in names:
         dtype = schema[name]
         values = column(name).cast(pl.String) if dtype in TEXT else known_values(schema, name)
-        is_key = words.says_identifier(name) or words.names_entity(name) or words.says_key(name)
-        if dtype in (pl.Date, pl.Datetime):
-            yield Tie(name, "day", values.dt.date())
-        elif name in dated:
-            yield Tie(name, "day", _day(values, dtype))
+        is_key = proposal(name) or proposes_entity(name)
+        if name in forms:
+            if forms[name] != "time of day":
+                is_ordered = forms[name] != "ambiguous text"
+                yield Tie(name, "day", as_day(name, dtype, forms[name]), is_ordered=is_ordered)
         elif dtype in TEXT or dtype.is_integer() or (is_key and dtype.is_numeric()):
-            yield Tie(name, "day" if words.last_word(name) in ("date", "day") else "entity", values)
-
-
-def _dates_in_disguise(table: Table, names: Sequence[str]) -> set[str]:
-    schema = table.schema
-    empty = {
-        Question(name, "time"): TimeTally(words.says_time(name))
-        for name in names
-        if schema[name] in TEXT or (schema[name].is_numeric() and words.says_time(name))
-    }
-    if not empty:
-        return set()
-    first = table.once(glance)
-    possible = {
-        question: tally
-        for question, tally in empty.items()
-        if not tally.with_rows(series(first, question.column)).has_others
-    }
-    return {each.column for each, tally in tallied(table, possible).items() if tally.are_dates}
-
-
-def _day(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Cut ISO text to the day, and also YYYYMMDD or ticks since 1970, as numbers or as text."""
-    text = values.str.strip_chars() if dtype in TEXT else values
-    number = text.cast(pl.Float64, strict=False)
-    ticks = pl.lit(1000.0).pow(((number.log10() - 8) // 3).clip(0))
-    day = pl.when(number > 1e8).then(number // (86_400 * ticks)).when(number > 0).then(number)
-    if dtype in TEXT:
-        return pl.when(number.is_null()).then(text.str.head(10)).otherwise(day.cast(pl.String))
-    return day
+            kind: Literal["entity", "day"] = "day" if proposes_day_numbers(name) else "entity"
+            yield Tie(name, kind, values, is_ordered=kind == "day" and dtype not in TEXT)
 
 
 def _tallies(
@@ -157,7 +133,7 @@ def _tallies(
     """Give the ``hash``, ``value``, ``rows`` and ``rare`` rows of a ``share`` of the groups."""
     budget = min(_SAMPLED_ROWS, max(2 * _ENOUGH_GROUPS, _SAMPLED_CELLS // max(1, len(candidates))))
     shares = dict.fromkeys(candidates, min(1, budget / outcomes.rows))
-    shares |= {tie: 1 for tie in shares if table.schema[tie.column] in (pl.Date, pl.Datetime)}
+    shares |= {tie: 1 for tie in shares if tie.kind == "day"}
     tallies = {}
     while shares:
         needed = [*outcomes.columns, *(tie.column for tie in shares)]
@@ -169,7 +145,7 @@ def _tallies(
         for (tie, share), cells in zip(shares.items(), found, strict=True):
             tallies[tie] = _groups(cells, share)
             # Large groups are few, so a sample of them is too small.
-            may_be_large = tie.kind == "day" or words.names_entity(tie.column)
+            may_be_large = tie.kind == "day" or proposes_entity(tie.column)
             if may_be_large and share < 1 and tallies[tie].height < _ENOUGH_GROUPS / 2:
                 wider[tie] = min(1, share * _ENOUGH_GROUPS / (tallies[tie].height + 1))
         shares = wider
@@ -235,8 +211,7 @@ def _is_placeholder(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 def _cleaned(tie: Tie, schema: pl.Schema, count: int, correlation: float) -> Tie:
     dtype = pl.LazyFrame(schema=schema).select(tie.groups).collect_schema().dtypes()[0]
     groups = pl.when(~_is_placeholder(tie.groups, dtype)).then(tie.groups)
-    is_ordered = tie.kind == "day" and schema[tie.column] not in TEXT
-    return replace(tie, groups=groups, count=count, correlation=correlation, is_ordered=is_ordered)
+    return replace(tie, groups=groups, count=count, correlation=correlation)
 
 
 def _has_the_shape(tie: Tie, groups: pl.DataFrame) -> bool:
@@ -248,7 +223,7 @@ def _has_the_shape(tie: Tie, groups: pl.DataFrame) -> bool:
     middle = sizes[sizes.cumsum().searchsorted(sizes.sum() / 2)]
     if tie.kind == "day":  # Small numbers are rather the days of a month, or of a week.
         return not groups["value"].dtype.is_integer() or count > _DAYS_IN_A_MONTH
-    if words.names_entity(name) and (words.says_identifier(name) or count >= _MANY_ENTITIES):
+    if proposes_entity(name) and (proposal(name) == "identifier" or count >= _MANY_ENTITIES):
         return True
     if tie.is_named or _is_panel(groups):
         return bool(middle <= _SMALL_NAMED_GROUP)

@@ -17,10 +17,10 @@ from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.bins import Bins
 from imbalance_plugin.columns.dtypes import as_matrix
-from imbalance_plugin.columns.reading import Reading
 from imbalance_plugin.columns.rules.given import GivenRule
 from imbalance_plugin.columns.rules.rulebook import Rulebook
 from imbalance_plugin.columns.rules.values import ValueRule
+from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.resample.draft import Asked, Check, Draft, FlagRules, SameBin
 from imbalance_plugin.resample.edits import nearer_parents
@@ -49,7 +49,7 @@ class Builder:
 
     parents: pl.DataFrame
     encoding: Encoding | None = None
-    readings: Mapping[str, Reading] = field(default_factory=dict)
+    readings: Mapping[str, InferredColumn] = field(default_factory=dict)
     strata: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     books: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     rulebooks: Sequence[Rulebook] = ()

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.columns.dtypes import as_matrix
-from imbalance_plugin.columns.reading import Reading
 from imbalance_plugin.columns.rules.evidence import as_line
 from imbalance_plugin.columns.rules.values import Grid, ValueRule
+from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.neighbors.encoding import as_floats
 from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.table.names import series
@@ -38,7 +38,7 @@ class Number:
     """
 
     name: str
-    reading: Reading
+    reading: InferredColumn
     rule: ValueRule
     places: range | None
     bounds: pl.Series | None

@@ -10,12 +10,13 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import provenance
-from imbalance_plugin.columns.reading import Readings, read_columns, value_questions
 from imbalance_plugin.columns.row_weights import WEIGHT
+from imbalance_plugin.columns.schema.inference import InferredSchema, value_questions
 from imbalance_plugin.errors import Message, Warn, listed
 from imbalance_plugin.log import log_step
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
+from imbalance_plugin.related.features import infer_features
 from imbalance_plugin.resample import safeguards
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
@@ -31,7 +32,7 @@ from imbalance_plugin.resample.weighing import weight_factors
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
 
-_NO_READINGS = Readings({})
+_NOTHING_INFERRED = InferredSchema({})
 _GLANCED_ROWS = 4096
 _REMEDY = "Lower balance= or counts="
 
@@ -40,14 +41,14 @@ _REMEDY = "Lower balance= or counts="
 class ResamplePlan:
     """The rows that stay in each piece, how each stratum's weights are rescaled, and the new rows.
 
-    ``readings`` are those of the call's input, so that each step of a chain has the same.
+    ``inferred`` are those of the call's input, so that each step of a chain has the same.
     """
 
     pieces: list[CountedPiece]
     factors: Floats | None
     recipes: Recipes
     builder: Builder
-    readings: Readings
+    inferred: InferredSchema
 
     @classmethod
     def of(
@@ -56,12 +57,13 @@ class ResamplePlan:
         request: ResampleRequest,
         warn: Warn,
         batch_rows: int | None,
-        readings: Readings | None = None,
+        inferred: InferredSchema | None = None,
     ) -> ResamplePlan:
         """Plan one step. Without ``batch_rows``, the new rows will be built all at once."""
         warn = log = _WarningLog(warn)
+        others = [request.target, *request.choice.kinds]
         meant = (*request.by, *request.choice.candidates)
-        parts = part_columns(table, [request.target], meant, request.caller, warn)
+        parts = part_columns(table, others, meant, request.caller, warn)
         request = replace(request, by=tuple(dict.fromkeys([*request.by, *parts])))
         source = Source.of(table, request.strata_columns)
         class_sizes = ClassSizes.of(source.strata, request, parts, warn)
@@ -74,19 +76,19 @@ class ResamplePlan:
             safeguards.refuse_too_many_rows(source.strata, class_sizes.added_rows, _REMEDY)
         if batch_rows is None and isinstance(table.frame, pl.DataFrame):
             safeguards.refuse_too_much_memory(table.frame, class_sizes.added_rows, _REMEDY)
-        held, of_input = _held_and_readings(source, request, class_sizes, readings)
-        readings = of_input
+        held, of_input = _held_and_inferred(source, request, class_sizes, inferred)
+        inferred = of_input
         empty = request.schema.to_frame()
         if request.strategy.needs == "counts":
-            readings = _NO_READINGS
+            inferred = _NOTHING_INFERRED
         else:
             at_hand = empty if held is None else held.frame
             if request.strategy.needs == "batches":
                 first = np.arange(min(_GLANCED_ROWS, source.strata.counts.sum()))
-                at_hand = table.take(first, readings.features)
-            safeguards.refuse_misread_columns(at_hand, request, readings, warn)
-        encoding = Encoding.of(request.schema, readings)
-        deciding = _copying_if_only_text(request, class_sizes, readings, warn)
+                at_hand = table.take(first, inferred.features)
+            safeguards.refuse_misread_columns(at_hand, request, inferred, warn)
+        encoding = Encoding.of(request.schema, inferred)
+        deciding = _copying_if_only_text(request, class_sizes, inferred, warn)
         with searching(approximate=request.approximate, caller=request.caller):
             decision = decide(source, deciding, class_sizes, held, encoding, batch_rows, warn)
         recipes = decision.recipes
@@ -99,11 +101,11 @@ class ResamplePlan:
         if request.reweight or (request.has_weights and request.strategy.effect != "clean"):
             factors = _weight_factors(source, request, class_sizes, decision, held)
         parents = empty if held is None or not recipes else _parents(held, request, factors)
-        builder = prepared_builder(source, request, class_sizes, readings, held, parents, recipes)
+        builder = prepared_builder(source, request, class_sizes, inferred, held, parents, recipes)
         # A strategy that knows why its rows are copies has said so already.
         if request.strategy.effect == "grow" and "copied_rows" not in log.codes:
             warn_of_duplicates(
-                builder, recipes, [*request.strata_columns, *readings.features], warn
+                builder, recipes, [*request.strata_columns, *inferred.features], warn
             )
         _log(request, parts, source.strata, decision.sizes)
         return cls(source.keeping(decision.kept), factors, recipes, builder, of_input)
@@ -122,16 +124,16 @@ class _WarningLog:
 
 
 def _copying_if_only_text(
-    request: ResampleRequest, class_sizes: ClassSizes, readings: Readings, warn: Warn
+    request: ResampleRequest, class_sizes: ClassSizes, inferred: InferredSchema, warn: Warn
 ) -> ResampleRequest:
     """Free text has no neighbors and no blend, so even copies are the honest way to grow."""
-    is_text = [readings[name].is_free_text for name in readings.features]
+    is_text = [inferred[name].is_free_text for name in inferred.features]
     if request.strategy.effect != "grow" or not (is_text and all(is_text)):
         return request
     if class_sizes.added_rows:
         warn(
             "copied_rows",
-            f"The only features are free text ({listed(readings.features)}), which cannot be "
+            f"The only features are free text ({listed(inferred.features)}), which cannot be "
             "blended, so the new rows are copies. Add an embedding of the text, or use oversample.",
         )
     return replace(request, strategy=RandomOver())
@@ -163,23 +165,26 @@ def _log(request: ResampleRequest, parts: Sequence[str], strata: Strata, sizes: 
     log_step("resample", options, request.seed[1], by_label)
 
 
-def _held_and_readings(
-    source: Source, request: ResampleRequest, class_sizes: ClassSizes, readings: Readings | None
-) -> tuple[Held | None, Readings]:
+def _held_and_inferred(
+    source: Source,
+    request: ResampleRequest,
+    class_sizes: ClassSizes,
+    inferred: InferredSchema | None,
+) -> tuple[Held | None, InferredSchema]:
     """Hold the rows that the strategy needs, and learn the kinds in that same read."""
     if request.first_to_need_features is None:
-        readings = _NO_READINGS
+        inferred = _NOTHING_INFERRED
     needs, growing, held, values = request.strategy.needs, class_sizes.growing(), None, None
     if needs == "all" or (needs != "batches" and len(growing)):
-        questions = value_questions(request.choice) if readings is None else {}
+        questions = value_questions(request.choice) if inferred is None else {}
         held, values = source.hold(
             None if needs == "all" else growing, questions, sampled=needs == "grown"
         )
-    if readings is None:
-        readings = read_columns(source.table, request.choice, values=values)
-        if not readings.features:
+    if inferred is None:
+        inferred = infer_features(source.table, request.choice, values=values)
+        if not inferred.features:
             raise without_features(request.first_to_need_features)
-    return held, readings
+    return held, inferred
 
 
 def _parents(held: Held, request: ResampleRequest, factors: Floats | None) -> pl.DataFrame:

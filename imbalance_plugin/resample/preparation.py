@@ -7,9 +7,9 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice
-from imbalance_plugin.columns.reading import Reading, Readings, read_columns
 from imbalance_plugin.columns.rules.evidence import sampled_places
 from imbalance_plugin.columns.rules.rulebook import Rulebook, book_numbers, learn, ruled_columns
+from imbalance_plugin.columns.schema.inference import InferredColumn, InferredSchema, infer_schema
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.class_sizes import ClassSizes
@@ -25,7 +25,7 @@ def prepared_builder(
     source: Source,
     request: ResampleRequest,
     class_sizes: ClassSizes,
-    readings: Readings,
+    inferred: InferredSchema,
     held: Held | None,
     parents: pl.DataFrame,
     recipes: Recipes,
@@ -36,15 +36,15 @@ def prepared_builder(
     for rule in request.rules:
         rule.require_one_row(parents)
 
-    columns = dict(readings.columns)
+    columns = dict(inferred.columns)
     if request.bins:
-        columns[request.bins.column] = _reading_of_target(source.table, request.bins.column)
+        columns[request.bins.column] = _inferred_target(source.table, request.bins.column)
     ruled = ruled_columns(request.schema, columns, request.choice)
     books = _books(request, class_sizes, held, recipes, len(ruled))
-    clipped = readings.of_kind("whole", "continuous") if recipes.leaves_parents else ()
+    clipped = inferred.of_kind("whole", "continuous") if recipes.leaves_parents else ()
     return Builder(
         parents,
-        Encoding.of(request.schema, readings),
+        Encoding.of(request.schema, inferred),
         columns,
         held.strata,
         books,
@@ -56,9 +56,9 @@ def prepared_builder(
     )
 
 
-def _reading_of_target(table: Table, target: str) -> Reading:
+def _inferred_target(table: Table, target: str) -> InferredColumn:
     choice = FeatureChoice.checked(table.schema, target=None, features=target, kinds=None)
-    return read_columns(table, choice)[target]
+    return infer_schema(table, choice)[target]
 
 
 def _books(
@@ -85,7 +85,7 @@ def _rulebooks(
     class_sizes: ClassSizes,
     held: Held,
     books: Ints,
-    ruled: dict[str, Reading],
+    ruled: dict[str, InferredColumn],
     *,
     votes: bool,
 ) -> list[Rulebook]:

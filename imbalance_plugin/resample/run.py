@@ -15,6 +15,7 @@ import polars as pl
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name, streamed
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.related.resampled import mark, mark_of
+from imbalance_plugin.resample.parts import refuse_marked_parts
 from imbalance_plugin.resample.plan import ResamplePlan
 from imbalance_plugin.resample.request import ResampleRequest, checked_requests
 from imbalance_plugin.settings import capacity
@@ -26,6 +27,7 @@ from imbalance_plugin.table.table import FrameTable
 
 def resample(frame: Frame, target: str, strategy: str | Strategy | Chain, **options: Any) -> Frame:
     requests = checked_requests(frame.collect_schema(), target, strategy, **options)
+    refuse_marked_parts(frame, [target, *requests[0].by], requests[0].caller)
     result = _result(frame, target, requests)
     leaky = (each.strategy_name for each in requests if not _draws_fairly(each))
     if name := next(leaky, mark_of(frame)):
@@ -51,14 +53,14 @@ def _result(frame: Frame, target: str, requests: list[ResampleRequest]) -> Frame
 
 
 def _in_memory(frame: pl.DataFrame, requests: list[ResampleRequest]) -> pl.DataFrame:
-    frame, readings = frame.with_columns(requests[0].extra_columns), None
+    frame, inferred = frame.with_columns(requests[0].extra_columns), None
     with requests[0].caller.gathering() as warn:
         for request in requests:
-            plan = ResamplePlan.of(FrameTable(frame), request, warn, None, readings)
+            plan = ResamplePlan.of(FrameTable(frame), request, warn, None, inferred)
             schema = request.result_schema if request is requests[-1] else request.working_schema
             staying = selected(_staying(frame, request, plan), schema.names())
             frame = pl.concat([collected(staying), *_new_rows(plan, schema.names())], rechunk=False)
-            readings = plan.readings
+            inferred = plan.inferred
     return frame
 
 

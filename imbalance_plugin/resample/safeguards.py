@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from imbalance_plugin.columns.labels import FEW_ROWS
-from imbalance_plugin.columns.reading import Readings
 from imbalance_plugin.columns.row_weights import WEIGHT
+from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
 from imbalance_plugin.resample.class_sizes import Group
 from imbalance_plugin.resample.request import ResampleRequest
+from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.table.spool import require_memory
 from imbalance_plugin.table.strata import Strata
 
@@ -41,17 +41,17 @@ def refuse_too_much_memory(frame: pl.DataFrame, added_rows: int, remedy: str) ->
 
 
 def refuse_misread_columns(
-    held: pl.DataFrame, request: ResampleRequest, readings: Readings, warn: Warn
+    held: pl.DataFrame, request: ResampleRequest, inferred: InferredSchema, warn: Warn
 ) -> None:
     for name in request.choice.candidates:
-        if request.schema[name] == pl.Array and readings[name].kind == "carried":
+        if request.schema[name] == pl.Array and inferred[name].kind == "carried":
             request.caller.refuse(
                 "infinite_embedding",
                 f"Column {name!r} holds infinite values, so it cannot be used as a feature. "
                 "Replace those values with null or a finite number, or leave it out of features=.",
                 warn,
             )
-    categories = request.choice.guessed(readings.of_kind("category"))
+    categories = request.choice.guessed(inferred.of_kind("category"))
     check_numbers_as_text(held, categories, request.caller, warn)
 
 

@@ -16,7 +16,12 @@ from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.row_weights import WEIGHT, refuse_bad_weights
 from imbalance_plugin.columns.rules.evidence import sampled_places
-from imbalance_plugin.columns.tallies import Question, RunningTallies, Tally, added_tallies
+from imbalance_plugin.columns.schema.accumulators import (
+    Accumulator,
+    Question,
+    RunningAccumulators,
+    merge_accumulators,
+)
 from imbalance_plugin.lazy import AnyFrame, Frame, batches
 from imbalance_plugin.table.exact_sums import added_sums, exact_sums, line_total
 from imbalance_plugin.table.names import column, selected, unused_name, with_computed
@@ -65,13 +70,17 @@ class Source:
         return cls(table, whole, list(map(CountedPiece, each, firsts)))
 
     def hold(
-        self, strata: Ints | None, questions: Mapping[Question, Tally], *, sampled: bool = False
+        self,
+        strata: Ints | None,
+        questions: Mapping[Question, Accumulator],
+        *,
+        sampled: bool = False,
     ) -> tuple[Held, dict[Question, Any]]:
         """Gather the rows of these strata, or all rows, and fill some tallies in the same read."""
         sample = self._sampled_rows if sampled and strata is not None else None
         hold = functools.partial(_hold, strata, questions, sample)
         parts, tallies = zip(*self.table.map(hold, self.pieces), strict=True)
-        return Held.joined(parts), added_tallies(tallies)
+        return Held.joined(parts), merge_accumulators(tallies)
 
     def sample(self, held: Held) -> Held:
         """Return the sample of all strata. It takes another read only if none is at hand."""
@@ -151,16 +160,21 @@ class CountedPiece:
 
 def _hold(
     strata: Ints | None,
-    questions: Mapping[Question, Tally],
+    questions: Mapping[Question, Accumulator],
     sampled: Ints | None,
     frame: AnyFrame,
     piece: CountedPiece,
-) -> tuple[Held, dict[Question, Tally]]:
+) -> tuple[Held, dict[Question, Accumulator]]:
     def some(batch: pl.DataFrame, codes: Ints, rows: Ints) -> Held:
         own = batch[rows] if isinstance(frame, pl.DataFrame) else detached(batch[rows])
         return Held(own, codes[rows], rows + start)
 
-    cursor, running, parts, start = Cursor(piece.strata), RunningTallies(questions), [], piece.first
+    cursor, running, parts, start = (
+        Cursor(piece.strata),
+        RunningAccumulators(questions),
+        [],
+        piece.first,
+    )
     for batch in batches(frame):
         codes = cursor.advance(batch)
         running.add(batch)
@@ -176,7 +190,7 @@ def _hold(
             parts[-1] = replace(parts[-1], sample=some(batch, codes, sampled[low:high] - start))
         start += batch.height
     cursor.finish()
-    return Held.joined(parts), running.tallies
+    return Held.joined(parts), running.accumulators
 
 
 def _row_strata(frame: AnyFrame, piece: CountedPiece) -> Ints:

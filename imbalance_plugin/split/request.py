@@ -14,9 +14,9 @@ import polars as pl
 
 from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.bins import Bins, CutPoints
-from imbalance_plugin.columns.dtypes import has_order, storage_dtype
+from imbalance_plugin.columns.dtypes import TEXT, has_order, storage_dtype
 from imbalance_plugin.columns.roles import GroupOption, grouping, key_columns, time_column
-from imbalance_plugin.columns.words import is_held_out_part, is_training_part
+from imbalance_plugin.columns.schema.split_markers import is_held_out_part, is_training_part
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
 from imbalance_plugin.options import Purpose, fixed_seed, random_stream
 from imbalance_plugin.split.sizes import Sizes
@@ -157,24 +157,35 @@ def _check_targets(schema: pl.Schema, targets: tuple[str, ...], bins: Collection
 
 
 def _check_gap(schema: pl.Schema, time: str | None, gap: object) -> None:
+    """Check what the schema can tell. Only their values show whether numbers are dates."""
     if gap is None:
         return
     if time is None:
         raise ImbalanceError("gap= needs time=, the column that orders the rows.")
-    dtype = schema[time]
-    if dtype.is_numeric():
+    holds_dates = schema[time] in TEXT or (schema[time].is_numeric() and _is_duration(gap))
+    require_gap_fits(gap, time, schema[time], pl.Datetime() if holds_dates else schema[time])
+
+
+def require_gap_fits(gap: object, time: str, stored: pl.DataType, meant: pl.DataType) -> None:
+    """Raise unless the gap suits a column of the dtype ``stored``, which is read as ``meant``."""
+    if meant.is_numeric():
         valid = isinstance(gap, Real) and not isinstance(gap, bool) and 0 <= float(gap) < math.inf
         expected = "a number, 0 or more"
+    elif meant in (pl.Date, pl.Datetime):
+        valid = _is_duration(gap)
+        expected = "a duration such as '7d' or '1h30m', or a timedelta, 0 or more"
     else:
-        valid = isinstance(gap, timedelta) and gap >= timedelta(0)
-        expected = "a timedelta, 0 or more"
-        if dtype in (pl.Date, pl.Datetime):
-            valid = valid or (isinstance(gap, str) and bool(_DURATION.fullmatch(gap)))
-            expected = f"a duration such as '7d' or '1h30m', or {expected}"
+        valid, expected = isinstance(gap, timedelta) and _is_duration(gap), "a timedelta, 0 or more"
     if not valid:
         raise ImbalanceError(
-            f"Column {time!r} is {dtype}, so gap= must be {expected}; got {gap!r}."
+            f"Column {time!r} is {stored}, so gap= must be {expected}; got {gap!r}."
         )
+
+
+def _is_duration(gap: object) -> bool:
+    if isinstance(gap, timedelta):
+        return gap >= timedelta(0)
+    return isinstance(gap, str) and _DURATION.fullmatch(gap) is not None
 
 
 def _check_stable(

@@ -12,14 +12,14 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints, Mask, Words
+from imbalance_plugin.columns.schema.times import TimeAxis, time_axis
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.split.classes import Classes, cross_table
 from imbalance_plugin.split.groups import GroupValues
-from imbalance_plugin.split.request import SplitRequest
+from imbalance_plugin.split.request import SplitRequest, require_gap_fits
 from imbalance_plugin.split.rules import Reader, lacks_id
 from imbalance_plugin.split.sizes import CrossTable
 from imbalance_plugin.table.hashing import hashed
-from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.ranks import count_reached, from_ordinals, ordinals, values_at
 from imbalance_plugin.table.table import Table, merged
 
@@ -28,7 +28,7 @@ from imbalance_plugin.table.table import Table, merged
 class ByTime:
     """Each window is a part. Folds have one window more, the first, which is only trained on."""
 
-    time: str
+    time: TimeAxis
     is_folds: bool
     starts: Words
     """The first time of each window but the first."""
@@ -67,18 +67,18 @@ def by_time(
     table: Table, request: SplitRequest, classes: Classes
 ) -> tuple[ByTime, CrossTable, CrossTable]:
     """Return the rule, each stratum's rows in each part, and the same for each fold's train."""
-    time, sizes = request.time, request.sizes
-    assert time is not None
+    assert request.time is not None
+    time, sizes = time_axis(table, request.time), request.sizes
     if nulls := sum(table.map_batches(functools.partial(_count_nulls, time))):
         raise ImbalanceError(
-            f"time: column {time!r} is null in {counted(nulls)}, which are neither before nor "
-            "after a cut. Fill or drop them first."
+            f"time: column {time.name!r} is null in {counted(nulls)}, which are neither before "
+            "nor after a cut. Fill or drop them first."
         )
     is_folds = sizes.kind == "folds"
     windows = len(sizes) + is_folds
     wanted = replace(sizes, names=("",) * windows, shares=(Fraction(1, windows),) * windows)
     starts = _starts(table, time, (wanted if is_folds else sizes).totals(classes.rows))
-    rule = ByTime(time, is_folds, starts, _less_gap(starts, request))
+    rule = ByTime(time, is_folds, starts, _less_gap(starts, request, time))
     if request.group:
         tables = table.map_batches(functools.partial(_first_stages, rule, request))
         hashes, stages = (c.to_numpy() for c in merged(tables, pl.col("stage").min()))
@@ -98,7 +98,7 @@ def by_time(
     return rule, placed, trained
 
 
-def _starts(table: Table, time: str, totals: list[int]) -> Words:
+def _starts(table: Table, time: TimeAxis, totals: list[int]) -> Words:
     """Cut just before or just after the timestamp at each wanted rank, whichever is nearer."""
     rows, measure = sum(totals), functools.partial(_times, time)
     if rows < len(totals):
@@ -117,11 +117,11 @@ def _starts(table: Table, time: str, totals: list[int]) -> Words:
     return values_at(table, measure, rows, cuts)
 
 
-def _less_gap(starts: Words, request: SplitRequest) -> Words:
-    gap = request.gap
-    if gap is None or request.time is None:
+def _less_gap(starts: Words, request: SplitRequest, time: TimeAxis) -> Words:
+    if (gap := time.duration(request.gap)) is None:
         return starts
-    times = from_ordinals(starts, request.schema[request.time])
+    require_gap_fits(gap, time.name, request.schema[time.name], time.dtype)
+    times = from_ordinals(starts, time.dtype)
     if times.dtype.is_float():
         return ordinals(times - gap)
     if isinstance(gap, str):
@@ -154,23 +154,24 @@ def _refuse_empty(
             )
 
 
-def _too_few_times(time: str, windows: int) -> NoReturn:
+def _too_few_times(time: TimeAxis, windows: int) -> NoReturn:
     raise ImbalanceError(
-        f"time: column {time!r} has too few different values to fill {windows} windows of about "
-        "the wanted size, so a part would be empty: rows with the same time are never parted. "
-        "Ask for fewer parts, or use a finer time."
+        f"time: column {time.name!r} has too few different values to fill {windows} windows of "
+        "about the wanted size, so a part would be empty: rows with the same time are never "
+        "parted. Ask for fewer parts, or use a finer time."
     )
 
 
-def _times(time: str, batch: pl.DataFrame) -> Words:
-    return ordinals(series(batch, time))
+def _times(time: TimeAxis, batch: pl.DataFrame) -> Words:
+    return ordinals(time.of(batch))
 
 
-def _count_nulls(time: str, batch: pl.DataFrame) -> int:
-    return batch.select(known_values(batch.schema, time)).to_series().null_count()
+def _count_nulls(time: TimeAxis, batch: pl.DataFrame) -> int:
+    times = time.of(batch)
+    return (times.fill_nan(None) if times.dtype.is_float() else times).null_count()
 
 
-def _around(time: str, marks: Words, batch: pl.DataFrame) -> Ints:
+def _around(time: TimeAxis, marks: Words, batch: pl.DataFrame) -> Ints:
     """Count the times before the first mark, at it, between it and the next, and so on."""
     times = _times(time, batch)
     places = marks.searchsorted(times) + marks.searchsorted(times, side="right")

@@ -16,7 +16,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.tallies import MOST_VALUES
+from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import are_categories, same_precision
 from imbalance_plugin.profile.numbers import LARGEST

@@ -145,10 +145,10 @@ def test_counts_made_elsewhere_get_the_same_judgement():
         ({"floors": {"label_drift": 0.5}}, "1 or more"),
         ({"floors": {"label_drif": 2}}, "Did you mean 'label_drift'"),
         ({"every": "1d"}, "Pass time= too"),
-        ({"time": "x0", "every": "1d"}, "a number above 0"),
+        ({"time": "x0", "every": -1}, "a number above 0"),
         ({"time": "day", "every": "monthly"}, "such as '1d'"),
         ({"time": "day", "every": "0d"}, "such as '1d'"),
-        ({"time": "word"}, "to_datetime"),
+        ({"time": "flag"}, "must hold dates"),
         ({"reference": "file.parquet"}, "Polars frame or a PyArrow table"),
         ({"reference": pl.DataFrame({"y": [1]})}, "no value would match"),
         ({"reference": pl.DataFrame({"z": [1]})}, "no column in common"),
@@ -156,7 +156,7 @@ def test_counts_made_elsewhere_get_the_same_judgement():
     ],
 )
 def test_bad_options_are_refused_at_the_call(options, message):
-    query = TABLE.lazy().with_columns(day=pl.date(2025, 1, 1), word=pl.lit("w"))
+    query = TABLE.lazy().with_columns(day=pl.date(2025, 1, 1), word=pl.lit("w"), flag=True)
     with pytest.raises(imb.ImbalanceError, match=message):
         query.imbalance.check("y", **options)
 

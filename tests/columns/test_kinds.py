@@ -9,9 +9,9 @@ import pytest
 
 import imbalance_plugin as imb
 from imbalance_plugin.columns.choice import FeatureChoice
-from imbalance_plugin.columns.reading import read_columns
-from imbalance_plugin.columns.tallies import Question, RepeatTally, tallied
-from imbalance_plugin.columns.words import says_identifier
+from imbalance_plugin.columns.schema.accumulators import DistinctAccumulator, Question, accumulate
+from imbalance_plugin.columns.schema.inference import infer_schema
+from imbalance_plugin.columns.schema.name_hints import ends_in_id
 from imbalance_plugin.lazy import streamed
 from imbalance_plugin.table.table import FrameTable
 from tests.tables import InPieces
@@ -56,14 +56,14 @@ def choose(frame, features=None, kinds=None, target="y"):
 
 
 def kinds_of(frame, **options):
-    readings = read_columns(FrameTable(frame), choose(frame, **options))
+    readings = infer_schema(FrameTable(frame), choose(frame, **options))
     return {name: reading.kind for name, reading in readings.columns.items()}
 
 
 def test_each_column_gets_the_first_kind_that_fits():
     expected = {name: kind for name, (_, kind) in COLUMNS.items()}
     assert kinds_of(TABLE) == kinds_of(TABLE.lazy()) == expected
-    assert read_columns(FrameTable(TABLE), choose(TABLE))["menu"].values.to_list() == [
+    assert infer_schema(FrameTable(TABLE), choose(TABLE))["menu"].values.to_list() == [
         250,
         750,
         3000,
@@ -75,8 +75,8 @@ def test_neither_pieces_nor_order_change_a_reading(size):
     choice = choose(TABLE, kinds={"count": "discrete"})
     pieces = [TABLE.clear(), *TABLE.reverse().iter_slices(size)]
     whole, merged = (
-        read_columns(FrameTable(TABLE), choice),
-        read_columns(InPieces(pieces), choice),
+        infer_schema(FrameTable(TABLE), choice),
+        infer_schema(InPieces(pieces), choice),
     )
     assert merged == whole
     for name in whole.of_kind("discrete"):
@@ -94,18 +94,18 @@ def test_a_continuous_column_is_not_read_to_its_end():
             yield batch.with_columns(menu=pl.col("menu") + number // 29)
 
     frame = streamed(batch.schema, produce)
-    assert read_columns(FrameTable(frame), choose(frame))["menu"].values.to_list() == [0, 1, 2, 3]
+    assert infer_schema(FrameTable(frame), choose(frame))["menu"].values.to_list() == [0, 1, 2, 3]
     assert read.count("x") < 30 <= read.count("menu")
 
 
 @pytest.mark.parametrize("name", ["id", " ID ", "Customer ID", "userId", "row-uuid", "HTTPGuid"])
 def test_identifiers_in_any_spelling(name):
-    assert says_identifier(name)
+    assert ends_in_id(name)
 
 
 @pytest.mark.parametrize("name", ["paid", "VALID", "id_checked", "languid", "", "fixed acid"])
 def test_words_that_only_end_like_one(name):
-    assert not says_identifier(name)
+    assert not ends_in_id(name)
 
 
 def test_a_key_is_judged_on_all_rows_beside_a_target_of_amounts():
@@ -141,10 +141,12 @@ def test_distinct_values_are_estimated_past_the_kept_hashes(resize):
     resize(sampled_values=4096)
     frame, question = pl.DataFrame({"x": np.arange(50_000) % 30_000}), Question("x", "repeats")
     found = [
-        tallied(InPieces(frame.iter_slices(size)), {question: RepeatTally(math.inf)})[question]
+        accumulate(InPieces(frame.iter_slices(size)), {question: DistinctAccumulator(math.inf)})[
+            question
+        ]
         for size in (50_000, 7_000)
     ]
-    assert found[0].distinct == found[1].distinct == pytest.approx(30_000, rel=0.05)
+    assert found[0].count == found[1].count == pytest.approx(30_000, rel=0.05)
 
 
 _rng, _row = np.random.default_rng(1), np.arange(2000)
@@ -159,7 +161,7 @@ CARRIED = {
     "customerid": (_people, "entities"),
     "CLIENTNUM": (_people.astype(str), "entities"),
     "flight_no": (_people, "entities"),
-    "store_id": (_row % 3, "entities"),
+    "store_id": (_row % 300, "entities"),
     "when": (_days.cast(pl.String), None),
     "seen": (_days.dt.strftime("%Y-%m-%dT08:30:00Z").scatter([3, 4], ["?", None]), None),
     "OrderDate": (_days.dt.strftime("%Y%m%d").cast(pl.Int32), None),
@@ -175,7 +177,7 @@ FEATURES = {
     "day_no": _row % 365,
     "education_num": _row % 16,
     "wait_time": _rng.integers(1, 5000, 2000),
-    "population": _days.dt.epoch("s"),
+    "population": _rng.integers(10**9, 15 * 10**8, 2000),
     "city": [f"town {n}" for n in _rng.zipf(1.3, 2000)],
     "price": _rng.random(2000).astype(str),
 }
@@ -189,7 +191,7 @@ def test_identifiers_dates_and_free_text_are_carried(resize, kept_values):
     resize(sampled_values=kept_values)
     pieces = InPieces(MIXED.reverse().iter_slices(300))
     whole, merged = (
-        read_columns(each, choose(MIXED), True) for each in (FrameTable(MIXED), pieces)
+        infer_schema(each, choose(MIXED), True) for each in (FrameTable(MIXED), pieces)
     )
     assert whole == merged
     assert set(whole.features) == set(FEATURES)

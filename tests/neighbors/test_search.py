@@ -5,7 +5,7 @@ from scipy import sparse
 
 import imbalance_plugin as imb
 from imbalance_plugin.columns.choice import FeatureChoice
-from imbalance_plugin.columns.reading import read_columns
+from imbalance_plugin.columns.schema.inference import infer_schema
 from imbalance_plugin.neighbors import tree
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.table.table import FrameTable
@@ -89,4 +89,4 @@ def test_each_way_to_pick_a_point(of):
 
 def encoding_of(table, features):
     choice = FeatureChoice.checked(table.schema, target=None, features=features, kinds=None)
-    return Encoding.of(table.schema, read_columns(FrameTable(table), choice))
+    return Encoding.of(table.schema, infer_schema(FrameTable(table), choice))

@@ -22,8 +22,7 @@ from imbalance_plugin.audit.phrases import WITHHELD, percent, segment_name
 from imbalance_plugin.audit.shift_chart import blurred_for_both, may_name_either, shift_chart
 from imbalance_plugin.audit.unusual import unusual
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.labels import FEW_ROWS
-from imbalance_plugin.columns.words import says_time
+from imbalance_plugin.columns.schema.accumulators import SMALLEST_DATE
 from imbalance_plugin.errors import listed
 from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.plugin_api.subject import Subject
@@ -41,6 +40,7 @@ from imbalance_plugin.profile.distance import (
 from imbalance_plugin.profile.history import FEWEST_PERIODS
 from imbalance_plugin.profile.numbers import LARGEST_AVERAGED
 from imbalance_plugin.profile.profile import shown_value
+from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 
@@ -132,7 +132,8 @@ def _only_moved_on(subject: Subject, theirs: Column) -> bool:
     """
     numbers = theirs.numbers
     never_repeats = numbers is not None and numbers.whole and not numbers.repeats
-    if not (never_repeats or theirs.dtype in TEXT or says_time(theirs.name)):
+    may_be_dates = numbers is not None and numbers.knots.max() >= SMALLEST_DATE
+    if not (never_repeats or may_be_dates or theirs.dtype in TEXT):
         return False
     ours = subject.readings[theirs.name]
     is_time = ours.is_time and not theirs.dtype.is_temporal()

@@ -26,6 +26,7 @@ from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding, Severity
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.levels import commonest_first
+from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import ALPHA
 from imbalance_plugin.table.names import known_values, name_code
@@ -341,13 +342,13 @@ class TooFewMinority(Check):
             (
                 "info" if _has_history(subject) else "warning",
                 required,
-                labels.FEW_ROWS,
-                str(labels.FEW_ROWS),
+                FEW_ROWS,
+                str(FEW_ROWS),
             ),
         ]
         sizes, noun = subject.counts, "row"
         if group := subject.options.group:
-            sizes, noun = _groups_by_class(subject, group, max(required, labels.FEW_ROWS)), "group"
+            sizes, noun = _groups_by_class(subject, group, max(required, FEW_ROWS)), "group"
         for severity, low, high, limit in limits:
             small = {label: n for label, n in reversed(sizes.items()) if low <= n < high}
             if small:

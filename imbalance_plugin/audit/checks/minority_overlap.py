@@ -9,7 +9,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.columns.choice import Kind
-from imbalance_plugin.columns.reading import Reading, Readings
+from imbalance_plugin.columns.schema.inference import InferredColumn, InferredSchema
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.points import Points
@@ -83,8 +83,8 @@ def _points(rows: pl.DataFrame, kinds: dict[str, Kind], typical: Array) -> Point
     table = pl.DataFrame({f"x{i}": series(rows, name) for i, name in enumerate(kinds)})
     floats = pl.selectors.float().as_expr()
     table = table.with_columns(pl.when(floats.is_finite()).then(floats))
-    readings = {f"x{i}": Reading(kind, "") for i, kind in enumerate(kinds.values())}
-    encoding = Encoding.of(table.schema, Readings(readings))
+    readings = {f"x{i}": InferredColumn(kind, "") for i, kind in enumerate(kinds.values())}
+    encoding = Encoding.of(table.schema, InferredSchema(readings))
     points = encoding.points(table)
     return Points(points.numbers, points.categories, encoding.standardized(points[typical]).weights)
 

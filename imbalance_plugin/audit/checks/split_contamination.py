@@ -15,7 +15,8 @@ from imbalance_plugin.audit.checks.duplicates import (
 )
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns import provenance
-from imbalance_plugin.columns.dtypes import comparable
+from imbalance_plugin.columns.dtypes import TEXT, comparable
+from imbalance_plugin.columns.schema.times import time_axis
 from imbalance_plugin.errors import counted, listed
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Finding
@@ -150,7 +151,12 @@ def _earlier_rows(subject: Subject, test: AnyFrame, time: str) -> Iterator[Findi
 
 
 def _share_before_the_end(subject: Subject, test: AnyFrame, time: str) -> float:
-    ours, theirs = _both(subject, test, [time])
+    ours, theirs = (
+        rows.select(time_axis(FrameTable(rows), time).values)
+        if subject.schema[time] in TEXT
+        else rows
+        for rows in _both(subject, test, [time])
+    )
     last = ours.select(pl.first().max()).collect().to_series().alias("last")
     return float(theirs.select((pl.first() < pl.lit(last).first()).mean()).collect().item() or 0)
 

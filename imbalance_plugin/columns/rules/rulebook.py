@@ -19,12 +19,12 @@ from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice
 from imbalance_plugin.columns.dtypes import has_order, is_measurable
 from imbalance_plugin.columns.placeholders import placeholder_marks
-from imbalance_plugin.columns.reading import Reading
 from imbalance_plugin.columns.rules import ties, values
 from imbalance_plugin.columns.rules.evidence import EXCEPTIONS, Evidence, as_line, distinct_rows
 from imbalance_plugin.columns.rules.formulas import Formula, formulas
 from imbalance_plugin.columns.rules.ties import Combination, Dependence, Order, ZeroWith
 from imbalance_plugin.columns.rules.values import ValueRule
+from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.table.names import series
 from imbalance_plugin.threads import parallel_map
 
@@ -67,8 +67,8 @@ def book_numbers(counts: Ints, growing: Mask, columns: int) -> Ints:
 
 
 def ruled_columns(
-    schema: pl.Schema, readings: Mapping[str, Reading], choice: FeatureChoice
-) -> dict[str, Reading]:
+    schema: pl.Schema, readings: Mapping[str, InferredColumn], choice: FeatureChoice
+) -> dict[str, InferredColumn]:
     """Return the columns that rules may speak of. Giving a number its kind lifts its rules."""
     return {
         name: reading
@@ -83,7 +83,7 @@ def ruled_columns(
 def learn(
     rows: pl.DataFrame,
     books: Ints,
-    readings: Mapping[str, Reading],
+    readings: Mapping[str, InferredColumn],
     *,
     all_values: Callable[[int, str], pl.Series] | None = None,
     votes: bool = False,
@@ -110,7 +110,7 @@ def learn(
 
 
 class _Sample:
-    def __init__(self, rows: pl.DataFrame, readings: Mapping[str, Reading]) -> None:
+    def __init__(self, rows: pl.DataFrame, readings: Mapping[str, InferredColumn]) -> None:
         self._rows, self._readings, schema = rows, readings, rows.schema
         kinds = np.array([reading.kind for reading in readings.values()])
         is_number = [

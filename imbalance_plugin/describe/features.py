@@ -14,8 +14,6 @@ import polars as pl
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import is_measurable
-from imbalance_plugin.columns.labels import FEW_ROWS
-from imbalance_plugin.columns.reading import Reading, read_columns
 from imbalance_plugin.columns.roles import grouping
 from imbalance_plugin.columns.rules.evidence import as_line, sampled_places
 from imbalance_plugin.columns.rules.formulas import Formula
@@ -28,8 +26,11 @@ from imbalance_plugin.columns.rules.rulebook import (
 )
 from imbalance_plugin.columns.rules.ties import Dependence, Order, ZeroWith
 from imbalance_plugin.columns.rules.values import ValueRule
+from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.errors import listed, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, step_name
+from imbalance_plugin.related.features import infer_features
+from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.table.names import Names, count_rows, existing, series
 from imbalance_plugin.table.samples import marked_rows
 from imbalance_plugin.table.strata import count_strata
@@ -63,7 +64,7 @@ def features(
 
 def _description(frame: AnyFrame, choice: FeatureChoice) -> pl.LazyFrame:
     table = FrameTable(frame)
-    readings = read_columns(table, choice).columns
+    readings = infer_features(table, choice).columns
     ruled = ruled_columns(table.schema, readings, choice)
     rows, books, labels = _sample(table, choice.target, list(ruled))
     rulebooks = learn(rows, books, ruled)
@@ -123,7 +124,7 @@ def _sample(
 
 
 def _sentences(
-    rulebook: Rulebook, rows: pl.DataFrame, readings: Mapping[str, Reading]
+    rulebook: Rulebook, rows: pl.DataFrame, readings: Mapping[str, InferredColumn]
 ) -> Iterator[tuple[str, str]]:
     """Yield each column with what a rule says of it, to follow the word "it"."""
 

@@ -1,13 +1,15 @@
-"""What the values of a column show, gathered in bounded memory.
+"""Summaries of a column's values that take bounded memory.
 
-A *tally* asks one question of one column. Tallies add up, so the answer never depends on the order
-of the rows or on how they are cut up. A column is read only until no further row can change it.
+An *accumulator* answers one question about one column. Accumulators can be merged, so the answer
+never depends on the order of the rows or on how they are cut into batches. A column is read only
+until no further row can change the answer.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -17,9 +19,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from imbalance_plugin.arrays import Floats, Ints, Mask, Words
+from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.texts import PLACEHOLDER
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import series
@@ -27,22 +28,22 @@ from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import parallel_map
 
 MOST_VALUES = 20
+"""A number with at most this many values is discrete, as scales and small counts are."""
+SMALLEST_DATE = 10**7
+"""No date that is stored as a number is smaller, since YYYYMMDD has eight digits."""
 
+# These only bound time and memory.
 _FIRST_ROWS = 256
 _SLICE_ROWS = 2**17
 _SAMPLED_CHARACTERS = 40
 
-_LONGEST_DATE = 64
-_ISO_DATE = r"^\d{4}-(0[1-9]|1[0-2])(-[0-3]\d([T ]\d\d:\d\d.{0,30})?)?$"
-_EPOCH_SECONDS = (6.3e8, 2.5e9)  # From 1990 to 2049.
 
-
-class Tally(Protocol):
+class Accumulator(Protocol):
     def with_rows(self, column: pl.Series) -> Self:
-        """Return this tally with more rows of its column."""
+        """Return this accumulator with more rows of its column."""
 
     def is_settled(self, dtype: pl.DataType) -> bool:
-        """Tell whether no further row can change the answer."""
+        """Return whether no further row can change the answer."""
 
     def __add__(self, other: Self) -> Self:
         """Return what the rows of both show together."""
@@ -59,7 +60,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class ValueTally:
+class ValueAccumulator:
     """Whether a column of numbers has few values, and whether they are all whole.
 
     Attributes
@@ -72,6 +73,8 @@ class ValueTally:
         Whether all finite values are whole.
     infinite
         For an Array, whether it holds an infinity.
+    rules_out_dates
+        Whether a value was seen that is too small for a date. That saves looking for dates.
     """
 
     rows: int = 0
@@ -79,15 +82,19 @@ class ValueTally:
     whole: bool = True
     infinite: bool = False
     most: float = MOST_VALUES
+    rules_out_dates: bool = False
 
-    def __add__(self, other: ValueTally) -> ValueTally:
-        known = [tally.values for tally in (self, other) if tally.rows]
+    def __add__(self, other: ValueAccumulator) -> ValueAccumulator:
+        known = [each.values for each in (self, other) if each.rows]
         few = [values for values in known if values is not None]
         values = _distinct(pl.concat(few), self.most) if few and len(few) == len(known) else None
         whole, infinite = self.whole and other.whole, self.infinite or other.infinite
-        return ValueTally(self.rows + other.rows, values, whole, infinite, self.most)
+        no_dates = self.rules_out_dates or other.rules_out_dates
+        return ValueAccumulator(
+            self.rows + other.rows, values, whole, infinite, self.most, no_dates
+        )
 
-    def with_rows(self, column: pl.Series) -> ValueTally:
+    def with_rows(self, column: pl.Series) -> ValueAccumulator:
         if column.dtype == pl.Array:
             return replace(self, infinite=self.infinite or column.explode().is_infinite().any())
         column = column.drop_nulls() if column.has_nulls() else column
@@ -103,7 +110,9 @@ class ValueTally:
         if not self._has_many and len(np.unique(new)) <= self.most:
             known = [] if self.values is None else [self.values]
             values = _distinct(pl.concat([*known, column.filter(unseen)]), self.most)
-        return ValueTally(rows, values, whole, False, self.most)
+        limit = np.float64(SMALLEST_DATE)  # A plain number would overflow in Float16.
+        no_dates = self.rules_out_dates or bool(((new > 0) & (new < limit)).any())
+        return ValueAccumulator(rows, values, whole, False, self.most, no_dates)
 
     def is_settled(self, dtype: pl.DataType) -> bool:
         return self.infinite or (self._has_many and (dtype.is_integer() or not self.whole))
@@ -113,47 +122,11 @@ class ValueTally:
         return self.rows > 0 and self.values is None
 
 
-@dataclass(frozen=True)
-class TimeTally:
-    """Whether all values are dates: as ISO text, or else as numbers if ``numbers_count``.
-
-    Placeholders and numbers up to 0 stand for a missing date.
-    """
-
-    numbers_count: bool
-    has_dates: bool = False
-    has_others: bool = False
-
-    def __add__(self, other: TimeTally) -> TimeTally:
-        dates, others = self.has_dates or other.has_dates, self.has_others or other.has_others
-        return TimeTally(self.numbers_count, dates, others)
-
-    def with_rows(self, column: pl.Series) -> TimeTally:
-        values, has_dates = column.drop_nulls(), False
-        if values.dtype in TEXT:
-            values = values.cast(pl.String).str.head(_LONGEST_DATE).unique().str.strip_chars()
-            is_date = values.str.contains(_ISO_DATE)
-            values, has_dates = values.filter(~is_date), is_date.any()
-            values = values.filter(~values.str.contains(PLACEHOLDER))
-        if not self.numbers_count:
-            return self + TimeTally(False, has_dates, len(values) > 0)
-        numbers = (values.fill_nan(None).drop_nulls() if values.dtype.is_float() else values).cast(
-            pl.Float64, strict=False
-        )
-        fits = _are_dates(numbers.filter((numbers > 0).fill_null(True)).fill_null(0).to_numpy())
-        return self + TimeTally(True, has_dates or bool(fits.any()), not fits.all())
-
-    def is_settled(self, dtype: pl.DataType) -> bool:
-        return self.has_others
-
-    @property
-    def are_dates(self) -> bool:
-        return self.has_dates and not self.has_others
-
-
 @dataclass(frozen=True, eq=False)
-class RepeatTally:
-    """How seldom the values repeat. It gives up after more than ``tolerated`` repeats.
+class DistinctAccumulator:
+    """How many distinct values a column has, by the k-minimum-values sketch.
+
+    It gives up after more than ``tolerated`` repeats, and stops at over ``enough`` values.
 
     Only the values with the smallest hashes are kept (Bar-Yossef and others, 2002). They are a fair
     sample of the distinct values. The number of those is exact while all fit, and else within 1%.
@@ -169,14 +142,17 @@ class RepeatTally:
     """
 
     tolerated: float
+    enough: float = math.inf
     rows: int = 0
     repeats: int = 0
     hashes: Words = field(default_factory=lambda: np.empty(0, np.uint64))
     counts: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     values: pl.Series = field(default_factory=pl.Series)
 
-    def __add__(self, other: RepeatTally) -> RepeatTally:
-        both = RepeatTally(self.tolerated, self.rows + other.rows, self.repeats + other.repeats)
+    def __add__(self, other: DistinctAccumulator) -> DistinctAccumulator:
+        both = DistinctAccumulator(
+            self.tolerated, self.enough, self.rows + other.rows, self.repeats + other.repeats
+        )
         if both.gave_up or not both.rows:
             return both
         hashes = np.append(self.hashes, other.hashes)
@@ -187,7 +163,7 @@ class RepeatTally:
         values = pl.concat([each.values for each in (self, other) if len(each.values)]).gather(kept)
         return replace(both, hashes=hashes[kept], counts=counts[: len(kept)], values=values)
 
-    def with_rows(self, column: pl.Series) -> RepeatTally:
+    def with_rows(self, column: pl.Series) -> DistinctAccumulator:
         if column.dtype in TEXT:
             column = column.cast(pl.String)
             column = column.filter(column != "")
@@ -198,7 +174,9 @@ class RepeatTally:
         hashes = column.hash().to_numpy()
         ordered = np.sort(hashes)
         starts = _run_starts(ordered)
-        new = RepeatTally(self.tolerated, len(column), len(column) - len(starts))
+        new = DistinctAccumulator(
+            self.tolerated, self.enough, len(column), len(column) - len(starts)
+        )
         count = int(ordered[starts].searchsorted(np.uint64(self._greatest_hash), "right"))
         if not count or self.repeats + new.repeats > self.tolerated:
             return self + new
@@ -216,14 +194,19 @@ class RepeatTally:
         return self + replace(new, hashes=kept, counts=counts, values=values)
 
     def is_settled(self, dtype: pl.DataType) -> bool:
-        return self.gave_up
+        return self.gave_up or self.count > self.enough  # The estimate never falls.
 
     @property
     def gave_up(self) -> bool:
         return self.repeats > self.tolerated
 
     @property
-    def distinct(self) -> float:
+    def share(self) -> float:
+        """The share of the rows whose value is a new one."""
+        return self.count / max(1, self.rows)
+
+    @property
+    def count(self) -> float:
         """The number of different values."""
         return len(self.hashes) * 2**64 / (self._greatest_hash + 1)
 
@@ -233,11 +216,11 @@ class RepeatTally:
         return 2**64 - 1 if len(self.hashes) < capacity.sampled_values else int(self.hashes[-1])
 
 
-class RunningTallies:
-    """Some tallies over a stream of batches."""
+class RunningAccumulators:
+    """Some accumulators over a stream of batches."""
 
-    def __init__(self, empty: Mapping[Question, Tally]) -> None:
-        self.tallies = dict(empty)
+    def __init__(self, empty: Mapping[Question, Accumulator]) -> None:
+        self.accumulators = dict(empty)
         self.open = list(empty)
         self._is_first = True
 
@@ -264,27 +247,31 @@ class RunningTallies:
             values = series(rows, question.column)
             if question.target is not None:
                 values = values.filter(in_class(question.target, question.label))
-            tally = self.tallies[question] = self.tallies[question].with_rows(values)
-            return not tally.is_settled(values.dtype)
+            seen = self.accumulators[question] = self.accumulators[question].with_rows(values)
+            return not seen.is_settled(values.dtype)
 
         each = parallel_map if rows.height > _SLICE_ROWS // 8 else map
         self.open = list(itertools.compress(self.open, each(is_still_open, self.open)))
 
 
-def tallied(table: Table, empty: Mapping[Question, Tally]) -> dict[Question, Any]:
-    """Fill these tallies from all rows of a table."""
-    return added_tallies(table.map(functools.partial(_of_piece, empty))) if empty else {}
+def accumulate(table: Table, empty: Mapping[Question, Accumulator]) -> dict[Question, Any]:
+    """Fill these accumulators from all rows of a table."""
+    return merge_accumulators(table.map(functools.partial(_of_piece, empty))) if empty else {}
 
 
-def added_tallies(pieces: Iterable[Mapping[Question, Tally]]) -> dict[Question, Any]:
-    total: dict[Question, Tally] = {}
-    for tallies in pieces:
-        total |= {key: total[key] + each if key in total else each for key, each in tallies.items()}
+def merge_accumulators(pieces: Iterable[Mapping[Question, Accumulator]]) -> dict[Question, Any]:
+    total: dict[Question, Accumulator] = {}
+    for accumulators in pieces:
+        total |= {
+            key: total[key] + each if key in total else each for key, each in accumulators.items()
+        }
     return total
 
 
-def _of_piece(empty: Mapping[Question, Tally], piece: AnyFrame) -> dict[Question, Tally]:
-    running = RunningTallies(empty)
+def _of_piece(
+    empty: Mapping[Question, Accumulator], piece: AnyFrame
+) -> dict[Question, Accumulator]:
+    running = RunningAccumulators(empty)
     columns = running.columns
     with closing(batches(piece, columns)) as stream:
         for batch in stream:
@@ -292,22 +279,11 @@ def _of_piece(empty: Mapping[Question, Tally], piece: AnyFrame) -> dict[Question
                 break
             running.add(batch)
             if not running.open:
-                return running.tallies
+                return running.accumulators
         else:
-            return running.tallies
+            return running.accumulators
     # Begin again, so that the columns that are settled are no longer read.
-    return running.tallies | _of_piece({key: empty[key] for key in running.open}, piece)
-
-
-def _are_dates(numbers: Floats) -> Mask:
-    """Mark YYYYMMDD, and seconds since 1970 or their thousandths, millionths or billionths."""
-    with np.errstate(invalid="ignore"):
-        month, day = numbers // 100 % 100, numbers % 100
-    fits = (numbers >= 1800_00_00) & (numbers < 2200_00_00) & (numbers == np.floor(numbers))
-    fits &= (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    for ticks in (1, 1e3, 1e6, 1e9):
-        fits |= (numbers >= _EPOCH_SECONDS[0] * ticks) & (numbers <= _EPOCH_SECONDS[1] * ticks)
-    return np.asarray(fits)
+    return running.accumulators | _of_piece({key: empty[key] for key in running.open}, piece)
 
 
 def _run_starts(ordered: Words) -> Ints:
