@@ -27,7 +27,8 @@ from imbalance_plugin.table.table import FrameTable
 
 def resample(frame: Frame, target: str, strategy: str | Strategy | Chain, **options: Any) -> Frame:
     requests = checked_requests(frame.collect_schema(), target, strategy, **options)
-    refuse_marked_parts(frame, [target, *requests[0].by], requests[0].caller)
+    first: ResampleRequest = requests[0]
+    refuse_marked_parts(frame, (target, *first.by), first.caller)
     result = _result(frame, target, requests)
     leaky = (each.strategy_name for each in requests if not _draws_fairly(each))
     if name := next(leaky, mark_of(frame)):
