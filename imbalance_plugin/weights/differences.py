@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _SCHEMA = pl.Schema({"column": pl.String, "distance": pl.Float64, "uncovered": pl.Float64})
 
+_MUCH = 0.1  # Fewer rows than this share can hide only a small distance.
 _MOST_COLUMNS = 30  # As many as fit on a screen.
 _LEAST_AXIS = 0.1  # So that differences by chance do not fill the chart.
 _COLORS = {"unweighted": "#c2410c", "weighted": "#1d4ed8"}
@@ -146,12 +147,27 @@ def reference_summary(reference: Reference, caller: Caller) -> Summary:
             f"The values of {listed(unlisted)} are too rare in the reference, so their shares "
             "cannot be compared. Merge them into fewer levels, or leave them out of features=.",
         )
+    named = [name for name in reference.shared_features if name not in unlisted]
+    if reference.frame is None and (rough := [n for n in named if _is_rough(summary.columns[n])]):
+        caller.warn(
+            "features_left_out",
+            f"The profile holds many values of {listed(rough)} only as hash buckets, so most of a "
+            "difference between those values stays unseen and unmatched. If they are not people, "
+            f"make the profile with kinds={dict.fromkeys(rough, 'category')}, or pass the frame.",
+        )
     return summary
 
 
+def _is_rough(column: Column) -> bool:
+    return column.levels is not None and sum(column.levels.buckets) > _MUCH * column.rows
+
+
 def _is_unlisted(column: Column) -> bool:
-    """Return whether every level of a category was too rare for the summary to keep it."""
-    return column.levels is not None and column.has_values and not column.levels.counts
+    """Return whether every level of a category was too rare to keep, even by its hash bucket."""
+    levels = column.levels
+    if levels is None or levels.counts or not column.has_values:
+        return False
+    return not levels.buckets or levels.is_nearly_unique
 
 
 def _plan(frame: AnyFrame, request: DifferenceRequest) -> pl.LazyFrame:

@@ -16,9 +16,20 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import TEXT
+<<<<<<< HEAD
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
+=======
+from imbalance_plugin.columns.privacy import BUCKETS, buckets_of
+from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
+>>>>>>> 596d02b (Match the hash buckets of a saved profile in with_weights)
 from imbalance_plugin.profile.column import Column
-from imbalance_plugin.profile.distance import are_categories, same_precision
+from imbalance_plugin.profile.distance import (
+    CLEAR_OF_SLACK,
+    are_categories,
+    same_precision,
+    spread_over,
+)
+from imbalance_plugin.profile.levels import Levels
 from imbalance_plugin.profile.numbers import LARGEST
 from imbalance_plugin.profile.scan import as_floats
 from imbalance_plugin.stats.design_effect import effective_size
@@ -156,12 +167,16 @@ def _penalty(constraint: Constraint, strength: float, rows: int) -> float:
 
 @dataclass(frozen=True)
 class LevelCells:
-    """The cell of each listed level. Null has a cell, and all other levels share one."""
+    """The cell of each listed level. Null has a cell, and all other levels share one.
+
+    With ``has_buckets``, those other levels have a cell for each of their hash buckets.
+    """
 
     cells: Mapping[Any, int]
+    has_buckets: bool = False
 
     def __len__(self) -> int:
-        return _FIRST + len(self.cells)
+        return _FIRST + len(self.cells) + BUCKETS * self.has_buckets
 
     def place(self, values: pl.Series) -> Placement:
         if values.dtype in TEXT or values.dtype == pl.Null:
@@ -172,7 +187,13 @@ class LevelCells:
             values = pl.Series(as_floats(values), nan_to_null=True)
         # Through Python, where 1, 1.0 and True are one level, whichever side holds which.
         levels = values.unique()
-        cells = [_NULL if each is None else self.cells.get(each, _OTHER) for each in levels]
+        others = [_OTHER] * len(levels)
+        if self.has_buckets:
+            others = (_FIRST + len(self.cells) + buckets_of(levels.to_list())).tolist()
+        cells = [
+            _NULL if each is None else self.cells.get(each, other)
+            for each, other in zip(levels, others, strict=True)
+        ]
         return Placement(values.replace_strict(levels, cells, return_dtype=pl.Int64).to_numpy())
 
 
@@ -230,11 +251,7 @@ class Term:
 def term_for(current: Column, reference: Column) -> Term:
     """Lay out the cells of a column, over the part of the reference that the frame covers."""
     if current.numbers is None or reference.numbers is None or are_categories(current, reference):
-        listed = {} if reference.levels is None else reference.levels.counts
-        levels = LevelCells({level: cell for cell, level in enumerate(listed, _FIRST)})
-        others = max(0, reference.rows - reference.nulls - sum(listed.values()))
-        counts = np.array([reference.nulls, others, *listed.values()], float)
-        return Term(current.name, levels, counts / reference.typical_weight)
+        return _term_of_levels(reference)
 
     current_numbers, numbers = same_precision(current, reference)
     values, counts = numbers.points()
@@ -262,6 +279,23 @@ def term_for(current: Column, reference: Column) -> Term:
     totals = curve.place_numbers(values).totals(counts, len(curve))
     totals[_NULL] = reference.nulls
     return Term(current.name, curve, totals / reference.typical_weight)
+
+
+def _term_of_levels(reference: Column) -> Term:
+    known = reference.levels or Levels()
+    listed, buckets = known.counts, None
+    if known.buckets:
+        # In a sum of profiles, most rows of a small level may be among the pooled ones.
+        least = CLEAR_OF_SLACK * known.slack if known.maybe_listed else 0
+        whole = {level: count for level, count in listed.items() if count >= least}
+        if (buckets := known.bucketed(without=whole)) is not None:
+            listed = whole
+    others = max(0, reference.rows - reference.nulls - sum(listed.values()))
+    counts = [reference.nulls, others, *listed.values()]
+    if buckets is not None:
+        counts = [reference.nulls, 0, *listed.values(), *spread_over(buckets, others)]
+    cells = LevelCells({x: cell for cell, x in enumerate(listed, _FIRST)}, buckets is not None)
+    return Term(reference.name, cells, np.array(counts, float) / reference.typical_weight)
 
 
 def _knots(values: Floats, counts: Floats, rows: float) -> Floats:

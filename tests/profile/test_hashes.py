@@ -56,6 +56,22 @@ def test_a_table_does_not_differ_from_its_saved_profile_where_heavy_values_were_
     assert table.with_columns(pl.col("east") * 2).imbalance.audit(reference=profile).findings
 
 
+def test_weights_to_a_saved_profile_match_its_buckets():
+    census, survey = (sales(n, 20_000, tilt=0.8 * n).select("town") for n in (0, 1))
+    profile = saved(census.imbalance.profile())
+    with pytest.warns(imb.ImbalanceWarning, match="hash buckets.*kinds="):
+        weighted = survey.imbalance.with_weights(reference=profile)
+    wanted = np.bincount(buckets_of(census["town"].to_list())) / census.height
+    buckets = buckets_of(survey["town"].to_list())
+    before, after = (
+        np.abs(np.bincount(buckets, weights) / survey.height - wanted).sum() / 2
+        for weights in (None, weighted["sample_weight"].to_numpy())
+    )
+    assert after < 0.01 < 0.1 < before
+    with pytest.warns(imb.ImbalanceWarning, match="hash buckets"):
+        assert survey.imbalance.differences(profile)["distance"].item() == pytest.approx(before)
+
+
 def test_buckets_and_marks_are_the_same_in_every_release():
     assert buckets_of(["Łódź", "Nice", 7, 7.0, "7"]).tolist() == [24, 19, 22, 22, 22]
     rows = pl.select(x=pl.int_range(40) / 4, town=pl.lit("Nice"), night=1)
