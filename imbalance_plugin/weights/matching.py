@@ -16,12 +16,8 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import TEXT
-<<<<<<< HEAD
-from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
-=======
 from imbalance_plugin.columns.privacy import BUCKETS, buckets_of
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
->>>>>>> 596d02b (Match the hash buckets of a saved profile in with_weights)
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import (
     CLEAR_OF_SLACK,
