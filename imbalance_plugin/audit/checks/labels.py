@@ -337,18 +337,19 @@ class TooFewMinority(Check):
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         required = subject.options.min_count or 0
-        limits: list[tuple[Severity, int, int, str]] = [
-            ("error", 0, required, f"min_count={required}"),
-            (
-                "info" if _has_history(subject) else "warning",
-                required,
-                FEW_ROWS,
-                str(FEW_ROWS),
-            ),
-        ]
         sizes, noun = subject.counts, "row"
         if group := subject.options.group:
             sizes, noun = _groups_by_class(subject, group, max(required, FEW_ROWS)), "group"
+        # A small batch with the reference's class shares has small classes, and nothing is wrong.
+        is_foreseen = all(
+            _foreseen_by(subject, label) == "reference"
+            for label, size in sizes.items()
+            if size < FEW_ROWS
+        )
+        limits: list[tuple[Severity, int, int, str]] = [
+            ("error", 0, required, f"min_count={required}"),
+            ("info" if is_foreseen else "warning", required, FEW_ROWS, str(FEW_ROWS)),
+        ]
         for severity, low, high, limit in limits:
             small = {label: n for label, n in reversed(sizes.items()) if low <= n < high}
             if small:

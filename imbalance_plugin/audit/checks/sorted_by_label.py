@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.audit.baselines import history_of
+from imbalance_plugin.audit.baselines import history_of, their_column
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
@@ -70,9 +70,11 @@ class SortedByLabel(Check):
                 where += f"about {shuffled_runs[at]:,.0f}"
             else:
                 where = f"mostly toward the {'end' if lean[at] > 0 else 'start'} of the table"
+            # Rows that are compared with earlier labelled rows come in the order of their source,
+            # and are on their way to a model, not to a split.
+            is_routine = subject.shared(history_of) or their_column(subject, subject.target)
             yield Finding(
-                # An extract comes in the order of its source, which is no news after weeks.
-                severity="info" if subject.shared(history_of) else "warning",
+                severity="info" if is_routine else "warning",
                 column=subject.target,
                 message=f"Row order predicts the label: the {counted(int(counts[at]), unit)} of "
                 f"class {quoted(label)} lie {where}.",
