@@ -9,6 +9,7 @@ nav:
   - gate.md
   - sampling-bias.md
   - splitting.md
+  - splitting-by-time.md
   - resampling.md
   - sampling.md
   - strategies.md

@@ -18,11 +18,13 @@ from imbalance_plugin.columns.roles import GroupOption
 from imbalance_plugin.dask._output import PARTS, Output
 from imbalance_plugin.dask._storage import Location
 from imbalance_plugin.dask._table import ClusterTable, Locations
+from imbalance_plugin.namespace.split import DEFAULT_TEST_SIZE, refuse_two_cuts
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.classes import Classes
+from imbalance_plugin.split.gaps import Gap
 from imbalance_plugin.split.groups import ByGroup
-from imbalance_plugin.split.request import BinsOption, Gap, SplitRequest
+from imbalance_plugin.split.request import BinsOption, Moment, SplitRequest
 from imbalance_plugin.split.rules import ByPosition, Rule, lacks_id
 from imbalance_plugin.split.sizes import Sizes
 from imbalance_plugin.table.names import Names
@@ -35,9 +37,10 @@ def split(
     target: Names,
     output: Location,
     *,
-    test_size: float = 0.2,
+    test_size: float = DEFAULT_TEST_SIZE,
     group: GroupOption = None,
     time: str | None = None,
+    at: Moment | None = None,
     gap: Gap | None = None,
     key: Names | None = None,
     stable: bool = False,
@@ -75,6 +78,7 @@ def split(
     >>> pl.read_parquet(test)["fraud"].sum()
     20
     """
+    refuse_two_cuts(test_size, at)
     table = ClusterTable.of(source, client, storage_options)
     sizes = Sizes.hold_out(test_size)
     request = SplitRequest.of(
@@ -83,6 +87,7 @@ def split(
         target,
         group=group,
         time=time,
+        at=at,
         gap=gap,
         key=key,
         stable=stable,

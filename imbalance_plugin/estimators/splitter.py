@@ -16,7 +16,7 @@ from imbalance_plugin.errors import ImbalanceError, allow, allowed_now, counted
 from imbalance_plugin.estimators import containers
 from imbalance_plugin.estimators.parameters import seed_of
 from imbalance_plugin.options import fixed_seed
-from imbalance_plugin.split.request import Gap
+from imbalance_plugin.split.gaps import Gap, gap_columns
 from imbalance_plugin.split.run import fold_rows
 from imbalance_plugin.split.sizes import Sizes
 from imbalance_plugin.table.names import Names, unused_name
@@ -37,7 +37,7 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         come as scikit-learn's ``groups=``. By default they are inferred from the columns of ``X``,
         if it is not sparse. Pass ``group=False`` to treat the rows as independent.
     gap, stable, bins
-        As in ``df.imbalance.split``.
+        As in ``df.imbalance.split``. A column or an expression in ``gap`` reads ``X``.
     random_state
         The seed. By default one is drawn when the splitter is created, and kept in the attribute
         ``random_state``, so that every call of `split` gives the same folds.
@@ -93,7 +93,8 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
         X = X.collect() if isinstance(X, pl.LazyFrame) else X
         rows = X.shape[0] if hasattr(X, "shape") else len(X)
         columns = containers.readable_columns(X)
-        for option, names in (("group", self.group), ("time", self.time), ("key", self.key)):
+        named = {"group": self.group, "time": self.time, "key": self.key}
+        for option, names in (named | {"gap": gap_columns(self.gap)}).items():
             if names:
                 columns |= containers.plain_columns(X, option, names)
 

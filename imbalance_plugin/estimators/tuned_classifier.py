@@ -26,7 +26,7 @@ from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
 from imbalance_plugin.profile.profile import for_a_model, summary_of
 from imbalance_plugin.profile.run import profile
 from imbalance_plugin.related.together import Related
-from imbalance_plugin.split.request import Gap
+from imbalance_plugin.split.gaps import Gap, gap_columns
 from imbalance_plugin.split.run import fold_rows
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import series, unused_name
@@ -50,8 +50,9 @@ class Folding:
 
     @property
     def named(self) -> list[str]:
-        """The columns that the user named as ``group`` or ``time``."""
-        return list(dict.fromkeys([*self.group, *([self.time] if self.time else [])]))
+        """The columns that the user named as ``group``, ``time`` or ``gap``."""
+        times = [self.time, *gap_columns(self.gap)] if self.time else []
+        return list(dict.fromkeys([*self.group, *times]))
 
     @property
     def columns(self) -> list[str]:

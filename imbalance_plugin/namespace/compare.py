@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from datetime import timedelta
 
+    import polars as pl
+
     from imbalance_plugin.columns.choice import Features, Kinds
     from imbalance_plugin.columns.roles import GroupOption
     from imbalance_plugin.columns.row_weights import WeightOption
@@ -31,7 +33,7 @@ class CompareMethods(Methods[Frame]):
         weight: WeightOption = None,
         group: GroupOption = None,
         time: str | None = None,
-        gap: str | timedelta | float | None = None,
+        gap: str | timedelta | float | pl.Expr | None = None,
         k: int = 5,
         metric: Metric = "average_precision",
         max_rows: int | None = None,

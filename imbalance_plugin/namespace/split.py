@@ -1,9 +1,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import Frame
 from imbalance_plugin.namespace.base import Methods, forwards
 
@@ -13,16 +16,30 @@ if TYPE_CHECKING:
     from imbalance_plugin.table.names import Names
 
 
+class _Default(float):
+    """A default value, which can be told from an equal number that the caller passed."""
+
+
+DEFAULT_TEST_SIZE: float = _Default(0.2)
+
+
+def refuse_two_cuts(test_size: float, at: object) -> None:
+    """Raise if the caller passed both ``test_size`` and ``at``."""
+    if at is not None and not isinstance(test_size, _Default):
+        raise ImbalanceError("at= and test_size= both say where test starts. Pass one of them.")
+
+
 class SplitMethods(Methods[Frame]):
     @forwards("split.run")
-    def split(
+    def split(  # type: ignore[return]
         self,
         target: Names,
         *,
-        test_size: float = 0.2,
+        test_size: float = DEFAULT_TEST_SIZE,
         group: GroupOption = None,
         time: str | None = None,
-        gap: str | timedelta | float | None = None,
+        at: str | date | timedelta | float | None = None,
+        gap: str | timedelta | float | pl.Expr | None = None,
         key: Names | None = None,
         stable: bool = False,
         bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
@@ -45,9 +62,13 @@ class SplitMethods(Methods[Frame]):
         time
             Test follows train in this column, and no timestamp is cut. With ``group``, test rows
             whose group is in train are left out.
+        at
+            With ``time``, the rows from this moment on go to test, such as ``"2025-03-01"``. It
+            takes the place of ``test_size``.
         gap
             Leaves out the training rows this close to test: ``"7d"``, a timedelta, or a number
-            if ``time`` holds numbers.
+            if ``time`` holds numbers. It may also be a column or an expression with the moment at
+            which each row's label became known. Train then has only labels known before test.
         key
             Columns that identify each row. The parts then do not depend on the order of the
             rows.
@@ -69,6 +90,7 @@ class SplitMethods(Methods[Frame]):
         >>> test.height, test["y"].sum()
         (200, 1)
         """
+        refuse_two_cuts(test_size, at)
 
     @forwards("split.run")
     def with_split(
@@ -79,7 +101,7 @@ class SplitMethods(Methods[Frame]):
         name: str = "split",
         group: GroupOption = None,
         time: str | None = None,
-        gap: str | timedelta | float | None = None,
+        gap: str | timedelta | float | pl.Expr | None = None,
         key: Names | None = None,
         stable: bool = False,
         bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
@@ -113,7 +135,7 @@ class SplitMethods(Methods[Frame]):
         *,
         group: GroupOption = None,
         time: str | None = None,
-        gap: str | timedelta | float | None = None,
+        gap: str | timedelta | float | pl.Expr | None = None,
         key: Names | None = None,
         stable: bool = False,
         bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
@@ -148,7 +170,7 @@ class SplitMethods(Methods[Frame]):
         name: str = "fold",
         group: GroupOption = None,
         time: str | None = None,
-        gap: str | timedelta | float | None = None,
+        gap: str | timedelta | float | pl.Expr | None = None,
         key: Names | None = None,
         stable: bool = False,
         bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,

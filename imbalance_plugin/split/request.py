@@ -3,32 +3,29 @@
 from __future__ import annotations
 
 import functools
-import math
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
-from numbers import Real
+from datetime import date, timedelta
 
 import polars as pl
 
 from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.bins import Bins, CutPoints
-from imbalance_plugin.columns.dtypes import TEXT, has_order, storage_dtype
+from imbalance_plugin.columns.dtypes import has_order, storage_dtype
 from imbalance_plugin.columns.roles import GroupOption, grouping, key_columns, time_column
 from imbalance_plugin.columns.schema.split_markers import is_held_out_part, is_training_part
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
 from imbalance_plugin.options import Purpose, fixed_seed, random_stream
+from imbalance_plugin.split.gaps import Gap as Gap
+from imbalance_plugin.split.gaps import check_gap, gap_columns
 from imbalance_plugin.split.sizes import Sizes
 from imbalance_plugin.table.names import Names, all_existing, unused_name
 from imbalance_plugin.table.table import Table
 
-Gap = str | timedelta | float
+Moment = str | date | timedelta | float
 BinsOption = int | CutPoints | Mapping[str, int | CutPoints]
 
 BINS_ADVICE = "Pass bins=10 to stratify by its quantiles, or pass a list of cut points as bins=."
-
-_DURATION = re.compile(r"(\d+(ns|us|ms|s|mo|m|h|d|w|q|y))+")
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,8 @@ class SplitRequest:
     group: tuple[str, ...]
     time: str | None
     gap: Gap | None
+    at: Moment | None
+    """The moment at which test starts. It overrules the shares in ``sizes``."""
     key: tuple[str, ...]
     stable: bool
     seed: int
@@ -67,20 +66,23 @@ class SplitRequest:
         stable: bool,
         bins: BinsOption | None,
         seed: int | None,
+        at: Moment | None = None,
     ) -> SplitRequest:
         targets = all_existing(schema, "target", target)
         binned = _bins(schema, targets, bins)
         _check_targets(schema, targets, binned)
         groups, keys = grouping(schema, "group", group, targets), key_columns(schema, key)
         time = time_column(schema, time, targets)
-        _check_gap(schema, time, gap)
+        check_gap(schema, time, gap, targets)
+        if at is not None and time is None:
+            raise ImbalanceError("at= needs time=, the column that orders the rows.")
         if not isinstance(stable, bool):
             raise ImbalanceError(f"stable= must be True or False; got {stable!r}.")
         if stable:
             _check_stable(sizes, {name: schema[name] for name in groups + keys}, time, seed)
         caller = Caller.find()
         _check_order(sizes.names, time, stable, caller)
-        used = {*targets, *groups, *keys, time, *provenance.present(schema)[:1]}
+        used = {*targets, *groups, *keys, time, *gap_columns(gap), *provenance.present(schema)[:1]}
         return cls(
             sizes=sizes,
             targets=targets,
@@ -88,6 +90,7 @@ class SplitRequest:
             group=groups,
             time=time,
             gap=gap,
+            at=at,
             key=keys,
             stable=stable,
             seed=fixed_seed(seed),
@@ -154,38 +157,6 @@ def _check_targets(schema: pl.Schema, targets: tuple[str, ...], bins: Collection
                     f"Column {name!r} is {dtype}, which cannot hold class labels. {BINS_ADVICE}"
                 )
             labels.label_column(schema, name)
-
-
-def _check_gap(schema: pl.Schema, time: str | None, gap: object) -> None:
-    """Check what the schema can tell. Only their values show whether numbers are dates."""
-    if gap is None:
-        return
-    if time is None:
-        raise ImbalanceError("gap= needs time=, the column that orders the rows.")
-    holds_dates = schema[time] in TEXT or (schema[time].is_numeric() and _is_duration(gap))
-    require_gap_fits(gap, time, schema[time], pl.Datetime() if holds_dates else schema[time])
-
-
-def require_gap_fits(gap: object, time: str, stored: pl.DataType, meant: pl.DataType) -> None:
-    """Raise unless the gap suits a column of the dtype ``stored``, which is read as ``meant``."""
-    if meant.is_numeric():
-        valid = isinstance(gap, Real) and not isinstance(gap, bool) and 0 <= float(gap) < math.inf
-        expected = "a number, 0 or more"
-    elif meant in (pl.Date, pl.Datetime):
-        valid = _is_duration(gap)
-        expected = "a duration such as '7d' or '1h30m', or a timedelta, 0 or more"
-    else:
-        valid, expected = isinstance(gap, timedelta) and _is_duration(gap), "a timedelta, 0 or more"
-    if not valid:
-        raise ImbalanceError(
-            f"Column {time!r} is {stored}, so gap= must be {expected}; got {gap!r}."
-        )
-
-
-def _is_duration(gap: object) -> bool:
-    if isinstance(gap, timedelta):
-        return gap >= timedelta(0)
-    return isinstance(gap, str) and _DURATION.fullmatch(gap) is not None
 
 
 def _check_stable(

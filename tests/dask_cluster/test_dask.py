@@ -98,6 +98,7 @@ class TestSameAsLocal:
             {"key": "id", "stable": True},
             {"group": "customer_id", "key": "id"},
             {"time": "id"},
+            {"time": "id", "at": 11_000, "gap": pl.col("id") + pl.col("id") % 900},
         ],
         ids=str,
     )

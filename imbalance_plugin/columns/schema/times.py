@@ -246,6 +246,8 @@ class TimeAxis:
         The column as a Date or a Datetime if it holds dates, and otherwise as it is.
     unit, ticks
         If it holds dates as numbers, then ``ticks`` of those make one ``unit``.
+    is_utc
+        Whether the values are instants in UTC, though their dtype has no time zone.
     """
 
     name: str
@@ -253,6 +255,7 @@ class TimeAxis:
     dtype: pl.DataType
     unit: timedelta | None = None
     ticks: int = 1
+    is_utc: bool = False
 
     def of(self, batch: pl.DataFrame) -> pl.Series:
         return batch.select(self.values.alias("")).to_series()
@@ -264,8 +267,8 @@ class TimeAxis:
         return self.unit * (float(length) / self.ticks)
 
 
-def time_axis(table: Table, name: str) -> TimeAxis:
-    """Read how the column that ``time=`` names is stored. Refuse text that has no sure order."""
+def time_axis(table: Table, name: str, option: str = "time") -> TimeAxis:
+    """Read how the column that an option names is stored. Refuse text that has no sure order."""
     dtype = table.schema[name]
     if dtype not in TEXT and not dtype.is_numeric():
         return TimeAxis(name, column(name), dtype)
@@ -273,7 +276,7 @@ def time_axis(table: Table, name: str) -> TimeAxis:
     seen = accumulate(table, {question: TimeAccumulator()})[question]
     form = seen.form(name, is_time=True)
     if dtype in TEXT and (form in ("ambiguous text", "time of day") or seen.has_others):
-        raise ImbalanceError(_why_unordered(name, form))
+        raise ImbalanceError(f"{option}: {_why_unordered(name, form)}")
     if form is None and dtype not in TEXT:
         return TimeAxis(name, column(name), dtype)
     values = as_datetime(name, dtype)
@@ -282,21 +285,20 @@ def time_axis(table: Table, name: str) -> TimeAxis:
             name, values.cast(pl.Date), pl.Date(), None if form == "date" else timedelta(1)
         )
     if form in _TICKS_PER_SECOND:
-        return TimeAxis(
-            name, values, pl.Datetime("us"), timedelta(seconds=1), _TICKS_PER_SECOND[form]
-        )
-    return TimeAxis(name, values, pl.Datetime("us"))
+        ticks = _TICKS_PER_SECOND[form]
+        return TimeAxis(name, values, pl.Datetime("us"), timedelta(seconds=1), ticks, is_utc=True)
+    return TimeAxis(name, values, pl.Datetime("us"), is_utc="offset" in seen.forms)
 
 
 def _why_unordered(name: str, form: TimeForm | None) -> str:
     if form == "ambiguous text":
         return (
-            f"time: column {name!r} holds dates as text that can be read in more than one way, as "
+            f"column {name!r} holds dates as text that can be read in more than one way, as "
             "05/03/2025 can, or that is not all written alike. Say how it is written, for example "
             f"with {column_code(name)}.str.to_datetime('%d/%m/%Y')."
         )
     return (
-        f"time: column {name!r} holds text that is not all dates. Parse it first, for example "
+        f"column {name!r} holds text that is not all dates. Parse it first, for example "
         f"with {column_code(name)}.str.to_datetime(strict=False)."
     )
 
