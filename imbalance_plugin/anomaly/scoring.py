@@ -24,7 +24,7 @@ from imbalance_plugin.errors import (
     listed,
     quoted,
 )
-from imbalance_plugin.lazy import AnyFrame, Frame, batches, by_position, numbered, step_name
+from imbalance_plugin.lazy import AnyFrame, Frame, batches, by_position, step_name
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api import registry
@@ -32,9 +32,9 @@ from imbalance_plugin.plugin_api.detector import Detector
 from imbalance_plugin.related.features import infer_features
 from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.inputs import row_step
-from imbalance_plugin.table.names import new_column, unused_name
-from imbalance_plugin.table.samples import marked_rows
-from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.table.names import new_column
+from imbalance_plugin.table.samples import sample_strata
+from imbalance_plugin.table.strata import Strata, count_strata
 from imbalance_plugin.table.table import FrameTable, other_frame
 
 MOST_NORMAL_ROWS = 100_000
@@ -149,17 +149,14 @@ class _Scoring:
         A detector finds the rows that it learned from more normal than their like.
         """
         training = frame if fit_on is None else fit_on
-        strata = Strata.of(training, [self.target])
+        table = FrameTable(training)
+        strata, _ = table.once(count_strata, (self.target,))
         majority = self._majority(strata)
         inferred = read_features(training, self.choice)
         rng = random_stream("detector", self.seed)
-        chosen, rows = np.zeros(strata.counts.sum(), np.bool_), int(strata.counts[majority])
-        chosen[
-            strata.starts[majority] + rng.choice(rows, min(rows, MOST_NORMAL_ROWS), replace=False)
-        ] = True
-        row = unused_name("row", training.collect_schema())
-        normal, _ = marked_rows(numbered(training, row), [row, *inferred.features], strata, chosen)
-        folds = _folds(normal.drop_in_place(row), _FOLDS)
+        sizes = np.where(np.arange(len(strata)) == majority, MOST_NORMAL_ROWS, 0)
+        sample = sample_strata(table, inferred.features, [self.target], sizes, seed=self.seed)
+        normal, folds = sample.rows, _folds(pl.Series(sample.positions), _FOLDS)
         check_numbers_as_text(normal, self.choice.guessed(inferred.features), self.caller)
         options = {"target": self.target, "detector": type(self.detector).__name__}
         log_step("with_anomaly_score", options, self.seed, {"normal_rows": normal.height})

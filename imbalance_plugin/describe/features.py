@@ -15,7 +15,7 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import is_measurable
 from imbalance_plugin.columns.roles import grouping
-from imbalance_plugin.columns.rules.evidence import as_line, sampled_places
+from imbalance_plugin.columns.rules.evidence import as_line, rule_sample_size
 from imbalance_plugin.columns.rules.formulas import Formula
 from imbalance_plugin.columns.rules.rulebook import (
     Rulebook,
@@ -32,7 +32,7 @@ from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, step_name
 from imbalance_plugin.related.features import infer_features
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.table.names import Names, count_rows, existing, series
-from imbalance_plugin.table.samples import marked_rows
+from imbalance_plugin.table.samples import sample_positions
 from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import FrameTable
 
@@ -98,10 +98,10 @@ def _sample(
     table: FrameTable, target: str | None, names: list[str]
 ) -> tuple[pl.DataFrame, Ints, list[list[Any]]]:
     """Return the rows that a default resample learns from, their books, and each book's labels."""
-    total = count_rows(table.frame)
+    total, size = count_rows(table.frame), rule_sample_size(table.schema)
     marks, labels = np.zeros(total, np.int8), []
     books = np.zeros(total, np.int8)
-    marks[sampled_places(total, table.schema)] = 1
+    marks[sample_positions(total, size)] = 1
     if target is not None and is_measurable(table.schema[target]):
         strata, _ = table.once(count_strata, (target,))
         keys = strata.keys.to_series()
@@ -116,11 +116,11 @@ def _sample(
             marks[(counts == 0)[codes]] = 0
             for book in range(numbers.max() + 1):
                 members = np.flatnonzero(books == book)
-                marks[members[sampled_places(len(members), table.schema)]] = 1
+                marks[members[sample_positions(len(members), size)]] = 1
                 labels.append(keys.filter(numbers == book).to_list())
     if not names:
         return pl.DataFrame(), books[:0], labels
-    return marked_rows(table.frame, names, None, marks)[0], books[marks > 0], labels
+    return table.take(np.flatnonzero(marks), names), books[marks > 0], labels
 
 
 def _sentences(

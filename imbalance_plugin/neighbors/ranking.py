@@ -14,6 +14,7 @@ import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints, Words
 from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.table.samples import sample_positions
 
 _CACHED_NUMBERS = 2**15
 
@@ -98,7 +99,7 @@ def find_copies(points: Points, rows: Ints) -> Copies:
     """Find copies among ``rows``. Those too rare to meet in a sample do no harm, and are missed."""
     places = np.arange(len(rows))
     copies = Copies(places.copy(), np.zeros_like(places))
-    sample = np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLED_ROWS), replace=False)
+    sample = rows[sample_positions(len(rows), _SAMPLED_ROWS)]
     if np.diff(np.sort(_fingerprints(points, sample))).all():
         return copies
     order = _fingerprints(points, rows).argsort(kind="stable")

@@ -28,14 +28,11 @@ from imbalance_plugin.related.features import infer_features
 from imbalance_plugin.related.ties import Tie, find_tie
 from imbalance_plugin.settings import FEW_ROWS, capacity
 from imbalance_plugin.table.names import collected, known_values
-from imbalance_plugin.table.samples import marked_rows, sample_size, uniform_sample
-from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.table.samples import sample_rows, sample_size, sample_strata
+from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import Table
 
 Result = TypeVar("Result")
-
-# The role of a row in a class sample. An extra row is one by which a small class exceeds its share.
-_LEFT_OUT, _EXTRA, _PROPORTIONAL = 0, 1, 2
 
 
 @dataclass(frozen=True)
@@ -123,31 +120,22 @@ class ClassSample:
 
     @classmethod
     def draw(
-        cls, frame: AnyFrame, target: str, tally: pl.DataFrame, *, group: Sequence[str], seed: int
+        cls, table: Table, target: str, tally: pl.DataFrame, *, group: Sequence[str], seed: int
     ) -> ClassSample:
-        """Sample a frame. ``tally`` has the ``count`` of each ``label``, largest class first."""
-        names = [name for name, dtype in frame.collect_schema().items() if dtype != pl.Object]
-        strata = Strata.of(frame, [target])
-        budget = sample_size(frame, names)
+        """Sample a table. ``tally`` has the ``count`` of each ``label``, largest class first."""
+        names = [name for name, dtype in table.schema.items() if dtype != pl.Object]
+        strata, _ = table.once(count_strata, (target,))
+        budget = sample_size(table, names)
         least = max(FEW_ROWS, min(capacity.class_rows, budget // tally.height))
         fraction = min(1.0, budget / int(tally["count"].sum()))
 
-        rng = random_stream("sample", seed)
-        roles = np.full(strata.counts.sum(), _LEFT_OUT, np.uint8)
-        for start, count in zip(strata.starts[: tally.height], strata.counts, strict=False):
-            proportional_rows = round(count * fraction)
-            chosen = start + rng.choice(
-                count, max(proportional_rows, min(count, least)), replace=False
-            )
-            roles[chosen[:proportional_rows]], roles[chosen[proportional_rows:]] = (
-                _PROPORTIONAL,
-                _EXTRA,
-            )
-
-        rows, roles = marked_rows(frame, names, strata, roles)
+        shares = np.round(strata.counts * fraction).astype(np.int64)
+        sizes = np.maximum(shares, least)
+        sizes[tally.height :] = 0  # The last stratum may be that of the rows without a label.
+        sample = sample_strata(table, names, [target], sizes, seed=seed)
         by_label = tally["label"].arg_sort().to_numpy().astype(np.int64)
-        proportional = roles == _PROPORTIONAL
-        return cls(rows, by_label[strata.codes(rows)], proportional, least, tuple(group), seed)
+        proportional = sample.ranks < shares[sample.strata]
+        return cls(sample.rows, by_label[sample.strata], proportional, least, tuple(group), seed)
 
     @cached_property
     def independent(self) -> Ints:
@@ -314,11 +302,11 @@ def _draw_sample(subject: Subject) -> ClassSample:
     options = subject.options
     if options.target is None:
         names = [name for name, dtype in subject.schema.items() if dtype != pl.Object]
-        rows, _ = uniform_sample(subject.frame, names, options.seed)
+        rows = sample_rows(subject.table, names, seed=options.seed).rows
         one_class, every_row = np.zeros(rows.height, np.int64), np.ones(rows.height, bool)
         return ClassSample(rows, one_class, every_row, rows.height, options.group, options.seed)
     sample = ClassSample.draw(
-        subject.frame, subject.target, subject.tally, group=options.group, seed=options.seed
+        subject.table, subject.target, subject.tally, group=options.group, seed=options.seed
     )
     return replace(sample, _tie=subject.entity_tie)
 

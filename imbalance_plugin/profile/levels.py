@@ -15,7 +15,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, buckets_of
-from imbalance_plugin.table.samples import detached
+from imbalance_plugin.table.spool import detached
 
 STORED_LEVELS = 1000
 WORKING_LEVELS = 100_000

@@ -27,8 +27,8 @@ from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.related.ties import Tie
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import known_values, series, unused_name
-from imbalance_plugin.table.samples import row_bytes, uniform_sample
-from imbalance_plugin.table.table import Table
+from imbalance_plugin.table.samples import row_bytes, sample_rows
+from imbalance_plugin.table.table import FrameTable, Table
 from imbalance_plugin.threads import parallel_map
 
 _BATCH_CELLS = 2**22
@@ -235,7 +235,7 @@ def _with_clustering(
         found[name] = Clustering.of_levels(rows, key, group, levels, summary.rows)
     if features := [name for name in summary.columns if name not in found]:
         size = Clustering.of_levels(frame, pl.lit(0), group, [0], summary.rows).group_size
-        sample, _ = uniform_sample(frame, list(dict.fromkeys([*features, *group])), seed=0)
+        sample = sample_rows(FrameTable(frame), list(dict.fromkeys([*features, *group]))).rows
         for name in features:
             clustering = _in_sample(summary.columns[name], sample, group)
             found[name] = replace(clustering, group_size=size)

@@ -27,7 +27,7 @@ from imbalance_plugin.profile.numbers import LARGEST_AVERAGED
 from imbalance_plugin.profile.scan import SummaryPlan, as_floats, summarize
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.table.names import series
-from imbalance_plugin.table.samples import detached
+from imbalance_plugin.table.spool import detached
 from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import Table
 

@@ -23,7 +23,8 @@ from imbalance_plugin.related.chance_copies import beyond_chance, chance_of_rows
 from imbalance_plugin.related.outcomes import Outcomes, glance
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import known_values, series
-from imbalance_plugin.table.samples import detached, row_cells
+from imbalance_plugin.table.samples import row_cells
+from imbalance_plugin.table.spool import detached
 from imbalance_plugin.table.table import Table
 
 LEAST_SHARE = 0.01

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
 from imbalance_plugin.errors import Warn, counted
-from imbalance_plugin.options import random_stream
 from imbalance_plugin.resample.builder import Builder
 from imbalance_plugin.resample.edits import Recipes
+from imbalance_plugin.table.samples import sample_positions
 
 # A sample of this size gives the share of duplicates to within about 2 points, 19 times in 20.
 _SAMPLED_ROWS = 2000
@@ -43,8 +42,7 @@ def warn_of_duplicates(
 
 def _sample(recipes: Recipes) -> list[pl.DataFrame]:
     """Draw the same rows however they are batched. Each set of columns gets one frame."""
-    size = min(recipes.synthetic_rows, _SAMPLED_ROWS)
-    chosen = np.sort(random_stream("sample", 0).choice(recipes.synthetic_rows, size, replace=False))
+    chosen = sample_positions(recipes.synthetic_rows, _SAMPLED_ROWS)
     by_columns: dict[tuple[str, ...], list[pl.DataFrame]] = {}
     start = 0
     for batch in (batch for batch in recipes.batches() if batch.width > 1):

@@ -7,7 +7,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice
-from imbalance_plugin.columns.rules.evidence import sampled_places
+from imbalance_plugin.columns.rules.evidence import rule_sample_size
 from imbalance_plugin.columns.rules.rulebook import Rulebook, book_numbers, learn, ruled_columns
 from imbalance_plugin.columns.schema.inference import InferredColumn, InferredSchema, infer_schema
 from imbalance_plugin.neighbors.encoding import Encoding
@@ -17,6 +17,7 @@ from imbalance_plugin.resample.edits import Recipes
 from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.resample.source import Held, Source, bounds
 from imbalance_plugin.table.names import series
+from imbalance_plugin.table.samples import sample_positions
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
 
@@ -92,9 +93,9 @@ def _rulebooks(
     """Learn from a sample of the table, joined with one of each class that gets new rows."""
     if not ruled:
         return [Rulebook()] * (books.max() + 1)
-    of_held, schema = books[held.strata], source.table.schema
+    of_held, size = books[held.strata], rule_sample_size(source.table.schema)
     members = [np.flatnonzero(of_held == book) for book in range(books.max() + 1)]
-    own = np.concatenate([rows[sampled_places(len(rows), schema)] for rows in members])
+    own = np.concatenate([rows[sample_positions(len(rows), size)] for rows in members])
     names, sample = list(ruled), source.sample(held)
     # Rows in no group, such as those of a test part, must teach nothing.
     is_fresh = (class_sizes.group_numbers() > 0)[sample.strata] & ~np.isin(

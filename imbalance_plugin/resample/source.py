@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.row_weights import WEIGHT, refuse_bad_weights
-from imbalance_plugin.columns.rules.evidence import sampled_places
+from imbalance_plugin.columns.rules.evidence import rule_sample_size
 from imbalance_plugin.columns.schema.accumulators import (
     Accumulator,
     Question,
@@ -25,7 +25,8 @@ from imbalance_plugin.columns.schema.accumulators import (
 from imbalance_plugin.lazy import AnyFrame, Frame, batches
 from imbalance_plugin.table.exact_sums import added_sums, exact_sums, line_total
 from imbalance_plugin.table.names import column, selected, unused_name, with_computed
-from imbalance_plugin.table.samples import detached
+from imbalance_plugin.table.samples import sample_positions
+from imbalance_plugin.table.spool import detached
 from imbalance_plugin.table.strata import Cursor, Strata, count_strata, rows_where
 from imbalance_plugin.table.table import FrameTable, Table
 
@@ -93,7 +94,7 @@ class Source:
 
     @property
     def _sampled_rows(self) -> Ints:
-        return sampled_places(int(self.strata.counts.sum()), self.table.schema)
+        return sample_positions(int(self.strata.counts.sum()), rule_sample_size(self.table.schema))
 
     def row_strata(self) -> Ints:
         """Return the stratum of every row."""

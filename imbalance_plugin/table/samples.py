@@ -1,36 +1,133 @@
-"""Draw a bounded number of rows from a frame of any size, in one pass."""
+"""Draw a bounded random sample of a table's rows, from the whole table or from each stratum.
+
+Both are simple random samples without replacement. Rows are chosen by their position, from the
+row counts and the seed alone, and then read. So a DataFrame, a lazy query and a table on a cluster
+give the same rows, and only the sample is held in memory.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Array, Ints
-from imbalance_plugin.lazy import AnyFrame, batches, to_bytes
+from imbalance_plugin.arrays import Ints
+from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import collected, count_rows, selected, series
-from imbalance_plugin.table.spool import survives_ipc
-from imbalance_plugin.table.strata import Cursor, Strata, rows_where
+from imbalance_plugin.table.spool import detached
+from imbalance_plugin.table.strata import Cursor, Strata, count_strata, sizes_of
+from imbalance_plugin.table.table import Table
 
-_FEWEST_ROWS = 2_000
-_MOST_CELLS = 4_000_000
-
-_OF_ANY_SIZE = (pl.String, pl.Binary, pl.List)
-_LONG_TEXT = 256
+MOST_SAMPLED_CELLS = 4_000_000
+"""The values that a sample may hold: 32 MB of numbers, so that a few copies fit in any memory."""
 GLANCED_ROWS = 1000
+"""The first rows that are read for a rough idea of a table. So few cost next to nothing."""
+
+# However wide the table, this many rows are sampled. They give a share to within 2.2 points.
+_FEWEST_ROWS = 2_000
+# Text and lists count in whole steps of this many bytes, so that short text counts as one number,
+# and a small change to the first rows does not change the size of the sample.
+_BYTES_STEP = 256
+_VARIABLE_SIZE = (pl.String, pl.Binary, pl.List)
+
+
+@dataclass(frozen=True)
+class RowSample:
+    """The sampled ``rows`` in table order, their ``positions``, and the table's ``total`` rows."""
+
+    rows: pl.DataFrame
+    positions: Ints
+    total: int
+
+
+@dataclass(frozen=True)
+class StratifiedRowSample(RowSample):
+    """A `RowSample` that also has, for each row, its stratum and its rank in that stratum's draw.
+
+    The rows of a stratum whose rank is below ``k`` are a simple random sample of ``k`` rows.
+    """
+
+    strata: Ints
+    ranks: Ints
+
+
+def sample_rows(
+    table: Table, columns: Sequence[str], size: int | None = None, *, seed: int = 0
+) -> RowSample:
+    """Draw ``size`` rows, or all rows if there are fewer. The default size is `sample_size`."""
+    total = table.once(_count_rows)
+    size = sample_size(table, columns) if size is None else size
+    positions = sample_positions(total, size, seed=seed)
+    return RowSample(table.take(positions, columns), positions, total)
+
+
+def sample_strata(
+    table: Table, columns: Sequence[str], by: Sequence[str], sizes: Ints, *, seed: int = 0
+) -> StratifiedRowSample:
+    """Draw ``sizes[i]`` rows from stratum ``i``, or all its rows if it has fewer.
+
+    The strata are those of ``table.once(count_strata, tuple(by))``. After that count, this takes
+    one pass. Of a DataFrame, the pass reads only the columns in ``by``.
+    """
+    strata, pieces = table.once(count_strata, tuple(by))
+    sizes, rng = np.minimum(sizes, strata.counts), random_stream("sample", seed)
+    # A row's address is the position that it would have if the table were sorted by stratum.
+    drawn = [
+        strata.starts[stratum] + rng.choice(strata.counts[stratum], sizes[stratum], replace=False)
+        for stratum in np.flatnonzero(sizes)
+    ]
+    addresses = np.concatenate([np.empty(0, np.int64), *drawn])
+    order = addresses.argsort()
+
+    counts = np.array([piece.counts for piece in pieces])
+    rows_before = counts.cumsum(axis=0) - counts
+    read = functools.partial(_read_addresses, list(columns), addresses[order])
+    parts = [
+        part
+        for found in table.map(read, pieces, strata.starts + rows_before, rows_before.sum(axis=1))
+        for part in found
+    ]
+    frames, positions, found = zip(*parts, strict=True)
+    draws = order[np.concatenate(found)]
+    return StratifiedRowSample(
+        rows=pl.concat(frames, rechunk=True),
+        positions=np.concatenate(positions),
+        total=int(strata.counts.sum()),
+        strata=np.arange(len(strata)).repeat(sizes)[draws],
+        ranks=_ranges(np.zeros_like(sizes), sizes)[draws],
+    )
+
+
+def sample_positions(total: int, size: int, *, seed: int = 0) -> Ints:
+    """Return the sorted positions of ``size`` random rows out of ``total``, or of all if fewer."""
+    if total <= size:
+        return np.arange(total)
+    return np.sort(random_stream("sample", seed).choice(total, size, replace=False))
+
+
+def sample_size(table: Table, columns: Sequence[str]) -> int:
+    """Return how many rows of these columns a sample may hold. Wide rows allow fewer."""
+    if table.frame is None:
+        first = np.arange(min(GLANCED_ROWS, table.once(_count_rows)))
+        cells = row_cells(table.take(first, columns))
+    else:
+        cells = row_cells(selected(table.frame, columns))
+    return max(_FEWEST_ROWS, min(capacity.sample_rows, MOST_SAMPLED_CELLS // cells))
 
 
 def row_cells(frame: AnyFrame) -> int:
-    """Return how many numbers take the room of one row. Text and lists go by the first rows."""
+    """Return the size of a row, in 8-byte numbers. Text and lists are judged by the first rows."""
     schema = frame.collect_schema()
     cells = sum(getattr(dtype, "size", 1) for dtype in schema.values())
-    if varying := [name for name, dtype in schema.items() if dtype in _OF_ANY_SIZE]:
+    if varying := [name for name, dtype in schema.items() if dtype in _VARIABLE_SIZE]:
         first = collected(selected(frame, varying).head(GLANCED_ROWS))
         sizes = row_bytes(first).mean() if first.height else 0
-        cells += int(sizes) // _LONG_TEXT * _LONG_TEXT // 8
+        cells += int(sizes) // _BYTES_STEP * _BYTES_STEP // 8
     return max(1, cells)
 
 
@@ -38,52 +135,55 @@ def row_bytes(rows: pl.DataFrame) -> Ints:
     """Return about how many bytes each row holds in text and lists, however it is stored."""
     sizes = np.zeros(rows.height, np.int64)
     for name, dtype in rows.schema.items():
-        if dtype in _OF_ANY_SIZE:
+        if dtype in _VARIABLE_SIZE:
             values = series(rows, name)
             own = 8 * values.list.len() if dtype == pl.List else values.cast(pl.Binary).bin.size()
             sizes += own.fill_null(0).to_numpy()
     return sizes
 
 
-def sample_size(frame: AnyFrame, columns: Sequence[str]) -> int:
-    """Return how many rows of these columns a sample may hold."""
-    rows = _MOST_CELLS // row_cells(selected(frame, columns))
-    return max(_FEWEST_ROWS, min(capacity.sample_rows, rows))
+def _count_rows(table: Table) -> int:
+    return sum(table.map(count_rows))
 
 
-def uniform_sample(frame: AnyFrame, columns: Sequence[str], seed: int) -> tuple[pl.DataFrame, int]:
-    """Return rows that all had the same chance, and the number of rows in the frame."""
-    total = count_rows(frame)
-    marks = np.zeros(total, bool)
-    size = min(total, sample_size(frame, columns))
-    marks[random_stream("sample", seed).choice(total, size, replace=False)] = True
-    return marked_rows(frame, columns, None, marks)[0], total
+def _read_addresses(
+    columns: list[str],
+    addresses: Ints,
+    frame: AnyFrame,
+    strata: Strata,
+    next_addresses: Ints,
+    position: int,
+) -> list[tuple[pl.DataFrame, Ints, Ints]]:
+    """Read the rows of one piece that have these sorted addresses.
 
-
-def marked_rows(
-    frame: AnyFrame, columns: Sequence[str], strata: Strata | None, marks: Array
-) -> tuple[pl.DataFrame, Array]:
-    """Gather these columns of the rows whose mark is not 0, in their order, and those marks.
-
-    ``marks`` has one for each row, stratum by stratum. Without strata, they follow the rows.
+    ``next_addresses`` has the address of the piece's first row in each stratum, and ``position``
+    is that of its first row in the table. For each batch, return the rows, their positions, and
+    their indices in ``addresses``.
     """
-    cursor, start = strata and Cursor(strata), 0
-    rows, found = [frame.collect_schema().to_frame()[list(columns)]], [marks[:0]]
-    for batch in batches(
-        frame, list(dict.fromkeys([*columns, *(strata.columns if strata else ())]))
-    ):
-        own = cursor.look_up(batch, marks) if cursor else marks[start : start + batch.height]
-        rows.append(detached(rows_where(batch[list(columns)], own != 0)))
-        found.append(own[own != 0])
-        start += batch.height
-    if cursor:
-        cursor.finish()
-    return pl.concat(rows, rechunk=True), np.concatenate(found)
+    cursor, nothing = Cursor(strata), np.empty(0, np.int64)
+    parts = [(frame.collect_schema().to_frame()[columns], nothing, nothing)]
+    for batch in _bounded_batches(frame, list(dict.fromkeys([*columns, *strata.columns]))):
+        codes = cursor.advance(batch)
+        sizes = sizes_of(codes, len(strata))
+        low, high = addresses.searchsorted([next_addresses, next_addresses + sizes])
+        found = _ranges(low, high - low)
+        # In the batch sorted by stratum, a row's position differs from its address by this shift.
+        shifts = (sizes.cumsum() - sizes - next_addresses).repeat(high - low)
+        rows = codes.argsort(kind="stable")[addresses[found] + shifts]
+        order = rows.argsort()
+        chosen = batch[columns][rows[order]] if columns else pl.DataFrame()
+        chosen = chosen if isinstance(frame, pl.DataFrame) else detached(chosen)
+        parts.append((chosen, position + rows[order], found[order]))
+        next_addresses, position = next_addresses + sizes, position + batch.height
+    cursor.finish()
+    return parts
 
 
-def detached(rows: pl.DataFrame) -> pl.DataFrame:
-    """Copy text out of its batch, whose buffers a few chosen rows would otherwise keep alive."""
-    if all(dtype.is_numeric() or dtype.is_temporal() for dtype in rows.dtypes):
-        return rows
-    copyable = [name for name, dtype in rows.schema.items() if survives_ipc(dtype)]
-    return rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[copyable])))) if copyable else rows
+def _bounded_batches(frame: AnyFrame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    for batch in batches(frame, columns):
+        yield from batch.iter_slices(capacity.held_values)
+
+
+def _ranges(starts: Ints, lengths: Ints) -> Ints:
+    """Return ``range(start, start + length)`` for each start and length, end to end."""
+    return np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)

@@ -16,7 +16,7 @@ from typing import IO
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import streamed, write_exactly
+from imbalance_plugin.lazy import streamed, to_bytes, write_exactly
 from imbalance_plugin.settings import capacity
 
 CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
@@ -114,3 +114,11 @@ def _memory_limits() -> Iterator[int]:
     for file in CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # Without a limit, it is absent or says "max".
             yield int(Path(file).read_text())
+
+
+def detached(rows: pl.DataFrame) -> pl.DataFrame:
+    """Copy text out of its batch, whose buffers a few chosen rows would otherwise keep alive."""
+    if all(dtype.is_numeric() or dtype.is_temporal() for dtype in rows.dtypes):
+        return rows
+    copyable = [name for name, dtype in rows.schema.items() if survives_ipc(dtype)]
+    return rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[copyable])))) if copyable else rows

@@ -23,7 +23,7 @@ from imbalance_plugin.errors import ImbalanceError, type_name
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import collected, selected
-from imbalance_plugin.table.spool import Spool
+from imbalance_plugin.table.spool import Spool, detached
 from imbalance_plugin.threads import parallel_map
 
 Result = TypeVar("Result")
@@ -147,16 +147,36 @@ class SpooledTable(FrameTable):
 
     def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
         parts = by_piece(rows, self._spool.heights)
-        return pl.concat(rows_at(self._spool[at], inside, columns) for at, inside in parts)
+        taken = (detached(rows_at(self._spool[at], inside, columns)) for at, inside in parts)
+        return pl.concat(taken, rechunk=True)
 
     def read_once(self) -> FrameTable:
         return self
 
 
-def rows_at(frame: AnyFrame, rising: Ints, columns: Sequence[str]) -> pl.DataFrame:
-    start, stop = (int(rising[0]), int(rising[-1]) + 1) if len(rising) else (0, 0)
-    span = collected(selected(frame.slice(start, stop - start), columns))
-    return span if len(rising) == span.height else span[rising - start]
+def rows_at(frame: AnyFrame, positions: Ints, columns: Sequence[str]) -> pl.DataFrame:
+    """Read these columns of the rows at these sorted positions, and hold no other rows."""
+    if not columns:
+        return pl.DataFrame()
+    start, stop = (int(positions[0]), int(positions[-1]) + 1) if len(positions) else (0, 0)
+    span = selected(frame.slice(start, stop - start), columns)
+    if len(positions) == stop - start:
+        rows = collected(span)
+    elif isinstance(span, pl.DataFrame):
+        rows = span[positions - start]
+    else:
+        parts = [span.collect_schema().to_frame()]
+        for batch in batches(span):
+            low, high = positions.searchsorted([start, start + batch.height])
+            parts.append(detached(batch[positions[low:high] - start]))
+            start += batch.height
+        rows = pl.concat(parts, rechunk=True)
+    if rows.height != len(positions):
+        raise ImbalanceError(
+            "The input gave different numbers of rows on two reads, so the result would be wrong. "
+            "Run it again once its files are complete, or write the input to a file and scan that."
+        )
+    return rows
 
 
 def by_piece(rising: Ints, heights: Sequence[int]) -> list[tuple[int, Ints]]:

@@ -21,8 +21,9 @@ from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.table.names import series
-from imbalance_plugin.table.samples import uniform_sample
+from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.table.table import FrameTable
 from imbalance_plugin.weights.matching import Match, Term
 from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake, rounded
 from imbalance_plugin.weights.request import Margin
@@ -111,7 +112,7 @@ class Raking:
 
     def sample(self, rows: AnyFrame, terms: Sequence[Term]) -> tuple[pl.DataFrame, Match]:
         """Draw a bounded sample of the labelled rows, and match its features."""
-        sample, _ = uniform_sample(rows, self._columns(terms), seed=0)
+        sample = sample_rows(FrameTable(rows), self._columns(terms)).rows
         strata = self._strata.codes(sample)
         exact, offsets = (
             self._constraints(strata),

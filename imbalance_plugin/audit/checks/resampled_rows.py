@@ -22,7 +22,7 @@ from imbalance_plugin.profile.scan import with_groups
 from imbalance_plugin.related import blends
 from imbalance_plugin.related.resampled import by_mark, by_provenance, by_values, mark_of
 from imbalance_plugin.table.names import collected, column, selected
-from imbalance_plugin.table.samples import uniform_sample
+from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.table import FrameTable
 
 _MOST_CLASSES = 8
@@ -77,7 +77,7 @@ def _among_all(subject: Subject, test: AnyFrame | None) -> str | None:
             for each in (whole, test)
         )
         whole = pl.concat([ours, test], parallel=False)
-        asked = uniform_sample(test, [target, *columns], subject.options.seed)[0]
+        asked = sample_rows(FrameTable(test), [target, *columns], seed=subject.options.seed).rows
 
     def is_in(label: Any) -> pl.Expr:
         return column(target) == pl.lit(label, schema[target])

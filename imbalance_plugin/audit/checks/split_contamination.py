@@ -28,7 +28,7 @@ from imbalance_plugin.related.together import about_tie
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import column, selected, series, unused_name
-from imbalance_plugin.table.samples import uniform_sample
+from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.table import FrameTable, shards
 
 _ODDS_FLOOR = 1.25
@@ -108,7 +108,7 @@ def _resampled_rows(subject: Subject, test: AnyFrame) -> Iterator[Finding]:
 def _names_the_same_rows(subject: Subject, test: AnyFrame, name: str) -> bool:
     """Tell a row's own id from a country's, and from a number that each file counts up anew."""
     ours = series(subject.sample().rows, name).filter(subject.sample().classes == 0)
-    theirs = series(uniform_sample(test, [name], subject.options.seed)[0], name)
+    theirs = series(sample_rows(FrameTable(test), [name], seed=subject.options.seed).rows, name)
     if ours.drop_nulls().n_unique() < 0.99 * ours.count() or theirs.n_unique() < len(theirs) / 2:
         return False
     ids = column(name).cast(pl.Int64, strict=False)
@@ -177,7 +177,7 @@ def _shared_tie(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> Iter
     moments = (name for name in shared if subject.readings[name].is_time)
     if any(_share_before_the_end(subject, test, name) < floor for name in moments):
         return
-    rows = uniform_sample(theirs, [tie.column], subject.options.seed)[0]
+    rows = sample_rows(FrameTable(theirs), [tie.column], seed=subject.options.seed).rows
     groups = rows.select(tie.groups.hash().filter(tie.groups.is_not_null())).to_series()
     known = rows_with_hashes(ours, tie.groups.hash().alias("hash"), groups)["hash"]
     if (share := groups.is_in(known.implode()).sum() / rows.height) >= floor:
@@ -194,7 +194,8 @@ def _shared_tie(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> Iter
 
 def _equal_rows(subject: Subject, test: AnyFrame, names: Sequence[str]) -> Iterator[Finding]:
     ours, theirs = _both(subject, test, names)
-    rows, total = uniform_sample(theirs, names, subject.options.seed)
+    drawn = sample_rows(FrameTable(theirs), names, seed=subject.options.seed)
+    rows, total = drawn.rows, drawn.total
     if rows.height < total:
         subject.note(f"looked up a sample of {rows.height:,} of the {total:,} test rows")
     hashed = row_hash(rows.schema, names)

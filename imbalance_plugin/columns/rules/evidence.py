@@ -17,12 +17,12 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints, Mask, Words
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.samples import MOST_SAMPLED_CELLS, row_cells
 
 EXCEPTIONS = 0.01
 """The share of rows that may break a rule."""
 
 _FEWEST_ROWS = 500
-_MOST_CELLS = 2**22
 _SHUFFLED_TIMES, _SHUFFLED_SHARE, _SURPRISE = 10, 0.05, 5
 _MOST_COPIES = 4
 
@@ -30,14 +30,10 @@ Line = Callable[[str], Floats]
 """Gives the values of a column, as `as_line` does."""
 
 
-def sampled_places(rows: int, schema: pl.Schema) -> Ints:
-    """Choose among so many rows of a table: one at random from each stretch, or else all."""
-    cells = sum(getattr(dtype, "size", 1) for dtype in schema.values())
-    size = min(capacity.rule_rows, max(_FEWEST_ROWS, _MOST_CELLS // max(1, cells)))
-    if rows <= size:
-        return np.arange(rows)
-    edges = np.arange(size + 1) * rows // size
-    return edges[:-1] + (np.random.default_rng(0).random(size) * np.diff(edges)).astype(np.int64)
+def rule_sample_size(schema: pl.Schema) -> int:
+    """Return how many rows of a table, or of one class, rules are learned from."""
+    cells = row_cells(schema.to_frame())
+    return min(capacity.rule_rows, max(_FEWEST_ROWS, MOST_SAMPLED_CELLS // cells))
 
 
 def as_line(values: pl.Series) -> Floats:
