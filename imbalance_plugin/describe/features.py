@@ -15,17 +15,17 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import is_measurable
 from imbalance_plugin.columns.roles import grouping
-from imbalance_plugin.columns.rules.evidence import as_line, rule_sample_size
-from imbalance_plugin.columns.rules.formulas import Formula
-from imbalance_plugin.columns.rules.rulebook import (
+from imbalance_plugin.columns.rules.dependencies import Dependence, Order, ZeroWith
+from imbalance_plugin.columns.rules.discovery import (
     Rulebook,
     Tie,
     book_numbers,
     learn,
     ruled_columns,
 )
-from imbalance_plugin.columns.rules.ties import Dependence, Order, ZeroWith
-from imbalance_plugin.columns.rules.values import ValueRule
+from imbalance_plugin.columns.rules.domains import ValueRule
+from imbalance_plugin.columns.rules.evidence import as_line, rule_sample_size
+from imbalance_plugin.columns.rules.formulas import Formula
 from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.errors import listed, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, batches, deferred, step_name

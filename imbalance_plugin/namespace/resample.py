@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from imbalance_plugin.columns.bins import CutPoints
     from imbalance_plugin.columns.choice import Features, Kinds
-    from imbalance_plugin.columns.rules.given import Rules
+    from imbalance_plugin.columns.rules.user_rules import Rules
     from imbalance_plugin.plugin_api.strategy import Chain, Strategy
     from imbalance_plugin.resample.request import Counts
     from imbalance_plugin.table.names import Names

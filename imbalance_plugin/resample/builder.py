@@ -17,14 +17,14 @@ from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.bins import Bins
 from imbalance_plugin.columns.dtypes import as_matrix
-from imbalance_plugin.columns.rules.given import GivenRule
-from imbalance_plugin.columns.rules.rulebook import Rulebook
-from imbalance_plugin.columns.rules.values import ValueRule
+from imbalance_plugin.columns.rules.discovery import Rulebook
+from imbalance_plugin.columns.rules.domains import ValueRule
+from imbalance_plugin.columns.rules.user_rules import GivenRule
 from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.neighbors.encoding import Encoding
-from imbalance_plugin.resample.draft import Asked, Check, Draft, FlagRules, SameBin
 from imbalance_plugin.resample.edits import nearer_parents
-from imbalance_plugin.resample.moves import Number, from_line, moved
+from imbalance_plugin.resample.interpolation import Number, from_line, moved
+from imbalance_plugin.resample.repair import Asked, Check, Draft, FlagRules, SameBin
 from imbalance_plugin.table.names import series
 
 

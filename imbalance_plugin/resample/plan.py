@@ -26,9 +26,9 @@ from imbalance_plugin.resample.edits import Recipes, nearer_parents
 from imbalance_plugin.resample.parts import part_columns
 from imbalance_plugin.resample.preparation import prepared_builder
 from imbalance_plugin.resample.request import ResampleRequest, without_features
+from imbalance_plugin.resample.reweighting import weight_factors
 from imbalance_plugin.resample.source import CountedPiece, Held, Source, rescaled
 from imbalance_plugin.resample.strategies.at_random import RandomOver
-from imbalance_plugin.resample.weighing import weight_factors
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
 

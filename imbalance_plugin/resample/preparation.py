@@ -7,8 +7,8 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice
+from imbalance_plugin.columns.rules.discovery import Rulebook, book_numbers, learn, ruled_columns
 from imbalance_plugin.columns.rules.evidence import rule_sample_size
-from imbalance_plugin.columns.rules.rulebook import Rulebook, book_numbers, learn, ruled_columns
 from imbalance_plugin.columns.schema.inference import InferredColumn, InferredSchema, infer_schema
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.resample.builder import Builder

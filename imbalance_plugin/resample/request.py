@@ -18,7 +18,7 @@ from imbalance_plugin.columns.dtypes import is_number
 from imbalance_plugin.columns.labels import keys_from_text, label_column
 from imbalance_plugin.columns.roles import grouping, key_columns, number_column
 from imbalance_plugin.columns.row_weights import WEIGHT
-from imbalance_plugin.columns.rules.given import GivenRule, Rules, checked_rules
+from imbalance_plugin.columns.rules.user_rules import GivenRule, Rules, checked_rules
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
 from imbalance_plugin.options import fixed_seed, one_of, proportion, round_half_up, whole_number
 from imbalance_plugin.plugin_api import registry

@@ -28,8 +28,8 @@ from imbalance_plugin.options import fixed_seed, one_of, whole_number
 from imbalance_plugin.resample import safeguards
 from imbalance_plugin.resample.parts import part_columns, refuse_marked_parts, training_strata
 from imbalance_plugin.resample.request import starting_weights
+from imbalance_plugin.resample.reweighting import weight_factors
 from imbalance_plugin.resample.source import CountedPiece, Kept, Source
-from imbalance_plugin.resample.weighing import weight_factors
 from imbalance_plugin.sampling.shares import Mixture, above_zero, shown
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.hashing import hashed

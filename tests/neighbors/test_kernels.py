@@ -18,7 +18,7 @@ from imbalance_plugin.neighbors import kernels, ranking, tiles
 from imbalance_plugin.neighbors.estimates import Estimator
 from imbalance_plugin.neighbors.search import farthest_distances, nearest_or_outsiders
 from imbalance_plugin.neighbors.shortlist import shortlister
-from imbalance_plugin.resample.moves import blended_floats
+from imbalance_plugin.resample.interpolation import interpolated_floats
 from tests.neighbors.brute_force import HARD, all_distances, check_nearer, plain_search
 from tests.tables import blobs
 
@@ -210,7 +210,7 @@ def test_a_blend_has_the_bits_of_plain_arithmetic():
     (source, neighbor), step = rng.integers(50, size=(2, 999), dtype=np.uint32), rng.random(999)
     expected = parents[:, source] + step * (parents[:, neighbor] - parents[:, source])
     assert np.array_equal(
-        blended_floats(list(parents), source, neighbor, step), expected, equal_nan=True
+        interpolated_floats(list(parents), source, neighbor, step), expected, equal_nan=True
     )
 
 

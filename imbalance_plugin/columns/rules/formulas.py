@@ -15,8 +15,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns.rules.domains import are_single
 from imbalance_plugin.columns.rules.evidence import EXCEPTIONS, Evidence, Line, is_telling
-from imbalance_plugin.columns.rules.values import are_single
 
 _SPARE_ROWS, _GLANCED_ROWS, _FITTED_ROWS = 16, 192, 2048
 _PREDICTED = 0.1  # The error of a prediction, over that of a constant.

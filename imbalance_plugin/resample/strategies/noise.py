@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imbalance_plugin.columns.rules.values import heavy_values
+from imbalance_plugin.columns.rules.domains import heavy_values
 from imbalance_plugin.errors import counted
 from imbalance_plugin.neighbors.encoding import inverse
 from imbalance_plugin.plugin_api.smote_family import class_neighbors

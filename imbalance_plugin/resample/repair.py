@@ -19,8 +19,8 @@ from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.bins import Bins
 from imbalance_plugin.columns.rules.evidence import Line, as_line
 from imbalance_plugin.columns.rules.formulas import Formula
-from imbalance_plugin.columns.rules.given import GivenRule
-from imbalance_plugin.resample.moves import Number, conformed
+from imbalance_plugin.columns.rules.user_rules import GivenRule
+from imbalance_plugin.resample.interpolation import Number, conformed
 from imbalance_plugin.table.names import series
 
 _ROUNDING = 1e-6

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask, Words
+from imbalance_plugin.columns.rules.domains import ValueRule
 from imbalance_plugin.columns.rules.evidence import (
     EXCEPTIONS,
     Evidence,
@@ -22,7 +23,6 @@ from imbalance_plugin.columns.rules.evidence import (
     fingerprints,
     is_telling,
 )
-from imbalance_plugin.columns.rules.values import ValueRule
 
 _STAGES = (16, 96, 512)
 _FEWEST_ROWS, _GLANCED_ROWS = 8, 64

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.columns.dtypes import as_matrix
+from imbalance_plugin.columns.rules.domains import Grid, ValueRule
 from imbalance_plugin.columns.rules.evidence import as_line
-from imbalance_plugin.columns.rules.values import Grid, ValueRule
 from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.neighbors.encoding import as_floats
 from imbalance_plugin.neighbors.kernels import current_kernel
@@ -55,7 +55,7 @@ class _Blend:
     step: Floats
 
     def floats(self, parents: list[Floats], numbers: list[Number]) -> Floats:
-        return blended_floats(parents, self.source, self.neighbor, self.step)
+        return interpolated_floats(parents, self.source, self.neighbor, self.step)
 
     def integers(self, column: IntegerColumn, number: Number) -> pl.Series:
         return column.blend(self.source, self.neighbor, self.step)
@@ -223,7 +223,9 @@ def _missing(values: pl.Series) -> Mask:
     return np.isnan(values.to_numpy()) if values.dtype.is_float() else values.is_null().to_numpy()
 
 
-def blended_floats(parents: Sequence[Floats], source: Ints, neighbor: Ints, step: Floats) -> Floats:
+def interpolated_floats(
+    parents: Sequence[Floats], source: Ints, neighbor: Ints, step: Floats
+) -> Floats:
     """Return one line of new values for each column of the parents."""
     # These are halved for the while, as their differences could overflow.
     huge = [np.fmax.reduce(np.abs(column), initial=0) > 1e307 for column in parents]

@@ -19,11 +19,11 @@ from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice
 from imbalance_plugin.columns.dtypes import has_order, is_measurable
 from imbalance_plugin.columns.placeholders import placeholder_marks
-from imbalance_plugin.columns.rules import ties, values
+from imbalance_plugin.columns.rules import dependencies, domains
+from imbalance_plugin.columns.rules.dependencies import Combination, Dependence, Order, ZeroWith
+from imbalance_plugin.columns.rules.domains import ValueRule
 from imbalance_plugin.columns.rules.evidence import EXCEPTIONS, Evidence, as_line, distinct_rows
 from imbalance_plugin.columns.rules.formulas import Formula, formulas
-from imbalance_plugin.columns.rules.ties import Combination, Dependence, Order, ZeroWith
-from imbalance_plugin.columns.rules.values import ValueRule
 from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.table.names import series
 from imbalance_plugin.threads import parallel_map
@@ -166,8 +166,8 @@ class _Sample:
     def _worth_a_look(self, own: Ints) -> list[int]:
         """Return the columns that move, but for those with neither a repeat nor few decimals."""
         first = self._all.lines[:, own[:_GLANCED_ROWS], None]
-        decimals = np.arange(values.MOST_DECIMALS + 1)
-        fits = values.on_decimals(first, decimals, values.are_single(first)) | np.isnan(first)
+        decimals = np.arange(domains.MOST_DECIMALS + 1)
+        fits = domains.on_decimals(first, decimals, domains.are_single(first)) | np.isnan(first)
         has_decimals = (fits | (first == np.rint(first))).mean(axis=1).max(axis=1) > 0.5
         return np.flatnonzero(self._all.moves & (has_decimals | (self._all.repeats > 0))).tolist()
 
@@ -178,7 +178,9 @@ class _Sample:
         codes = self._placeholders.get(name, ())
         known, apart = self._readings[name].values, codes
         if known is None:
-            apart = tuple({*codes, *values.heavy_values(line[is_own]), *values.heavy_values(line)})
+            apart = tuple(
+                {*codes, *domains.heavy_values(line[is_own]), *domains.heavy_values(line)}
+            )
         elif len(np.unique(line[is_own & ~np.isnan(line)])) == len(known):
             return ValueRule(apart=codes, placeholders=codes)
         distinct = line[self._distinct]
@@ -186,8 +188,8 @@ class _Sample:
         ours, everyone = distinct[is_plain & own], distinct[is_plain]
         if not len(ours):
             return ValueRule(apart=apart, placeholders=codes)
-        grid, menu = values.grid_of(ours, everyone), None
-        if (closed := values.closed_set(ours, everyone, grid)) is not None:
+        grid, menu = domains.grid_of(ours, everyone), None
+        if (closed := domains.closed_set(ours, everyone, grid)) is not None:
             menu = series(self._rows, name).filter(np.isin(line, closed))
             if all_values:
                 more = all_values(name)
@@ -227,9 +229,9 @@ class _Sample:
             if len(evidence) >= _FEWEST_ROWS:
                 searches += [
                     partial(formulas, evidence, steps),
-                    partial(ties.dependences, evidence, is_own, rules, votes=votes),
-                    partial(ties.zeros, evidence),
-                    partial(ties.orders, evidence),
+                    partial(dependencies.dependences, evidence, is_own, rules, votes=votes),
+                    partial(dependencies.zeros, evidence),
+                    partial(dependencies.orders, evidence),
                 ]
         each = parallel_map if len(ours.names) > _WIDE else map
         found = [tie for some in each(run, searches) for tie in some]
