@@ -1,10 +1,11 @@
 """Replay real and made-up tables through the gate, night by night, healthy and broken.
 
-    python benchmarks/gate.py [fixed] [rolling] [other[=PATTERN]] [relations[=RUNS]]
-                              [evidently=PYTHON] [--show]
+    python benchmarks/gate.py [tables[=PATTERN]] [retail=PATH] [fixed] [rolling] [other[=PATTERN]]
+                              [relations[=RUNS]] [evidently=PYTHON] [--broken=20] [--show]
 
 Each night goes through ``check(target, reference=baseline)`` with no other option, and each
-baseline goes through JSON. ``--show`` prints each healthy night that stops, and each miss.
+baseline goes through JSON. ``--broken`` is the number of nights of each table on which every
+breakage is planted. ``--show`` prints each healthy night that stops, and each miss.
 `gate_evidently.py` judges the same flights, under a Python that has `evidently` and `pandas<3`.
 """
 
@@ -17,13 +18,16 @@ import warnings
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import gate_breakages
+import gate_tables
 import numpy as np
 import polars as pl
 from public_tables import flights
 
 import imbalance_plugin as imb
 
-WINDOW, BROKEN_NIGHTS = 56, 20
+WINDOW = 56
+BROKEN_NIGHTS = next((int(x[9:]) for x in sys.argv if x.startswith("--broken=")), 20)
 EVENING = ["sched_dep_time", "dep_time", "hour", "time_hour", "sched_arr_time", "arr_time"]
 
 
@@ -86,6 +90,48 @@ def judged(rows, target, baseline):
 def show(*words):
     if "--show" in sys.argv:
         print(*words, file=sys.stderr)
+
+
+def replay_table(name, table):
+    """Yield a record of each night. The baseline is made anew each week, of the last 56 days."""
+    days = table.days()
+    broken = np.linspace(WINDOW, len(days) - 2, BROKEN_NIGHTS).round()
+    for at in range(WINDOW, len(days)):
+        if (at - WINDOW) % 7 == 0:
+            baseline = stored(pl.concat(days[at - WINDOW : at]), table.target, time=table.time)
+        versions = [("healthy", days[at], ())]
+        if at in broken:
+            night = gate_breakages.Night(table, days[at], days[at - 7])
+            versions += gate_breakages.planted(night, gate_breakages.BREAKAGES)
+        for breakage, rows, causes in versions:
+            stops, warns, report = judged(rows, table.target, baseline)
+            first = report.findings[0] if stops else None
+            is_named = stops and bool({first.code, first.column} & {*filter(None, causes)})
+            if stops if breakage == "healthy" else not is_named:
+                show(name, at, breakage, first and f"{first.code}: {first.message}")
+            yield name, breakage, stops, warns, is_named
+
+
+def replay_tables(tables):
+    records = [record for name, load in tables.items() for record in replay_table(name, load())]
+    nights = pl.DataFrame(records, ["table", "breakage", "stops", "warns", "named"], orient="row")
+    stops, is_healthy = pl.col("stops"), pl.col("breakage") == "healthy"
+    figures = {
+        "Healthy nights": is_healthy.sum(),
+        "that stop": stops.filter(is_healthy).mean(),
+        "that warn": pl.col("warns").filter(is_healthy).mean(),
+        "Broken nights": (~is_healthy).sum(),
+        "stopped": stops.filter(~is_healthy).mean(),
+        "with the cause first": pl.col("named").filter(stops & ~is_healthy).mean(),
+    }
+    print_table(pl.concat([nights, nights.with_columns(table=pl.lit("All"))]), "table", figures)
+    print_table(nights.filter(~is_healthy), "breakage", dict(list(figures.items())[3:]))
+
+
+def print_table(records, by, figures):
+    print(f"\n| {' | '.join([by.title(), *figures])} |\n|{'---|' * (1 + len(figures))}")
+    for row in records.group_by(by, maintain_order=True).agg(**figures).rows():
+        print("|", " | ".join(f"{x:.1%}" if isinstance(x, float) else str(x) for x in row), "|")
 
 
 def flight_nights(is_rolling):
@@ -300,6 +346,10 @@ def measure_relations(runs=200):
 
 
 JOBS = {
+    "tables": lambda pattern="": replay_tables(
+        {name: load for name, load in gate_tables.TABLES.items() if re.search(pattern, name)}
+    ),
+    "retail": lambda path: replay_tables({"retail": lambda: gate_tables.retail(path)}),
     "fixed": lambda: replay_flights(is_rolling=False),
     "rolling": lambda: replay_flights(is_rolling=True),
     "other": replay_others,
@@ -309,6 +359,6 @@ JOBS = {
 
 if __name__ == "__main__":
     jobs = [word for word in sys.argv[1:] if word[0] != "-"]
-    for job in jobs or ["fixed", "rolling", "other", "relations"]:
+    for job in jobs or ["tables", "fixed", "rolling", "other", "relations"]:
         name, *given = job.split("=", 1)
         JOBS[name](*given)
