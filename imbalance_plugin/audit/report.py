@@ -23,7 +23,7 @@ from imbalance_plugin.audit.report_layout import REPORT, require_layout
 from imbalance_plugin.columns.periods import period_name
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.files import saved
-from imbalance_plugin.plugin_api.check import SEVERITIES, Finding
+from imbalance_plugin.plugin_api.check import SEVERITIES, Finding, saved_fields
 from imbalance_plugin.profile.json_input import loaded, text_of
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class Report:
             "repeats": pl.String(),
         }
         rows = [
-            {**vars(finding), "evidence": json.dumps(jsonable(finding.evidence))}
+            {**saved_fields(finding), "evidence": json.dumps(jsonable(finding.evidence))}
             for finding in self.findings
         ]
         return pl.DataFrame(rows, schema=schema)
@@ -136,7 +136,7 @@ class Report:
             "passed": self.passed,
             **{each.name: getattr(self, each.name) for each in dataclasses.fields(self)},
             "classes": [{"label": label, "count": count} for label, count in self.classes.items()],
-            "findings": [vars(finding) for finding in self.findings],
+            "findings": [saved_fields(finding) for finding in self.findings],
         }
         return saved(json.dumps(jsonable(content), indent=2, allow_nan=False), path)
 
@@ -191,7 +191,9 @@ def _from_saved(content: dict[str, Any]) -> Report:
     require_layout(content, REPORT, "report")
     require_layout(content.get("options") or {}, {"fail_on?": [str]}, "report.options")
     content["classes"] = {each["label"]: each["count"] for each in content["classes"]}
-    content["findings"] = tuple(_made(Finding, each) for each in content["findings"])
+    content["findings"] = tuple(
+        _made(Finding, each | {"rows": None}) for each in content["findings"]
+    )
     for name in ("rates", "shifts", "histories"):
         content[name] = tuple(content.get(name, ()))
     return _made(Report, content)

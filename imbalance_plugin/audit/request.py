@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from decimal import Decimal
 from numbers import Real
@@ -19,6 +19,7 @@ from imbalance_plugin.columns.dtypes import comparable, family, is_measurable
 from imbalance_plugin.columns.periods import validate_time
 from imbalance_plugin.columns.roles import grouping, segment_columns
 from imbalance_plugin.columns.row_weights import WeightOption, weight_column
+from imbalance_plugin.columns.rules.user_rules import GivenRule, Rules, checked_rules
 from imbalance_plugin.errors import Caller, ImbalanceError, quoted, suggestion
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, known_shares, number, one_of, whole_number
@@ -30,6 +31,8 @@ from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import other_frame
+
+NamedRules = Rules | Mapping[str, pl.Expr]
 
 _OF_LABELS = ("classes", "expected", "max_ratio", "min_count")
 
@@ -50,6 +53,7 @@ class Arguments(TypedDict, total=False):
     expected: Mapping[Any, float] | None
     reference: Any
     test: Any
+    rules: NamedRules | None
     max_ratio: float | None
     min_count: int | None
     floors: Mapping[str, float] | None
@@ -85,6 +89,8 @@ class AuditRequest:
         named = {name for name, value in vars(options).items() if _is_given(value)}
         if given.get("features") is None:
             named.discard("features")
+        if not options.rules:
+            named.discard("rules")
         if (reference := options.population) is not None:
             named |= {"profile"} if reference.frame is None else {"profile", "reference"}
             history = (
@@ -96,13 +102,23 @@ class AuditRequest:
             named.add("baseline")
         ignored = frozenset(_as_list(given.get("ignore")))
         for entry in ignored:
-            _code_and_column("ignore", entry, checks, columns)
+            _code_and_column("ignore", entry, checks, [*columns, *options.rules])
         call = {
             name: _described(value)
             for name, value in given.items()
             if _is_given(value) or value is False
         }
         return cls(options, frozenset(named), checks, floors, ignored, Caller.find(), call)
+
+    def options_for(self, code: str) -> AuditOptions:
+        """Return the options that a check reads. A plugin's also gets the time of the profile."""
+        options, reference = self.options, self.options.population
+        if options.time or reference is None or registry.is_built_in("check", code):
+            return options
+        clock = reference.stored_clock
+        if clock is None or clock.time not in options.choice.schema:
+            return options
+        return replace(options, time=clock.time, every=clock.every)
 
 
 def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOptions:
@@ -158,7 +174,14 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
         seed=fixed_seed(given.get("seed")),
         weight=weight,
         looks_for_tie=is_open and not group,
+        rules=_named_rules(schema, given.get("rules")),
     )
+
+
+def _named_rules(schema: pl.Schema, rules: NamedRules | None) -> dict[str, GivenRule]:
+    if not isinstance(rules, Mapping):
+        return {str(rule.place): rule for rule in checked_rules(schema, rules)}
+    return dict(zip(map(str, rules), checked_rules(schema, list(rules.values())), strict=True))
 
 
 def known_codes(option: str, codes: Names | None, known: Iterable[str]) -> frozenset[str]:

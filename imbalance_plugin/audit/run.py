@@ -15,14 +15,16 @@ from imbalance_plugin.audit.request import AuditRequest, floors_of
 from imbalance_plugin.columns.row_weights import weight_in_force
 from imbalance_plugin.errors import PluginError
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
-from imbalance_plugin.plugin_api.subject import Log, Subject, tally_table
+from imbalance_plugin.plugin_api.subject import Log, Subject, UnlabelledSubject, tally_table
 from imbalance_plugin.stats.shares import holm_cutoff
 from imbalance_plugin.table.table import FrameTable, Table
 
 _MOST_ALIKE = 10
 
 _MOST_SHIFTS = 6
+_NO_TARGET = "Pass a target to run this check."
 _INPUTS = {
     "baseline": "the true class shares as expected=, or a reference= that holds the target,",
     "profile": "a Profile or a frame as reference=",
@@ -56,11 +58,12 @@ def skip_reasons(request: AuditRequest, inputs: Iterable[str]) -> dict[str, str]
     """Say why each check that is ignored, or needs more than these inputs, will not run."""
     reasons = {}
     for code, factory in request.checks.items():
-        lacking = [need for need in _trait(factory, "needs") if need not in inputs]
+        at_hand = {*inputs, "time"} if request.options_for(code).time else inputs
+        lacking = [need for need in _trait(factory, "needs") if need not in at_hand]
         if code in request.ignore:
             reasons[code] = "It is in ignore=."
-        elif "target" not in inputs and _trait(factory, "needs_target"):
-            reasons[code] = "Pass a target to run this check."
+        elif "target" not in inputs and _needs_target(code, factory):
+            reasons[code] = _NO_TARGET
         elif lacking:
             wanted = " and ".join(_INPUTS.get(need, f"{need}=") for need in lacking)
             reasons[code] = f"Pass {wanted} to run this check."
@@ -96,15 +99,20 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
             skipped.setdefault(code, f"It needs {wanted}.")
         if code in skipped:
             continue
+        is_on_trial = target is None and _needs_target(code, factory) is None
+        view = UnlabelledSubject(subject) if is_on_trial else subject
         try:
-            findings = _findings_of(code, subject, request)
+            findings = _findings_of(code, view, request)
         except Exception as error:
+            if is_on_trial:
+                skipped[code] = f"{_NO_TARGET} Without one it failed: {error}."
+                continue
             crashed[code] = error
             skipped[code] = f"It failed with {type(error).__name__}: {error}"
             continue
-        if not subject.log.p_values:
-            subject.tested([each.p_value for each in findings if each.p_value is not None])
-        logs[code] = subject.log
+        if not view.log.p_values:
+            view.tested([each.p_value for each in findings if each.p_value is not None])
+        logs[code] = view.log
         found += findings
 
     impossible = {code: log.skipped for code, log in logs.items() if log.skipped}
@@ -153,6 +161,12 @@ def _trait(factory: object, name: str) -> Any:
     return getattr(factory, name, getattr(Check, name))
 
 
+def _needs_target(code: str, factory: object) -> bool | None:
+    """Return whether a check needs a target, or None if only running it can tell."""
+    declared: bool | None = _trait(factory, "needs_target")
+    return True if declared is None and registry.is_built_in("check", code) else declared
+
+
 def _findings_of(code: str, subject: Subject, request: AuditRequest) -> list[Finding]:
     """Run a check, and once more for each column to which the caller gave it another floor."""
     factory = request.checks[code]
@@ -161,7 +175,7 @@ def _findings_of(code: str, subject: Subject, request: AuditRequest) -> list[Fin
     def run(column: str | None) -> list[Finding]:
         subject.log, subject.given_floors = Log(), request.given_floors[column]
         floors = floors_of(code, request.checks, subject.given_floors)
-        subject.options = dataclasses.replace(subject.options, floors=floors)
+        subject.options = dataclasses.replace(request.options_for(code), floors=floors)
         return [_named(code, finding) for finding in check.findings(subject) or ()]
 
     common = request.given_floors[None]
@@ -188,14 +202,19 @@ def _not_ignored(findings: list[Finding], request: AuditRequest) -> list[Finding
 
     def is_ignored(finding: Finding) -> bool:
         codes = (finding.code, *_trait(request.checks[finding.code], "yields_to"))
+        if finding.code == "broken_rule":  # One column may have several rules.
+            return any(f"broken_rule:{name}" in request.ignore for name in _columns(finding))
         return any((code, finding.column) in ignored for code in codes)
 
     return list(itertools.filterfalse(is_ignored, findings))
 
 
 def _columns(finding: Finding) -> set[str | None]:
-    """Return the columns that a finding is about. That of one pair is about both."""
-    partners = with_known_evidence(finding).evidence.get("partners", [])
+    """Return the columns that a finding is about: both of a pair, and the name of a rule."""
+    evidence = with_known_evidence(finding).evidence
+    if "rule" in evidence:
+        return {finding.column, evidence["rule"]}
+    partners = evidence.get("partners", [])
     return {finding.column, *(partners if len(partners) == 1 else ())}
 
 

@@ -10,6 +10,7 @@ import polars as pl
 from distributed import Client
 
 from imbalance_plugin.audit.gate import Gate
+from imbalance_plugin.audit.request import NamedRules
 from imbalance_plugin.columns.bins import CutPoints
 from imbalance_plugin.columns.choice import Features, Kinds
 from imbalance_plugin.columns.row_weights import WeightOption
@@ -69,6 +70,7 @@ def check(
     weight: WeightOption = None,
     classes: Iterable[Any] | None = None,
     expected: Mapping[Any, float] | None = None,
+    rules: NamedRules | None = None,
     max_ratio: float | None = None,
     min_count: int | None = None,
     floors: Mapping[str, float] | None = None,
@@ -99,6 +101,7 @@ def check(
         weight=weight,
         classes=classes,
         expected=expected,
+        rules=rules,
         max_ratio=max_ratio,
         min_count=min_count,
         floors=floors,

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import pyarrow
 
     from imbalance_plugin.audit.report import Report
+    from imbalance_plugin.audit.request import NamedRules
     from imbalance_plugin.columns.choice import Features, Kinds
     from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.plugin_api.check import Check
@@ -35,6 +36,7 @@ class AuditMethods(Methods[Frame]):
         expected: Mapping[Any, float] | None = None,
         reference: Profile | AnyFrame | pyarrow.Table | None = None,
         test: AnyFrame | pyarrow.Table | None = None,
+        rules: NamedRules | None = None,
         max_ratio: float | None = None,
         min_count: int | None = None,
         floors: Mapping[str, float] | None = None,
@@ -80,6 +82,9 @@ class AuditMethods(Methods[Frame]):
             history if they have the column ``time``.
         test
             The held-out rows, which should share nothing with this frame.
+        rules
+            Boolean expressions that every row must satisfy, as a list or as a dict that names
+            them. A broken one is the error ``broken_rule``. Null breaks no rule.
         max_ratio
             The largest class over the smallest, past which imbalance is an error.
         min_count
@@ -128,6 +133,7 @@ class AuditMethods(Methods[Frame]):
         expected: Mapping[Any, float] | None = None,
         reference: Profile | AnyFrame | pyarrow.Table | None = None,
         test: AnyFrame | pyarrow.Table | None = None,
+        rules: NamedRules | None = None,
         max_ratio: float | None = None,
         min_count: int | None = None,
         floors: Mapping[str, float] | None = None,

@@ -11,6 +11,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, get_args
 
+import polars as pl
+
+from imbalance_plugin.errors import ImbalanceError, type_name
 from imbalance_plugin.options import one_of
 from imbalance_plugin.plugin_api.subject import Subject
 
@@ -45,6 +48,10 @@ class Finding:
     repeats
         The code of another finding that says the same, or that gives the cause. The audit fills it
         in. Such a finding is not printed or warned of, but it fails a gate that names its code.
+    rows
+        A Boolean expression that is true for the rows behind the finding, as in
+        ``df.filter(finding.rows)``, or None if no particular rows are. It may hold values of the
+        table, so it is left out of JSON and of pickles.
     """
 
     code: str = ""
@@ -56,9 +63,22 @@ class Finding:
     p_value: float | None = None
     bias: bool = False
     repeats: str | None = None  # Pickles of 0.1.0 and 0.2.0 need the default.
+    rows: pl.Expr | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         one_of("severity", self.severity, SEVERITIES)
+        if not isinstance(self.rows, pl.Expr | None):
+            raise ImbalanceError(
+                f"rows= must be a Boolean Polars expression or None; got {type_name(self.rows)}."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return saved_fields(self)
+
+
+def saved_fields(finding: Finding) -> dict[str, Any]:
+    """Return the attributes of a finding that may be saved."""
+    return {name: value for name, value in vars(finding).items() if name != "rows"}
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -78,9 +98,11 @@ class Check(ABC):
         runs it only if the caller named them all. An audit always has ``"features"``.
         ``"baseline"`` means ``expected``, or a ``reference`` that holds the target.
         ``"reference"`` means a frame, and ``"profile"`` means either a frame or a `Profile`.
-        ``"history"`` means a reference with 14 periods or more.
+        ``"history"`` means a reference with 14 periods or more. A profile that was made with
+        ``time`` supplies that option.
     needs_target
-        Whether it is skipped when there is no target.
+        Whether it is skipped when there is no target. By default it runs, and is skipped only if
+        it reads the target or the classes.
     least_classes
         With fewer classes than this, the check is skipped.
     counts_only
@@ -105,7 +127,7 @@ class Check(ABC):
     """
 
     needs: ClassVar[tuple[str, ...]] = ()
-    needs_target: ClassVar[bool] = True
+    needs_target: ClassVar[bool | None] = None
     least_classes: ClassVar[int] = 1
     counts_only: ClassVar[bool] = False
     yields_to: ClassVar[tuple[str, ...]] = ()

@@ -18,6 +18,7 @@ from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Kind
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import RowWeights, WeightOption
+from imbalance_plugin.columns.rules.user_rules import GivenRule
 from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import random_stream
@@ -41,6 +42,7 @@ class AuditOptions:
 
     ``features`` holds the scalar columns whose dtypes allow them to be features. `Subject.features`
     is also based on their values, and includes embeddings. ``reference`` is a frame or None.
+    ``rules`` are by name, which for a list is the position.
     """
 
     target: str | None
@@ -60,6 +62,7 @@ class AuditOptions:
     weight: WeightOption = False
     looks_for_tie: bool = False
     floors: Mapping[str, float] = field(default_factory=dict)
+    rules: Mapping[str, GivenRule] = field(default_factory=dict)
 
     @property
     def reference(self) -> AnyFrame | None:
@@ -296,6 +299,18 @@ class Subject:
     def skip(self, reason: str) -> None:
         """Record why this check cannot run on this table."""
         self.log.skipped = reason
+
+
+class UnlabelledSubject(Subject):
+    """A subject with no target, which refuses a check that turns out to need one."""
+
+    def __init__(self, subject: Subject) -> None:
+        vars(self).update(vars(subject))
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("target", "counts", "tally"):
+            raise LookupError(f"it reads subject.{name}, and there is no target")
+        return super().__getattribute__(name)
 
 
 def _draw_sample(subject: Subject) -> ClassSample:

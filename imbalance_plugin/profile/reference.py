@@ -12,6 +12,7 @@ import polars as pl
 
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kind, Kinds
 from imbalance_plugin.columns.dtypes import comparable, dtype_name, is_embedding, is_measurable
+from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.row_weights import WEIGHT, RowWeights, WeightOption
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
@@ -100,6 +101,12 @@ class Reference:
         """The names of all its columns. A profile has a dtype in ``schema`` only for some."""
         outlined = summary_of(self.source).outlines if isinstance(self.source, Profile) else ()
         return [*self.schema, *outlined]
+
+    @property
+    def stored_clock(self) -> Clock | None:
+        """How a profile that was made with ``time`` cuts its periods."""
+        history = summary_of(self.source).history if isinstance(self.source, Profile) else None
+        return None if history is None else history.clock
 
     @cached_property
     def shared_features(self) -> tuple[str, ...]:

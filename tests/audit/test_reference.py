@@ -234,10 +234,10 @@ class TestChecksOption:
         with warned("small"):
             self.table.imbalance.check(checks=[TooFewRows(501)])
 
-    def test_a_check_that_needs_a_frame_or_a_target_is_skipped_without(self):
+    def test_a_check_that_needs_a_frame_is_skipped_without(self):
         options = {"checks": [OldCheck()], "reference": self.table}
         assert self.table.imbalance.audit("y", **options).findings[-1].message == "(500, 500)"
-        assert "old_check" in self.table.imbalance.audit(**options).skipped
+        assert "old_check" in codes(self.table.imbalance.audit(**options))
         options["reference"] = self.table.imbalance.profile("y")
         assert "not a Profile" in self.table.imbalance.audit("y", **options).skipped["old_check"]
         with warned("check_skipped"):

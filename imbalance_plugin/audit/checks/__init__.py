@@ -32,6 +32,7 @@ from imbalance_plugin.audit.checks.rates import LabelDrift, SegmentLabelRate
 from imbalance_plugin.audit.checks.related_rows import RelatedRows
 from imbalance_plugin.audit.checks.relations import ClassShift, DependenceShift
 from imbalance_plugin.audit.checks.resampled_rows import ResampledRows
+from imbalance_plugin.audit.checks.rules import BrokenRule
 from imbalance_plugin.audit.checks.sorted_by_label import SortedByLabel
 from imbalance_plugin.audit.checks.split_contamination import SplitContamination
 from imbalance_plugin.plugin_api.hookspecs import Factories, hookimpl
@@ -46,6 +47,7 @@ def imbalance_checks() -> Factories:
         "stale_rows": StaleRows,
         "row_count": RowCount,
         "broken_key": BrokenKey,
+        "broken_rule": BrokenRule,
         "single_class": SingleClass,
         "target_not_categorical": TargetNotCategorical,
         "missing_class": MissingClass,
