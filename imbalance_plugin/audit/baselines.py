@@ -20,14 +20,20 @@ from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Severity
 from imbalance_plugin.plugin_api.subject import AuditOptions, Subject
 from imbalance_plugin.profile.column import Clustering, Column
+from imbalance_plugin.profile.frequent_items import FrequentItems
 from imbalance_plugin.profile.history import FEWEST_PERIODS, PAIRS, History, Statistic
 from imbalance_plugin.profile.json_format import dtype_named
-from imbalance_plugin.profile.levels import Levels
 from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.relations import notable_labels
 from imbalance_plugin.profile.scan import SummaryPlan, summarize_table
+from imbalance_plugin.profile.stratified_sample import (
+    NotableClasses,
+    PeriodCounts,
+    Periods,
+    Sample,
+    surveyed,
+)
 from imbalance_plugin.profile.summary import Summary
-from imbalance_plugin.profile.survey import Census, Classes, Periods, Sample, surveyed
 from imbalance_plugin.related.ties import Tie
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
@@ -140,7 +146,7 @@ def their_summary(subject: Subject) -> Summary:
         every=options.every,
     )
     if reference.frame is not None and (history := summary.history) and history.is_long_enough:
-        ours = Census.of(subject.table, history.clock, Classes(), _MOST_PERIODS)
+        ours = PeriodCounts.of(subject.table, history.clock, NotableClasses(), _MOST_PERIODS)
         if np.count_nonzero(ours.starts <= history.starts[-1]) >= FEWEST_PERIODS:
             return replace(summary, history=None)  # They are two samples of the same time.
     return summary
@@ -264,8 +270,8 @@ def our_reading(subject: Subject) -> OurReading:
     kinds |= dict.fromkeys((name for name in others if name not in theirs.identifiers), "carried")
 
     clock = history.clock if history and history.clock.fits(schema) else None
-    classes = Classes(target, notable_labels(theirs.counts_of(target)))
-    census = Census.of(subject.table, clock, classes, _MOST_PERIODS)
+    classes = NotableClasses(target, notable_labels(theirs.counts_of(target)))
+    census = PeriodCounts.of(subject.table, clock, classes, _MOST_PERIODS)
     delivery = None
     if history is not None:
         delivery = Delivery.of(census, history, subject.shared(usual_rows, _ROWS_FLOOR))
@@ -301,7 +307,10 @@ def feature_pairs(subject: Subject) -> dict[str, tuple[Column, Column]]:
             known = theirs.columns[name]
             if not (ours.has_values or reference_of(subject).matches(name)):
                 ours = replace(
-                    ours, dtype=known.dtype, kind=known.kind, levels=known.levels and Levels()
+                    ours,
+                    dtype=known.dtype,
+                    kind=known.kind,
+                    levels=known.levels and FrequentItems(),
                 )
             pairs[name] = ours, known
         elif name not in theirs.columns:

@@ -15,7 +15,7 @@ import numpy as np
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.audit.usual import Usual, UsualRows
 from imbalance_plugin.profile.history import History
-from imbalance_plugin.profile.survey import Census
+from imbalance_plugin.profile.stratified_sample import PeriodCounts
 
 _A_FEW = 0.25
 _SURELY_A_PERIOD = 20
@@ -42,7 +42,7 @@ class Delivery:
     absent: list[Period] = field(default_factory=list)
 
     @classmethod
-    def of(cls, census: Census, history: History, usual_rows: UsualRows) -> Delivery:
+    def of(cls, census: PeriodCounts, history: History, usual_rows: UsualRows) -> Delivery:
         starts, rows = census.starts, census.rows
         parts = list(map(Period, starts, rows, map(usual_rows.at, starts)))
         is_old, is_stale = _old_and_stale(parts, history)
@@ -86,7 +86,7 @@ def _old_and_stale(parts: list[Period], history: History) -> tuple[Mask, Mask]:
     return is_old, is_old if rows[~is_old].sum() <= rows[is_stale].sum() / 10 else is_stale
 
 
-def _with_true_ends(census: Census, is_whole: Mask, is_old: Mask, length: float) -> Mask:
+def _with_true_ends(census: PeriodCounts, is_whole: Mask, is_old: Mask, length: float) -> Mask:
     """The times of day of its rows tell better than their number whether a period is whole."""
     first, last = np.flatnonzero(is_whole)[[0, -1]]
     opens, closes = (census.first - census.starts) / length, (census.last - census.starts) / length

@@ -13,8 +13,8 @@ from imbalance_plugin.columns.labels import variants
 from imbalance_plugin.columns.schema.times import is_calendar_part
 from imbalance_plugin.errors import quoted
 from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.frequent_items import FrequentItems
 from imbalance_plugin.profile.history import History, Statistic
-from imbalance_plugin.profile.levels import Levels
 from imbalance_plugin.settings import FEW_ROWS
 
 # Values are in other units if they are so many times as large, or less so but hardly overlap.
@@ -22,30 +22,33 @@ _TIMES, _TIMES_IF_APART, _APART = 5, 1.5, 0.9
 _NEARLY_ALL, _SOME = 0.9, 0.05
 
 
-def gross_change(ours: Column, theirs: Column, distance: float) -> str:
+def gross_change(current: Column, reference: Column, distance: float) -> str:
     """Say what is grossly wrong with a column that surely differs, or else return no words."""
-    filled = [1 - column.nulls / column.rows for column in (ours, theirs)]
+    filled = [1 - column.nulls / column.rows for column in (current, reference)]
     if filled[0] < (1 - _NEARLY_ALL) * filled[1]:
         return "Its values are gone."
-    if ours.dtype in (pl.Date, pl.Datetime) or all(map(_is_calendar_part, (ours, theirs))):
+    if current.dtype in (pl.Date, pl.Datetime) or all(map(_is_calendar_part, (current, reference))):
         return ""
-    is_telling = distance > 0.25 and ours.rows >= FEW_ROWS
-    if is_telling and _is_constant(ours) and not _is_constant(theirs):
+    is_telling = distance > 0.25 and current.rows >= FEW_ROWS
+    if is_telling and _is_constant(current) and not _is_constant(reference):
         return "It has only one value."
-    if ours.numbers is not None and theirs.numbers is not None and theirs.levels is None:
-        ratio = math.exp(ours.numbers.log_size[0] - theirs.numbers.log_size[0])
+    if current.numbers is not None and reference.numbers is not None and reference.levels is None:
+        ratio = math.exp(current.numbers.log_size[0] - reference.numbers.log_size[0])
         if max(ratio, 1 / ratio) >= (_TIMES_IF_APART if distance >= _APART else _TIMES):
             return f"Its values are about {multiple(ratio)} the reference's, as in other units."
-    return respelling(ours, theirs)
+    return respelling(current, reference)
 
 
-def respelling(ours: Column, theirs: Column, history: History | None = None) -> str:
+def respelling(current: Column, reference: Column, history: History | None = None) -> str:
     """Say if many rows have a level of the reference in a new case or spacing."""
-    if ours.levels is None or theirs.levels is None or ours.dtype not in TEXT:
+    if current.levels is None or reference.levels is None or current.dtype not in TEXT:
         return ""
-    counts, known = ours.levels.counts, theirs.levels.counts
+    counts, known = current.levels.counts, reference.levels.counts
     new = [level for level in counts if level not in known]
-    if sum(map(counts.__getitem__, new)) < _SOME * ours.levels.count or theirs.dtype not in TEXT:
+    if (
+        sum(map(counts.__getitem__, new)) < _SOME * current.levels.count
+        or reference.dtype not in TEXT
+    ):
         return ""
     twins = {
         level: alike[0]
@@ -54,25 +57,29 @@ def respelling(ours: Column, theirs: Column, history: History | None = None) -> 
         if alike[0] in known and level not in known
     }
     rows = sum(map(counts.__getitem__, twins))
-    if rows < max(5, _SOME * ours.levels.count):
+    if rows < max(5, _SOME * current.levels.count):
         return ""
-    if history is not None and _was_accepted(ours.name, ours.levels, twins, history):
+    if history is not None and _was_accepted(current.name, current.levels, twins, history):
         return ""
     level = max(twins, key=counts.__getitem__)
-    is_named = theirs.may_name([twins[level]])[0]
+    is_named = reference.may_name([twins[level]])[0]
     example = f", such as {quoted(level)} for {quoted(twins[level])}" if is_named else ""
-    share = percent(rows / ours.levels.count)
-    return f"Column {ours.name!r} has a new spelling in {share} of the rows{example}."
+    share = percent(rows / current.levels.count)
+    return f"Column {current.name!r} has a new spelling in {share} of the rows{example}."
 
 
-def _was_accepted(name: str, ours: Levels, twins: Mapping[str, str], history: History) -> bool:
+def _was_accepted(
+    name: str, current: FrequentItems, twins: Mapping[str, str], history: History
+) -> bool:
     """Tell whether the latest period had as many unlisted values.
 
     A saved profile does not name a spelling that few rows of each night have, so only that shows.
     """
     followed = set(history.levels.get(name, []))
-    unlisted = 1 - sum(ours.counts.get(level, 0) for level in followed) / ours.count
-    moved = sum(ours.counts[new] for new, old in twins.items() if old in followed) / ours.count
+    unlisted = 1 - sum(current.counts.get(level, 0) for level in followed) / current.count
+    moved = (
+        sum(current.counts[new] for new, old in twins.items() if old in followed) / current.count
+    )
     return bool(unlisted - history.figures(Statistic("unlisted", name))[-1] < moved / 2)
 
 

@@ -19,10 +19,11 @@ from imbalance_plugin.columns.dtypes import TEXT, comparable, dtype_name, family
 from imbalance_plugin.columns.privacy import are_common, may_name
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES, ValueAccumulator
 from imbalance_plugin.columns.schema.inference import default_kind
+from imbalance_plugin.columns.values import LARGEST_AVERAGED, commonest_first
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.profile.levels import Levels, commonest_first
-from imbalance_plugin.profile.numbers import LARGEST_AVERAGED, Numbers, as_written
+from imbalance_plugin.profile.frequent_items import FrequentItems
+from imbalance_plugin.profile.quantile_sketch import QuantileSketch, as_written
 from imbalance_plugin.stats.design_effect import (
     design_effect,
     level_clustering,
@@ -30,7 +31,7 @@ from imbalance_plugin.stats.design_effect import (
     weight_effect,
 )
 
-Part = TypeVar("Part", Levels, Numbers, "Weighing")
+Part = TypeVar("Part", FrequentItems, QuantileSketch, "SquaredWeights")
 
 _DIGITS = 6
 
@@ -102,21 +103,23 @@ def correlation_of_numbers(numbers: Floats, groups: Array) -> float:
 
 
 @dataclass(frozen=True)
-class Weighing:
+class SquaredWeights:
     """The sum of the ``squares`` of all weights, the same ``by_level``, and the ``heaviest``."""
 
     squares: float
     by_level: Mapping[Any, float]
     heaviest: float
 
-    def __add__(self, other: Weighing) -> Weighing:
+    def __add__(self, other: SquaredWeights) -> SquaredWeights:
         by_level = Counter(self.by_level)
         by_level.update(other.by_level)
-        return Weighing(self.squares + other.squares, by_level, max(self.heaviest, other.heaviest))
+        return SquaredWeights(
+            self.squares + other.squares, by_level, max(self.heaviest, other.heaviest)
+        )
 
-    def scaled(self, factor: float) -> Weighing:
+    def scaled(self, factor: float) -> SquaredWeights:
         by_level = {level: each * factor**2 for level, each in self.by_level.items()}
-        return Weighing(self.squares * factor**2, by_level, self.heaviest * factor)
+        return SquaredWeights(self.squares * factor**2, by_level, self.heaviest * factor)
 
 
 @dataclass(frozen=True)
@@ -160,10 +163,10 @@ class Column:
     kind: Kind
     rows: float
     nulls: float
-    numbers: Numbers | None = None
-    levels: Levels | None = None
+    numbers: QuantileSketch | None = None
+    levels: FrequentItems | None = None
     clustering: Clustering = field(default_factory=Clustering)
-    weighing: Weighing | None = None
+    weighing: SquaredWeights | None = None
     sharing: Sharing = Sharing()
     is_declared: bool = False
 
@@ -231,7 +234,7 @@ class Column:
         numbers = self.numbers and self.numbers.withheld(self.one_person, self._shared)
         return replace(self.with_levels(levels), numbers=numbers)
 
-    def with_levels(self, levels: Levels | None) -> Column:
+    def with_levels(self, levels: FrequentItems | None) -> Column:
         """List only these levels, and forget all that is known of the others."""
         kept = {None, *(levels.counts if levels else ())}
 
@@ -251,7 +254,7 @@ class Column:
             nulls=self.nulls * factor,
             numbers=self.numbers and self.numbers.scaled(factor),
             levels=self.levels and self.levels.scaled(factor),
-            weighing=(self.weighing or Weighing(self.rows, counts, 1)).scaled(factor),
+            weighing=(self.weighing or SquaredWeights(self.rows, counts, 1)).scaled(factor),
         )
 
     def for_rows(self, rows: float) -> Column:
@@ -259,7 +262,7 @@ class Column:
         nulls = round(rows * self.nulls / self.rows) if self.rows else rows
         if nulls == rows:
             return Column(self.name, self.dtype, self.kind, rows, rows, weighing=self.weighing)
-        levels = self.levels and Levels({}, rows - nulls, 1, round(rows - nulls))
+        levels = self.levels and FrequentItems({}, rows - nulls, 1, round(rows - nulls))
         return replace(self._standing_for(rows - nulls), rows=rows, nulls=nulls, levels=levels)
 
     @property
@@ -295,7 +298,7 @@ class Column:
         if kind == "carried":
             return replace(self, kind=kind, numbers=None, levels=None)
         if not self.has_values:
-            return replace(self, kind=kind, levels=Levels() if kind == "category" else None)
+            return replace(self, kind=kind, levels=FrequentItems() if kind == "category" else None)
         if self.numbers is None:
             return self
         if kind != "category":
@@ -304,7 +307,7 @@ class Column:
             return self
         values = map(as_written, self.numbers.knots.tolist())
         counts = dict(zip(values, map(as_written, self.numbers.equal.tolist()), strict=True))
-        return replace(self, kind=kind, levels=Levels(commonest_first(counts)))
+        return replace(self, kind=kind, levels=FrequentItems(commonest_first(counts)))
 
     def __add__(self, other: Column) -> Column:
         rows, nulls = self.rows + other.rows, self.nulls + other.nulls
@@ -345,12 +348,16 @@ class Column:
 
     def _with_pooled_levels(self) -> Column:
         rows = round(self.rows - self.nulls)
-        return replace(self, kind="category", levels=self.levels or Levels({}, rows, 1, rows))
+        return replace(
+            self, kind="category", levels=self.levels or FrequentItems({}, rows, 1, rows)
+        )
 
     def _standing_for(self, values: float) -> Column:
         """Let the known values stand for so many."""
         known = self.rows - self.nulls
-        levels = self.levels and self.levels + Levels({}, values - known, 1, round(values - known))
+        levels = self.levels and self.levels + FrequentItems(
+            {}, values - known, 1, round(values - known)
+        )
         return replace(
             self, numbers=self.numbers and self.numbers.scaled(values / known), levels=levels
         )
@@ -364,12 +371,12 @@ def _joined_sharing(first: Column, second: Column) -> Sharing:
     """Two tables may hold the same entities, so a value must have a crowd in one of them alone."""
     if first.sharing.values is None and second.sharing.values is None:
         return Sharing()
-    ours, theirs = (
+    one, another = (
         each.common_values() if each.sharing.values is None else each.sharing.values
         for each in (first, second)
     )
     rows_each = max(first.sharing.rows_each, second.sharing.rows_each)
-    return Sharing(frozenset([*ours, *theirs]), rows_each)
+    return Sharing(frozenset([*one, *another]), rows_each)
 
 
 def _common_dtype(first: Column, second: Column) -> pl.DataType:

@@ -11,8 +11,8 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.profile.column import Column
-from imbalance_plugin.profile.levels import Levels
-from imbalance_plugin.profile.numbers import Moments, Numbers
+from imbalance_plugin.profile.frequent_items import FrequentItems
+from imbalance_plugin.profile.quantile_sketch import Moments, QuantileSketch
 
 PRECISION = 0.01
 """Two thinned curves can be this far apart although their rows are alike."""
@@ -31,45 +31,48 @@ class Cells:
     """
 
     levels: list[Any]
-    ours: Floats
-    theirs: Floats
+    current: Floats
+    reference: Floats
 
 
-def distance(ours: Column, theirs: Column) -> float:
+def distance(current: Column, reference: Column) -> float:
     """Return a number from 0, for equal distributions, to 1. It is NaN if a side has no rows.
 
     That is the largest gap between cumulative shares for numbers, where null comes last, and the
     total variation for categories, where null is a level.
     """
-    if not (ours.rows and theirs.rows):
+    if not (current.rows and reference.rows):
         return float("nan")
-    if not are_numbers(ours, theirs):
-        found = cells(ours, theirs)
+    if not are_numbers(current, reference):
+        found = cells(current, reference)
         return min(
-            1.0, float(np.abs(found.ours / ours.rows - found.theirs / theirs.rows).sum() / 2)
+            1.0,
+            float(
+                np.abs(found.current / current.rows - found.reference / reference.rows).sum() / 2
+            ),
         )
-    _, our_shares, their_shares = cumulative_shares(ours, theirs)
-    return min(1.0, float(np.abs(our_shares - their_shares).max()))
+    _, current_shares, reference_shares = cumulative_shares(current, reference)
+    return min(1.0, float(np.abs(current_shares - reference_shares).max()))
 
 
-def uncovered(ours: Column, theirs: Column) -> float:
+def uncovered(current: Column, reference: Column) -> float:
     """Return the share of the reference in levels, or beyond the range, where we have no row."""
-    if not theirs.rows:
+    if not reference.rows:
         return float("nan")
-    rows = 0 if ours.nulls else theirs.nulls
-    if not ours.has_values:
-        rows += theirs.rows - theirs.nulls
-    elif ours.levels is not None and theirs.levels is not None:
-        if not ours.levels.rest:  # Or else any level might be among our pooled rows.
-            known, listed = ours.levels.counts, theirs.levels.counts
+    rows = 0 if current.nulls else reference.nulls
+    if not current.has_values:
+        rows += reference.rows - reference.nulls
+    elif current.levels is not None and reference.levels is not None:
+        if not current.levels.rest:  # Or else any level might be among our pooled rows.
+            known, listed = current.levels.counts, reference.levels.counts
             rows += sum(count for level, count in listed.items() if level not in known)
             if known.keys() <= listed.keys():
-                rows += theirs.levels.rest - theirs.levels.maybe_listed
-    elif ours.numbers is not None and theirs.numbers is not None:
-        our_numbers, their_numbers = same_precision(ours, theirs)
-        below, through = their_numbers.ranks(our_numbers.knots[[0, -1]])
-        rows += below[0] + their_numbers.count - through[1]
-    return float(np.clip(rows / theirs.rows, 0, 1))
+                rows += reference.levels.rest - reference.levels.maybe_listed
+    elif current.numbers is not None and reference.numbers is not None:
+        current_numbers, reference_numbers = same_precision(current, reference)
+        below, through = reference_numbers.ranks(current_numbers.knots[[0, -1]])
+        rows += below[0] + reference_numbers.count - through[1]
+    return float(np.clip(rows / reference.rows, 0, 1))
 
 
 def standardized_gap(
@@ -95,76 +98,91 @@ def standardized_gap(
     )
 
 
-def are_categories(ours: Column, theirs: Column) -> bool:
-    return ours.levels is not None and theirs.levels is not None
+def are_categories(current: Column, reference: Column) -> bool:
+    return current.levels is not None and reference.levels is not None
 
 
-def are_numbers(ours: Column, theirs: Column) -> bool:
-    return not are_categories(ours, theirs) and None not in (ours.numbers, theirs.numbers)
+def are_numbers(current: Column, reference: Column) -> bool:
+    return not are_categories(current, reference) and None not in (
+        current.numbers,
+        reference.numbers,
+    )
 
 
-def same_precision(ours: Column, theirs: Column) -> tuple[Numbers, Numbers]:
+def same_precision(current: Column, reference: Column) -> tuple[QuantileSketch, QuantileSketch]:
     """Return the numbers of both columns, rounded so that equal values are equal."""
-    assert ours.numbers is not None
-    assert theirs.numbers is not None
-    if (ours.dtype == pl.Float32) != (theirs.dtype == pl.Float32):
-        return ours.numbers.as_float32(), theirs.numbers.as_float32()
-    return ours.numbers.snapped_to(theirs.numbers), theirs.numbers.restored_by(ours.numbers)
+    assert current.numbers is not None
+    assert reference.numbers is not None
+    if (current.dtype == pl.Float32) != (reference.dtype == pl.Float32):
+        return current.numbers.as_float32(), reference.numbers.as_float32()
+    return current.numbers.snapped_to(reference.numbers), reference.numbers.restored_by(
+        current.numbers
+    )
 
 
-def cumulative_shares(ours: Column, theirs: Column) -> tuple[Floats, Floats, Floats]:
+def cumulative_shares(current: Column, reference: Column) -> tuple[Floats, Floats, Floats]:
     """Return values, and each side's shares of rows below them (line 0) and up to them (line 1)."""
-    our_numbers, their_numbers = same_precision(ours, theirs)
-    if not their_numbers.is_exact:  # Thinned alike, a table is at no distance from its profile.
-        our_numbers = our_numbers.shrunk()
-    values = np.union1d(our_numbers.knots, their_numbers.knots)
-    our_ranks, their_ranks = (np.array(each.ranks(values)) for each in (our_numbers, their_numbers))
-    return values, our_ranks / ours.rows, their_ranks / theirs.rows
+    current_numbers, reference_numbers = same_precision(current, reference)
+    if not reference_numbers.is_exact:  # Thinned alike, a table is at no distance from its profile.
+        current_numbers = current_numbers.shrunk()
+    values = np.union1d(current_numbers.knots, reference_numbers.knots)
+    current_ranks, reference_ranks = (
+        np.array(each.ranks(values)) for each in (current_numbers, reference_numbers)
+    )
+    return values, current_ranks / current.rows, reference_ranks / reference.rows
 
 
-def cells(ours: Column, theirs: Column) -> Cells:
+def cells(current: Column, reference: Column) -> Cells:
     """Line up the levels of two columns, commonest first. Without levels, only null is told apart.
 
     A level that barely made it into a list was lucky, and its count is too high. So where a side
     has pooled rows, only the levels that are far too common to have been pooled get a cell.
     """
     first, second = (
-        (each.levels if are_categories(ours, theirs) else None) or Levels()
-        for each in (ours, theirs)
+        (each.levels if are_categories(current, reference) else None) or FrequentItems()
+        for each in (current, reference)
     )
-    our_counts = {**first.counts, None: ours.nulls}
-    their_counts = {**second.counts, None: theirs.nulls}
+    current_counts = {**first.counts, None: current.nulls}
+    reference_counts = {**second.counts, None: reference.nulls}
     totals = {
-        level: our_counts.get(level, 0) + their_counts.get(level, 0)
-        for level in {**their_counts, **our_counts}
+        level: current_counts.get(level, 0) + reference_counts.get(level, 0)
+        for level in {**reference_counts, **current_counts}
     }
-    least = (ours.rows + theirs.rows) * max(_least_share(first, ours), _least_share(second, theirs))
+    least = (current.rows + reference.rows) * max(
+        _least_share(first, current), _least_share(second, reference)
+    )
     levels = [
         level for level, total in totals.items() if total and (total >= least or level is None)
     ]
     levels.sort(key=lambda level: -totals[level])
-    found = [[counts.get(level, 0) for level in levels] for counts in (our_counts, their_counts)]
+    found = [
+        [counts.get(level, 0) for level in levels] for counts in (current_counts, reference_counts)
+    ]
 
     if second.maybe_listed:
-        found[1] = _with_pooled_rows(found[1], np.array(found[0]) * theirs.rows / ours.rows, theirs)
+        found[1] = _with_pooled_rows(
+            found[1], np.array(found[0]) * reference.rows / current.rows, reference
+        )
     rarer = [level for level in second.counts if totals[level] < least]
-    if (left := _share_left(rarer, ours, theirs)) < _MOSTLY_GONE:
+    if (left := _share_left(rarer, current, reference)) < _MOSTLY_GONE:
         # The rarer levels that are listed are a sample of all those, and stand for the pooled too.
-        their_rest = theirs.rows - sum(found[1])
-        our_rest = min(ours.rows - sum(found[0]), left * their_rest * ours.rows / theirs.rows)
-        found = [[*found[0], our_rest], [*found[1], their_rest]]
+        reference_rest = reference.rows - sum(found[1])
+        current_rest = min(
+            current.rows - sum(found[0]), left * reference_rest * current.rows / reference.rows
+        )
+        found = [[*found[0], current_rest], [*found[1], reference_rest]]
     elif first.buckets or second.buckets:
         buckets = [side.bucketed(without=set(levels)) for side in (first, second)]
         if buckets[0] is not None and buckets[1] is not None:
             found = [
                 [*counts, *spread_over(own, column.rows - sum(counts))]
-                for counts, own, column in zip(found, buckets, (ours, theirs), strict=True)
+                for counts, own, column in zip(found, buckets, (current, reference), strict=True)
             ]
-    our_cells, their_cells = (
+    current_cells, reference_cells = (
         np.array([*counts, max(0, column.rows - sum(counts))], float)
-        for counts, column in zip(found, (ours, theirs), strict=True)
+        for counts, column in zip(found, (current, reference), strict=True)
     )
-    return Cells(levels, our_cells, their_cells)
+    return Cells(levels, current_cells, reference_cells)
 
 
 def spread_over(buckets: Any, rows: float) -> Floats:
@@ -173,29 +191,29 @@ def spread_over(buckets: Any, rows: float) -> Floats:
 
 
 def _with_pooled_rows(counts: list[float], wanted: Floats, column: Column) -> list[float]:
-    """Give listed levels the pooled rows that may be theirs, where that explains a shortfall."""
+    """Give listed levels the pooled rows that may be reference, where that explains a shortfall."""
     assert column.levels is not None
     lacking = (wanted - counts).clip(0, column.levels.slack)
     spare = np.clip(wanted.sum() - sum(counts), 0, column.levels.maybe_listed)
     return [*(counts + lacking * min(1, spare / (lacking.sum() or 1)))]
 
 
-def _share_left(rarer: list[Any], ours: Column, theirs: Column) -> float:
+def _share_left(rarer: list[Any], current: Column, reference: Column) -> float:
     """Bound our share of some listed levels from above, as a multiple of the reference's."""
-    if ours.levels is None or theirs.levels is None or not rarer:
+    if current.levels is None or reference.levels is None or not rarer:
         return 1
-    counts = np.array([theirs.levels.counts[level] for level in rarer], float)
+    counts = np.array([reference.levels.counts[level] for level in rarer], float)
     # Their counts are too high by luck. After Good (1953), the levels that were seen so often hold
     # as many new rows as those seen once more hold old ones.
-    more_often = counts[counts > theirs.levels.slack + 1]
+    more_often = counts[counts > reference.levels.slack + 1]
     at_least = max(
         more_often.sum() - _DEVIATIONS * np.linalg.norm(more_often),
         (counts - 2 * np.sqrt(counts)).clip(0).sum(),
     )
-    seen = sum(ours.levels.counts.get(level, 0) + ours.levels.slack for level in rarer)
+    seen = sum(current.levels.counts.get(level, 0) + current.levels.slack for level in rarer)
     at_most = (np.sqrt(seen) + _DEVIATIONS) ** 2
-    return float(at_most * theirs.rows / (at_least * ours.rows)) if at_least else 1
+    return float(at_most * reference.rows / (at_least * current.rows)) if at_least else 1
 
 
-def _least_share(levels: Levels, column: Column) -> float:
+def _least_share(levels: FrequentItems, column: Column) -> float:
     return CLEAR_OF_SLACK * (levels.slack + 1) / column.rows if levels.rest else 0

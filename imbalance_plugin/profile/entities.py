@@ -22,9 +22,8 @@ import polars as pl
 from imbalance_plugin.arrays import Ints, Mask, Words
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.privacy import CROWD, MANY_LEVELS, SHARE_AMONG_MANY
+from imbalance_plugin.columns.values import as_floats, level_codes
 from imbalance_plugin.profile.column import Column, Sharing
-from imbalance_plugin.profile.levels import level_codes
-from imbalance_plugin.profile.scan import as_floats
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.table import Table
 

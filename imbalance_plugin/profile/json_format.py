@@ -20,7 +20,9 @@ from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import TEXT, dtype_name
 from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.privacy import BUCKETS
-from imbalance_plugin.profile.column import Clustering, Column, Weighing
+from imbalance_plugin.columns.values import LARGEST_AVERAGED, commonest_first
+from imbalance_plugin.profile.column import Clustering, Column, SquaredWeights
+from imbalance_plugin.profile.frequent_items import FrequentItems
 from imbalance_plugin.profile.history import (
     AMOUNTS,
     PAIRS,
@@ -31,10 +33,9 @@ from imbalance_plugin.profile.history import (
     Statistic,
 )
 from imbalance_plugin.profile.json_input import loaded
-from imbalance_plugin.profile.levels import Levels, commonest_first
-from imbalance_plugin.profile.numbers import LARGEST, LARGEST_AVERAGED, Moments, Numbers, as_written
+from imbalance_plugin.profile.quantile_sketch import LARGEST, Moments, QuantileSketch, as_written
 from imbalance_plugin.profile.relations import Relations, Strength
-from imbalance_plugin.profile.summary import FORMAT_VERSION, Outline, Summary
+from imbalance_plugin.profile.summary import FORMAT_VERSION, ColumnSchema, Summary
 
 FORMAT = "imbalance-plugin profile"
 
@@ -244,14 +245,14 @@ def _summary(content: dict[str, Any]) -> Summary:
     )
 
 
-def _crossing(entries: Any, first: Column, second: Column) -> Levels:
+def _crossing(entries: Any, first: Column, second: Column) -> FrequentItems:
     counts = {(_level(a, first.dtype), _level(b, second.dtype)): _count(n) for a, b, n in entries}
-    return Levels(commonest_first(counts))
+    return FrequentItems(commonest_first(counts))
 
 
-def _outline(entry: dict[str, Any]) -> Outline:
+def _outline(entry: dict[str, Any]) -> ColumnSchema:
     shares = (entry[key] and _number(entry[key], 0, 1 + 1e-9) for key in ("nulls", "repeats"))
-    return Outline(
+    return ColumnSchema(
         _typed(entry["dtype"], str), *(each if each is None else float(each) for each in shares)
     )
 
@@ -346,7 +347,7 @@ def _dtype(name: object) -> pl.DataType:
     return _DTYPES[str(name)]
 
 
-def _numbers(entry: dict[str, Any]) -> Numbers:
+def _numbers(entry: dict[str, Any]) -> QuantileSketch:
     knots = np.array([_number(value, -LARGEST, LARGEST) for value in entry["values"]])
     equal, between = (np.array([*map(_count, entry[key])], float) for key in ("equal", "between"))
     _require(len(knots) == len(equal) == len(between) + 1, "its quantiles are incomplete")
@@ -355,17 +356,19 @@ def _numbers(entry: dict[str, Any]) -> Numbers:
     moments = Moments(_count(entry["count"]), mean, _number(entry["variance"], 0, LARGEST))
     whole, repeats = (_typed(entry[key], bool) for key in ("whole", "repeats"))
     is_blurred = _typed(entry.get("is_blurred", False), bool)
-    return Numbers(knots, equal, between, moments, whole, repeats, is_blurred)
+    return QuantileSketch(knots, equal, between, moments, whole, repeats, is_blurred)
 
 
-def _levels(entry: dict[str, Any], dtype: pl.DataType) -> Levels:
+def _levels(entry: dict[str, Any], dtype: pl.DataType) -> FrequentItems:
     counts = {_level(level, dtype): _count(count) for level, count in entry["counts"]}
     rest, slack, levels, maybe_listed = (
         _count(entry[key]) for key in ("rest", "slack", "pooled_levels", "maybe_listed")
     )
     buckets = tuple(map(_count, entry.get("buckets", ())))
     _require(len(buckets) in (0, BUCKETS), "its hash buckets are incomplete")
-    return Levels(commonest_first(counts), rest, slack, _typed(levels, int), maybe_listed, buckets)
+    return FrequentItems(
+        commonest_first(counts), rest, slack, _typed(levels, int), maybe_listed, buckets
+    )
 
 
 def _clustering(entry: dict[str, Any], dtype: pl.DataType) -> Clustering:
@@ -378,9 +381,9 @@ def _clustering(entry: dict[str, Any], dtype: pl.DataType) -> Clustering:
     )
 
 
-def _weighing(entry: dict[str, Any], dtype: pl.DataType) -> Weighing:
+def _weighing(entry: dict[str, Any], dtype: pl.DataType) -> SquaredWeights:
     squares, heaviest = (_number(entry[key], 0, LARGEST) for key in ("squares", "heaviest"))
-    return Weighing(squares, _by_level(entry, dtype, LARGEST), heaviest)
+    return SquaredWeights(squares, _by_level(entry, dtype, LARGEST), heaviest)
 
 
 def _by_level(entry: dict[str, Any], dtype: pl.DataType, most: float) -> dict[Any, float]:

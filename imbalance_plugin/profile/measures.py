@@ -15,13 +15,13 @@ from imbalance_plugin.arrays import Array, Floats, Ints, Words
 from imbalance_plugin.columns.dtypes import MOMENTS, TIMES_OF_DAY
 from imbalance_plugin.columns.privacy import BUCKETS, buckets_of
 from imbalance_plugin.columns.row_weights import RowWeights
+from imbalance_plugin.columns.values import LARGEST_AVERAGED, level_codes
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.history import FEWEST_ROWS, PAIRS, QUANTILES, Statistic
-from imbalance_plugin.profile.levels import level_codes
-from imbalance_plugin.profile.numbers import LARGEST_AVERAGED, Moments
 from imbalance_plugin.profile.pairs import strengths
+from imbalance_plugin.profile.quantile_sketch import Moments
 from imbalance_plugin.profile.relations import class_moments
-from imbalance_plugin.profile.survey import Periods, Sample, slices
+from imbalance_plugin.profile.stratified_sample import Periods, Sample, slices
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.names import known_values, series

@@ -9,7 +9,7 @@ import numpy as np
 from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.profile.history import Statistic
 from imbalance_plugin.profile.relations import Strength, strongest
-from imbalance_plugin.profile.survey import Sample
+from imbalance_plugin.profile.stratified_sample import Sample
 
 _WEAKEST, _ERRORS = 0.25, 5
 # Every pair is tried up to about 180 columns. In a wider table, each column meets the next few.

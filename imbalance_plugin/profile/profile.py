@@ -16,7 +16,7 @@ from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.files import saved
 from imbalance_plugin.profile import json_format, json_input
 from imbalance_plugin.profile.column import Column
-from imbalance_plugin.profile.numbers import LARGEST
+from imbalance_plugin.profile.quantile_sketch import LARGEST
 from imbalance_plugin.profile.summary import Summary
 
 _MOST_COLUMNS = 30

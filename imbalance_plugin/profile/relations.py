@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imbalance_plugin.arrays import Floats
+from imbalance_plugin.columns.values import LARGEST_AVERAGED
 from imbalance_plugin.profile.history import Statistic
-from imbalance_plugin.profile.numbers import LARGEST_AVERAGED, Moments
+from imbalance_plugin.profile.quantile_sketch import Moments
 
 FEWEST_IN_CLASS = 20
 

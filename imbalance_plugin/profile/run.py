@@ -21,6 +21,7 @@ from imbalance_plugin.columns.schema.inference import InferredColumn, InferredSc
 from imbalance_plugin.columns.schema.proposals import names_individuals, proposal
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.profile.frequent_items import WORKING_LEVELS
 from imbalance_plugin.profile.history import (
     FEWEST_PERIODS,
     FEWEST_ROWS,
@@ -29,21 +30,20 @@ from imbalance_plugin.profile.history import (
     Statistic,
     marks_of,
 )
-from imbalance_plugin.profile.levels import WORKING_LEVELS
 from imbalance_plugin.profile.measures import Counting, class_means, measure_sample
 from imbalance_plugin.profile.pairs import find_pairs
 from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.relations import Relations, notable_labels
 from imbalance_plugin.profile.scan import SummaryPlan, summarize_table
-from imbalance_plugin.profile.summary import Outline, Summary
-from imbalance_plugin.profile.survey import (
-    Census,
-    Classes,
+from imbalance_plugin.profile.stratified_sample import (
+    NotableClasses,
+    PeriodCounts,
     Periods,
     Sample,
     class_counts,
     surveyed,
 )
+from imbalance_plugin.profile.summary import ColumnSchema, Summary
 from imbalance_plugin.related.features import infer_features
 from imbalance_plugin.related.ties import find_tie
 from imbalance_plugin.table.names import Names
@@ -115,8 +115,8 @@ class ProfileRequest:
         inferred = infer_features(table, self.choice)
         plan = self._plan(table, inferred)
         clock = None if self.time is None else Clock.of(table, self.time, self.every)
-        classes = Classes(target, notable_labels(class_counts(table, target)))
-        census = Census.of(table, clock, classes, MOST_PERIODS)
+        classes = NotableClasses(target, notable_labels(class_counts(table, target)))
+        census = PeriodCounts.of(table, clock, classes, MOST_PERIODS)
         times = [name for name in self._outlined(schema) if schema[name] in MOMENTS]
         moments = [name for name in times if schema[name] in TIMES_OF_DAY and clock]
         tie = table.once(find_tie, target) if self.looks_for_tie and target is not None else None
@@ -141,7 +141,7 @@ class ProfileRequest:
             if column.rows
         }
         outlines = {
-            name: Outline(
+            name: ColumnSchema(
                 dtype_name(schema[name]),
                 *(known.get(Statistic(topic, name)) for topic in ("nulls", "repeats")),
             )
@@ -210,7 +210,7 @@ def _with_exact_integers(table: Table, plan: SummaryPlan, summary: Summary) -> S
 
 
 def _history(
-    table: Table, plan: SummaryPlan, summary: Summary, census: Census, sample: Sample
+    table: Table, plan: SummaryPlan, summary: Summary, census: PeriodCounts, sample: Sample
 ) -> History:
     assert census.clock is not None
     outlines, rows = summary.outlines, census.rows

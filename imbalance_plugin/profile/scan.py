@@ -12,17 +12,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.choice import Kind
-from imbalance_plugin.columns.dtypes import TEXT, as_matrix, unpacked_names
+from imbalance_plugin.columns.dtypes import TEXT, unpacked_names
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import (
     RowWeights,
 )
+from imbalance_plugin.columns.values import as_floats
 from imbalance_plugin.lazy import AnyFrame, batches
-from imbalance_plugin.profile.column import Clustering, Column, Weighing, correlation_of_numbers
-from imbalance_plugin.profile.levels import STORED_LEVELS, LevelCounter
-from imbalance_plugin.profile.numbers import Numbers, with_batch
+from imbalance_plugin.profile.column import (
+    Clustering,
+    Column,
+    SquaredWeights,
+    correlation_of_numbers,
+)
+from imbalance_plugin.profile.frequent_items import STORED_LEVELS, LevelCounter
+from imbalance_plugin.profile.quantile_sketch import QuantileSketch, with_batch
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.related.ties import Tie
 from imbalance_plugin.settings import capacity
@@ -35,7 +40,6 @@ _BATCH_CELLS = 2**22
 
 _BATCH_BYTES = 2**24
 _FEWEST_ROWS = 2**12
-_TICKS_A_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3}
 
 
 @dataclass(frozen=True)
@@ -113,35 +117,15 @@ def with_groups(
     return frame.with_columns(tie.groups.alias(name)), (name,)
 
 
-def as_floats(column: pl.Series) -> Floats:
-    """Return the numbers that a profile keeps of a column that is not text, with NaN for null.
-
-    Times are in seconds, and dates in days. An embedding gives a weighted average of its entries:
-    a plain average, or its length, is the same in every row of one that is normalized.
-    """
-    dtype = column.dtype
-    if isinstance(dtype, pl.Array):
-        weights = 1 + np.cos(np.arange(dtype.size))
-        with np.errstate(invalid="ignore", over="ignore"):
-            fraction, exponent = np.frexp((as_matrix(column) * weights).sum(axis=1) / weights.sum())
-        # Rounded, so that equal vectors stay equal in another dtype or on another machine.
-        return np.asarray(np.ldexp(np.rint(fraction * 2**16), exponent - 16))
-    physical = column.to_physical() if dtype.is_temporal() else column
-    numbers = (physical if dtype == pl.Float64 else physical.cast(pl.Float64)).to_numpy()
-    if isinstance(dtype, pl.Datetime | pl.Duration | pl.Time):
-        return np.asarray(numbers / _TICKS_A_SECOND[getattr(dtype, "time_unit", "ns")])
-    return numbers
-
-
 class _ColumnReader:
     def __init__(self, name: str, dtype: pl.DataType, kind: Kind, is_weighted: bool) -> None:
         self.name, self._dtype, self._kind = name, dtype, kind
         self._rows: float = 0
         self._nulls: float = 0
-        self._numbers: Numbers | None = None
+        self._numbers: QuantileSketch | None = None
         self._levels = LevelCounter() if kind == "category" else None
         self._squares = LevelCounter()
-        self._weighing = Weighing(0, {}, 0) if is_weighted else None
+        self._weighing = SquaredWeights(0, {}, 0) if is_weighted else None
 
     def add(self, batch: pl.DataFrame, weights: pl.Series | None) -> None:
         column = series(batch, self.name)
@@ -164,7 +148,9 @@ class _ColumnReader:
         self._rows += float(each.sum())
         self._nulls += float(each[is_null].sum())
         of_nulls = {None: float((each[is_null] ** 2).sum())}
-        self._weighing += Weighing(float((each**2).sum()), of_nulls, float(each.max(initial=0)))
+        self._weighing += SquaredWeights(
+            float((each**2).sum()), of_nulls, float(each.max(initial=0))
+        )
         if self._levels is not None:
             self._squares.add(_nan_as_null(column), weights * weights)
 
@@ -178,7 +164,7 @@ class _ColumnReader:
             self._numbers,
             None if self._levels is None else self._levels.levels(),
             weighing=self._weighing
-            and self._weighing + Weighing(0, self._squares.levels().counts, 0),
+            and self._weighing + SquaredWeights(0, self._squares.levels().counts, 0),
         )
 
 

@@ -17,8 +17,8 @@ from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, are_common
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.frequent_items import STORED_LEVELS, FrequentItems
 from imbalance_plugin.profile.history import AMOUNTS, PAIRS, History, Statistic, followed_levels
-from imbalance_plugin.profile.levels import STORED_LEVELS, Levels
 from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Relations, rare_labels
 
 FORMAT_VERSION = 3
@@ -27,7 +27,7 @@ _CLASS_LEVELS = 4
 
 
 @dataclass(frozen=True)
-class Outline:
+class ColumnSchema:
     """What is known of every column, also of one that is no feature: the name of its ``dtype``.
 
     Attributes
@@ -42,18 +42,18 @@ class Outline:
     nulls: float | None = None
     repeats: float | None = None
 
-    def joined(self, other: Outline, part: float) -> Outline:
+    def joined(self, other: ColumnSchema, part: float) -> ColumnSchema:
         """Stand for two tables, of which the ``other`` has this part of the rows."""
 
-        def mean(ours: float | None, theirs: float | None) -> float | None:
-            if ours is None or theirs is None:
-                return theirs if ours is None else ours
-            return (1 - part) * ours + part * theirs
+        def mean(one: float | None, another: float | None) -> float | None:
+            if one is None or another is None:
+                return another if one is None else one
+            return (1 - part) * one + part * another
 
         # A column of nulls tells nothing of its dtype.
         is_other = self.dtype == "Null" or self.nulls == 1 or (part > 0.5 and other.nulls != 1)
         dtype = other.dtype if is_other and other.dtype != "Null" else self.dtype
-        return Outline(dtype, mean(self.nulls, other.nulls), mean(self.repeats, other.repeats))
+        return ColumnSchema(dtype, mean(self.nulls, other.nulls), mean(self.repeats, other.repeats))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +86,11 @@ class Summary:
     columns: Mapping[str, Column]
     target: str | None = None
     segments: tuple[str, ...] = ()
-    crossings: Mapping[tuple[str, str], Levels] = field(default_factory=dict)
+    crossings: Mapping[tuple[str, str], FrequentItems] = field(default_factory=dict)
     group: tuple[str, ...] = ()
     mean_weight: float | None = None
     is_withheld: bool = False
-    outlines: Mapping[str, Outline] = field(default_factory=dict)
+    outlines: Mapping[str, ColumnSchema] = field(default_factory=dict)
     relations: Relations = field(default_factory=Relations)
     history: History | None = None
     tie: str | None = None
@@ -118,7 +118,7 @@ class Summary:
         levels = self.columns[name].as_kind("category").levels
         return {} if levels is None or levels.rest else levels.counts
 
-    def crossing(self, first: str, second: str) -> Levels | None:
+    def crossing(self, first: str, second: str) -> FrequentItems | None:
         if (pairs := self.crossings.get((second, first))) is not None:
             return replace(pairs, counts={pair[::-1]: n for pair, n in pairs.counts.items()})
         return self.crossings.get((first, second))
@@ -181,9 +181,9 @@ class Summary:
                 if name in other.columns
             },
             crossings={
-                names: pairs + theirs
+                names: pairs + another
                 for names, pairs in self.crossings.items()
-                if (theirs := other.crossing(*names)) is not None
+                if (another := other.crossing(*names)) is not None
             },
             is_withheld=False,
             tie=self.tie or other.tie,
@@ -273,7 +273,7 @@ class Summary:
         cut = replace(self, columns=columns)
         listed = cut.listed_levels()
         crossings = {
-            (a, b): Levels(
+            (a, b): FrequentItems(
                 {
                     pair: count
                     for pair, count in pairs.counts.items()
@@ -323,16 +323,16 @@ def _shrunk(column: Column, *, keeps_levels: bool) -> Column:
 
 def _require_alike(first: Summary, second: Summary) -> None:
     clocks = [each.history and each.history.clock for each in (first, second)]
-    for option, ours, theirs in (
+    for option, one, another in (
         ("target", first.target, second.target),
         ("segments", sorted(first.segments), sorted(second.segments)),
         ("group", sorted(first.group), sorted(second.group)),
         ("time", *(each and each.time for each in clocks)),
         ("every", *(each and each.every for each in clocks)),
     ):
-        if ours != theirs:
+        if one != another:
             raise ImbalanceError(
-                f"One profile has {option}={ours!r} and the other {option}={theirs!r}, so they "
+                f"One profile has {option}={one!r} and the other {option}={another!r}, so they "
                 "cannot be added. Make both with the same options."
             )
     one, other = clocks

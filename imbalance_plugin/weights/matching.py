@@ -18,6 +18,7 @@ from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.privacy import BUCKETS, buckets_of
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
+from imbalance_plugin.columns.values import as_floats
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import (
     CLEAR_OF_SLACK,
@@ -25,9 +26,8 @@ from imbalance_plugin.profile.distance import (
     same_precision,
     spread_over,
 )
-from imbalance_plugin.profile.levels import Levels
-from imbalance_plugin.profile.numbers import LARGEST
-from imbalance_plugin.profile.scan import as_floats
+from imbalance_plugin.profile.frequent_items import FrequentItems
+from imbalance_plugin.profile.quantile_sketch import LARGEST
 from imbalance_plugin.stats.design_effect import effective_size
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.ranks import count_reached
@@ -278,7 +278,7 @@ def term_for(current: Column, reference: Column) -> Term:
 
 
 def _term_of_levels(reference: Column) -> Term:
-    known = reference.levels or Levels()
+    known = reference.levels or FrequentItems()
     listed, buckets = known.counts, None
     if known.buckets:
         # In a sum of profiles, most rows of a small level may be among the pooled ones.

@@ -16,11 +16,11 @@ from imbalance_plugin.columns.bins import Bins, CutPoints
 from imbalance_plugin.columns.choice import Features, Kinds
 from imbalance_plugin.columns.labels import keys_from_text, label_column
 from imbalance_plugin.columns.row_weights import WEIGHT, WeightOption, weight_column
+from imbalance_plugin.columns.values import as_floats
 from imbalance_plugin.errors import Caller, ImbalanceError, listed
 from imbalance_plugin.options import known_shares, number
 from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.reference import Reference
-from imbalance_plugin.profile.scan import as_floats
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.table.names import new_column
 from imbalance_plugin.weights.differences import checked_reference, no_shared_features

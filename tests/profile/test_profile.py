@@ -12,7 +12,7 @@ from scipy import stats
 import imbalance_plugin as imb
 from imbalance_plugin.columns.choice import FeatureChoice
 from imbalance_plugin.columns.row_weights import RowWeights
-from imbalance_plugin.profile import levels, scan
+from imbalance_plugin.profile import frequent_items, scan
 from imbalance_plugin.profile.distance import distance, uncovered
 from imbalance_plugin.profile.profile import summary_of
 from imbalance_plugin.profile.reference import Reference
@@ -135,7 +135,7 @@ def test_thirty_numeric_columns_fit_in_100_kb_however_many_rows():
 
 @pytest.mark.parametrize("working", [100_000, 1500])
 def test_levels_past_the_limit_are_pooled(monkeypatch, resize, working):
-    monkeypatch.setattr(levels, "WORKING_LEVELS", working)
+    monkeypatch.setattr(frequent_items, "WORKING_LEVELS", working)
     resize(profile_rows=5000)
     codes = np.random.default_rng(0).zipf(1.2, 50_000) % 5000
     found = columns(pl.DataFrame({"zip": codes}).imbalance.profile())["zip"].levels

@@ -23,6 +23,7 @@ from imbalance_plugin.audit.shift_chart import blurred_for_both, may_name_either
 from imbalance_plugin.audit.unusual import unusual
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.schema.accumulators import SMALLEST_DATE
+from imbalance_plugin.columns.values import LARGEST_AVERAGED
 from imbalance_plugin.errors import listed
 from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.plugin_api.subject import Subject
@@ -38,7 +39,6 @@ from imbalance_plugin.profile.distance import (
     uncovered,
 )
 from imbalance_plugin.profile.history import FEWEST_PERIODS
-from imbalance_plugin.profile.numbers import LARGEST_AVERAGED
 from imbalance_plugin.profile.profile import shown_value
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.stats import shares as stats
@@ -96,8 +96,8 @@ def _by_history(subject: Subject, compared: dict[str, tuple[Column, Column]]) ->
     """Add what no statistic of a period shows: new spellings, and a few wild values."""
     found = {each.column: each for each in unusual(subject, "covariate_shift")}
     floor = subject.given_floors.get("covariate_shift", 0)
-    for name, (ours, theirs) in compared.items():
-        if spelling := respelling(ours, theirs, subject.shared(history_of)):
+    for name, (current, reference) in compared.items():
+        if spelling := respelling(current, reference, subject.shared(history_of)):
             first = found.get(name) or Finding(
                 severity="error", column=name, message="", remedy=_REMEDY, bias=True
             )
@@ -105,14 +105,14 @@ def _by_history(subject: Subject, compared: dict[str, tuple[Column, Column]]) ->
             found[name] = replace(
                 first, message=f"{spelling} {first.message}".strip(), evidence=evidence
             )
-        elif theirs.levels is None and (
+        elif reference.levels is None and (
             name not in found or found[name].evidence["statistic"] == "quantile"
         ):
-            for shift in wild_values(ours, theirs):
+            for shift in wild_values(current, reference):
                 # Many such values are a drift, which the periods have found to be usual.
                 is_few = shift.evidence["share"] < _A_FEW
                 is_sure = shift.p_value < _BEYOND_DOUBT and shift.difference > floor
-                if is_few and is_sure and not _only_moved_on(subject, theirs):
+                if is_few and is_sure and not _only_moved_on(subject, reference):
                     subject.log.histories.pop(name, None)
                     found[name] = Finding(
                         severity="error",
@@ -125,19 +125,21 @@ def _by_history(subject: Subject, compared: dict[str, tuple[Column, Column]]) ->
     yield from found.values()
 
 
-def _only_moved_on(subject: Subject, theirs: Column) -> bool:
+def _only_moved_on(subject: Subject, reference: Column) -> bool:
     """Tell a counter or a date, which differs from table to table as it should.
 
     A reference that is small, or was stored by 0.2.0, may have read it as a feature.
     """
-    numbers = theirs.numbers
+    numbers = reference.numbers
     never_repeats = numbers is not None and numbers.whole and not numbers.repeats
     may_be_dates = numbers is not None and numbers.knots.max() >= SMALLEST_DATE
-    if not (never_repeats or may_be_dates or theirs.dtype in TEXT):
+    if not (never_repeats or may_be_dates or reference.dtype in TEXT):
         return False
-    ours = subject.readings[theirs.name]
-    is_time = ours.is_time and not theirs.dtype.is_temporal()
-    return theirs.kind != "carried" and (is_time or (never_repeats and ours.identifies == "rows"))
+    current = subject.readings[reference.name]
+    is_time = current.is_time and not reference.dtype.is_temporal()
+    return reference.kind != "carried" and (
+        is_time or (never_repeats and current.identifies == "rows")
+    )
 
 
 def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -> None:
@@ -150,9 +152,9 @@ def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -
     ]
     lacking = [name for name in options.choice.candidates if name not in reference.schema]
     pooled = [name for name, pair in compared.items() if _hides_much(subject, *pair)]
-    unique = [name for name, (_, theirs) in compared.items() if _lists_nothing(theirs)]
+    unique = [name for name, (_, reference) in compared.items() if _lists_nothing(reference)]
     carried = [name for name in compared if name in known and known[name].kind == "carried"]
-    embeddings = [name for name, (ours, _) in compared.items() if ours.kind == "embedding"]
+    embeddings = [name for name, (current, _) in compared.items() if current.kind == "embedding"]
     for names, note in (
         (unlike, "left out {}, missing here or of another type than in the reference"),
         (lacking, "left out {}, which the reference lacks"),
@@ -169,8 +171,8 @@ def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -
         subject.note("found no feature to compare with the reference")
     elif not compared.keys() & known.keys():
         subject.skip("No column in features= can be compared with the reference.")
-    for ours, _ in compared.values() if options.group and not subject.shared(history_of) else ():
-        if FEW_ROWS <= ours.rows < _FEWEST_GROUPS * ours.design_effect:
+    for current, _ in compared.values() if options.group and not subject.shared(history_of) else ():
+        if FEW_ROWS <= current.rows < _FEWEST_GROUPS * current.design_effect:
             subject.skip(
                 f"Nearly all rows are in a few groups of {listed(options.group)}, so they tell "
                 f"less than {_FEWEST_GROUPS} independent rows would."
@@ -186,27 +188,30 @@ def _repeats_unlisted(column: Column) -> bool:
     return levels is not None and not (levels.is_nearly_unique and column.dtype in TEXT)
 
 
-def _hides_much(subject: Subject, ours: Column, theirs: Column) -> bool:
+def _hides_much(subject: Subject, current: Column, reference: Column) -> bool:
     """Tell whether the pooled levels hold enough rows to hide a distance past the floor."""
-    if theirs.levels is None or not theirs.levels.rest or _lists_nothing(theirs):
+    if reference.levels is None or not reference.levels.rest or _lists_nothing(reference):
         return False
-    table = cells(ours, theirs)
-    pooled = table.theirs[len(table.levels) :].sum() / theirs.rows
+    table = cells(current, reference)
+    pooled = table.reference[len(table.levels) :].sum() / reference.rows
     return bool(pooled > subject.options.floors["covariate_distance"])
 
 
-def _judge(subject: Subject, ours: Column, theirs: Column) -> Iterator[Finding]:
+def _judge(subject: Subject, current: Column, reference: Column) -> Iterator[Finding]:
     floor = subject.options.floors["covariate_shift"]
-    means = mean_shift(ours, theirs)
+    means = mean_shift(current, reference)
     # The mean of codes says nothing, and that of a flag repeats the share of its level.
-    shifts = level_shifts(ours, theirs) + (means if theirs.levels is None else [])
+    shifts = level_shifts(current, reference) + (means if reference.levels is None else [])
     is_plain = any(abs(each.difference) > floor and each.p_value < _BEYOND_DOUBT for each in shifts)
-    if theirs.levels is None and not is_plain:
-        shifts += wild_values(ours, theirs)
-    gap, gap_floor = distribution_gap(ours, theirs), subject.options.floors["covariate_distance"]
+    if reference.levels is None and not is_plain:
+        shifts += wild_values(current, reference)
+    gap, gap_floor = (
+        distribution_gap(current, reference),
+        subject.options.floors["covariate_distance"],
+    )
     large = [shift for shift in shifts if shift.size > floor]
-    if (large or gap.effect > gap_floor) and _only_moved_on(subject, theirs):
-        subject.note(f"left out {ours.name!r}, which holds dates or numbers the rows")
+    if (large or gap.effect > gap_floor) and _only_moved_on(subject, reference):
+        subject.note(f"left out {current.name!r}, which holds dates or numbers the rows")
         return
     subject.tested([gap.p_value, *(shift.p_value for shift in shifts)])
     subject.compared(
@@ -227,13 +232,16 @@ def _judge(subject: Subject, ours: Column, theirs: Column) -> Iterator[Finding]:
         shift = max(shifts, key=lambda each: abs(each.difference), default=None)
     else:
         return
-    evidence = dict(means[0].evidence) if means and theirs.dtype.is_numeric() else {}
-    evidence |= _evidence(shift) | {"distance": gap.distance, "uncovered": uncovered(ours, theirs)}
-    gross = gross_change(ours, theirs, gap.effect)
+    evidence = dict(means[0].evidence) if means and reference.dtype.is_numeric() else {}
+    evidence |= _evidence(shift) | {
+        "distance": gap.distance,
+        "uncovered": uncovered(current, reference),
+    }
+    gross = gross_change(current, reference, gap.effect)
     yield Finding(
         severity="error" if gross else "warning",
-        column=ours.name,
-        message=f"Column {ours.name!r} {words}. {gross}".strip(),
+        column=current.name,
+        message=f"Column {current.name!r} {words}. {gross}".strip(),
         remedy=_REMEDY if gross else f"{_REMEDY} {_BY_PERIOD}",
         evidence=evidence,
         p_value=p_value,
@@ -289,36 +297,36 @@ class DistributionGap:
     words: str
 
 
-def mean_shift(ours: Column, theirs: Column) -> list[StandardizedShift]:
+def mean_shift(current: Column, reference: Column) -> list[StandardizedShift]:
     """Compare the means by a t-test, if both sides have numbers enough."""
-    if ours.numbers is None or theirs.numbers is None:
+    if current.numbers is None or reference.numbers is None:
         return []
-    first, second = moments = [numbers.moments for numbers in same_precision(ours, theirs)]
+    first, second = moments = [numbers.moments for numbers in same_precision(current, reference)]
     if min(first.count, second.count) < 2:
         return []
-    if ours.dtype.is_numeric():
+    if current.dtype.is_numeric():
         words = f"has a mean of {first.mean:,.6g}, against {second.mean:,.6g}"
     else:
         words = f"is {'higher' if first.mean > second.mean else 'lower'} on average than"
-    found = standardized_gap(moments, [column.design_effect for column in (ours, theirs)])
+    found = standardized_gap(moments, [column.design_effect for column in (current, reference)])
     return [StandardizedShift(*found, words, {"mean": first.mean, "reference_mean": second.mean})]
 
 
-def level_shifts(ours: Column, theirs: Column) -> list[StandardizedShift]:
+def level_shifts(current: Column, reference: Column) -> list[StandardizedShift]:
     """Compare the share of null, and that of each of a category's commonest levels."""
-    table = cells(ours, theirs)
+    table = cells(current, reference)
     places = [at for at, level in enumerate(table.levels) if at < _MOST_LEVELS or level is None]
     if not places:
         return []
     levels = [table.levels[at] for at in places]
-    named = may_name_either(levels, ours, theirs)
+    named = may_name_either(levels, current, reference)
     words = [
         f"is {segment_name(level) if may else WITHHELD}"
         for level, may in zip(levels, named, strict=True)
     ]
     shares = [
         Share(counts[places], column.rows, column.design_effects(levels))
-        for counts, column in ((table.ours, ours), (table.theirs, theirs))
+        for counts, column in ((table.current, current), (table.reference, reference))
     ]
     evidence = [{"value": level} if may else {} for level, may in zip(levels, named, strict=True)]
     ratios = stats.fold_change(stats.ratio(*((each.hits + 1) / each.rows for each in shares)))
@@ -331,28 +339,28 @@ def level_shifts(ours: Column, theirs: Column) -> list[StandardizedShift]:
     ]
 
 
-def wild_values(ours: Column, theirs: Column) -> list[StandardizedShift]:
+def wild_values(current: Column, reference: Column) -> list[StandardizedShift]:
     """Compare the share that is infinite, or outside the reference's range by over its width.
 
     A few such values hardly move the distribution, and they widen the error of the mean as much as
     they move it.
     """
-    if ours.numbers is None or theirs.numbers is None:
+    if current.numbers is None or reference.numbers is None:
         return []
-    sides = same_precision(ours, theirs)
+    sides = same_precision(current, reference)
     finite = sides[1].knots[np.abs(sides[1].knots) < LARGEST_AVERAGED]
     if len(finite) < 2:
         return []
     limits = finite[[0, -1]] + np.ptp(finite) * np.array([-1, 1])
     counts = [round(numbers.count_outside(*limits)) for numbers in sides]
-    if counts[0] * theirs.rows <= counts[1] * ours.rows:
+    if counts[0] * reference.rows <= counts[1] * current.rows:
         return []
     shares = [
         Share(np.array([count]), column.rows, np.array([column.design_effect]))
-        for count, column in zip(counts, (ours, theirs), strict=True)
+        for count, column in zip(counts, (current, reference), strict=True)
     ]
-    evidence = {"reference_range": theirs.blur(finite[[0, -1]])}
-    low, high = (shown_value(value, theirs.dtype) for value in evidence["reference_range"])
+    evidence = {"reference_range": reference.blur(finite[[0, -1]])}
+    low, high = (shown_value(value, reference.dtype) for value in evidence["reference_range"])
     return _share_shifts(shares, [f"is far outside {low} to {high}"], [evidence])
 
 
@@ -377,22 +385,22 @@ def _share_shifts(
     ]
 
 
-def distribution_gap(ours: Column, theirs: Column) -> DistributionGap:
+def distribution_gap(current: Column, reference: Column) -> DistributionGap:
     """Test the distance. No single value can move it by more than one row's share.
 
     The p-value is the tail bound of Kolmogorov and Smirnov's test. For categories it is
     McDiarmid's, on the distance beyond what chance gives on average.
     """
-    found = distance(ours, theirs)
-    variance = sum(column.design_effect / column.rows for column in (ours, theirs))
-    if are_numbers(ours, theirs):
-        is_exact = all(numbers.is_exact for numbers in same_precision(ours, theirs))
+    found = distance(current, reference)
+    variance = sum(column.design_effect / column.rows for column in (current, reference))
+    if are_numbers(current, reference):
+        is_exact = all(numbers.is_exact for numbers in same_precision(current, reference))
         # Thinned curves are a little apart even where their rows are alike.
-        by_chance, words = 0.0 if is_exact else PRECISION, _widest_gap(ours, theirs)
+        by_chance, words = 0.0 if is_exact else PRECISION, _widest_gap(current, reference)
         effect = found if found > by_chance else 0.0
     else:
-        table = cells(ours, theirs)
-        shares = (table.ours + table.theirs) / (ours.rows + theirs.rows)
+        table = cells(current, reference)
+        shares = (table.current + table.reference) / (current.rows + reference.rows)
         by_chance = float(np.sqrt(shares * (1 - shares).clip(0) * variance).sum() / 2)
         effect = math.sqrt(max(found**2 - by_chance**2, 0))
         words = f"{percent(found)} of the rows would need another value to match"
@@ -400,12 +408,12 @@ def distribution_gap(ours: Column, theirs: Column) -> DistributionGap:
     return DistributionGap(found, effect, found + stats.Z * math.sqrt(variance) / 2, p_value, words)
 
 
-def _widest_gap(ours: Column, theirs: Column) -> str:
-    values, our_shares, their_shares = cumulative_shares(ours, theirs)
-    gaps = np.abs(our_shares - their_shares)
+def _widest_gap(current: Column, reference: Column) -> str:
+    values, current_shares, reference_shares = cumulative_shares(current, reference)
+    gaps = np.abs(current_shares - reference_shares)
     line, at = np.unravel_index(gaps.argmax(), gaps.shape)
-    value = shown_value(blurred_for_both(values[[at]], ours, theirs)[0], theirs.dtype)
+    value = shown_value(blurred_for_both(values[[at]], current, reference)[0], reference.dtype)
     return (
-        f"{percent(our_shares[line, at])} of the rows are {'at most' if line else 'below'} "
-        f"{value}, against {percent(their_shares[line, at])}"
+        f"{percent(current_shares[line, at])} of the rows are {'at most' if line else 'below'} "
+        f"{value}, against {percent(reference_shares[line, at])}"
     )

@@ -26,7 +26,7 @@ from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.history import History, Statistic
 from imbalance_plugin.profile.measures import Counting
 from imbalance_plugin.profile.run import WHOLE_TABLE
-from imbalance_plugin.profile.summary import Outline
+from imbalance_plugin.profile.summary import ColumnSchema
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import known_values
@@ -137,7 +137,7 @@ class BrokenKey(SummaryCheck):
 
 
 def _new_fault(
-    subject: Subject, name: str, known: Outline, shares: dict[str, Share]
+    subject: Subject, name: str, known: ColumnSchema, shares: dict[str, Share]
 ) -> Finding | None:
     theirs, has_history = subject.shared(their_summary), subject.shared(history_of) is not None
     message, evidence, p_value = "", {}, None

@@ -21,11 +21,11 @@ from imbalance_plugin.audit.unusual import unusual, with_code
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.labels import binning_advice
 from imbalance_plugin.columns.roles import group_key, lacks_group
+from imbalance_plugin.columns.values import commonest_first
 from imbalance_plugin.describe.distribution import level
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding, Severity
 from imbalance_plugin.plugin_api.subject import Subject
-from imbalance_plugin.profile.levels import commonest_first
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import ALPHA

@@ -49,9 +49,9 @@ class PrevalenceMismatch(Check):
         for baseline in subject.shared(baselines):
             if baseline.source == "reference" and subject.shared(history_of) is not None:
                 continue
-            ours, ratios, p_values = baseline.ours, baseline.odds_ratios, baseline.p_values
-            possible = (baseline.theirs > 0) | (ours.hits > 0)
-            accounted = not baseline.complete or np.isclose(ours.hits.sum(), ours.rows, 1e-12)
+            current, ratios, p_values = baseline.ours, baseline.odds_ratios, baseline.p_values
+            possible = (baseline.theirs > 0) | (current.hits > 0)
+            accounted = not baseline.complete or np.isclose(current.hits.sum(), current.rows, 1e-12)
             within = stats.fold_change(baseline.odds_interval[possible]) < floor
             subject.compared(accounted and within.all())
 
@@ -60,9 +60,9 @@ class PrevalenceMismatch(Check):
                 tested[baseline.theirs.argmax()] = False  # It mirrors the smaller class.
             subject.tested(p_values[tested])
             # A class with no rows is for missing_class to report.
-            effects = np.where(tested & (ours.hits > 0), stats.fold_change(ratios), 0)
+            effects = np.where(tested & (current.hits > 0), stats.fold_change(ratios), 0)
             for (at,) in stats.strongest_first(effects, floor, p_values):
-                label, share = baseline.labels[at], ours.value[at]
+                label, share = baseline.labels[at], current.value[at]
                 count, rows = subject.counts[label], subject.labelled
                 is_gross = stats.fold_change(stats.ratio(share, baseline.theirs[at])) >= _GROSS
                 yield Finding(
@@ -80,7 +80,7 @@ class PrevalenceMismatch(Check):
                         "count": count,
                         "rows": rows,
                         "share": share,
-                        "share_interval": ours.interval()[at],
+                        "share_interval": current.interval()[at],
                         "expected_share": baseline.theirs[at],
                         "odds_ratio": ratios[at],
                         "odds_ratio_interval": baseline.odds_interval[at],
@@ -97,8 +97,10 @@ class SegmentCoverage(SummaryCheck):
     floors: ClassVar = {"segment_coverage": 1.25}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        theirs, segments = subject.shared(their_summary).columns, subject.options.segments
-        shared = [name for name in segments if name in theirs and theirs[name].levels is not None]
+        reference, segments = subject.shared(their_summary).columns, subject.options.segments
+        shared = [
+            name for name in segments if name in reference and reference[name].levels is not None
+        ]
         if lacking := [name for name in segments if name not in shared]:
             if shared:
                 subject.note(f"left out {listed(lacking)}, which the reference lacks")
@@ -107,8 +109,10 @@ class SegmentCoverage(SummaryCheck):
         if subject.shared(history_of) is not None:
             yield from unusual(subject, "segment_coverage")
             return
-        ours = subject.shared(our_reading).summary.columns
-        found = [each for name in shared for each in _compare(subject, ours[name], theirs[name])]
+        current = subject.shared(our_reading).summary.columns
+        found = [
+            each for name in shared for each in _compare(subject, current[name], reference[name])
+        ]
         yield from found
         # A segment that is off by itself would be off in each of its combinations.
         even = [name for name in shared if all(each.column != name for each in found)]
@@ -116,20 +120,22 @@ class SegmentCoverage(SummaryCheck):
             yield from _compare_crossed(subject, names)
 
 
-def _compare(subject: Subject, our_column: Column, their_column: Column) -> Iterator[Finding]:
-    floor, name = subject.options.floors["segment_coverage"], our_column.name
-    table = cells(our_column, their_column)
+def _compare(
+    subject: Subject, current_column: Column, reference_column: Column
+) -> Iterator[Finding]:
+    floor, name = subject.options.floors["segment_coverage"], current_column.name
+    table = cells(current_column, reference_column)
     levels = table.levels[:_MOST_LEVELS]
-    if table.ours[len(levels) :].any() or table.theirs[len(levels) :].any():
+    if table.current[len(levels) :].any() or table.reference[len(levels) :].any():
         subject.note(f"compared only the {len(levels):,} commonest values of {name!r}")
         subject.compared(False)
-    ours, theirs = (
+    current, reference = (
         Share(counts[: len(levels)], side.rows, side.design_effects(levels))
-        for counts, side in ((table.ours, our_column), (table.theirs, their_column))
+        for counts, side in ((table.current, current_column), (table.reference, reference_column))
     )
-    subject.compared((stats.fold_change(stats.ratio_interval(ours, theirs)) < floor).all())
+    subject.compared((stats.fold_change(stats.ratio_interval(current, reference)) < floor).all())
     remedy = f"or weight them: .imbalance.with_weights(reference=..., features={name!r})"
-    for at, finding in _uneven(subject, ours, theirs, remedy):
+    for at, finding in _uneven(subject, current, reference, remedy):
         yield replace(
             finding,
             column=name,
@@ -145,7 +151,7 @@ def _compare_crossed(subject: Subject, names: tuple[str, str]) -> Iterator[Findi
     if first is None or second is None:
         return
     pairs = list(second.counts)[:_MOST_LEVELS]
-    ours, theirs = (
+    current, reference = (
         Share(
             np.array([found.counts.get(pair, 0) for pair in pairs]),
             side.rows,
@@ -153,8 +159,10 @@ def _compare_crossed(subject: Subject, names: tuple[str, str]) -> Iterator[Findi
         )
         for found, side in zip((first, second), sides, strict=True)
     )
-    for at, finding in _uneven(subject, ours, theirs, "or weight them by a column of both values"):
-        if are_common(max(ours.hits[at], theirs.hits[at]), len(pairs)):
+    for at, finding in _uneven(
+        subject, current, reference, "or weight them by a column of both values"
+    ):
+        if are_common(max(current.hits[at], reference.hits[at]), len(pairs)):
             where = (f"{n!r} is {segment_name(x)}" for n, x in zip(names, pairs[at], strict=True))
             yield replace(
                 finding,
@@ -165,28 +173,31 @@ def _compare_crossed(subject: Subject, names: tuple[str, str]) -> Iterator[Findi
 
 
 def _uneven(
-    subject: Subject, ours: Share, theirs: Share, remedy: str
+    subject: Subject, current: Share, reference: Share, remedy: str
 ) -> Iterator[tuple[int, Finding]]:
     """Yield the place of each segment that differs, and a finding that has yet to name it."""
-    p_values, ratios = stats.two_share_test(ours, theirs), stats.ratio(ours.value, theirs.value)
+    p_values, ratios = (
+        stats.two_share_test(current, reference),
+        stats.ratio(current.value, reference.value),
+    )
     intervals, floor = (
-        stats.ratio_interval(ours, theirs),
+        stats.ratio_interval(current, reference),
         subject.options.floors["segment_coverage"],
     )
     subject.tested(p_values)
     found = stats.strongest_first(stats.fold_change(ratios), floor, p_values)
-    for (at,) in sorted(found, key=lambda at: ours.hits[at] > 0):
-        count = ours.hits[at]
+    for (at,) in sorted(found, key=lambda at: current.hits[at] > 0):
+        count = current.hits[at]
+        size = f"{percent(current.value[at])} of the rows" if count else "absent"
         finding = Finding(
-            message=f"{f'{percent(ours.value[at])} of the rows' if count else 'absent'}, against "
-            f"{percent(theirs.value[at])} in the reference.",
+            message=f"{size}, against {percent(reference.value[at])} in the reference.",
             remedy=f"Collect rows in the right mix, {remedy}."
             if count
             else "Collect rows from that segment. No weight can stand in for absent rows.",
             evidence={
                 "count": round(count),
-                "share": ours.value[at],
-                "reference_share": theirs.value[at],
+                "share": current.value[at],
+                "reference_share": reference.value[at],
                 "ratio": ratios[at],
                 "ratio_interval": intervals[at],
             },
@@ -207,16 +218,16 @@ class SchemaMismatch(SummaryCheck):
             yield _mismatch(subject, name, dtype)
 
 
-def _mismatch(subject: Subject, name: str, theirs: str) -> Finding:
+def _mismatch(subject: Subject, name: str, reference: str) -> Finding:
     schema = reference_of(subject).columns
-    ours = dtype_name(subject.schema[name]) if name in subject.schema else None
-    if ours is None:
+    current = dtype_name(subject.schema[name]) if name in subject.schema else None
+    if current is None:
         hint = suggestion(name, [each for each in subject.schema if each not in schema])
         renamed = f" {hint}" if hint.startswith("Did you mean") else ""
         message = f"Column {name!r} of the reference is missing.{renamed}"
         remedy = "Look for a step that dropped or renamed it."
     else:
-        message = f"Column {name!r} is {ours}, and {theirs} in the reference."
+        message = f"Column {name!r} is {current}, and {reference} in the reference."
         remedy = "Look for a change in the source, or in how it is read, and cast the column back."
     return Finding(
         severity="error",
@@ -224,5 +235,5 @@ def _mismatch(subject: Subject, name: str, theirs: str) -> Finding:
         message=message,
         remedy=f"{remedy} If that is as intended, pass ignore={f'schema_mismatch:{name}'!r}, or "
         "leave this column out of the reference.",
-        evidence={"dtype": ours, "reference_dtype": theirs},
+        evidence={"dtype": current, "reference_dtype": reference},
     )

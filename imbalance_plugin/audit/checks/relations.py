@@ -18,8 +18,8 @@ from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.distance import standardized_gap
 from imbalance_plugin.profile.history import Statistic
 from imbalance_plugin.profile.measures import class_means
-from imbalance_plugin.profile.numbers import Moments
 from imbalance_plugin.profile.pairs import measured_pairs
+from imbalance_plugin.profile.quantile_sketch import Moments
 from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Strength
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
@@ -59,21 +59,21 @@ class DependenceShift(SummaryCheck):
 
 def _broken_pairs(subject: Subject, pairs: list[Statistic]) -> dict[Statistic, Finding | None]:
     """Find the pairs that have lost over half their strength, the greatest loss first."""
-    theirs, reading = subject.shared(their_summary), subject.shared(our_reading)
+    reference, reading = subject.shared(their_summary), subject.shared(our_reading)
     found = {}
-    for key, ours in measured_pairs(reading.sample, subject.options.target, pairs).items():
-        sides = (theirs.columns, reading.summary.columns)
+    for key, current in measured_pairs(reading.sample, subject.options.target, pairs).items():
+        sides = (reference.columns, reading.summary.columns)
         effects = [max(side[name].clustering.design_effect for name in key[1:]) for side in sides]
         # Two columns may go together only through the class, whose shares may change.
         views = [
             _loss(before, now, effects)
-            for before, now in zip(theirs.relations.pairs[key], ours, strict=True)
+            for before, now in zip(reference.relations.pairs[key], current, strict=True)
             if before.rows and now.rows
         ]
         loss, p_value = (min(v[0] for v in views), max(v[1] for v in views)) if views else (0, 1)
         subject.tested([p_value])
         if loss >= subject.options.floors["dependence_shift"]:
-            before, now = theirs.relations.pairs[key][0].value, ours[0].value
+            before, now = reference.relations.pairs[key][0].value, current[0].value
             found[key] = Finding(
                 message=f"The {key.topic} of {key.column!r} and {key.detail!r} is {now:.2f}, "
                 f"against {before:.2f} in the reference.",
@@ -120,10 +120,10 @@ class ClassShift(SummaryCheck):
             yield from unusual(subject, "class_shift")
             return
         reading, known = subject.shared(our_reading), subject.shared(their_summary).relations
-        ours = class_means(reading.sample, reading.measurable(known.class_means))
+        current = class_means(reading.sample, reading.measurable(known.class_means))
         found = [
             finding
-            for key, moments in ours.items()
+            for key, moments in current.items()
             if (finding := _moved(subject, key, moments, known.class_means[key]))
         ]
         surest: Mapping[str | None, Finding] = {
@@ -132,9 +132,11 @@ class ClassShift(SummaryCheck):
         yield from sorted(surest.values(), key=lambda each: each.p_value or 0)
 
 
-def _moved(subject: Subject, key: Statistic, ours: Moments, theirs: Moments) -> Finding | None:
+def _moved(
+    subject: Subject, key: Statistic, current: Moments, reference: Moments
+) -> Finding | None:
     _, name, (label, level) = key
-    if min(ours.count, theirs.count) < FEWEST_IN_CLASS:
+    if min(current.count, reference.count) < FEWEST_IN_CLASS:
         return None
     columns = [
         side.columns[name]
@@ -142,23 +144,24 @@ def _moved(subject: Subject, key: Statistic, ours: Moments, theirs: Moments) -> 
     ]
     # Within a class, the rows of a group may be more alike than in the whole table.
     effects = [column.clustering.group_size for column in columns]
-    if math.isclose(ours.mean, theirs.mean, rel_tol=1e-6):
+    if math.isclose(current.mean, reference.mean, rel_tol=1e-6):
         return None
-    difference, _, p_value = standardized_gap([ours, theirs], effects)
-    evidence = {"label": label, "standardized_difference": difference, "rows": int(ours.count)}
+    difference, _, p_value = standardized_gap([current, reference], effects)
+    evidence = {"label": label, "standardized_difference": difference, "rows": int(current.count)}
     if level is None:
         shown = [
-            f"{on_grid(x.mean, abs(ours.mean - theirs.mean) / 20):,.12g}" for x in (ours, theirs)
+            f"{on_grid(x.mean, abs(current.mean - reference.mean) / 20):,.12g}"
+            for x in (current, reference)
         ]
         words = f"has a mean of {shown[0]}"
     else:
         shares = (
             Share(x.mean * x.count, x.count, e)
-            for x, e in zip((ours, theirs), effects, strict=True)
+            for x, e in zip((current, reference), effects, strict=True)
         )
         p_value, shown = (
             float(stats.two_share_test(*shares)),
-            [percent(ours.mean), percent(theirs.mean)],
+            [percent(current.mean), percent(reference.mean)],
         )
         is_named = any(column.may_name([level])[0] for column in columns)
         words = f"is {quoted(level) if is_named else WITHHELD} in {shown[0]} of the rows"

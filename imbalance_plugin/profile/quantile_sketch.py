@@ -21,11 +21,11 @@ from numpy.typing import ArrayLike
 
 from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.columns.privacy import CROWD, are_common, blurred, unit_of
+from imbalance_plugin.columns.values import LARGEST_AVERAGED
 
 WORKING_KNOTS = 2048
 _STORED_CHARACTERS = 3000
 LARGEST = 1e300  # Infinity stands here, so that a gap between two knots is finite.
-LARGEST_AVERAGED = 1e100
 
 # One row in so many is sorted: one more for each of these rows so far, up to the limit. That
 # keeps the standard error of any rank under 0.15 percentage points.
@@ -55,7 +55,7 @@ class Moments:
 
 
 @dataclass(frozen=True, eq=False)
-class Numbers:
+class QuantileSketch:
     """The values of a column, without its nulls. There is at least one.
 
     Attributes
@@ -136,7 +136,7 @@ class Numbers:
         counts = np.append(self.equal, self.between.repeat(steps) / steps)
         return np.append(self.knots, inner)[counts > 0], counts[counts > 0]
 
-    def __add__(self, other: Numbers) -> Numbers:
+    def __add__(self, other: QuantileSketch) -> QuantileSketch:
         knots = _merged(self.knots, other.knots)
         below, through = np.add(self.ranks(knots), other.ranks(knots))
         kept: Ints | slice = slice(None)
@@ -150,7 +150,7 @@ class Numbers:
             is_blurred=self.is_blurred or other.is_blurred,
         )
 
-    def shrunk(self) -> Numbers:
+    def shrunk(self) -> QuantileSketch:
         """Keep as many knots as take about 3 KB of JSON: some 100 floats, or 200 small integers."""
         digits = [self.knots, np.rint(self.equal), np.rint(self.equal + self.count / 100)]
         step = 1 + len(self.knots) // 50
@@ -162,12 +162,12 @@ class Numbers:
         kept = _closest_fit(self.knots, below, through, most)
         return self._with_curve(self.knots[kept], below[kept], through[kept])
 
-    def rounded(self, digits: int) -> Numbers:
+    def rounded(self, digits: int) -> QuantileSketch:
         """Round the counts, which adding two curves leaves fractional."""
         curve = self._with_curve(self.knots, *np.round(self.ranks(self.knots), digits))
         return replace(curve, equal=curve.equal.round(digits), between=curve.between.round(digits))
 
-    def scaled(self, factor: float) -> Numbers:
+    def scaled(self, factor: float) -> QuantileSketch:
         moments = replace(self.moments, count=self.moments.count * factor)
         return replace(
             self, equal=self.equal * factor, between=self.between * factor, moments=moments
@@ -192,7 +192,7 @@ class Numbers:
         grid = blurred(values, self.quantiles, ranks, self.count / heaviest, unit_of(self.knots))
         return np.where(is_kept, values, grid.round() if self.whole else grid)
 
-    def withheld(self, heaviest: float, shared: Collection[float] | None) -> Numbers:
+    def withheld(self, heaviest: float, shared: Collection[float] | None) -> QuantileSketch:
         """Move each knot that few people have onto a grid."""
         places = self.blur(self.knots, heaviest, shared)
         moved = int(np.count_nonzero(places != self.knots))
@@ -206,13 +206,13 @@ class Numbers:
         blurry = _moments(values, counts, found.knots[0], found.knots[-1])
         return replace(found, moments=replace(blurry, count=self.moments.count))
 
-    def as_float32(self) -> Numbers:
+    def as_float32(self) -> QuantileSketch:
         """Round the knots as a Float32 column would hold them, so that its 0.1 equals ours."""
         with np.errstate(over="ignore"):
             rounded = self.knots.astype(np.float32).astype(float).clip(-LARGEST, LARGEST)
         return self._rounded_to(rounded)
 
-    def snapped_to(self, other: Numbers) -> Numbers:
+    def snapped_to(self, other: QuantileSketch) -> QuantileSketch:
         """Take the other's knot for each that differs only in its last bits, like ``3 * 0.1``."""
         if self.whole and other.whole:
             return self
@@ -223,7 +223,7 @@ class Numbers:
         is_apart = np.array_equal(places, self.knots) or np.isin(self.knots, other.knots).all()
         return self if is_apart else self._rounded_to(np.sort(places))
 
-    def restored_by(self, other: Numbers) -> Numbers:
+    def restored_by(self, other: QuantileSketch) -> QuantileSketch:
         """Move each heavy knot that was blurred back to the other's value that it stands for.
 
         Otherwise all of its rows would count as a difference between a table and its own profile.
@@ -243,20 +243,20 @@ class Numbers:
                 places[at], free[best] = other.knots[best], 0
         return self._moved(places) if len(strays) else self
 
-    def _rounded_to(self, places: Floats) -> Numbers:
+    def _rounded_to(self, places: Floats) -> QuantileSketch:
         curve = self._moved(places)
         if len(curve.knots) > 1:
             return curve
         return replace(curve, moments=Moments(self.moments.count, float(curve.knots[0]), 0.0))
 
-    def _moved(self, places: Floats) -> Numbers:
+    def _moved(self, places: Floats) -> QuantileSketch:
         """Move each knot to its place. If it passes another, its own rows go with it."""
         order = np.argsort(places, kind="stable")
         knots, first = np.unique(places[order], return_index=True)
         below, through = replace(self, equal=self.equal[order]).ranks(self.knots)
         return self._with_curve(knots, below[first], through[np.append(first[1:], 0) - 1])
 
-    def _with_curve(self, knots: Floats, below: Floats, through: Floats) -> Numbers:
+    def _with_curve(self, knots: Floats, below: Floats, through: Floats) -> QuantileSketch:
         between = (below[1:] - through[:-1]).clip(0)
         return replace(self, knots=knots, equal=through - below, between=between)
 
@@ -314,7 +314,9 @@ def _closest_fit(knots: Floats, below: Floats, through: Floats, most: int) -> In
     return min(kept, evenly_spaced(through, most), key=lambda each: misfit(each)[0].max())
 
 
-def with_batch(so_far: Numbers | None, values: Floats, weights: Floats | None) -> Numbers:
+def with_batch(
+    so_far: QuantileSketch | None, values: Floats, weights: Floats | None
+) -> QuantileSketch:
     """There is at least one value, none is NaN, and weights are above 0."""
     least, most = np.clip([values.min(), values.max()], -LARGEST, LARGEST).tolist()
     if max(-least, most) == LARGEST:
@@ -337,11 +339,11 @@ def with_batch(so_far: Numbers | None, values: Floats, weights: Floats | None) -
         between = through[kept[1:] - 1] - through[kept[:-1]]
         distinct, counts = distinct[kept], counts[kept]
     moments = _moments(values, weights, least, most)
-    found = Numbers(distinct + 0.0, counts, between, moments, whole, repeats)  # No -0.0.
+    found = QuantileSketch(distinct + 0.0, counts, between, moments, whole, repeats)  # No -0.0.
     return found if so_far is None else so_far + found
 
 
-def _step(so_far: Numbers | None, rows: int) -> int:
+def _step(so_far: QuantileSketch | None, rows: int) -> int:
     if so_far is None or so_far.is_exact:
         return 1
     return min(int(so_far.count // _ROWS_A_STEP), _LONGEST_STEP, rows // _FEWEST_SAMPLED)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from typing import Any, cast
@@ -12,9 +12,9 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, buckets_of
+from imbalance_plugin.columns.values import commonest_first
 from imbalance_plugin.table.spool import detached
 
 STORED_LEVELS = 1000
@@ -29,7 +29,7 @@ _WORKING_BYTES = 2**25  # Long texts leave room for fewer levels.
 
 
 @dataclass(frozen=True)
-class Levels:
+class FrequentItems:
     """The values of a column, without its nulls.
 
     Attributes
@@ -79,15 +79,15 @@ class Levels:
         filler = max(self.counts.values(), default=0) if distinct > MANY_LEVELS else 0
         return distinct >= _NEARLY_UNIQUE * (self.count - filler)
 
-    def all_pooled(self) -> Levels:
+    def all_pooled(self) -> FrequentItems:
         """Pool every level, except a filler such as ``"none"`` that many rows share."""
         has_filler = max(self.counts.values(), default=0) >= max(MANY_LEVELS, self.count / 10)
         return self.shrunk(int(has_filler))
 
-    def __add__(self, other: Levels) -> Levels:
+    def __add__(self, other: FrequentItems) -> FrequentItems:
         counts = Counter(self.counts)
         counts.update(other.counts)
-        return Levels(
+        return FrequentItems(
             commonest_first(counts),
             self.rest + other.rest,
             self.slack + other.slack,
@@ -99,13 +99,13 @@ class Levels:
             _added(self.buckets, other.buckets),
         ).shrunk(WORKING_LEVELS)
 
-    def shrunk(self, most: int) -> Levels:
+    def shrunk(self, most: int) -> FrequentItems:
         """Pool all but the commonest levels. If any are pooled, so are those of a single row."""
         if len(self.counts) <= most:
             return self
         return self.keeping([at < most and n > 1 for at, n in enumerate(self.counts.values())])
 
-    def keeping(self, marks: Iterable[bool]) -> Levels:
+    def keeping(self, marks: Iterable[bool]) -> FrequentItems:
         """Pool the listed levels that are not marked.
 
         The buckets of a few levels would hint at each of them, so only many levels get buckets.
@@ -113,7 +113,7 @@ class Levels:
         kept = dict(itertools.compress(self.counts.items(), marks))
         pooled = {level: count for level, count in self.counts.items() if level not in kept}
         has_buckets = self.buckets or len(pooled) >= BUCKETS
-        return Levels(
+        return FrequentItems(
             kept,
             self.rest + sum(pooled.values()),
             self.slack + max(pooled.values(), default=0),
@@ -122,11 +122,11 @@ class Levels:
             _added(self.buckets, _bucket_counts(pooled)) if has_buckets else (),
         )
 
-    def scaled(self, factor: float) -> Levels:
+    def scaled(self, factor: float) -> FrequentItems:
         counts = {level: count * factor for level, count in self.counts.items()}
         rest, slack, maybe = (factor * each for each in (self.rest, self.slack, self.maybe_listed))
         buckets = tuple(factor * each for each in self.buckets)
-        return Levels(counts, rest, slack, self.pooled_levels, maybe, buckets)
+        return FrequentItems(counts, rest, slack, self.pooled_levels, maybe, buckets)
 
 
 def _bucket_counts(counts: Mapping[Any, float]) -> tuple[float, ...]:
@@ -137,37 +137,12 @@ def _added(first: tuple[float, ...], second: tuple[float, ...]) -> tuple[float, 
     return tuple(map(sum, itertools.zip_longest(first, second, fillvalue=0)))
 
 
-def level_codes(values: pl.Series, levels: Sequence[Any]) -> Ints:
-    """Number each value by its place in ``levels``, from 1. Any other value and null are 0."""
-    if values.dtype in TEXT:
-        texts = values if values.dtype == pl.String else values.cast(pl.String)
-        codes = texts.cast(pl.Enum(list(map(str, levels))), strict=False).to_physical()
-        if codes.has_nulls():
-            codes = codes.cast(pl.Int64).fill_null(-1)
-        return np.asarray(np.add(codes.to_numpy(), 1, dtype=np.int64))
-    # Levels from another table may not fit this dtype, so Python compares the distinct values.
-    numbers = {level: at for at, level in enumerate(levels, start=1)}
-    distinct = values.drop_nulls().unique()
-    places = pl.Series([numbers.get(each, 0) for each in distinct], dtype=pl.Int64)
-    if len(distinct) > 2:
-        return values.replace_strict(distinct, places, default=0).to_numpy()
-    found = np.zeros(len(values), np.int64)
-    for at, place in enumerate(places):
-        found += place * values.eq_missing(distinct.slice(at, 1)).to_numpy()
-    return found
-
-
-def commonest_first(counts: Mapping[Any, float]) -> dict[Any, float]:
-    """Order levels by their counts. Ties go by level, so the order of the rows plays no part."""
-    return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
-
-
 class LevelCounter:
     """Counts the levels of batch after batch in Polars, which is much faster than in a dict."""
 
     def __init__(self) -> None:
         self._tables: list[pl.DataFrame] = []
-        self._pooled = Levels()
+        self._pooled = FrequentItems()
         self._rows = 0
 
     def add(self, values: pl.Series, weights: pl.Series | None) -> None:
@@ -184,9 +159,9 @@ class LevelCounter:
         if sum(each.height for each in self._tables) > WORKING_LEVELS or size > 2 * _WORKING_BYTES:
             self._tables = [detached(self._gathered())]
 
-    def levels(self) -> Levels:
+    def levels(self) -> FrequentItems:
         if not self._tables:
-            return Levels()
+            return FrequentItems()
         table = self._gathered()
         if table["level"].dtype in (pl.Categorical, pl.Enum):
             table = table.cast({"level": pl.String})
@@ -210,7 +185,7 @@ class LevelCounter:
             else values.clear()
         )
         lone = len(values) - len(repeated)
-        self._pooled += Levels({}, lone, min(lone, 1), lone)
+        self._pooled += FrequentItems({}, lone, min(lone, 1), lone)
         return repeated
 
     def _gathered(self) -> pl.DataFrame:
@@ -223,7 +198,7 @@ class LevelCounter:
         counts = table["count"]
         cut = counts.sort(descending=True)[most // 2]
         pooled = counts.filter(counts <= cut)
-        self._pooled += Levels({}, cast(float, pooled.sum()), cut, len(pooled))
+        self._pooled += FrequentItems({}, cast(float, pooled.sum()), cut, len(pooled))
         return table.filter(counts > cut)
 
 

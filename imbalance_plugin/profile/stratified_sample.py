@@ -19,12 +19,16 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.row_weights import RowWeights
+from imbalance_plugin.columns.values import (
+    LARGEST_AVERAGED,
+    as_floats,
+    commonest_first,
+    level_codes,
+)
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.profile.entities import Entities, can_identify, keys_of, with_sharing
-from imbalance_plugin.profile.levels import commonest_first, level_codes
-from imbalance_plugin.profile.numbers import LARGEST_AVERAGED
-from imbalance_plugin.profile.scan import SummaryPlan, as_floats, summarize
+from imbalance_plugin.profile.scan import SummaryPlan, summarize
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.spool import detached
@@ -39,7 +43,7 @@ _CODED_LEVELS = 11
 
 
 @dataclass(frozen=True)
-class Classes:
+class NotableClasses:
     """Some ``labels`` of a ``target``, which are numbered from 1. Any other row is in class 0."""
 
     target: str | None = None
@@ -80,7 +84,7 @@ class Periods:
 
 
 @dataclass(frozen=True)
-class Census:
+class PeriodCounts:
     """The rows of each class in the latest periods, and in the whole table.
 
     Attributes
@@ -92,7 +96,7 @@ class Census:
     """
 
     clock: Clock | None
-    classes: Classes
+    classes: NotableClasses
     starts: Floats
     first: Floats
     last: Floats
@@ -100,7 +104,9 @@ class Census:
     totals: Floats
 
     @classmethod
-    def of(cls, table: Table, clock: Clock | None, classes: Classes, most: int) -> Census:
+    def of(
+        cls, table: Table, clock: Clock | None, classes: NotableClasses, most: int
+    ) -> PeriodCounts:
         pieces = list(table.map(functools.partial(_counted, clock, classes, most)))
         lines = _latest(pl.concat(lines for lines, _ in pieces), most)
         spans = lines.drop_nulls("start").group_by("start").agg(pl.min("first"), pl.max("last"))
@@ -144,7 +150,7 @@ def slices(piece: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:
 
 
 def _counted(
-    clock: Clock | None, classes: Classes, most: int, piece: AnyFrame
+    clock: Clock | None, classes: NotableClasses, most: int, piece: AnyFrame
 ) -> tuple[pl.DataFrame, Floats]:
     schema, totals = piece.collect_schema(), np.zeros(len(classes.labels) + 1)
     names = [name for name in (clock.time if clock else None, classes.target) if name is not None]
@@ -246,7 +252,11 @@ class Sample:
 
 
 def surveyed(
-    table: Table, plan: SummaryPlan, census: Census, periods: Periods, extra: Sequence[str] = ()
+    table: Table,
+    plan: SummaryPlan,
+    census: PeriodCounts,
+    periods: Periods,
+    extra: Sequence[str] = (),
 ) -> tuple[Summary, Sample]:
     """Summarize a table, and sample its features and some ``extra`` columns in the same read."""
     measured = (name for name, kind in plan.kinds.items() if kind != "carried")
@@ -304,7 +314,7 @@ class _Drawing:
     names: list[str]
     others: list[str]
     periods: Periods
-    classes: Classes
+    classes: NotableClasses
     chances: Floats
     weights: RowWeights | None
 
