@@ -433,7 +433,7 @@ class _Run:
         yield from ()
 
 
-class _Step(LazyFrameResolver):
+class _LazyStep(LazyFrameResolver):
     def __init__(self, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> None:
         self._schema = schema
         self._plan = plan
@@ -479,9 +479,9 @@ class _Step(LazyFrameResolver):
         return result, ResolvedLazyFrameProps(version_key=uuid.uuid4().hex)
 
 
-def _named_step(name: str, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> _Step:
+def _named_step(name: str, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> _LazyStep:
     """Polars shows a step by the name of its class."""
-    return cast(_Step, type(name, (_Step,), {})(schema, plan))
+    return cast(_LazyStep, type(name, (_LazyStep,), {})(schema, plan))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from imbalance_plugin.columns.dtypes import is_number
 from imbalance_plugin.columns.roles import number_column, refuse_target
 from imbalance_plugin.errors import Caller, ImbalanceError, counted
 from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.table.exact_sums import exact_sums, line_total
+from imbalance_plugin.table.exact_sums import exact_sums, subtotal
 from imbalance_plugin.table.names import existing, known_values, quotient
 from imbalance_plugin.table.table import Table
 
@@ -81,13 +81,13 @@ def weight_in_force(
     lines = pl.concat(table.map(functools.partial(_sums, name, target)))
     lines = lines if target is None else lines.drop_nulls("label")
     refuse_bad_weights(name, int(lines.filter(pl.col("power").is_null())["rows"].sum()))
-    rows, total = lines.select(pl.sum("positive"), line_total().sort().sum()).row(0)
+    rows, total = lines.select(pl.sum("positive"), subtotal().sort().sum()).row(0)
     weights = RowWeights(name, total / rows if total else 1.0)
     if weight is not None or target is None:
         return weights
     classes = lines.group_by("label").agg(
         pl.sum("rows"),
-        total=line_total().sort().sum(),
+        total=subtotal().sort().sum(),
         is_constant=pl.max("heaviest") <= pl.min("lightest") * (1 + 1e-6),
     )
     classes = classes.filter(pl.col("total") > 0).sort("rows", "total", descending=True)

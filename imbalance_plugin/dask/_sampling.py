@@ -19,7 +19,7 @@ from imbalance_plugin.dask._storage import Location
 from imbalance_plugin.dask._table import ClusterTable, Locations, Piece
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import is_row_wise
-from imbalance_plugin.sampling.mix import MixPlan, MixRequest, Weighing, copies
+from imbalance_plugin.sampling.mix import MixPlan, MixRequest, WeightFactors, copies
 from imbalance_plugin.sampling.sample import SampleRequest, Selection, select
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.strata import repeated_positions, rows_where
@@ -102,16 +102,16 @@ def mix(
     destination = table.output(output, overwrite=overwrite)
     table = table.with_columns(request.extra_columns)
     plan, heights = MixPlan.of(table, request), [piece.rows for piece in table.pieces]
-    times, weighing = np.split(plan.times, np.cumsum(heights)[:-1]), plan.weighing
+    times, factors = np.split(plan.times, np.cumsum(heights)[:-1]), plan.factors
 
     batch_rows = new_rows_per_task(table)
-    numbers, shared = itertools.count(len(heights)), table.cluster.broadcast(weighing)
+    numbers, shared = itertools.count(len(heights)), table.cluster.broadcast(factors)
     duplicates = (
         (destination, shared, piece, next(numbers), positions.astype(np.uint32))
         for piece, own in zip(table.pieces, times, strict=True)
         for positions in repeated_positions(np.maximum(own, 1) - 1, batch_rows)
     )
-    write = functools.partial(_write_kept, destination, weighing)
+    write = functools.partial(_write_kept, destination, factors)
     with destination.writing(table.cluster) as written:
         written += table.map(write, itertools.count(), times)
         written += table.cluster.map(_write_duplicates, duplicates)
@@ -123,13 +123,13 @@ def _write_selected(output: Output, piece: pl.LazyFrame, number: int, selection:
 
 
 def _write_kept(
-    output: Output, weighing: Weighing, piece: pl.LazyFrame, number: int, times: Ints
+    output: Output, factors: WeightFactors, piece: pl.LazyFrame, number: int, times: Ints
 ) -> str:
-    return output.write(weighing.of(rows_where(piece.collect(), times > 0)), number)
+    return output.write(factors.of(rows_where(piece.collect(), times > 0)), number)
 
 
 def _write_duplicates(
-    output: Output, weighing: Weighing, piece: Piece, number: int, positions: Ints
+    output: Output, factors: WeightFactors, piece: Piece, number: int, positions: Ints
 ) -> str:
     rows = piece.scan().slice(positions[0], positions[-1] + 1 - positions[0]).collect()
-    return output.write(weighing.of(copies(rows, positions - positions[0])), number)
+    return output.write(factors.of(copies(rows, positions - positions[0])), number)

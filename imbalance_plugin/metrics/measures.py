@@ -27,7 +27,7 @@ from imbalance_plugin.metrics.share_intervals import WeightSums, share_interval
 from imbalance_plugin.options import one_of
 from imbalance_plugin.stats.design_effect import effective_size
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, at_least
-from imbalance_plugin.table.exact_sums import exact_sums, line_squares, line_total
+from imbalance_plugin.table.exact_sums import exact_sums, subtotal, subtotal_of_squares
 from imbalance_plugin.table.names import Names, aggregated, known_values, refuse_clash
 
 _MOST_CELLS = 10_000_000  # A confusion matrix of this size takes some hundred MB.
@@ -208,7 +208,7 @@ def _clustered_cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     rows = predictions.rows(frame, predicted=predicted).drop_nulls(sides)
     table = exact_sums(rows, [*keys, *sides]).collect().with_columns(weight="power")
     table = table.cast(dict.fromkeys(sides, predictions.label_dtype)).sort(*keys, *sides, "power")
-    total, right = line_total() / weight_unit(table), pl.col("actual") == pl.col("predicted")
+    total, right = subtotal() / weight_unit(table), pl.col("actual") == pl.col("predicted")
     as_actual = table.select(*keys, label="actual", tp=total * right, fn=total * ~right)
     as_predicted = table.select(*keys, label="predicted", fp=total * ~right)
     lines = pl.concat([as_actual, as_predicted], how="diagonal").lazy()
@@ -304,7 +304,7 @@ def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
         query = query.with_columns(weight=1.0, heaviest=1.0)
     else:
         query = exact_sums(rows, keys)
-        query = query.with_columns(count=line_total(), squares=line_squares(), weight="power")
+        query = query.with_columns(count=subtotal(), squares=subtotal_of_squares(), weight="power")
     table = predictions.complete(query.collect(), "predicted", name, pl.col("rows"))
     total = int(table["rows"].sum())
     labels.check_classes(

@@ -26,7 +26,7 @@ from imbalance_plugin.metrics.curve import scored_rows
 from imbalance_plugin.metrics.mixture import Mixture
 from imbalance_plugin.metrics.predictions import Predictions, weight_unit
 from imbalance_plugin.stats.design_effect import effective_size
-from imbalance_plugin.table.exact_sums import exact_sums, line_squares, line_total
+from imbalance_plugin.table.exact_sums import exact_sums, subtotal, subtotal_of_squares
 from imbalance_plugin.table.names import Names, known_values, refuse_clash
 from imbalance_plugin.table.table import FrameTable, other_frame
 
@@ -213,8 +213,8 @@ def _counts(
     lines = table.select(
         "place",
         "bin",
-        total=line_total() / unit,
-        squares=line_squares() * (pl.col("power") / unit) ** 2,
+        total=subtotal() / unit,
+        squares=subtotal_of_squares() * (pl.col("power") / unit) ** 2,
     )
     at, numbers, totals, squares = (each.to_numpy() for each in lines)
     np.add.at(counts, (at, numbers), totals)

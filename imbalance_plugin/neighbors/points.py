@@ -117,19 +117,13 @@ class Points:
 
     def squared_distances(self, rows: Ints, others: Ints) -> Floats:
         """Return the squared distance from each of ``rows`` to the matching one of ``others``."""
-        gaps = self.numbers.take(rows, axis=0)
-        facing = self.numbers.take(others, axis=0)
-        mismatches: Any = 0
-        if self.nullable.any():
-            mismatches = np.count_nonzero(np.isnan(gaps) != np.isnan(facing), axis=1)
-        if self.categories.shape[1]:
-            differ = self.categories.take(rows, axis=0) != self.categories.take(others, axis=0)
-            mismatches = mismatches + np.count_nonzero(differ, axis=1)
+        gaps, mismatches = differences(
+            (self.numbers.take(rows, axis=0), self.numbers.take(others, axis=0)),
+            (self.categories.take(rows, axis=0), self.categories.take(others, axis=0)),
+            has_nulls=bool(self.nullable.any()),
+        )
         # Subtracting before weighting keeps equal gaps exactly equal, so ties stay ties.
-        gaps -= facing
         gaps *= self.weights
-        if self.nullable.any():
-            np.nan_to_num(gaps, copy=False)
         squared: Floats = np.einsum("ij,ij->i", gaps, gaps) + mismatches
         return squared
 
@@ -158,6 +152,24 @@ class Points:
             levels[np.argsort(-sizes, kind="stable")[:INDICATED_LEVELS]]
             for levels, sizes in tallies
         ]
+
+
+def differences(
+    numbers: tuple[Floats, Floats], categories: tuple[Ints, Ints], *, has_nulls: bool
+) -> tuple[Floats, Ints | int]:
+    """Compare two arrays of rows, whose last axis holds the features.
+
+    Return the differences of the numbers, with 0 where either is null, and for each pair of rows
+    the count of mismatches: categories that differ, and numbers that are null on one side only.
+    """
+    gaps = numbers[0] - numbers[1]
+    mismatches: Any = 0
+    if has_nulls:
+        mismatches = np.count_nonzero(np.isnan(numbers[0]) != np.isnan(numbers[1]), axis=-1)
+        np.nan_to_num(gaps, copy=False)
+    if categories[0].shape[-1]:
+        mismatches = mismatches + np.count_nonzero(categories[0] != categories[1], axis=-1)
+    return gaps, mismatches
 
 
 def _span(numbers: Floats, lesser: np.ufunc, greater: np.ufunc) -> float:

@@ -88,20 +88,20 @@ def exact_distances(points: Points, rows: Ints, others: Ints) -> Floats:
     return squared
 
 
-class Copies(NamedTuple):
+class IdenticalRows(NamedTuple):
     """For each row: the place of the ``first`` that equals it, and how many come ``earlier``."""
 
     first: Ints
     earlier: Ints
 
 
-def find_copies(points: Points, rows: Ints) -> Copies:
-    """Find copies among ``rows``. Those too rare to meet in a sample do no harm, and are missed."""
+def find_duplicates(points: Points, rows: Ints) -> IdenticalRows:
+    """Find identical ``rows``. If a sample has none, they are too rare to matter, so stop there."""
     places = np.arange(len(rows))
-    copies = Copies(places.copy(), np.zeros_like(places))
+    duplicates = IdenticalRows(places.copy(), np.zeros_like(places))
     sample = rows[sample_positions(len(rows), _SAMPLED_ROWS)]
     if np.diff(np.sort(_fingerprints(points, sample))).all():
-        return copies
+        return duplicates
     order = _fingerprints(points, rows).argsort(kind="stable")
     # A shared fingerprint only brings rows together. Each is then compared with the one before.
     starts_run = np.ones(len(rows), bool)
@@ -109,13 +109,13 @@ def find_copies(points: Points, rows: Ints) -> Copies:
         bits = _bits(points, rows[order[start - 1 : start + _BLOCK_ROWS]])
         starts_run[start : start + _BLOCK_ROWS] = (bits[1:] != bits[:-1]).any(axis=1)
     run_starts = np.maximum.accumulate(places * starts_run)
-    copies.first[order], copies.earlier[order] = order[run_starts], places - run_starts
-    return copies
+    duplicates.first[order], duplicates.earlier[order] = order[run_starts], places - run_starts
+    return duplicates
 
 
-def without_surplus_copies(points: Points, candidates: Ints, k: int) -> Ints:
+def without_surplus_duplicates(points: Points, candidates: Ints, k: int) -> Ints:
     """Return ascending ``candidates``, less those that follow ``k`` identical ones."""
-    return candidates[find_copies(points, candidates).earlier < k]
+    return candidates[find_duplicates(points, candidates).earlier < k]
 
 
 def _fingerprints(points: Points, rows: Ints) -> Words:

@@ -18,7 +18,7 @@ from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.neighbors import partitions, tiles, tree
 from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.neighbors.ranking import Ranking, exact_distances, find_copies
+from imbalance_plugin.neighbors.ranking import Ranking, exact_distances, find_duplicates
 from imbalance_plugin.neighbors.settings import current_settings, run_here, warn_if_slow
 from imbalance_plugin.options import one_of, whole_number
 from imbalance_plugin.table.spool import require_memory
@@ -132,9 +132,10 @@ def _untied(
 ) -> Ints:
     """Search again, with ties going to the rows whose random ``places`` are nearest the query's."""
     k, rows = squared.shape[1], np.empty(squared.shape, np.int64)
-    # Copies need no search, which would take quadratic time. Each takes the next in their ring.
+    # A search among many duplicates would take quadratic time. Instead, each set of duplicates is
+    # put in a random cyclic order, a ring, in which each row takes the k rows that follow it.
     groups = np.full(len(points), -1)
-    groups[candidates] = find_copies(points, candidates).first
+    groups[candidates] = find_duplicates(points, candidates).first
     ring = candidates[np.lexsort((places[candidates], groups[candidates]))]
     starts, ends = (groups[ring].searchsorted(groups[queries], side) for side in ("left", "right"))
     in_ring, at = ends - starts > k, np.empty(len(points), np.int64)

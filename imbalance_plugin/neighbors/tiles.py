@@ -15,7 +15,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.neighbors.estimates import PADDING, Estimates, Estimator
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.neighbors.ranking import Ranking, find_copies, without_surplus_copies
+from imbalance_plugin.neighbors.ranking import Ranking, find_duplicates, without_surplus_duplicates
 from imbalance_plugin.neighbors.shortlist import DONE, Pairs, shortlister
 from imbalance_plugin.threads import parallel_map
 
@@ -50,12 +50,12 @@ def rank(ranking: Ranking, candidates: Ints, *, stop_early: bool = False) -> Non
     if count * len(candidates) <= _FEW_PAIRS:
         ranking.add_all(candidates)
         return
-    if count * len(candidates) <= _SHORTLIST_PAIRS:  # Too few for copies to do harm.
+    if count * len(candidates) <= _SHORTLIST_PAIRS:  # Too few for duplicates to do harm.
         _rank_in_blocks(ranking, candidates, stop_early)
         return
 
-    candidates = without_surplus_copies(points, candidates, k)
-    first = find_copies(points, ranking.queries).first
+    candidates = without_surplus_duplicates(points, candidates, k)
+    first = find_duplicates(points, ranking.queries).first
     places = np.arange(count)
     if (first == places).all():
         _rank_in_blocks(ranking, candidates, stop_early)

@@ -7,7 +7,7 @@ import numpy as np
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.neighbors import tiles
 from imbalance_plugin.neighbors.points import Points
-from imbalance_plugin.neighbors.ranking import exact_distances, without_surplus_copies
+from imbalance_plugin.neighbors.ranking import exact_distances, without_surplus_duplicates
 from imbalance_plugin.threads import parallel_map
 
 _QUERY_BLOCK = 4096
@@ -25,7 +25,7 @@ def search(points: Points, queries: Ints, candidates: Ints, k: int) -> tiles.Fou
     """Return the rows and squared distances of each query's ``k`` nearest candidates."""
     from scipy import spatial
 
-    candidates = without_surplus_copies(points, candidates, k)
+    candidates = without_surplus_duplicates(points, candidates, k)
     if k + _SPARE > len(candidates):
         return tiles.search(points, queries, candidates, k)
     coordinates = ((points.numbers - points.center) * points.weights)[:, points.weights > 0]

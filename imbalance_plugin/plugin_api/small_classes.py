@@ -12,14 +12,14 @@ from functools import cached_property
 
 import numpy as np
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.errors import PluginError, Warn
-from imbalance_plugin.neighbors.encoding import Encoding, inverse
+from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.small_groups import nearest_within_groups
 from imbalance_plugin.plugin_api.neighbor_warnings import only_duplicates, too_few_rows
+from imbalance_plugin.table.strata import spans
 
-# Differences computed at a time. As float64 they take 2 MiB, about the size of a CPU cache.
-_CHUNK_CELLS = 2**18
 # An int64 sort key has these random bits. The 19 bits above them number up to 524,288 classes.
 _RANDOM_BITS = 44
 
@@ -77,20 +77,10 @@ class SmallClasses:
 
         A class of ``n`` rows fills only the first ``n - 1`` columns. The search is brute force.
         """
-        points, counts = self.points(), self.counts
-        neighbors = np.zeros((len(points), min(k_neighbors, counts.max())), np.int64)
-        all_duplicates, starts = np.zeros(len(counts), bool), np.cumsum(counts) - counts
-        width = points.numbers.shape[1] + points.categories.shape[1]
-        for count in np.unique(counts[counts > 1]):
-            classes = np.flatnonzero(counts == count)
-            k, at_once = min(k_neighbors, count - 1), max(1, _CHUNK_CELLS // (count**2 * width))
-            for chunk in np.split(classes, range(at_once, len(classes), at_once)):
-                rows = starts[chunk, None] + np.arange(count)
-                squared = self._squared_distances(points.numbers[rows], points.categories[rows])
-                squared[:, np.arange(count), np.arange(count)] = np.inf
-                nearest = self._nearest(squared, k)
-                neighbors[rows, :k] = nearest + starts[chunk, None, None]
-                all_duplicates[chunk] = ~np.take_along_axis(squared, nearest, -1).any(axis=(1, 2))
+        counts, scale = self.counts, self._encoding if self._scale else None
+        neighbors, all_duplicates = nearest_within_groups(
+            self.points(), counts, k_neighbors, self.rng, scale=scale
+        )
         for code in np.flatnonzero((counts <= k_neighbors) | all_duplicates).tolist():
             if counts[code] <= k_neighbors:
                 self.warn(*too_few_rows(self.name(code), int(counts[code]), k_neighbors))
@@ -105,37 +95,3 @@ class SmallClasses:
     def warn(self, code: str, message: str) -> None:
         """Warn the user, as `Task.warn` does."""
         self._warn(code, message[:1].upper() + message[1:])
-
-    def _nearest(self, squared: Floats, k: int) -> Ints:
-        """Return the indices of the ``k`` smallest distances. A tie for the last one is random."""
-        nearest = np.argsort(squared, kind="stable")
-        last, following = np.moveaxis(
-            np.take_along_axis(squared, nearest[..., k - 1 : k + 1], -1), -1, 0
-        )
-        tied = squared[last == following]
-        nearest[last == following] = np.lexsort((self.rng.random(tied.shape), tied))
-        return nearest[..., :k]
-
-    def _squared_distances(self, numbers: Floats, categories: Ints) -> Floats:
-        """Return the squared distances between all pairs of rows within each class.
-
-        The axes of the input are class, row and feature. A category that differs, or a number that
-        is missing in only one of the rows, adds 1.
-        """
-        missing = np.isnan(numbers)
-        differences = numbers[:, :, None] - numbers[:, None]
-        mismatches = (categories[:, :, None] != categories[:, None]).sum(axis=-1)
-        if missing.any():
-            mismatches += (missing[:, :, None] != missing[:, None]).sum(axis=-1)
-            np.nan_to_num(differences, copy=False)
-        if self._scale:
-            # The mean squared difference between all pairs is twice the variance.
-            pairs = np.maximum((~missing).sum(axis=1), 1) ** 2
-            deviations = np.sqrt(np.einsum("cijf,cijf->cf", differences, differences) / (2 * pairs))
-            differences *= self._encoding.shared_in_blocks(inverse(deviations))[:, None, None]
-        return np.asarray(np.einsum("cijf,cijf->cij", differences, differences) + mismatches)
-
-
-def spans(starts: Ints, lengths: Ints) -> Ints:
-    """Concatenate the integer ranges that have these ``starts`` and ``lengths``."""
-    return np.arange(lengths.sum()) + (starts - (np.cumsum(lengths) - lengths)).repeat(lengths)

@@ -17,7 +17,7 @@ from imbalance_plugin.errors import PluginError, Warn
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.options import random_stream
-from imbalance_plugin.plugin_api.small_classes import SmallClasses, spans
+from imbalance_plugin.plugin_api.small_classes import SmallClasses
 from imbalance_plugin.plugin_api.strategy import Edit, Strategy
 from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.class_sizes import ClassSizes, Group
@@ -27,6 +27,7 @@ from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.resample.safeguards import check_drastic_changes, refuse_dropped_weights
 from imbalance_plugin.resample.source import Held, Kept, Source
 from imbalance_plugin.resample.strategies.at_random import RandomOver, RandomUnder
+from imbalance_plugin.table.strata import spans
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import with_progress
 

@@ -1,4 +1,4 @@
-"""What a draw gives with ``key=``: the rows of a class whose keys have the lowest lots."""
+"""What a draw gives with ``key=``: the rows of a class whose keys have the lowest hashes."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints, Mask, Words
-from imbalance_plugin.plugin_api.small_classes import spans
 from imbalance_plugin.resample.class_sizes import ClassSizes
 from imbalance_plugin.resample.request import ResampleRequest
-from imbalance_plugin.table.line import Line, Lots
-from imbalance_plugin.table.strata import Strata, sizes_of
+from imbalance_plugin.table.bottom_k import RandomNumbers, RandomOrder
+from imbalance_plugin.table.strata import Strata, sizes_of, spans
 from imbalance_plugin.table.table import Table
 
 
@@ -22,8 +21,10 @@ class KeyedDraws:
     def __init__(self, table: Table, request: ResampleRequest, class_sizes: ClassSizes) -> None:
         self._strata = strata = class_sizes.strata
         deciding = table.select(list(dict.fromkeys([*strata.columns, *request.key]))).read_once()
-        lots = Lots(request.key, f"resample {request.seed}")
-        self._line = Line(deciding, strata.counts, lots, functools.partial(_by_lot, strata))
+        numbers = RandomNumbers(request.key, f"resample {request.seed}")
+        self._order = RandomOrder(
+            deciding, strata.counts, numbers, functools.partial(_by_random_number, strata)
+        )
         self._likely = np.array(class_sizes.sizes) % strata.counts
         self._marks = self._marked(self._likely)
 
@@ -45,14 +46,14 @@ class KeyedDraws:
     def _marked(self, sizes: Ints) -> Mask:
         """Mark the rows that are drawn, stratum by stratum."""
         marks, reached = np.zeros(self._strata.counts.sum(), bool), self._strata.starts.copy()
-        for codes, drawn in self._line.map_batches(self._line.first_rows(sizes).of):
+        for codes, drawn in self._order.map_batches(self._order.first_rows(sizes).of):
             found = sizes_of(codes, len(reached))
             marks[spans(reached, found)] = drawn[np.argsort(codes, kind="stable")]
             reached += found
         return marks
 
 
-def _by_lot(
-    strata: Strata, batch: pl.DataFrame, lots: Words
+def _by_random_number(
+    strata: Strata, batch: pl.DataFrame, numbers: Words
 ) -> tuple[Ints, Words, dict[str, np.ndarray]]:
-    return strata.codes(batch), lots, {}
+    return strata.codes(batch), numbers, {}

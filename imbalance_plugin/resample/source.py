@@ -23,7 +23,7 @@ from imbalance_plugin.columns.schema.accumulators import (
     merge_accumulators,
 )
 from imbalance_plugin.lazy import AnyFrame, Frame, batches
-from imbalance_plugin.table.exact_sums import added_sums, exact_sums, line_total
+from imbalance_plugin.table.exact_sums import added_sums, exact_sums, subtotal
 from imbalance_plugin.table.names import column, selected, unused_name, with_computed
 from imbalance_plugin.table.samples import sample_positions
 from imbalance_plugin.table.spool import detached
@@ -106,7 +106,7 @@ class Source:
         # A row without a label passes as it is, and with_weights leaves its weight null.
         sums = sums.filter(self.strata.keys.to_series(-1).is_not_null().gather(sums["stratum"]))
         refuse_bad_weights(WEIGHT, int(sums.filter(pl.col("power").is_null())["rows"].sum()))
-        strata, totals = (each.to_numpy() for each in sums.select("stratum", line_total()))
+        strata, totals = (each.to_numpy() for each in sums.select("stratum", subtotal()))
         return np.bincount(strata, totals, len(self.strata)).astype(np.float64)
 
     def keeping(self, kept: Kept | None) -> list[CountedPiece]:

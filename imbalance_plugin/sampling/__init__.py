@@ -1,1 +1,1 @@
-"""Draw rows by chance, or in a chosen mixture of their classes."""
+"""The methods ``sample``, which draws rows, and ``mix``, which sets the shares of classes."""

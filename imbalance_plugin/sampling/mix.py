@@ -1,7 +1,8 @@
 """Shrink some classes and repeat others, until each has its share of a total size.
 
-A class is used whole as often as it fits into its total. The rest is made up of its first rows in
-a `Line`. So the rows of a class appear equally often, give or take one.
+This is ``df.imbalance.mix``. `shares.py` sets the wanted total of each class. All rows of a class
+are repeated as often as they fit into that total, and a bottom-k sample of them makes up the
+remainder. So the rows of a class appear equally often, give or take one.
 """
 
 from __future__ import annotations
@@ -30,11 +31,11 @@ from imbalance_plugin.resample.parts import part_columns, refuse_marked_parts, t
 from imbalance_plugin.resample.request import starting_weights
 from imbalance_plugin.resample.reweighting import weight_factors
 from imbalance_plugin.resample.source import CountedPiece, Kept, Source
-from imbalance_plugin.sampling.shares import Mixture, above_zero, shown
+from imbalance_plugin.sampling.shares import MixtureOptions, above_zero, shown
 from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.bottom_k import BottomK, RandomNumbers, RandomOrder
 from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.inputs import row_step
-from imbalance_plugin.table.line import Draw, Line, Lots
 from imbalance_plugin.table.names import Names, all_existing, series
 from imbalance_plugin.table.samples import row_cells
 from imbalance_plugin.table.strata import Strata, repeated_positions, rows_where, sizes_of
@@ -54,16 +55,17 @@ def mix(frame: Frame, target: Names, **options: Any) -> Frame:
 def _mixed(frame: Frame, request: MixRequest) -> Frame:
     frame = frame.with_columns(request.extra_columns)
     plan = MixPlan.of(FrameTable(frame), request)
-    rows = plan.weighing.of(frame)
+    rows = plan.factors.of(frame)
     staying = rows_where(rows, plan.times > 0)
     if plan.times.max() < 2:
         return staying
-    repeated = plan.times > 1  # A corpus is often sorted by class, and its rest need not be read.
+    repeated = plan.times > 1  # Read only this span again: a corpus is often sorted by class.
     start, stop = int(repeated.argmax()), len(repeated) - int(repeated[::-1].argmax())
     return _then_repeats(staying, rows.slice(start, stop - start), plan.times[start:stop])
 
 
 def _then_repeats(staying: Frame, rows: Frame, times: Ints) -> Frame:
+    """Return the rows that stay, followed by ``times - 1`` more copies of each of ``rows``."""
     if isinstance(rows, pl.DataFrame):
         return pl.concat([staying, *_repeats(rows, times, 2**32, rows.columns)], rechunk=False)
     batch_rows = max(1, capacity.built_cells // row_cells(rows))
@@ -82,21 +84,21 @@ def _repeats(
 
 
 def copies(rows: pl.DataFrame, positions: Ints) -> pl.DataFrame:
-    """Gather rows anew. Provenance columns, if they have any, say that these are copies."""
+    """Return the rows at these positions, marked as copies if they have provenance columns."""
     marks = provenance.of_new_rows(rows, pl.DataFrame({"source": positions}))
     return rows[positions].with_columns(**marks)
 
 
 @dataclass(frozen=True)
 class MixRequest:
-    """``schema`` describes the input with the ``extra_columns``, and so the result."""
+    """The checked options of ``mix``. ``schema`` is that of the input with ``extra_columns``."""
 
     schema: pl.Schema
     extra_columns: tuple[pl.Expr, ...]
     targets: tuple[str, ...]
     n: float | None
     size: str | None
-    mixture: Mixture
+    mixture: MixtureOptions
     key: tuple[str, ...]
     reweight: bool
     has_weights: bool
@@ -136,7 +138,7 @@ class MixRequest:
             targets=targets,
             n=n,
             size=size,
-            mixture=Mixture.checked(dtypes, shares, temperature, max_repeats),
+            mixture=MixtureOptions.checked(dtypes, shares, temperature, max_repeats),
             key=keys,
             reweight=reweight,
             has_weights=has_weights,
@@ -146,8 +148,8 @@ class MixRequest:
 
 
 @dataclass(frozen=True)
-class Weighing:
-    """What the weights of each stratum are multiplied by, unless there are none."""
+class WeightFactors:
+    """The factor for each stratum's row weights, or None if the result has no weights."""
 
     strata: Strata
     factors: Floats | None
@@ -161,30 +163,30 @@ class MixPlan:
     """How many ``times`` each row appears, and with what weight."""
 
     times: Ints
-    weighing: Weighing
+    factors: WeightFactors
 
     @classmethod
     def of(cls, table: Table, request: MixRequest) -> MixPlan:
-        """Every warning and refusal is here."""
+        """Read the table and decide. All warnings and refusals come from here, before any row."""
         with request.caller.gathering() as warn:
             parts = part_columns(table, request.targets, (), request.caller, warn)
             columns = (*parts, *request.targets)
             sizes = [request.size] if request.size else []
             weights = [WEIGHT] * request.has_weights
-            deciding = table.select(list(dict.fromkeys([*columns, *request.key, *sizes, *weights])))
-            source = Source.of(deciding, columns)
-            strata, trains = source.strata, training_strata(source.strata, parts)
-            mixed = _labelled(strata, trains, request, warn)
+            needed = table.select(list(dict.fromkeys([*columns, *request.key, *sizes, *weights])))
+            source = Source.of(needed, columns)
+            strata, is_training = source.strata, training_strata(source.strata, parts)
+            mixed = _mixed_strata(strata, is_training, request, warn)
             labels = _labels(strata, mixed, request.targets)
 
-            unit = _unit(deciding, request.size, int(strata.counts.sum()))
-            lots = Lots(request.key, f"mix {request.seed}")
-            describe = functools.partial(_lined_up, strata, request.size, unit)
-            line = Line(deciding, strata.counts, lots, describe)
-            totals = line.totals() if request.size else strata.counts
+            unit = _size_unit(needed, request.size, int(strata.counts.sum()))
+            numbers = RandomNumbers(request.key, f"mix {request.seed}")
+            ranker = functools.partial(_ranked, strata, request.size, unit)
+            order = RandomOrder(needed, strata.counts, numbers, ranker)
+            totals = order.totals() if request.size else strata.counts
             found = totals[mixed].astype(np.float64) * unit
-            others = float(totals[trains & ~mixed].sum()) * unit
-            wanted = request.n or float(totals[trains].sum()) * unit
+            others = float(totals[is_training & ~mixed].sum()) * unit
+            wanted = request.n or float(totals[is_training].sum()) * unit
             if wanted <= others > 0:
                 raise ImbalanceError(
                     f"The rows without a label stay as they are, and their total of "
@@ -196,30 +198,32 @@ class MixPlan:
             epochs = np.divide(quotas, totals, out=np.ones(len(totals)), where=totals > 0)
             _refuse_too_large(table, strata, epochs)
 
-            passes, draw, reached = _cut(line, strata, totals, epochs, request)
-            times, rows = _times(line, passes, draw)
+            passes, extra, reached = _passes_and_remainders(order, strata, totals, epochs, request)
+            times, rows = _repeat_counts(order, passes, extra)
             _warn_of_extremes(labels, strata.counts[mixed], rows[mixed], request.mixture, warn)
-            weighing = Weighing(strata, _factors(source, request, times, rows, mixed))
+            factors = WeightFactors(strata, _factors(source, request, times, rows, mixed))
         _log(request, parts, labels, found, reached[mixed] * unit)
-        return cls(times, weighing)
+        return cls(times, factors)
 
 
-def _labelled(strata: Strata, trains: Mask, request: MixRequest, warn: Warn) -> Mask:
-    """Mark the strata that are mixed: training rows with a label in each column of the target."""
+def _mixed_strata(strata: Strata, is_training: Mask, request: MixRequest, warn: Warn) -> Mask:
+    """Return which strata are mixed: training rows with a label in each column of the target."""
     keys = strata.keys[:, -len(request.targets) :]
     use: label_rules.Use = "score" if request.mixture.shares else "rebalance"
-    for name, key in zip(request.targets, keys.filter(trains), strict=True):
-        label_rules.check_classes(name, key, strata.counts[trains], request.caller, use, warn)
-    mixed = trains & keys.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+    for name, key in zip(request.targets, keys.filter(is_training), strict=True):
+        label_rules.check_classes(name, key, strata.counts[is_training], request.caller, use, warn)
+    mixed = (
+        is_training & keys.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+    )
     if not mixed.any():
         raise ImbalanceError(
             f"No row has a label in {listed(request.targets)}, so there is nothing to mix. Check "
             "the steps that come before."
         )
-    if unlabelled := int(strata.counts[trains & ~mixed].sum()):
+    if unlabelled := int(strata.counts[is_training & ~mixed].sum()):
         warn(
             "null_labels",
-            f"{listed(request.targets)} is null in {counted(unlabelled)}. Null is no class, so "
+            f"{listed(request.targets)} is null in {counted(unlabelled)}. Null is not a class, so "
             "those are kept as they are, and count toward n=. To mix them too, use fill_null.",
         )
     return np.asarray(mixed)
@@ -236,6 +240,7 @@ def _labels(strata: Strata, mixed: Mask, targets: Sequence[str]) -> list[Any]:
 
 
 def _refuse_too_large(table: Table, strata: Strata, epochs: Floats) -> None:
+    # The cap keeps an infinite total an integer. A cluster is limited only by 64-bit counts.
     added = round(min(1e30, (epochs - 1).clip(0) @ strata.counts))
     if table.frame is not None or added > 2**60:
         safeguards.refuse_too_many_rows(strata, added, _REMEDY)
@@ -243,8 +248,11 @@ def _refuse_too_large(table: Table, strata: Strata, epochs: Floats) -> None:
         safeguards.refuse_too_much_memory(table.frame, added, _REMEDY)
 
 
-def _unit(table: Table, size: str | None, rows: int) -> float:
-    """Return a power of two, in which the sizes can be added as integers, in any order."""
+def _size_unit(table: Table, size: str | None, rows: int) -> float:
+    """Return the unit in which sizes are counted as integers, so that they can serve as ranks.
+
+    It is the smallest power of two at which the total of all rows is sure to fit in 62 bits.
+    """
     if size is None:
         return 1.0
     largest, bad = zip(*table.map(functools.partial(_largest_and_bad, size)), strict=True)
@@ -262,60 +270,62 @@ def _largest_and_bad(size: str, piece: AnyFrame) -> tuple[Any, ...]:
     return figures.collect().row(0)
 
 
-def _lined_up(
-    strata: Strata, size: str | None, unit: float, batch: pl.DataFrame, lots: Words
+def _ranked(
+    strata: Strata, size: str | None, unit: float, batch: pl.DataFrame, numbers: Words
 ) -> tuple[Ints, Words, dict[str, np.ndarray]]:
     if size is None:
-        return strata.codes(batch), lots, {}
+        return strata.codes(batch), numbers, {}
     lengths = np.ceil(series(batch, size).cast(pl.Float64).to_numpy() / unit).astype(np.int64)
-    return strata.codes(batch), lots, {"length": lengths}
+    return strata.codes(batch), numbers, {"length": lengths}
 
 
-def _cut(
-    line: Line, strata: Strata, totals: Ints, epochs: Floats, request: MixRequest
-) -> tuple[Ints, Draw, Floats]:
-    """Return each stratum's whole passes, the rows that appear once more, and the totals reached.
+def _passes_and_remainders(
+    order: RandomOrder, strata: Strata, totals: Ints, epochs: Floats, request: MixRequest
+) -> tuple[Ints, BottomK, Floats]:
+    """Split each stratum's ``epochs``, its wanted total over its own, into passes and a sample.
 
-    In each class, one row straddles the wanted total. As in rounding by the largest remainder,
-    those that lie furthest inside are taken, as many as bring the whole nearest to its total.
+    Return the whole passes over each stratum, the rows that appear once more, and the totals that
+    this reaches. In each class, one row lies across the wanted total. Those rows are taken by the
+    largest remainder method, as many as bring the overall total nearest to the wanted one.
     """
+    # Rounding errors must neither cost a whole pass nor decide between equal remainders.
     nearest = epochs.round()
     epochs = np.where(np.abs(epochs - nearest) <= 1e-13 * nearest, nearest, epochs)
     passes = np.floor(epochs).astype(np.int64)
     partial = np.flatnonzero(epochs > passes)
     rest = (epochs - passes)[partial] * totals[partial]
     ranks = np.minimum(rest.astype(np.int64), totals[partial] - 1)
-    edge = line.covering(partial, ranks, totals if request.size else None)
+    edge = order.at_ranks(partial, ranks, totals if request.size else None)
     short = rest - (ranks - edge.offsets)
     ties = hashed(strata.keys, strata.keys.columns[-len(request.targets) :], request.seed)
-    order = np.lexsort((ties[partial], -(short / edge.lengths).round(6)))
-    count = np.abs(np.append(0, edge.lengths[order].cumsum()) - short.sum()).argmin()
-    taken = np.isin(np.arange(len(order)), order[:count])
+    by_remainder = np.lexsort((ties[partial], -(short / edge.lengths).round(6)))
+    count = np.abs(np.append(0, edge.lengths[by_remainder].cumsum()) - short.sum()).argmin()
+    taken = np.isin(np.arange(len(partial)), by_remainder[:count])
 
-    draw, reached = line.empty_draw(), np.multiply(passes, totals, dtype=np.float64)
-    draw.cuts[partial] = edge.values + taken
+    extra, reached = order.empty_sample(), np.multiply(passes, totals, dtype=np.float64)
+    extra.thresholds[partial] = edge.values + taken
     reached[partial] += ranks - edge.offsets + taken * edge.lengths
-    return passes, draw, reached
+    return passes, extra, reached
 
 
-def _times(line: Line, passes: Ints, draw: Draw) -> tuple[Ints, Ints]:
+def _repeat_counts(order: RandomOrder, passes: Ints, extra: BottomK) -> tuple[Ints, Ints]:
     """Return how often each row appears, and how many rows that gives each stratum."""
     narrow = passes.astype(np.min_scalar_type(passes.max() + 1))
     times, rows = [], np.zeros(len(passes), np.int64)
-    for own, counts in line.map_batches(functools.partial(_times_of_batch, narrow, draw)):
+    for own, counts in order.map_batches(functools.partial(_repeat_counts_of_batch, narrow, extra)):
         times.append(own)
         rows += counts
     return np.concatenate(times), rows
 
 
-def _times_of_batch(passes: Ints, draw: Draw, placed: pl.DataFrame) -> tuple[Ints, Ints]:
-    codes, marks = draw.of(placed)
+def _repeat_counts_of_batch(passes: Ints, extra: BottomK, keyed: pl.DataFrame) -> tuple[Ints, Ints]:
+    codes, marks = extra.of(keyed)
     rows = sizes_of(codes, len(passes)) * passes + sizes_of(codes[marks], len(passes))
     return passes[codes] + marks, rows
 
 
 def _warn_of_extremes(
-    labels: list[Any], before: Ints, after: Ints, mixture: Mixture, warn: Warn
+    labels: list[Any], before: Ints, after: Ints, mixture: MixtureOptions, warn: Warn
 ) -> None:
     classes = list(zip(labels, before.tolist(), after.tolist(), strict=True))
     for label, count, size in classes if mixture.max_repeats is None else ():
@@ -327,13 +337,14 @@ def _warn_of_extremes(
         warn(
             "class_left_out",
             f"The mixture has no row of {listed(unasked)}, since too little of the total was left "
-            "for one. Raise n=, or name such a class in shares=, if need be with a share of 0.",
+            "for one. Raise n=, or give the class a share in shares=. A share of 0 leaves it out.",
         )
 
 
 def _factors(
     source: Source, request: MixRequest, times: Ints, rows: Ints, mixed: Mask
 ) -> Floats | None:
+    """Return the factor for each stratum's row weights, or None if the result has no weights."""
     if not request.extra_columns:
         return None
     strata, weights = source.strata, None

@@ -1,4 +1,8 @@
-"""A call to ``sample``. Without ``chance``, its rows are the second part of a split."""
+"""Run ``df.imbalance.sample``: check its options, choose the rows, and weight them if asked.
+
+With equal chances, the sample is the second part of a two-way split, so ``split/`` chooses it. With
+``chance=``, `chances.py` does.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +28,8 @@ from imbalance_plugin.split.classes import Classes
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.rules import Reader
 from imbalance_plugin.split.sizes import Sizes, rounded_quotas
+from imbalance_plugin.table.bottom_k import RandomNumbers
 from imbalance_plugin.table.inputs import row_step
-from imbalance_plugin.table.line import Lots
 from imbalance_plugin.table.names import Names, column, count_rows, existing, unused_name
 from imbalance_plugin.table.strata import rows_where
 from imbalance_plugin.table.table import FrameTable, Table
@@ -49,9 +53,10 @@ def _sampled(frame: Frame, request: SampleRequest) -> Frame:
 
 @dataclass(frozen=True)
 class SampleRequest:
-    """``split`` describes the input with the ``extra_columns``.
+    """The checked options of ``sample``.
 
-    Those hold each row's chance, and if no target was given, one class for all rows.
+    ``extra_columns`` are working columns: each row's chance, and if no target was given, one class
+    for all rows. ``split`` is the equivalent split of the input with those columns.
     """
 
     split: SplitRequest
@@ -119,19 +124,19 @@ def _chance_column(schema: pl.Schema, chance: object) -> pl.Expr:
 
 @dataclass(frozen=True)
 class Selection:
-    """The rising numbers of the rows that are drawn, and perhaps the inverse chance of each."""
+    """The sorted positions of the sampled rows, and with ``reweight``, their inverse chances."""
 
     numbers: Ints
     weights: Floats | None
 
     def within(self, rows: slice) -> Selection:
-        """Return what falls among some rows, numbered from the first of those."""
+        """Return the part of the selection within these rows, with positions from their start."""
         own = slice(*self.numbers.searchsorted([rows.start, rows.stop]))
         weights = None if self.weights is None else self.weights[own]
         return Selection(self.numbers[own] - rows.start, weights)
 
     def of(self, frame: Frame) -> Frame:
-        """Return these rows. Weights that they have already are multiplied."""
+        """Return the selected rows. If the frame has weights, they are multiplied by the new."""
         added = {} if self.weights is None else {WEIGHT: pl.Float64}
         return by_position(frame, lambda rows, at: self.within(at)._taken(rows), added)
 
@@ -144,13 +149,13 @@ class Selection:
 
 
 def select(table: Table, request: SampleRequest) -> Selection:
-    """Decide which rows are drawn. Every warning and refusal is here."""
+    """Decide which rows are drawn. All warnings and refusals come from here, before any row."""
     split, table = request.split, table.with_columns(request.extra_columns)
     if request.chance is None:
         return _by_split(table.select(split.schema.names()).read_once(), request)
     chance = request.extra_columns[-1].meta.output_name()
-    deciding = [*(split.targets if request.has_target else ()), *split.key, chance]
-    return _by_chance(table.select(list(dict.fromkeys(deciding))).read_once(), request, chance)
+    needed = [*(split.targets if request.has_target else ()), *split.key, chance]
+    return _by_chance(table.select(list(dict.fromkeys(needed))).read_once(), request, chance)
 
 
 def _by_split(table: Table, request: SampleRequest) -> Selection:
@@ -159,11 +164,11 @@ def _by_split(table: Table, request: SampleRequest) -> Selection:
     classes, rule = assignment.classes, assignment.rule
     if split.key or split.stable:
         found = table.map_batches(functools.partial(_drawn_classes, classes, rule.reader))
-    else:  # Such a rule must see one batch after another.
+    else:  # A rule by position must see the batches one at a time, in order.
         read = functools.partial(_drawn_classes, classes, functools.cache(rule.reader))
         found = map(read, table.map_batches(pl.DataFrame.clone))
-    marks, codes = map(np.concatenate, zip(*found, strict=True))
-    numbers = np.flatnonzero(marks)
+    is_drawn, codes = map(np.concatenate, zip(*found, strict=True))
+    numbers = np.flatnonzero(is_drawn)
     if not request.reweight:
         return Selection(numbers, None)
     if split.stable:
@@ -175,8 +180,8 @@ def _by_split(table: Table, request: SampleRequest) -> Selection:
 def _drawn_classes(
     classes: Classes, reader: Callable[[], Reader], batch: pl.DataFrame
 ) -> tuple[Mask, Ints]:
-    marks = reader()(batch) == 1
-    return marks, classes.codes(rows_where(batch, marks))
+    is_drawn = reader()(batch) == 1
+    return is_drawn, classes.codes(rows_where(batch, is_drawn))
 
 
 def _by_chance(table: Table, request: SampleRequest, chance: str) -> Selection:
@@ -202,10 +207,12 @@ def _by_chance(table: Table, request: SampleRequest, chance: str) -> Selection:
             Chances(chance, classes.codes if classes else None),
             counts,
             sizes,
-            Lots(split.key, f"sample {split.seed}"),
+            RandomNumbers(split.key, f"sample {split.seed}"),
             lambda code: f" of class {quoted(names[code])}" if classes else "",
         )
-    if request.reweight and (never := sum(table.map_batches(functools.partial(_zeros, chance)))):
+    if request.reweight and (
+        never := sum(table.map_batches(functools.partial(_count_zeros, chance)))
+    ):
         split.caller.refuse(
             "uncovered",
             f"chance= is 0 in {counted(never)}. Those are never drawn, so no weights can make the "
@@ -224,5 +231,5 @@ def _by_chance(table: Table, request: SampleRequest, chance: str) -> Selection:
     return Selection(numbers, weights if request.reweight else None)
 
 
-def _zeros(chance: str, batch: pl.DataFrame) -> int:
+def _count_zeros(chance: str, batch: pl.DataFrame) -> int:
     return int((batch[chance] == 0).sum())

@@ -1,4 +1,4 @@
-"""The total that each class of a mixture should have."""
+"""Work out the total that ``mix`` should give each class, from shares or a temperature."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from imbalance_plugin.columns.labels import from_text, keys_from_text
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.options import known_shares, whole_number
 
-_ROUNDING = 1e-12
+_FLOAT_TOLERANCE = 1e-12  # Well above the error of a sum of floats, and below any typed share.
 
 
 @dataclass(frozen=True)
-class Mixture:
+class MixtureOptions:
+    """The options of ``mix`` that set the proportions of the classes."""
+
     shares: dict[Any, float] | None
     temperature: float | None
     max_repeats: int | None
@@ -28,7 +30,7 @@ class Mixture:
     @classmethod
     def checked(
         cls, labels: Sequence[pl.DataType], shares: object, temperature: object, max_repeats: object
-    ) -> Mixture:
+    ) -> MixtureOptions:
         """``labels`` has the dtype of each column of the target."""
         if shares is not None and temperature is not None:
             raise ImbalanceError("shares= and temperature= both set the mixture. Pass only one.")
@@ -39,62 +41,63 @@ class Mixture:
         )
 
     def totals(self, labels: Sequence[Any], found: Floats, wanted: float, others: float) -> Floats:
-        """Divide what is ``wanted`` among classes with these ``found`` totals.
+        """Divide the ``wanted`` total among classes whose present totals are ``found``.
 
-        ``others`` is the total of rows that count toward it, and stay as they are.
+        ``others`` is the total of the unlabelled rows, which count toward it and are not changed.
         """
-        pulls = self._pulls(labels, found)
-        limits = np.where(pulls > 0, found, 0) * (self.max_repeats or 1)
+        proportions = self._proportions(labels, found)
+        limits = np.where(proportions > 0, found, 0) * (self.max_repeats or 1)
         if not limits.any():
             raise ImbalanceError("Every row that could be drawn has a size of 0. Check size=.")
         if self.max_repeats is None:
-            return np.asarray((wanted - others) * (pulls / pulls.sum()))
-        if wanted > (most := limits.sum() + others) * (1 + _ROUNDING):
+            return np.asarray((wanted - others) * (proportions / proportions.sum()))
+        if wanted > (most := limits.sum() + others) * (1 + _FLOAT_TOLERANCE):
             needed = math.ceil((wanted - others) / limits.sum() * self.max_repeats)
             raise ImbalanceError(
                 f"With max_repeats={self.max_repeats}, these classes give a total of {shown(most)} "
                 f"at most, and {shown(wanted)} are wanted. Pass n={shown(most).replace(',', '_')} "
                 f"or less, or max_repeats={needed} or more."
             )
-        return _filled(pulls, limits, wanted - others)
+        return _water_filled(proportions, limits, wanted - others)
 
-    def _pulls(self, labels: Sequence[Any], found: Floats) -> Floats:
-        """Return numbers in proportion to the wanted totals. A class with nothing to give has 0."""
+    def _proportions(self, labels: Sequence[Any], found: Floats) -> Floats:
+        """Return numbers in proportion to the wanted totals. A class whose total is 0 gets 0."""
         if self.shares is None:
             relative = found / max(found.max(), np.finfo(float).tiny)
-            pulls = relative ** (1 / (self.temperature or math.inf))
-            return np.where(found > 0, pulls.clip(1e-200), 0)
-        has = dict(zip(labels, found, strict=True))
+            proportions = relative ** (1 / (self.temperature or math.inf))
+            # At a low temperature, a small class must not underflow to 0.
+            return np.where(found > 0, proportions.clip(1e-200), 0)
+        found_by_label = dict(zip(labels, found, strict=True))
         if absent := [
-            label for label, share in self.shares.items() if share and not has.get(label)
+            label for label, share in self.shares.items() if share and not found_by_label.get(label)
         ]:
             raise ImbalanceError(
                 f"shares= names {listed(absent)}, of which there is nothing to draw. The classes "
-                f"that have something are {listed(filter(has.get, labels), most=30)}."
+                f"that have something are {listed(filter(found_by_label.get, labels), most=30)}."
             )
-        pulls = np.array([self.shares.get(label, 0) for label in labels], float)
+        proportions = np.array([self.shares.get(label, 0) for label in labels], float)
         unnamed = np.where([label in self.shares for label in labels], 0, found)
-        if (rest := 1 - math.fsum(pulls)) <= _ROUNDING:
-            return pulls
+        if (rest := 1 - math.fsum(proportions)) <= _FLOAT_TOLERANCE:
+            return proportions
         if not unnamed.any():
             raise ImbalanceError(
                 f"The shares in shares= add up to {1 - rest:g}, and there is no other class to "
                 "take the rest. Make them add up to 1."
             )
-        return np.asarray(pulls + rest * unnamed / unnamed.sum())
+        return np.asarray(proportions + rest * unnamed / unnamed.sum())
 
 
-def _filled(pulls: Floats, limits: Floats, wanted: float) -> Floats:
-    """Share out ``wanted`` by the pulls. What a full class cannot take goes to the others.
+def _water_filled(proportions: Floats, limits: Floats, wanted: float) -> Floats:
+    """Divide ``wanted`` in these proportions. What exceeds a class's limit goes to the others.
 
-    With equal pulls, this is UniMax (Chung and others, 2023).
+    With equal proportions, this is UniMax (Chung and others, 2023).
     """
-    order = np.flatnonzero(pulls)
-    order = order[np.argsort(limits[order] / pulls[order], kind="stable")]
+    order = np.flatnonzero(proportions)
+    order = order[np.argsort(limits[order] / proportions[order], kind="stable")]
     left = wanted - np.append(0, limits[order].cumsum()[:-1])
-    levels = left / pulls[order][::-1].cumsum()[::-1]
-    has_room = levels * pulls[order] <= limits[order]
-    return np.minimum(limits, levels[has_room.argmax()] * pulls) if has_room.any() else limits
+    levels = left / proportions[order][::-1].cumsum()[::-1]
+    has_room = levels * proportions[order] <= limits[order]
+    return np.minimum(limits, levels[has_room.argmax()] * proportions) if has_room.any() else limits
 
 
 def _by_label(shares: Mapping[Any, float], dtypes: Sequence[pl.DataType]) -> dict[Any, float]:
@@ -116,4 +119,5 @@ def above_zero(name: str, value: object) -> float:
 
 
 def shown(total: float) -> str:
+    """Format a total for a message."""
     return f"{total:,.0f}" if total == round(total) else f"{total:,.15g}"

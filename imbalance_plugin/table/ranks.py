@@ -26,10 +26,10 @@ _SIGN = np.uint64(2**63)
 
 def values_at(table: Batched, measure: Measure, rows: int, ranks: Sequence[int] | Ints) -> Words:
     """Return ``sorted(values)[ranks]``, where ``measure`` gives ``rows`` values in all."""
-    return covering(table, measure, None, rows, ranks).values
+    return weighted_values_at(table, measure, None, rows, ranks).values
 
 
-class Covering(NamedTuple):
+class RankedValues(NamedTuple):
     """For each rank, the value that covers it, that value's length, and how far into it it lies."""
 
     values: Words
@@ -37,13 +37,13 @@ class Covering(NamedTuple):
     offsets: Ints
 
 
-def covering(
+def weighted_values_at(
     table: Batched,
     measure: Measure,
     length: Lengths | None,
     rows: int,
     ranks: Sequence[int] | Ints,
-) -> Covering:
+) -> RankedValues:
     """As `values_at`, where each value takes up as many ranks as its ``length``."""
     within = np.array(ranks, np.int64)
     prefixes, lengths, shift = np.zeros(len(within), np.uint64), np.ones_like(within), 64
@@ -61,20 +61,20 @@ def covering(
         shift -= bits
         rows, lengths = counts[np.unique(buckets)].sum(), totals[buckets]
     if not (len(within) and shift):
-        return Covering(prefixes, lengths, within)
+        return RankedValues(prefixes, lengths, within)
     summarize_rest = functools.partial(_sharing, measure, length, np.unique(prefixes), shift)
     rest, its_lengths = zip(*table.map_batches(summarize_rest), strict=True)
     values = np.concatenate(rest)
     if length is None:
         values.sort()
         found = values.take(values.searchsorted(prefixes << shift) + within)
-        return Covering(found, np.ones_like(within), np.zeros_like(within))
+        return RankedValues(found, np.ones_like(within), np.zeros_like(within))
     order = values.argsort()
     values, lengths = values[order], np.concatenate(its_lengths)[order]
     ends = lengths.cumsum()
     within += (ends - lengths)[values.searchsorted(prefixes << shift)]
     at = ends.searchsorted(within, side="right")
-    return Covering(values[at], lengths[at], within - (ends - lengths)[at])
+    return RankedValues(values[at], lengths[at], within - (ends - lengths)[at])
 
 
 def values_within(

@@ -20,7 +20,7 @@ from imbalance_plugin.options import random_stream
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import collected, count_rows, selected, series
 from imbalance_plugin.table.spool import detached
-from imbalance_plugin.table.strata import Cursor, Strata, count_strata, sizes_of
+from imbalance_plugin.table.strata import Cursor, Strata, count_strata, sizes_of, spans
 from imbalance_plugin.table.table import Table
 
 MOST_SAMPLED_CELLS = 4_000_000
@@ -99,7 +99,7 @@ def sample_strata(
         positions=np.concatenate(positions),
         total=int(strata.counts.sum()),
         strata=np.arange(len(strata)).repeat(sizes)[draws],
-        ranks=_ranges(np.zeros_like(sizes), sizes)[draws],
+        ranks=spans(np.zeros_like(sizes), sizes)[draws],
     )
 
 
@@ -166,7 +166,7 @@ def _read_addresses(
         codes = cursor.advance(batch)
         sizes = sizes_of(codes, len(strata))
         low, high = addresses.searchsorted([next_addresses, next_addresses + sizes])
-        found = _ranges(low, high - low)
+        found = spans(low, high - low)
         # In the batch sorted by stratum, a row's position differs from its address by this shift.
         shifts = (sizes.cumsum() - sizes - next_addresses).repeat(high - low)
         rows = codes.argsort(kind="stable")[addresses[found] + shifts]
@@ -182,8 +182,3 @@ def _read_addresses(
 def _bounded_batches(frame: AnyFrame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
     for batch in batches(frame, columns):
         yield from batch.iter_slices(capacity.held_values)
-
-
-def _ranges(starts: Ints, lengths: Ints) -> Ints:
-    """Return ``range(start, start + length)`` for each start and length, end to end."""
-    return np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)

@@ -118,8 +118,7 @@ class Cursor:
             for code, (start, size) in enumerate(zip(first, sizes, strict=True)):
                 found[codes == code] = values[start : start + size]
         else:
-            places = np.arange(len(codes)) + np.repeat(first - (np.cumsum(sizes) - sizes), sizes)
-            found[np.argsort(codes, kind="stable")] = values[places]
+            found[np.argsort(codes, kind="stable")] = values[spans(first, sizes)]
         return found
 
     def finish(self) -> None:
@@ -174,6 +173,11 @@ def sizes_of(codes: Ints, strata: int) -> Ints:
     if strata <= _FEW_STRATA:
         return np.array([np.count_nonzero(codes == code) for code in range(strata)], np.int64)
     return np.bincount(codes, minlength=strata)
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """Concatenate the integer ranges that have these ``starts`` and ``lengths``."""
+    return np.arange(lengths.sum()) + (starts - (np.cumsum(lengths) - lengths)).repeat(lengths)
 
 
 def _keys(schema: pl.Schema, columns: Sequence[str]) -> list[pl.Expr]:

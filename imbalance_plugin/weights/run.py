@@ -21,7 +21,7 @@ from imbalance_plugin.profile.distance import are_categories, distance, uncovere
 from imbalance_plugin.profile.scan import SummaryPlan, summarize
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.stats.design_effect import effective_size
-from imbalance_plugin.table.exact_sums import exact_sums, line_total
+from imbalance_plugin.table.exact_sums import exact_sums, subtotal
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import known_values, with_computed
 from imbalance_plugin.table.strata import Strata
@@ -117,7 +117,7 @@ def _mean_weights(rows: AnyFrame, strata: Strata, start: RowWeights) -> Floats:
     schema, target = rows.collect_schema(), strata.columns[0]
     lines = rows.lazy().select(label=known_values(schema, target), weight=start.relative(schema))
     classes = exact_sums(lines, ["label"]).collect().group_by("label")
-    means = classes.agg(mean=line_total().sort().sum() / pl.sum("rows")).sort("label")
+    means = classes.agg(mean=subtotal().sort().sum() / pl.sum("rows")).sort("label")
     if len(weightless := means.filter(mean=0)["label"]):
         raise ImbalanceError(
             f"Every row of class {listed(weightless)} has a {start.column!r} of 0, so the classes "

@@ -173,7 +173,7 @@ def test_identical_rows_cost_enn_no_more_than_distinct_ones(monkeypatch, columns
 
 def test_rows_that_only_share_a_fingerprint_are_no_copies(monkeypatch):
     monkeypatch.setattr(ranking, "_fingerprints", lambda _, rows: np.zeros(len(rows), np.uint64))
-    found = ranking.find_copies(imb.Points.of([[1], [1], [2], [2], [2], [3]]), np.arange(6))
+    found = ranking.find_duplicates(imb.Points.of([[1], [1], [2], [2], [2], [3]]), np.arange(6))
     assert found.first.tolist() == [0, 0, 2, 2, 2, 5]
     assert found.earlier.tolist() == [0, 1, 0, 1, 2, 0]
 

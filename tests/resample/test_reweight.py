@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin.table.exact_sums import added_sums, exact_sums, line_total
+from imbalance_plugin.table.exact_sums import added_sums, exact_sums, subtotal
 from tests.plugins.test_contract import strategy_of
 from tests.tables import blobs, collect, overruled, source, warned
 
@@ -109,7 +109,7 @@ def test_sums_do_not_depend_on_batches():
 
     def totals(parts):
         sums = (exact_sums(rows[part].lazy(), ["stratum"]).collect() for part in parts)
-        stratum, total = added_sums(sums, ["stratum"]).select("stratum", line_total())
+        stratum, total = added_sums(sums, ["stratum"]).select("stratum", subtotal())
         return np.bincount(stratum, total, 4).tolist()
 
     found = [totals(np.array_split(rng.permutation(5000), n)) for n in (1, 7)]

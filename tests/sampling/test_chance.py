@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin.table.exact_sums import exact_total
+from imbalance_plugin.table.exact_sums import exact_sums
 from tests.tables import collect, in_batches, refused, sizes, warned
 
 W = "sample_weight"
@@ -182,9 +182,9 @@ def test_refusals(frame, chance, options, message):
 
 @given(st.lists(st.floats(0, 1e280), max_size=50))
 def test_a_total_is_exact(values):
-    assert exact_total(np.array(values, float), max(values, default=0)) == sum(
-        map(Fraction, values)
-    )
+    sums = exact_sums(pl.LazyFrame({"weight": values}, {"weight": pl.Float64}), []).collect()
+    total = sum(Fraction(power) * units / 2**52 for power, units in sums["power", "units"].rows())
+    assert total == sum(map(Fraction, values))
 
 
 def test_a_draw_that_reaches_further_than_expected_is_still_right(monkeypatch):
