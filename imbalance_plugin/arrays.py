@@ -11,4 +11,4 @@ Ints = NDArray[np.integer[Any]]
 Labels = NDArray[Any]
 Mask = NDArray[np.bool_]
 Words = NDArray[np.uint64]
-"""Hashes, and values mapped to 64 bits that sort as they do."""
+"""Unsigned 64-bit machine words: hashes, or values mapped to integers in the same order."""

@@ -1,4 +1,4 @@
-"""What all charts share. Each subject draws its own."""
+"""Helpers for all charts: import Altair on demand, and pass users' text to it safely."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""What we raise, what we warn, and the phrases that such messages share."""
+"""The package's exceptions and warnings, and helpers that format values for their messages.
+
+A *refusal* is an error about input that is probably wrong, but might be intended. It has a code,
+and `allow` turns it into a warning.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +31,7 @@ REFUSALS = (
 )
 """The codes of the refusals that rest on a judgement, which `allow` can overrule."""
 
+# One call shows this many warnings with one code, about a screenful, and counts the rest.
 _MOST_OF_A_KIND = 10
 _PACKAGE_NAMES = {"polars": "Polars", "pyarrow": "PyArrow", "numpy": "NumPy", "scipy": "SciPy"}
 # For each file, the warnings shown so far. Python's default filter shows each only once.
@@ -101,6 +106,7 @@ def allow(*codes: str) -> Iterator[None]:
 
 @contextmanager
 def allowing_only(codes: frozenset[str]) -> Iterator[None]:
+    """Allow exactly these refusals inside a block, whatever was allowed outside it."""
     token = _allowed.set(codes)
     try:
         yield
@@ -127,7 +133,7 @@ class Caller:
 
     @classmethod
     def find(cls) -> Caller:
-        """Return the nearest line on the stack that is neither ours nor Polars'."""
+        """Return the nearest line on the stack that is outside this package and Polars."""
         frame = inspect.currentframe()
         while frame is not None:
             module = str(frame.f_globals.get("__name__", ""))
@@ -150,13 +156,13 @@ class Caller:
         (warn or self.warn)(code, message)
 
     def issue(self, warning: ImbalanceWarning) -> None:
-        """Every warning of the package leaves through here."""
+        """Emit a warning at the user's line. All of the package's warnings go through here."""
         shown = _shown.setdefault(self.filename, {})
         warnings.warn_explicit(warning, type(warning), self.filename, self.line, self.module, shown)
 
     @contextmanager
     def gathering(self) -> Iterator[Warn]:
-        """Warn as the block ends, so that a thousand groups do not give a thousand warnings."""
+        """Collect warnings, and emit only the first few of each code when the block ends."""
         gathered: dict[str, dict[Message, None]] = {}
         yield lambda code, message: gathered.setdefault(code, {}).update({message: None})
         for code, distinct in gathered.items():

@@ -1,4 +1,4 @@
-"""Write a file so that a failure leaves the earlier one as it was."""
+"""Write a file atomically, so that a failure leaves the earlier version as it was."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ def saved(content: str, path: str | os.PathLike[str] | None) -> str:
         Path(path).write_text(content, encoding="utf-8")
         return content
     file = Path(path).resolve()
-    draft = file.with_name(f".{uuid.uuid4().hex}.draft")
+    temporary = file.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("x", encoding="utf-8") as stream:
+        with temporary.open("x", encoding="utf-8") as stream:
             if file.exists():
-                shutil.copymode(file, draft)
+                shutil.copymode(file, temporary)
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(file)
+        temporary.replace(file)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     return content

@@ -1,17 +1,20 @@
-"""Python steps inside a lazy query. This is the only module that uses Polars' unstable APIs.
+"""Run Python code as a step of a lazy query. Only this module uses Polars' unstable APIs.
 
-A step has two halves. Its *plan* runs while Polars plans the query: it may read the input, warn
-and refuse, all before a sink has opened its file. The plan returns a LazyFrame. Where it only
-filters rows or adds a column, that is an expression over the user's own query, so that Polars can
-push filters down. New rows come from a *stream*, which makes batches while the query runs.
+A step has two halves. Its *plan* is a function that runs while Polars plans the query (see
+`deferred`). It may read the input, warn and raise, all before a sink has opened its file, and it
+returns a LazyFrame. If the step only filters rows or adds a column, that is an expression over the
+user's own query, so that Polars can push filters down. New rows come from a *stream*, which yields
+batches while the query runs (see `streamed`).
 
-A plan that reads its input three times would run the plan before it three times, and a chain of
-them exponentially often. So each run remembers the plans that it has made. That memory
-travels in a context variable and belongs to the one run: another collect, later or on another
-thread, looks at the data afresh.
+A plan that reads its input three times would run the previous step's plan three times, and a chain
+of steps would take exponential time. So each *run*, which is one collect or sink, caches its plans.
+The cache is kept in a context variable, and another collect reads the data afresh.
 
-On a Polars that lacks one of those APIs, a step falls back on stable ones: it collects its input,
-and holds its whole result.
+The module also finds the files that a query reads (`scans_of`) and writes (`sink_paths`), so that a
+step never overwrites its own input.
+
+On a Polars that lacks one of the unstable APIs, a step collects its input, and holds its whole
+result in memory.
 """
 
 from __future__ import annotations
@@ -51,7 +54,7 @@ except ImportError:
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
 Result = TypeVar("Result")
-# A query is held weakly, since it holds the run inside Polars, where no collector looks.
+# A query is held weakly: it holds the run inside Polars, where the garbage collector cannot see.
 _Sink = str | pl.PartitionBy | Callable[[], pl.LazyFrame | None]
 
 OUR_NAME = "imbalance"
@@ -59,8 +62,8 @@ OUR_NAME = "imbalance"
 _UNGUARDED = "_imbalance_unguarded"
 _FOLDERS = "_imbalance_sink_folders"
 _HEADER_BYTES = 79  # "DSL_VERSION", two version numbers and a hash of the format.
-_FALLBACK_BATCH_ROWS = 2**17
-_SECONDS_TO_END_READS = 10
+_FALLBACK_BATCH_ROWS = 2**17  # About the size of a batch of Polars' streaming engine.
+_SECONDS_TO_END_READS = 10  # A stuck read delays the exit of the process by no more than this.
 
 _THREAD_LIMIT_VARIABLE = "POLARS_MAX_BLOCKING_THREAD_COUNT"
 
@@ -68,7 +71,7 @@ _readers: dict[threading.Thread, Callable[[], None]] = {}  # Each with the way t
 _polars_threads_held: set[object] = set()
 _plans_asked_for: set[object] = set()
 _plans_running: set[object] = set()
-# Weak, since a run holds plans, which hold this context inside Polars, where no collector looks.
+# Weak, since a run's plans hold this context inside Polars, a cycle that Python could never free.
 _run: contextvars.ContextVar[Callable[[], _Run | None]] = contextvars.ContextVar(
     "run", default=lambda: None
 )
@@ -95,6 +98,7 @@ def deferred(
 
 
 def step_name(method: str, target: object = None, seed: int | None = None) -> str:
+    """Return the name that ``explain`` shows for a step."""
     shown = [ascii(target)] * (target is not None) + [f"seed={seed}"] * (seed is not None)
     return f"{OUR_NAME}.{method}({', '.join(shown)})"
 
@@ -102,8 +106,9 @@ def step_name(method: str, target: object = None, seed: int | None = None) -> st
 def guarded(result: pl.LazyFrame, inputs: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     """Show Polars which files a step reads, so that it refuses to sink onto one of them.
 
-    Polars does not look inside a step. It does see each input in a branch that has no rows, and
-    prunes that branch only after it has looked. It prunes ``head(0)`` and ``filter(False)`` before.
+    Polars cannot see inside a Python step. So each input is appended to the result as a branch that
+    has no rows. Polars checks that branch's files, and only then optimizes it away. ``head(0)`` and
+    ``filter(False)`` would not do, since they are optimized away before the check.
     """
     schema, never = result.collect_schema(), pl.lit(1) > pl.lit(2)
     nulls = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items()]
@@ -139,10 +144,13 @@ def computed(
 def by_position(
     frame: Frame, change: Callable[[pl.DataFrame, slice], pl.DataFrame], added: Mapping[str, Any]
 ) -> Frame:
-    """Filter rows or add columns by ``change(rows, their places)``. A query must keep its order.
+    """Filter rows or add columns, by calling ``change(batch, slice of its row positions)``.
 
-    This is a stream, since Polars pushes no filter past a row number, and buffers some hundred MB
-    for one. So we skip the rows before the first and after the last that a filter will keep.
+    ``added`` has the dtypes of new columns. A lazy input must give its rows in a fixed order.
+
+    This is a stream and not a row index, since Polars pushes no filter past an index, and buffers
+    some hundred MB for one. If a filter follows, the rows before its first match and after its last
+    are skipped.
     """
     if isinstance(frame, pl.DataFrame):
         return change(frame, slice(0, frame.height))
@@ -182,7 +190,7 @@ def numbered(frame: AnyFrame, name: str) -> AnyFrame:
 
 
 def after_the_rows(check: Callable[[], None]) -> None:
-    """From a plan, ask for a call once the last row has flowed. It may raise."""
+    """From a plan, register a check to run after the query's last row. The check may raise."""
     if run := _run.get()():
         run.checks.append(check)
 
@@ -203,6 +211,7 @@ def streamed(
 def _cut(
     produced: Iterator[pl.DataFrame], predicate: pl.Expr | None, limit: int | None
 ) -> Iterator[pl.DataFrame]:
+    """Apply the row limit and the filter that Polars pushed down to a stream."""
     while limit != 0 and (batch := next(produced, None)) is not None:
         if limit is not None:
             batch = batch.head(limit)
@@ -211,6 +220,7 @@ def _cut(
 
 
 def _python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]]) -> pl.LazyFrame:
+    """Make a LazyFrame of the batches that ``read(columns, predicate, limit)`` yields."""
     context = contextvars.copy_context()
 
     def source(
@@ -259,6 +269,7 @@ def joined(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
+    """Run a query on another thread, and yield its batches one at a time."""
     # Not a Queue of size one: Ctrl-C can leave its lock held, and the cleanup would wait for it.
     handover: SimpleQueue[pl.DataFrame | BaseException | None] = SimpleQueue()
     room: SimpleQueue[None] = SimpleQueue()
@@ -304,7 +315,7 @@ def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
 
 @atexit.register
 def _end_reads() -> None:
-    """A caught error can keep a read open, and a thread still in Polars would abort the exit."""
+    """Stop unfinished reads at exit: a thread that is still in Polars would abort the process."""
     deadline = time.monotonic() + _SECONDS_TO_END_READS
     while running := [each for each in [*_readers.items()] if each[0].is_alive()]:
         for _, abandon in running:
@@ -315,7 +326,10 @@ def _end_reads() -> None:
 
 
 def _on_polars_thread(wait: Callable[..., Result], *arguments: Any) -> Result:
-    """Call what waits for a nested query, which needs a thread from the pool that we are on."""
+    """Call a function that blocks one of Polars' threads while it runs a nested query.
+
+    The nested query needs a thread from the same pool, so raise if none would be left.
+    """
     token = object()
     _polars_threads_held.add(token)
     try:
@@ -333,14 +347,15 @@ def _on_polars_thread(wait: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def _thread_limit() -> int:
-    return int(os.environ.get(_THREAD_LIMIT_VARIABLE, 512))
+    return int(os.environ.get(_THREAD_LIMIT_VARIABLE, 512))  # Polars' default.
 
 
 def _wait_for_room() -> None:
-    """Keep Polars from asking for plans faster than they finish.
+    """Wait until few enough plans are pending, so that Polars' thread pool cannot deadlock.
 
-    It takes a blocking thread for each plan at once, even for one that only waits for its turn. If
-    those fill the pool, the plans that run can never read. Each of these may need several threads.
+    Polars takes a blocking thread for each plan at once, even for one that only waits for its turn.
+    If those fill the pool, the running plans can never read. Each may need several threads, so
+    pending plans get an eighth of the pool.
     """
     while _plans_running and len(_plans_asked_for) >= _thread_limit() / 8:
         time.sleep(0.005)
@@ -357,7 +372,7 @@ def by_dtype(expr: pl.Expr, choose: Callable[[pl.Expr, pl.DataType], pl.Expr]) -
 
 
 def is_row_wise(expr: pl.Expr, schema: pl.Schema) -> bool:
-    """Tell whether a row's value surely follows from that row alone."""
+    """Return whether the expression's value in a row is known to depend on that row alone."""
     if hasattr(expr.meta, "is_row_separable"):
         return expr.meta.is_row_separable(schema=schema)
     return expr.meta.is_column_selection(allow_aliasing=True)
@@ -395,7 +410,7 @@ def _warn_of_fallback() -> None:
 
 
 class _Run:
-    """One collect of a step: the plans of it and the steps before it, and their last checks."""
+    """The state of one collect: its cached plans, its sinks, and the checks to run at its end."""
 
     def __init__(self, sinks: Sequence[_Sink] = ()) -> None:
         self.sinks = sinks
@@ -434,6 +449,8 @@ class _Run:
 
 
 class _LazyStep(LazyFrameResolver):
+    """The node in a Polars query that calls a step's plan when the query is collected."""
+
     def __init__(self, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> None:
         self._schema = schema
         self._plan = plan
@@ -480,7 +497,7 @@ class _LazyStep(LazyFrameResolver):
 
 
 def _named_step(name: str, schema: pl.Schema, plan: Callable[[], pl.LazyFrame]) -> _LazyStep:
-    """Polars shows a step by the name of its class."""
+    """Make a step in a subclass of this name, since ``explain`` shows the name of the class."""
     return cast(_LazyStep, type(name, (_LazyStep,), {})(schema, plan))
 
 

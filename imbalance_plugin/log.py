@@ -1,4 +1,4 @@
-"""The record that each step which draws or decides leaves in the log."""
+"""Log one record for each step that samples, splits or resamples: options, seed and counts."""
 
 from __future__ import annotations
 

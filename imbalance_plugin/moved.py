@@ -1,6 +1,7 @@
-"""Where things were in released versions. A pickle names each class by its module of that day.
+"""Keep old pickles loadable, by aliasing the module paths that released versions used.
 
-When you move a class that can end up in a pickle, list its old module beside its new one.
+A pickle names each class by its module. When you move a class that can end up in a pickle, list its
+old module beside its new one.
 """
 
 from __future__ import annotations

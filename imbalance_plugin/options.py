@@ -1,4 +1,4 @@
-"""Checks on the options that many methods share."""
+"""Validate the options that many methods share, and turn a seed into random generators."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from imbalance_plugin.errors import ImbalanceError, quoted, suggestion
 if TYPE_CHECKING:
     import numpy as np
 
-# A purpose is known by its place here, so add a new one at the end.
+# A purpose's position here is part of its generator's seed, so add a new one at the end.
 Purpose = Literal[
     "resample",
     "split",
@@ -48,7 +48,7 @@ def proportion(name: str, value: object, *, allow_one: bool = False) -> Fraction
         share = float(value)
         if 0 < share < 1 or (allow_one and share == 1):
             typed = Fraction(str(value))
-            simple = typed.limit_denominator(1000)
+            simple = typed.limit_denominator(1000)  # So that 1 / 3 means a third.
             return simple if float(simple) == share else typed
     upper = "at most 1" if allow_one else "below 1"
     raise ImbalanceError(f"{_as_option(name)} must be a number above 0 and {upper}; got {value!r}.")

@@ -1,4 +1,4 @@
-"""The sizes that bound batches and memory. No result depends on them, unless one says so."""
+"""Sizes that bound batches and memory. They affect no result, except where that is stated."""
 
 from __future__ import annotations
 
@@ -9,9 +9,14 @@ from dataclasses import dataclass
 FEW_ROWS = 50
 """Fewer rows than this are too few to learn from: a share of them is known only to ±14 points."""
 
+CACHED_VALUES = 2**15
+"""NumPy loops work on this many values at a time: 256 KiB, which fits in a CPU cache."""
+
 
 @dataclass(slots=True)
 class Capacity:
+    """Memory and batch sizes. Most hold a few tens of MB. Tests shrink them, with `changed`."""
+
     joined_rows: int = 2**15
     joined_bytes: int = 4 * 2**20
     """A step pays a fixed cost for each batch, so smaller ones are joined to reach either."""
@@ -24,19 +29,24 @@ class Capacity:
     built_cells: int = 2**21
     """A lazy resample builds this many values at a time, and holds an input this small whole."""
     task_rows: int = 2**17
-    """A strategy draws and reads this many rows at a time. Its random numbers follow from it."""
+    """A strategy draws and reads this many rows at a time. It affects seeded results."""
     profile_rows: int = 2**17
-    """A profile adds this many rows at a time. Its quantiles follow from it, within their error."""
+    """A profile adds this many rows at a time. It affects quantiles, within their error."""
     sample_rows: int = 100_000
+    """The most rows in a sample, which then gives a share to ±0.3 points. It affects results."""
     class_rows: int = 20_000
-    """The size of a sample, and of each class that it keeps whole. They decide what is drawn."""
+    """A stratified sample has this many rows of a class (±0.7 points). It affects results."""
     rule_rows: int = 2**12
-    """Rules are learned from this many rows of the table, and as many of each class that grows."""
+    """Constraints are learned from this many rows of the table, and of each class that grows.
+
+    It affects results. The sample has about 40 exceptions to a rule that 1% of the rows break.
+    """
     sampled_values: int = 2**14
-    """Past this many distinct values, their number is estimated."""
+    """Past this many distinct values, their number is estimated from a sample of this size."""
     piece_cells: int = 2**24
+    """A task on a cluster reads this many values."""
     compared_hashes: int = 2**24
-    """A task on a cluster reads this many values, or compares this many hashes."""
+    """A task on a cluster searches this many hashes for repeats."""
 
     @contextmanager
     def changed(self, **values: int) -> Iterator[None]:

@@ -17,6 +17,7 @@ import polars as pl
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# A run that is shorter than this ends before anyone wonders about it, and shows no bar.
 _PROGRESS_DELAY_SECONDS = 2
 _WORKER = "imbalance-worker"
 
@@ -42,7 +43,11 @@ def parallel_map(
 
 
 def _on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result]:
-    """Not a ThreadPoolExecutor: Ctrl-C can leave one of its locks held, and then it never ends."""
+    """Yield the function's results in order, from a pool of threads.
+
+    This is not a ThreadPoolExecutor, since Ctrl-C can leave one of its locks held, and it then
+    hangs.
+    """
     waiting = deque(enumerate(items))
     finished: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
     context = contextvars.copy_context()
@@ -115,10 +120,10 @@ def _pools_of(api: str) -> Any:
 
 
 class _Blas:
-    """Holds BLAS to one thread while any pool runs, so that the two do not fight for cores.
+    """Limits BLAS to one thread while any pool runs, so that the two do not compete for cores.
 
     The limit is process-wide, and pools overlap. threadpoolctl lets only the thread that set a
-    limit lift it, so a thread of our own keeps it until the last pool ends.
+    limit lift it, so a dedicated thread, the keeper, holds it until the last pool ends.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The version of the package, and of all that its results depend on."""
+"""The package's version, and `show_versions`, which prints those of its dependencies too."""
 
 from __future__ import annotations
 

@@ -16,7 +16,10 @@ from imbalance_plugin.plugin_api.detector import Detector
 from imbalance_plugin.plugin_api.hookspecs import Factories, hookimpl
 from imbalance_plugin.threads import one_openmp_thread
 
+# The autoencoder's settings are customary values for a small network on standardized features.
 _BATCH_ROWS = 128
+_LEARNING_RATE = 0.005
+_LAYER_WIDTH = 32  # The least width of the outer layers, and the most of the default bottleneck.
 
 
 @hookimpl
@@ -31,7 +34,7 @@ class RobustZ(Detector):
     """
 
     def fit(self, normal: Floats, rng: np.random.Generator) -> None:
-        """Do nothing: features arrive measured from the normal rows' medians, in these units."""
+        """Do nothing: the features arrive centered and scaled by those of the normal rows."""
 
     def score(self, rows: Floats) -> Floats:
         return np.asarray(np.abs(rows).max(axis=1))
@@ -80,20 +83,20 @@ class Autoencoder(Detector):
         from sklearn import neural_network
 
         varying = np.count_nonzero(np.ptp(normal, axis=0))
-        narrow = self.bottleneck or max(1, min(math.ceil(varying / 3), 32))
-        wide = max(32, 2 * narrow)
+        narrow = self.bottleneck or max(1, min(math.ceil(varying / 3), _LAYER_WIDTH))
+        wide = max(_LAYER_WIDTH, 2 * narrow)
         # Bounded units cannot pass a far value through the bottleneck, so it is rebuilt badly.
         self._network = neural_network.MLPRegressor(
             hidden_layer_sizes=(wide, narrow, wide),
             activation="tanh",
-            learning_rate_init=0.005,
+            learning_rate_init=_LEARNING_RATE,
             batch_size=_BATCH_ROWS,
             shuffle=False,
             random_state=_seed(rng),
         )
         shortened = _shorten_tails(normal)
         with one_openmp_thread():  # More would be slower, and could change the last bits.
-            for done in range(0, self.steps, 100):
+            for done in range(0, self.steps, 100):  # In parts, to bound the memory of the noise.
                 rows = min(100, self.steps - done) * _BATCH_ROWS
                 drawn = shortened[rng.integers(len(shortened), size=rows)]
                 self._network.partial_fit(drawn + rng.normal(size=drawn.shape), drawn)
@@ -105,7 +108,7 @@ class Autoencoder(Detector):
 
 
 def _shorten_tails(rows: Floats) -> Floats:
-    """Shorten long tails, so that a few extreme rows do not decide what the network learns."""
+    """Compress values beyond about 3 deviations, so that extreme rows do not dominate the fit."""
     return np.arcsinh(rows / 3) * 3
 
 

@@ -1,4 +1,9 @@
-"""Fit a detector on the majority class, and score rows with it."""
+"""Run ``with_anomaly_score``: fit a detector on a sample of the majority class, and score rows.
+
+A detector gives lower scores to the rows that it was fitted on. So when the training rows
+themselves are scored, they are cross-fitted: each is scored by a detector that did not see its
+fold.
+"""
 
 from __future__ import annotations
 
@@ -37,9 +42,13 @@ from imbalance_plugin.table.samples import sample_strata
 from imbalance_plugin.table.strata import Strata, count_strata
 from imbalance_plugin.table.table import FrameTable, other_frame
 
+# Bounds the time and memory of a fit. The built-in detectors gain little from more rows.
 MOST_NORMAL_ROWS = 100_000
+# A judgement: with fewer normal rows, holding some out would cost more than the bias it removes.
 FEWEST_TO_DIVIDE = 20
+# The usual number for cross-fitting. Each detector sees 80% of the normal rows.
 _FOLDS = 5
+# Rows scored at a time, to bound memory. It affects only the last bits of a score.
 _BLOCK_ROWS = 2**15
 
 
@@ -125,8 +134,8 @@ class Scorer:
 
     def _of_block(self, block: pl.DataFrame) -> Floats:
         scores = np.asarray(self._detector.score(self._encoder.encode(block)))
-        is_sound = scores.shape == (block.height,) and scores.dtype.kind in "biuf"
-        if not (is_sound and np.isfinite(scores).all()):
+        is_valid = scores.shape == (block.height,) and scores.dtype.kind in "biuf"
+        if not (is_valid and np.isfinite(scores).all()):
             raise PluginError(
                 f"The detector {type(self._detector).__name__} must give one finite number for "
                 f"each of {counted(block.height)}; it gave {scores!r:.80}."
@@ -136,6 +145,8 @@ class Scorer:
 
 @dataclass(frozen=True)
 class _Scoring:
+    """The checked options of ``with_anomaly_score``."""
+
     target: str
     choice: FeatureChoice
     detector: Detector
@@ -144,10 +155,7 @@ class _Scoring:
     caller: Caller
 
     def fit(self, frame: AnyFrame, fit_on: AnyFrame | None) -> list[Scorer]:
-        """Return one scorer, or for the training rows themselves, one for each fold.
-
-        A detector finds the rows that it learned from more normal than their like.
-        """
+        """Return one scorer, or one for each fold if the training rows are to be scored."""
         training = frame if fit_on is None else fit_on
         table = FrameTable(training)
         strata, _ = table.once(count_strata, (self.target,))
@@ -166,6 +174,7 @@ class _Scoring:
         return [Scorer(self.detector, part, inferred.of_kind("category"), rng) for part in parts]
 
     def _majority(self, strata: Strata) -> int:
+        """Return the code of the largest class, which is taken to be the normal one."""
         classes = strata.keys.to_series().drop_nulls()
         counts = strata.counts[: classes.len()]
         if not classes.len():
@@ -185,13 +194,13 @@ class _Scoring:
         return majority
 
 
-def _folds(places: pl.Series, count: int) -> Ints:
-    """Deal rows by a hash of their place, which falls in with no pattern in the table."""
-    return (hashed(places.to_frame("row"), ["row"], 0) % count).astype(np.int64)
+def _folds(positions: pl.Series, count: int) -> Ints:
+    """Assign rows to folds by a hash of their position, which follows no pattern in the table."""
+    return (hashed(positions.to_frame("row"), ["row"], 0) % count).astype(np.int64)
 
 
 def _scores(scorers: Sequence[Scorer], rows: pl.DataFrame, first: int) -> Floats:
-    """Score rows that begin at this place in their table, each by the scorer of its fold."""
+    """Score rows that begin at position ``first`` of their table, each by its fold's scorer."""
     scores = np.empty(rows.height)
     for start in range(0, rows.height, _BLOCK_ROWS):
         block = rows[scorers[0].features].slice(start, _BLOCK_ROWS)
@@ -204,7 +213,7 @@ def _scores(scorers: Sequence[Scorer], rows: pl.DataFrame, first: int) -> Floats
 
 
 def _plan(frame: pl.LazyFrame, fit_on: AnyFrame | None, request: _Scoring) -> pl.LazyFrame:
-    """Score every row now, since a row or a detector may fail, and no sink has opened yet."""
+    """Score every row while the query is planned, so that an error comes before a sink opens."""
     scorers = request.fit(frame, fit_on)
     scores = pl.Series(request.name, dtype=pl.Float64)
     for block in _blocks(batches(frame, scorers[0].features)):
@@ -213,7 +222,10 @@ def _plan(frame: pl.LazyFrame, fit_on: AnyFrame | None, request: _Scoring) -> pl
 
 
 def _blocks(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Cut a stream where an eager frame is cut: a matrix product's last bits depend on its size."""
+    """Regroup a stream into the blocks in which a DataFrame is scored.
+
+    The last bits of a matrix product depend on its size, and lazy scores must equal eager ones.
+    """
     rest = None
     for batch in stream:
         rest = batch if rest is None else rest.vstack(batch)
@@ -233,7 +245,7 @@ def require_features(names: tuple[str, ...]) -> None:
 
 
 def read_features(frame: AnyFrame, choice: FeatureChoice) -> InferredSchema:
-    """Read the kinds of the columns, or raise if none is a feature."""
+    """Infer the kinds of the columns, or raise if none is a feature."""
     inferred = infer_features(FrameTable(frame), choice)
     require_features(inferred.features)
     return inferred

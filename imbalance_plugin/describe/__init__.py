@@ -1,1 +1,1 @@
-"""Measure class imbalance. Everything here is a plain Polars query."""
+"""Describe a table: the sizes of its classes, charts of them, and the kinds of its columns."""

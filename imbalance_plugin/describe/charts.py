@@ -18,9 +18,11 @@ from imbalance_plugin.table.names import Names, known_values
 if TYPE_CHECKING:
     from altair import FacetChart, LayerChart
 
+# Altair's own default limit on the rows of a chart.
 _MOST_MARKS = 5000
+# A judgement: with a panel for each class, more than this no longer fit on a couple of screens.
 _MOST_PANELS = 12
-_WIDTH = 480
+_WIDTH = 480  # In pixels. It fits a notebook cell, with room for the legend.
 
 
 def plot(

@@ -1,4 +1,4 @@
-"""The size of each class, and one row that says how imbalanced they are."""
+"""The methods ``distribution``, a row for each class, and ``summary``, a row for the target."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def distribution(
 
 
 def with_shares(table: pl.LazyFrame, counter: ClassCounter) -> pl.LazyFrame:
-    """Turn a counter's table into the distribution."""
+    """Add each class's ``share`` and ``ratio`` to its count, and restore the user's names."""
     groups, limits = list(counter.groups), [] if counter.bins is None else ["lower", "upper"]
     refuse_clash([*counter.groups.values(), counter.target], [*limits, "count", "share", "ratio"])
 
@@ -99,7 +99,7 @@ class ClassCounter:
         return label_counts(frame, self.target, self.groups).with_columns(rows="count")
 
     def of_table(self, table: Table) -> pl.LazyFrame:
-        """Count a table now."""
+        """Count a `Table` at once, by adding up the counts of its pieces."""
         counter = self
         if isinstance(self.bins, int):
             values = table.select([self.target]).read_once()
@@ -132,6 +132,7 @@ class ClassCounter:
         return self.bins if isinstance(self.bins, Bins) else Bins(self.target, self.dtype, ())
 
     def _with_limits(self, counts: pl.LazyFrame) -> pl.LazyFrame:
+        """Add the ``lower`` and ``upper`` edge of each bin, if the target is binned."""
         if self.bins is None:
             return counts
         limits = self._known_bins().limits().with_row_index("label").cast({"label": pl.UInt32})
@@ -184,7 +185,10 @@ def summary(frame: Frame, target: str, *, by: Names | None, bins: int | CutPoint
 
 
 def level(ratio: pl.Expr) -> pl.Expr:
-    """Name the degree of imbalance that a ratio stands for."""
+    """Name the degree of imbalance that a ratio stands for.
+
+    The limits are a convention: with two classes, the smaller has 40%, 20% or 1% of the rows.
+    """
     return (
         pl.when(ratio < 1.5)
         .then(pl.lit("balanced"))
@@ -219,10 +223,10 @@ def _measures() -> dict[str, pl.Expr]:
 
 
 def _imbalance_degree(sizes: pl.Expr, classes: pl.Expr) -> pl.Expr:
-    """Ortigosa-Hernández, Inza and Lozano (2017), with the total variation distance.
+    """Return the imbalance degree of Ortigosa-Hernández, Inza and Lozano (2017).
 
-    With m of K classes below an equal share, the distance from balance is at most m / K. The
-    degree is m - 1, plus the part of that distance which is reached.
+    With m of K classes below an equal share, the total variation distance from balance is at most m
+    / K. The degree is m - 1, plus the part of that distance which is reached.
     """
     shortfall = (sizes.sum() - sizes * classes).clip(lower_bound=0)
     minorities = (shortfall > 0).sum().cast(pl.Int64)

@@ -1,3 +1,9 @@
+"""The base class of ``df.imbalance``, and the decorator that links a method to its code.
+
+The classes in this package hold only signatures and docstrings. Each method's code is imported at
+its first call, which keeps ``import imbalance_plugin`` fast.
+"""
+
 from __future__ import annotations
 
 import functools
@@ -15,6 +21,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Methods(Generic[Frame]):
+    """Holds the frame that the methods of ``df.imbalance`` work on."""
+
     def __init__(self, frame: Frame) -> None:
         if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
             raise ImbalanceError(
@@ -25,7 +33,7 @@ class Methods(Generic[Frame]):
 
 
 def forwards(module: str) -> Callable[[Method], Method]:
-    """Give a method the body of the function of its name in ``module``, imported at the call.
+    """Make a method call the function of the same name in ``module``, imported at the first call.
 
     That function gets the frame, and then every argument by name, defaults included. A lazy result
     is `guarded`, so that it cannot be written over a file that the call reads.
@@ -34,7 +42,7 @@ def forwards(module: str) -> Callable[[Method], Method]:
     def decorate(method: Method) -> Method:
         @functools.wraps(method)
         def call(self: Methods[Any], *arguments: Any, **options: Any) -> Any:
-            method(self, *arguments, **options)  # Python itself words the error of a wrong call.
+            method(self, *arguments, **options)  # Its body is empty. This checks the arguments.
             bound = inspect.signature(method).bind(self, *arguments, **options)
             bound.apply_defaults()
             given = dict(zip([*bound.arguments][1:], bound.args[1:], strict=False)) | bound.kwargs

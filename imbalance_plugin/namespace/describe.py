@@ -1,3 +1,5 @@
+"""The methods of ``df.imbalance`` that describe classes and columns. See ``describe/``."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
@@ -27,7 +29,7 @@ class DescribeMethods(Methods[Frame]):
         target
             The column of class labels, or of lists of labels.
         by
-            Columns whose groups are counted apart.
+            Columns to group by. Each group is counted separately.
         bins
             For a target of numbers or times: a list of cut points, or a number of quantile bins.
             Bins are numbered from 0, and each holds its upper edge.
@@ -60,7 +62,7 @@ class DescribeMethods(Methods[Frame]):
         target
             The column of class labels, or of lists of labels.
         by
-            Columns whose groups are described apart.
+            Columns to group by. Each group is summarized separately.
         bins
             As in `distribution`. The classes are then the bins that hold rows.
 
@@ -88,7 +90,7 @@ class DescribeMethods(Methods[Frame]):
         by: Names | None = None,
         kinds: Kinds | None = None,
     ) -> Frame:
-        """Show what each column is taken to be, why, and which rules hold it in a new row.
+        """Show each column's inferred kind, the reason, and the rules that new rows will obey.
 
         Resampling, the audit, profiles, detectors and `compare` all read columns this way. The
         rules are those of the classes that a resample would grow, or without a target, of all rows.
@@ -96,13 +98,14 @@ class DescribeMethods(Methods[Frame]):
         Parameters
         ----------
         target
-            The column of class labels, which gets no row.
+            The column of class labels, which is not listed.
         features
-            Names or selectors of the columns to use. All others are carried.
+            Names or selectors of the columns to use. All others are ``carried``: they are copied
+            to new rows, and play no part in distances.
         by
-            Columns that group the rows, and so are no features.
+            Columns that group the rows, and so are not features.
         kinds
-            Overrules the kind of some columns, such as ``{"price": "continuous"}``.
+            Overrides the kind of some columns, such as ``{"price": "continuous"}``.
 
         Returns
         -------
@@ -136,7 +139,7 @@ class DescribeMethods(Methods[Frame]):
         target
             The column of class labels.
         by
-            Columns whose segments are drawn apart.
+            Columns that define segments. Each segment gets its own bar or line.
         time
             A Date, Datetime or numeric column along which to draw the shares.
         every

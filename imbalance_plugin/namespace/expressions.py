@@ -1,3 +1,5 @@
+"""The methods of ``pl.col(...).imbalance``, which return Polars expressions."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable

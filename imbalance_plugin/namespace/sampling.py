@@ -1,3 +1,5 @@
+"""The methods ``sample`` and ``mix`` of ``df.imbalance``. Their code is in ``sampling/``."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping
@@ -29,18 +31,18 @@ class SamplingMethods(Methods[Frame]):
         bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> Frame:
-        """Draw different rows, with equal chances or with those that you give. They stay in order.
+        """Sample rows without replacement, with equal or given chances. They keep their order.
 
         Parameters
         ----------
         target
-            Keeps each class within one row of its share, as in `split`. A ``chance`` then counts
-            within the class.
+            Stratifies the sample: each class is within one row of its share, as in `split`. A
+            ``chance`` is then relative to the other rows of the class.
         n, fraction
             The size of the sample, in rows or as a share. Pass one of them.
         chance
             A column or an expression of numbers, 0 or more. A row's chance to be drawn is in
-            proportion to it, up to 1. It goes with neither ``group`` nor ``stable``.
+            proportion to it, up to 1. It cannot be used with ``group`` or ``stable``.
         reweight
             Add the column ``sample_weight``, or multiply the one that is there, with the inverse
             of each row's chance. Weighted totals then estimate those of the input, so a chance of
@@ -95,11 +97,11 @@ class SamplingMethods(Methods[Frame]):
             Instead of ``shares``: each is in proportion to ``total ** (1 / temperature)``, so 1
             keeps them as they are. With neither, all classes get equal totals.
         max_repeats
-            How often a row may appear. Other classes take up what a class cannot give.
+            How often a row may appear. If a class falls short, the others make up the total.
         key
             Columns that identify each row, as in `resample`.
         reweight
-            Add or rescale ``sample_weight``, so that each class weighs what it did, as in
+            Add or rescale ``sample_weight``, so that each class keeps its total weight, as in
             `resample`.
         seed
             Fixes the result. By default one is drawn at this call, or it is 0 with ``key``.

@@ -1,4 +1,4 @@
-"""Turn feature columns of any dtype into points."""
+"""Turn feature columns of any dtype into the `Points` that the neighbor search works on."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import as_matrix, is_category
 from imbalance_plugin.columns.encoding import infinite_feature
 from imbalance_plugin.columns.schema.inference import InferredSchema
-from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.points import BLOCK_ROWS, Points
 from imbalance_plugin.table.names import series
 from imbalance_plugin.threads import parallel_map
 
-# Beyond this, a sum of squares would overflow. Such a value is far from all others either way.
-_LARGEST = 1e140
-_BLOCK_ROWS = 4096
+# Values are clipped to this, so that a sum of squares cannot overflow even after weighting. Such a
+# value is far from all others either way.
+_CLIPPED_AT = 1e140
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,11 @@ class Encoding:
         numbers = np.empty((frame.height, self.width))
 
         def transpose(start: int) -> None:
-            rows = slice(start, start + _BLOCK_ROWS)
+            rows = slice(start, start + BLOCK_ROWS)
             numbers[rows] = np.vstack([values[rows].T for values in columns]).T
 
         if columns:
-            parallel_map(transpose, range(0, frame.height, _BLOCK_ROWS))
+            parallel_map(transpose, range(0, frame.height, BLOCK_ROWS))
         categories = np.empty((frame.height, len(self.categories)), np.int32)
         for place, name in enumerate(self.categories):
             values = series(frame, name)
@@ -83,7 +83,10 @@ class Encoding:
         return Points(points.numbers, points.categories, self.shared_in_blocks(points.weights))
 
     def shared_in_blocks(self, weights: Floats) -> Floats:
-        """Give each embedding one weight, from the inverse spreads along the last axis."""
+        """Give all dimensions of an embedding one weight, so that it counts as one feature.
+
+        The last axis of ``weights`` has the inverse standard deviation of each numeric column.
+        """
         weights = weights.copy()
         for block in self.numbers.values():
             if len(block) > 1:
@@ -93,7 +96,7 @@ class Encoding:
 
 
 def inverse(values: Floats) -> Floats:
-    """Turn spreads into weights or back. Where one is 0, so is the other."""
+    """Return ``1 / values``, with 0 for 0. It turns standard deviations into weights, or back."""
     return np.asarray(np.divide(1, values, out=np.zeros_like(values), where=values > 0))
 
 
@@ -106,7 +109,7 @@ def _codes(values: pl.Series, hashed: bool) -> pl.Series:
 
 
 def as_floats(name: str, values: pl.Series) -> Floats:
-    """Return a numeric feature as `Points.numbers` holds it: a line for each row of an Array."""
+    """Return a numeric feature as `Points.numbers` holds it: a vector, or a matrix for an Array."""
     if values.dtype.is_temporal():
         values = values.to_physical()
     numbers = as_matrix(values) if values.dtype == pl.Array else values.cast(pl.Float64).to_numpy()
@@ -119,4 +122,4 @@ def as_floats(name: str, values: pl.Series) -> Floats:
         spread = values - values.bottom_k(1)
         if not (spread < 0).any():  # Negative only where the subtraction wrapped around.
             return spread.cast(pl.Float64).to_numpy()
-    return numbers.clip(-_LARGEST, _LARGEST) if largest > _LARGEST else numbers
+    return numbers.clip(-_CLIPPED_AT, _CLIPPED_AT) if largest > _CLIPPED_AT else numbers

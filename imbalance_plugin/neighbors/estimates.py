@@ -1,4 +1,4 @@
-"""Squared distances from one matrix product, with a known error.
+"""Estimate squared distances by one fast matrix product, with a proven bound on the error.
 
 Since ``|q - r|² = |q|² - 2 q·r + |r|²``, a candidate's terms ``[|r|², 1, r]`` times a query's
 ``[1, |q|², -2q]`` are a squared distance. Nulls and small categories fit the same product as
@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.neighbors.kernels import current_kernel
-from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.points import BLOCK_ROWS, Points
 from imbalance_plugin.threads import parallel_map
 
 Estimates = NDArray[np.floating[Any]]
@@ -30,13 +30,13 @@ Estimates = NDArray[np.floating[Any]]
 PADDING = 256
 """Candidates are padded to a multiple of this, with rows that are far from everything."""
 
-# A category with more levels is compared directly, so that memory does not grow with them.
+# A category with up to this many levels is one-hot encoded in the product. One with more is
+# compared directly, so that memory does not grow with them. It affects only speed.
 _MOST_INDICATED_LEVELS = 24
-_BLOCK_ROWS = 4096
 
 
-class Probe(NamedTuple):
-    """A block of queries, laid out for the product, one row each."""
+class QueryBlock(NamedTuple):
+    """A block of queries, laid out for the product. ``slack`` bounds each one's rounding error."""
 
     terms: Estimates
     codes: NDArray[np.int32]
@@ -62,7 +62,7 @@ class Estimator:
     """
 
     def __init__(self, points: Points, candidates: Ints, sign: int, *, precise: bool) -> None:
-        precise = precise or points.extent > 1e15
+        precise = precise or points.extent > 1e15  # Float32 ends near 1e38.
         self.candidates = candidates
         self.sign = sign
         self.kernel = "numpy" if precise else current_kernel()
@@ -88,7 +88,7 @@ class Estimator:
         self.terms: Estimates = np.zeros((padded, terms), self._dtype)
         self.terms[len(candidates) :, 0] = self._far
         self.codes = np.zeros((padded, np.count_nonzero(~self._indicated)), np.int32)
-        parallel_map(self._lay_out, range(0, len(candidates), _BLOCK_ROWS))
+        parallel_map(self._lay_out, range(0, len(candidates), BLOCK_ROWS))
 
     def reorder(self, order: Ints) -> None:
         """Put the candidates in another order."""
@@ -96,7 +96,7 @@ class Estimator:
         for part in (self.terms, self.codes):
             part[: len(order)] = part.take(order, axis=0)
 
-    def probe(self, queries: Ints) -> Probe:
+    def probe(self, queries: Ints) -> QueryBlock:
         """Lay out a block of queries."""
         values, known = self._centered(queries)
         full, squares = self._squares(values)
@@ -108,9 +108,9 @@ class Estimator:
         terms = np.empty((len(queries), self.terms.shape[1]), self._dtype)
         _join([*parts, -indicators], out=terms)
         terms *= self.sign
-        return Probe(terms, codes, slack * max(1, self.growth))
+        return QueryBlock(terms, codes, slack * max(1, self.growth))
 
-    def ceiling(self, estimates: Estimates, probe: Probe) -> Estimates:
+    def ceiling(self, estimates: Estimates, probe: QueryBlock) -> Estimates:
         """Return the most that the true values can be, given one estimate for each query."""
         return self.as_limit(estimates.astype(np.float64) * self.growth + probe.slack)
 
@@ -121,7 +121,7 @@ class Estimator:
         return np.where(limit < capped, np.nextafter(limit, self._dtype(np.inf)), limit)
 
     def _lay_out(self, start: int) -> None:
-        block = self.candidates[start : start + _BLOCK_ROWS]
+        block = self.candidates[start : start + BLOCK_ROWS]
         place = slice(start, start + len(block))
         values, known = self._centered(block)
         full, squares = self._squares(values)

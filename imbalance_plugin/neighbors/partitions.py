@@ -1,8 +1,8 @@
-"""Approximate search: the exact one, held to the k-means partitions nearest a query's own.
+"""Approximate search by an inverted file index: look only in the nearest k-means partitions.
 
-How many rows to look at is measured and not guessed. A sample of the queries is searched exactly,
-and the budget is what it would have taken to find 98% of their neighbors. Data without clusters
-thus gets the same recall, and less of a gain.
+The number of candidates to look at is calibrated. A sample of the queries is searched exactly, and
+the budget is what it would have taken to find 98% of their neighbors. Data without clusters thus
+gets the same recall, and less of a speed-up.
 """
 
 from __future__ import annotations
@@ -16,21 +16,29 @@ from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.settings import Runner
 from imbalance_plugin.threads import one_openmp_thread, parallel_map
 
+# Partitions are large enough for brute force to run at full speed in each, and few enough that the
+# distances between all their centers are cheap. The recall is calibrated for whatever they are.
 _PARTITION_ROWS = 1500
 _MOST_PARTITIONS = 1000
+# Enough to measure a recall of 98% to within 0.6 points.
 _TRIAL_QUERIES = 2000
+# The share of the true neighbors that `approximate=True` is documented to find.
 _RECALL = 0.98
+# Bounds the memory of the candidate lists that are held at once.
 _JOB_CANDIDATES = 2**24
 
+# k-means is fitted on at least this many rows, and enough for each cluster to place its center.
 _FITTED_ROWS = 5_000
 _FITTED_ROWS_PER_CLUSTER = 50
 _MOST_SPREAD_STARTS = 64  # k-means++ costs more than the fit itself for many clusters.
+# The clusters need only be roughly right, and later iterations move the centers little.
 _ITERATIONS = 20
+# Distances to centers computed at a time: 1 MiB, which fits in a CPU cache.
 _BLOCK_CELLS = 2**17
 
 
 def suits(queries: int, candidates: int, k: int) -> bool:
-    """Tell whether partitioning costs less than it can save."""
+    """Return whether there are enough rows to repay the trial search and the clustering."""
     return queries > 5 * _TRIAL_QUERIES and candidates > 10 * max(_PARTITION_ROWS, k)
 
 
@@ -69,7 +77,10 @@ def search(points: Points, queries: Ints, candidates: Ints, k: int, run: Runner)
 
 
 def cluster(matrix: Floats, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
-    """Return each row's cluster, and the centers. There are fewer where too few rows differ."""
+    """Run k-means on a sample, and return each row's cluster and the centers.
+
+    There are fewer than ``count`` clusters if there are too few distinct rows.
+    """
     from sklearn import cluster
 
     fitted = max(_FITTED_ROWS, _FITTED_ROWS_PER_CLUSTER * count)

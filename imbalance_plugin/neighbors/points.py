@@ -14,7 +14,8 @@ from imbalance_plugin.columns.encoding import FARTHEST, INDICATED_LEVELS
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.threads import parallel_map
 
-_BLOCK_ROWS = 4096
+BLOCK_ROWS = 4096
+"""Points that one thread handles at a time: enough to hide Python's overhead, in little memory."""
 _LARGEST = 1e150  # Beyond this, a sum of squares could overflow.
 
 
@@ -75,6 +76,7 @@ class Points:
     @cached_property
     def center(self) -> Floats:
         """A typical value of each numeric column, which outliers do not move."""
+        # The center only keeps rounding errors small, so the median of a few rows will do.
         sample = np.sort(self.numbers[:: max(1, len(self) // 256)], axis=0)
         if not len(sample):
             return np.zeros(self.numbers.shape[1])
@@ -98,20 +100,20 @@ class Points:
         center, has_nulls = self.center, self.nullable.any()
 
         def moments(start: int) -> Floats:
-            block = self.numbers[start : start + _BLOCK_ROWS] - center
+            block = self.numbers[start : start + BLOCK_ROWS] - center
             known = np.full(len(center), len(block))
             if has_nulls:
                 known -= np.count_nonzero(np.isnan(block), axis=0)
                 block = np.nan_to_num(block)
             return np.array([known, block.sum(axis=0), np.einsum("ij,ij->j", block, block)])
 
-        starts = range(0, len(self), _BLOCK_ROWS)
+        starts = range(0, len(self), BLOCK_ROWS)
         totals = sum(parallel_map(moments, starts), np.zeros((3, len(center))))
         mean, mean_square = totals[1:] / np.maximum(totals[0], 1)
         spread = np.sqrt(np.maximum(mean_square - mean**2, 0))
         weights = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         points = Points(self.numbers, self.categories, weights)
-        # What was learned of the numbers still holds, and took a pass over them.
+        # These cached values do not depend on the weights, and each took a pass to compute.
         vars(points).update(center=center, nullable=self.nullable, _span=self._span)
         return points
 

@@ -1,8 +1,8 @@
-"""Rank shortlisted rows by their exact distances. This alone decides a search's result.
+"""Rank shortlisted rows by their exact distances, and find the duplicates that would slow that.
 
-Identical rows would make a search take quadratic time: no estimate can tell them apart, so all
-would be shortlisted. But ties go to the earlier row, so only the first ``k`` can be among anyone's
-``k`` nearest. And as queries, they share one answer.
+The ranking alone decides a search's result. Identical rows would make it take quadratic time: no
+estimate can tell them apart, so all would be shortlisted. But ties go to the earlier row, so only
+the first ``k`` can be among any query's ``k`` nearest. And identical queries share one answer.
 """
 
 from __future__ import annotations
@@ -13,13 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints, Words
-from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.points import BLOCK_ROWS, Points
+from imbalance_plugin.settings import CACHED_VALUES
 from imbalance_plugin.table.samples import sample_positions
 
-_CACHED_NUMBERS = 2**15
-
+# A set of duplicates with 1% of the rows is nearly sure to show twice here. It affects only speed.
 _SAMPLED_ROWS = 1024
-_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Ranking:
         )
 
     def add_all(self, candidates: Ints) -> None:
-        """Weigh every one of a few candidates as a neighbor of every query."""
+        """Update the ranking with all pairs of a query and one of these few candidates."""
         count, k = self.rows.shape
         rows = candidates[None].repeat(count, axis=0)
         squared = exact_distances(self.points, self.queries.repeat(len(candidates)), rows.ravel())
@@ -57,12 +56,12 @@ class Ranking:
         self.rows[:], self.squared[:] = rows[best], squared[best]
 
     def add(self, places: Ints, rows: Ints) -> None:
-        """Weigh each of ``rows`` as a neighbor of the query at the matching one of ``places``."""
+        """Update the ranking with pairs: the query at ``places[i]``, and candidate ``rows[i]``."""
         count, k = self.rows.shape
         squared = self.sign * exact_distances(self.points, self.queries[places], rows)
         sizes = np.bincount(places, minlength=count)
         changed = np.flatnonzero(sizes)
-        # Each query brings its ranking so far, unless that is empty and it has enough without.
+        # A query's earlier neighbors compete too, unless it has none yet and k new candidates.
         brought = changed[(self.squared[changed, 0] < np.inf) | (sizes[changed] < k)]
         sizes[brought] += k
         places = np.concatenate([brought.repeat(k), places]).astype(np.min_scalar_type(count))
@@ -71,16 +70,16 @@ class Ranking:
         by_query, firsts = places.argsort(kind="stable"), np.cumsum(sizes) - sizes
         # Many short sorts are far quicker than a long one. Queries with as many rows go together.
         for size in np.flatnonzero(np.bincount(sizes[changed])):
-            lines = np.flatnonzero(sizes == size)
-            pairs = by_query.take(firsts[lines, None] + np.arange(size))
+            alike = np.flatnonzero(sizes == size)
+            pairs = by_query.take(firsts[alike, None] + np.arange(size))
             order = np.lexsort((rows.take(pairs), squared.take(pairs)))[:, :k]
-            best = by_query.take(firsts[lines, None] + order)
-            self.rows[lines], self.squared[lines] = rows.take(best), squared.take(best)
+            best = by_query.take(firsts[alike, None] + order)
+            self.rows[alike], self.squared[alike] = rows.take(best), squared.take(best)
 
 
 def exact_distances(points: Points, rows: Ints, others: Ints) -> Floats:
     """Return the squared distances of many pairs, a cache-sized piece at a time."""
-    step = max(1, _CACHED_NUMBERS // max(1, points.numbers.shape[1] + points.categories.shape[1]))
+    step = max(1, CACHED_VALUES // max(1, points.numbers.shape[1] + points.categories.shape[1]))
     squared = np.empty(len(rows))
     for start in range(0, len(rows), step):
         piece = slice(start, start + step)
@@ -89,7 +88,7 @@ def exact_distances(points: Points, rows: Ints, others: Ints) -> Floats:
 
 
 class IdenticalRows(NamedTuple):
-    """For each row: the place of the ``first`` that equals it, and how many come ``earlier``."""
+    """For each row, the index of the ``first`` row equal to it, and how many come ``earlier``."""
 
     first: Ints
     earlier: Ints
@@ -105,9 +104,9 @@ def find_duplicates(points: Points, rows: Ints) -> IdenticalRows:
     order = _fingerprints(points, rows).argsort(kind="stable")
     # A shared fingerprint only brings rows together. Each is then compared with the one before.
     starts_run = np.ones(len(rows), bool)
-    for start in range(1, len(rows), _BLOCK_ROWS):
-        bits = _bits(points, rows[order[start - 1 : start + _BLOCK_ROWS]])
-        starts_run[start : start + _BLOCK_ROWS] = (bits[1:] != bits[:-1]).any(axis=1)
+    for start in range(1, len(rows), BLOCK_ROWS):
+        bits = _bits(points, rows[order[start - 1 : start + BLOCK_ROWS]])
+        starts_run[start : start + BLOCK_ROWS] = (bits[1:] != bits[:-1]).any(axis=1)
     run_starts = np.maximum.accumulate(places * starts_run)
     duplicates.first[order], duplicates.earlier[order] = order[run_starts], places - run_starts
     return duplicates
@@ -121,7 +120,7 @@ def without_surplus_duplicates(points: Points, candidates: Ints, k: int) -> Ints
 def _fingerprints(points: Points, rows: Ints) -> Words:
     width = _bits(points, rows[:1]).shape[1]
     factors = np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64)
-    blocks = np.split(rows, range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS))
+    blocks = np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS))
     return np.concatenate([_bits(points, block) @ factors for block in blocks])
 
 

@@ -1,7 +1,8 @@
-"""Exact search: for the nearest points, the farthest, and whether enough are nearer than a rival.
+"""The entry points of the neighbor search, which check their input and choose a method.
 
-That last question is far cheaper than a ranking. Most of its queries are settled by the first few
-hundred candidates, and then drop out.
+`nearest_neighbors` is the public one, and `farthest_distances` is its opposite. `has_nearer` and
+`nearest_or_outsiders` answer narrower questions for the strategies. They are far cheaper than a
+full search, since most queries are settled by the first few hundred candidates, and then stop.
 """
 
 from __future__ import annotations
@@ -23,15 +24,17 @@ from imbalance_plugin.neighbors.settings import current_settings, run_here, warn
 from imbalance_plugin.options import one_of, whole_number
 from imbalance_plugin.table.spool import require_memory
 
-_VECTOR_KERNEL_LEAD = 3  # Over NumPy, so a tree needs this many times more rows to win.
+# The AVX kernels are about this many times faster than NumPy, so a tree needs more rows to win.
+_VECTOR_KERNEL_LEAD = 3
 
 _TIE_BREAK = 1e-3  # As a coordinate, it changes a distance by under a millionth.
 
-_EARLY_STOP_LEAD = 20  # Over a full search, so a tree needs this many times more rows to win.
+# Stopping early is about this many times faster than a full search, with the same effect.
+_EARLY_STOP_LEAD = 20
 
 
 class Neighbors(NamedTuple):
-    """One line for each query, nearest first: the neighbors' ``rows`` and their ``distances``."""
+    """One row for each query, nearest first: the neighbors' ``rows`` and their ``distances``."""
 
     rows: Ints
     distances: Floats
@@ -130,7 +133,10 @@ def _untied(
     places: Ints,
     approximate: bool | None,
 ) -> Ints:
-    """Search again, with ties going to the rows whose random ``places`` are nearest the query's."""
+    """Search again for queries whose last neighbor is tied, and break the ties at random.
+
+    ``places`` is a random permutation of the points. It is added as a feature with a tiny weight.
+    """
     k, rows = squared.shape[1], np.empty(squared.shape, np.int64)
     # A search among many duplicates would take quadratic time. Instead, each set of duplicates is
     # put in a random cyclic order, a ring, in which each row takes the k rows that follow it.
@@ -157,6 +163,7 @@ def _untied(
 def _search(
     points: Points, queries: Ints, candidates: Ints, k: int, approximate: bool | None
 ) -> tiles.Found:
+    """Choose among a k-d tree, approximate search and brute force, and run it."""
     settings, kernel = current_settings(), current_kernel()
     approximate = settings.approximate if approximate is None else approximate
     # Where the choice could change the result, it must not depend on the kernel.
@@ -199,9 +206,10 @@ def farthest_distances(points: Points, k: int, *, of: Ints, among: Ints) -> Floa
 
 
 def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> Mask:
-    """Tell, for each row in ``of``, whether ``k`` rows of ``among`` precede its rival in ``than``.
+    """Return whether each row in ``of`` has ``k`` rows of ``among`` nearer than its rival.
 
-    The order is that of `nearest_neighbors`: by distance, then by row, and without the row itself.
+    ``than`` has the rival of each row. The order is that of `nearest_neighbors`: by distance, then
+    by row, and without the row itself.
     """
     places = k + bool(np.isin(of, among).any())
     rivals, bounds = than.astype(np.int64)[:, None], exact_distances(points, of, than)[:, None]
@@ -218,7 +226,8 @@ def has_nearer(points: Points, k: int, *, of: Ints, among: Ints, than: Ints) -> 
 def nearest_or_outsiders(points: Points, k: int, *, members: Ints) -> Ints:
     """Return the ``k`` nearest rows of each of ``members``, of which there are more than ``k``.
 
-    Where none of the ``k`` is a member, they may all be given as `tiles.UNNAMED`.
+    If none of a row's ``k`` nearest is a member, the search may stop early and give `tiles.UNNAMED`
+    for all of them.
     """
     settings = current_settings()
     outsiders = np.delete(np.arange(len(points)), members)

@@ -1,4 +1,7 @@
-"""How searches run during one resample. A strategy need not pass any of this along."""
+"""Settings that apply to every search during one resample, and the warning about a slow search.
+
+They are kept in a context variable, so that a strategy need not pass them along.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +25,10 @@ Jobs = Sequence[tuple[Ints, Ints]]
 Runner = Callable[[Method, Points, Jobs, int], list[Found]]
 """Applies a search method to each job, which is a pair of queries and candidates."""
 
-# On one core. A pair costs a term for each column, and ten more.
+# Rough times on one core. A pair of rows costs a term for each number, four for each category, and
+# ten more. They decide only whether to warn.
 _SECONDS_PER_TERM = {"avx512": 1.5e-11, "avx2": 1.5e-11, "portable": 6e-11, "numpy": 3e-11}
-_SLOW_SECONDS = 90
+_SLOW_SECONDS = 90  # A judgement: a user would want to hear of a wait that rounds to two minutes.
 
 
 def run_here(method: Method, points: Points, jobs: Jobs, k: int) -> list[Found]:
@@ -32,19 +36,21 @@ def run_here(method: Method, points: Points, jobs: Jobs, k: int) -> list[Found]:
 
 
 @dataclass(frozen=True)
-class Settings:
+class SearchSettings:
+    """Whether to approximate, where jobs run (here or on Dask), and whose line to warn at."""
+
     approximate: bool = False
     run: Runner = run_here
     caller: Caller | None = None
 
 
-_settings = contextvars.ContextVar("search_settings", default=Settings())  # noqa: B039 (frozen)
+_settings = contextvars.ContextVar("search_settings", default=SearchSettings())  # noqa: B039 (frozen)
 current_settings = _settings.get
 
 
 @contextmanager
 def searching(**changes: Any) -> Iterator[None]:
-    """Change some of the `Settings` for the searches inside this block."""
+    """Change some of the `SearchSettings` for the searches inside this block."""
     token = _settings.set(replace(_settings.get(), **changes))
     try:
         yield

@@ -1,8 +1,9 @@
 """Shortlist the candidates that could be among a query's nearest, in NumPy or in compiled code.
 
-Each query has a limit, which its k-th neighbor cannot exceed. A shortlister takes a tile, which
-is a range of the candidates, and lowers the limits by what it sees there. It returns every pair
-that is estimated within them. That is all that differs between the kernels.
+Each query has a *limit*, an upper bound on the squared distance to its k-th neighbor. A shortlister
+takes a *tile*, which is a range of the candidates, and lowers the limits by what it finds there. It
+returns every pair whose estimated distance is within the limit. This is the only step that differs
+between the kernels.
 """
 
 from __future__ import annotations
@@ -12,17 +13,18 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.neighbors.estimates import Estimates, Estimator, Probe
+from imbalance_plugin.neighbors.estimates import Estimates, Estimator, QueryBlock
 
 DONE = -np.inf
 """The limit of a query that needs no more candidates, and so costs no more time."""
 
+# Candidates that are first tested together, by their least estimate. It affects only speed.
 _GROUP = 32
 _COMPILED_PAIR = np.dtype([("query", np.int32), ("candidate", np.int32), ("estimate", np.float32)])
 
 
 class Pairs(NamedTuple):
-    """Places in a block of queries, places among the candidates, and the estimates between them."""
+    """Indices of queries in their block, indices of candidates, and their estimated distances."""
 
     queries: Ints
     candidates: Ints
@@ -34,13 +36,15 @@ class Shortlister(Protocol):
         """Lower ``limits`` in place, and return the pairs within them. No tile may come twice."""
 
 
-def shortlister(estimator: Estimator, probe: Probe, k: int) -> Shortlister:
+def shortlister(estimator: Estimator, probe: QueryBlock, k: int) -> Shortlister:
     """Start the search for the ``k`` nearest candidates of a block of queries."""
     return (_InNumpy if estimator.kernel == "numpy" else _Compiled)(estimator, probe, k)
 
 
 class _Compiled:
-    def __init__(self, estimator: Estimator, probe: Probe, k: int) -> None:
+    """The shortlister that calls ``_kernel.c``."""
+
+    def __init__(self, estimator: Estimator, probe: QueryBlock, k: int) -> None:
         self._estimator = estimator
         self._probe = probe
         self._least = np.full((len(probe.terms), k), np.inf, np.float32)
@@ -66,9 +70,13 @@ class _Compiled:
 
 
 class _InNumpy:
-    """Deals the candidates into slots. The k-th least of their minima bounds the k-th neighbor."""
+    """The shortlister that needs no compiler.
 
-    def __init__(self, estimator: Estimator, probe: Probe, k: int) -> None:
+    It spreads the candidates over some slots, and keeps each slot's least estimate. Those belong to
+    different candidates, so the k-th least of them bounds the k-th neighbor.
+    """
+
+    def __init__(self, estimator: Estimator, probe: QueryBlock, k: int) -> None:
         self._estimator = estimator
         self._probe = probe
         self._k = k
@@ -78,15 +86,15 @@ class _InNumpy:
         self._scratch = np.empty(0, probe.terms.dtype)
 
     def __call__(self, tile: slice, limits: Estimates) -> Pairs:
-        if not (going := limits[self._places] > DONE).all():
-            self._places = self._places[going]
-            self._probe = Probe._make(part[going] for part in self._probe)
-            self._slot_minima = self._slot_minima.compress(going, axis=1)
+        if not (active := limits[self._places] > DONE).all():
+            self._places = self._places[active]
+            self._probe = QueryBlock._make(part[active] for part in self._probe)
+            self._slot_minima = self._slot_minima.compress(active, axis=1)
         places, k = self._places, self._k
         estimates = self._estimate(tile)
         # Most of the work is on the least estimate of each group of evenly spaced candidates.
         minima = estimates.reshape(_GROUP, -1).min(axis=0).reshape(-1, len(places))
-        self._deal(minima if 2 * k <= len(minima) else estimates)
+        self._update_slots(minima if 2 * k <= len(minima) else estimates)
         kth = np.partition(self._slot_minima, k - 1, axis=0)[k - 1]
         limits[places] = np.minimum(limits[places], self._estimator.ceiling(kth, self._probe))
         rows, columns, values = _within(estimates, minima, limits[places])
@@ -106,8 +114,8 @@ class _InNumpy:
             add_mismatch(estimates, codes[:, None] != query_codes, out=estimates)
         return estimates
 
-    def _deal(self, estimates: Estimates) -> None:
-        """Fold rows of estimates into the slots, going round from where the last deal ended."""
+    def _update_slots(self, estimates: Estimates) -> None:
+        """Lower the slots' minima by these estimates, taking the slots in rotation."""
         while len(estimates):
             slots = self._slot_minima[self._next_slot : self._next_slot + len(estimates)]
             np.minimum(slots, estimates[: len(slots)], out=slots)

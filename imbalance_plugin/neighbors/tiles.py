@@ -1,7 +1,8 @@
 """Brute-force search at the speed of a float32 matrix product, with exact results.
 
-Each block of queries walks the candidates in tiles. A kernel shortlists the few in each tile that
-could be among a query's nearest, and those are ranked by direct differences in float64.
+Each block of queries goes through the candidates one *tile*, or range, at a time. A kernel
+shortlists the few in each tile that could be among a query's nearest, and those are ranked by
+direct differences in float64. The constants here affect only speed and memory.
 """
 
 from __future__ import annotations
@@ -24,12 +25,15 @@ Found = tuple[Ints, Floats]
 UNNAMED = -1
 """Stands in a ranking for a candidate that is known to be nearer, but was not looked for."""
 
+# The most candidates in a tile, and the pairs in one: 8 MiB of float32 estimates.
 TILE_ROWS = 8192
 _TILE_PAIRS = 2**21
 _BLOCK_TERMS = 2**33  # Ctrl-C waits for the blocks in hand. This many take a fraction of a second.
 _PANEL = 48  # The compiled kernels take queries this many at a time, or a divisor of it.
 _NARROWEST, _WIDEST = 5 * _PANEL, 85 * _PANEL
+# About this many shortlisted pairs wait before they are ranked.
 _SHORTLIST_PAIRS = 2**16
+# Up to this many pairs, computing all exact distances is faster than estimating first.
 _FEW_PAIRS = 2**13
 
 
@@ -68,6 +72,7 @@ def rank(ranking: Ranking, candidates: Ints, *, stop_early: bool = False) -> Non
 
 
 def _rank_in_blocks(ranking: Ranking, candidates: Ints, stop_early: bool) -> None:
+    """Rank each block of queries with float32 estimates, or float64 if those are too coarse."""
     points, count = ranking.points, len(ranking.queries)
     rng = np.random.default_rng(0)
     # In a sorted table, row after row would be the nearest so far, and be shortlisted.
@@ -83,9 +88,9 @@ def _rank_in_blocks(ranking: Ranking, candidates: Ints, stop_early: bool) -> Non
     def rank_block(start: int) -> None:
         block = ranking[start : start + width]
         began = block.rows.copy(), block.squared.copy()
-        if not _walk(block, fast, stop_early):
+        if not _scan_tiles(block, fast, stop_early):
             block.rows[:], block.squared[:] = began
-            _walk(block, precise(), stop_early)
+            _scan_tiles(block, precise(), stop_early)
 
     parallel_map(rank_block, range(0, count, width), progress="Neighbors")
 
@@ -103,7 +108,10 @@ def _rough_order(positives: Estimates) -> Ints:
 
 
 def _block_width(estimator: Estimator, queries: int, stop_early: bool) -> int:
-    """Wide blocks spend less of their time in Python, but NumPy is quicker on tall tiles."""
+    """Return how many queries to put in a block.
+
+    Wide blocks spend less of their time in Python, but NumPy is quicker on tall tiles.
+    """
     if stop_early:  # Most queries leave soon.
         wanted = 4 * _BLOCK_TERMS // estimator.terms.size
     elif estimator.kernel == "numpy":
@@ -116,23 +124,23 @@ def _block_width(estimator: Estimator, queries: int, stop_early: bool) -> int:
     return max(_NARROWEST, _PANEL * math.ceil(queries / blocks / _PANEL))
 
 
-def _walk(ranking: Ranking, estimator: Estimator, stop_early: bool) -> bool:
-    """Rank the candidates for one block of queries. Give up if the estimates are too coarse."""
+def _scan_tiles(ranking: Ranking, estimator: Estimator, stop_early: bool) -> bool:
+    """Rank the candidates for one block. Return False if the estimates are too coarse to help."""
     count, k = ranking.rows.shape
     shortlist = shortlister(estimator, estimator.probe(ranking.queries), k)
     limits = estimator.as_limit(ranking.squared[:, -1])
-    enough = _just_below(estimator.as_limit(ranking.squared[:, 0])) if stop_early else None
+    settled_below = _just_below(estimator.as_limit(ranking.squared[:, 0])) if stop_early else None
     waiting: list[Pairs] = []
-    start, going, was_crowded = 0, count, False
+    start, active, was_crowded = 0, count, False
     many = _SHORTLIST_PAIRS + 2 * k * count
 
-    while going and start < len(estimator.candidates):
-        height = _tile_height(estimator, start, going, stop_early)
+    while active and start < len(estimator.candidates):
+        height = _tile_height(estimator, start, active, stop_early)
         waiting.append(shortlist(slice(start, start + height), limits))
         start += height
-        if enough is not None:
-            limits[limits < enough] = DONE
-            going = int(np.count_nonzero(limits > DONE))
+        if settled_below is not None:
+            limits[limits < settled_below] = DONE
+            active = int(np.count_nonzero(limits > DONE))
         if estimator.is_coarse and len(waiting[-1].queries) > many:
             if was_crowded:
                 return False
@@ -151,6 +159,7 @@ def _walk(ranking: Ranking, estimator: Estimator, stop_early: bool) -> bool:
 
 
 def _tile_height(estimator: Estimator, start: int, queries: int, stop_early: bool) -> int:
+    """Return how many candidates to put in the tile that begins at ``start``."""
     height = _TILE_PAIRS // queries
     if estimator.is_exact:  # Categories tie often. The sooner some are ranked, the fewer pass.
         height = min(height, start)
@@ -160,14 +169,14 @@ def _tile_height(estimator: Estimator, start: int, queries: int, stop_early: boo
 
 
 def _still_within(waiting: list[Pairs], limits: Estimates) -> Pairs:
-    """Join pairs, less those that the limits have since fallen below."""
+    """Concatenate shortlisted pairs, and drop those that are beyond the present limits."""
     joined = Pairs._make(map(np.concatenate, zip(*waiting, strict=True)))
     still = np.flatnonzero(joined.estimates <= limits.take(joined.queries))
     return Pairs._make(part.take(still) for part in joined)
 
 
 def _ranked_limits(ranking: Ranking, estimator: Estimator, start: int) -> Estimates:
-    """Return what the candidates from ``start`` on must be within. A later row loses a tie."""
+    """Return the limits that the exact ranking sets for the candidates from ``start`` on."""
     limits = estimator.as_limit(ranking.squared[:, -1])
     if not estimator.is_exact or start >= len(estimator.candidates):  # Shuffled, or none are left.
         return limits

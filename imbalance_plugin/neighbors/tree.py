@@ -6,16 +6,21 @@ import numpy as np
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.neighbors import tiles
-from imbalance_plugin.neighbors.points import Points
+from imbalance_plugin.neighbors.points import BLOCK_ROWS, Points
 from imbalance_plugin.neighbors.ranking import exact_distances, without_surplus_duplicates
 from imbalance_plugin.threads import parallel_map
 
-_QUERY_BLOCK = 4096
+# Extra neighbors to ask the tree for, which show whether its rounding could have hidden a nearer
+# one.
 _SPARE = 2
 
 
 def suits(points: Points, queries: int, candidates: int) -> bool:
-    """Tell whether a tree repays its cost, which about triples with every second column."""
+    """Return whether a tree is likely to be faster than brute force.
+
+    The rows that it needs to win about double with each column. Both methods give the same
+    neighbors.
+    """
     columns = int(np.count_nonzero(points.weights))
     plain = not points.categories.shape[1] and not points.nullable.any()
     return plain and 0 < columns <= 12 and queries > 2000 and candidates > 500 * 1.9**columns
@@ -35,7 +40,7 @@ def search(points: Points, queries: Ints, candidates: Ints, k: int) -> tiles.Fou
     unsure = np.empty(len(queries), bool)
 
     def search_block(start: int) -> None:
-        place = slice(start, start + _QUERY_BLOCK)
+        place = slice(start, start + BLOCK_ROWS)
         block = queries[place]
         distances, nearest = tree.query(coordinates[block], k + _SPARE)
         rows = candidates[nearest]
@@ -49,7 +54,7 @@ def search(points: Points, queries: Ints, candidates: Ints, k: int) -> tiles.Fou
         rounding = 1e-14 * (np.abs(coordinates[block]).sum(axis=1) + distances[:, -1])
         unsure[place] = distances[:, -1] - rounding <= np.sqrt(squared[place, -1])
 
-    parallel_map(search_block, range(0, len(queries), _QUERY_BLOCK), progress="Neighbors")
+    parallel_map(search_block, range(0, len(queries), BLOCK_ROWS), progress="Neighbors")
     if unsure.any():
         found[unsure], squared[unsure] = tiles.search(points, queries[unsure], candidates, k)
     return found, squared

@@ -1,11 +1,12 @@
-"""Keep each group whole, while each part gets its share of each class and of all rows.
+"""Stratified group split: keep each group whole, and give each part its share of each class.
 
-A group is known by its hash. Should two groups share one, they stay together, which leaks nothing.
+Groups are identified by their hash. If two share one, they stay together, which leaks nothing.
 
-The cost is the squared gap between the share that a part has and the one that it should have,
-summed over the classes and the row count, plus a penalty for each class that a part lacks. From a
-random start, groups move or trade places while that lowers the cost. Only a sample of the groups
-is weighed at a time, so the work hardly grows with their number.
+The assignment is found by local search. Its cost is the squared difference between each part's
+actual and wanted share, summed over the classes and the row count, plus a penalty for each class
+that a part lacks. From a random start, a group moves to another part, or two groups swap, for as
+long as that lowers the cost. Each round considers only a sample of the groups, so the work hardly
+grows with their number.
 """
 
 from __future__ import annotations
@@ -28,17 +29,22 @@ from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.strata import changed
 from imbalance_plugin.table.table import Table, merged
 
+# Groups considered in one round. Each step compares all their pairs, so time grows with its square.
 _POOL = 256
+# The next three trade time for balance: the most rounds in a search, the rounds without a gain that
+# end it, and the searches from different starts when all groups fit in one pool.
 _ROUNDS = 200
 _PATIENCE = 3
 _RESTARTS = 4
 _GOLDEN = (5**0.5 - 1) / 2
+# A squared gap in one class costs at most 1, so a missing class outweighs it, and an empty part
+# outweighs thousands of missing classes.
 _LACKING_CLASS, _EMPTY_PART = 10.0, 1e5
 
 
 @dataclass(frozen=True)
 class GroupValues:
-    """A small number for each group, such as its part."""
+    """A lookup table from each group's hash to a small number, such as its part."""
 
     group: tuple[str, ...]
     seed: int
@@ -73,6 +79,8 @@ class GroupValues:
 
 @dataclass(frozen=True)
 class ByGroup:
+    """The `Rule` that gives each row the part of its group."""
+
     parts: GroupValues
     ungrouped: Rule
     """Places the rows whose group is null."""
@@ -107,10 +115,10 @@ def by_group(
     groups, strata = len(hashes) + len(ungrouped_strata), len(classes.strata)
     request.sizes.require(groups, "group")
 
-    owners = np.r_[numbers, np.arange(len(hashes), groups)]
-    kinds = np.r_[grouped["stratum"].to_numpy(), ungrouped_strata]
+    cell_groups = np.r_[numbers, np.arange(len(hashes), groups)]
+    cell_strata = np.r_[grouped["stratum"].to_numpy(), ungrouped_strata]
     counts = np.r_[grouped["len"].to_numpy(), np.ones(len(ungrouped_strata), np.int64)]
-    by_stratum = sparse.csr_array((counts, (owners, kinds)), shape=(groups, strata))
+    by_stratum = sparse.csr_array((counts, (cell_groups, cell_strata)), shape=(groups, strata))
     *pairs, names = classes.members
     membership = sparse.csr_array((np.ones(len(pairs[0])), pairs), shape=(strata, len(names)))
     is_class = np.array([name is not None for name in names], bool)
@@ -120,13 +128,14 @@ def by_group(
 
     shape = (strata, len(request.sizes))
     placed = np.zeros(shape, np.int64)
-    np.add.at(placed, (kinds, parts[owners]), counts)
+    np.add.at(placed, (cell_strata, parts[cell_groups]), counts)
     values = GroupValues(request.group, request.own_seed, hashes, parts[: len(hashes)])
     quotas = cross_table(ungrouped_strata, parts[len(hashes) :], shape)
     return ByGroup(values, rule_for(quotas)), placed
 
 
 def _count(request: SplitRequest, classes: Classes, batch: pl.DataFrame) -> pl.DataFrame:
+    """Count the rows of a batch by group and stratum."""
     rows = pl.DataFrame(
         {
             "group": hashed(batch, request.group, request.own_seed),
@@ -140,7 +149,7 @@ def _count(request: SplitRequest, classes: Classes, batch: pl.DataFrame) -> pl.D
 def balanced_parts(
     counts: Any, rows: Ints, is_class: Mask, sizes: Sizes, rng: np.random.Generator
 ) -> Ints:
-    """Return each group's part, given a sparse table of its rows in each class, and its size."""
+    """Return each group's part, given its rows in each class (sparse) and its total ``rows``."""
     problem = _Problem(counts, rows, is_class, sizes)
     best = None
     for attempt in range(_RESTARTS if len(rows) <= _POOL else 2):
@@ -161,7 +170,13 @@ def balanced_parts(
 
 
 class _Problem:
-    """Each group as a vector: its share of each class, and lastly of all rows."""
+    """The fixed data of the search.
+
+    ``vectors`` has a row for each group: its share of each class, and last, its share of all rows.
+    ``wanted`` has the same columns for each part, and ``penalties`` has the cost of a part that has
+    nothing in a column. ``weights`` adds up each group's shares, so a group of a rare class is
+    heavy.
+    """
 
     def __init__(self, counts: Any, rows: Ints, is_class: Mask, sizes: Sizes) -> None:
         table = sparse.hstack([counts, sparse.csr_array(rows[:, None])], format="csr")
@@ -174,24 +189,25 @@ class _Problem:
         self.penalties = np.outer(sizes.priorities, np.r_[is_class * _LACKING_CLASS, _EMPTY_PART])
         self.penalties[:, -1] *= max(1, self.one_row[-1] * rows.sum()) ** 2
         self.weights = (counts @ self.one_row[:-1]) + rows / rows.sum()
-        self._hand = min(len(rows), round(1 / self.shares[self.shares > 0].min()))
-        self._reach = self.weights.cumsum()
+        self._block_size = min(len(rows), round(1 / self.shares[self.shares > 0].min()))
+        self._cumulative_weights = self.weights.cumsum()
 
     def start(self, rng: np.random.Generator, greedy: bool) -> Ints:
-        """Deal the groups from the heaviest down, so that each part gets its share of each kind.
+        """Return a random first assignment, in which each part has its share of heavy groups.
 
-        If greedy, the heaviest then go where they fit best.
+        The groups are sorted by weight, and each block of consecutive ones is spread over the parts
+        at random. With ``greedy``, the heaviest then go where they lower the cost most.
         """
         groups = len(self.weights)
         shuffled = rng.permutation(groups)
         order = shuffled[np.argsort(-self.weights[shuffled], kind="stable")]
-        hands = -(-groups // self._hand)
-        seats = rng.permuted(np.tile(np.arange(self._hand), (hands, 1)), axis=1)
-        # The golden ratio spreads the hands' offsets evenly, so that odd shares add up.
-        offsets = (rng.random() + np.arange(hands) * _GOLDEN) % 1
-        spots = ((seats + offsets[:, None]) / self._hand).ravel()[:groups]
+        blocks = -(-groups // self._block_size)
+        slots = rng.permuted(np.tile(np.arange(self._block_size), (blocks, 1)), axis=1)
+        # The golden ratio spreads the blocks' offsets evenly, so that uneven shares add up.
+        offsets = (rng.random() + np.arange(blocks) * _GOLDEN) % 1
+        quantiles = ((slots + offsets[:, None]) / self._block_size).ravel()[:groups]
         parts = np.empty(groups, np.int64)
-        parts[order] = self.shares.cumsum()[:-1].searchsorted(spots, side="right")
+        parts[order] = self.shares.cumsum()[:-1].searchsorted(quantiles, side="right")
         if greedy:
             heaviest = order[: 4 * _POOL]
             gaps, order = -self.wanted, rng.permutation(len(self.shares))
@@ -205,57 +221,65 @@ class _Problem:
         groups = len(self.weights)
         if groups <= _POOL:
             return rng.permutation(groups)
-        heavy = self._reach[:-1].searchsorted(rng.random(_POOL // 2) * self._reach[-1])
+        heavy = self._cumulative_weights[:-1].searchsorted(
+            rng.random(_POOL // 2) * self._cumulative_weights[-1]
+        )
         return rng.permutation(np.union1d(heavy, rng.integers(groups, size=_POOL // 2)))
 
 
 class _Search:
+    """One assignment of groups to parts, and the local search that improves it.
+
+    ``_gaps`` has each part's actual share minus its wanted share. ``_holders`` counts its groups
+    that have each class.
+    """
+
     # Products are sparse, never BLAS calls, whose last bits could vary with the thread count.
 
     def __init__(self, problem: _Problem, parts: Ints) -> None:
         self._problem = problem
         self.parts = parts
         groups = len(parts)
-        homes = sparse.csr_array(
+        current = sparse.csr_array(
             (np.ones(groups), (parts, np.arange(groups))), shape=(len(problem.shares), groups)
         )
-        self._gaps = (homes @ problem.vectors).toarray() - problem.wanted
-        self._holders = (homes @ problem.vectors.sign()).toarray()
+        self._gaps = (current @ problem.vectors).toarray() - problem.wanted
+        self._holders = (current @ problem.vectors.sign()).toarray()
 
     def cost(self) -> float:
         return float((self._gaps**2).sum() / 2 + self._problem.penalties[self._holders == 0].sum())
 
     def is_close(self) -> bool:
-        """Tell whether each part has each class, to within a row or a hundredth of a percent."""
+        """Return whether each part has its share of each class, to within a row or 0.01%."""
         lacks = self._problem.penalties[self._holders == 0].any()
         return not lacks and bool((abs(self._gaps) < self._problem.one_row.clip(1e-4)).all())
 
     def improve(self, pool: Ints) -> bool:
-        """Make the best move or trade among these groups until none helps. Tell if any did."""
+        """Make the best move or swap in the pool until none helps. Return whether any did."""
         vectors = self._problem.vectors[pool]
         present, dense = vectors.sign(), vectors.toarray()
         has, each = dense > 0, np.arange(len(pool))
         products = vectors @ dense.T
         least_gain = 1e-6 * self._problem.one_row.min() ** 2
-        for step in range(8 * _POOL):
-            homes = self.parts[pool]
-            pull = vectors @ self._gaps.T
-            moves = pull - pull[each, homes, None] + products.diagonal()[:, None]
-            losses = (self._problem.penalties * (self._holders == 1))[homes] * has
+        for step in range(8 * _POOL):  # Only a guard: each step lowers the cost.
+            current = self.parts[pool]
+            gradient = vectors @ self._gaps.T
+            moves = gradient - gradient[each, current, None] + products.diagonal()[:, None]
+            losses = (self._problem.penalties * (self._holders == 1))[current] * has
             gains = present @ (self._problem.penalties * (self._holders == 0)).T
             moves += losses.sum(axis=1)[:, None] - gains
-            moves[each, homes] = np.inf
+            moves[each, current] = np.inf
             group, part = divmod(int(moves.argmin()), moves.shape[1])
             changes = [(group, part)]
             if moves[group, part] > -least_gain:
-                trades = moves[:, homes] - products
+                swaps = moves[:, current] - products
                 if losses.any():  # No class is lost if the other group brings it back.
-                    trades -= present @ losses.T
-                trades = trades + trades.T
-                first, second = divmod(int(trades.argmin()), len(pool))
-                if trades[first, second] > -least_gain:
+                    swaps -= present @ losses.T
+                swaps = swaps + swaps.T
+                first, second = divmod(int(swaps.argmin()), len(pool))
+                if swaps[first, second] > -least_gain:
                     return step > 0
-                changes = [(first, homes[second]), (second, homes[first])]
+                changes = [(first, current[second]), (second, current[first])]
             for group, part in changes:
                 self._move(pool[group], dense[group], part)
         return True

@@ -1,9 +1,9 @@
 """Iterative stratification, for rows with several labels.
 
-Sechidis, Tsoumakas and Vlahavas (2011), On the Stratification of Multi-label Data. Rows with the
-same labels are interchangeable, so each such set is first divided in proportion. Only the rows
-left over, fewer than one for each part, are placed one at a time. That serves the rare labels
-first, and can leave a common one several rows off, so pairs of those rows then trade places.
+See Sechidis, Tsoumakas and Vlahavas (2011), "On the Stratification of Multi-label Data". Rows with
+the same set of labels are interchangeable, so each such set is first divided in proportion. Only
+the rows left over, fewer than one for each part, are assigned one at a time, rarest label first.
+That can leave a common label several rows off its quota, so pairs of those rows then swap parts.
 """
 
 from __future__ import annotations
@@ -17,7 +17,9 @@ from imbalance_plugin.arrays import Floats
 from imbalance_plugin.split.classes import Classes
 from imbalance_plugin.split.sizes import CrossTable, Sizes, whole_quotas
 
-_MOST_TRADES = 2000
+# Both bound the time on tables with thousands of label sets: the swaps that are tried, and the sets
+# on each side of one, all pairs of which are compared.
+_MOST_SWAPS = 2000
 _SHORTLIST = 200
 
 
@@ -56,36 +58,38 @@ def iterative_quotas(classes: Classes, sizes: Sizes, rng: np.random.Generator) -
         left[sets_with[rarest]] = 0
     unlabelled = rng.permutation(np.arange(len(counts)).repeat(left))
     np.add.at(quotas, (unlabelled, np.arange(len(sizes)).repeat(room)), 1)
-    return fixed + _after_trades(classes, quotas - fixed, placed, wanted, rng)
+    return fixed + _after_swaps(classes, quotas - fixed, placed, wanted, rng)
 
 
-def _after_trades(
+def _after_swaps(
     classes: Classes,
     movable: CrossTable,
     placed: CrossTable,
     wanted: Floats,
     rng: np.random.Generator,
 ) -> CrossTable:
-    """Trade rows until each label is within one row of its quota, or no trade comes closer.
+    """Swap rows until each label is within one row of its quota, or no swap comes closer.
 
-    A trade keeps the parts' sizes, lowers the sum of the labels' squared distances from their
-    quotas, and takes no part's last row of a label.
+    A swap keeps the parts' sizes, lowers the sum of the labels' squared distances from their
+    quotas, and never takes a part's last row of a label.
     """
     *pairs, names = classes.members
     has_label = sparse.csr_array((np.ones(len(pairs[0])), pairs), (len(movable), len(names)))
     order = rng.permutation(len(movable))  # So that ties favor no label.
     stuck = np.zeros(placed.shape, bool)
 
-    def shortlist(label: int, source: int, sink: int, holds: bool) -> tuple[Any, Any, Floats]:
+    def shortlist(
+        label: int, source: int, destination: int, holds: bool
+    ) -> tuple[Any, Any, Floats]:
         """Return the sets that are best moved, their labels, and what each move would cost."""
-        gaps = (placed - wanted)[:, sink] - (placed - wanted)[:, source] + 1
+        gaps = (placed - wanted)[:, destination] - (placed - wanted)[:, source] + 1
         costs = has_label @ np.where(placed[:, source] > 1, gaps, np.inf)
         fits = (has_label @ (np.arange(len(names)) == label) == holds) & (movable[:, source] > 0)
         sets = order[(fits & np.isfinite(costs))[order]]
         sets = sets[costs[sets].argsort(kind="stable")[:_SHORTLIST]]
         return sets, has_label[sets], costs[sets]
 
-    for _ in range(_MOST_TRADES):
+    for _ in range(_MOST_SWAPS):
         gaps = placed - wanted
         distances = np.where(stuck, 0, abs(gaps))
         if not (distances >= 1).any():
@@ -100,7 +104,7 @@ def _after_trades(
             stuck[label, part] = True
             continue
         i, j = divmod(int(costs.argmin()), len(taken))
-        for moved, source, sink in ((given[i], full, short), (taken[j], short, full)):
-            movable[moved, [source, sink]] += (-1, 1)
-            placed[np.ix_(has_label[[moved]].indices, [source, sink])] += (-1, 1)
+        for moved, source, destination in ((given[i], full, short), (taken[j], short, full)):
+            movable[moved, [source, destination]] += (-1, 1)
+            placed[np.ix_(has_label[[moved]].indices, [source, destination])] += (-1, 1)
     return movable

@@ -1,4 +1,9 @@
-"""Rules that place single rows: by position, by the rank of a key's hash, or by the hash alone."""
+"""The rules that assign single rows to the parts of a split.
+
+`ByPosition` is the default, a stratified shuffle. `ByKey` serves ``key=``, and has the same exact
+sizes whatever the order of the rows. `ByHash` serves ``stable=True``: sizes are approximate, but a
+row's part never changes.
+"""
 
 from __future__ import annotations
 
@@ -27,23 +32,27 @@ Reader = Callable[[pl.DataFrame], Ints]
 
 
 class Rule(Protocol):
-    def reader(self) -> Reader:
-        """Begin a read. The result gives the part of each row of one batch after another.
+    """Says which part each row goes to. It is fitted once, and then applied in each pass."""
 
-        A row that is left out gets the number after the last part's.
+    def reader(self) -> Reader:
+        """Return a function for one pass, which takes each batch in turn and gives its parts.
+
+        A row that is left out of all parts gets the number after the last part's.
         """
 
 
 def lacks_id(batch: pl.DataFrame, group: Sequence[str]) -> Mask:
+    """Return whether each row's group is null."""
     return batch.select(lacks_group(batch.schema, group)).to_series().to_numpy()
 
 
 @dataclass(frozen=True)
 class ByPosition:
-    """Deals each stratum's quotas to its rows in a random order, at one byte a row.
+    """Shuffles the part numbers within each stratum, and gives them to its rows in order.
 
-    This is the one rule that depends on the batches before. To run it on several files at once,
-    give each a copy with its own share of ``quotas`` and its own ``seed``.
+    It holds one byte for each row. This is the one rule that depends on the batches before. To run
+    it on several files at once, give each a copy with its own share of ``quotas`` and its own
+    ``seed``.
     """
 
     classes: Classes
@@ -52,42 +61,45 @@ class ByPosition:
 
     def reader(self) -> Reader:
         cursor = Cursor(replace(self.classes.strata, counts=self.quotas.sum(axis=1)))
-        return lambda batch: cursor.look_up(self.classes.keys(batch), self._dealt)
+        return lambda batch: cursor.look_up(self.classes.keys(batch), self._shuffled_parts)
 
     @functools.cached_property
-    def _dealt(self) -> Ints:
+    def _shuffled_parts(self) -> Ints:
         rng = random_stream("split", self.seed, 1)
         strata, parts = self.quotas.shape
         numbers = np.arange(parts, dtype=np.min_scalar_type(parts))
-        dealt = np.tile(numbers, strata).repeat(self.quotas.ravel())
-        for stratum in np.split(dealt, self.quotas.sum(axis=1).cumsum()[:-1]):
+        shuffled = np.tile(numbers, strata).repeat(self.quotas.ravel())
+        for stratum in np.split(shuffled, self.quotas.sum(axis=1).cumsum()[:-1]):
             rng.shuffle(stratum)
-        return dealt
+        return shuffled
 
 
 @dataclass(frozen=True)
 class ByKey:
-    """Lines the rows up by stratum and then by their key's hash, and cuts the line at quotas."""
+    """Orders the rows by stratum and then by their key's hash, and cuts that order at the quotas.
 
-    place: Callable[[pl.DataFrame], Words]
+    ``cuts`` has the sort keys at which the part changes, and ``parts`` the part between each two.
+    """
+
+    sort_keys: Callable[[pl.DataFrame], Words]
     cuts: Words
     parts: Ints
 
     @classmethod
     def of(cls, table: Table, request: SplitRequest, classes: Classes, quotas: CrossTable) -> ByKey:
         """With ``group``, the quotas are those of the rows that have none."""
-        place = functools.partial(_place, classes, request.key, request.own_seed)
+        sort_keys = functools.partial(_sort_keys, classes, request.key, request.own_seed)
         cells = np.flatnonzero(quotas)
         ends = quotas.ravel()[cells].cumsum()
-        measure = functools.partial(_place_ungrouped, place, request.group)
+        measure = functools.partial(_sort_keys_of_ungrouped, sort_keys, request.group)
         cuts = values_within(table, measure, ends[:-1], *_likely_ranges(quotas, cells[1:]))
         if cuts is None:
             cuts = values_at(table, measure, int(quotas.sum()), ends[:-1])
         parts = (cells % quotas.shape[1]).astype(np.min_scalar_type(quotas.shape[1]))
-        return cls(place, cuts, parts)
+        return cls(sort_keys, cuts, parts)
 
     def reader(self) -> Reader:
-        return lambda batch: self.parts[count_reached(self.cuts, self.place(batch))]
+        return lambda batch: self.parts[count_reached(self.cuts, self.sort_keys(batch))]
 
 
 @dataclass(frozen=True)
@@ -113,31 +125,31 @@ class ByHash:
         return count_reached(np.array([int(b * 2**64) for b in bounds], np.uint64), hashes)
 
 
-def _place(classes: Classes, key: tuple[str, ...], seed: int, batch: pl.DataFrame) -> Words:
+def _sort_keys(classes: Classes, key: tuple[str, ...], seed: int, batch: pl.DataFrame) -> Words:
+    """Return each row's sort key: its stratum in the first bits, and its key's hash in the rest."""
     bits = len(classes.strata).bit_length()
-    places = hashed(batch, key, seed)
-    places >>= bits
-    places |= classes.codes(batch).astype(np.uint64) << (64 - bits)
-    return places
+    keys = hashed(batch, key, seed)
+    keys >>= bits
+    keys |= classes.codes(batch).astype(np.uint64) << (64 - bits)
+    return keys
 
 
 def _likely_ranges(quotas: CrossTable, cells: Ints) -> tuple[Words, Words, float]:
-    """Bracket the first place of each cell, and estimate the rows within the brackets.
+    """Return a likely range for each cell's first sort key, and about how many rows they hold.
 
-    Hashes are uniform, so a quantile of n of them is off by over 4 / sqrt(n) once in 10^13 times.
+    A cell is one stratum in one part. Hashes are uniform, so a quantile of n of them is off by more
+    than 4 / sqrt(n) once in 10^13 times.
     """
     strata = cells // quotas.shape[1]
     sizes = quotas.sum(axis=1)[strata]
     shares = (quotas.cumsum(axis=1) - quotas).ravel()[cells] / sizes
     lows, highs = ((shares + margin / np.sqrt(sizes)).clip(0, 1) for margin in (-4, 4))
     width = 2.0 ** (64 - len(quotas).bit_length())
-    low_places, high_places = (
-        ((strata + each) * width).astype(np.uint64) for each in (lows, highs)
-    )
-    return low_places, high_places, float(((highs - lows) * sizes).sum())
+    low_keys, high_keys = (((strata + each) * width).astype(np.uint64) for each in (lows, highs))
+    return low_keys, high_keys, float(((highs - lows) * sizes).sum())
 
 
-def _place_ungrouped(
-    place: Callable[[pl.DataFrame], Words], group: tuple[str, ...], batch: pl.DataFrame
+def _sort_keys_of_ungrouped(
+    sort_keys: Callable[[pl.DataFrame], Words], group: tuple[str, ...], batch: pl.DataFrame
 ) -> Words:
-    return place(batch.filter(lacks_id(batch, group)) if group else batch)
+    return sort_keys(batch.filter(lacks_id(batch, group)) if group else batch)

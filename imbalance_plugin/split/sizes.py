@@ -1,4 +1,4 @@
-"""The parts that were asked for, and how many rows of each stratum go to each."""
+"""Check the wanted sizes of a split's parts, and round them to whole rows of each stratum."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.options import proportion, whole_number
 
 CrossTable = NDArray[np.int64]
-"""Counts with a line for each stratum or class, and a column for each part."""
+"""Counts with a row for each stratum or class, and a column for each part."""
 
+# Quotas take memory for each stratum and fold. More folds than this are most likely a mistake.
 MOST_FOLDS = 10_000
 
 
@@ -27,8 +28,9 @@ MOST_FOLDS = 10_000
 class Sizes:
     """The parts' names and shares.
 
-    ``priorities`` ranks the parts for a class too small to be in all. At 0, a part needs no rows.
-    With ``count``, the last part has that many rows, and the shares wait for `resolved`.
+    ``priorities`` says which parts come first for a class that is too small to be in all. A part
+    with priority 0 may be empty. With ``count``, the last part has that many rows, and ``shares``
+    is empty until `resolved` is given the size of the table.
     """
 
     kind: Literal["split", "folds", "sample"]
@@ -128,28 +130,39 @@ class Sizes:
 
 
 def rounded_quotas(counts: Ints, sizes: Sizes, rng: np.random.Generator) -> CrossTable:
-    """Round each stratum's quota in each part up or down.
+    """Round each stratum's quota in each part up or down, so that all totals are kept.
 
-    Rows that are left after rounding down go first to parts that lack the stratum, then by the
-    largest remainder. They then shift between parts until the parts' sizes are right.
+    This is controlled rounding. Rows that are left after rounding down go first to parts that lack
+    the stratum, and then by the largest remainder. They then move between parts until the parts'
+    sizes are right.
     """
     floors, remainders = whole_quotas(counts, sizes)
     is_open = remainders > 0
     priorities = np.where(floors == 0, sizes.priorities, 0)
+    # The tiny random term only breaks ties.
     need = np.where(is_open, priorities + remainders + 1e-9 * rng.random(floors.shape), -1)
     extra = (-need).argsort().argsort() < (counts - floors.sum(axis=1))[:, None]
     room = np.array(sizes.totals(int(counts.sum()))) - floors.sum(axis=0)
 
     keeps_classes = (priorities == 0) | (sizes.kind == "folds")  # One fold is as good as another.
     for may_leave in [keeps_classes, *([is_open] if sizes.is_exact else [])]:
-        while chain := _chain(extra & may_leave, is_open & ~extra, extra.sum(axis=0) - room):
+        while path := _augmenting_path(
+            extra & may_leave, is_open & ~extra, extra.sum(axis=0) - room
+        ):
             surplus = extra.sum(axis=0) - room
-            most = min(surplus[chain[0]], -surplus[chain[-1]]) if len(chain) == 2 else 1
-            for source, sink in reversed(list(itertools.pairwise(chain))):
-                can = extra[:, source] & may_leave[:, source] & is_open[:, sink] & ~extra[:, sink]
+            most = min(surplus[path[0]], -surplus[path[-1]]) if len(path) == 2 else 1
+            for source, destination in reversed(list(itertools.pairwise(path))):
+                can = (
+                    extra[:, source]
+                    & may_leave[:, source]
+                    & is_open[:, destination]
+                    & ~extra[:, destination]
+                )
                 movable = np.flatnonzero(can)
-                moved = movable[np.argsort(need[movable, source] - need[movable, sink])[:most]]
-                extra[moved, source], extra[moved, sink] = False, True
+                moved = movable[
+                    np.argsort(need[movable, source] - need[movable, destination])[:most]
+                ]
+                extra[moved, source], extra[moved, destination] = False, True
     quotas: CrossTable = floors + extra
     return quotas
 
@@ -163,8 +176,12 @@ def whole_quotas(counts: Ints, sizes: Sizes) -> tuple[CrossTable, Floats]:
     return floors.astype(np.int64)[which], remainders.astype(np.float64)[which]
 
 
-def _chain(gives: Mask, takes: Mask, surplus: Ints) -> list[int]:
-    """Find the fewest parts through which a row can pass from a full part to one with room."""
+def _augmenting_path(gives: Mask, takes: Mask, surplus: Ints) -> list[int]:
+    """Find the shortest path of parts along which rows can move from a full part to one with room.
+
+    It is a breadth-first search. ``gives`` and ``takes`` say, for each stratum and part, whether
+    the part can give up or take a row of it. If there is no path, the result is empty.
+    """
     paths = [[int(part)] for part in np.flatnonzero(surplus > 0)]
     seen = surplus > 0
     for path in paths:

@@ -1,1 +1,1 @@
-"""The rows of a call, in memory, lazy or on a cluster, and the passes that read them."""
+"""Read an input table in bounded memory, whether it is eager, lazy or on a cluster."""

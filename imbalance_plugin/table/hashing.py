@@ -14,12 +14,13 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Words
+from imbalance_plugin.settings import CACHED_VALUES
 from imbalance_plugin.table.names import series
 
+# Stands for null. Any fixed value would do, and this is SplitMix64's increment.
 _NULL = np.uint64(0x9E3779B97F4A7C15)
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
 _FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
-_CACHED_ROWS = 2**15
 
 
 def hashed(batch: pl.DataFrame, columns: Sequence[str], seed: int | str) -> Words:
@@ -28,9 +29,9 @@ def hashed(batch: pl.DataFrame, columns: Sequence[str], seed: int | str) -> Word
     state = np.full(batch.height, int.from_bytes(digest[:8], "little"), np.uint64)
     for name in columns:
         words = _words(series(batch, name))
-        for start in range(0, batch.height, _CACHED_ROWS):
-            block = state[start : start + _CACHED_ROWS]
-            block ^= _mix(block + words[start : start + _CACHED_ROWS])
+        for start in range(0, batch.height, CACHED_VALUES):
+            block = state[start : start + CACHED_VALUES]
+            block ^= _mix(block + words[start : start + CACHED_VALUES])
             _mix(block)
     return state
 
@@ -46,6 +47,7 @@ def _mix(words: Words) -> Words:
 
 
 def _words(values: pl.Series) -> Words:
+    """Map each value to 64 bits that depend on the value, and not on its dtype."""
     if values.dtype.is_extension():  # Such as Arrow's UUID. It hashes like the values it wraps.
         values = values.ext.storage()
     dtype = values.dtype

@@ -1,9 +1,9 @@
 """Make every read of a lazy input give the same rows, in the same order.
 
-A step reads its input once to decide, and again to pass rows on. That is sound only if the query
-is known to be repeatable and its files stay as they are, so we watch those. Any other input is read
-once, into a spool: a query that may vary, files that we cannot watch, and files that the query's
-own sink may overwrite.
+A lazy step reads its input once to decide what to do, and again to produce rows. That is right only
+if the query is deterministic and its files do not change, so the files are checked before and
+after. Any other input is read once, into a `Spool`: a query that may vary, files that cannot be
+checked, and files that the query's own sink may overwrite.
 """
 
 from __future__ import annotations
@@ -35,7 +35,10 @@ def row_step(
 
 
 class FixedInput:
-    """A lazy input that stays the same for one run, or if ``lasting``, for every run."""
+    """Holds a lazy input constant during one collect.
+
+    With ``lasting``, it does so across all collects, as the lazy parts of a split need.
+    """
 
     def __init__(self, frame: pl.LazyFrame, *, lasting: bool = False) -> None:
         plan = _plan_of(frame)
@@ -54,6 +57,7 @@ class FixedInput:
     def run(
         self, plan: Callable[..., pl.LazyFrame], frame: pl.LazyFrame, *arguments: object
     ) -> pl.LazyFrame:
+        """Call ``plan`` on the frame itself if it is safe to read twice, or else on a copy."""
         if self._scans == []:
             return plan(frame, *arguments)
         with self._lock if self._lasting else contextlib.nullcontext():
@@ -101,8 +105,8 @@ class FixedInput:
                 "could overlap. Scan and split it again, or pass stable=True."
             )
         raise ImbalanceError(
-            f"The file {file} changed while the query ran, so the rows that it passed on may "
-            "not be those that it looked at. Run it again once the file is complete."
+            f"The file {file} changed while the query ran, so its result may mix old "
+            "and new rows. Run it again once the file is complete."
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -129,8 +133,9 @@ def _plan_of(frame: pl.LazyFrame) -> list[str]:
 def _repeatable_scans(frame: pl.LazyFrame, plan: list[str], lasting: bool) -> list[Scan] | None:
     """Return what a query scans if each read of it gives the same rows, or else None.
 
-    Within a run, a step of ours does so, and watches its own files. From run to run, it does so if
-    its input does, which `guarded` shows beside it.
+    One of this package's own steps is repeatable within one collect, and checks its own files.
+    Across collects, it is repeatable if its input is, which `lazy.guarded` puts in the plan beside
+    it.
     """
     lines = plan if lasting else list(without_guards(plan))
     if not is_repeatable(lines):

@@ -1,4 +1,4 @@
-"""Make sure that ``key`` gives each row an id of its own."""
+"""Check that the columns in ``key=`` identify each row: no nulls, and no repeated value."""
 
 from __future__ import annotations
 
@@ -14,10 +14,13 @@ from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.table import Table, merged
 
+# So many repeated hashes are compared by value. If all are chance collisions, the key passes: even
+# ten billion distinct keys have only about three.
 _INSPECTED = 1000
 
 
 def require_unique(table: Table, key: tuple[str, ...], rows: int) -> None:
+    """Raise unless the key is unique and never null in this table of so many ``rows``."""
     nulls, spans = zip(
         *table.map_batches(functools.partial(_count_nulls_and_span, key)), strict=True
     )
@@ -58,5 +61,6 @@ def _count_nulls_and_span(
 
 
 def _with_hashes(key: tuple[str, ...], hashes: Words, batch: pl.DataFrame) -> pl.DataFrame:
+    """Count the rows of each key that has one of these hashes."""
     keys = pl.DataFrame({f"key{i}": series(batch, name) for i, name in enumerate(key)})
     return keys.filter(np.isin(hashed(batch, key, 0), hashes)).group_by(keys.columns).len()

@@ -1,4 +1,8 @@
-"""Refer to the user's columns by name, whatever the name."""
+"""Small helpers that select, check and add columns, whatever their names.
+
+Polars reads names such as ``*`` and ``^a.*$`` as patterns. Reach a user's columns through `column`,
+`series` and `selected`, which take every name literally.
+"""
 
 from __future__ import annotations
 
@@ -89,7 +93,7 @@ def new_column(schema: pl.Schema, name: object) -> str:
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
-    """Return a name for a working column."""
+    """Return a name for a working column that is not among those ``taken``."""
     while name in taken:
         name += "_"
     return name
@@ -114,7 +118,7 @@ def aggregated(
 
 
 def like(frame: Frame, result: pl.LazyFrame) -> Frame:
-    """Return a query as the kind of frame that came in."""
+    """Return ``result`` collected if ``frame`` is a DataFrame, and otherwise lazy."""
     return result.collect() if isinstance(frame, pl.DataFrame) else result
 
 

@@ -1,7 +1,8 @@
-"""Find the values at given ranks exactly, without holding them all.
+"""Find the k-th smallest values of a table exactly, in bounded memory, by radix selection.
 
-Keys, times and quantiles all come down to this. Each pass makes a histogram of the next few bits,
-among the values that still share a prefix with a wanted one. When few are left, they are sorted.
+Quantiles, splits by time and samples by key all need this. Values are mapped to unsigned 64-bit
+integers. Each pass makes a histogram of their next few bits, among the values that share their
+leading bits with a wanted one. Once few enough are left to hold, they are sorted.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ def values_at(table: Batched, measure: Measure, rows: int, ranks: Sequence[int] 
 
 
 class RankedValues(NamedTuple):
-    """For each rank, the value that covers it, that value's length, and how far into it it lies."""
+    """The value at each rank, that value's length, and the rank's offset within that length."""
 
     values: Words
     lengths: Ints
@@ -44,7 +45,7 @@ def weighted_values_at(
     rows: int,
     ranks: Sequence[int] | Ints,
 ) -> RankedValues:
-    """As `values_at`, where each value takes up as many ranks as its ``length``."""
+    """As `values_at`, but each value takes up as many ranks as its ``length``, if given."""
     within = np.array(ranks, np.int64)
     prefixes, lengths, shift = np.zeros(len(within), np.uint64), np.ones_like(within), 64
     while len(within) and shift and rows > capacity.held_values:
@@ -62,7 +63,7 @@ def weighted_values_at(
         rows, lengths = counts[np.unique(buckets)].sum(), totals[buckets]
     if not (len(within) and shift):
         return RankedValues(prefixes, lengths, within)
-    summarize_rest = functools.partial(_sharing, measure, length, np.unique(prefixes), shift)
+    summarize_rest = functools.partial(_with_prefixes, measure, length, np.unique(prefixes), shift)
     rest, its_lengths = zip(*table.map_batches(summarize_rest), strict=True)
     values = np.concatenate(rest)
     if length is None:
@@ -80,7 +81,7 @@ def weighted_values_at(
 def values_within(
     table: Table, measure: Measure, ranks: Ints, lows: Words, highs: Words, expected_rows: float
 ) -> Words | None:
-    """As `values_at` in one pass, given a range for each of the rising ``ranks``.
+    """As `values_at` but in one pass, given a likely range for each of the sorted ``ranks``.
 
     Return None if a value is outside its range, or if the ranges would hold too many rows.
     """
@@ -99,8 +100,8 @@ def values_within(
 
 
 def count_reached(cuts: Array, values: Array) -> Ints:
-    """Count the sorted cuts at or below each value."""
-    if len(cuts) > 24:
+    """Return the bin of each value: the number of sorted ``cuts`` at or below it."""
+    if len(cuts) > 24:  # Up to about here, the loop below is faster.
         return cuts.searchsorted(values, side="right")
     reached = np.zeros(len(values), np.uint8)
     for cut in cuts:  # A binary search of random values mispredicts every other branch.
@@ -134,14 +135,16 @@ def _is_whole(dtype: pl.DataType) -> bool:
 
 
 def _inside(measure: Measure, bounds: Words, batch: pl.DataFrame) -> tuple[Ints, Words]:
+    """Count a batch's values between each pair of bounds, and return those within a range."""
     values = measure(batch)
     zones = count_reached(bounds, values)
     return sizes_of(zones, len(bounds) + 1), values[zones & 1 == 1]
 
 
-def _sharing(
+def _with_prefixes(
     measure: Measure, length: Lengths | None, prefixes: Words, shift: int, batch: pl.DataFrame
 ) -> tuple[Words, Ints | None]:
+    """Return the values whose leading bits are among ``prefixes``, and their lengths."""
     values = measure(batch)
     chosen = slice(None) if shift == 64 else np.isin(values >> shift, prefixes)
     return values[chosen], None if length is None else length(batch)[chosen]
@@ -155,8 +158,8 @@ def _histogram(
     bits: int,
     batch: pl.DataFrame,
 ) -> NDArray[np.int64]:
-    """Return a line with the rows in each bucket, and if they have lengths, one with those."""
-    values, lengths = _sharing(measure, length, prefixes, shift, batch)
+    """Return the count of each bucket in one row, and with lengths, their total in a second."""
+    values, lengths = _with_prefixes(measure, length, prefixes, shift, batch)
     buckets = (values >> (shift - bits) & (2**bits - 1)).view(np.int64)
     if len(prefixes) > 1:
         buckets += prefixes.searchsorted(values >> shift) << bits

@@ -69,7 +69,7 @@ def file_scans(plan: Sequence[str]) -> list[str]:
 
 
 def without_guards(plan: Sequence[str]) -> Iterator[str]:
-    """Leave out the branches that `lazy.guarded` adds, which never run."""
+    """Yield a plan's lines without the branches that `lazy.guarded` adds, which never run."""
     depth = math.inf
     for line in plan:
         indent = len(line) - len(line.lstrip())

@@ -1,4 +1,8 @@
-"""Keep rows within the machine's memory: spool batches to disk, or refuse what cannot fit."""
+"""Keep batches of rows within the machine's memory.
+
+`Spool` stores batches, and spills them to a temporary file once they are large. `require_memory`
+refuses a result that cannot fit, and `detached` lets a batch be freed once rows are taken from it.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Record the state of the files that a query scans, to tell later whether their bytes changed.
+"""Detect whether the files that a query scans have changed between two reads.
 
-A file's size and times show that nothing happened to it. They cannot tell a rewrite from a
-``touch``, so a checksum decides that. An object on S3 has one already, its ETag.
+A *stamp* records a file's size, times and checksum. If the size and times are the same, the file is
+unchanged. If only the times differ, the checksum tells a rewrite from a ``touch``. For an object on
+S3, the stamp is its ETag.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ class Stamps:
 
     @classmethod
     def of(cls, scans: Sequence[Scan]) -> Stamps | None:
-        """Return None if some of the files cannot be watched."""
+        """Record the files' present state, or return None if some of them cannot be checked."""
         parts = [(_S3Objects if _is_url(scan.paths[0]) else _LocalFiles).of(scan) for scan in scans]
         watched = [part for part in parts if part is not None]
         return cls(watched) if len(watched) == len(parts) else None
@@ -143,6 +144,7 @@ def _local_files(scan: Scan) -> Iterator[str]:
 
 
 def _stride(file_format: str, total_bytes: int) -> int | None:
+    """Return ``n`` to checksum one block in every ``n``, or None for no checksum."""
     if total_bytes <= (_WHOLE_TEXT_BYTES if file_format in ("Csv", "NDJson") else _WHOLE_BYTES):
         return 1
     # Parquet's footer has the size and the statistics of each column of each row group, so a

@@ -1,7 +1,8 @@
-"""Number the distinct values of some columns, and follow them through a stream of batches.
+"""Count the strata of a table, and tell which stratum each row of a batch belongs to.
 
-Rows are addressed as "the i-th row of this stratum", so that a choice can be made from the counts
-alone, and each piece of a table can be given its share.
+A stratum is one distinct combination of values in some columns, such as one class. Its *code* is
+its position among the sorted strata. A row can be addressed as "the i-th row of this stratum", so a
+method can choose rows from the counts alone, and pick them out in a later pass.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from imbalance_plugin.table.table import Table
 
 # Up to here, one comparison for each stratum is faster than a join or a sort.
 _FEW_STRATA = 6
+# From here on, `_counts_of_skewed` repays its fixed cost. Like the above, it affects only speed.
 _MANY_ROWS = 50_000
 
 
@@ -52,11 +54,11 @@ class Strata:
 
     @cached_property
     def starts(self) -> NDArray[np.int64]:
-        """Where each stratum begins, were the rows sorted by stratum."""
+        """The position at which each stratum would begin, if the rows were sorted by stratum."""
         return np.cumsum(self.counts) - self.counts
 
     def codes(self, batch: pl.DataFrame) -> Ints:
-        """Return the number of each row's stratum."""
+        """Return the code of each row's stratum."""
         keys = batch.select(_keys(batch.schema, self.columns))
         dtype = np.min_scalar_type(len(self))
         if keys.width == 1 and len(self) <= _FEW_STRATA:
@@ -94,7 +96,10 @@ def count_strata(table: Table, columns: tuple[str, ...]) -> tuple[Strata, list[S
 
 
 class Cursor:
-    """One read of a frame whose strata are known. It raises if the counts turn out to differ."""
+    """Follows one pass over a frame, and counts how many rows of each stratum have gone by.
+
+    It raises if the counts differ from those of the strata, which means that the input has changed.
+    """
 
     def __init__(self, strata: Strata) -> None:
         self._strata = strata
@@ -109,7 +114,10 @@ class Cursor:
         return codes
 
     def look_up(self, batch: pl.DataFrame, values: NDArray[Any]) -> NDArray[Any]:
-        """Count the next batch, and return its rows' ``values``, which are in stratum order."""
+        """Count the next batch, and return the entry of ``values`` for each of its rows.
+
+        ``values`` has one entry for each row of the frame, sorted by stratum.
+        """
         first = self._strata.starts + self._seen
         codes = self.advance(batch)
         sizes = self._strata.starts + self._seen - first
@@ -122,12 +130,16 @@ class Cursor:
         return found
 
     def finish(self) -> None:
+        """Raise if the pass has seen fewer rows than were counted."""
         if (self._seen != self._strata.counts).any():
             raise changed()
 
 
 def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
-    """Draw ``size`` rows at random from blocks of these lengths, and count those from each."""
+    """Draw ``size`` rows at random from blocks of these lengths, and count those from each.
+
+    The counts have the multivariate hypergeometric distribution.
+    """
     # Toss a coin for each row, then flip a few at random to make the total exact. No row is
     # favored, and unlike NumPy's hypergeometric draw this works past a billion.
     taken: Ints = rng.binomial(lengths, size / max(1, lengths.sum()))
@@ -140,7 +152,7 @@ def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
 
 
 def rows_where(frame: Frame, mask: Mask) -> Frame:
-    """Filter a frame, or a query that keeps its order, by a mark for each row."""
+    """Filter a frame by a NumPy mask. A query must give its rows in a fixed order."""
     if isinstance(frame, pl.LazyFrame):
         return by_position(frame, lambda rows, places: rows_where(rows, mask[places]), {})
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
@@ -185,6 +197,7 @@ def _keys(schema: pl.Schema, columns: Sequence[str]) -> list[pl.Expr]:
 
 
 def changed() -> ImbalanceError:
+    """Return the error for an input that gave different rows in two passes."""
     return ImbalanceError(
         "The input gave different class counts on two reads, so the result would be wrong. Run it "
         "again once its files are complete, or write the input to a file and scan that."

@@ -1,8 +1,9 @@
-"""The rows of a call, wherever they are.
+"""`Table`: one interface to the input rows, whether in a DataFrame, a lazy query or on a cluster.
 
-A table lies in *pieces*: one for a frame, and many on a cluster. A pass turns each piece, or each
-batch, into a small summary, and the summaries merge. So a capability that is written as passes
-over a `Table` gives the same result in memory, lazily and on Dask.
+A table is divided into *pieces*: one for a frame, and many on a cluster. A *pass* is one read of
+the table. It turns each piece, or each batch of rows, into a small summary, and the caller merges
+the summaries (map and reduce). Code that is written as passes over a `Table` gives the same result
+in memory, lazily and on Dask.
 """
 
 from __future__ import annotations
@@ -28,16 +29,17 @@ from imbalance_plugin.threads import parallel_map
 
 Result = TypeVar("Result")
 Measure = Callable[[pl.DataFrame], Words]
+"""Gives a 64-bit value, such as a hash, for each row of a batch."""
 
 
 class Batched(Protocol):
-    """The part of a `Table` that a search for ranks needs."""
+    """Anything that can be read in batches. Finding a value by its rank needs no more."""
 
     def map_batches(self, summarize: Callable[[pl.DataFrame], Result]) -> Iterable[Result]: ...
 
 
 class Table(ABC):
-    """Some rows, for the length of one run. A function that is given to it can be pickled.
+    """The input rows of one call. Functions that are passed to it must be picklable, for Dask.
 
     Attributes
     ----------
@@ -61,7 +63,7 @@ class Table(ABC):
 
     @abstractmethod
     def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
-        """Read these columns of the rows with these numbers, which rise."""
+        """Read these columns of the rows at these positions, which must be sorted and distinct."""
 
     @abstractmethod
     def select(self, columns: Sequence[str]) -> Table:
@@ -83,25 +85,26 @@ class Table(ABC):
         return cast(Result, self._known[key])
 
     def repeats(self, hashes: Measure, rows: int) -> Words:
-        """Return the hashes that occur more than once among all ``rows``.
+        """Return the hashes that occur more than once in the table, which has this many ``rows``.
 
-        They are set aside in piles by their first bits, and searched a pile at a time.
+        To bound memory, they are partitioned by their first bits into a spool, and searched one
+        partition at a time.
         """
-        piles = min(2**16, 2 * rows // capacity.held_values + 1)
+        partitions = min(2**16, 2 * rows // capacity.held_values + 1)
         pieces = Spool()
-        for run in _runs(self.map_batches(functools.partial(_piled, hashes, piles))):
-            for pile in zip(*run, strict=True):
-                pieces.append(pl.DataFrame({"hash": np.concatenate(pile)}))
+        for run in _runs(self.map_batches(functools.partial(_partitioned, hashes, partitions))):
+            for partition in zip(*run, strict=True):
+                pieces.append(pl.DataFrame({"hash": np.concatenate(partition)}))
 
-        def search(pile: int) -> Words:
-            own = range(pile, len(pieces), piles)
+        def search(partition: int) -> Words:
+            own = range(partition, len(pieces), partitions)
             return repeated(np.concatenate([pieces[i]["hash"].to_numpy() for i in own]))
 
-        return np.concatenate(list(in_parallel(search, piles, 2)))
+        return np.concatenate(list(in_parallel(search, partitions, 2)))
 
 
 class FrameTable(Table):
-    """A DataFrame, or a query that each pass runs again."""
+    """The table of a DataFrame, or of a lazy query that each pass runs again."""
 
     frame: AnyFrame
 
@@ -133,7 +136,7 @@ class FrameTable(Table):
 
 
 class SpooledTable(FrameTable):
-    """One read of a query, kept in a spool."""
+    """The table of a lazy query that was read once, into a `Spool`."""
 
     def __init__(self, schema: pl.Schema, spool: Spool) -> None:
         self._spool = spool or Spool([schema.to_frame()])
@@ -179,17 +182,22 @@ def rows_at(frame: AnyFrame, positions: Ints, columns: Sequence[str]) -> pl.Data
     return rows
 
 
-def by_piece(rising: Ints, heights: Sequence[int]) -> list[tuple[int, Ints]]:
-    """Pair each piece that holds some of these rows, or else the first, with their places in it."""
+def by_piece(positions: Ints, heights: Sequence[int]) -> list[tuple[int, Ints]]:
+    """Divide sorted row positions among pieces of these heights.
+
+    Return the index of each piece that holds some, with their positions inside it. If there are no
+    positions, return the first piece, so that the caller still gets a schema.
+    """
     starts = np.cumsum(heights) - heights
-    parts = enumerate(np.split(rising, np.searchsorted(rising, starts[1:])))
-    return [(at, part - starts[at]) for at, part in parts if len(part)] or [(0, rising)]
+    parts = enumerate(np.split(positions, np.searchsorted(positions, starts[1:])))
+    return [(at, part - starts[at]) for at, part in parts if len(part)] or [(0, positions)]
 
 
 def repeated(hashes: Words) -> Words:
     """Return the hashes that occur more than once, several times faster than a sort.
 
-    Each is written to a slot of a table. Only those that share their slot can be repeats.
+    Each is written to a slot of a hash table, and only those that collide can be repeats. Two such
+    rounds, on different bits, leave few enough to sort.
     """
     for shift in (0, 16):
         slots = (hashes >> shift).view(np.int64) & (2 ** len(hashes).bit_length() * 2 - 1)
@@ -205,7 +213,11 @@ def repeated(hashes: Words) -> Words:
 
 
 def merged(tables: Iterable[pl.DataFrame], total: pl.Expr) -> pl.DataFrame:
-    """Merge tables by ``total`` of one column, over rows that agree in the others. Sorts them."""
+    """Merge the summaries of many batches into one sorted table.
+
+    Rows that agree in all other columns are combined by ``total``, an aggregation of the last
+    column.
+    """
 
     def merge(pending: list[pl.DataFrame]) -> pl.DataFrame:
         return pl.concat(pending).group_by(pl.exclude(total.meta.output_name())).agg(total)
@@ -234,10 +246,13 @@ def shards(frame: pl.LazyFrame, hashed: pl.Expr, rows: int) -> list[pl.LazyFrame
 
 
 def other_frame(option: str, frame: object, *, or_profile: bool = False) -> AnyFrame:
-    """Return an option as a Polars frame, or raise. ``or_profile`` only words the error."""
+    """Return an option that takes a second table as a Polars frame, or raise.
+
+    ``or_profile`` makes the error message say that the option also takes a `Profile`.
+    """
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame
-    pyarrow = sys.modules.get("pyarrow")  # Whoever holds one of its tables has imported it.
+    pyarrow = sys.modules.get("pyarrow")  # Not imported here: a user who has such a table did so.
     if pyarrow and isinstance(frame, pyarrow.Table | pyarrow.RecordBatch):
         return pl.DataFrame(frame)
     if or_profile and isinstance(frame, str | os.PathLike) and str(frame).endswith(".json"):
@@ -249,23 +264,25 @@ def other_frame(option: str, frame: object, *, or_profile: bool = False) -> AnyF
 
 
 def in_parallel(job: Callable[[int], Result], count: int, at_once: int) -> Iterator[Result]:
+    """Yield ``job(i)`` for each ``i`` below ``count``, holding ``at_once`` results at most."""
     for first in range(0, count, at_once):
         yield from parallel_map(job, range(first, min(first + at_once, count)))
 
 
-def _piled(hashes: Measure, piles: int, batch: pl.DataFrame) -> list[Words]:
+def _partitioned(hashes: Measure, partitions: int, batch: pl.DataFrame) -> list[Words]:
+    """Return a batch's hashes, divided into partitions by their first 16 bits."""
     values = hashes(batch)
-    numbers = ((values >> 48) * piles >> 16).astype(np.min_scalar_type(piles - 1))
-    ends = np.bincount(numbers, minlength=piles).cumsum()
+    numbers = ((values >> 48) * partitions >> 16).astype(np.min_scalar_type(partitions - 1))
+    ends = np.bincount(numbers, minlength=partitions).cumsum()
     return np.split(values[numbers.argsort(kind="stable")], ends[:-1])
 
 
-def _runs(piled: Iterable[list[Words]]) -> Iterator[list[list[Words]]]:
-    """Gather batches, so that the pieces that are set aside are not too small."""
+def _runs(partitioned: Iterable[list[Words]]) -> Iterator[list[list[Words]]]:
+    """Gather batches into runs, so that what is written to the spool is not too small."""
     pending, size = [], 0
-    for piles in piled:
-        pending.append(piles)
-        size += sum(map(len, piles))
+    for partitions in partitioned:
+        pending.append(partitions)
+        size += sum(map(len, partitions))
         if size >= 2 * capacity.held_values:
             yield pending
             pending, size = [], 0

@@ -267,7 +267,7 @@ import imbalance_plugin as imb
 from imbalance_plugin.neighbors import tiles
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-walk, walked = tiles._walk, []
+walk, walked = tiles._scan_tiles, []
 
 def interrupting(ranking, *rest):
     walked.append(len(ranking.queries))
@@ -275,7 +275,7 @@ def interrupting(ranking, *rest):
         os.kill(os.getpid(), signal.SIGINT)
     return walk(ranking, *rest)
 
-tiles._walk = interrupting
+tiles._scan_tiles = interrupting
 try:
     imb.nearest_neighbors(np.random.default_rng(0).normal(size=(200_000, 13)), 1)
 except KeyboardInterrupt:
