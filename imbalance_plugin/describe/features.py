@@ -1,4 +1,8 @@
-"""Show what each column is taken to be, and which rules hold it."""
+"""Run ``df.imbalance.features``: list each column's inferred kind, and explain it in words.
+
+The explanation has the reason that type inference gives, and then one sentence for each constraint
+that a default resample would learn for the column.
+"""
 
 from __future__ import annotations
 
@@ -38,9 +42,12 @@ from imbalance_plugin.table.table import FrameTable
 
 _DESCRIPTION = pl.Schema(dict.fromkeys(["column", "kind", "reason"], pl.String()))
 _TIES = (Formula, Dependence, ZeroWith, Order)  # Those that say most come first.
+# More rules than this are only counted, so that a column's reason stays readable.
 _MOST_SENTENCES = 4
+# A judgement: a smaller class obeys many rules by chance, so it is left out if a larger one grows.
 _TINY_CLASS = 10
-_MOST_CLASSES = 1000  # A target with more holds amounts.
+# A judgement: a target with more distinct values holds amounts, and not classes.
+_MOST_CLASSES = 1000
 
 
 def features(
@@ -63,6 +70,7 @@ def features(
 
 
 def _description(frame: AnyFrame, choice: FeatureChoice) -> pl.LazyFrame:
+    """Infer the kinds, learn the constraints, and return one row for each column."""
     table = FrameTable(frame)
     readings = infer_features(table, choice).columns
     ruled = ruled_columns(table.schema, readings, choice)
@@ -97,7 +105,11 @@ def _description(frame: AnyFrame, choice: FeatureChoice) -> pl.LazyFrame:
 def _sample(
     table: FrameTable, target: str | None, names: list[str]
 ) -> tuple[pl.DataFrame, Ints, list[list[Any]]]:
-    """Return the rows that a default resample learns from, their books, and each book's labels."""
+    """Draw the rows that a default resample learns its constraints from.
+
+    Each class that would grow has its own set of constraints, though the smallest may share one.
+    Return the rows, the number of each row's set (-1 for none), and the class labels of each set.
+    """
     total, size = count_rows(table.frame), rule_sample_size(table.schema)
     marks, labels = np.zeros(total, np.int8), []
     books = np.zeros(total, np.int8)
