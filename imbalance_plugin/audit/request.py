@@ -19,7 +19,7 @@ from imbalance_plugin.columns.dtypes import comparable, family, is_measurable
 from imbalance_plugin.columns.periods import validate_time
 from imbalance_plugin.columns.roles import grouping, segment_columns
 from imbalance_plugin.columns.row_weights import WeightOption, weight_column
-from imbalance_plugin.columns.rules.user_rules import GivenRule, Rules, checked_rules
+from imbalance_plugin.columns.rules.user_rules import Rules, UserRule, checked_rules
 from imbalance_plugin.errors import Caller, ImbalanceError, quoted, suggestion
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import fixed_seed, known_shares, number, one_of, whole_number
@@ -178,7 +178,7 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
     )
 
 
-def _named_rules(schema: pl.Schema, rules: NamedRules | None) -> dict[str, GivenRule]:
+def _named_rules(schema: pl.Schema, rules: NamedRules | None) -> dict[str, UserRule]:
     if not isinstance(rules, Mapping):
         return {str(rule.place): rule for rule in checked_rules(schema, rules)}
     return dict(zip(map(str, rules), checked_rules(schema, list(rules.values())), strict=True))

@@ -35,11 +35,15 @@ CutPoints = Sequence[float | Decimal | date | time | timedelta]
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "day": 86_400 * 10**9}
 _EPOCH = datetime(1970, 1, 1)
 
-_COMPARED_EDGES = 24  # Each comparison holds a column of its own, so more edges are searched.
+# Each comparison with an edge takes a column of memory, so with more edges than this we use a
+# binary search. It changes no result.
+_COMPARED_EDGES = 24
 
 
 @dataclass(frozen=True)
 class Bins:
+    """The bins of one column, with edges in its own dtype."""
+
     column: str
     dtype: pl.DataType
     edges: tuple[float, ...]
@@ -70,7 +74,7 @@ class Bins:
 
     @classmethod
     def or_count(cls, schema: pl.Schema, target: object, bins: object) -> Bins | int:
-        """As `of`, but also take a number of quantile bins, whose edges must wait for the rows."""
+        """Like `of`, but also accept a number of bins, for `quantile_bins` to cut from the rows."""
         if isinstance(bins, Iterable):
             return cls.of(schema, target, bins)
         _ordered_column(schema, target)
@@ -80,7 +84,7 @@ class Bins:
         return len(self.edges) + 1
 
     def number(self) -> pl.Expr:
-        """Each row's bin as a UInt32, under the column's name. The expression streams."""
+        """Return a streaming expression for each row's bin, as a UInt32 with the column's name."""
         if len(self.edges) > _COMPARED_EDGES:
             return computed(self._of_batch, [self.column], pl.UInt32()).alias(self.column)
         value = known_values(pl.Schema({self.column: self.dtype}), self.column).to_physical()
@@ -90,7 +94,7 @@ class Bins:
         return pl.when(value.is_not_null()).then(number).alias(self.column)
 
     def numbers(self, values: pl.Series) -> pl.Series:
-        """As `number`, for values at hand. Many bins take hardly longer than a few."""
+        """Return the bin of each of these values, by binary search."""
         known = (values.fill_nan(None) if self.dtype.is_float() else values).to_physical()
         always, edges = self._reachable_edges()
         found = edges.search_sorted(known, side="left").cast(pl.UInt32) + always
@@ -100,7 +104,7 @@ class Bins:
         return self.numbers(series(batch, self.column))
 
     def limits(self) -> pl.DataFrame:
-        """A row for each bin, which holds ``lower < value <= upper``. Null is no limit."""
+        """Return a row for each bin, which holds ``lower < value <= upper``. Null is no limit."""
         always, edges = self._reachable_edges()
         padded = [*[None] * (always + 1), *edges, *[None] * (len(self) - always - len(edges))]
         if isinstance(self.dtype, pl.Decimal):
@@ -121,7 +125,7 @@ class Bins:
         return names
 
     def _reachable_edges(self) -> tuple[int, pl.Series]:
-        """Count the edges below all that the dtype can hold, and return those within its range."""
+        """Return how many edges lie below the dtype's range, and the edges that lie within it."""
         physical = pl.Series(dtype=self.dtype).to_physical().dtype
         least, greatest = _range(self.dtype, physical)
         within = [edge for edge in self.edges if least <= edge <= greatest]
@@ -184,20 +188,20 @@ def quantile_bins(table: Table, name: str, count: int) -> Bins:
 
     Equal values share a bin. With at most ``count`` different values, each has its own.
     """
-    rows, tops = 0, None
+    rows, maxima = 0, None
     for size, some in table.map_batches(functools.partial(_count_and_list_values, name, count + 1)):
         rows += size
-        tops = some if tops is None else pl.concat([tops, some]).unique().head(count + 1)
-    assert tops is not None
-    if len(tops) > count:
+        maxima = some if maxima is None else pl.concat([maxima, some]).unique().head(count + 1)
+    assert maxima is not None
+    if len(maxima) > count:
         ranks = (np.arange(1, count) * rows - 1) // count
         found = values_at(table, functools.partial(_known_ordinals, name), rows, ranks)
         edges, spans = np.unique(found, return_counts=True)
-        # A value that fills a bin, as zero often does, shares it with no smaller one.
+        # A value that spans several quantiles, as zero often does, gets a bin of its own.
         edges = np.union1d(edges, edges[(spans > 1) & (edges > 0)] - 1)
-        tables = table.map_batches(functools.partial(_top_of_each_bin, name, edges))
-        tops = merged(tables, pl.col("top").max())["top"]
-    return Bins(name, tops.dtype, tuple(tops.sort().head(-1).to_physical()))
+        tables = table.map_batches(functools.partial(_maximum_of_each_bin, name, edges))
+        maxima = merged(tables, pl.col("top").max())["top"]
+    return Bins(name, maxima.dtype, tuple(maxima.sort().head(-1).to_physical()))
 
 
 def _count_and_list_values(name: str, most: int, batch: pl.DataFrame) -> tuple[int, pl.Series]:
@@ -205,7 +209,7 @@ def _count_and_list_values(name: str, most: int, batch: pl.DataFrame) -> tuple[i
     return len(values), values.unique().head(most)
 
 
-def _top_of_each_bin(name: str, edges: Words, batch: pl.DataFrame) -> pl.DataFrame:
+def _maximum_of_each_bin(name: str, edges: Words, batch: pl.DataFrame) -> pl.DataFrame:
     values = _known(name, batch)
     rows = pl.DataFrame({"bin": edges.searchsorted(ordinals(values)), "top": values})
     return rows.group_by("bin").max()

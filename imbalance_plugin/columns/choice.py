@@ -1,4 +1,8 @@
-"""Which columns describe a row, and which are only carried along."""
+"""Decide which columns may be features, from ``features=``, ``kinds=`` and the dtypes alone.
+
+A *feature* is a column that distances and models use. Any other is *carried*: it stays in the
+result, but is not looked at. `schema.inference` then reads the values, and may carry more columns.
+"""
 
 from __future__ import annotations
 
@@ -38,13 +42,13 @@ class FeatureChoice:
     candidates
         The columns that are features unless their values say otherwise, in the frame's order.
     carried
-        Why each other column but the target is no feature.
+        The reason why each other column, except the target, is not a feature.
     kinds
         The kinds that the user gave to candidates.
     by_default
         Whether ``features=`` was left out.
     declined
-        The columns that ``kinds=`` carries.
+        The columns to which ``kinds=`` gives the kind ``"carried"``.
     """
 
     schema: pl.Schema
@@ -123,7 +127,7 @@ def _possible_kinds(dtype: pl.DataType) -> list[Kind]:
 
 
 def _why_unfit(schema: pl.Schema, name: str, excluded: set[str | None], kinds: Kinds) -> str | None:
-    """Say why neither the default nor a selector picks a column."""
+    """Return why a column is a feature only if it is named, or None if it can be by default."""
     dtype = schema[name]
     if name in ADDED_COLUMNS and name not in kinds:
         return "Splitting, weighting or resampling adds a column of this name."

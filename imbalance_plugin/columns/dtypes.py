@@ -1,4 +1,4 @@
-"""What a dtype can mean, and whether a column means the same in two tables.
+"""Classify Polars dtypes: which are numbers, categories or embeddings, and which are comparable.
 
 An *embedding* is a flat Array of floats, which counts as one feature with many coordinates.
 """
@@ -18,9 +18,9 @@ MOMENTS = (pl.Date, pl.Datetime, pl.Time)
 TIMES_OF_DAY = (pl.Datetime, pl.Time)
 
 
-def comparable(ours: pl.DataType, theirs: pl.DataType) -> bool:
-    """Tell whether equal values of two dtypes mean the same thing."""
-    return pl.Null in (ours, theirs) or family(ours) == family(theirs)
+def comparable(one: pl.DataType, other: pl.DataType) -> bool:
+    """Return whether equal values of two dtypes mean the same thing."""
+    return pl.Null in (one, other) or family(one) == family(other)
 
 
 def family(dtype: pl.DataType) -> object:
@@ -51,7 +51,7 @@ def is_category(dtype: pl.DataType) -> bool:
 
 
 def is_measurable(dtype: pl.DataType) -> bool:
-    """Tell whether two values of this dtype have a distance."""
+    """Return whether there is a distance between two values of this dtype."""
     return dtype.is_numeric() or dtype.is_temporal() or is_category(dtype)
 
 
@@ -73,12 +73,12 @@ def unpacked_names(name: str, dtype: pl.DataType) -> list[str]:
 
 
 def as_matrix(embedding: pl.Series) -> Floats:
-    """Return a line of floats for each row, with NaN for null. It may be read-only."""
+    """Return an embedding as a matrix of floats, with NaN for null. It may be read-only."""
     import numpy as np  # Importing the package loads this module, and must not load NumPy.
 
     assert isinstance(embedding.dtype, pl.Array)
     size = embedding.dtype.size
     matrix = embedding.cast(pl.Array(pl.Float64, size)).to_numpy().reshape(-1, size)
-    if embedding.has_nulls():  # What lies under a null row is arbitrary.
+    if embedding.has_nulls():  # The floats stored for a null row are arbitrary.
         return np.where(embedding.is_null().to_numpy()[:, None], np.nan, matrix)
     return matrix

@@ -1,4 +1,9 @@
-"""Turn a frame of any dtypes into a matrix of finite floats, learning only from training rows."""
+"""Encode a frame of any dtypes as a matrix of finite floats, for a model or an anomaly detector.
+
+An encoder learns its scales and levels from the training rows alone, and is pickled with the model.
+So the names of these classes and of their attributes must not change. `neighbors.encoding` is the
+encoding for distances.
+"""
 
 from __future__ import annotations
 
@@ -16,19 +21,21 @@ from imbalance_plugin.columns.privacy import may_learn, on_grid, short_hashes
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.table.names import existing, series
 
+# Only this many levels of a category are one-hot encoded, which bounds the width of the matrix. It
+# is set by judgment, and stored models depend on it.
 INDICATED_LEVELS = 32
-FARTHEST = 1e30  # Trees work in float32.
-
+# Values are clipped to this, since scikit-learn's trees use float32, which ends near 3e38.
+FARTHEST = 1e30
 
 _Key = str | tuple[str, int]
 """A column of numbers, or one coordinate of an embedding."""
 
 
 class ModelEncoder:
-    """For a classifier: standardized numbers, flags for nulls, and flags for common levels.
+    """Encodes for a classifier: standardized numbers, null indicators and one-hot common levels.
 
-    Text is always a category. ``categories`` also names those that are stored as numbers. Of a
-    category in ``learnable``, only the levels with those short hashes can be learned.
+    Text is always a category. ``categories`` also names those that are stored as numbers. If a
+    category is in ``learnable``, only the levels with those short hashes can be learned.
     """
 
     def __init__(
@@ -41,7 +48,7 @@ class ModelEncoder:
         self._numbers: dict[_Key, tuple[float, float, bool]] = {}
         self._levels: dict[str, _Levels] = {}
         for name, dtype in training.schema.items():
-            # A number with two values is a flag already.
+            # A number with only two values needs no one-hot encoding.
             if is_category(dtype) or (name in categories and _has_many_values(training, name)):
                 self._levels[name] = _Levels.of(training, name, (learnable or {}).get(name))
                 continue
@@ -68,7 +75,7 @@ class ModelEncoder:
         return _matrix(columns or [np.zeros(frame.height)])
 
     def many_levels(self, frame: pl.DataFrame) -> Ints | None:
-        """Number the levels of each category that has more than get a flag, if there is one."""
+        """Return ordinal codes for any categories that have too many levels for one-hot columns."""
         many = {
             name: each for name, each in self._levels.items() if len(each.counts) > INDICATED_LEVELS
         }
@@ -80,9 +87,10 @@ class ModelEncoder:
 
 
 class DetectorEncoder:
-    """For a detector: how far each value is from the typical, in robust standard deviations.
+    """Encodes for an anomaly detector: each value becomes a robust z-score.
 
-    One more column, the last, holds the surprise of the row's most surprising missing number.
+    A level, or a null, gets the z-score that is as rare as it is (see `_surprise`). One more
+    column, the last, holds the highest such score among the row's missing numbers.
     """
 
     def __init__(self, normal: pl.DataFrame, categories: Collection[str]) -> None:
@@ -187,7 +195,10 @@ def infinite_feature(name: str, floats: Floats) -> ImbalanceError:
 
 @dataclass(frozen=True)
 class _Scale:
-    """How a number varies among normal rows. If it never does, any change is ``least`` far."""
+    """The robust center and spread of a number among the normal rows.
+
+    If the number is constant there, any other value gets a z-score of at least ``least``.
+    """
 
     median: float
     spread: float
@@ -208,7 +219,7 @@ class _Scale:
 
 @dataclass(frozen=True)
 class _Levels:
-    """The levels of a category that a model may learn, null among them, from the commonest down.
+    """The levels of a category that a model may learn, including null, most common first.
 
     ``texts`` holds their short hashes, and ``others`` is the mean count of the remaining levels.
     """
@@ -245,7 +256,7 @@ class _Levels:
 
 
 def _text(values: pl.Series, are_numbers: bool) -> pl.Series:
-    """Spell each level in one way. A file or NumPy may give True back as 1, and 7 as 7.0."""
+    """Return each level as canonical text. A file or NumPy may turn True into 1, and 7 into 7.0."""
     if not are_numbers:
         values = values.cast(pl.Boolean) if values.dtype.is_numeric() else values
     elif values.dtype.is_integer() or values.dtype.is_temporal():
@@ -271,20 +282,25 @@ def _matrix(columns: Sequence[NDArray[np.generic]]) -> Floats:
 
 
 def _surprise(count: Floats | int, commonest: float) -> Floats:
-    """Return how far out a normal density falls as this count does against the commonest."""
+    """Convert a count to a z-score: where a normal density is ``count / commonest`` of its peak.
+
+    Half a row is added to both counts, so that a count of 0 gets a finite score.
+    """
     return np.asarray(np.sqrt(2 * np.log(np.maximum(1, (commonest + 0.5) / (count + 0.5)))))
 
 
 def _median_and_spread(known: Floats) -> tuple[float, float]:
-    """Return the median, and the median deviation from it scaled to a standard deviation.
+    """Return the median, and the median absolute deviation scaled to a standard deviation.
 
-    Where most values are one and the same, that would be 0. So it is taken among the values that
-    differ, and scaled by the share of rows that lie further out.
+    If most values are equal, that deviation is 0. It is then taken among the other values, and
+    scaled by the normal quantile for the share of rows that lie further out.
     """
     if not len(known):
         return 0, np.inf
     median = float(np.median(known))
-    if typical := float(np.median(np.abs(known - median))):  # It may be one person's own value.
+    # The median is stored with the model and may be one person's value, so round it to about a
+    # hundredth of the spread.
+    if typical := float(np.median(np.abs(known - median))):
         median = on_grid(median, typical / 100)
     deviations = np.abs(known - median)
     if not np.median(deviations):

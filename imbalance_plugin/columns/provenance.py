@@ -21,13 +21,13 @@ SCHEMA = pl.Schema(
 def present(schema: pl.Schema) -> list[str]:
     """Return the provenance columns that a frame has, even after a trip through a CSV file."""
 
-    def is_ours(name: str, dtype: pl.DataType) -> bool:
+    def has_expected_dtype(name: str, dtype: pl.DataType) -> bool:
         if name == ORIGIN:
             return dtype in (SCHEMA[ORIGIN], pl.String, pl.Categorical)
         # A column of nulls comes back from a text file as String.
         return dtype == pl.String or (dtype.is_float() if name == STEP else dtype.is_integer())
 
-    return [name for name in SCHEMA if name in schema and is_ours(name, schema[name])]
+    return [name for name in SCHEMA if name in schema and has_expected_dtype(name, schema[name])]
 
 
 def is_new_row() -> pl.Expr:
@@ -45,10 +45,11 @@ def as_originals(rows: Frame, numbers: pl.Series | pl.Expr) -> Frame:
 
 
 def of_new_rows(parents: pl.DataFrame, recipes: pl.DataFrame) -> dict[str, pl.Series]:
-    """Derive the provenance columns of new rows from those that their parents have.
+    """Derive the provenance columns of new rows from those of their parents.
 
-    Row numbers thus keep pointing into the frame where provenance began. A copy of a synthetic
-    row is synthetic. A blend with a synthetic parent has no step, as none would reproduce it.
+    Row numbers thus keep pointing into the frame that first got these columns. A duplicate of a
+    synthetic row is synthetic. A row that is interpolated from a synthetic parent has no step,
+    since no step between two original rows would reproduce it.
     """
     names = present(parents.schema)
     if not names:

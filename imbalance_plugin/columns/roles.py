@@ -1,7 +1,7 @@
-"""The options that give a column a part to play: group, by, segments, key and time.
+"""Validate the options that give a column a role: group, by, segments, key and time.
 
-Each is read here and nowhere else, so every method takes the same dtypes and treats nulls alike.
-``bins`` has `bins.Bins`, and ``weight`` has `row_weights`.
+Each is validated only here, so every method accepts the same dtypes and treats nulls alike. For
+``bins`` see `bins.Bins`, and for ``weight`` see `row_weights`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.table.names import Names, all_existing, existing, known_values
 
 GroupOption = Names | Literal[False] | None
-"""The columns whose rows belong together. None looks for such rows, and False declines."""
+"""The columns that identify a group. With None it is inferred, and with False there is none."""
 
 
 def grouping(
@@ -49,7 +49,7 @@ def segment_columns(
 
 
 def lacks_group(schema: pl.Schema, group: Sequence[str]) -> pl.Expr:
-    """Mark the rows that are null in every column of ``group``. Each of those stands alone."""
+    """Mark the rows that are null in every column of ``group``. Each is a group of its own."""
     return pl.all_horizontal(known_values(schema, name).is_null() for name in group)
 
 
@@ -62,7 +62,7 @@ def group_key(schema: pl.Schema, group: Sequence[str]) -> pl.Expr:
 
 
 def key_columns(schema: pl.Schema, key: Names | None) -> tuple[str, ...]:
-    """Return the columns that name each row."""
+    """Return the columns that identify each row."""
     chosen = grouping(schema, "key", key, None)
     for name in chosen:
         # A computed float may differ in its last bits between reads, and its row would move.

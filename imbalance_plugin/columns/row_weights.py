@@ -1,7 +1,8 @@
-"""The ``weight`` option, and whether a frame's ``sample_weight`` should count unasked.
+"""Validate the ``weight`` option, and decide whether to use a ``sample_weight`` column by default.
 
-Weights that say how many rows each one stands for belong in every figure. Weights that balance the
-classes are a means of training, and would make a score far too good.
+Sampling weights say how many rows each row stands for, and belong in every figure. Class weights
+only balance the classes for training, and would make a score look far too good. The two are told
+apart by whether they make the classes' totals more even.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ _MUCH_MORE_EVEN = 0.4
 
 @dataclass(frozen=True)
 class RowWeights:
-    """A column of weights that count, and the ``mean`` of those above 0."""
+    """A column of weights that are in use, and the ``mean`` of those above 0."""
 
     column: str
     mean: float
@@ -78,16 +79,17 @@ def weight_in_force(
     name = weight_column(table.schema, weight, target)
     if name is None:
         return None
-    lines = pl.concat(table.map(functools.partial(_sums, name, target)))
-    lines = lines if target is None else lines.drop_nulls("label")
-    refuse_bad_weights(name, int(lines.filter(pl.col("power").is_null())["rows"].sum()))
-    rows, total = lines.select(pl.sum("positive"), subtotal().sort().sum()).row(0)
+    sums = pl.concat(table.map(functools.partial(_sums, name, target)))
+    sums = sums if target is None else sums.drop_nulls("label")
+    refuse_bad_weights(name, int(sums.filter(pl.col("power").is_null())["rows"].sum()))
+    rows, total = sums.select(pl.sum("positive"), subtotal().sort().sum()).row(0)
     weights = RowWeights(name, total / rows if total else 1.0)
     if weight is not None or target is None:
         return weights
-    classes = lines.group_by("label").agg(
+    classes = sums.group_by("label").agg(
         pl.sum("rows"),
         total=subtotal().sort().sum(),
+        # The tolerance allows for weights that were stored as float32.
         is_constant=pl.max("heaviest") <= pl.min("lightest") * (1 + 1e-6),
     )
     classes = classes.filter(pl.col("total") > 0).sort("rows", "total", descending=True)

@@ -1,6 +1,6 @@
 """Run ``df.imbalance.features``: list each column's inferred kind, and explain it in words.
 
-The explanation has the reason that type inference gives, and then one sentence for each constraint
+The explanation has the reason that type inference gives, and then one sentence for each rule
 that a default resample would learn for the column.
 """
 
@@ -19,16 +19,20 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import is_measurable
 from imbalance_plugin.columns.roles import grouping
-from imbalance_plugin.columns.rules.dependencies import Dependence, Order, ZeroWith
-from imbalance_plugin.columns.rules.discovery import (
-    Rulebook,
-    Tie,
-    book_numbers,
-    learn,
-    ruled_columns,
+from imbalance_plugin.columns.rules.dependencies import (
+    ConditionalZero,
+    FunctionalDependency,
+    Inequality,
 )
-from imbalance_plugin.columns.rules.domains import ValueRule
-from imbalance_plugin.columns.rules.evidence import as_line, rule_sample_size
+from imbalance_plugin.columns.rules.discovery import (
+    Relation,
+    RuleSet,
+    columns_with_rules,
+    discover_rules,
+    rule_set_numbers,
+)
+from imbalance_plugin.columns.rules.domains import Domain
+from imbalance_plugin.columns.rules.evidence import float_values, rule_sample_size
 from imbalance_plugin.columns.rules.formulas import Formula
 from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.errors import listed, quoted
@@ -41,13 +45,14 @@ from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import FrameTable
 
 _DESCRIPTION = pl.Schema(dict.fromkeys(["column", "kind", "reason"], pl.String()))
-_TIES = (Formula, Dependence, ZeroWith, Order)  # Those that say most come first.
+# The most informative come first.
+_RELATIONS = (Formula, FunctionalDependency, ConditionalZero, Inequality)
 # More rules than this are only counted, so that a column's reason stays readable.
-_MOST_SENTENCES = 4
+_MAX_SENTENCES = 4
 # A judgement: a smaller class obeys many rules by chance, so it is left out if a larger one grows.
 _TINY_CLASS = 10
 # A judgement: a target with more distinct values holds amounts, and not classes.
-_MOST_CLASSES = 1000
+_MAX_CLASSES = 1000
 
 
 def features(
@@ -70,33 +75,33 @@ def features(
 
 
 def _description(frame: AnyFrame, choice: FeatureChoice) -> pl.LazyFrame:
-    """Infer the kinds, learn the constraints, and return one row for each column."""
+    """Infer the kinds, learn the rules, and return one row for each column."""
     table = FrameTable(frame)
-    readings = infer_features(table, choice).columns
-    ruled = ruled_columns(table.schema, readings, choice)
-    rows, books, labels = _sample(table, choice.target, list(ruled))
-    rulebooks = learn(rows, books, ruled)
+    inferred = infer_features(table, choice).columns
+    with_rules = columns_with_rules(table.schema, inferred, choice)
+    rows, set_numbers, labels = _sample(table, choice.target, list(with_rules))
+    rule_sets = discover_rules(rows, set_numbers, with_rules)
 
-    said: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for book, rulebook in enumerate(rulebooks):
-        for name, sentence in dict.fromkeys(_sentences(rulebook, rows, readings)):
-            said[name][sentence].append(book)
+    statements: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for number, rule_set in enumerate(rule_sets):
+        for name, sentence in dict.fromkeys(_sentences(rule_set, rows, inferred)):
+            statements[name][sentence].append(number)
     described = []
-    for name, reading in readings.items():
+    for name, inferred_column in inferred.items():
         sentences = []
-        for sentence, own in said[name].items():
-            classes = listed([label for book in own for label in labels[book]], 3) if labels else ""
-            start = "It" if len(own) == len(rulebooks) else f"In class {classes}, it"
+        for sentence, numbers in statements[name].items():
+            classes = [label for number in numbers for label in labels[number]] if labels else []
+            start = "It" if len(numbers) == len(rule_sets) else f"In class {listed(classes, 3)}, it"
             sentences.append(f"{start} {sentence}.")
-        if (unshown := len(sentences) - _MOST_SENTENCES) > 1:
-            sentences[_MOST_SENTENCES:] = [f"{unshown:,} more rules hold it."]
-        rules = [rulebook.values.get(name, ValueRule()) for rulebook in rulebooks]
-        is_closed = rules and all(rule.menu is not None for rule in rules)
+        if (unshown := len(sentences) - _MAX_SENTENCES) > 1:
+            sentences[_MAX_SENTENCES:] = [f"{unshown:,} more rules apply to it."]
+        domains = [rule_set.domains.get(name, Domain()) for rule_set in rule_sets]
+        is_closed = domains and all(domain.closed_set is not None for domain in domains)
         described.append(
             (
                 name,
-                "discrete" if is_closed else reading.kind,
-                " ".join([reading.reason, *sentences]),
+                "discrete" if is_closed else inferred_column.kind,
+                " ".join([inferred_column.reason, *sentences]),
             )
         )
     return pl.LazyFrame(described, _DESCRIPTION, orient="row")
@@ -105,76 +110,84 @@ def _description(frame: AnyFrame, choice: FeatureChoice) -> pl.LazyFrame:
 def _sample(
     table: FrameTable, target: str | None, names: list[str]
 ) -> tuple[pl.DataFrame, Ints, list[list[Any]]]:
-    """Draw the rows that a default resample learns its constraints from.
+    """Draw the rows that a default resample learns its rules from.
 
-    Each class that would grow has its own set of constraints, though the smallest may share one.
+    Each class that would grow has its own set of rules, though the smallest may share one.
     Return the rows, the number of each row's set (-1 for none), and the class labels of each set.
     """
     total, size = count_rows(table.frame), rule_sample_size(table.schema)
     marks, labels = np.zeros(total, np.int8), []
-    books = np.zeros(total, np.int8)
+    set_numbers = np.zeros(total, np.int8)
     marks[sample_positions(total, size)] = 1
     if target is not None and is_measurable(table.schema[target]):
         strata, _ = table.once(count_strata, (target,))
         keys = strata.keys.to_series()
         counts = strata.counts * keys.is_not_null().to_numpy()
         grows = (counts > 0) & (counts < counts.max(initial=0))
-        if counts[grows].max(initial=0) >= FEW_ROWS:  # Tiny classes would only add noise.
+        if counts[grows].max(initial=0) >= FEW_ROWS:
             grows &= counts >= _TINY_CLASS
-        if grows.any() and len(strata) <= _MOST_CLASSES:
+        if grows.any() and len(strata) <= _MAX_CLASSES:
             codes = np.concatenate([strata.codes(part) for part in batches(table.frame, [target])])
-            numbers = book_numbers(counts, grows, len(names)).astype(np.int8)
-            books = numbers[codes]
+            numbers = rule_set_numbers(counts, grows, len(names)).astype(np.int8)
+            set_numbers = numbers[codes]
             marks[(counts == 0)[codes]] = 0
-            for book in range(numbers.max() + 1):
-                members = np.flatnonzero(books == book)
+            for number in range(numbers.max() + 1):
+                members = np.flatnonzero(set_numbers == number)
                 marks[members[sample_positions(len(members), size)]] = 1
-                labels.append(keys.filter(numbers == book).to_list())
+                labels.append(keys.filter(numbers == number).to_list())
     if not names:
-        return pl.DataFrame(), books[:0], labels
-    return table.take(np.flatnonzero(marks), names), books[marks > 0], labels
+        return pl.DataFrame(), set_numbers[:0], labels
+    return table.take(np.flatnonzero(marks), names), set_numbers[marks > 0], labels
 
 
 def _sentences(
-    rulebook: Rulebook, rows: pl.DataFrame, readings: Mapping[str, InferredColumn]
+    rule_set: RuleSet, rows: pl.DataFrame, inferred: Mapping[str, InferredColumn]
 ) -> Iterator[tuple[str, str]]:
-    """Yield each column with what a rule says of it, to follow the word "it"."""
+    """Yield each column with a phrase that describes one of its rules, to follow the word "It"."""
 
     def shown(name: str, value: float | None) -> str:
         if value is None:
             return "missing"
         values = series(rows, name)
-        found = values[int(np.argmax(as_line(values) == value))]
+        found = values[int(np.argmax(float_values(values) == value))]
         return f"{found:.7g}" if values.dtype == pl.Float32 else quoted(found).removesuffix(".0")
 
-    for name, rule in rulebook.values.items():
-        if rule.menu is not None:
+    for name, domain in rule_set.domains.items():
+        if domain.closed_set is not None:
             yield name, "has a closed set of values"
-        elif rule.grid and (rule.grid.spacing != 1 or readings[name].kind != "whole"):
+        elif domain.grid and (domain.grid.spacing != 1 or inferred[name].kind != "whole"):
             is_plain = rows.schema[name].is_numeric()
-            steps = f"steps of {rule.grid.spacing:.12g}" if is_plain else "even steps"
+            steps = f"steps of {domain.grid.spacing:.12g}" if is_plain else "even steps"
             yield name, f"moves in {steps}"
-        if rule.apart:
-            yield name, f"never blends {' or '.join(shown(name, each) for each in rule.apart)}"
+        if domain.point_masses:
+            masses = " or ".join(shown(name, each) for each in domain.point_masses)
+            yield name, f"is never interpolated to or from {masses}"
 
-    def rank(tie: Tie) -> tuple[int, int]:
-        """A route explains a distance better than a flight's number and its time do."""
-        leaders = tie.leaders if isinstance(tie, Dependence) else ()
-        return _TIES.index(type(tie)), math.prod(map(levels, leaders))
+    def rank(relation: Relation) -> tuple[int, int]:
+        """Sort by type, and then put first the determinants that have the fewest combinations."""
+        determinant = relation.determinant if isinstance(relation, FunctionalDependency) else ()
+        return _RELATIONS.index(type(relation)), math.prod(map(levels, determinant))
 
     levels = functools.cache(lambda name: series(rows, name).n_unique())
-    in_formulas = [set(tie.columns) for tie in rulebook.ties if isinstance(tie, Formula)]
-    for tie in sorted(rulebook.ties, key=rank):
-        if isinstance(tie, Formula):
-            yield from ((name, f"keeps {tie}") for name in tie.columns)
-        elif isinstance(tie, Dependence):
-            yield tie.follower, f"follows from {' and '.join(map(repr, tie.leaders))}"
-            for name in set(tie.leaders) - rulebook.held:
-                partners = "".join(f" with {each!r}" for each in tie.leaders if each != name)
-                yield name, f"decides {tie.follower!r}{partners and ' together'}{partners}"
-        elif isinstance(tie, ZeroWith):
-            yield tie.follower, f"is 0 wherever {tie.leader!r} is {shown(tie.leader, tie.value)}"
-        elif not any(each.issuperset(tie.columns) for each in in_formulas):
-            low, high = tie.columns
-            yield low, f"is {'below' if tie.is_strict else 'never above'} {high!r}"
-            yield high, f"is {'above' if tie.is_strict else 'never below'} {low!r}"
+    in_formulas = [
+        set(relation.columns) for relation in rule_set.relations if isinstance(relation, Formula)
+    ]
+    for relation in sorted(rule_set.relations, key=rank):
+        if isinstance(relation, Formula):
+            yield from ((name, f"obeys {relation}") for name in relation.columns)
+        elif isinstance(relation, FunctionalDependency):
+            yield (
+                relation.dependent,
+                f"is determined by {' and '.join(map(repr, relation.determinant))}",
+            )
+            for name in set(relation.determinant) - rule_set.inherited:
+                partners = [each for each in relation.determinant if each != name]
+                together = f" together with {partners[0]!r}" if partners else ""
+                yield name, f"determines {relation.dependent!r}{together}"
+        elif isinstance(relation, ConditionalZero):
+            value = shown(relation.condition, relation.value)
+            yield relation.dependent, f"is 0 wherever {relation.condition!r} is {value}"
+        elif not any(each.issuperset(relation.columns) for each in in_formulas):
+            low, high = relation.columns
+            yield low, f"is {'below' if relation.is_strict else 'never above'} {high!r}"
+            yield high, f"is {'above' if relation.is_strict else 'never below'} {low!r}"

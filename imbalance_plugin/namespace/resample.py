@@ -1,3 +1,5 @@
+"""The signatures and docstrings of the methods that resample."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
@@ -61,9 +63,9 @@ class ResampleMethods(Methods[Frame]):
     ) -> Frame:
         """Change the class sizes. Split first, and resample the training part alone.
 
-        Rows that stay are in order, and untouched but for ``sample_weight``. New rows follow them.
-        If a column names parts, as that of `with_split` or a flag ``is_test`` does, only the
-        training rows change. The whole result of `with_fold` is refused.
+        The rows that stay keep their order and their values, except for ``sample_weight``. New rows
+        follow them. If a column marks a split, as that of `with_split` or a flag ``is_test`` does,
+        only the training rows change. The unfiltered result of `with_fold` is refused.
 
         Parameters
         ----------
@@ -72,20 +74,20 @@ class ResampleMethods(Methods[Frame]):
         strategy
             A name from ``imb.strategies()``, a `Strategy` object or a `Chain`.
         balance
-            The wanted size of the smallest class over the largest, above 0 and by default 1.
+            The wanted ratio of the smallest class to the largest: above 0, and by default 1.
         counts
             Instead of ``balance``: one size for every class, or ``{label: size}`` for some.
         features
-            Names or selectors of the columns that are measured and blended. A new row copies the
-            others from its nearer parent. By default: all but identifiers, dates and nested columns
-            other than embeddings. `features` shows the choice.
+            Names or selectors of the columns that are used for distances and are interpolated. A
+            new row copies the others from its nearer parent. By default, all are used except
+            identifiers, dates and nested columns other than embeddings. `features` shows which.
         kinds
-            Overrules the kind that a column is read as, such as ``{"price": "continuous"}``. The
-            kind decides which values a new row may hold, in place of the rules that we learn.
+            Overrides the inferred kind of a column, as in ``{"price": "continuous"}``. That kind
+            then decides which values a new row may hold, in place of the learned rules.
         rules
-            Boolean expressions on one row, which new rows satisfy beside the rules that we learn,
-            such as ``pl.col("paid") <= pl.col("billed")``. Each is judged only for the new rows
-            whose parents keep it.
+            Boolean expressions on one row, such as ``pl.col("paid") <= pl.col("billed")``, which
+            new rows must satisfy as well as the learned rules. Each applies only to the new rows
+            whose parents satisfy it.
         by
             Columns within whose groups sizes are set and neighbors are found.
         key
@@ -95,7 +97,7 @@ class ResampleMethods(Methods[Frame]):
         bins
             Cut points for a target of numbers or times, whose bins then serve as classes. A bin
             holds its upper edge, and ``counts`` names bins by number, from 0. A new row's target
-            is blended like a feature, and stays in its bin.
+            is interpolated like a feature, and stays in its bin.
         reweight
             Add the column ``sample_weight``, or rescale the one that is there, so that each class
             of each ``by`` group weighs what it did in the input. Without it, a ``sample_weight``
@@ -110,7 +112,7 @@ class ResampleMethods(Methods[Frame]):
         seed
             Fixes the result. By default one is drawn at this call.
         **options
-            Go to the strategy, such as ``k_neighbors=5``.
+            Passed to the strategy, such as ``k_neighbors=5``.
 
         Examples
         --------

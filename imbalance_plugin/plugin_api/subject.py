@@ -18,7 +18,7 @@ from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Kind
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import RowWeights, WeightOption
-from imbalance_plugin.columns.rules.user_rules import GivenRule
+from imbalance_plugin.columns.rules.user_rules import UserRule
 from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import random_stream
@@ -62,7 +62,7 @@ class AuditOptions:
     weight: WeightOption = False
     looks_for_tie: bool = False
     floors: Mapping[str, float] = field(default_factory=dict)
-    rules: Mapping[str, GivenRule] = field(default_factory=dict)
+    rules: Mapping[str, UserRule] = field(default_factory=dict)
 
     @property
     def reference(self) -> AnyFrame | None:

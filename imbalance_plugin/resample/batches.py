@@ -1,4 +1,8 @@
-"""Class-balanced Arrow batches."""
+"""Class-balanced mini-batches for a training loop, in Arrow format.
+
+The classes take turns to fill each batch. Each is sampled without replacement, and is reshuffled
+when it runs out.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,7 @@ from imbalance_plugin.resample.class_sizes import checked_labels
 from imbalance_plugin.table.names import collected
 from imbalance_plugin.table.strata import Strata
 
+# Small batches are gathered together up to this many cells, to spread the cost of a call.
 _GATHERED_CELLS = 2**18
 _NOT_IN_ARROW = (pl.Object, pl.Int128, pl.UInt128)
 
@@ -44,32 +49,36 @@ def batches(
                 f"{target!r}. Raise batch_size=."
             )
     by_class = np.split(np.argsort(strata.codes(table), kind="stable"), strata.starts[1:])
-    decks = [_Deck(rows, rng) for rows in by_class[:classes]]
+    cycles = [_ShuffledCycle(rows, rng) for rows in by_class[:classes]]
     if n_batches is None:
         n_batches = -(-int(strata.counts[:classes].max()) * classes // batch_size)
     options = {"target": target, "batch_size": batch_size}
     log_step("batches", options, seed, {"rows": table.height, "batches": n_batches})
     return pa.RecordBatchReader.from_batches(
-        table.clear().to_arrow().schema, _deal(table, decks, batch_size, n_batches, rng)
+        table.clear().to_arrow().schema, _round_robin(table, cycles, batch_size, n_batches, rng)
     )
 
 
-def _deal(
-    table: pl.DataFrame, decks: list[_Deck], size: int, count: int, rng: np.random.Generator
+def _round_robin(
+    table: pl.DataFrame,
+    cycles: list[_ShuffledCycle],
+    size: int,
+    count: int,
+    rng: np.random.Generator,
 ) -> Iterator[pa.RecordBatch]:
-    """Deal from the classes in turn, so that the odd rows of a batch go round them."""
+    """Yield ``count`` batches. Turns carry over, so no class always gets a batch's odd row."""
     at_once = max(1, _GATHERED_CELLS // (size * table.width))
     for first in range(0, count, at_once):
         rows = np.empty(min(at_once, count - first) * size, np.int64)
-        for code, deck in enumerate(decks):
-            turns = rows[(code - first * size) % len(decks) :: len(decks)]
-            turns[:] = deck.draw(len(turns))
+        for code, cycle in enumerate(cycles):
+            turns = rows[(code - first * size) % len(cycles) :: len(cycles)]
+            turns[:] = cycle.draw(len(turns))
         shuffled = rng.permuted(rows.reshape(-1, size), axis=1).ravel()
         yield from table[shuffled].rechunk().to_arrow().to_batches(max_chunksize=size)
 
 
-class _Deck:
-    """The rows of one class, shuffled anew each time that they have all been drawn."""
+class _ShuffledCycle:
+    """The rows of one class in random order, reshuffled each time that all have been drawn."""
 
     def __init__(self, rows: Ints, rng: np.random.Generator) -> None:
         self._rows, self._rng, self._left = rows, rng, rows[:0]

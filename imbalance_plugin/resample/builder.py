@@ -1,6 +1,8 @@
-"""Turn recipes into rows. Every strategy's new rows are made here.
+"""Build the new rows of every strategy, from their recipes.
 
-A new row is its nearer parent with some numbers moved, as far as the rules of its class allow.
+A *recipe* (see `edits`) names the real rows that a new row is made from, its *parents*. The new row
+starts as a copy of the nearer parent. Its numeric features are then interpolated, and the row is
+repaired to satisfy the rules of its class.
 """
 
 from __future__ import annotations
@@ -17,99 +19,115 @@ from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.bins import Bins
 from imbalance_plugin.columns.dtypes import as_matrix
-from imbalance_plugin.columns.rules.discovery import Rulebook
-from imbalance_plugin.columns.rules.domains import ValueRule
-from imbalance_plugin.columns.rules.user_rules import GivenRule
+from imbalance_plugin.columns.rules.discovery import RuleSet
+from imbalance_plugin.columns.rules.domains import Domain
+from imbalance_plugin.columns.rules.user_rules import UserRule
 from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.resample.edits import nearer_parents
-from imbalance_plugin.resample.interpolation import Number, from_line, moved
-from imbalance_plugin.resample.repair import Asked, Check, Draft, FlagRules, SameBin
+from imbalance_plugin.resample.interpolation import NumericColumn, from_float_values, new_numbers
+from imbalance_plugin.resample.repair import (
+    FlagConstraint,
+    NewRows,
+    RowConstraint,
+    SameBin,
+    UserConstraint,
+)
 from imbalance_plugin.table.names import series
 
 
 @dataclass(frozen=True)
 class Builder:
-    """Makes new rows from ``parents``. With only those, it makes copies.
+    """Builds new rows from ``parents``. Given nothing else, it can only duplicate them.
 
     Attributes
     ----------
-    strata, books
-        The stratum of each parent, and the place of each stratum's rules in ``rulebooks``.
-    of_source
-        The columns of the strata, in which the source stands in for the nearer parent.
+    strata
+        The stratum of each parent.
+    set_numbers
+        The index in ``rule_sets`` of each stratum's rules.
+    strata_columns
+        The target and the ``by`` columns. They always come from the source row.
     bounds
         The least and greatest values of the whole input, to which new numbers are clipped. It is
-        None where all lie between their parents anyway.
+        None if every new row lies between its parents.
     bins
-        Those of a target that is blended too.
-    given
-        Each of the user's rules, and which parents keep it.
+        The bins of a numeric target, which is interpolated too.
+    user_rules
+        Each rule from ``rules=``, with a mask of the parents that satisfy it.
     """
 
     parents: pl.DataFrame
     encoding: Encoding | None = None
-    readings: Mapping[str, InferredColumn] = field(default_factory=dict)
+    inferred: Mapping[str, InferredColumn] = field(default_factory=dict)
     strata: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    books: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    rulebooks: Sequence[Rulebook] = ()
-    of_source: tuple[str, ...] = ()
+    set_numbers: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    rule_sets: Sequence[RuleSet] = ()
+    strata_columns: tuple[str, ...] = ()
     bounds: pl.DataFrame | None = None
     bins: Bins | None = None
-    given: Sequence[tuple[GivenRule, Mask]] = ()
+    user_rules: Sequence[tuple[UserRule, Mask]] = ()
 
     def rows(self, recipes: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-        """Build these columns of one batch."""
+        """Build these columns of one batch of recipes."""
         if self.encoding is None or recipes.width == 1:
             made = self.parents[list(columns)][recipes["source"]].to_dict()
             made |= provenance.of_new_rows(self.parents, recipes[["source"]])
             return pl.DataFrame({name: made[name] for name in columns})
-        if len(self.rulebooks) == 1:
+        if len(self.rule_sets) == 1:
             return self._synthetic(recipes, columns, 0)
-        books = self.books[self.strata[recipes["source"].to_numpy()]]
+        set_numbers = self.set_numbers[self.strata[recipes["source"].to_numpy()]]
         rows = pl.concat(
-            self._synthetic(recipes.filter(books == book), columns, book)
-            for book in np.unique(books).tolist()
+            self._synthetic(recipes.filter(set_numbers == set_number), columns, set_number)
+            for set_number in np.unique(set_numbers).tolist()
         )
-        if (np.diff(books) >= 0).all():
+        if (np.diff(set_numbers) >= 0).all():
             return rows
-        places: Ints = books.argsort(kind="stable").argsort()
+        places: Ints = set_numbers.argsort(kind="stable").argsort()
         return rows[places]
 
-    def _synthetic(self, recipes: pl.DataFrame, columns: Sequence[str], book: int) -> pl.DataFrame:
-        rulebook, numbers = self.rulebooks[book], self._numbers[book]
-        checks: list[Check] = [*rulebook.checks, *(self._flag_rules if "donors" in recipes else ())]
-        tied = {name for check in checks for name in check.columns}
-        tied.update(*(rule.visible for rule, _ in self.given))
-        # Which columns a query asks for must not change their values.
-        wanted = dict.fromkeys([*columns, *(tied if tied.intersection(columns) else ())])
+    def _synthetic(
+        self, recipes: pl.DataFrame, columns: Sequence[str], set_number: int
+    ) -> pl.DataFrame:
+        """Build the rows of recipes that share one rule set."""
+        rule_set, numbers = self.rule_sets[set_number], self._numbers[set_number]
+        constraints: list[RowConstraint] = list(rule_set.constraints)
+        if "donors" in recipes:
+            constraints += self._flag_constraints
+        constrained = {name for constraint in constraints for name in constraint.columns}
+        constrained.update(*(rule.visible for rule, _ in self.user_rules))
+        # A repair needs all constrained columns, or a query's projection would change the values.
+        needs_repair = bool(constrained.intersection(columns))
+        wanted = dict.fromkeys([*columns, *(constrained if needs_repair else ())])
         nearer = functools.cache(functools.partial(nearer_parents, recipes, self.strata))
 
-        made = self._voted(recipes, [name for name in wanted if name not in rulebook.held])
+        made = self._voted(recipes, [name for name in wanted if name not in rule_set.inherited])
         if "step" in recipes or "offsets" in recipes:
-            moving = [number for name, number in numbers.items() if name in wanted]
-            made |= moved(self.parents, recipes, moving, nearer)
-        loose = set(made)
+            changing = [number for name, number in numbers.items() if name in wanted]
+            made |= new_numbers(self.parents, recipes, changing, nearer)
+        computed = set(made)
         made |= provenance.of_new_rows(self.parents, recipes)
-        if own := [name for name in self.of_source if name in wanted and name not in made]:
+        if own := [name for name in self.strata_columns if name in wanted and name not in made]:
             made |= self.parents[own][recipes["source"]].to_dict()
         if others := [name for name in wanted if name not in made]:
             made |= self.parents[others][nearer()].to_dict()
 
         binned = self.bins if self.bins and self.bins.column in wanted else None
-        if binned or tied.intersection(columns):
-            draft = Draft(
-                {name: made[name].alias("") for name in wanted}, loose, self.parents, nearer()
+        if binned or needs_repair:
+            new_rows = NewRows(
+                {name: made[name].alias("") for name in wanted}, computed, self.parents, nearer()
             )
-            own_checks: list[Check] = [SameBin(binned, draft)] if binned else []
-            if tied.intersection(columns):
-                draft.obey(checks, [*own_checks, *self._asked(recipes, draft)], numbers)
+            bin_constraints: list[RowConstraint] = [SameBin(binned, new_rows)] if binned else []
+            if needs_repair:
+                unlearned = [*bin_constraints, *self._user_constraints(recipes, new_rows)]
+                new_rows.repair(constraints, unlearned, numbers)
             else:
-                draft.obey([], own_checks, numbers)
-            made = draft.columns
+                new_rows.repair([], bin_constraints, numbers)
+            made = new_rows.columns
         return pl.DataFrame({name: made[name] for name in columns})
 
     def _voted(self, recipes: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
+        """Return the categories that a vote chose. A *donor* is a row with the winning level."""
         if self.encoding is None or "donors" not in recipes:
             return {}
         donors, wanted = recipes["donors"].to_numpy(), set(names)
@@ -119,44 +137,51 @@ class Builder:
             if name in wanted
         }
 
-    def _asked(self, recipes: pl.DataFrame, draft: Draft) -> list[Check]:
+    def _user_constraints(self, recipes: pl.DataFrame, new_rows: NewRows) -> list[RowConstraint]:
+        """Return two constraints for each of the user's rules.
+
+        The first reverts the columns that the rule names. If that is not enough, as with a
+        selector, the second reverts all columns.
+        """
         parents = [recipes[name].to_numpy() for name in ("source", "neighbor") if name in recipes]
         return [
-            Asked(columns, rule, draft, np.logical_and.reduce([kept[rows] for rows in parents]))
-            for rule, kept in self.given
+            UserConstraint(columns, rule, new_rows, applies)
+            for rule, satisfied in self.user_rules
+            for applies in [np.logical_and.reduce([satisfied[rows] for rows in parents])]
             for columns in (rule.named, rule.visible)
         ]
 
     @cached_property
-    def _flag_rules(self) -> list[FlagRules]:
+    def _flag_constraints(self) -> list[FlagConstraint]:
         assert self.encoding is not None
         flags = [name for name in self.encoding.categories if name in self.encoding.flags]
-        return [FlagRules.of(self.parents, flags)] if len(flags) > 1 else []
+        return [FlagConstraint.of(self.parents, flags)] if len(flags) > 1 else []
 
     @cached_property
-    def _numbers(self) -> list[dict[str, Number]]:
-        """The columns that move under each rulebook."""
+    def _numbers(self) -> list[dict[str, NumericColumn]]:
+        """The columns whose values are computed, for each rule set."""
         assert self.encoding is not None
         places = {**self.encoding.numbers, **({self.bins.column: None} if self.bins else {})}
         return [
             {
-                name: Number(
-                    name, self.readings[name], rule, places[name], self._bounds(name, rule)
+                name: NumericColumn(
+                    name, self.inferred[name], domain, places[name], self._bounds(name, domain)
                 )
                 for name in places
-                if name not in rulebook.held
-                for rule in [rulebook.values.get(name, ValueRule())]
+                if name not in rule_set.inherited
+                for domain in [rule_set.domains.get(name, Domain())]
             }
-            for rulebook in self.rulebooks
+            for rule_set in self.rule_sets
         ]
 
-    def _bounds(self, name: str, rule: ValueRule) -> pl.Series | None:
-        if self.readings[name].kind == "embedding":
+    def _bounds(self, name: str, domain: Domain) -> pl.Series | None:
+        """Return the least and greatest value that a new row may have, if it could exceed them."""
+        if self.inferred[name].kind == "embedding":
             matrix = as_matrix(series(self.parents, name))
             return pl.Series(np.stack([np.fmin.reduce(matrix), np.fmax.reduce(matrix)]))
         if self.bounds is not None and name in self.bounds:
             ends = series(self.bounds, name)
-        elif rule.grid or (self.bins and name == self.bins.column):
+        elif domain.grid or (self.bins and name == self.bins.column):
             values = series(self.parents, name)
             values = values.filter(values.is_finite()) if values.dtype.is_float() else values
             ends = pl.concat([values.bottom_k(1), values.top_k(1)])
@@ -164,6 +189,7 @@ class Builder:
             return None
         if len(ends) < 2:
             return None
-        if not (is_set := np.isfinite(rule.usual)).any():
+        if not (is_set := np.isfinite(domain.ordinary_range)).any():
             return ends
-        return from_line(np.array(rule.usual), ends.dtype).zip_with(pl.Series(is_set), ends)
+        ordinary = from_float_values(np.array(domain.ordinary_range), ends.dtype)
+        return ordinary.zip_with(pl.Series(is_set), ends)

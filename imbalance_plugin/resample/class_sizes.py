@@ -1,4 +1,4 @@
-"""The classes of each ``by`` group: how large they are, and how large they must become."""
+"""Count the classes of each ``by`` group, and set the size that each must reach."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _KEPT = "kept as they are. To leave them out, filter them away first."
 
 @dataclass(slots=True)
 class Group:
-    """A ``by`` group that may change. Its classes are the strata from ``first`` on."""
+    """A ``by`` group that may be resampled. Its classes are the strata from index ``first`` on.
+
+    ``counts`` has the rows of each class in the input, and ``sizes`` has the rows that are wanted.
+    """
 
     first: int
     key: tuple[Any, ...]
@@ -46,7 +49,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Naming:
-    """What messages call groups and classes."""
+    """Names groups and classes in messages."""
 
     by: tuple[str, ...]
     bins: list[str] | None
@@ -61,7 +64,7 @@ class Naming:
 
 @dataclass(frozen=True)
 class ClassSizes:
-    """The strata, which are each group's classes and its unlabelled rows, and their goals."""
+    """The strata of the input, the groups that may be resampled, and the wanted sizes."""
 
     strata: Strata
     groups: list[Group]
@@ -72,13 +75,14 @@ class ClassSizes:
     def of(
         cls, strata: Strata, request: ResampleRequest, parts: Sequence[str], warn: Warn
     ) -> ClassSizes:
-        """Set the sizes, refusing a target that cannot be rebalanced.
+        """Set the wanted sizes, or raise if the target cannot be rebalanced.
 
-        Where some columns name ``parts``, only the training rows count.
+        ``parts`` are the columns that mark a split. If there are any, only training rows may
+        change.
         """
         trains = training_strata(strata, parts)
         training = Strata(strata.columns, strata.keys.filter(trains), strata.counts[trains])
-        fewest = 2 if request.goal.counts is None else 1  # A count needs no other class.
+        fewest = 2 if request.goal.counts is None else 1  # counts= needs no second class.
         found = checked_labels(
             training, request.caller, warn, _KEPT, are_bins=bool(request.bins), fewest=fewest
         )
@@ -139,7 +143,10 @@ def checked_labels(
     are_bins: bool = False,
     fewest: int = 2,
 ) -> list[Any]:
-    """Return the labels in the last column of the strata, if they can be rebalanced."""
+    """Return the labels in the last column of the strata, or raise if they cannot be rebalanced.
+
+    ``fate_of_nulls`` ends the warning about null labels, by saying what happens to those rows.
+    """
     target = strata.columns[-1]
     column = strata.keys.to_series(-1)
     unlabelled = int(strata.counts[column.is_null().to_numpy()].sum())
@@ -161,8 +168,8 @@ def checked_labels(
     if unlabelled:
         warn(
             "null_labels",
-            f"Column {target!r} is null in {counted(unlabelled)}. Null is no class, so those are "
-            f"{fate_of_nulls}",
+            f"Column {target!r} is null in {counted(unlabelled)}. Null is not a class, so those "
+            f"are {fate_of_nulls}",
         )
     return labels
 

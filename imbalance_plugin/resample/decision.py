@@ -1,4 +1,8 @@
-"""Run a strategy over every group, and record what it decides."""
+"""Run a strategy on each ``by`` group, and record which rows stay and which are added.
+
+A strategy normally gets one call for each group. If there are many small groups, and it implements
+``edits_at_once``, it gets many of their classes in one vectorized call.
+"""
 
 from __future__ import annotations
 
@@ -31,16 +35,25 @@ from imbalance_plugin.table.strata import spans
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import with_progress
 
+# From this many groups on, the overhead of a call for each matters, so small groups share one. It
+# is set by judgment. It and the next number decide which rows a seed gives.
 MANY_GROUPS = 100
+# The rows of one shared call, which bounds its memory.
 _CHUNK_ROWS = 2**17
 
 
 @dataclass(frozen=True)
 class Decision:
-    """The rows that stay, unless all do, and the new rows.
+    """What a strategy decided.
 
-    ``sizes`` has the rows of each stratum. In ``totals``, a row that was kept with a weight counts
-    as that many.
+    Attributes
+    ----------
+    kept
+        The input rows that stay, or None if all do.
+    sizes
+        The number of rows that each stratum ends with.
+    totals
+        The same, except that a row to which the strategy gave a weight counts as that many rows.
     """
 
     kept: Kept | None
@@ -52,8 +65,8 @@ class Decision:
 class _Job(NamedTuple):
     """One call of the strategy, on the classes that are these ``strata``.
 
-    ``rows`` holds the place of each of its rows among the held rows, or else among all. It is None
-    if they lie together, from the start of its first stratum.
+    ``rows`` has the position of each of its rows among the held rows, or among all rows if none are
+    held. It is None if they are consecutive, from the start of the first stratum.
     """
 
     edits: Callable[[], Iterable[Edit]]
@@ -72,14 +85,14 @@ def decide(
     batch_rows: int | None,
     warn: Warn,
 ) -> Decision:
-    """Decide on each group, from the rows that are ``held`` or that the strategy reads itself."""
+    """Run the strategy on all groups. If no rows are ``held``, it reads any that it needs."""
     strategy, strata = request.strategy, class_sizes.strata
     mask = None if strategy.effect == "grow" else np.ones(strata.counts.sum(), bool)
     recipes, totals = Recipes(batch_rows), np.array(class_sizes.sizes, np.float64)
     final_sizes = np.array(class_sizes.sizes)
     weighted: list[tuple[Ints, Floats]] = []
 
-    small, large = _small_and_large(strategy, class_sizes)
+    small, large = _small_and_large_groups(strategy, class_sizes)
     keyed = KeyedDraws(source.table, request, class_sizes) if request.key else None
     jobs = itertools.chain(
         _jobs_of_small_classes(small, request, class_sizes, held, keyed, encoding, warn),
@@ -114,33 +127,36 @@ def decide(
         check_drastic_changes(group, group.sizes, request.caller, warn)
     recipes.close()
     stay = (
-        None if mask is None else Kept(mask, strategy.needs != "counts", _aligned(weighted, mask))
+        None
+        if mask is None
+        else Kept(mask, strategy.needs != "counts", _weights_of_kept_rows(weighted, mask))
     )
     return Decision(stay, recipes, final_sizes, totals)
 
 
 def _are_unequal(classes: Ints, weights: Floats, sizes: Ints) -> bool:
-    """Tell whether weights differ within a class. A row that was given none has 1."""
-    usual = np.ones(len(sizes))
-    usual[classes] = weights
-    usual[np.bincount(classes, minlength=len(sizes)) < sizes] = 1
-    return bool((weights != usual[classes]).any())
+    """Return whether the weights differ within any class. A row without a weight counts as 1."""
+    typical = np.ones(len(sizes))
+    typical[classes] = weights
+    typical[np.bincount(classes, minlength=len(sizes)) < sizes] = 1
+    return bool((weights != typical[classes]).any())
 
 
-def _small_and_large(
+def _small_and_large_groups(
     strategy: Strategy, class_sizes: ClassSizes
 ) -> tuple[list[Group], list[Group]]:
-    """Sort the groups that may change into those for `edits_at_once`, and those for `edits`."""
+    """Divide the groups that may change into those for `edits_at_once` and those for `edits`."""
     if strategy.effect not in ("grow", "shrink"):
         return [], class_sizes.groups
     groups = [group for group in class_sizes.groups if group.sizes != group.counts]
+    # A subclass that overrides only `edits` must not get its parent's `edits_at_once`.
     definers = [vars(each) for each in type(strategy).__mro__]
     is_offered = "edits_at_once" in next(each for each in definers if "edits" in each)
     if len(groups) < MANY_GROUPS or not is_offered or strategy.needs == "batches":
         return [], groups
     counts, sizes = class_sizes.strata.counts, np.array(class_sizes.sizes)
     too_large = (counts != sizes) & ((counts > strategy.small_class) | (sizes > _CHUNK_ROWS))
-    # The strata from one of these groups up to the next are its own, or do not change.
+    # Any strata between two of these groups do not change, so they cannot make one too large.
     is_large = np.logical_or.reduceat(too_large, [group.first for group in groups])
     small, large = (list(itertools.compress(groups, marks)) for marks in (~is_large, is_large))
     return (small, large) if len(small) >= MANY_GROUPS else ([], groups)
@@ -155,6 +171,7 @@ def _jobs_of_small_classes(
     encoding: Encoding,
     warn: Warn,
 ) -> Iterator[_Job]:
+    """Yield calls of `edits_at_once`, each on about `_CHUNK_ROWS` rows."""
     if not groups:
         return
     counts, sizes = class_sizes.strata.counts, np.array(class_sizes.sizes)
@@ -198,6 +215,7 @@ def _jobs_of_groups(
     encoding: Encoding,
     warn: Warn,
 ) -> Iterator[_Job]:
+    """Yield one call of `edits` for each group."""
     strategy, features = request.strategy, _unpacked_features(request.schema, encoding)
     row_strata = None if held is None else held.strata
     if groups and strategy.needs == "batches":
@@ -229,7 +247,7 @@ def _jobs_of_groups(
 
 
 def _strategy_for(group: Group, request: ResampleRequest, warn: Warn) -> Strategy:
-    """A strategy that looks at other classes has nothing to go by in a group with only one."""
+    """Return the strategy, or random sampling if it needs two classes and the group has one."""
     if len(group.labels) > 1 or request.strategy.needs in ("counts", "grown"):
         return request.strategy
     grows = request.strategy.effect == "grow"
@@ -247,6 +265,7 @@ def _held_points(held: Held, encoding: Encoding, rows: Ints | None) -> Points:
 
 
 def _unpacked_features(schema: pl.Schema, encoding: Encoding) -> dict[str, pl.DataType]:
+    """Return the dtype of each feature, with an entry for each coordinate of an embedding."""
     used = set(encoding.columns)
     return {
         part: getattr(dtype, "inner", dtype)
@@ -281,7 +300,7 @@ def _rows_of_groups(
 def _points(
     table: Table, held: Held | None, encoding: Encoding, rows: Ints | None, some: Ints | None
 ) -> Points:
-    """Encode a group's ``rows``: all if they are held, or else ``some`` of them."""
+    """Encode a group's ``rows`` for distances: all if they are held, and otherwise ``some``."""
     if held is not None:
         return _held_points(held, encoding, rows)
     assert some is not None
@@ -292,8 +311,8 @@ def _points(
     return encoding.points(table.take(rising, encoding.columns), hashed=True)[places]
 
 
-def _aligned(weighted: Sequence[tuple[Ints, Floats]], mask: Mask) -> Floats | None:
-    """Return a weight for each marked row, given the places in the mask of those that have one."""
+def _weights_of_kept_rows(weighted: Sequence[tuple[Ints, Floats]], mask: Mask) -> Floats | None:
+    """Return a weight for each row in ``mask``: the one that the strategy gave it, or else 1."""
     if not weighted:
         return None
     marked = np.flatnonzero(mask)

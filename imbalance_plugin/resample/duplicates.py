@@ -29,6 +29,7 @@ def warn_of_duplicates(
     new = pl.concat(builder.rows(part, columns) for part in _sample(recipes))
     real = builder.parents[columns]
     share = new.hash_rows().is_in(real.hash_rows().implode()).sum() / new.height
+    # Some duplicates are normal. Past half, the strategy acts mostly as random oversampling.
     if share > 0.5:
         about = "About " if new.height < recipes.synthetic_rows else ""
         rows = counted(recipes.synthetic_rows, "synthetic row")

@@ -1,7 +1,10 @@
-"""Check a strategy's edits, and write its new rows down as a few numbers each until they are built.
+"""Validate a strategy's edits, and record each new row as a *recipe* until it is built.
 
-A lazy query records them all while it is planned, so that a strategy can fail or warn before a
-sink opens its file. They wait in a spool, and become rows a batch at a time.
+A recipe is a few numbers: the row's ``source``, and either a ``neighbor`` and a ``step``, or
+``offsets``. It may also name ``donors``, the rows that its categories come from.
+
+A lazy query records all recipes while it is planned, so that a strategy fails or warns before a
+sink opens its file. They wait in a spool, which can spill to disk, and are built a batch at a time.
 """
 
 from __future__ import annotations
@@ -23,7 +26,7 @@ from imbalance_plugin.resample.class_sizes import Group
 from imbalance_plugin.table.spool import Spool
 from imbalance_plugin.table.strata import sizes_of
 
-_HEAVIEST = 1e100  # Their sums must not overflow.
+_MAX_WEIGHT = 1e100  # Far enough below the largest float that sums of weights cannot overflow.
 
 Additions = dict[str, NDArray[Any]]
 """New rows as arrays: ``source``, and ``neighbor``, ``step``, ``offsets`` or ``donors``."""
@@ -32,7 +35,11 @@ _ROW_NUMBERS = ("source", "neighbor", "donors")
 
 
 class EditChecker:
-    """The edits of one group. ``classes`` has the class of each row, unless no rows are held."""
+    """Checks that the edits of one call keep the contract of a `Strategy`.
+
+    ``classes`` has the class of each row, or is None if no rows are held. The classes that are
+    ``spared`` by a cleaning strategy keep all their rows.
+    """
 
     def __init__(
         self,
@@ -46,7 +53,7 @@ class EditChecker:
         self._group = group
         self._classes = classes
         self._width, self._categories = encoding.width, len(encoding.categories)
-        self._whole = np.equal(group.sizes, group.counts) if self._takes_sizes else spared
+        self._keeps_all = np.equal(group.sizes, group.counts) if self._takes_sizes else spared
         self._row_count = int(sum(group.counts)) if classes is None else len(classes)
         self._added = np.zeros(len(group.counts), np.int64)
         self.kept = None if strategy.effect == "grow" else np.zeros(self._row_count, bool)
@@ -95,8 +102,8 @@ class EditChecker:
         weights = _finite("weights", given, rows.shape)
         if (weights <= 0).any():
             raise PluginError(f"{np.count_nonzero(weights <= 0):,} of its weights are not above 0.")
-        if (weights > _HEAVIEST).any():
-            raise PluginError(f"its weights must be at most {_HEAVIEST:g}. Scale them down.")
+        if (weights > _MAX_WEIGHT).any():
+            raise PluginError(f"its weights must be at most {_MAX_WEIGHT:g}. Scale them down.")
         self._weighted.append((rows.copy(), weights))
 
     @property
@@ -109,10 +116,10 @@ class EditChecker:
             return counts
         if self._classes is None:
             parts = np.split(self.kept, np.cumsum(counts)[:-1])
-            for code in np.flatnonzero(self._whole):
+            for code in np.flatnonzero(self._keeps_all):
                 parts[code][:] = True
             return np.array([np.count_nonzero(part) for part in parts])
-        self.kept |= self._whole[self._classes]
+        self.kept |= self._keeps_all[self._classes]
         return sizes_of(self._classes[self.kept], len(counts))
 
     def _additions(self, edit: object) -> Additions:
@@ -163,60 +170,60 @@ def _finite(what: str, given: ArrayLike, shape: tuple[int, ...]) -> Floats:
 
 
 class Recipes:
-    """Frames of `Additions`, whose row numbers point into the held rows.
+    """The recipes of all new rows, as frames whose row numbers point into the held rows.
 
-    With ``batch_rows``, they are spooled in batches of that size. Without, they stay in memory.
+    With ``batch_rows``, they are spooled in batches of that size. Without it, they stay in memory.
     """
 
     def __init__(self, batch_rows: int | None) -> None:
         self._batch_rows = batch_rows
-        # One for each set of columns. Many small groups thus still make few batches.
-        self._kinds: dict[tuple[str, ...], _Kind] = {}
+        # One buffer for each set of columns, so that many small groups still make few batches.
+        self._buffers: dict[tuple[str, ...], _RecipeBuffer] = {}
         self.leaves_parents = False
         """Whether any new row may lie outside the span of its parents."""
         self._parents: Ints | None = None
         self.synthetic_rows = 0
-        """How many new rows are more than a copy."""
+        """How many new rows are interpolated or shifted, and not just duplicated."""
 
     def add(self, additions: Additions, held_rows: Ints | None) -> None:
-        """Record new rows, given where each row of their task is held, unless that is the same."""
+        """Record new rows. ``held_rows``, if given, maps their row numbers to the held rows."""
         if not len(additions["source"]):
             return
         steps = additions.get("step", np.zeros(1))
         if "offsets" in additions or steps.min() < 0 or steps.max() > 1:
             self.leaves_parents = True
-        kind = self._kinds.setdefault(tuple(additions), _Kind())
-        kind.waiting.append(
+        buffer = self._buffers.setdefault(tuple(additions), _RecipeBuffer())
+        buffer.waiting.append(
             {
                 name: _positions(values, held_rows) if name in _ROW_NUMBERS else values
                 for name, values in additions.items()
             }
         )
-        kind.waiting_rows += len(additions["source"])
+        buffer.waiting_rows += len(additions["source"])
         if len(additions) > 1:
             self.synthetic_rows += len(additions["source"])
-        if self._batch_rows and kind.waiting_rows >= self._batch_rows:
-            for batch in kind.joined().iter_slices(self._batch_rows):
-                kind.spool.append(batch)
+        if self._batch_rows and buffer.waiting_rows >= self._batch_rows:
+            for batch in buffer.joined().iter_slices(self._batch_rows):
+                buffer.spool.append(batch)
 
     def close(self) -> None:
-        for kind in self._kinds.values():
-            kind.last = [kind.joined()] if kind.waiting else []
+        for buffer in self._buffers.values():
+            buffer.last = [buffer.joined()] if buffer.waiting else []
 
     def __bool__(self) -> bool:
-        return bool(self._kinds)
+        return bool(self._buffers)
 
     @property
     def are_synthetic(self) -> bool:
-        """Whether any new row is more than a copy."""
+        """Whether any new row is interpolated or shifted."""
         return self.synthetic_rows > 0
 
     @property
     def have_donors(self) -> bool:
-        return any("donors" in columns for columns in self._kinds)
+        return any("donors" in columns for columns in self._buffers)
 
     def narrow_to_parents(self) -> Ints:
-        """Return the rows that any recipe names, which from now on are taken to be those held."""
+        """Return the rows that any recipe names. Later batches point into these rows alone."""
         named = np.empty(0, np.uint32)
         for batch in self.batches():
             parts = [batch[name].to_numpy().ravel() for name in _ROW_NUMBERS if name in batch]
@@ -225,8 +232,8 @@ class Recipes:
         return named
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        for kind in self._kinds.values():
-            yield from map(self._renumbered, itertools.chain(kind.spool.batches(), kind.last))
+        for buffer in self._buffers.values():
+            yield from map(self._renumbered, itertools.chain(buffer.spool.batches(), buffer.last))
 
     def _renumbered(self, batch: pl.DataFrame) -> pl.DataFrame:
         if self._parents is None:
@@ -242,7 +249,9 @@ def _positions(rows: Ints, held_rows: Ints | None) -> Ints:
     return rows.astype(np.uint32) if held_rows is None else held_rows.take(rows)
 
 
-class _Kind:
+class _RecipeBuffer:
+    """Recipes that have the same columns: those in the spool, and those that wait to join it."""
+
     def __init__(self) -> None:
         self.spool = Spool()
         self.waiting: list[Additions] = []
@@ -250,7 +259,7 @@ class _Kind:
         self.last: list[pl.DataFrame] = []
 
     def joined(self) -> pl.DataFrame:
-        """Take the waiting rows. NumPy joins them, since its large pages fill much faster."""
+        """Remove and return the waiting recipes. NumPy concatenates them faster than Polars."""
         parts, self.waiting, self.waiting_rows = self.waiting, [], 0
         if len(parts) > 1:
             parts = [{name: np.concatenate([each[name] for each in parts]) for name in parts[0]}]
@@ -258,10 +267,13 @@ class _Kind:
 
 
 def nearer_parents(recipes: pl.DataFrame, strata: Ints) -> Ints:
-    """Return the row that gives each new row all that is not blended. It is of the same stratum."""
+    """Return each new row's nearer parent, which supplies all that is not interpolated.
+
+    A neighbor of another stratum is never chosen, however near it is.
+    """
     source = recipes["source"].to_numpy()
     if "step" not in recipes:
         return source
     neighbor, step = recipes["neighbor"].to_numpy(), recipes["step"].to_numpy()
-    is_kin = strata.take(source) == strata.take(neighbor)
-    return np.where((step > 0.5) & is_kin, neighbor, source)
+    is_same_stratum = strata.take(source) == strata.take(neighbor)
+    return np.where((step > 0.5) & is_same_stratum, neighbor, source)

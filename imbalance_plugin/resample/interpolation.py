@@ -1,7 +1,12 @@
-"""Make the numbers of new rows, each as its kind and its own rule allow.
+"""Compute the numeric columns of new rows, by linear interpolation or by adding an offset.
 
-Floats are made a block at a time, and each column in place, so that nothing as large as the result
-is ever copied. Integers, Decimals and times move in their own dtype, without overflow.
+SMOTE and its variants ask for ``source + step * (neighbor - source)``. Strategies such as ROSE ask
+for ``source + offset``. Each result is then fitted to its column's domain: it is rounded to the
+grid or the closed set, and clipped to the bounds. `repair` enforces the rules between columns
+afterwards.
+
+Floats are computed in blocks and in place, so that nothing as large as the result is copied.
+Integers, Decimals and times are computed as integers, so they stay exact and cannot overflow.
 """
 
 from __future__ import annotations
@@ -17,63 +22,73 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.columns.dtypes import as_matrix
-from imbalance_plugin.columns.rules.domains import Grid, ValueRule
-from imbalance_plugin.columns.rules.evidence import as_line
+from imbalance_plugin.columns.rules.domains import Domain, Grid
+from imbalance_plugin.columns.rules.evidence import float_values
 from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.neighbors.encoding import as_floats
 from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.table.names import series
 from imbalance_plugin.threads import parallel_map
 
-_BLENDED_ROWS = 2**16  # Shorter calls would leave the threads waiting for the interpreter's lock.
+# The sizes of a thread's block, which change no result. With smaller ones, the threads would spend
+# their time waiting for the interpreter's lock.
+_BLOCK_ROWS = 2**16
 _SHIFTED_VALUES = 2**18
 
 
 @dataclass(frozen=True)
-class Number:
-    """A numeric column of the parents.
+class NumericColumn:
+    """A column of the parents whose new values are computed.
 
-    ``places`` are its columns among the offsets of a shift, which leaves a target alone. ``bounds``
-    holds its least and greatest values, unless all new rows lie between their parents anyway.
+    Attributes
+    ----------
+    places
+        Its positions among a strategy's offsets. It is None for a binned target, which has none.
+    bounds
+        Its least and greatest values, to which new ones are clipped, or None if that is needless.
     """
 
     name: str
-    reading: InferredColumn
-    rule: ValueRule
+    inferred: InferredColumn
+    domain: Domain
     places: range | None
     bounds: pl.Series | None
 
     @property
-    def menu(self) -> pl.Series | None:
-        return self.reading.values if self.rule.menu is None else self.rule.menu
+    def closed_set(self) -> pl.Series | None:
+        return self.inferred.values if self.domain.closed_set is None else self.domain.closed_set
 
 
 @dataclass(frozen=True)
-class _Blend:
+class _Interpolation:
+    """New rows at ``source + step * (neighbor - source)``."""
+
     source: Ints
     neighbor: Ints
     step: Floats
 
-    def floats(self, parents: list[Floats], numbers: list[Number]) -> Floats:
+    def floats(self, parents: list[Floats], numbers: list[NumericColumn]) -> Floats:
         return interpolated_floats(parents, self.source, self.neighbor, self.step)
 
-    def integers(self, column: IntegerColumn, number: Number) -> pl.Series:
-        return column.blend(self.source, self.neighbor, self.step)
+    def integers(self, column: IntegerColumn, number: NumericColumn) -> pl.Series:
+        return column.interpolate(self.source, self.neighbor, self.step)
 
     def any_parent(self, marks: Mask) -> Mask:
         return marks.take(self.source) | marks.take(self.neighbor)
 
 
 @dataclass(frozen=True)
-class _Shift:
+class _Displacement:
+    """New rows at ``source + offsets``."""
+
     source: Ints
     offsets: Floats
 
-    def floats(self, parents: list[Floats], numbers: list[Number]) -> Floats:
+    def floats(self, parents: list[Floats], numbers: list[NumericColumn]) -> Floats:
         places = np.array([place for number in numbers for place in number.places or ()])
         return shifted_floats(parents, self.source, self.offsets, places)
 
-    def integers(self, column: IntegerColumn, number: Number) -> pl.Series:
+    def integers(self, column: IntegerColumn, number: NumericColumn) -> pl.Series:
         assert number.places is not None
         return column.shift(self.source, self.offsets[:, number.places.start])
 
@@ -81,77 +96,96 @@ class _Shift:
         return marks.take(self.source)
 
 
-def moved(
-    parents: pl.DataFrame, recipes: pl.DataFrame, numbers: list[Number], nearer: Callable[[], Ints]
+def new_numbers(
+    parents: pl.DataFrame,
+    recipes: pl.DataFrame,
+    numbers: list[NumericColumn],
+    nearer: Callable[[], Ints],
 ) -> dict[str, pl.Series]:
-    """Return the new values of those of these columns that recipes blend or shift."""
-    if "offsets" in recipes:  # A strategy takes placeholders for values, and so offsets too much.
-        numbers = [number for number in numbers if number.places and not number.rule.placeholders]
+    """Return the new values of each of these columns that the recipes change.
+
+    ``nearer`` gives the position of each new row's nearer parent.
+    """
+    if "offsets" in recipes:
+        # Placeholders such as -999 inflate a strategy's noise, so such columns are not shifted.
+        numbers = [number for number in numbers if number.places and not number.domain.placeholders]
     if not numbers:
         return {}
-    columns, move = _narrowed(parents[[number.name for number in numbers]], recipes)
-    lines = _moved_as_floats(columns, numbers, move)
+    columns, method = _used_parents(parents[[number.name for number in numbers]], recipes)
+    floats = _new_floats(columns, numbers, method)
 
-    def finished(number: Number) -> pl.Series:
-        values, apart = series(columns, number.name), number.rule.apart
-        is_apart = _missing(values) | np.isin(as_line(values), apart) if apart else _missing(values)
-        if number.reading.kind == "embedding":
-            made = _embedding(lines[number.name], values.dtype, number.bounds)
-        elif number.menu is not None:
-            made = _nearest_on_menu(lines[number.name][0], number.menu, values)
+    def finished(number: NumericColumn) -> pl.Series:
+        values, point_masses = series(columns, number.name), number.domain.point_masses
+        is_special = _missing(values)
+        if point_masses:
+            is_special = is_special | np.isin(float_values(values), point_masses)
+        if number.inferred.kind == "embedding":
+            made = _finished_embedding(floats[number.name], values.dtype, number.bounds)
+        elif number.closed_set is not None:
+            made = _nearest_in_set(floats[number.name][0], number.closed_set, values)
         elif values.dtype.is_float():
-            made = _floats(lines[number.name][0], values.dtype, number)
+            made = _finished_floats(floats[number.name][0], values.dtype, number)
         else:
-            plain = (
-                values.zip_with(pl.Series(~is_apart), values.clear(len(values)))
-                if apart
-                else values
-            )
-            made = move.integers(IntegerColumn(plain, number.bounds, number.rule.grid), number)
-            if number.reading.kind == "whole" and made.dtype.is_decimal():
+            ordinary = values
+            if point_masses:
+                ordinary = values.zip_with(pl.Series(~is_special), values.clear(len(values)))
+            integers = IntegerColumn(ordinary, number.bounds, number.domain.grid)
+            made = method.integers(integers, number)
+            if number.inferred.kind == "whole" and made.dtype.is_decimal():
                 made = made.round().cast(values.dtype)
-        if not (apart or is_apart.any()):
+        if not (point_masses or is_special.any()):
             return made
-        # No value is invented for a null or for one that stands apart, and none turns into one.
-        stays = move.any_parent(is_apart) | (np.isin(as_line(made), apart) if apart else False)
-        return series(parents, number.name).gather(nearer()).zip_with(pl.Series(stays), made)
+        # Inherit the value if a parent has a null or a point mass, or the result lands on one.
+        inherits = method.any_parent(is_special)
+        if point_masses:
+            inherits |= np.isin(float_values(made), point_masses)
+        return series(parents, number.name).gather(nearer()).zip_with(pl.Series(inherits), made)
 
-    is_slow = recipes.height > _BLENDED_ROWS and any(n.rule != ValueRule() for n in numbers)
+    is_slow = recipes.height > _BLOCK_ROWS and any(n.domain != Domain() for n in numbers)
     made = parallel_map(finished, numbers) if is_slow else map(finished, numbers)
     return dict(zip([number.name for number in numbers], made, strict=True))
 
 
-def conformed(
-    line: Floats, real: pl.Series, number: Number, is_exact: bool
+def fitted_to_domain(
+    floats: Floats, real: pl.Series, number: NumericColumn, is_exact: bool
 ) -> tuple[pl.Series, Mask]:
-    """Give computed values their column's form, and mark those fit to replace ``real`` ones."""
-    grid, apart = number.rule.grid, number.rule.apart
-    if number.menu is not None:
-        values = _nearest_on_menu(np.nan_to_num(line), number.menu, real)
+    """Round a formula's results to their column's domain, and mark those that are usable.
+
+    A result is usable if it is within bounds, and neither it nor the parent's ``real`` value is
+    missing or a point mass.
+    """
+    grid, point_masses = number.domain.grid, number.domain.point_masses
+    if number.closed_set is not None:
+        values = _nearest_in_set(np.nan_to_num(floats), number.closed_set, real)
     else:
         if grid and not is_exact:
-            grid.snap(line)
-        values = from_line(np.rint(line) if number.reading.kind == "whole" else line, real.dtype)
-    made, own = as_line(values), as_line(real)
-    fits = np.isfinite(line) & np.isfinite(made) & np.isfinite(own)
-    fits &= ~(np.isin(made, apart) | np.isin(own, apart))
+            grid.snap(floats)
+        values = from_float_values(
+            np.rint(floats) if number.inferred.kind == "whole" else floats, real.dtype
+        )
+    made, own = float_values(values), float_values(real)
+    fits = np.isfinite(floats) & np.isfinite(made) & np.isfinite(own)
+    fits &= ~(np.isin(made, point_masses) | np.isin(own, point_masses))
     if number.bounds is not None:
-        low, high = as_line(number.bounds)
+        low, high = float_values(number.bounds)
         fits &= ~((made < low) | (made > high))
     return values, fits
 
 
-def from_line(line: Floats, dtype: pl.DataType) -> pl.Series:
-    """Undo `as_line` for a number or a time. What the dtype cannot hold becomes null."""
+def from_float_values(floats: Floats, dtype: pl.DataType) -> pl.Series:
+    """Undo `float_values` for numbers or times. A value that the dtype cannot hold becomes null."""
     if dtype.is_float() or dtype.is_decimal():
-        return pl.Series(line + 0.0).cast(dtype, strict=False)
+        return pl.Series(floats + 0.0).cast(dtype, strict=False)
     storage = pl.Series(dtype=dtype).to_physical().dtype
-    return pl.Series(np.rint(line)).cast(storage, strict=False).cast(dtype, strict=False)
+    return pl.Series(np.rint(floats)).cast(storage, strict=False).cast(dtype, strict=False)
 
 
-def _narrowed(parents: pl.DataFrame, recipes: pl.DataFrame) -> tuple[pl.DataFrame, _Blend | _Shift]:
-    """Return just the parents that the recipes use, if that saves work, and the move among them."""
+def _used_parents(
+    parents: pl.DataFrame, recipes: pl.DataFrame
+) -> tuple[pl.DataFrame, _Interpolation | _Displacement]:
+    """Return the parents that the recipes use, and the recipes as arrays that point into them."""
     rows = [recipes[name].to_numpy() for name in ("source", "neighbor") if name in recipes]
+    # With many new rows for each parent, nearly all parents are used, so skip this.
     if parents.height > recipes.height // 8:
         is_used = np.zeros(parents.height, bool)
         for part in rows:
@@ -162,22 +196,25 @@ def _narrowed(parents: pl.DataFrame, recipes: pl.DataFrame) -> tuple[pl.DataFram
         parents, rows = parents[used], [renumbered[part] for part in rows]
     source, *neighbor = rows
     if neighbor:
-        return parents, _Blend(source, neighbor[0], recipes["step"].to_numpy())
-    return parents, _Shift(source, recipes["offsets"].to_numpy())
+        return parents, _Interpolation(source, neighbor[0], recipes["step"].to_numpy())
+    return parents, _Displacement(source, recipes["offsets"].to_numpy())
 
 
-def _moved_as_floats(
-    columns: pl.DataFrame, numbers: list[Number], move: _Blend | _Shift
+def _new_floats(
+    columns: pl.DataFrame, numbers: list[NumericColumn], method: _Interpolation | _Displacement
 ) -> Mapping[str, Floats]:
-    """Move all columns at once but those that need exact integers. Give each one's lines."""
+    """Compute all columns together, except those that need exact integers.
+
+    Each column maps to a matrix with one row, or with a row for each coordinate of an embedding.
+    """
     chosen = []
     arrays: list[Floats] = []
     for number in numbers:
-        values, menu = series(columns, number.name), number.menu
-        if number.reading.kind == "embedding":
+        values, closed_set = series(columns, number.name), number.closed_set
+        if number.inferred.kind == "embedding":
             arrays.extend(np.ascontiguousarray(as_matrix(values).T))
-        elif menu is not None:
-            arrays.append(_positions(number.name, menu, values)[1])
+        elif closed_set is not None:
+            arrays.append(_positions(number.name, closed_set, values)[1])
         elif values.dtype.is_float():
             arrays.append(values.to_numpy().astype(np.float64, copy=False))
         else:
@@ -185,36 +222,36 @@ def _moved_as_floats(
         chosen.append(number)
     if not chosen:
         return {}
-    made = move.floats(arrays, chosen)
+    made = method.floats(arrays, chosen)
     ends = np.cumsum([len(number.places or range(1)) for number in chosen])
-    return {number.name: lines for number, lines in zip(chosen, np.split(made, ends), strict=False)}
+    return {number.name: block for number, block in zip(chosen, np.split(made, ends), strict=False)}
 
 
-def _floats(made: Floats, dtype: pl.DataType, number: Number) -> pl.Series:
-    if number.rule.grid:
-        number.rule.grid.snap(made)
+def _finished_floats(made: Floats, dtype: pl.DataType, number: NumericColumn) -> pl.Series:
+    if number.domain.grid:
+        number.domain.grid.snap(made)
     if number.bounds is not None:
         made.clip(*number.bounds.to_numpy().astype(np.float64), out=made)
-    if number.reading.kind == "whole":
+    if number.inferred.kind == "whole":
         np.rint(made, out=made)
         made += 0.0  # Turns -0.0 into 0.0.
     return pl.Series(made) if dtype == pl.Float64 else pl.Series(made).cast(dtype)
 
 
-def _embedding(lines: Floats, dtype: pl.DataType, bounds: pl.Series | None) -> pl.Series:
-    made = lines.T if bounds is None else lines.T.clip(*as_matrix(bounds))
+def _finished_embedding(block: Floats, dtype: pl.DataType, bounds: pl.Series | None) -> pl.Series:
+    made = block.T if bounds is None else block.T.clip(*as_matrix(bounds))
     return pl.Series(np.ascontiguousarray(made)).cast(dtype)
 
 
-def _positions(name: str, menu: pl.Series, values: pl.Series) -> tuple[Floats, Floats]:
-    """Return a column's menu and some of its values as floats on one scale."""
-    both = as_floats(name, pl.concat([menu, values]))
-    return both[: len(menu)], both[len(menu) :]
+def _positions(name: str, closed_set: pl.Series, values: pl.Series) -> tuple[Floats, Floats]:
+    """Return a column's closed set and some of its values, as floats on one scale."""
+    both = as_floats(name, pl.concat([closed_set, values]))
+    return both[: len(closed_set)], both[len(closed_set) :]
 
 
-def _nearest_on_menu(made: Floats, menu: pl.Series, values: pl.Series) -> pl.Series:
-    positions, _ = _positions("", menu, values)
-    return menu.gather(np.searchsorted((positions[:-1] + positions[1:]) / 2, made))
+def _nearest_in_set(made: Floats, closed_set: pl.Series, values: pl.Series) -> pl.Series:
+    positions, _ = _positions("", closed_set, values)
+    return closed_set.gather(np.searchsorted((positions[:-1] + positions[1:]) / 2, made))
 
 
 def _missing(values: pl.Series) -> Mask:
@@ -226,41 +263,46 @@ def _missing(values: pl.Series) -> Mask:
 def interpolated_floats(
     parents: Sequence[Floats], source: Ints, neighbor: Ints, step: Floats
 ) -> Floats:
-    """Return one line of new values for each column of the parents."""
-    # These are halved for the while, as their differences could overflow.
+    """Return a matrix with a row of interpolated values for each column of the parents."""
+    # Values near the largest float are halved and later doubled, as a difference could overflow.
     huge = [np.fmax.reduce(np.abs(column), initial=0) > 1e307 for column in parents]
     columns = [
         np.ascontiguousarray(column / 2 if half else column, np.float64)
         for column, half in zip(parents, huge, strict=True)
     ]
-    blend_column = _blend_in_numpy if current_kernel() == "numpy" else _blend_compiled
+    interpolate_column = (
+        _interpolate_in_numpy if current_kernel() == "numpy" else _interpolate_compiled
+    )
 
-    def fill(rows: slice, lines: Floats) -> None:
+    def fill(rows: slice, block: Floats) -> None:
         sources, neighbors = source[rows].astype(np.int64), neighbor[rows].astype(np.int64)
         steps = step[rows].astype(np.float64)
-        for column, made, half in zip(columns, lines, huge, strict=True):
-            blend_column(column, sources, neighbors, steps, made)
+        for column, made, half in zip(columns, block, huge, strict=True):
+            interpolate_column(column, sources, neighbors, steps, made)
             if half:
                 made *= 2
 
-    return _filled(fill, len(parents), len(source), _BLENDED_ROWS)
+    return _filled(fill, len(parents), len(source), _BLOCK_ROWS)
 
 
 def shifted_floats(
     parents: Sequence[Floats], source: Ints, offsets: Floats, places: Ints
 ) -> Floats:
-    """Return one line of new values for each column, which has its offsets at one of ``places``."""
+    """Return a matrix with a row of shifted values for each column of the parents.
 
-    def fill(rows: slice, lines: Floats) -> None:
+    ``places`` has the position of each column in ``offsets``.
+    """
+
+    def fill(rows: slice, block: Floats) -> None:
         sources = source[rows].astype(np.intp)
-        for column, made, place in zip(parents, lines, places, strict=True):
+        for column, made, place in zip(parents, block, places, strict=True):
             column.take(sources, out=made, mode="clip")
             made += offsets[rows, place]
 
     return _filled(fill, len(parents), len(source), max(1024, _SHIFTED_VALUES // offsets.shape[1]))
 
 
-def _blend_in_numpy(
+def _interpolate_in_numpy(
     column: Floats, sources: Ints, neighbors: Ints, steps: Floats, made: Floats
 ) -> None:
     origins = column.take(sources, mode="clip")
@@ -271,29 +313,31 @@ def _blend_in_numpy(
     made += origins
 
 
-def _blend_compiled(*arrays: Array) -> None:
+def _interpolate_compiled(*arrays: Array) -> None:
     from imbalance_plugin.neighbors import _kernel
 
     _kernel.blend(*arrays)
 
 
-def _filled(fill: Callable[[slice, Floats], None], width: int, height: int, block: int) -> Floats:
+def _filled(fill: Callable[[slice, Floats], None], width: int, height: int, size: int) -> Floats:
+    """Return a matrix that ``fill`` has written in blocks of this ``size``, on threads."""
     result = np.empty((width, height))
 
     def fill_block(start: int) -> None:
-        rows = slice(start, start + block)
+        rows = slice(start, start + size)
         with np.errstate(over="ignore"):  # Whatever overflows is clipped afterwards.
             fill(rows, result[:, rows])
 
-    parallel_map(fill_block, range(0, height, block))
+    parallel_map(fill_block, range(0, height, size))
     return result
 
 
 class IntegerColumn:
-    """A column as whole numbers of its smallest unit, counted from its least value.
+    """Exact interpolation of integers, Decimals and times.
 
-    Only the move away from a parent passes through a float, so large values stay exact. Results
-    keep to the steps of the ``grid``, and are clipped to ``bounds`` or the range of ``values``.
+    Values are held as whole numbers of the column's smallest unit, counted from its least value.
+    Only the distance from a parent passes through a float, so large values stay exact. Results keep
+    to the steps of the ``grid``, and are clipped to ``bounds``, or else to the range of ``values``.
     """
 
     def __init__(self, values: pl.Series, bounds: pl.Series | None, grid: Grid | None) -> None:
@@ -303,6 +347,7 @@ class IntegerColumn:
         high: Any = extent.max() or 0
         self._dtype, self._storage = values.dtype, physical.dtype
         self._wide: Any = pl.UInt128 if physical.dtype == pl.UInt128 else pl.Int128
+        # Below 2**61, a value plus twice the span still fits an Int64.
         if max(-low, high) < 2**61:
             self._wide = pl.Int64
         self._least = pl.Series([low], dtype=self._wide)
@@ -315,17 +360,17 @@ class IntegerColumn:
         else:  # Rare, and beyond NumPy's integers.
             self._integers = np.array([0 if n is None else n - low for n in physical], object)
 
-    def blend(self, source: Ints, neighbor: Ints, step: Floats) -> pl.Series:
+    def interpolate(self, source: Ints, neighbor: Ints, step: Floats) -> pl.Series:
         start, end = self._integers[source], self._integers[neighbor]
-        # From the nearer parent, so that rounding a huge gap cannot overshoot the other one.
+        # Start from the nearer parent, so that rounding a huge gap cannot overshoot the other.
         far = step > 0.5
         distance = (end - start).astype(np.float64) * (step - far)
-        return self._moved(np.where(far, end, start), distance)
+        return self._added(np.where(far, end, start), distance)
 
     def shift(self, source: Ints, offset: Floats) -> pl.Series:
-        return self._moved(self._integers[source], offset * self._per_unit)
+        return self._added(self._integers[source], offset * self._per_unit)
 
-    def _moved(self, start: NDArray[Any], distance: Floats) -> pl.Series:
+    def _added(self, start: NDArray[Any], distance: Floats) -> pl.Series:
         distance = np.rint(distance / self._step) * self._step
         distance = distance.clip(-2.0 * self._span, 2.0 * self._span)
         if start.dtype == object:

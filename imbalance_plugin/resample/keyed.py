@@ -1,4 +1,8 @@
-"""What a draw gives with ``key=``: the rows of a class whose keys have the lowest hashes."""
+"""Sampling by ``key=``: keep the rows of each class whose keys have the smallest hashes.
+
+This is bottom-k sampling, in which a key's hash is its permanent random number. So the sample does
+not depend on the order of the rows, and changes little when rows are added.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,11 @@ from imbalance_plugin.table.table import Table
 
 
 class KeyedDraws:
-    """A draw takes a few passes, so those that a strategy will likely ask for are made together."""
+    """Draws rows by key, for all strata.
+
+    A draw takes several passes over the table. So the draws that random over- or undersampling will
+    ask for are made together, in advance.
+    """
 
     def __init__(self, table: Table, request: ResampleRequest, class_sizes: ClassSizes) -> None:
         self._strata = strata = class_sizes.strata
@@ -29,7 +37,7 @@ class KeyedDraws:
         self._marks = self._marked(self._likely)
 
     def draw(self, strata: Ints, sizes: Ints) -> Ints:
-        """Return so many rows of each of these strata, numbered one stratum after another."""
+        """Draw ``sizes`` rows from these strata. Rows are numbered one stratum after another."""
         marks = self._marks
         if (sizes != self._likely[strata]).any():
             wanted = np.zeros_like(self._likely)

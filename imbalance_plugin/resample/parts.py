@@ -1,4 +1,8 @@
-"""Find the columns that divide rows into parts, so that only training rows are changed."""
+"""Find the columns that mark a split, so that resampling changes only training rows.
+
+Resampling test rows, or making new training rows from them, leaks data and flatters a model. If a
+column divides the rows into parts but does not say which are for training, the call is refused.
+"""
 
 from __future__ import annotations
 
@@ -24,17 +28,18 @@ from imbalance_plugin.table.names import column_code
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
 
-# Folds 0 to 3 may be all of four. Far more often they are the training rows of the last of five.
+# The usual numbers of folds. A column with one fold fewer, such as 0 to 3, most likely holds the
+# training rows of such a split, and not a whole split into four.
 _USUAL_FOLDS = (3, 5, 10, 20)
 
 
 def part_columns(
     table: Table, others: Collection[str], meant: Collection[str], caller: Caller, warn: Warn
 ) -> tuple[str, ...]:
-    """Return the split markers among all columns but the ``others``.
+    """Return the columns that mark a split, leaving out the ``others``.
 
-    Refuse a ``split`` or ``fold`` that does not say which rows train, unless it is ``meant`` to be
-    there, as one in ``by`` is.
+    Refuse a column ``split`` or ``fold`` that does not say which rows are for training, unless the
+    user ``meant`` it to be there, as by naming it in ``by``.
     """
     parts, schema = [], table.schema
     for name, values in possible_markers(table, [n for n in schema if n not in others]).items():
@@ -58,8 +63,9 @@ def _about_marker(name: str, values: Sequence[Any]) -> str:
 def refuse_marked_parts(frame: AnyFrame, meant: Collection[str], caller: Caller) -> None:
     """Refuse the result of ``with_fold`` or ``with_split``, unless it says which rows train.
 
-    Its values cannot tell all of four folds from the training rows of five, but its mark can. The
-    mark is on that very frame, so a fold that was filtered from it passes.
+    The values 0 to 3 could be all of four folds, or the training rows of five. So those methods
+    also mark the frame object that they return. A frame that is filtered from it has no mark, and
+    passes.
     """
     name, schema = marked_part_column(frame), frame.collect_schema()
     if name is None or name in meant or name not in schema:
@@ -96,6 +102,7 @@ def training_strata(strata: Strata, parts: Sequence[str]) -> Mask:
 
 
 def _mixes_parts(name: str, values: Sequence[Any]) -> bool:
+    """Return whether a column ``split`` or ``fold`` seems to hold test rows too."""
     if not 1 < len(values) <= MOST_PARTS or all(map(is_training_part, values)):
         return False
     if name == "fold":

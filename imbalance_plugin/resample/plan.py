@@ -1,4 +1,9 @@
-"""Decide everything about a resample, and find every warning and refusal, before a row is built."""
+"""Plan one resampling step: make every decision, warning and refusal before any row is built.
+
+`ResamplePlan.of` counts the classes, sets their wanted sizes, reads the rows that the strategy
+needs, runs the strategy, and learns the rules for new rows. Eager frames, lazy frames and Dask
+tables all go through it, so they give the same result.
+"""
 
 from __future__ import annotations
 
@@ -33,15 +38,26 @@ from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import Table
 
 _NOTHING_INFERRED = InferredSchema({})
-_GLANCED_ROWS = 4096
+# If no rows are held, this many are read to look for numbers stored as text.
+# Such a column shows in any rows, so the number only bounds the read.
+_CHECKED_ROWS = 4096
 _REMEDY = "Lower balance= or counts="
 
 
 @dataclass(frozen=True)
 class ResamplePlan:
-    """The rows that stay in each piece, how each stratum's weights are rescaled, and the new rows.
+    """Everything that is needed to produce the result of one step.
 
-    ``inferred`` are those of the call's input, so that each step of a chain has the same.
+    Attributes
+    ----------
+    pieces
+        The rows that stay in each piece of the input.
+    factors
+        What each stratum's weights are multiplied by, or None if they do not change.
+    recipes, builder
+        The new rows, and what builds them.
+    inferred
+        The column kinds of the call's input. Every step of a chain uses the same ones.
     """
 
     pieces: list[CountedPiece]
@@ -67,7 +83,7 @@ class ResamplePlan:
         request = replace(request, by=tuple(dict.fromkeys([*request.by, *parts])))
         source = Source.of(table, request.strata_columns)
         class_sizes = ClassSizes.of(source.strata, request, parts, warn)
-        # These know a row by its number, which has Polars' index type.
+        # In these cases rows are numbered, and the numbers must fit Polars' index type.
         if (
             table.frame is not None
             or request.adds_provenance
@@ -84,7 +100,7 @@ class ResamplePlan:
         else:
             at_hand = empty if held is None else held.frame
             if request.strategy.needs == "batches":
-                first = np.arange(min(_GLANCED_ROWS, source.strata.counts.sum()))
+                first = np.arange(min(_CHECKED_ROWS, source.strata.counts.sum()))
                 at_hand = table.take(first, inferred.features)
             safeguards.refuse_misread_columns(at_hand, request, inferred, warn)
         encoding = Encoding.of(request.schema, inferred)
@@ -126,7 +142,7 @@ class _WarningLog:
 def _copying_if_only_text(
     request: ResampleRequest, class_sizes: ClassSizes, inferred: InferredSchema, warn: Warn
 ) -> ResampleRequest:
-    """Free text has no neighbors and no blend, so even copies are the honest way to grow."""
+    """Switch to random oversampling if all features are free text, which has no interpolation."""
     is_text = [inferred[name].is_free_text for name in inferred.features]
     if request.strategy.effect != "grow" or not (is_text and all(is_text)):
         return request
@@ -134,7 +150,8 @@ def _copying_if_only_text(
         warn(
             "copied_rows",
             f"The only features are free text ({listed(inferred.features)}), which cannot be "
-            "blended, so the new rows are copies. Add an embedding of the text, or use oversample.",
+            "interpolated, so the new rows are copies. Add an embedding of the text, or use "
+            "oversample.",
         )
     return replace(request, strategy=RandomOver())
 
@@ -171,7 +188,7 @@ def _held_and_inferred(
     class_sizes: ClassSizes,
     inferred: InferredSchema | None,
 ) -> tuple[Held | None, InferredSchema]:
-    """Hold the rows that the strategy needs, and learn the kinds in that same read."""
+    """Read the rows that the strategy needs, and infer the column kinds in the same pass."""
     if request.first_to_need_features is None:
         inferred = _NOTHING_INFERRED
     needs, growing, held, values = request.strategy.needs, class_sizes.growing(), None, None
@@ -215,7 +232,7 @@ def _weight_factors(
 
 
 def _weights_of_new_rows(decision: Decision, parents: Held, strata: int) -> Floats:
-    """Total the new rows, each of which starts with the weight of its nearer parent."""
+    """Return each stratum's total weight of new rows. Each has its nearer parent's weight."""
     children = np.zeros(parents.frame.height, np.int64)
     for recipes in decision.recipes.batches():
         children += np.bincount(nearer_parents(recipes, parents.strata), minlength=len(children))

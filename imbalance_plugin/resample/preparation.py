@@ -1,4 +1,4 @@
-"""Gather what a `Builder` needs: the rules of the classes that get new rows, and their limits."""
+"""Prepare a `Builder`: learn the rules of the classes that get new rows, and find the bounds."""
 
 from __future__ import annotations
 
@@ -7,7 +7,12 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice
-from imbalance_plugin.columns.rules.discovery import Rulebook, book_numbers, learn, ruled_columns
+from imbalance_plugin.columns.rules.discovery import (
+    RuleSet,
+    columns_with_rules,
+    discover_rules,
+    rule_set_numbers,
+)
 from imbalance_plugin.columns.rules.evidence import rule_sample_size
 from imbalance_plugin.columns.schema.inference import InferredColumn, InferredSchema, infer_schema
 from imbalance_plugin.neighbors.encoding import Encoding
@@ -31,29 +36,32 @@ def prepared_builder(
     parents: pl.DataFrame,
     recipes: Recipes,
 ) -> Builder:
-    """``parents`` are the ``held`` rows, with the weights and provenance to start from."""
+    """Return the builder for these recipes. If they only duplicate rows, it needs no rules.
+
+    ``parents`` are the ``held`` rows, with the weights and provenance that new rows start from.
+    """
     if held is None or not recipes.are_synthetic:
         return Builder(parents)
     for rule in request.rules:
-        rule.require_one_row(parents)
+        rule.require_row_wise(parents)
 
     columns = dict(inferred.columns)
     if request.bins:
         columns[request.bins.column] = _inferred_target(source.table, request.bins.column)
-    ruled = ruled_columns(request.schema, columns, request.choice)
-    books = _books(request, class_sizes, held, recipes, len(ruled))
+    with_rules = columns_with_rules(request.schema, columns, request.choice)
+    set_numbers = _set_numbers(request, class_sizes, held, recipes, len(with_rules))
     clipped = inferred.of_kind("whole", "continuous") if recipes.leaves_parents else ()
     return Builder(
         parents,
         Encoding.of(request.schema, inferred),
         columns,
         held.strata,
-        books,
-        _rulebooks(source, class_sizes, held, books, ruled, votes=recipes.have_donors),
+        set_numbers,
+        _rule_sets(source, class_sizes, held, set_numbers, with_rules, votes=recipes.have_donors),
         request.strata_columns,
         bounds(source.table, clipped) if clipped else None,
         request.bins,
-        [(rule, rule.keeps(parents)) for rule in request.rules],
+        [(rule, rule.holds(parents)) for rule in request.rules],
     )
 
 
@@ -62,10 +70,10 @@ def _inferred_target(table: Table, target: str) -> InferredColumn:
     return infer_schema(table, choice)[target]
 
 
-def _books(
+def _set_numbers(
     request: ResampleRequest, class_sizes: ClassSizes, held: Held, recipes: Recipes, columns: int
 ) -> Ints:
-    """Number the rulebook of each stratum that gets new rows. A label has one in all groups."""
+    """Return the number of each stratum's rule set, or -1. A class has the same in all groups."""
     strata = class_sizes.strata
     grows = np.zeros(len(strata), bool)
     if request.strategy.effect == "grow":
@@ -75,36 +83,36 @@ def _books(
             grows[held.strata[batch["source"].to_numpy()]] = True
     keys = strata.keys[:, -1:]
     labels = Strata.of(keys, keys.columns).codes(keys) if request.by else np.arange(len(strata))
-    numbers = book_numbers(
+    numbers = rule_set_numbers(
         np.bincount(labels, strata.counts), np.bincount(labels, grows) > 0, columns
     )
     return np.where(grows, numbers[labels], -1)
 
 
-def _rulebooks(
+def _rule_sets(
     source: Source,
     class_sizes: ClassSizes,
     held: Held,
-    books: Ints,
-    ruled: dict[str, InferredColumn],
+    set_numbers: Ints,
+    with_rules: dict[str, InferredColumn],
     *,
     votes: bool,
-) -> list[Rulebook]:
-    """Learn from a sample of the table, joined with one of each class that gets new rows."""
-    if not ruled:
-        return [Rulebook()] * (books.max() + 1)
-    of_held, size = books[held.strata], rule_sample_size(source.table.schema)
-    members = [np.flatnonzero(of_held == book) for book in range(books.max() + 1)]
+) -> list[RuleSet]:
+    """Learn rules from a sample of the table, plus a sample of each class that gets new rows."""
+    if not with_rules:
+        return [RuleSet()] * (set_numbers.max() + 1)
+    of_held, size = set_numbers[held.strata], rule_sample_size(source.table.schema)
+    members = [np.flatnonzero(of_held == number) for number in range(set_numbers.max() + 1)]
     own = np.concatenate([rows[sample_positions(len(rows), size)] for rows in members])
-    names, sample = list(ruled), source.sample(held)
-    # Rows in no group, such as those of a test part, must teach nothing.
+    names, sample = list(with_rules), source.sample(held)
+    # Rules must not be learned from rows outside the resampled groups, such as test rows.
     is_fresh = (class_sizes.group_numbers() > 0)[sample.strata] & ~np.isin(
         sample.numbers, held.numbers[own]
     )
     rows = pl.concat([held.frame[names][own], sample.frame[names].filter(is_fresh)])
     strata = np.append(held.strata[own], sample.strata[is_fresh])
 
-    def all_values(book: int, name: str) -> pl.Series:
-        return series(held.frame, name).gather(members[book])
+    def all_values(number: int, name: str) -> pl.Series:
+        return series(held.frame, name).gather(members[number])
 
-    return learn(rows, books[strata], ruled, all_values=all_values, votes=votes)
+    return discover_rules(rows, set_numbers[strata], with_rules, all_values=all_values, votes=votes)

@@ -1,4 +1,8 @@
-"""A call to ``resample``, checked as far as the schema allows."""
+"""Validate the arguments of ``resample`` against the schema, before any row is read.
+
+The result is one `ResampleRequest` for each step of the call. A lazy query thus reports a wrong
+argument at once, and not when it is collected.
+"""
 
 from __future__ import annotations
 
@@ -18,25 +22,35 @@ from imbalance_plugin.columns.dtypes import is_number
 from imbalance_plugin.columns.labels import keys_from_text, label_column
 from imbalance_plugin.columns.roles import grouping, key_columns, number_column
 from imbalance_plugin.columns.row_weights import WEIGHT
-from imbalance_plugin.columns.rules.user_rules import GivenRule, Rules, checked_rules
+from imbalance_plugin.columns.rules.user_rules import Rules, UserRule, checked_rules
 from imbalance_plugin.errors import Caller, ImbalanceError, PluginError, counted, listed, quoted
 from imbalance_plugin.options import fixed_seed, one_of, proportion, round_half_up, whole_number
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.strategy import Chain, Effect, Needs, Strategy
 from imbalance_plugin.table.names import Names, refuse_clash, unused_name
 
+# imbalanced-learn's names for our options, so that the error can point to the right one.
 _RENAMED_OPTIONS = {"random_state": "seed=", "sampling_strategy": "balance= or counts="}
-_SIZED = ("grow", "shrink")
+_SIZED = ("grow", "shrink")  # The effects that take balance= or counts=.
 
 Counts = int | Mapping[Any, int]
 
 
 @dataclass(frozen=True)
 class ResampleRequest:
-    """One step of a call.
+    """The validated options of one step.
 
-    The steps work on the input with the ``extra_columns``, and ``schema`` describes that. With
-    ``bins``, one of them holds each row's bin, and stands in as ``target``.
+    Attributes
+    ----------
+    schema
+        That of the step's input, with the ``extra_columns``.
+    extra_columns
+        What is added to the input first: the starting weights, and with ``bins``, each row's bin,
+        which then serves as ``target``.
+    first_to_need_features
+        The name of the chain's first strategy that reads features, if any does.
+    spares_smallest
+        Whether a cleaning strategy leaves the smallest class alone. After oversampling it does not.
     """
 
     schema: pl.Schema
@@ -46,7 +60,7 @@ class ResampleRequest:
     by: tuple[str, ...]
     key: tuple[str, ...]
     choice: FeatureChoice
-    rules: tuple[GivenRule, ...]
+    rules: tuple[UserRule, ...]
     strategy: Strategy
     strategy_name: str
     first_to_need_features: str | None
@@ -66,13 +80,13 @@ class ResampleRequest:
 
     @property
     def working_schema(self) -> pl.Schema:
-        """What this step hands to the next."""
+        """The schema that this step hands to the next."""
         added = provenance_columns.SCHEMA if self.adds_provenance else {}
         return pl.Schema({**self.schema, **added})
 
     @property
     def result_schema(self) -> pl.Schema:
-        """What the user gets, if this is the last step."""
+        """The schema that the user gets, if this is the last step."""
         schema = self.working_schema
         if self.bins:
             del schema[self.target]
@@ -103,7 +117,7 @@ def checked_requests(
     binning = None if bins is None else Bins.of(schema, target, bins)
     target = binning.column if binning else label_column(schema, target)
     by = grouping(schema, "by", by, target)
-    sized_steps = _with_sizes(_links_of(strategy, options), balance, counts)
+    sized_steps = _with_sizes(_flattened(strategy, options), balance, counts)
     steps = [(step.name, step.strategy) for step in sized_steps]
     for option, value in {
         "reweight": reweight,
@@ -115,7 +129,7 @@ def checked_requests(
     choice = FeatureChoice.checked(
         schema, target=target, features=features, kinds=kinds, excluded=by
     )
-    given_rules = checked_rules(schema, rules)
+    user_rules = checked_rules(schema, rules)
     has_provenance = provenance_columns.present(schema) == provenance_columns.SCHEMA.names()
     if provenance and not has_provenance:
         refuse_clash(schema, provenance_columns.SCHEMA)
@@ -148,7 +162,7 @@ def checked_requests(
             by=by,
             key=keys if step.follows_key else (),
             choice=choice,
-            rules=given_rules,
+            rules=user_rules,
             strategy=step,
             strategy_name=name,
             first_to_need_features=needing,
@@ -168,6 +182,7 @@ def checked_requests(
 
 
 def _check_key(steps: Sequence[tuple[str, Strategy]]) -> None:
+    """Raise unless some step can choose rows by ``key=``, while the keys are still unique."""
     places = [place for place, (_, step) in enumerate(steps) if step.follows_key]
     if not places:
         raise ImbalanceError(
@@ -191,6 +206,7 @@ def without_features(strategy_name: str | None) -> ImbalanceError:
 
 
 def starting_weights(schema: pl.Schema, in_use: Sequence[str]) -> pl.Expr:
+    """Return the weights before rescaling: the frame's ``sample_weight``, or 1 for each row."""
     if WEIGHT not in schema:
         return pl.lit(1.0, pl.Float64).alias(WEIGHT)
     if WEIGHT in in_use:
@@ -201,8 +217,8 @@ def starting_weights(schema: pl.Schema, in_use: Sequence[str]) -> pl.Expr:
     return number_column(schema, "weight", WEIGHT)
 
 
-class _Step(NamedTuple):
-    """A strategy, what to call it, and the ``balance`` and ``counts`` that apply to it, if any."""
+class _ChainStep(NamedTuple):
+    """A strategy, its name in messages, and the ``balance`` and ``counts`` that apply to it."""
 
     name: str
     strategy: Strategy
@@ -211,21 +227,21 @@ class _Step(NamedTuple):
 
 def steps_of(strategy: object, options: Mapping[str, Any]) -> list[tuple[str, Strategy]]:
     """Return the strategies that a name or an object stands for, and what to call each."""
-    return [(step.name, step.strategy) for step in _links_of(strategy, options)]
+    return [(step.name, step.strategy) for step in _flattened(strategy, options)]
 
 
 def without_names(strategy: object) -> Strategy | Chain:
-    """Look up every name in a strategy, for a process that lacks our registered plugins."""
+    """Replace strategy names by objects, for a process that lacks our registered plugins."""
     steps = [
         Chain(step.strategy, balance=step.sizes[0], counts=step.sizes[1])
         if step.sizes
         else step.strategy
-        for step in _links_of(strategy, {})
+        for step in _flattened(strategy, {})
     ]
     return steps[0] if len(steps) == 1 else Chain(*steps)
 
 
-def _with_sizes(steps: list[_Step], balance: object, counts: object) -> list[_Step]:
+def _with_sizes(steps: list[_ChainStep], balance: object, counts: object) -> list[_ChainStep]:
     """Give these sizes to each step that takes sizes and has none."""
     if balance is None and counts is None:
         return steps
@@ -246,10 +262,11 @@ def _with_sizes(steps: list[_Step], balance: object, counts: object) -> list[_St
     ]
 
 
-def _links_of(strategy: object, options: Mapping[str, Any]) -> list[_Step]:
-    for theirs, ours in _RENAMED_OPTIONS.items():
-        if theirs in options:
-            raise ImbalanceError(f"There is no option {theirs!r}. Pass {ours}.")
+def _flattened(strategy: object, options: Mapping[str, Any]) -> list[_ChainStep]:
+    """Resolve a name, a strategy or nested chains into a flat list of validated steps."""
+    for old, new in _RENAMED_OPTIONS.items():
+        if old in options:
+            raise ImbalanceError(f"There is no option {old!r}. Pass {new}.")
     if isinstance(strategy, str):
         name = strategy
         strategy = registry.create("strategy", name, options)
@@ -269,7 +286,7 @@ def _links_of(strategy: object, options: Mapping[str, Any]) -> list[_Step]:
     else:
         name = type(strategy).__name__
     if isinstance(strategy, Chain):
-        steps = [step for link in strategy.steps for step in _links_of(link, {})]
+        steps = [step for inner in strategy.steps for step in _flattened(inner, {})]
         return _with_sizes(steps, strategy.balance, strategy.counts)
 
     effect, needs = strategy.effect, strategy.needs
@@ -282,14 +299,15 @@ def _links_of(strategy: object, options: Mapping[str, Any]) -> list[_Step]:
             f"are {listed(get_args(Effect))}, and the needs {listed(get_args(Needs))}. Only a "
             "growing strategy can need 'grown', and a free one needs 'batches' or 'all'."
         )
-    return [_Step(name, strategy)]
+    return [_ChainStep(name, strategy)]
 
 
 @dataclass(frozen=True)
 class Goal:
-    """The sizes that a step must reach.
+    """The class sizes that a step must reach, as a ``balance`` or as ``counts``.
 
-    If they are ``shared``, another step goes the other way, for the classes that this one cannot.
+    If the counts are ``shared`` by a growing and a shrinking step, each step leaves alone the
+    classes that only the other can bring to size.
     """
 
     effect: Effect
@@ -298,7 +316,7 @@ class Goal:
     shared: bool = False
 
     @classmethod
-    def of(cls, step: _Step, chain: Sequence[_Step], labels: pl.DataType) -> Goal:
+    def of(cls, step: _ChainStep, chain: Sequence[_ChainStep], labels: pl.DataType) -> Goal:
         effect = step.strategy.effect
         if step.sizes is None:
             return cls(effect)

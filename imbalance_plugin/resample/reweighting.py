@@ -1,4 +1,9 @@
-"""What becomes of ``sample_weight`` when classes grow or shrink."""
+"""Rescale ``sample_weight`` after classes grow or shrink.
+
+With ``reweight=True`` this is post-stratification: each class gets back the total weight that it
+had in the input. Without it, each class weighs in proportion to its new size. Weights cannot simply
+be carried over, since any that balance the classes would then correct the imbalance a second time.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +24,17 @@ def weight_factors(
     *,
     reweight: bool,
 ) -> Floats:
-    """Return what makes each stratum weigh what it did in the input.
+    """Return the factor by which to multiply the weights of each stratum.
 
-    Without ``reweight``, it weighs in proportion to its new size, and its group's mean weight
-    stays. Were weights carried as they are, those that balance the classes would correct a second
-    time. ``rows`` and ``weights`` are the totals before and after. Group 0 passes unchanged.
+    Parameters
+    ----------
+    rows, weights
+        The totals of each stratum, before and after resampling.
+    group_of
+        The number of each stratum's ``by`` group, or 0 if the stratum is unchanged. Without
+        ``reweight``, each group keeps its mean weight.
+    name
+        Names a stratum in a message.
     """
     counts, sizes = rows
     before, after = weights or (counts.astype(np.float64), sizes)

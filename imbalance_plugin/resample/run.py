@@ -1,7 +1,7 @@
-"""One resample from start to end.
+"""Run a resample on a DataFrame or a LazyFrame: the rows that stay, followed by the new rows.
 
-The input is read to count the classes, to hold the rows that the strategy needs, and to pass on
-the rows that stay. Only that last read happens while a lazy query runs.
+The input is read up to three times: to count the classes, to hold the rows that the strategy needs,
+and to pass on the rows that stay. In a lazy query, the first two reads happen during planning.
 """
 
 from __future__ import annotations
@@ -30,17 +30,18 @@ def resample(frame: Frame, target: str, strategy: str | Strategy | Chain, **opti
     first: ResampleRequest = requests[0]
     refuse_marked_parts(frame, (target, *first.by), first.caller)
     result = _result(frame, target, requests)
-    leaky = (each.strategy_name for each in requests if not _draws_fairly(each))
+    # Mark the result, so that splits and metrics can refuse to test a model on it.
+    leaky = (each.strategy_name for each in requests if not _is_unbiased_sample(each))
     if name := next(leaky, mark_of(frame)):
         mark(result, name)
     return result
 
 
-def _draws_fairly(request: ResampleRequest) -> bool:
-    """Tell a step that only drops rows by chance: blindly, or with weights that make up for it."""
+def _is_unbiased_sample(request: ResampleRequest) -> bool:
+    """Return whether a step only drops rows at random: uniformly, or with correcting weights."""
     needs = request.strategy.needs
-    is_weighed = needs == "batches" and request.reweight
-    return request.strategy.effect == "shrink" and (needs == "counts" or is_weighed)
+    is_weighted = needs == "batches" and request.reweight
+    return request.strategy.effect == "shrink" and (needs == "counts" or is_weighted)
 
 
 def _result(frame: Frame, target: str, requests: list[ResampleRequest]) -> Frame:

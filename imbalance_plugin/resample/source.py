@@ -1,4 +1,8 @@
-"""What a resample reads from its input. It reads each piece of a table the same way."""
+"""The passes that a resample makes over its input: to count, to hold rows, and to filter them.
+
+Each pass handles the pieces of a table separately and then combines their results, so one
+implementation serves eager frames, lazy frames and Dask.
+"""
 
 from __future__ import annotations
 
@@ -33,9 +37,9 @@ from imbalance_plugin.table.table import FrameTable, Table
 
 @dataclass(frozen=True)
 class Held:
-    """The rows in memory, in the input's order: each one's stratum and its number in the input.
+    """Rows that were read into memory, in the input's order, with their strata and row numbers.
 
-    ``sample`` has rows of any stratum that were gathered in the same read, to learn rules from.
+    ``sample`` has rows of all strata from the same read, from which rules are learned.
     """
 
     frame: pl.DataFrame
@@ -58,7 +62,7 @@ class Held:
 
 @dataclass(frozen=True)
 class Source:
-    """A table whose ``strata`` are counted, as a whole and in each of its ``pieces``."""
+    """The input table, with the rows of each stratum counted in all of it and in each piece."""
 
     table: Table
     strata: Strata
@@ -77,14 +81,18 @@ class Source:
         *,
         sampled: bool = False,
     ) -> tuple[Held, dict[Question, Any]]:
-        """Gather the rows of these strata, or all rows, and fill some tallies in the same read."""
+        """Read the rows of these strata, or all rows, into memory.
+
+        The same pass answers the ``questions`` of type inference and, if ``sampled``, draws the
+        sample for learning rules.
+        """
         sample = self._sampled_rows if sampled and strata is not None else None
         hold = functools.partial(_hold, strata, questions, sample)
-        parts, tallies = zip(*self.table.map(hold, self.pieces), strict=True)
-        return Held.joined(parts), merge_accumulators(tallies)
+        parts, accumulators = zip(*self.table.map(hold, self.pieces), strict=True)
+        return Held.joined(parts), merge_accumulators(accumulators)
 
     def sample(self, held: Held) -> Held:
-        """Return the sample of all strata. It takes another read only if none is at hand."""
+        """Return the sample of all strata, reading the table again only if ``held`` lacks it."""
         if len(held.numbers) == self.strata.counts.sum():
             rows = self._sampled_rows
             return Held(held.frame[rows], held.strata[rows], rows)
@@ -110,7 +118,7 @@ class Source:
         return np.bincount(strata, totals, len(self.strata)).astype(np.float64)
 
     def keeping(self, kept: Kept | None) -> list[CountedPiece]:
-        """Give each piece its part of the rows that stay."""
+        """Return the pieces, each with its own part of the mask of kept rows."""
         if kept is None or len(self.pieces) == 1:
             return [replace(piece, kept=kept) for piece in self.pieces]
         counts = np.array([piece.strata.counts for piece in self.pieces])
@@ -125,7 +133,10 @@ class Source:
 
 @dataclass(frozen=True)
 class CountedPiece:
-    """A piece's own counts, the number of its ``first`` row, and which rows stay, unless all do."""
+    """One piece of the input: its counts, the number of its ``first`` row, and the rows it keeps.
+
+    ``kept`` is None if all rows stay.
+    """
 
     strata: Strata
     first: int
@@ -229,9 +240,9 @@ def _bounds(names: Sequence[str], frame: AnyFrame) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Kept:
-    """A mark for each row of the input, in the order of the rows or else stratum by stratum.
+    """A mask of the input rows that stay, either in row order or sorted by stratum.
 
-    ``weights``, if the strategy gave any, has one for each row that is marked, in the same order.
+    If the strategy gave ``weights``, there is one for each kept row, in the same order.
     """
 
     mask: Mask
@@ -239,7 +250,7 @@ class Kept:
     weights: Floats | None = None
 
     def parts(self, pieces: Sequence[Sequence[slice]]) -> list[Kept]:
-        """Cut this up, given the spans of the mask that belong to each piece of the input."""
+        """Divide the mask and the weights, given the slices that belong to each piece."""
         marked = None if self.weights is None else np.flatnonzero(self.mask)
 
         def part(spans: Sequence[slice]) -> Kept:
@@ -253,7 +264,7 @@ class Kept:
         return [part(spans) for spans in pieces]
 
     def by_row(self, frame: AnyFrame, strata: Strata) -> Kept:
-        """Put the marks and the weights in the order of a frame's rows."""
+        """Return the mask and the weights in the order of the frame's rows."""
         if self.in_row_order:
             return self
         cursor, marks, weights = Cursor(strata), [np.empty(0, bool)], [np.empty(0)]
@@ -270,7 +281,7 @@ class Kept:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Travel to a worker as one bit a row."""
+        """Pickle the mask as one bit for each row, since it is sent to Dask's workers."""
         return _unpacked, (np.packbits(self.mask), len(self.mask), self.in_row_order, self.weights)
 
 

@@ -205,7 +205,7 @@ def test_a_rule_may_have_one_exception_in_a_hundred(exceptions, holds):
     table = blobs(1000, 400).sort("y", descending=True)
     off = (pl.int_range(pl.len()) < exceptions) * (col("x0") * 7).sin()
     table = table.with_columns(total=col("x0") + col("x1") + off)
-    assert ("keeps 'total' = 'x0' + 'x1'" in reasons(table)["total"]) == holds
+    assert ("obeys 'total' = 'x0' + 'x1'" in reasons(table)["total"]) == holds
 
 
 def test_features_says_which_rule_holds_a_column(table):
@@ -215,11 +215,11 @@ def test_features_says_which_rule_holds_a_column(table):
         "degrees": "It moves in steps of 0.1.",
         "limit": "It moves in steps of 50.",
         "area": "It has a closed set of values.",
-        "sensor": "It never blends -999.",
+        "sensor": "It is never interpolated to or from -999.",
         "balance": "It is 0 wherever 'has_card' is False.",
-        "total": "It keeps 'total' = 'price' * 'qty'.",
-        "a": "It keeps 'floor' = 'a' + 'b' + 'c'.",
-        "distance": "It follows from 'origin' and 'dest'.",
+        "total": "It obeys 'total' = 'price' * 'qty'.",
+        "a": "It obeys 'floor' = 'a' + 'b' + 'c'.",
+        "distance": "It is determined by 'origin' and 'dest'.",
         "ref": "It numbers the rows.",
     }
     for name, sentence in expected.items():

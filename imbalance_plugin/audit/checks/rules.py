@@ -10,7 +10,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.audit.phrases import percent
-from imbalance_plugin.columns.rules.user_rules import GivenRule
+from imbalance_plugin.columns.rules.user_rules import UserRule
 from imbalance_plugin.errors import counted
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
@@ -42,7 +42,7 @@ class BrokenRule(Check):
                 )
 
 
-def _count_breaches(rules: Sequence[GivenRule], batch: pl.DataFrame) -> Ints:
+def _count_breaches(rules: Sequence[UserRule], batch: pl.DataFrame) -> Ints:
     for rule in rules:
-        rule.require_one_row(batch)
-    return np.array([np.count_nonzero(~rule.keeps(batch)) for rule in rules])
+        rule.require_row_wise(batch)
+    return np.array([np.count_nonzero(~rule.holds(batch)) for rule in rules])

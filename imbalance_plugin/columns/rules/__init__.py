@@ -1,1 +1,6 @@
-"""The rules that the rows of a table obey, and that new rows must obey too."""
+"""Integrity constraints, which we call rules: real rows obey them, and new rows must too.
+
+`discovery` is the entry point. It learns each class's rules from a sample (`evidence`): the values
+that one column may take (`domains`), and the relations between columns (`dependencies` and
+`formulas`). `user_rules` checks those that the user passes. `resample.repair` enforces them.
+"""

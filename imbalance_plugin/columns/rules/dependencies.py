@@ -1,7 +1,13 @@
-"""Rules between columns: one follows from others, is never above another, or is zero with one.
+"""Discover functional dependencies, inequalities and conditional zeros between columns.
 
-All are found alike. One column leads, and all others are tried against it, first on a few rows and
-then on more. Those that hardly ever break the rule, and often do once shuffled, are tied to it.
+- A *functional dependency*: rows with the same origin and destination have the same distance.
+- An *inequality*: debt is never above assets.
+- A *conditional zero*: the balance is 0 wherever the customer has no card.
+
+All three are approximate, in that a small share of rows may violate them, and all are found in the
+same way. One column is fixed, and every other is tested against it, first on a few rows and then on
+more. A candidate passes if it is seldom violated, and is violated far more often once the rows are
+shuffled, as in a permutation test.
 """
 
 from __future__ import annotations
@@ -15,215 +21,245 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask, Words
-from imbalance_plugin.columns.rules.domains import ValueRule
+from imbalance_plugin.columns.rules.domains import Domain
 from imbalance_plugin.columns.rules.evidence import (
-    EXCEPTIONS,
+    MAX_VIOLATIONS,
+    MIN_SUPPORT,
+    SCREENING_ROWS,
+    ColumnGetter,
     Evidence,
-    Line,
-    fingerprints,
-    is_telling,
+    is_significant,
+    row_hashes,
 )
 
+# Candidates are screened on this many rows in turn, to save time. Most fail on the first few.
 _STAGES = (16, 96, 512)
-_FEWEST_ROWS, _GLANCED_ROWS = 8, 64
-_REPEATING, _UNLIKE = 0.25, 0.3  # Shares of a leader's rows, and of the numbers in a pair.
+# If under this share of a determinant's rows repeat a value, the repeats may be near duplicates.
+# They are, if they differ in under the second share of their numbers. Both are set by judgment.
+_REPEATING, _UNLIKE = 0.25, 0.3
+# These bound the time on a wide table. They limit the columns that are paired as determinants, the
+# levels that are tried as conditions in one column and in all, and the inequalities that are kept.
 _PAIRED_COLUMNS = 24
-_MOST_LEVELS, _MOST_CONDITIONS = 8, 4000
-_MOST_ORDERS = 200
+_MAX_LEVELS, _MAX_CONDITIONS = 8, 4000
+_MAX_INEQUALITIES = 200
 
-Breaks = Callable[[slice, Floats, Ints], Mask]
-"""Takes some of a leader's cases, the values that face them, and the columns that those are of."""
+Violations = Callable[[slice, Floats, Ints], Mask]
+"""Marks the cells that violate a rule.
+
+It takes a slice of the tested rows, the candidates' values in them, and the candidates' indices.
+"""
 
 
-def _tied(
+def _passing_columns(
     evidence: Evidence,
-    breaks: Breaks,
-    facing: Ints,
+    violations: Violations,
+    rows: Ints,
     columns: Ints,
     *,
     shuffled: Ints | None = None,
-    share: float = EXCEPTIONS,
+    share: float = MAX_VIOLATIONS,
 ) -> Ints:
-    """Return the ``columns`` whose values in the ``facing`` rows keep a rule, and not by chance."""
+    """Return the candidate ``columns`` that satisfy a rule in these ``rows``, and not by chance.
 
-    def count(rows: Ints, size: int) -> Ints:
-        values = evidence.at(rows[:size], columns)
-        return np.asarray(breaks(slice(size), values, columns).sum(axis=0, dtype=np.int32))
+    At most a ``share`` of the rows may violate it. The ``shuffled`` rows show what chance would
+    give. By default they are the same rows, rotated by half.
+    """
 
-    total = len(facing)
+    def count(tested: Ints, size: int) -> Ints:
+        values = evidence.at(tested[:size], columns)
+        return np.asarray(violations(slice(size), values, columns).sum(axis=0, dtype=np.int32))
+
+    total = len(rows)
     for size in (size for size in _STAGES if size < total):
-        columns = columns[count(facing, size) <= 2 + 2 * share * size]
+        # Allow twice the share and two more, so that a true rule seldom fails by bad luck.
+        columns = columns[count(rows, size) <= 2 + 2 * share * size]
         if not len(columns):
             return columns
-        shuffled = np.roll(facing, total // 2) if shuffled is None else shuffled
+        shuffled = np.roll(rows, total // 2) if shuffled is None else shuffled
         if size > _STAGES[0]:
             columns = columns[count(shuffled, size) > 0]
-    shuffled = np.roll(facing, total // 2) if shuffled is None else shuffled
-    broken, tries = count(facing, total), len(evidence.names) ** 2
-    tells = is_telling(broken, count(shuffled, total), total, tries)
-    return np.asarray(columns[(broken <= share * total) & tells])
+    shuffled = np.roll(rows, total // 2) if shuffled is None else shuffled
+    violated, tries = count(rows, total), len(evidence.names) ** 2
+    is_real = is_significant(violated, count(shuffled, total), total, tries)
+    return np.asarray(columns[(violated <= share * total) & is_real])
 
 
 @dataclass(frozen=True)
-class Dependence:
-    """Rows that agree in the ``leaders`` agree in the ``follower``."""
+class FunctionalDependency:
+    """Rows that agree in the ``determinant`` columns also agree in the ``dependent`` column."""
 
-    leaders: tuple[str, ...]
-    follower: str
+    determinant: tuple[str, ...]
+    dependent: str
 
 
-def dependences(
-    evidence: Evidence, own: Mask, rules: Mapping[str, ValueRule], *, votes: bool
-) -> Iterator[Dependence]:
-    """Find the columns that follow from another, or from two with levels, in the ``own`` rows too.
+def functional_dependencies(
+    evidence: Evidence, in_class: Mask, domains: Mapping[str, Domain], *, votes: bool
+) -> Iterator[FunctionalDependency]:
+    """Yield the dependencies whose determinant is one column, or two columns that have levels.
 
-    Only repeated values can tell, but for those that stand apart. What does not move can contradict
-    nothing else that does not, unless ``votes`` choose each category on its own.
+    Each must also hold in the rows that are ``in_class``. Only repeated values are evidence, and
+    point masses are not. Columns that are not interpolated all come from one parent, so
+    dependencies among them cannot be violated and are skipped, unless each category is chosen by
+    ``votes``.
     """
-    names, repeating = evidence.names, np.flatnonzero(evidence.repeats >= _FEWEST_ROWS)
-    changing = repeating if votes else repeating[evidence.moves[repeating]]
-    followed: dict[int, list[int]] = {}
+    names, repeating = evidence.names, np.flatnonzero(evidence.repeats >= MIN_SUPPORT)
+    changing = repeating if votes else repeating[evidence.is_interpolated[repeating]]
+    dependents: dict[int, list[int]] = {}
     keys, has_levels = {}, evidence.has_levels.copy()
     for at in repeating.tolist():
-        line, rule = evidence.lines[at], rules.get(names[at], ValueRule())
-        keys[at] = np.unique(line, return_inverse=True)[1]
-        keys[at][np.isnan(line) | np.isin(line, rule.apart)] = -1
-        has_levels[at] |= rule.menu is not None
-        columns = repeating if evidence.moves[at] else changing
-        followed[at] = _followers(evidence, own, keys[at], columns[columns != at])
-        yield from (Dependence((names[at],), names[each]) for each in followed[at])
+        column, domain = evidence.values[at], domains.get(names[at], Domain())
+        keys[at] = np.unique(column, return_inverse=True)[1]
+        keys[at][np.isnan(column) | np.isin(column, domain.point_masses)] = -1
+        has_levels[at] |= domain.closed_set is not None
+        columns = repeating if evidence.is_interpolated[at] else changing
+        dependents[at] = _dependents(evidence, in_class, keys[at], columns[columns != at])
+        yield from (FunctionalDependency((names[at],), names[each]) for each in dependents[at])
 
-    levelled = repeating[has_levels[repeating]] if len(changing) else changing
-    richest = levelled[evidence.repeats[levelled].argsort(kind="stable")[:_PAIRED_COLUMNS]]
-    for one, other in itertools.combinations(sorted(richest.tolist()), 2):
-        if one not in followed[other] and other not in followed[one]:
-            is_open = np.ones(len(names), bool)
-            is_open[[one, other, *followed[one], *followed[other]]] = False
+    with_levels = repeating[has_levels[repeating]] if len(changing) else changing
+    most_levels_first = with_levels[evidence.repeats[with_levels].argsort(kind="stable")]
+    paired = sorted(most_levels_first[:_PAIRED_COLUMNS].tolist())
+    for one, other in itertools.combinations(paired, 2):
+        if one not in dependents[other] and other not in dependents[one]:
+            is_candidate = np.ones(len(names), bool)
+            is_candidate[[one, other, *dependents[one], *dependents[other]]] = False
             key = np.where(keys[other] < 0, -1, keys[one] * len(evidence) + keys[other])
-            for each in _followers(evidence, own, key, changing[is_open[changing]]):
-                yield Dependence((names[one], names[other]), names[each])
+            for each in _dependents(evidence, in_class, key, changing[is_candidate[changing]]):
+                yield FunctionalDependency((names[one], names[other]), names[each])
 
 
-def _followers(evidence: Evidence, own: Mask, key: Ints, columns: Ints) -> list[int]:
-    """Return the ``columns`` in which rows with the same key agree. A negative key is none."""
+def _dependents(evidence: Evidence, in_class: Mask, key: Ints, columns: Ints) -> list[int]:
+    """Return the ``columns`` in which rows with the same key agree. A negative key is missing."""
     first, second = _agreeing_rows(key if len(columns) else key[:0])
-    if len(first) < _FEWEST_ROWS:
+    if len(first) < MIN_SUPPORT:
         return []
 
     def differ(cases: slice, values: Floats, places: Ints) -> Mask:
-        theirs = evidence.at(first[cases], places)
-        return np.asarray((values < theirs) | (values > theirs))
+        partners = evidence.at(first[cases], places)
+        return np.asarray((values < partners) | (values > partners))
 
     def differences(places: Ints) -> Mask:
         return differ(slice(None), evidence.at(second, places), places)
 
-    # A row that is an exception differs from the row before it, and from the row after.
-    found = _tied(evidence, differ, second, columns, share=2 * EXCEPTIONS)
+    # One exceptional row spoils two pairs, so twice the usual share may differ.
+    found = _passing_columns(evidence, differ, second, columns, share=2 * MAX_VIOLATIONS)
     if not len(found):
         return []
-    # A few near copies agree in most columns, and say nothing of the other rows.
+    # A few near duplicates agree in most columns, which says nothing about the other rows.
     is_rare = len(first) < _REPEATING * np.count_nonzero(key >= 0)
-    if is_rare and differences(np.flatnonzero(evidence.moves)).mean() < _UNLIKE:
+    if is_rare and differences(np.flatnonzero(evidence.is_interpolated)).mean() < _UNLIKE:
         return []
-    ours = own[first] | own[second]
-    return list(found[differences(found)[ours].sum(axis=0) <= 2 * EXCEPTIONS * ours.sum()].tolist())
+    of_class = in_class[first] | in_class[second]
+    violated = differences(found)[of_class].sum(axis=0)
+    return list(found[violated <= 2 * MAX_VIOLATIONS * of_class.sum()].tolist())
 
 
 def _agreeing_rows(key: Ints) -> tuple[Ints, Ints]:
     """Pair each row with the next that has its key. The pairs keep the random order of the rows."""
     rows = np.flatnonzero(key >= 0)
+    # Sort by key and then by row, in one integer. A sample has fewer than 2**20 rows.
     ordered = np.sort(key[rows] << 20 | rows)
     keys, rows = ordered >> 20, ordered & (2**20 - 1)
     agree, before = keys[1:] == keys[:-1], np.full(len(key), -1)
     before[rows[1:][agree]] = rows[:-1][agree]
-    second = np.flatnonzero(before >= 0)[::-1]  # Late rows are of rare keys as often as any.
+    second = np.flatnonzero(before >= 0)[::-1]  # Reversed, as the first pairs favor common keys.
     return before[second], second
 
 
 @dataclass(frozen=True)
-class Combination:
-    """These columns hold values that a real row holds together."""
+class SeenCombination:
+    """The constraint that these columns hold a combination of values that a sampled row has.
+
+    This is how a functional dependency is enforced. ``seen`` has the hashes of those combinations.
+    """
 
     columns: tuple[str, ...]
     seen: Words = field(compare=False)
 
     @classmethod
-    def of(cls, columns: Sequence[str], line: Line) -> Combination:
-        return cls(tuple(columns), np.unique(fingerprints([line(name) for name in columns])))
+    def of(cls, columns: Sequence[str], column: ColumnGetter) -> SeenCombination:
+        return cls(tuple(columns), np.unique(row_hashes([column(name) for name in columns])))
 
-    def keeps(self, line: Line) -> Mask:
-        made = pl.Series(fingerprints([line(name) for name in self.columns]))
+    def holds(self, column: ColumnGetter) -> Mask:
+        made = pl.Series(row_hashes([column(name) for name in self.columns]))
         return made.is_in(pl.Series(self.seen).implode()).to_numpy()
 
 
 @dataclass(frozen=True)
-class Order:
+class Inequality:
     """The first column is never above the second, nor equal to it if ``is_strict``."""
 
     columns: tuple[str, str]
     is_strict: bool = field(compare=False)
 
-    def keeps(self, line: Line) -> Mask:
-        low, high = map(line, self.columns)
+    def holds(self, column: ColumnGetter) -> Mask:
+        low, high = map(column, self.columns)
         return np.asarray(~(low >= high if self.is_strict else low > high))
 
 
-def orders(evidence: Evidence) -> list[Order]:
-    """Find the pairs in order. A blend keeps it, but rounding, noise and other rules may not."""
+def inequalities(evidence: Evidence) -> list[Inequality]:
+    """Find the pairs of columns in which one is never above the other.
 
-    def is_above(line: Floats, cases: slice, values: Floats, _: Ints) -> Mask:
-        return np.asarray(line[cases, None] > values)
+    Linear interpolation preserves an inequality, but rounding, noise and other repairs may not.
+    """
+
+    def is_above(column: Floats, cases: slice, values: Floats, _: Ints) -> Mask:
+        return np.asarray(column[cases, None] > values)
 
     numbers, rows, found = np.flatnonzero(evidence.is_number), np.arange(len(evidence)), []
-    first, moves = evidence.lines[numbers, :_GLANCED_ROWS].T.copy(), evidence.moves[numbers]
+    first = evidence.values[numbers, :SCREENING_ROWS].T.copy()
+    is_interpolated = evidence.is_interpolated[numbers]
     for at, low in enumerate(numbers.tolist()):
-        # Most pairs fail at a glance, which costs far less than a first stage.
-        is_open = (first[:, at, None] > first).sum(axis=0, dtype=np.uint8) <= 3
-        is_open &= (moves | moves[at]) & (numbers != low)
-        if not is_open.any():
+        # Screen all pairs at once, which is far cheaper than a first stage for each. The
+        # limit of 3 is what `_passing_columns` would allow on this many rows.
+        is_candidate = (first[:, at, None] > first).sum(axis=0, dtype=np.uint8) <= 3
+        is_candidate &= (is_interpolated | is_interpolated[at]) & (numbers != low)
+        if not is_candidate.any():
             continue
-        line, columns = evidence.lines[low], numbers[is_open]
-        for high in _tied(evidence, functools.partial(is_above, line), rows, columns).tolist():
+        column, columns = evidence.values[low], numbers[is_candidate]
+        violations = functools.partial(is_above, column)
+        for high in _passing_columns(evidence, violations, rows, columns).tolist():
             names = evidence.names[low], evidence.names[high]
-            found.append(Order(names, not (line == evidence.lines[high]).any()))
-        if len(found) >= _MOST_ORDERS:
+            found.append(Inequality(names, not (column == evidence.values[high]).any()))
+        if len(found) >= _MAX_INEQUALITIES:
             break
     return found
 
 
 @dataclass(frozen=True)
-class ZeroWith:
-    """The ``follower`` is 0 wherever the ``leader`` holds this value, or None for null."""
+class ConditionalZero:
+    """``dependent`` is 0 wherever the column ``condition`` has ``value``. None stands for null."""
 
-    leader: str
+    condition: str
     value: float | None
-    follower: str
+    dependent: str
 
-    def holds_in(self, line: Line) -> bool:
-        leader = line(self.leader)
-        values = line(self.follower)[
-            np.isnan(leader) if self.value is None else leader == self.value
+    def holds_in(self, column: ColumnGetter) -> bool:
+        """Return whether few enough of these rows violate the rule."""
+        condition = column(self.condition)
+        values = column(self.dependent)[
+            np.isnan(condition) if self.value is None else condition == self.value
         ]
-        return bool(np.count_nonzero(np.abs(values) > 0) <= EXCEPTIONS * len(values))
+        return bool(np.count_nonzero(np.abs(values) > 0) <= MAX_VIOLATIONS * len(values))
 
 
-def zeros(evidence: Evidence) -> Iterator[ZeroWith]:
-    """Find the columns that are zero wherever another is zero, null or at a common level."""
+def conditional_zeros(evidence: Evidence) -> Iterator[ConditionalZero]:
+    """Yield the columns that are zero wherever another is zero, null or at a common level."""
 
     def is_not_zero(_: slice, values: Floats, __: Ints) -> Mask:
         return np.asarray(np.abs(values) > 0)
 
-    repeating = np.flatnonzero(evidence.moves & (evidence.repeats > 0))
-    followers = repeating[(evidence.lines[repeating] == 0).sum(axis=1) >= _FEWEST_ROWS]
-    levels = min(_MOST_LEVELS, _MOST_CONDITIONS // len(evidence.names) + 1)
-    for at, line in enumerate(evidence.lines if len(followers) else ()):
+    repeating = np.flatnonzero(evidence.is_interpolated & (evidence.repeats > 0))
+    with_zeros = repeating[(evidence.values[repeating] == 0).sum(axis=1) >= MIN_SUPPORT]
+    levels = min(_MAX_LEVELS, _MAX_CONDITIONS // len(evidence.names) + 1)
+    for at, column in enumerate(evidence.values if len(with_zeros) else ()):
         common = [0.0]
         if evidence.has_levels[at]:
-            values, counts = np.unique(line[~np.isnan(line)], return_counts=True)
+            values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
             common += values[np.argsort(-counts, kind="stable")[:levels]].tolist()
         for value in (None, *dict.fromkeys(common)):
-            rows = np.flatnonzero(np.isnan(line) if value is None else line == value)
-            if len(rows) >= _FEWEST_ROWS:
-                columns, anywhere = followers[followers != at], np.arange(len(rows))
-                for each in _tied(evidence, is_not_zero, rows, columns, shuffled=anywhere):
-                    yield ZeroWith(evidence.names[at], value, evidence.names[each])
+            rows = np.flatnonzero(np.isnan(column) if value is None else column == value)
+            if len(rows) >= MIN_SUPPORT:
+                columns, anywhere = with_zeros[with_zeros != at], np.arange(len(rows))
+                found = _passing_columns(evidence, is_not_zero, rows, columns, shuffled=anywhere)
+                for each in found:
+                    yield ConditionalZero(evidence.names[at], value, evidence.names[each])

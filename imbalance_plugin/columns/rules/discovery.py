@@ -1,7 +1,8 @@
-"""Learn the rules of each class that grows.
+"""Discover the rules of each class that gets new rows. This is known as constraint discovery.
 
-A rule must hold in 99% of the rows of that class, or it would erase what makes the class differ.
-But a small class shows few rules on its own, so all sampled rows may propose them.
+A rule must hold in 99% of the rows of that class. A rule of the other classes alone would erase
+what makes this one differ. But a small class has too few rows to show a rule, so the sample of the
+whole table may propose candidates, which are then checked on the class.
 """
 
 from __future__ import annotations
@@ -19,138 +20,180 @@ from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice
 from imbalance_plugin.columns.dtypes import has_order, is_measurable
 from imbalance_plugin.columns.placeholders import placeholder_marks
-from imbalance_plugin.columns.rules import dependencies, domains
-from imbalance_plugin.columns.rules.dependencies import Combination, Dependence, Order, ZeroWith
-from imbalance_plugin.columns.rules.domains import ValueRule
-from imbalance_plugin.columns.rules.evidence import EXCEPTIONS, Evidence, as_line, distinct_rows
+from imbalance_plugin.columns.rules import domains
+from imbalance_plugin.columns.rules.dependencies import (
+    ConditionalZero,
+    FunctionalDependency,
+    Inequality,
+    SeenCombination,
+    conditional_zeros,
+    functional_dependencies,
+    inequalities,
+)
+from imbalance_plugin.columns.rules.domains import Domain
+from imbalance_plugin.columns.rules.evidence import (
+    MAX_VIOLATIONS,
+    MIN_ROWS,
+    Evidence,
+    distinct_rows,
+    float_values,
+)
 from imbalance_plugin.columns.rules.formulas import Formula, formulas
 from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.table.names import series
 from imbalance_plugin.threads import parallel_map
 
-_MOVING = ("discrete", "whole", "continuous")
-_FEWEST_ROWS, _ENOUGH_ROWS = 20, 1000
-_GLANCED_ROWS, _WIDE = 16, 200
-_MOST_BOOKS, _MOST_COLUMNS_IN_BOOKS = 16, 2000
+_INTERPOLATED = ("discrete", "whole", "continuous")
+# A class with fewer rows also gets candidates from the table's sample. In this many, the 1% that
+# may violate a rule are ten rows. Set by judgment.
+_ENOUGH_ROWS = 1000
+# To save time, this many rows tell whether a column may be rounded at all.
+_FIRST_LOOK_ROWS = 16
+# With more columns, the searches run on threads. That changes no result.
+_WIDE = 200
+# Each rule set costs a search of all columns, so these bound the time with many classes.
+_MAX_RULE_SETS, _MAX_COLUMNS_IN_ALL_SETS = 16, 2000
 
-Tie = Dependence | ZeroWith | Order | Formula
+Relation = FunctionalDependency | ConditionalZero | Inequality | Formula
 
 
 @dataclass(frozen=True)
-class Rulebook:
+class RuleSet:
     """The rules of one class.
 
     Attributes
     ----------
-    values
-        The rule within each column that has one.
-    ties
-        The rules between columns, as they were found. The other two say how to keep them.
-    held
-        The columns that always come from the nearer parent.
-    checks
-        What each new row is checked against.
+    domains
+        The values that each column may take, if they are restricted.
+    relations
+        The rules between columns, as they were found. `features` describes these to the user, and
+        the next two attributes enforce them.
+    inherited
+        The columns that a new row always copies from its nearer parent.
+    constraints
+        What each new row is checked against, and repaired to satisfy.
     """
 
-    values: Mapping[str, ValueRule] = field(default_factory=dict)
-    ties: tuple[Tie, ...] = ()
-    held: frozenset[str] = frozenset()
-    checks: tuple[Combination | Order | Formula, ...] = ()
+    domains: Mapping[str, Domain] = field(default_factory=dict)
+    relations: tuple[Relation, ...] = ()
+    inherited: frozenset[str] = frozenset()
+    constraints: tuple[SeenCombination | Inequality | Formula, ...] = ()
 
 
-def book_numbers(counts: Ints, growing: Mask, columns: int) -> Ints:
-    """Number the classes that grow, and give -1 to the rest. Past a few, the smallest share one."""
-    most = min(_MOST_BOOKS, _MOST_COLUMNS_IN_BOOKS // (columns + 1) + 1)
+def rule_set_numbers(counts: Ints, growing: Mask, columns: int) -> Ints:
+    """Return the number of each class's rule set, or -1 for a class that does not grow.
+
+    If too many classes grow, the smallest share the last set.
+    """
+    most = min(_MAX_RULE_SETS, _MAX_COLUMNS_IN_ALL_SETS // (columns + 1) + 1)
     numbers, order = np.full(len(counts), -1), np.argsort(-counts, kind="stable")
     numbers[order[growing[order]]] = np.arange(growing.sum()).clip(max=most - 1)
     return numbers
 
 
-def ruled_columns(
-    schema: pl.Schema, readings: Mapping[str, InferredColumn], choice: FeatureChoice
+def columns_with_rules(
+    schema: pl.Schema, inferred: Mapping[str, InferredColumn], choice: FeatureChoice
 ) -> dict[str, InferredColumn]:
-    """Return the columns that rules may speak of. Giving a number its kind lifts its rules."""
+    """Return the columns that can be part of a rule.
+
+    A numeric column whose kind the user gave in ``kinds=`` is exempt from all learned rules.
+    """
     return {
-        name: reading
-        for name, reading in readings.items()
+        name: column
+        for name, column in inferred.items()
         if is_measurable(schema[name])
-        and choice.kinds.get(name) not in _MOVING
-        and not (reading.kind == "carried" and name in ADDED_COLUMNS)
-        and not (reading.kind == "carried" and reading.is_free_text)
+        and choice.kinds.get(name) not in _INTERPOLATED
+        and not (column.kind == "carried" and name in ADDED_COLUMNS)
+        and not (column.kind == "carried" and column.is_free_text)
     }
 
 
-def learn(
+def discover_rules(
     rows: pl.DataFrame,
-    books: Ints,
-    readings: Mapping[str, InferredColumn],
+    set_numbers: Ints,
+    inferred: Mapping[str, InferredColumn],
     *,
     all_values: Callable[[int, str], pl.Series] | None = None,
     votes: bool = False,
-) -> list[Rulebook]:
-    """Learn a rulebook for each number in ``books``, which has one for each sampled row, or -1.
+) -> list[RuleSet]:
+    """Return the rule sets that these sampled rows show.
 
     Parameters
     ----------
-    readings
-        Those of `ruled_columns`.
+    set_numbers
+        The number of each row's rule set, or -1 if its class does not grow.
+    inferred
+        The result of `columns_with_rules`.
     all_values
-        Gives a column in all rows of a book, so that a closed set lacks none of its values.
+        Given the number of a rule set and a column, returns that column in all rows of the class.
+        A closed set then also has the values that the sample missed.
     votes
-        Whether categories may come from several rows.
+        Whether each category of a new row is chosen by a vote, and so may come from another row.
     """
-    count = int(books.max(initial=-1)) + 1
-    if not count or not any(votes or reading.kind in _MOVING for reading in readings.values()):
-        return [Rulebook()] * count
-    sample = _Sample(rows, readings)
+    count = int(set_numbers.max(initial=-1)) + 1
+    if not count or not any(votes or column.kind in _INTERPOLATED for column in inferred.values()):
+        return [RuleSet()] * count
+    finder = _RuleFinder(rows, inferred)
     return [
-        sample.rulebook(books == book, votes, all_values and (lambda n, b=book: all_values(b, n)))
-        for book in range(count)
+        finder.rule_set(set_numbers == number, votes, all_values and partial(all_values, number))
+        for number in range(count)
     ]
 
 
-class _Sample:
-    def __init__(self, rows: pl.DataFrame, readings: Mapping[str, InferredColumn]) -> None:
-        self._rows, self._readings, schema = rows, readings, rows.schema
-        kinds = np.array([reading.kind for reading in readings.values()])
+class _RuleFinder:
+    """A sample that is prepared once, and then searched for the rules of each class.
+
+    The mask ``in_class`` marks a class among all sampled rows, and ``is_own`` marks it among the
+    distinct ones.
+    """
+
+    def __init__(self, rows: pl.DataFrame, inferred: Mapping[str, InferredColumn]) -> None:
+        self._rows, self._inferred, schema = rows, inferred, rows.schema
+        kinds = np.array([column.kind for column in inferred.values()])
         is_number = [
             schema[name] == pl.Boolean
             or (
-                has_order(schema[name])
-                and (reading.kind != "category" or reading.values is not None)
+                has_order(schema[name]) and (column.kind != "category" or column.values is not None)
             )
-            for name, reading in readings.items()
+            for name, column in inferred.items()
         ]
-        lines = np.array([as_line(series(rows, name)) for name in readings])
-        moves, has_levels = np.isin(kinds, _MOVING), ~np.isin(kinds, ("whole", "continuous"))
-        self._all = Evidence(tuple(readings), lines, np.array(is_number), moves, has_levels)
-        features = [line for line, kind in zip(lines, kinds, strict=True) if kind != "carried"]
+        matrix = np.array([float_values(series(rows, name)) for name in inferred])
+        is_interpolated = np.isin(kinds, _INTERPOLATED)
+        has_levels = ~np.isin(kinds, ("whole", "continuous"))
+        self._all = Evidence(
+            tuple(inferred), matrix, np.array(is_number), is_interpolated, has_levels
+        )
+        features = [column for column, kind in zip(matrix, kinds, strict=True) if kind != "carried"]
         self._distinct = distinct_rows(features)
         self._placeholders: dict[str, tuple[float, ...]] = {}
-        for at in np.flatnonzero(moves & (self._all.repeats > 1)):
-            numbers, counts = np.unique(lines[at][~np.isnan(lines[at])], return_counts=True)
+        for at in np.flatnonzero(is_interpolated & (self._all.repeats > 1)):
+            numbers, counts = np.unique(matrix[at][~np.isnan(matrix[at])], return_counts=True)
             if len(codes := numbers[placeholder_marks(numbers, counts)]):
                 self._placeholders[self._all.names[at]] = tuple(codes.tolist())
 
-    def rulebook(
-        self, is_own: Mask, votes: bool, all_values: Callable[[str], pl.Series] | None
-    ) -> Rulebook:
-        own = is_own[self._distinct]
-        if not own.any():  # Each of its rows is a copy of one in another class.
-            own = np.ones_like(own)
-        rules = {
-            self._all.names[at]: self._value_rule(at, is_own, own, all_values)
-            for at in self._worth_a_look(self._distinct[own])
+    def rule_set(
+        self, in_class: Mask, votes: bool, all_values: Callable[[str], pl.Series] | None
+    ) -> RuleSet:
+        is_own = in_class[self._distinct]
+        if not is_own.any():  # Each row of the class duplicates one of another class.
+            is_own = np.ones_like(is_own)
+        by_column = {
+            self._all.names[at]: self._domain(at, in_class, is_own, all_values)
+            for at in self._domain_candidates(self._distinct[is_own])
         }
-        found = self._ties(own, rules, votes)
-        for tie in found:
-            if isinstance(tie, ZeroWith):
-                for name, value in ((tie.follower, 0.0), (tie.leader, tie.value)):
-                    if value is not None and self._readings[name].kind in _MOVING:
-                        rule = rules.get(name, ValueRule())
-                        rules[name] = replace(rule, apart=tuple({*rule.apart, value}))
-        rules = {name: self._with_range(name, rule) for name, rule in rules.items()}
-        return Rulebook(rules, found, *self._ways_to_keep(found))
+        found = self._relations(is_own, by_column, votes)
+        self._add_point_masses(found, by_column)
+        by_column = {name: self._with_range(name, domain) for name, domain in by_column.items()}
+        return RuleSet(by_column, found, *self._enforcement(found))
+
+    def _add_point_masses(self, found: Sequence[Relation], by_column: dict[str, Domain]) -> None:
+        """Enforce each conditional zero, by making the values on both its sides point masses."""
+        for zero in (relation for relation in found if isinstance(relation, ConditionalZero)):
+            for name, value in ((zero.dependent, 0.0), (zero.condition, zero.value)):
+                if value is not None and self._inferred[name].kind in _INTERPOLATED:
+                    domain = by_column.get(name, Domain())
+                    point_masses = tuple({*domain.point_masses, value})
+                    by_column[name] = replace(domain, point_masses=point_masses)
 
     @cached_property
     def _evidence(self) -> Evidence:
@@ -159,121 +202,144 @@ class _Sample:
     def _without_placeholders(self, rows: Ints) -> Evidence:
         evidence = self._all[rows]
         for name, codes in self._placeholders.items():
-            line = evidence.line(name)
-            line[np.isin(line, codes) & (line != 0)] = np.nan  # A zero may well be one in a sum.
+            column = evidence.column(name)
+            column[np.isin(column, codes) & (column != 0)] = np.nan  # A sum may hold a real 0.
         return evidence
 
-    def _worth_a_look(self, own: Ints) -> list[int]:
-        """Return the columns that move, but for those with neither a repeat nor few decimals."""
-        first = self._all.lines[:, own[:_GLANCED_ROWS], None]
-        decimals = np.arange(domains.MOST_DECIMALS + 1)
-        fits = domains.on_decimals(first, decimals, domains.are_single(first)) | np.isnan(first)
-        has_decimals = (fits | (first == np.rint(first))).mean(axis=1).max(axis=1) > 0.5
-        return np.flatnonzero(self._all.moves & (has_decimals | (self._all.repeats > 0))).tolist()
+    def _domain_candidates(self, rows: Ints) -> list[int]:
+        """Return the interpolated columns that repeat a value, or whose values look rounded."""
+        first = self._all.values[:, rows[:_FIRST_LOOK_ROWS], None]
+        decimals = np.arange(domains.MAX_DECIMALS + 1)
+        fits = domains.has_decimals(first, decimals, domains.fits_float32(first)) | np.isnan(first)
+        # This only shortlists, so half of the rows are enough.
+        is_rounded = (fits | (first == np.rint(first))).mean(axis=1).max(axis=1) > 0.5
+        is_candidate = self._all.is_interpolated & (is_rounded | (self._all.repeats > 0))
+        return np.flatnonzero(is_candidate).tolist()
 
-    def _value_rule(
-        self, at: int, is_own: Mask, own: Mask, all_values: Callable[[str], pl.Series] | None
-    ) -> ValueRule:
-        name, line = self._all.names[at], self._all.lines[at]
+    def _domain(
+        self, at: int, in_class: Mask, is_own: Mask, all_values: Callable[[str], pl.Series] | None
+    ) -> Domain:
+        """Learn the domain of the column at index ``at``."""
+        name, column = self._all.names[at], self._all.values[at]
         codes = self._placeholders.get(name, ())
-        known, apart = self._readings[name].values, codes
+        known, point_masses = self._inferred[name].values, codes
         if known is None:
-            apart = tuple(
-                {*codes, *domains.heavy_values(line[is_own]), *domains.heavy_values(line)}
+            point_masses = tuple(
+                {*codes, *domains.spikes(column[in_class]), *domains.spikes(column)}
             )
-        elif len(np.unique(line[is_own & ~np.isnan(line)])) == len(known):
-            return ValueRule(apart=codes, placeholders=codes)
-        distinct = line[self._distinct]
-        is_plain = ~np.isnan(distinct) & (distinct != np.array(apart)[:, None]).all(axis=0)
-        ours, everyone = distinct[is_plain & own], distinct[is_plain]
-        if not len(ours):
-            return ValueRule(apart=apart, placeholders=codes)
-        grid, menu = domains.grid_of(ours, everyone), None
-        if (closed := domains.closed_set(ours, everyone, grid)) is not None:
-            menu = series(self._rows, name).filter(np.isin(line, closed))
+        elif len(np.unique(column[in_class & ~np.isnan(column)])) == len(known):
+            return Domain(point_masses=codes, placeholders=codes)
+        distinct = column[self._distinct]
+        is_ordinary = ~np.isnan(distinct) & ~np.isin(distinct, point_masses)
+        of_class, of_table = distinct[is_ordinary & is_own], distinct[is_ordinary]
+        if not len(of_class):
+            return Domain(point_masses=point_masses, placeholders=codes)
+        grid, closed_set = domains.grid_of(of_class, of_table), None
+        if (closed := domains.closed_set_of(of_class, of_table, grid)) is not None:
+            closed_set = series(self._rows, name).filter(np.isin(column, closed))
             if all_values:
                 more = all_values(name)
-                menu.append(more.filter(~np.isnan(as_line(more))))
-            menu = menu.unique().sort()
-        if known is not None:  # The table's short menu holds, unless the class's is shorter.
-            is_shorter = menu is not None and len(menu) + len(codes) < len(known)
-            return ValueRule(None, menu if is_shorter else None, apart, codes)
-        return ValueRule(grid, menu, apart, codes)
+                closed_set.append(more.filter(~np.isnan(float_values(more))))
+            closed_set = closed_set.unique().sort()
+        if known is not None:  # A discrete column keeps its values, unless the class has fewer.
+            is_shorter = closed_set is not None and len(closed_set) + len(codes) < len(known)
+            return Domain(None, closed_set if is_shorter else None, point_masses, codes)
+        return Domain(grid, closed_set, point_masses, codes)
 
-    def _with_range(self, name: str, rule: ValueRule) -> ValueRule:
-        line = self._all.line(name)
-        others = line[~np.isnan(line) & ~np.isin(line, rule.apart)] if rule.apart else ()
+    def _with_range(self, name: str, domain: Domain) -> Domain:
+        """Add the range of the ordinary values, so that no new value drifts toward a point mass."""
+        column, masses = self._all.column(name), domain.point_masses
+        others = column[~np.isnan(column) & ~np.isin(column, masses)] if masses else ()
         if not len(others):
-            return rule
-        low = float(min(others)) if min(rule.apart) < min(others) else -math.inf
-        high = float(max(others)) if max(rule.apart) > max(others) else math.inf
-        return replace(rule, apart=tuple(sorted(rule.apart)), usual=(low, high))
+            return domain
+        low = float(min(others)) if min(masses) < min(others) else -math.inf
+        high = float(max(others)) if max(masses) > max(others) else math.inf
+        return replace(domain, point_masses=tuple(sorted(masses)), ordinary_range=(low, high))
 
-    def _ties(self, own: Mask, rules: Mapping[str, ValueRule], votes: bool) -> tuple[Tie, ...]:
-        ours = self._without_placeholders(self._distinct[own])
-        steps = {name: rule.grid.spacing for name, rule in rules.items() if rule.grid}
-        sources = [(ours, np.ones(len(ours), bool))]
-        if len(ours) < max(_ENOUGH_ROWS, 3 * len(ours.names)) and not own.all():
-            sources.append((self._evidence, own))
+    def _relations(
+        self, is_own: Mask, by_column: Mapping[str, Domain], votes: bool
+    ) -> tuple[Relation, ...]:
+        """Find the rules between columns that hold in one class."""
+        of_class = self._without_placeholders(self._distinct[is_own])
+        steps = {name: domain.grid.spacing for name, domain in by_column.items() if domain.grid}
+        sources = [(of_class, np.ones(len(of_class), bool))]
+        # The search for formulas needs over two rows for each column, so a wide table needs more.
+        if len(of_class) < max(_ENOUGH_ROWS, 3 * len(of_class.names)) and not is_own.all():
+            sources.append((self._evidence, is_own))
 
-        def is_ours(tie: Tie) -> bool:
-            if isinstance(tie, Order | Formula):
-                return bool(tie.keeps(ours.line).mean() >= 1 - EXCEPTIONS)
-            return isinstance(tie, Dependence) or tie.holds_in(ours.line)
+        def holds_in_class(relation: Relation) -> bool:
+            if isinstance(relation, Inequality | Formula):
+                return bool(relation.holds(of_class.column).mean() >= 1 - MAX_VIOLATIONS)
+            return isinstance(relation, FunctionalDependency) or relation.holds_in(of_class.column)
 
-        def run(search: Callable[[], Iterable[Tie]]) -> list[Tie]:
-            return list(filter(is_ours, search()))
+        def run(search: Callable[[], Iterable[Relation]]) -> list[Relation]:
+            return list(filter(holds_in_class, search()))
 
-        searches: list[Callable[[], Iterable[Tie]]] = []
-        for evidence, is_own in sources:
-            if len(evidence) >= _FEWEST_ROWS:
+        searches: list[Callable[[], Iterable[Relation]]] = []
+        for evidence, in_class in sources:
+            if len(evidence) >= MIN_ROWS:
                 searches += [
                     partial(formulas, evidence, steps),
-                    partial(dependencies.dependences, evidence, is_own, rules, votes=votes),
-                    partial(dependencies.zeros, evidence),
-                    partial(dependencies.orders, evidence),
+                    partial(functional_dependencies, evidence, in_class, by_column, votes=votes),
+                    partial(conditional_zeros, evidence),
+                    partial(inequalities, evidence),
                 ]
-        each = parallel_map if len(ours.names) > _WIDE else map
-        found = [tie for some in each(run, searches) for tie in some]
-        # Two samples can solve one relation for different columns. All rows know best.
-        solved = {frozenset(tie.columns): tie for tie in found if isinstance(tie, Formula)}
-        # A formula says more than that two of its columns decide a third, and lets them move.
-        others = dict.fromkeys(
-            tie
-            for tie in found
-            if not isinstance(tie, Formula)
-            and not (
-                isinstance(tie, Dependence) and frozenset([*tie.leaders, tie.follower]) in solved
-            )
+        each = parallel_map if len(of_class.names) > _WIDE else map
+        return _without_redundant([relation for some in each(run, searches) for relation in some])
+
+    def _enforcement(
+        self, found: Sequence[Relation]
+    ) -> tuple[frozenset[str], tuple[SeenCombination | Inequality | Formula, ...]]:
+        """Return the columns to inherit from the nearer parent, and the constraints to check.
+
+        A column whose determinant is inherited is inherited too, which needs no check.
+        """
+        interpolated = {
+            name for name, column in self._inferred.items() if column.kind in _INTERPOLATED
+        }
+        dependents: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        inherited: set[str] = set()
+        for relation in found:
+            if isinstance(relation, FunctionalDependency):
+                dependents[relation.determinant].append(relation.dependent)
+                inherited |= {*relation.determinant, relation.dependent} - interpolated
+            elif isinstance(relation, ConditionalZero):
+                inherited |= {relation.condition} - interpolated
+        while fixed := [
+            determinant for determinant in dependents if inherited.issuperset(determinant)
+        ]:
+            inherited.update(name for determinant in fixed for name in dependents.pop(determinant))
+
+        linked = _maximal_sets(
+            (*determinant, *others) for determinant, others in dependents.items()
         )
-        return (*others, *solved.values())
-
-    def _ways_to_keep(
-        self, found: Sequence[Tie]
-    ) -> tuple[frozenset[str], tuple[Combination | Order | Formula, ...]]:
-        """Hold what follows from columns that never move, and check the rest."""
-        moving = {name for name, reading in self._readings.items() if reading.kind in _MOVING}
-        followers: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        held: set[str] = set()
-        for tie in found:
-            if isinstance(tie, Dependence):
-                followers[tie.leaders].append(tie.follower)
-                held |= {*tie.leaders, tie.follower} - moving
-            elif isinstance(tie, ZeroWith):
-                held |= {tie.leader} - moving
-        while fixed := [leaders for leaders in followers if held.issuperset(leaders)]:
-            held.update(name for leaders in fixed for name in followers.pop(leaders))
-
-        tied = _widest((*leaders, *others) for leaders, others in followers.items())
-        checks: list[Combination | Order | Formula] = [
-            Combination.of(columns, self._all.line) for columns in tied
+        constraints: list[SeenCombination | Inequality | Formula] = [
+            SeenCombination.of(columns, self._all.column) for columns in linked
         ]
-        checks += [tie for tie in found if isinstance(tie, Order | Formula)]
-        return frozenset(held), tuple(checks)
+        constraints += [
+            relation for relation in found if isinstance(relation, Inequality | Formula)
+        ]
+        return frozenset(inherited), tuple(constraints)
 
 
-def _widest(sets: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    """Leave out each set of columns that lies within another."""
+def _without_redundant(found: Sequence[Relation]) -> tuple[Relation, ...]:
+    """Drop the relations that were found twice, or that a formula implies."""
+    # The two samples may solve one formula for different columns. The table's comes last, and wins.
+    solved = {frozenset(each.columns): each for each in found if isinstance(each, Formula)}
+
+    def is_implied(relation: Relation) -> bool:
+        """A dependency among a formula's columns would only forbid new values."""
+        return (
+            isinstance(relation, FunctionalDependency)
+            and frozenset([*relation.determinant, relation.dependent]) in solved
+        )
+
+    others = (each for each in found if not isinstance(each, Formula) and not is_implied(each))
+    return (*dict.fromkeys(others), *solved.values())
+
+
+def _maximal_sets(sets: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Return the sets of columns that are not a subset of another."""
     kept: dict[frozenset[str], tuple[str, ...]] = {}
     for columns in sorted(sets, key=len, reverse=True):
         if not any(each.issuperset(columns) for each in kept):

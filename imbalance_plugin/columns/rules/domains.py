@@ -1,4 +1,18 @@
-"""Rules within a column: a grid, a closed set of values, and values that stand apart."""
+"""Learn the domain of a numeric column: the values that it may take in a new row.
+
+Interpolating two prices gives a fraction of a cent, and interpolating 20 with the placeholder -999
+gives nonsense. So a domain records three things:
+
+- A *grid*, such as whole cents or multiples of 50, to which new values are rounded.
+- A *closed set*, such as postal codes, from which new values are chosen. A set is closed if another
+  row would seldom bring a new value. The Good-Turing estimate of that chance is the share of rows
+  whose value occurs only once (Good, 1953).
+- *Point masses*: placeholders, and spikes such as the zeros of a zero-inflated column. These are
+  copied from a parent, and never interpolated.
+
+``of_class`` holds a column's sampled values in the class that grows, and ``of_table`` holds them in
+all classes.
+"""
 
 from __future__ import annotations
 
@@ -9,26 +23,37 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
-from imbalance_plugin.columns.rules.evidence import EXCEPTIONS
+from imbalance_plugin.columns.rules.evidence import (
+    MAX_VIOLATIONS,
+    MIN_ROWS,
+    MIN_SUPPORT,
+    SCREENING_ROWS,
+)
 
-MOST_DECIMALS = 10
-_FEWEST_VALUES, _GLANCED_VALUES = 8, 64
-_ENOUGH_VALUES = 12  # One time in 2,000, so many lie on every second point of a grid by chance.
-_FEWEST_ROWS = 20
-# The share of rows whose value is seen once, which estimates the chance of a new value (Good,
-# 1953). Values that fill little of their grid may have more.
+# A float64 has about 16 digits. With more decimals, too few are left to tell a grid from rounding.
+MAX_DECIMALS = 10
+# This many values all lie on every second point of a grid by chance only one time in 2,000.
+_ENOUGH_VALUES = 12
+# A set is closed if a new value is less likely than this. The second limit is for values that use
+# less than a share `_SPARSE` of their grid, whose gaps are evidence too. All are set by judgment.
 _CLOSED, _CLOSED_IF_SPARSE, _SPARSE = 0.02, 0.2, 0.25
-_HEAVY, _FEWEST_HEAVY, _SPIKE = 0.1, 3, 4
+# A spike has this share and number of the rows, and this many times the rows of the values beside
+# it. Set by judgment, so that the mode of a smooth distribution is not one.
+_SPIKE_SHARE, _SPIKE_ROWS, _SPIKE_RATIO = 0.1, 3, 4
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The values ``(origin + n * step) / 10 ** decimals``, perhaps passed through a float32."""
+    """Evenly spaced values: ``(origin + n * step) / 10 ** decimals``, for any integer ``n``.
+
+    A *tick* is one unit of the last decimal. ``is_float32`` says that the values were rounded to a
+    float32, whatever their dtype is.
+    """
 
     decimals: int
     step: int = 1
     origin: int = 0
-    is_single: bool = False
+    is_float32: bool = False
 
     @property
     def spacing(self) -> float:
@@ -43,114 +68,139 @@ class Grid:
         np.rint(values, out=values)
         values /= 10.0**self.decimals  # Unlike a product, this gives the float that 0.3 is read as.
         values += 0.0  # Turns -0.0 into 0.0.
-        if self.is_single:
+        if self.is_float32:
             values[:] = values.astype(np.float32)
 
 
 @dataclass(frozen=True)
-class ValueRule:
-    """Which values one column may take in a new row.
+class Domain:
+    """The values that one column may take in a new row.
 
     Attributes
     ----------
-    menu
-        The sorted values of a closed set. It comes before the ``grid``.
-    apart
-        Values that are like a null: a new row has one only if its nearer parent does.
+    closed_set
+        The sorted values to choose from. It takes precedence over the ``grid``.
+    point_masses
+        Values that are treated like null: a new row has one only if its nearer parent does.
     placeholders
-        Those of them that are no measurement at all.
-    usual
-        The range of the others, where a value that stands apart lies beyond it.
+        The point masses that stand for a missing value, such as -999.
+    ordinary_range
+        The range of the other values. An end is infinite unless a point mass lies beyond it.
     """
 
     grid: Grid | None = None
-    menu: pl.Series | None = field(default=None, compare=False)
-    apart: tuple[float, ...] = ()
+    closed_set: pl.Series | None = field(default=None, compare=False)
+    point_masses: tuple[float, ...] = ()
     placeholders: tuple[float, ...] = ()
-    usual: tuple[float, float] = (-math.inf, math.inf)
+    ordinary_range: tuple[float, float] = (-math.inf, math.inf)
 
 
-def on_decimals(values: Floats, decimals: Ints | int, is_single: Mask | bool) -> Mask:
-    """Mark the values that have at most so many decimals, where their precision can tell."""
+def has_decimals(values: Floats, decimals: Ints | int, is_float32: Mask | bool) -> Mask:
+    """Mark the values that have at most this many decimals, if their precision can show it."""
     with np.errstate(over="ignore", invalid="ignore"):
         ticks = values * 10.0**decimals
-        error = np.abs(ticks) * np.where(is_single, 2.0**-23, 2.0**-49) + 1e-6
+        # The rounding error of a float32, or of a few operations on a float64. Once it nears half a
+        # tick, every value would fit.
+        error = np.abs(ticks) * np.where(is_float32, 2.0**-23, 2.0**-49) + 1e-6
         near = (np.abs(ticks - np.rint(ticks)) <= error) & (error < 0.2)
     return np.asarray(near & ((np.abs(ticks) > 0.5) | (values == 0)))
 
 
-def are_single(values: Floats) -> Mask:
+def fits_float32(values: Floats) -> Mask:
     """Mark the values that a float32 can hold."""
     with np.errstate(over="ignore"):
         return np.asarray(values.astype(np.float32) == values)
 
 
-def grid_of(own: Floats, everyone: Floats) -> Grid | None:
-    """Return the coarsest grid of a class's values. One with few values borrows from all rows."""
-    if len(np.unique(own[: 16 * _ENOUGH_VALUES])) < _ENOUGH_VALUES:
-        if len(np.unique(everyone)) < _FEWEST_VALUES:
+def grid_of(of_class: Floats, of_table: Floats) -> Grid | None:
+    """Return the coarsest grid on which a class's values lie, or None if there is none.
+
+    A class with few distinct values could fit a coarse grid by chance, so the table's values are
+    added to its own, and the two count equally.
+    """
+    # The first rows are enough to tell whether the class has many distinct values.
+    if len(np.unique(of_class[: 16 * _ENOUGH_VALUES])) < _ENOUGH_VALUES:
+        if len(np.unique(of_table)) < MIN_SUPPORT:
             return None
-        own = np.column_stack([np.resize(own, len(everyone)), everyone]).ravel()
-    for decimals, is_single in _precisions(own):
-        fits = on_decimals(own, decimals, is_single) if decimals else own == np.rint(own)
-        if fits.mean() >= 1 - EXCEPTIONS:
-            ticks = np.rint(own[fits] * 10.0**decimals)
+        of_class = np.column_stack([np.resize(of_class, len(of_table)), of_table]).ravel()
+    for decimals, is_float32 in _precisions(of_class):
+        fits = (
+            has_decimals(of_class, decimals, is_float32)
+            if decimals
+            else of_class == np.rint(of_class)
+        )
+        if fits.mean() >= 1 - MAX_VIOLATIONS:
+            ticks = np.rint(of_class[fits] * 10.0**decimals)
             if (largest := np.abs(ticks).max()) >= 2**62:
                 return None
-            step, origin = _step(ticks.astype(np.int64), len(own))
-            # Floats so large are all multiples of something.
+            step, origin = _step(ticks.astype(np.int64), len(of_class))
+            # Beyond 2**53, all floats are multiples of their own spacing, which is no real grid.
             is_real = largest < 2**53 or step > 1000 * np.spacing(largest)
-            return Grid(decimals, step, origin, is_single) if is_real else None
+            return Grid(decimals, step, origin, is_float32) if is_real else None
     return None
 
 
 def _precisions(values: Floats) -> list[tuple[int, bool]]:
-    """Return the numbers of decimals that most of the first values fit, the fewest first."""
-    first, is_single = values[:_GLANCED_VALUES, None], bool(are_single(values).all())
-    fits = on_decimals(first, np.arange(1, MOST_DECIMALS + 1), is_single).mean(axis=0) > 0.8
-    return [(0, False), *((int(place) + 1, is_single) for place in np.flatnonzero(fits))]
+    """Return each number of decimals that is worth trying, fewest first, with `is_float32`."""
+    first, is_float32 = values[:SCREENING_ROWS, None], bool(fits_float32(values).all())
+    # This only shortlists, so its limit is loose. `grid_of` checks all values.
+    fits = has_decimals(first, np.arange(1, MAX_DECIMALS + 1), is_float32).mean(axis=0) > 0.8
+    return [(0, False), *((int(place) + 1, is_float32) for place in np.flatnonzero(fits))]
 
 
 def _step(ticks: Ints, rows: int) -> tuple[int, int]:
-    """Return the longest step and its origin. Short runs propose them, as most lack exceptions."""
+    """Return the longest step between these integers, and its origin.
+
+    One exception would spoil the greatest common divisor of all differences. So short runs of
+    values, most of which have no exception, each propose a step.
+    """
     runs = ticks[: len(ticks) // _ENOUGH_VALUES * _ENOUGH_VALUES].reshape(-1, _ENOUGH_VALUES)
-    proposed = np.gcd.reduce(np.diff(runs[:_GLANCED_VALUES]), axis=1)
+    proposed = np.gcd.reduce(np.diff(runs[:SCREENING_ROWS]), axis=1)
     for step in np.unique(np.append(proposed, np.gcd.reduce(np.diff(ticks))))[::-1].tolist():
         if step > 1:
-            rests = ticks % step
-            origin = int(np.sort(rests)[len(rests) // 2])
-            if np.count_nonzero(rests == origin) >= (1 - EXCEPTIONS) * rows:
+            remainders = ticks % step
+            origin = int(np.sort(remainders)[len(remainders) // 2])
+            if np.count_nonzero(remainders == origin) >= (1 - MAX_VIOLATIONS) * rows:
                 return step, origin
     return 1, 0
 
 
-def closed_set(own: Floats, everyone: Floats, grid: Grid | None) -> Floats | None:
-    """Return the values that a class draws from, if it seldom has a new one, and they have gaps."""
-    own_values, own_counts = np.unique(own, return_counts=True)
-    values, counts = np.unique(everyone, return_counts=True)
-    unseen = np.count_nonzero(counts[values.searchsorted(own_values)] == 1)
+def closed_set_of(of_class: Floats, of_table: Floats, grid: Grid | None) -> Floats | None:
+    """Return the closed set of a class, or None if its values do not form one.
+
+    The class's own values are used if they are closed. A small class seldom shows that, so the
+    table's values are tried next.
+    """
+    class_values, class_counts = np.unique(of_class, return_counts=True)
+    values, counts = np.unique(of_table, return_counts=True)
+    # The values that occur once in the whole sample, and do so in this class.
+    unseen = np.count_nonzero(counts[values.searchsorted(class_values)] == 1)
     allowed = _CLOSED_IF_SPARSE if _is_sparse(values, counts, grid) else _CLOSED
-    if _is_closed(own_counts, _CLOSED):
-        values = own_values
-    elif not (_is_closed(counts, allowed) and unseen <= 1 + 2 * allowed * len(own)):
-        if _is_closed(own_counts, _CLOSED_IF_SPARSE) and _is_sparse(own_values, own_counts, grid):
-            values = own_values
+    if _is_closed(class_counts, _CLOSED):
+        values = class_values
+    elif not (_is_closed(counts, allowed) and unseen <= 1 + 2 * allowed * len(of_class)):
+        if _is_closed(class_counts, _CLOSED_IF_SPARSE) and _is_sparse(
+            class_values, class_counts, grid
+        ):
+            values = class_values
         elif not _are_clock_times(values):
             return None
-    if grid is not None:  # What only other classes hold may lie off the grid of this one.
+    if grid is not None:  # Drop the values of other classes that are off this class's grid.
         snapped = values.copy()
         grid.snap(snapped)
-        values = values[np.isclose(snapped, values, 1e-7, 0) | np.isin(values, own_values)]
+        values = values[np.isclose(snapped, values, 1e-7, 0) | np.isin(values, class_values)]
+    # A set that fills its grid says no more than the grid does.
     return values if grid is None or len(values) < np.ptp(values) / grid.spacing + 0.5 else None
 
 
 def _is_closed(counts: Ints, allowed: float) -> bool:
+    """Return whether the Good-Turing chance of a new value is below ``allowed``."""
     rows = counts.sum()
-    return bool(rows >= _FEWEST_ROWS and np.count_nonzero(counts == 1) < allowed * rows)
+    return bool(rows >= MIN_ROWS and np.count_nonzero(counts == 1) < allowed * rows)
 
 
 def _is_sparse(values: Floats, counts: Ints, grid: Grid | None) -> bool:
-    """Tell whether the middle half of the rows uses few points of the grid."""
+    """Return whether the values between the quartiles use only a few points of the grid."""
     if grid is None:
         return True
     low, high = np.searchsorted(counts.cumsum(), np.array([0.25, 0.75]) * counts.sum())
@@ -158,21 +208,25 @@ def _is_sparse(values: Floats, counts: Ints, grid: Grid | None) -> bool:
 
 
 def _are_clock_times(values: Floats) -> bool:
-    """Tell HHMM, of which a small table has too few repeats to show the gap after each hour."""
+    """Return whether these sorted values are times of day, written as HHMM.
+
+    A small table has too few repeats to show that 60 to 99 never follow an hour. So this looks for
+    that pattern directly, in values that span more than two hours.
+    """
     return bool(
-        np.count_nonzero(values >= 100) >= _FEWEST_ROWS
+        np.count_nonzero(values >= 100) >= MIN_ROWS
         and 0 <= values[0] < values[-1] - 200 <= 2200
         and (values % 100 < 60).all()
         and not (values % 1).any()
     )
 
 
-def heavy_values(line: Floats) -> list[float]:
-    """Return the values that a tenth of the rows hold, and far more than hold those beside them."""
-    values, counts = np.unique(line[~np.isnan(line)], return_counts=True)
-    heavy = []
-    for at in np.flatnonzero(counts >= max(_FEWEST_HEAVY, _HEAVY * counts.sum())).tolist():
+def spikes(column: Floats) -> list[float]:
+    """Return the values that are common, and far more common than the two on each side."""
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    found = []
+    for at in np.flatnonzero(counts >= max(_SPIKE_ROWS, _SPIKE_SHARE * counts.sum())).tolist():
         beside = np.append(counts[max(at - 2, 0) : at], counts[at + 1 : at + 3])
-        if len(beside) and counts[at] >= _SPIKE * np.median(beside):
-            heavy.append(float(values[at]))
-    return heavy
+        if len(beside) and counts[at] >= _SPIKE_RATIO * np.median(beside):
+            found.append(float(values[at]))
+    return found

@@ -1,6 +1,8 @@
-"""The bounded sample that rules are learned from, and what it takes to call something a rule.
+"""The sample of rows that rules are learned from, and the test that a rule is not chance.
 
-The sample is chosen by row number alone, so eager frames, lazy ones and clusters get the same.
+Every column is held as floats, with text replaced by its hash, so that one NumPy search serves all
+dtypes. A candidate rule is accepted if few rows violate it, and far more do once its columns are
+shuffled against each other. That is the idea of a permutation test, with one permutation.
 """
 
 from __future__ import annotations
@@ -19,109 +21,125 @@ from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.samples import MOST_SAMPLED_CELLS, row_cells
 
-EXCEPTIONS = 0.01
-"""The share of rows that may break a rule."""
+# The share of rows that may violate a rule, since real tables have errors. This threshold and the
+# others in this package are set by judgment, unless they give a derivation. None was measured on
+# its own, and benchmarks/new_rows.py measures their joint effect on real tables.
+MAX_VIOLATIONS = 0.01
+# Fewer rows than this show neither a rule between columns nor a closed set.
+MIN_ROWS = 20
+# A pattern needs this many cases, such as repeated values or zeros, before it is tested.
+MIN_SUPPORT = 8
+# Candidates are first screened on this many rows, to save time.
+SCREENING_ROWS = 64
 
-_FEWEST_ROWS = 500
-_SHUFFLED_TIMES, _SHUFFLED_SHARE, _SURPRISE = 10, 0.05, 5
-_MOST_COPIES = 4
+# Even a very wide table is sampled to this many rows, of which 1% is still five.
+_MIN_SAMPLE_ROWS = 500
+# Shuffled columns must violate a rule this many times as often as the real ones, and in at least
+# this share of the rows.
+_SHUFFLED_TIMES, _SHUFFLED_SHARE = 10, 0.05
+# A Bonferroni correction. Where chance gives n violations, it gives none with probability exp(-n).
+# So asking for log(tries) + 5 lets a false rule through in about exp(-5), or 0.7%, of searches.
+_SURPRISE = 5
+# With more rows than this for each distinct one, duplicates are the nature of the table.
+_MAX_DUPLICATION = 4
 
-Line = Callable[[str], Floats]
-"""Gives the values of a column, as `as_line` does."""
+ColumnGetter = Callable[[str], Floats]
+"""Takes a column's name, and returns its values as `float_values` does."""
 
 
 def rule_sample_size(schema: pl.Schema) -> int:
     """Return how many rows of a table, or of one class, rules are learned from."""
     cells = row_cells(schema.to_frame())
-    return min(capacity.rule_rows, max(_FEWEST_ROWS, MOST_SAMPLED_CELLS // cells))
+    return min(capacity.rule_rows, max(_MIN_SAMPLE_ROWS, MOST_SAMPLED_CELLS // cells))
 
 
-def as_line(values: pl.Series) -> Floats:
-    """Return a column as floats, with NaN for what is null or infinite, and a hash for text."""
+def float_values(values: pl.Series) -> Floats:
+    """Return a column as floats, with NaN for a null or an infinity, and a hash for text."""
     if values.dtype in TEXT:
+        # The top 53 bits of the hash fit a float exactly.
         values = (values.cast(pl.String).hash() // 2**11).set(values.is_null(), None)
     elif values.dtype.is_temporal():
         values = values.to_physical()
-    line = (values if values.dtype == pl.Float64 else values.cast(pl.Float64)).to_numpy()
-    return np.where(np.isinf(line), np.nan, line) if np.isinf(line).any() else line
+    floats = (values if values.dtype == pl.Float64 else values.cast(pl.Float64)).to_numpy()
+    return np.where(np.isinf(floats), np.nan, floats) if np.isinf(floats).any() else floats
 
 
-def fingerprints(lines: Sequence[Floats] | Floats) -> Words:
-    """Hash the values that each row has in these lines."""
-    state = np.zeros(len(lines[0]), np.uint64)
-    for line in lines:
-        state += (line + 0.0).view(np.uint64)  # Adding turns -0.0 into 0.0.
+def row_hashes(columns: Sequence[Floats] | Floats) -> Words:
+    """Return a hash of each row's values in these columns."""
+    state = np.zeros(len(columns[0]), np.uint64)
+    for floats in columns:
+        state += (floats + 0.0).view(np.uint64)  # Adding turns -0.0 into 0.0.
         state ^= state >> 32
-        state *= 0xBF58476D1CE4E5B9
+        state *= 0xBF58476D1CE4E5B9  # A multiplier of the SplitMix64 generator.
     return state
 
 
 def distinct_rows(features: Sequence[Floats]) -> Ints:
-    """Put rows in an order that owes nothing to the table's, and leave out the copies.
+    """Return the positions of the distinct rows, shuffled by their hashes.
 
-    Copies would make every column follow from every other. But where rows repeat many times over,
-    as with a few coarse columns, that is what the table is like.
+    Duplicates would make every column seem to determine every other. But they are kept if most rows
+    are duplicates, as with a few coarse columns, because too little would be left.
     """
-    hashes = fingerprints(features)
+    hashes = row_hashes(features)
     order = hashes.argsort()
     is_first = np.append(True, np.diff(hashes[order]) > 0)
-    if _MOST_COPIES * is_first.sum() < len(order):
+    if _MAX_DUPLICATION * is_first.sum() < len(order):
         return hashes.argsort(kind="stable")[np.random.default_rng(0).permutation(len(order))]
     return np.minimum.reduceat(order, np.flatnonzero(is_first))
 
 
-def is_telling(breaks: Any, shuffled_breaks: Any, rows: int, tries: int) -> Any:
-    """Tell whether shuffled columns break a rule far more often, beyond the luck of many tries."""
+def is_significant(violations: Any, shuffled_violations: Any, rows: int, tries: int) -> Any:
+    """Return whether shuffling makes a rule fail far more often, allowing for ``tries`` tests."""
     least = max(_SHUFFLED_SHARE * rows, math.log(tries) + _SURPRISE)
-    return shuffled_breaks >= np.maximum(least, _SHUFFLED_TIMES * breaks)
+    return shuffled_violations >= np.maximum(least, _SHUFFLED_TIMES * violations)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Some rows in random order, as a line for each column.
+    """Sampled rows in random order, as floats.
 
     Attributes
     ----------
-    lines
-        The values, with NaN for a placeholder too.
+    values
+        A matrix with one row for each of the ``names``. Nulls and placeholders are NaN.
     is_number
-        Which columns have an order and can be added, though they may be flags or carried.
-    moves
-        Which columns are blended. All others come from a real row.
+        Which columns can be compared and added. That includes flags and carried numbers.
+    is_interpolated
+        Which columns are interpolated in a new row. The others are copied from a real row.
     has_levels
         Which columns are categories, carried or discrete.
     """
 
     names: tuple[str, ...]
-    lines: Floats
+    values: Floats
     is_number: Mask
-    moves: Mask
+    is_interpolated: Mask
     has_levels: Mask
 
     def __len__(self) -> int:
-        return int(self.lines.shape[1])
+        return int(self.values.shape[1])
 
     def __getitem__(self, rows: Ints) -> Evidence:
-        return replace(self, lines=self.lines.take(rows, axis=1))
+        return replace(self, values=self.values.take(rows, axis=1))
 
-    def line(self, name: str) -> Floats:
-        return np.asarray(self.lines[self._places[name]])
+    def column(self, name: str) -> Floats:
+        return np.asarray(self.values[self._places[name]])
 
     def at(self, rows: Ints, columns: Ints) -> Floats:
-        """Return some cells, row by row. The copy on the way is of whichever are fewer."""
-        if len(rows) * len(self.lines) < len(columns) * len(self):
+        """Return the cells at these rows and columns, with the smaller intermediate copy."""
+        if len(rows) * len(self.values) < len(columns) * len(self):
             return self._rows.take(rows, axis=0).take(columns, axis=1)
-        return self.lines.take(columns, axis=0).take(rows, axis=1).T
+        return self.values.take(columns, axis=0).take(rows, axis=1).T
 
     @cached_property
     def repeats(self) -> Ints:
-        """How many rows of each column hold a value that an earlier one holds."""
-        ordered = np.sort(self.lines, axis=1)
+        """For each column, the number of rows that repeat the value of an earlier row."""
+        ordered = np.sort(self.values, axis=1)
         return np.asarray(np.count_nonzero(ordered[:, 1:] == ordered[:, :-1], axis=1))
 
     @cached_property
     def _rows(self) -> Floats:
-        return np.ascontiguousarray(self.lines.T)
+        return np.ascontiguousarray(self.values.T)
 
     @cached_property
     def _places(self) -> dict[str, int]:

@@ -1,4 +1,8 @@
-"""The user's own rules, from ``rules=``."""
+"""Check and evaluate the constraints that the user passes in ``rules=``.
+
+Each works like a CHECK constraint in SQL: it is a Boolean expression on one row, and only False
+violates it.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +17,13 @@ from imbalance_plugin.errors import ImbalanceError, type_name
 
 Rules = pl.Expr | Sequence[pl.Expr]
 
+# An aggregate or a shift shows on a few rows, and evaluating each row alone is slow.
 _TRIED_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
-class GivenRule:
-    """A Boolean expression, its place in ``rules=``, and the columns of the frame that it sees."""
+class UserRule:
+    """A Boolean expression, its index in ``rules=``, and the columns that are visible to it."""
 
     expression: pl.Expr
     place: int
@@ -26,15 +31,15 @@ class GivenRule:
 
     @property
     def named(self) -> tuple[str, ...]:
-        """The columns that it names. A selector may read others."""
+        """The columns that the expression names. If it has a selector, it may read others too."""
         return tuple(name for name in self.expression.meta.root_names() if name in self.visible)
 
-    def keeps(self, rows: pl.DataFrame) -> Mask:
-        """Mark the rows that do not break it. Null breaks nothing, as in an SQL constraint."""
+    def holds(self, rows: pl.DataFrame) -> Mask:
+        """Mark the rows that satisfy the rule. A null result satisfies it."""
         return self._results(rows, self.expression).fill_null(True).to_numpy()
 
-    def require_one_row(self, rows: pl.DataFrame) -> None:
-        """Raise if a row's result depends on other rows, and so on how they are cut up."""
+    def require_row_wise(self, rows: pl.DataFrame) -> None:
+        """Raise if a row's result depends on other rows, since batching would then change it."""
         rows = rows.head(_TRIED_ROWS)
         alone = self.expression.over(pl.int_range(pl.len()))
         if self.expression.meta.root_names() and not self._results(rows, alone).equals(
@@ -50,8 +55,8 @@ class GivenRule:
             return rows[list(self.visible)].with_columns(_=expression)["_"]
 
 
-def checked_rules(schema: pl.Schema, rules: Rules | None) -> tuple[GivenRule, ...]:
-    """Check ``rules=`` as far as the schema allows."""
+def checked_rules(schema: pl.Schema, rules: Rules | None) -> tuple[UserRule, ...]:
+    """Return the user's rules, or raise unless each gives one Boolean column on this schema."""
     several = rules if isinstance(rules, Sequence) and not isinstance(rules, str) else [rules]
     checked = []
     for place, rule in enumerate(() if rules is None else several):
@@ -68,12 +73,13 @@ def checked_rules(schema: pl.Schema, rules: Rules | None) -> tuple[GivenRule, ..
                 f"rules[{place}] must give one Boolean for each row; it gives {given}. Write a "
                 "comparison, and join several with pl.all_horizontal."
             )
-        checked.append(GivenRule(rule, place, tuple(schema)))
+        checked.append(UserRule(rule, place, tuple(schema)))
     return tuple(checked)
 
 
 @contextmanager
 def _explained(place: int) -> Iterator[None]:
+    """Turn an error of Polars into one that names the rule."""
     try:
         yield
     except pl.exceptions.PolarsError as error:

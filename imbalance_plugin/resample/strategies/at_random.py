@@ -1,4 +1,4 @@
-"""Strategies that pick rows at random, and so need only the class counts."""
+"""Random oversampling and random undersampling, which need only the class counts."""
 
 from collections.abc import Iterator
 
@@ -8,12 +8,16 @@ from imbalance_plugin.plugin_api.small_classes import SmallClasses
 from imbalance_plugin.plugin_api.strategy import Copy, Keep, Strategy
 from imbalance_plugin.plugin_api.task import Task
 
+# Classes up to this size may share one vectorized call. A larger one is worth a call of its own.
+# It is set by judgment, and decides which rows a seed gives.
+_SMALL_CLASS = 4096
+
 
 class RandomOver(Strategy):
-    """Copy the rows of the smaller classes, each as often as the next, give or take one."""
+    """Duplicate the rows of the smaller classes, each equally often, give or take one."""
 
     needs = "counts"
-    small_class = 4096
+    small_class = _SMALL_CLASS
     follows_key = True
 
     def edits(self, task: Task) -> Iterator[Copy]:
@@ -34,7 +38,7 @@ class RandomUnder(Strategy):
 
     effect = "shrink"
     needs = "counts"
-    small_class = 4096
+    small_class = _SMALL_CLASS
     follows_key = True
 
     def edits(self, task: Task) -> Iterator[Keep]:

@@ -1,3 +1,5 @@
+"""What the built-in strategies share: the validation of their options and of a ``model=``."""
+
 import functools
 import math
 from dataclasses import dataclass, fields
@@ -14,7 +16,7 @@ _annotations = functools.cache(get_type_hints)
 
 @dataclass(kw_only=True)
 class BuiltIn(Strategy):
-    """A strategy whose options are checked by their annotations."""
+    """A strategy whose options are validated against their type annotations."""
 
     def __post_init__(self) -> None:
         annotations = _annotations(type(self))
@@ -38,7 +40,7 @@ def require_probabilities(model: Any) -> None:
 
 
 def seeded_copy(model: Any, seed: int) -> Any:
-    """Return an unfitted copy of a scikit-learn model, in which no seed is left open."""
+    """Return an unfitted copy of a scikit-learn model, with every unset ``random_state`` set."""
     from sklearn import base
 
     model = base.clone(model)

@@ -1,4 +1,8 @@
-"""Cleaners that go by each row's nearest row of another class."""
+"""Tomek links and condensing: cleaning strategies that compare each row with its nearest enemy.
+
+A row's *nearest enemy* is the nearest row of another class. A nearest-neighbor classifier gets a
+row right if a kept row of its own class is nearer than that.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,12 +16,12 @@ from imbalance_plugin.plugin_api.strategy import Keep
 from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn
 
-_BLOCK_ROWS = 128
+_BLOCK_ROWS = 128  # Rows that are visited between two searches. It changes no result.
 
 
 @dataclass(kw_only=True)
 class Tomek(BuiltIn):
-    """Remove the rows of Tomek links: pairs of two classes that are each other's nearest.
+    """Remove Tomek links: two rows of different classes that are each other's nearest neighbor.
 
     Tomek (1976), "Two Modifications of CNN".
     """
@@ -29,13 +33,13 @@ class Tomek(BuiltIn):
 
 
 def without_links(task: Task, rows: Ints) -> Ints:
-    """Return those of ``rows`` that are in no link among them."""
+    """Return the ``rows`` that are not in a Tomek link with another of them."""
     points, classes = task.points(), task.classes
     # Every link has an end outside the largest class, so that class need not be searched.
     ends = rows[classes[rows] != np.bincount(classes[rows]).argmax()]
     partners = nearest_neighbors(points, 1, of=ends, among=rows).rows[:, 0]
-    foreign = classes[ends] != classes[partners]
-    ends, partners = ends[foreign], partners[foreign]
+    is_mixed = classes[ends] != classes[partners]
+    ends, partners = ends[is_mixed], partners[is_mixed]
     linked = ~has_nearer(points, 1, of=partners, among=rows, than=ends)
     return rows[~np.isin(rows, [ends[linked], partners[linked]])]
 
@@ -54,37 +58,37 @@ class CondensedNn(BuiltIn):
         points = task.points()
         for code in np.flatnonzero(~task.spared):
             waiting = task.rng.permutation(task.rows(int(code)))
-            rivals = nearest_rivals(task, int(code), waiting)
+            enemies = nearest_enemies(task, int(code), waiting)
             while len(waiting):
-                stored = _stored(points, waiting[:_BLOCK_ROWS], rivals[:_BLOCK_ROWS])
+                stored = _added_to_store(points, waiting[:_BLOCK_ROWS], enemies[:_BLOCK_ROWS])
                 yield Keep(stored)
-                waiting, rivals = waiting[_BLOCK_ROWS:], rivals[_BLOCK_ROWS:]
-                wrong = ~has_nearer(points, 1, of=waiting, among=stored, than=rivals)
-                waiting, rivals = waiting[wrong], rivals[wrong]
+                waiting, enemies = waiting[_BLOCK_ROWS:], enemies[_BLOCK_ROWS:]
+                wrong = ~has_nearer(points, 1, of=waiting, among=stored, than=enemies)
+                waiting, enemies = waiting[wrong], enemies[wrong]
 
 
-def nearest_rivals(task: Task, code: int, rows: Ints) -> Ints:
-    """Return each row's nearest in the spared classes, or in any other if none is spared."""
-    rivals = task.spared[task.classes] if task.spared.any() else task.classes != code
-    return nearest_neighbors(task.points(), 1, of=rows, among=rivals).rows[:, 0]
+def nearest_enemies(task: Task, code: int, rows: Ints) -> Ints:
+    """Return each row's nearest row in the spared classes, or in any other if none is spared."""
+    enemies = task.spared[task.classes] if task.spared.any() else task.classes != code
+    return nearest_neighbors(task.points(), 1, of=rows, among=enemies).rows[:, 0]
 
 
-def _stored(points: Points, rows: Ints, rivals: Ints) -> Ints:
-    """Visit rows that the store gets wrong so far, and return those that join it."""
-    bounds = points.squared_distances(rows, rivals)
+def _added_to_store(points: Points, rows: Ints, enemies: Ints) -> Ints:
+    """Visit in order the rows that the store misclassifies, and return those that join it."""
+    bounds = points.squared_distances(rows, enemies)
     stored = []
     while len(rows):
         stored.append(rows[0])
         distances = points.squared_distances(rows, np.full(len(rows), rows[0]))
-        wrong = (distances > bounds) | ((distances == bounds) & (rivals < rows[0]))
+        wrong = (distances > bounds) | ((distances == bounds) & (enemies < rows[0]))
         wrong[0] = False
-        rows, rivals, bounds = rows[wrong], rivals[wrong], bounds[wrong]
+        rows, enemies, bounds = rows[wrong], enemies[wrong], bounds[wrong]
     return np.array(stored)
 
 
 @dataclass(kw_only=True)
 class OneSidedSelection(BuiltIn):
-    """Drop the rows that one random row of their class already explains, then the Tomek links.
+    """Drop the rows that a random row of their class classifies correctly, then the Tomek links.
 
     Kubat and Matwin (1997), "Addressing the Curse of Imbalanced Training Sets: One-Sided
     Selection". ``n_seeds`` is how many random rows stand for each class.
@@ -99,7 +103,7 @@ class OneSidedSelection(BuiltIn):
         for code in map(int, np.flatnonzero(~task.spared)):
             rows = task.rows(code)
             seeds = task.rng.choice(rows, min(self.n_seeds, len(rows)), replace=False)
-            rivals = nearest_rivals(task, code, rows)
-            stays[rows] = ~has_nearer(task.points(), 1, of=rows, among=seeds, than=rivals)
+            enemies = nearest_enemies(task, code, rows)
+            stays[rows] = ~has_nearer(task.points(), 1, of=rows, among=seeds, than=enemies)
             stays[seeds] = True
         yield Keep(without_links(task, np.flatnonzero(stays)))

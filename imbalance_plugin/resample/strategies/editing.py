@@ -1,4 +1,4 @@
-"""Cleaners that remove the rows whose neighbors disagree with them."""
+"""Edited nearest neighbors (ENN) and its variants, which remove rows unlike their neighbors."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,23 +35,24 @@ class Enn(BuiltIn):
 
 
 def edited(task: Task, rows: Ints, k_neighbors: int, rule: Rule) -> Ints:
-    """Return those of ``rows`` that are spared, or agree with their neighbors among them."""
+    """Return the ``rows`` that are spared, or whose neighbors among ``rows`` share their class."""
     points, classes = task.points(), task.classes
     k = usable_neighbors(task, len(rows), k_neighbors)
     sizes = np.bincount(classes[rows], minlength=len(task.counts))
     stays = np.zeros(len(classes), bool)
     stays[rows] = task.spared[classes[rows]] | (sizes.max() == len(rows))
     undecided = rows[~stays[rows]]
-    # In a large class, most rows soon meet k of their own that are nearer than any foreign row.
+    # A shortcut for a class with over a third of the rows, which changes no result: most of its
+    # rows soon find k of their own class that are nearer than any row of another.
     for code in np.flatnonzero(~task.spared & (3 * sizes > len(rows)) & (sizes < len(rows))):
-        own, foreign = rows[classes[rows] == code], rows[classes[rows] != code]
-        rivals = nearest_neighbors(points, 1, of=own, among=foreign).rows[:, 0]
-        stays[own] = has_nearer(points, k, of=own, among=own, than=rivals)
+        own, others = rows[classes[rows] == code], rows[classes[rows] != code]
+        enemies = nearest_neighbors(points, 1, of=own, among=others).rows[:, 0]
+        stays[own] = has_nearer(points, k, of=own, among=own, than=enemies)
         settled = own if rule == "all" else own[stays[own]]
         undecided = undecided[~np.isin(undecided, settled)]
     if len(undecided):
-        around = classes[nearest_neighbors(points, k, of=undecided, among=rows).rows]
-        verdicts = around if rule == "all" else commonest(around)[:, None]
+        neighbors = classes[nearest_neighbors(points, k, of=undecided, among=rows).rows]
+        verdicts = neighbors if rule == "all" else commonest(neighbors)[:, None]
         stays[undecided] = (verdicts == classes[undecided, None]).all(axis=1)
     return np.flatnonzero(stays)
 
@@ -67,10 +68,10 @@ def usable_neighbors(task: Task, rows: int, k_neighbors: int) -> int:
 
 
 def commonest(votes: Ints) -> Ints:
-    """Return the commonest code in each line. Ties go to the lowest."""
+    """Return the most common class code in each row of votes. The lowest code wins a tie."""
     votes = np.sort(votes, axis=1)
-    tallies = np.column_stack([(votes == vote[:, None]).sum(axis=1) for vote in votes.T])
-    return np.asarray(votes[np.arange(len(votes)), tallies.argmax(axis=1)])
+    counts = np.column_stack([(votes == vote[:, None]).sum(axis=1) for vote in votes.T])
+    return np.asarray(votes[np.arange(len(votes)), counts.argmax(axis=1)])
 
 
 @dataclass(kw_only=True)
@@ -90,12 +91,13 @@ class RepeatedEnn(BuiltIn):
         rows: Ints = np.arange(len(task.classes))
         for _ in with_progress(iter(range(self.max_rounds)), "Rounds"):
             before, rows = len(rows), edited(task, rows, self.k_neighbors, self.rule)
-            if len(rows) == before or has_gone_too_far(task, rows):
+            if len(rows) == before or has_too_small_class(task, rows):
                 break
         yield Keep(rows)
 
 
-def has_gone_too_far(task: Task, rows: Ints) -> bool:
+def has_too_small_class(task: Task, rows: Ints) -> bool:
+    """Return whether a class is now smaller than the smallest was, or empty if none is spared."""
     sizes = np.bincount(task.classes[rows], minlength=len(task.counts))
     least = task.counts.min() if task.spared.any() else 1
     return bool(sizes.min() < least)
@@ -117,7 +119,7 @@ class AllKnn(BuiltIn):
         rows: Ints = np.arange(len(task.classes))
         for k in range(1, self.k_neighbors + 1):
             rows = edited(task, rows, k, self.rule)
-            if has_gone_too_far(task, rows):
+            if has_too_small_class(task, rows):
                 break
         yield Keep(rows)
 
@@ -137,10 +139,11 @@ class NeighborhoodCleaning(BuiltIn):
     def edits(self, task: Task) -> Iterator[Keep]:
         classes = task.classes
         k = usable_neighbors(task, len(classes), self.k_neighbors)
-        guarded = np.flatnonzero(task.spared[classes])
-        around = nearest_neighbors(task.points(), k, of=guarded).rows
+        spared_rows = np.flatnonzero(task.spared[classes])
+        neighbors = nearest_neighbors(task.points(), k, of=spared_rows).rows
         outvoted = (
-            commonest(classes[np.column_stack([guarded, around[:, :-1]])]) != classes[guarded]
+            commonest(classes[np.column_stack([spared_rows, neighbors[:, :-1]])])
+            != classes[spared_rows]
         )
         rows = edited(task, np.arange(len(classes)), k, "majority")
-        yield Keep(np.setdiff1d(rows, around[outvoted]))
+        yield Keep(np.setdiff1d(rows, neighbors[outvoted]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imbalance_plugin.columns.rules.domains import heavy_values
+from imbalance_plugin.columns.rules.domains import spikes
 from imbalance_plugin.errors import counted
 from imbalance_plugin.neighbors.encoding import inverse
 from imbalance_plugin.plugin_api.smote_family import class_neighbors
@@ -13,7 +13,7 @@ from imbalance_plugin.plugin_api.strategy import Edit, Shift
 from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn
 
-_HELD_NUMBERS = 2**18
+_HELD_NUMBERS = 2**18  # Bounds the memory of one block, and changes no result.
 
 
 @dataclass(kw_only=True)
@@ -71,10 +71,10 @@ class Mgs(BuiltIn):
             around = np.column_stack([rows, class_neighbors(task, code, k)])
             if not columns:
                 warn_of_copies(task, code)
-            # A spike, such as a heavy zero, stays in its rows, so it must not pull the others.
-            for line in numbers.T:
-                if heavy := heavy_values(line[rows]):
-                    line[rows[np.isin(line[rows], heavy)]] = np.nan
+            # A spike, such as an excess of zeros, is copied, so leave it out of the covariance.
+            for column in numbers.T:
+                if found := spikes(column[rows]):
+                    column[rows[np.isin(column[rows], found)]] = np.nan
             size = around.shape[1]
             step = max(1, _HELD_NUMBERS // (size * max(1, columns)))
             for chosen in task.spread(len(rows), gain):

@@ -1,4 +1,4 @@
-"""Strategies that shrink a class to the rows that some measure favors."""
+"""Undersampling by prototype selection or generation: NearMiss, centroids and instance hardness."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.columns.encoding import FARTHEST
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.neighbors.partitions import cluster
 from imbalance_plugin.neighbors.search import farthest_distances, nearest_neighbors
@@ -15,6 +16,7 @@ from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn, require_probabilities, seeded_copy
 from imbalance_plugin.threads import parallel_map
 
+# Each tree of the default forest learns from at most this many rows, which bounds its time.
 _TREE_ROWS = 10_000
 
 
@@ -40,33 +42,33 @@ class NearMiss(BuiltIn):
         for code, size in task.shrinking():
             rows = task.rows(code)
             # Where the smallest class must itself shrink, it is measured against all the others.
-            rivals = (
+            reference = (
                 np.flatnonzero(task.classes != code) if code == smallest else task.rows(smallest)
             )
-            k = min(self.k_neighbors, len(rivals))
+            k = min(self.k_neighbors, len(reference))
             if k < self.k_neighbors:
-                rival = "the other classes" if code == smallest else task.name(smallest)
+                whose = "the other classes" if code == smallest else task.name(smallest)
                 task.warn(
                     "few_neighbors",
-                    f"Rows are measured against {counted(k)} of {rival}, too few for "
+                    f"Rows are measured against {counted(k)} of {whose}, too few for "
                     f"k_neighbors={self.k_neighbors}. Collect more rows, or pass k_neighbors={k}.",
                 )
             if self.version == 3:
-                yield from self._shortlisted(task, code, size, rivals, k)
+                yield from self._shortlisted(task, code, size, reference, k)
                 continue
             if self.version == 1:
-                distances = nearest_neighbors(points, k, of=rows, among=rivals).distances
+                distances = nearest_neighbors(points, k, of=rows, among=reference).distances
             else:
-                distances = farthest_distances(points, k, of=rows, among=rivals)
+                distances = farthest_distances(points, k, of=rows, among=reference)
             yield Keep(rows[_least(distances, size)])
 
     def _shortlisted(
-        self, task: Task, code: int, size: int, rivals: Ints, k: int
+        self, task: Task, code: int, size: int, reference: Ints, k: int
     ) -> Iterator[Keep]:
         points, rows = task.points(), task.rows(code)
         m = min(self.m_neighbors, len(rows))
-        shortlist = np.unique(nearest_neighbors(points, m, of=rivals, among=rows).rows)
-        distances = nearest_neighbors(points, k, of=shortlist, among=rivals).distances
+        shortlist = np.unique(nearest_neighbors(points, m, of=reference, among=rows).rows)
+        distances = nearest_neighbors(points, k, of=shortlist, among=reference).distances
         yield Keep(shortlist[_least(-distances, size)])
         if (short := size - len(shortlist)) > 0:
             task.warn(
@@ -75,16 +77,16 @@ class NearMiss(BuiltIn):
                 f"version 1 chose the other {short:,}. Raise m_neighbors= to shortlist more.",
             )
             rest = np.setdiff1d(rows, shortlist)
-            distances = nearest_neighbors(points, k, of=rest, among=rivals).distances
+            distances = nearest_neighbors(points, k, of=rest, among=reference).distances
             yield Keep(rest[_least(distances, short)])
 
 
 def _least(distances: Floats, count: int) -> Ints:
-    """Return the ``count`` lines with the least sums. Ties go to the earlier."""
+    """Return the ``count`` rows of distances with the smallest sums. The earlier row wins a tie."""
     sums: Floats = distances.sum(axis=1)
     # Only those that can be among them are sorted.
-    lines = np.flatnonzero(sums <= np.sort(sums)[:count].max(initial=-np.inf))
-    return lines[sums[lines].argsort(kind="stable")[:count]]
+    rows = np.flatnonzero(sums <= np.sort(sums)[:count].max(initial=-np.inf))
+    return rows[sums[rows].argsort(kind="stable")[:count]]
 
 
 @dataclass(kw_only=True)
@@ -158,7 +160,7 @@ class InstanceHardness(BuiltIn):
         """Return the probability of each row's own class, by a model that did not see the row."""
         from sklearn import ensemble
 
-        matrix, classes = task.points().matrix().clip(-1e30, 1e30), task.classes
+        matrix, classes = task.points().matrix().clip(-FARTHEST, FARTHEST), task.classes
         folds = min(self.folds, len(classes))
         fold_of = np.empty(len(classes), np.int64)
         fold_of[np.lexsort((task.rng.random(len(classes)), classes))] = (

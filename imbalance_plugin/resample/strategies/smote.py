@@ -22,12 +22,13 @@ from imbalance_plugin.plugin_api.strategy import Blend, Copy, Edit
 from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn
 
+# A cluster's mean distance is estimated from at most this many rows, which make 19,900 pairs.
 _MEASURED_ROWS = 200
 
 
 @dataclass(kw_only=True)
 class Smote(BuiltIn):
-    """Add rows on the lines between neighbors of one class.
+    """Add rows by interpolating between neighbors of one class.
 
     Chawla, Bowyer, Hall and Kegelmeyer (2002), "SMOTE: Synthetic Minority Over-sampling
     Technique". With ``categorical="vote"``, each category is the commonest among the source's
@@ -52,6 +53,8 @@ class Smote(BuiltIn):
 
     @property
     def small_class(self) -> int:  # type: ignore[override]
+        # Small classes are searched together by comparing all pairs, which is quadratic in their
+        # size. The limit is set by judgment.
         return 64 if self.categorical == "nearer" else 0
 
     def edits_at_once(self, classes: SmallClasses) -> Iterator[Edit]:
@@ -65,8 +68,8 @@ class Smote(BuiltIn):
 
 
 def _winners(task: Task, voters: Ints) -> Ints:
-    """Return, for each line of voters and each category, a voter with the commonest level."""
-    # Ties go to a random voter, the same for every category, which keeps real pairs together.
+    """Return, for each new row and each category, a voter that has the most common level."""
+    # A random voter breaks ties. It is the same for every category, so real pairs stay together.
     voters = task.rng.permuted(voters, axis=1)
     winners = []
     for codes in task.points().categories.T:
@@ -78,10 +81,10 @@ def _winners(task: Task, voters: Ints) -> Ints:
 
 @dataclass(kw_only=True)
 class BorderlineSmote(BuiltIn):
-    """SMOTE from the rows in danger: those with half or more, but not all, neighbors foreign.
+    """SMOTE from border rows, of whose neighbors half or more, but not all, are of other classes.
 
     Han, Wang and Mao (2005), "Borderline-SMOTE: A New Over-Sampling Method in Imbalanced Data
-    Sets Learning". Kind 2 also steps toward the nearest foreign row, less than half the way.
+    Sets Learning". Kind 2 also steps toward the nearest of those, less than half the way.
     """
 
     kind: Literal[1, 2] = 1
@@ -109,7 +112,7 @@ class BorderlineSmote(BuiltIn):
 
 @dataclass(kw_only=True)
 class Adasyn(BuiltIn):
-    """SMOTE that grows each row in proportion to the foreign rows among its neighbors.
+    """SMOTE that grows each row in proportion to its neighbors of other classes.
 
     He, Bai, Garcia and Li (2008), "ADASYN: Adaptive Synthetic Sampling Approach for Imbalanced
     Learning".
@@ -132,9 +135,9 @@ class Adasyn(BuiltIn):
 
 
 def contested_surroundings(task: Task, code: int, count: int, *, option: str) -> Surroundings:
-    """Like `surroundings`, but ``rows`` means nothing where all of a row's neighbors are foreign.
+    """Like `surroundings`, but ``rows`` is undefined where all neighbors are of other classes.
 
-    Many rows of a rare class are such, and their search can end early.
+    That is true of many rows of a rare class, and lets their search end early.
     """
     members = task.rows(code)
     if len(members) <= count:
