@@ -179,6 +179,16 @@ def test_independent_columns_get_no_rule(seed):
     assert not new_rows(table)["x0"].is_in(table["x0"].implode()).any()
 
 
+@pytest.mark.parametrize("name", ["id", "counter"])
+@pytest.mark.parametrize("formula", [lambda row: row**0.5, lambda row: row * np.pi + 2])
+def test_no_formula_is_learned_from_a_row_identifier(name, formula):
+    table = pl.DataFrame({name: range(1000), "y": [0, 0, 0, 1] * 250})
+    table = table.with_columns(amount=formula(col(name)))
+    assert repr(name) not in reasons(table)["amount"]
+    real = table.filter(y=1)["amount"]
+    assert new_rows(table)["amount"].is_in(real.implode()).mean() < 0.01
+
+
 def test_a_rule_that_the_rare_class_breaks_is_not_forced_on_it():
     rng = np.random.default_rng(0)
     table = blobs(30_000, 150).with_columns(a=rng.random(30_150), b=rng.random(30_150))

@@ -150,13 +150,7 @@ class _RuleFinder:
     def __init__(self, rows: pl.DataFrame, inferred: Mapping[str, InferredColumn]) -> None:
         self._rows, self._inferred, schema = rows, inferred, rows.schema
         kinds = np.array([column.kind for column in inferred.values()])
-        is_number = [
-            schema[name] == pl.Boolean
-            or (
-                has_order(schema[name]) and (column.kind != "category" or column.values is not None)
-            )
-            for name, column in inferred.items()
-        ]
+        is_number = [_is_amount(schema[name], column) for name, column in inferred.items()]
         matrix = np.array([float_values(series(rows, name)) for name in inferred])
         is_interpolated = np.isin(kinds, _INTERPOLATED)
         has_levels = ~np.isin(kinds, ("whole", "continuous"))
@@ -320,6 +314,18 @@ class _RuleFinder:
             relation for relation in found if isinstance(relation, Inequality | Formula)
         ]
         return frozenset(inherited), tuple(constraints)
+
+
+def _is_amount(dtype: pl.DataType, column: InferredColumn) -> bool:
+    """Return whether a column can be part of a formula or an inequality.
+
+    A carried identifier cannot. Its numbers are only labels, and since a new row copies them, any
+    column that was computed from them would be copied too.
+    """
+    if column.kind == "carried" and column.identifies:
+        return False
+    is_code = column.kind == "category" and column.values is None
+    return dtype == pl.Boolean or (has_order(dtype) and not is_code)
 
 
 def _without_redundant(found: Sequence[Relation]) -> tuple[Relation, ...]:

@@ -103,7 +103,7 @@ class Evidence:
     values
         A matrix with one row for each of the ``names``. Nulls and placeholders are NaN.
     is_number
-        Which columns can be compared and added. That includes flags and carried numbers.
+        Which columns can be compared and added. Flags and times can, but identifiers cannot.
     is_interpolated
         Which columns are interpolated in a new row. The others are copied from a real row.
     has_levels
