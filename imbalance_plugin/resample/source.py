@@ -10,12 +10,13 @@ import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from imbalance_plugin import lazy
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.row_weights import WEIGHT, refuse_bad_weights
@@ -165,7 +166,7 @@ class CountedPiece:
 
         columns: list[str] = [*self.strata.columns, WEIGHT]
         if relative is not None:
-            frame = frame.with_row_index(row)
+            frame = cast(Frame, lazy.numbered(frame, row))
             columns.append(row)
         return with_computed(frame, WEIGHT, weigh, columns, pl.Float64()).drop(row, strict=False)
 
