@@ -20,7 +20,7 @@ import imbalance_plugin as imb
 
 PART = "imb_part"
 # These findings restate the class counts, so they are true by construction.
-OF_COUNTS = {"class_imbalance", "too_few_minority", "null_labels"}
+RESTATE_COUNTS = {"class_imbalance", "too_few_minority", "null_labels"}
 
 
 @dataclass
@@ -111,7 +111,7 @@ def print_some_warnings(outcomes, count, seed):
         (each.entry, step, code, text)
         for each in outcomes
         for step, code, text in each.findings + each.warnings
-        if code not in OF_COUNTS
+        if code not in RESTATE_COUNTS
     ]
     drawn = random.Random(seed).sample(messages, min(count, len(messages)))
     print(f"\n## {len(drawn)} of the {len(messages)} warnings that do not restate counts\n")

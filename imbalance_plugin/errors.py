@@ -31,8 +31,7 @@ REFUSALS = (
 )
 """The codes of the refusals that rest on a judgement, which `allow` can overrule."""
 
-# One call shows this many warnings with one code, about a screenful, and counts the rest.
-_MOST_OF_A_KIND = 10
+_MAX_CASES_SHOWN = 3  # More sentences than this make a warning too long to read.
 _PACKAGE_NAMES = {"polars": "Polars", "pyarrow": "PyArrow", "numpy": "NumPy", "scipy": "SciPy"}
 # For each file, the warnings shown so far. Python's default filter shows each only once.
 _shown: dict[str, dict[Any, Any]] = {}
@@ -162,15 +161,14 @@ class Caller:
 
     @contextmanager
     def gathering(self) -> Iterator[Warn]:
-        """Collect warnings, and emit only the first few of each code when the block ends."""
+        """Collect warnings, and issue one for each code as the block ends."""
         gathered: dict[str, dict[Message, None]] = {}
         yield lambda code, message: gathered.setdefault(code, {}).update({message: None})
         for code, distinct in gathered.items():
-            messages = [*map(_text, list(distinct)[:_MOST_OF_A_KIND])]
+            messages = [*map(_text, list(distinct)[:_MAX_CASES_SHOWN])]
             if unshown := len(distinct) - len(messages):
                 messages[-1] += f" The same goes for {unshown:,} more."
-            for message in messages:
-                self.warn(code, message)
+            self.warn(code, " ".join(messages))
 
 
 def _text(message: Message) -> str:

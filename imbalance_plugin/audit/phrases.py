@@ -1,4 +1,4 @@
-"""How findings say their numbers."""
+"""Format the numbers and names in the messages of findings."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ WITHHELD = "one value, which a report may not name,"
 
 
 def percent(share: Any) -> str:
-    """Give a share with enough digits to tell it from 0% and from 100%."""
+    """Format a share with enough digits to tell it from 0% and from 100%."""
     margin = 100 * float(min(share, 1 - share))
     digits = max(1, 1 - math.floor(math.log10(margin))) if margin > 1e-9 else 0
     text = f"{100 * float(share):.{digits}f}"
@@ -20,17 +20,17 @@ def percent(share: Any) -> str:
 
 
 def times(ratio: Any) -> str:
-    """Give ``1.25``, ``12.5`` or ``1,250``."""
+    """Format a ratio as ``1.25``, ``12.5`` or ``1,250``."""
     return f"{float(ratio):.3g}" if ratio < 100 else f"{float(ratio):,.0f}"
 
 
 def multiple(ratio: float) -> str:
-    """Give ``60 times`` or ``1/60 of``."""
+    """Format a ratio as ``60 times`` or ``1/60 of``."""
     return f"{times(ratio)} times" if ratio > 1 else f"1/{times(1 / ratio)} of"
 
 
 def class_sizes(counts: Mapping[Any, int], most: int = 5, *, noun: str = "row") -> str:
-    """Give ``'a' (1 row), 'b' (12 rows)``."""
+    """Format class sizes as ``'a' (1 row), 'b' (12 rows)``."""
     shown = [f"{quoted(label)} ({counted(n, noun)})" for label, n in list(counts.items())[:most]]
     return ", ".join(shown) + (f" and {len(counts) - most:,} more" if len(counts) > most else "")
 

@@ -1,4 +1,4 @@
-"""What counts as a class label."""
+"""Decide whether a column holds class labels, and find labels that are misspelt or missing."""
 
 from __future__ import annotations
 
@@ -16,13 +16,17 @@ from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.schema.proposals import proposes_codes
 from imbalance_plugin.columns.texts import is_missing_mark
 from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
+from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.table.names import column_code, existing, nan_as_null
 
 Use = Literal["count", "score", "rebalance"]
 
-_MANY_CLASSES = 50
-_MANY_AMOUNTS, _RARE_ROWS = 20, 10
-_MOST_VARIANTS = 5
+# These four are judgements, checked against the targets of benchmarks/corpus.py.
+_MANY_CLASSES = 50  # Up to this many values may be classes, however small the table is.
+_MANY_AMOUNTS = 20  # More distinct numbers than this may be amounts, if most of them are rare.
+_RARE_ROWS = 10  # A number with fewer rows than this is rare.
+_MAX_SCALE_STEPS = 10  # A rating from 0 to 5 in half stars has this many steps.
+MAX_VARIANTS_SHOWN = 5  # More sets of spellings make a message too long to read.
 _FREE_TEXT = (pl.String, pl.Categorical)
 
 
@@ -111,7 +115,7 @@ def why_not_categorical(target: str, labels: pl.Series, rows: int) -> str | None
     if labels.dtype.is_float() or labels.dtype.is_decimal():
         is_infinite = labels.cast(pl.Float64).is_infinite()
         fractional = labels.filter((labels != labels.floor()) | is_infinite)
-        if fractional.len():
+        if fractional.len() and not _is_rating_scale(labels, rows):
             return (
                 f"Column {target!r} holds {counted(fractional.len(), 'fractional value')}, such "
                 f"as {fractional[0]}, so it is a measurement and not a class label."
@@ -124,6 +128,14 @@ def why_not_categorical(target: str, labels: pl.Series, rows: int) -> str | None
     return None
 
 
+def _is_rating_scale(labels: pl.Series, rows: int) -> bool:
+    """Return whether the labels are a few evenly spaced numbers with many rows, as 0, 0.5 and 1."""
+    if not 1 < len(labels) - 1 <= _MAX_SCALE_STEPS or rows < FEW_ROWS * len(labels):
+        return False
+    steps = labels.cast(pl.Float64).sort().diff().drop_nulls()
+    return steps.is_finite().all() and steps.round_sig_figs(3).n_unique() == 1
+
+
 def _too_many_for_classes(labels: pl.Series, rows: int) -> bool:
     return labels.len() > max(_MANY_CLASSES, rows / 2)
 
@@ -133,7 +145,7 @@ def require_categorical(
 ) -> None:
     """Refuse a column whose distinct ``labels`` look like ids or measurements.
 
-    A few fractional values, such as 0, 0.5 and 1, may well be classes, so `allow` overrules that.
+    A few fractional values may still be classes, so `allow` overrules the refusal of those.
     """
     if (reason := why_not_categorical(target, labels, rows)) is None:
         return
@@ -148,8 +160,9 @@ def check_classes(
 ) -> None:
     """Refuse a target whose labels are not the classes that the user means.
 
-    ``counts`` has the rows of each of ``labels``, which may repeat or be null. The more that a
-    method's ``use`` rests on each class, the less it lets pass.
+    ``counts`` has the rows of each of ``labels``, which may repeat or be null. ``use`` sets how
+    strict this is: counting only warns of variants, and rebalancing also refuses placeholders and
+    amounts.
     """
     table = pl.DataFrame({"label": labels, "rows": counts}).cast({"rows": pl.Float64})
     distinct, rows = table.drop_nulls().group_by("label").sum().sort("label")
@@ -172,10 +185,25 @@ def check_classes(
             caller.refuse("label_variants", message, warn)
 
 
+def require_no_fractions(target: str, labels: pl.Series, caller: Caller) -> None:
+    """Refuse classes such as 0.5 for a model, since scikit-learn takes them for a measurement."""
+    if has_fractions(labels):
+        caller.refuse(
+            "numeric_target",
+            f"Column {target!r} has classes with fractions, which scikit-learn's classifiers do "
+            f"not accept. Use {column_code(target)}.cast(pl.String).",
+        )
+
+
+def has_fractions(labels: pl.Series) -> bool:
+    return labels.dtype.is_numeric() and bool((labels != labels.floor()).any())
+
+
 def _why_amounts(target: str, labels: pl.Series, rows: pl.Series) -> str | None:
+    """Say why a target of whole numbers looks like amounts, or return None."""
     if not labels.dtype.is_numeric() or len(labels) <= _MANY_AMOUNTS or proposes_codes(target):
         return None
-    # Rare amounts leave gaps between them, and the numbers of classes do not.
+    # Classes are numbered without gaps, whereas rare amounts leave gaps between them.
     if labels[0] in (0, 1) and labels[-1] - labels[0] == len(labels) - 1:
         return None
     if 2 * (rare := int((rows < _RARE_ROWS).sum())) <= len(labels):
@@ -228,15 +256,15 @@ def variants(labels: Iterable[object], dtype: pl.DataType) -> list[list[str]]:
 
 
 def _plain_spelling(label: str) -> str:
-    """Drop enclosing quotes and a closing stop. Other marks have a meaning: ``A+``, ``1.5``."""
+    """Normalize case, spaces, quotes and closing punctuation. Marks as in ``A+`` are kept."""
     text = " ".join(label.split())
     text = re.sub(r"""^(["'])(.+)\1$""", r"\2", text.rstrip(".,; ")).rstrip(".,; ") or text
     text = re.sub(r"^(-?\d+)\.0+$", r"\1", text)
-    return text.casefold() if len(text) > 1 else text  # Letters are classes in both cases.
+    return text.casefold() if len(text) > 1 else text  # "a" and "A" may be two classes.
 
 
 def _about_variants(target: str, found: list[list[str]]) -> str:
-    shown = found[:_MOST_VARIANTS]
+    shown = found[:MAX_VARIANTS_SHOWN]
     more = f"; and {len(found) - len(shown):,} more sets" if found != shown else ""
     return (
         f"Column {target!r} has labels that differ only in case, spacing or punctuation, and each "

@@ -61,6 +61,7 @@ def usable_rows(
         )
     found, counts = series(frame, target).filter(is_usable).value_counts()
     labels.check_classes(target, found, counts, caller, "rebalance")
+    labels.require_no_fractions(target, found, caller)
     if (in_force := weight_in_force(FrameTable(frame), weight, target, caller)) is None:
         return frame.filter(is_usable), np.flatnonzero(is_usable), None
     weights = in_force.of(frame)

@@ -1,4 +1,4 @@
-"""Results that are exact, and yet probably not what the user wants."""
+"""Refuse or warn of a resample that can be done as asked, but is probably a mistake."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.table.spool import require_memory
 from imbalance_plugin.table.strata import Strata
 
+# A judgement: past this factor, over 95% of a small class is made from its few real rows.
 _STEEP_GROWTH = 20
 
 
@@ -66,7 +67,7 @@ def refuse_dropped_weights(request: ResampleRequest, warn: Warn) -> None:
 
 
 def check_drastic_changes(group: Group, sizes: Sequence[int], caller: Caller, warn: Warn) -> None:
-    """Refuse to lose a class unasked. Warn of one that is stretched thin, or drags others down."""
+    """Refuse to lose a class. Warn if a tiny class grows steeply, or if few rows remain at all."""
     for code, (count, size) in enumerate(zip(group.counts, sizes, strict=True)):
         if not size and group.sizes[code]:
             caller.refuse(
@@ -75,8 +76,9 @@ def check_drastic_changes(group: Group, sizes: Sequence[int], caller: Caller, wa
                 "strategy, or grow the class first.",
                 warn,
             )
-        elif is_steep(count, size):
-            warn("steep_growth", steep_growth(group.name(code), count, size, "lower balance="))
+    steep = [code for code, size in enumerate(sizes) if is_steep(group.counts[code], size)]
+    if steep:
+        warn("steep_growth", _steep_growth_in_group(group, sizes, steep))
     if 2 * sum(sizes) < sum(group.counts) and max(sizes) < FEW_ROWS:
         warn("heavy_loss", functools.partial(_heavy_loss, group, sizes))  # Often in every group.
 
@@ -90,6 +92,17 @@ def steep_growth(name: str, count: int, size: int, remedy: str) -> str:
         f"The {counted(count)} of {name} grew to {size:,}, and a model will learn those few by "
         f"heart. Collect more rows, {remedy}, or use weights."
     )
+
+
+def _steep_growth_in_group(group: Group, sizes: Sequence[int], steep: Sequence[int]) -> str:
+    """Describe the smallest of the classes that grew steeply, and count the others."""
+    first, *others = sorted(steep, key=lambda code: group.counts[code])
+    message = steep_growth(group.name(first), group.counts[first], sizes[first], "lower balance=")
+    if not others:
+        return message
+    largest = f"{group.name(others[-1])}, with {counted(group.counts[others[-1]])}"
+    more = f"{len(others):,} more classes, of which the largest is " if len(others) > 1 else ""
+    return f"{message} The same goes for {more}{largest}."
 
 
 def _heavy_loss(group: Group, sizes: Sequence[int]) -> str:

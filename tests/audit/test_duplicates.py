@@ -45,7 +45,7 @@ def test_a_double_load_and_a_join_are_found(without_chance_copies):
     good = without_chance_copies
     partners = np.random.default_rng(0).integers(1, 4, good.height)
     for table in (pl.concat([good, good.head(60)]), good[np.arange(1000).repeat(partners)]):
-        finding, *_ = found(table, "duplicate_rows")
+        [finding] = found(table, "duplicate_rows")
         assert "in every column, beyond" in finding.message
         # A remedy either drops the copies or shows them. No good row is lost.
         shown = table.filter(table.is_duplicated())
@@ -69,7 +69,7 @@ def test_time_and_content_tell_rows_apart(frame):
     for content in (pl.Series(vectors), pl.Series(vectors.tolist())):
         assert not found(frame(visits.with_columns(content=content)), "duplicate_rows")
 
-    finding, _ = found(frame(visits), "duplicate_rows", group="customer")
+    [finding] = found(frame(visits), "duplicate_rows", group="customer")
     assert "in every column but 'visit_id', 'day'," in finding.message
     assert followed(visits, finding).equals(visits)
 
@@ -122,3 +122,26 @@ def test_rows_that_each_hold_one_of_several_amounts_are_equal_by_chance():
     table = DEPENDENT_COLUMNS["zero-heavy"](np.random.default_rng(0), 100_000)
     assert table.is_duplicated().filter(table.max_horizontal() > 0).mean() > 0.1
     assert "duplicate_rows" not in codes(table.imbalance.audit(ignore="placeholder_values"))
+
+
+# With two columns, the estimate of chance takes a few rare pairs of rounded values for copies.
+@pytest.mark.parametrize(("columns", "error"), [(4, 5), (2, 50)])
+def test_the_figures_tell_copies_from_rows_that_are_equal_by_chance(columns, error):
+    rng = np.random.default_rng(0)
+    is_common = pl.Series(rng.random(4000) < 0.5)
+    good = with_noise(labelled(a=4000), columns=columns).drop("y")
+    good = good.select(pl.when(is_common).then(pl.all().round()).otherwise(pl.all()))
+    table = pl.concat([good, good.filter(~is_common).head(120)])
+    [finding] = [f for f in table.imbalance.audit().findings if f.code == "duplicate_rows"]
+    repeats = table.height - table.n_unique()
+    assert f"of the rows ({repeats:,}) repeat another row" in finding.message
+    assert finding.evidence["count_beyond_chance"] == pytest.approx(120, abs=error)
+    assert f"but not about {finding.evidence['count_beyond_chance']} of them" in finding.message
+
+
+def test_customers_who_face_the_same_prices_are_not_duplicates():
+    prices = np.random.default_rng(0).normal(size=(100, 3))
+    table = pl.DataFrame(np.tile(prices, (10, 1))).hstack(labelled(a=800, b=200))
+    table = table.with_columns(customer_id=pl.int_range(pl.len()) // 10)
+    assert not BOTH & {*codes(table.imbalance.audit("y"))}
+    assert found(pl.concat([table, table.head(200)]), "duplicate_rows")

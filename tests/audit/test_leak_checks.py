@@ -99,7 +99,8 @@ def test_missingness_needs_both_odds_and_points(table):
         few_points=gaps(4, 0),
         low_odds=gaps(55, 45),
     )
-    assert columns(found(table, "label_dependent_missingness")) == {"nulls", "nans", "blanks"}
+    groups = [each.evidence["columns"] for each in found(table, "label_dependent_missingness")]
+    assert sorted(groups) == [["nans"], ["nulls", "blanks"]]
     lower = {"missingness_gap": 0.02}
     assert "few_points" in columns(found(table, "label_dependent_missingness", floors=lower))
 
@@ -221,3 +222,27 @@ def test_overlap_sees_an_embedding():
     table = blobs(900, 100, gap=8)
     packed = table.select("y", vector=pl.concat_arr(pl.exclude("y")))
     assert found(packed, "minority_overlap")[0].evidence["safe"] > 0.97
+
+
+def test_the_accuracy_of_a_proxy_is_that_of_all_rows_of_a_table_with_groups():
+    people = labelled(a=1000, b=1000).with_row_index("person").with_columns(flag=RARE)
+    wrong = people.filter(RARE).head(1).with_columns(flag=False, person=pl.lit(9999, pl.UInt32))
+    table = pl.concat([people, wrong[[0] * 111]])
+    options = {"group": "person", "ignore": "duplicate_rows"}
+    assert not found(table, "target_proxy", **options)
+    [finding] = found(table, "target_proxy", floors={"target_proxy": 0.8}, **options)
+    assert finding.evidence["balanced_accuracy"] == pytest.approx((1 + 1000 / 1111) / 2)
+
+
+@pytest.mark.parametrize("rare", [60, 400])
+def test_copies_do_not_make_a_class_of_noise_look_safe(frame, rare):
+    table = with_noise(labelled(a=2000, b=rare))
+    copied = pl.concat([table, *[table.filter(RARE)] * 5])
+    [plain], [finding] = found(table, "minority_overlap"), found(frame(copied), "minority_overlap")
+    assert finding.evidence == plain.evidence
+    assert finding.evidence["safe"] < 0.05
+
+
+def test_rows_that_are_equal_by_chance_still_count_as_neighbors():
+    table = labelled(a=900, b=100).with_columns(flag=RARE, coin=pl.int_range(pl.len()) % 2)
+    assert found(table, "minority_overlap")[0].evidence["safe"] == 1

@@ -116,3 +116,22 @@ def test_gaps_in_the_column_do_not_hide_a_departure(table, gap):
     gappy = pl.when(PLACE % 25 == 24).then(gap).otherwise(refund)
     [finding] = found(table.with_columns(refund=gappy), "partial_leak")
     assert (finding.evidence["count"], finding.evidence["count_elsewhere"]) == (101, 0)
+
+
+def test_columns_that_mark_the_same_rows_are_one_finding(table):
+    table = table.with_columns(flag=first(50), refund=first(50) * 9.5, late=first(150) & ~first(90))
+    together, apart = sorted(found(table, "partial_leak"), key=lambda finding: finding.column)
+    assert (together.evidence["columns"], apart.evidence["columns"]) == (
+        ["flag", "refund"],
+        ["late"],
+    )
+    assert together.remedy.endswith(".drop('flag', 'refund').")
+
+
+@pytest.mark.parametrize(
+    ("size", "marked", "severity"),
+    [(100, 25, "info"), (100, 70, "warning"), (1000, 250, "warning")],
+)
+def test_a_minor_segment_of_a_common_class_in_a_small_table_is_no_warning(size, marked, severity):
+    table = labelled(a=size, b=size).with_columns(flag=first(marked))
+    assert [finding.severity for finding in found(table, "partial_leak")] == [severity]

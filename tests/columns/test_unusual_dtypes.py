@@ -145,6 +145,7 @@ def test_the_estimators_take_decimal_labels():
 
 
 HALVES = TABLE.with_columns(y=(ROW % 6 // 2).clip(0, ROW % 5) / 2)
+UNEVEN = HALVES.with_columns(pl.col("y").replace(0.5, 0.3))  # As if a mean had filled the gaps.
 # These count the values or report on them, whatever they are.
 TAKE_ANY_TARGET = ("audit", "check", "differences", "features", "plot_differences")
 TAKE_ANY_TARGET += ("distribution", "summary")
@@ -153,12 +154,29 @@ TAKE_ANY_TARGET += ("distribution", "summary")
 @pytest.mark.parametrize("method", [name for name in METHODS if name not in TAKE_ANY_TARGET])
 def test_a_few_fractional_labels_are_refused_with_a_code(frame, method):
     with refused("numeric_target"):
-        call(method, HALVES, frame)
+        call(method, UNEVEN, frame)
+
+
+def test_compare_asks_for_half_steps_as_text():
+    with refused("numeric_target") as message:
+        HALVES.imbalance.compare("y")
+    assert "pl.col('y').cast(pl.String)" in message[0]
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "compare"])
+def test_a_scale_in_half_steps_is_like_one_in_whole_steps(method):
+    def outcome(table):
+        try:
+            return [each.shape for each in call(method, table, lambda rows: rows)]
+        except imb.ImbalanceError as error:  # Some methods need two classes, or positive=.
+            return error.code
+
+    assert outcome(HALVES) == outcome(HALVES.with_columns((pl.col("y") * 2).cast(pl.Int64)))
 
 
 @pytest.mark.parametrize("dtype", [pl.Float64, pl.Decimal(3, 1)])
 def test_allowed_fractional_labels_are_classes(frame, dtype):
-    rows = frame(HALVES.cast({"y": dtype}))
+    rows = frame(UNEVEN.cast({"y": dtype}))
     with imb.allow("numeric_target"), warned("numeric_target"):
         grown = collect(rows.imbalance.oversample("y"))
     assert grown["y"].unique_counts().to_list() == [HALVES["y"].unique_counts().max()] * 3

@@ -240,3 +240,13 @@ def test_counts_apply_to_a_group_with_one_class(groups, strategy, size, codes):
 
 def test_counts_apply_to_a_day_with_no_positive(frame):
     assert sizes(frame(blobs(300)).imbalance.undersample("y", counts=100)) == [100]
+
+
+def test_many_tiny_classes_give_one_warning_for_each_cause(frame):
+    labels = np.arange(26).repeat([500, *[2, 3, 4, 5, 4] * 5])
+    table = pl.DataFrame({"x": np.random.default_rng(0).normal(size=len(labels)), "y": labels})
+    with warned("few_neighbors", "steep_growth") as messages:
+        collect(frame(table).imbalance.smote("y", seed=0))
+    assert [text.count("\n") for text in messages.values()] == [1, 1]
+    assert "24 more classes" in messages["steep_growth"]
+    assert "22 more" in messages["few_neighbors"]

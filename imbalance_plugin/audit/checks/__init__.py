@@ -16,6 +16,7 @@ from imbalance_plugin.audit.checks.labels import (
     UnexpectedClass,
 )
 from imbalance_plugin.audit.checks.leaks import IdentifierLeak, TargetProxy
+from imbalance_plugin.audit.checks.level_variants import LevelVariants
 from imbalance_plugin.audit.checks.minority_overlap import MinorityOverlap
 from imbalance_plugin.audit.checks.missing_values import (
     LabelDependentMissingness,
@@ -31,6 +32,7 @@ from imbalance_plugin.audit.checks.population import (
 from imbalance_plugin.audit.checks.rates import LabelDrift, SegmentLabelRate
 from imbalance_plugin.audit.checks.related_rows import RelatedRows
 from imbalance_plugin.audit.checks.relations import ClassShift, DependenceShift
+from imbalance_plugin.audit.checks.repeated_header import RepeatedHeader
 from imbalance_plugin.audit.checks.resampled_rows import ResampledRows
 from imbalance_plugin.audit.checks.rules import BrokenRule
 from imbalance_plugin.audit.checks.sorted_by_label import SortedByLabel
@@ -48,6 +50,7 @@ def imbalance_checks() -> Factories:
         "row_count": RowCount,
         "broken_key": BrokenKey,
         "broken_rule": BrokenRule,
+        "repeated_header": RepeatedHeader,
         "single_class": SingleClass,
         "target_not_categorical": TargetNotCategorical,
         "missing_class": MissingClass,
@@ -73,6 +76,7 @@ def imbalance_checks() -> Factories:
         "sorted_by_label": SortedByLabel,
         "placeholder_values": PlaceholderValues,
         "numbers_as_text": NumbersAsText,
+        "level_variants": LevelVariants,
         "class_imbalance": ClassImbalance,
         "too_few_minority": TooFewMinority,
         "segment_label_rate": SegmentLabelRate,

@@ -15,7 +15,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit.phrases import every_column_but, percent
-from imbalance_plugin.errors import quoted
+from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
@@ -25,10 +25,12 @@ from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import column_code, known_values, series
 
-_LARGE_SHARE = 0.1
-_FEWEST_COPIES = 20
-
+# A judgement: one row is worth a note if it makes up this share of the table, and this many rows.
+_LARGE_SHARE, _MIN_REPEATS = 0.1, 20
+# Once chance gives the sample this many equal pairs, it gives none in under 1% of tables.
 _FEW_PAIRS = 5
+# The estimate of chance is rough, so a message leaves it out if it explains less than this share.
+_NEGLIGIBLE_CHANCE = 0.05
 
 
 class DuplicateRows(Check):
@@ -40,14 +42,11 @@ class DuplicateRows(Check):
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         floor = subject.options.floors["duplicate_rows"]
-        for p_value, evidence in unexplained_duplicates(subject, floor, conflicting=False):
-            label = evidence["label"]
-            where = "In this frame" if label is None else f"In class {quoted(label)}"
+        if found := unexplained_duplicates(subject, floor, conflicting=False):
+            p_value, evidence = found
             yield Finding(
                 column=subject.target,
-                message=f"{where}, {percent(evidence['share'])} of the rows "
-                f"({evidence['count']:,}) repeat another row in "
-                f"{every_column_but(evidence['ignored_columns'])}, beyond what chance explains.",
+                message=_message(subject, evidence, "repeat another row"),
                 remedy=subject.shared(_remedy),
                 evidence=evidence,
                 p_value=p_value,
@@ -56,28 +55,49 @@ class DuplicateRows(Check):
             _note_the_commonest_row(subject)
 
 
+def _message(subject: Subject, evidence: dict[str, Any], predicate: str) -> str:
+    """Say how many rows of a class are affected, and how many of them chance does not explain."""
+    label, affected = evidence["label"], evidence["count_with_chance"]
+    size, excess = subject.counts[label], evidence["count_beyond_chance"]
+    where = "In this frame" if label is None else f"In class {quoted(label)}"
+    message = (
+        f"{where}, {percent(affected / size)} of the rows ({affected:,}) {predicate} in "
+        f"{every_column_but(evidence['ignored_columns'])}"
+    )
+    if affected - excess < _NEGLIGIBLE_CHANCE * affected:
+        message += ", beyond what chance explains."
+    else:
+        message += (
+            f". Chance may explain some, but not about {excess:,} of them, or "
+            f"{percent(excess / size)} of the rows."
+        )
+    if (total := evidence["count_in_all_classes"]) > affected:
+        message += f" Over all classes, {counted(total)} {predicate}."
+    return message
+
+
 def _remedy(subject: Subject) -> str:
-    """Offer to drop rows only where no real row would go with them."""
+    """Write the remedy. It offers to drop duplicates only if no real row would be lost."""
     cause = (
         "Copies on both sides of a split inflate scores. Look for a file loaded twice, a join "
         "that multiplied rows, or resampling before the split."
     )
     sample = subject.sample()
-    hashes = subject.shared(duplicates, telling_columns(subject)).hashes
+    hashes = subject.shared(duplicates, distinguishing_columns(subject)).hashes
     distinct = pl.DataFrame({"row": hashes, "class": sample.classes}).n_unique()
     if distinct == sample.rows.hash_rows().n_unique() and only_copies_are_equal(subject):
         return f"{cause} Drop the copies: .unique(maintain_order=True)."
     return (
-        f"{cause} Mend the source, since dropping equal rows could drop real ones too. See them: "
+        f"{cause} Fix the source, since dropping equal rows could drop real ones too. See them: "
         f".filter({row_code(subject, with_target=True)}.is_duplicated())."
     )
 
 
 def _note_the_commonest_row(subject: Subject) -> None:
-    hashes = subject.shared(duplicates, telling_columns(subject)).hashes
+    hashes = subject.shared(duplicates, distinguishing_columns(subject)).hashes
     hashes = hashes[subject.sample().proportional]
     *_, second, first = 0, 0, *np.sort(np.unique(hashes, return_counts=True)[1])[-2:]
-    if first >= max(_FEWEST_COPIES, _LARGE_SHARE * len(hashes), 2 * second):
+    if first >= max(_MIN_REPEATS, _LARGE_SHARE * len(hashes), 2 * second):
         subject.note(
             f"saw one row make up {percent(first / len(hashes))} of the table, which may be a "
             "default for missing data"
@@ -93,12 +113,11 @@ class ConflictingLabels(Check):
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         floor = subject.options.floors["conflicting_labels"]
-        for p_value, evidence in unexplained_duplicates(subject, floor, conflicting=True):
+        if found := unexplained_duplicates(subject, floor, conflicting=True):
+            p_value, evidence = found
             yield Finding(
                 column=subject.target,
-                message=f"In class {quoted(evidence['label'])}, {percent(evidence['share'])} of "
-                f"the rows ({evidence['count']:,}) equal a row of another class in "
-                f"{every_column_but(evidence['ignored_columns'])}, beyond what chance explains.",
+                message=_message(subject, evidence, "equal a row of another class"),
                 remedy="Look for rows that were labelled twice, and keep the label that you trust. "
                 f"See them: .filter({column_code(subject.target)}.n_unique()"
                 f".over({row_code(subject, with_target=False)}) > 1).",
@@ -117,7 +136,7 @@ class Duplicates:
 
 
 def compared_columns(subject: Subject) -> tuple[str, ...]:
-    """The features and free text, less any identifier, which would make every row differ."""
+    """Return the features and free text, without identifiers, which make every row differ."""
     ids = subject.identifiers
     choice, readings = subject.options.choice, subject.readings
     return tuple(
@@ -125,24 +144,28 @@ def compared_columns(subject: Subject) -> tuple[str, ...]:
     )
 
 
-def telling_columns(subject: Subject) -> tuple[str, ...]:
-    """The columns that tell real rows apart: features, time, group, and lists or the like."""
+def distinguishing_columns(subject: Subject) -> tuple[str, ...]:
+    """Return the columns that tell real rows apart: features, time, entities and nested columns.
+
+    Two customers who buy the same thing at the same price are not duplicates of each other.
+    """
     options = subject.options
-    named = {*compared_columns(subject), *options.group, options.time}
+    entities = (n for n in subject.identifiers if subject.readings[n].identifies == "entities")
+    named = {*compared_columns(subject), *options.group, options.time, *entities}
     return tuple(
         name for name in subject.columns if name in named or is_content(subject.schema[name])
     )
 
 
 def ignored_columns(subject: Subject) -> list[str]:
-    """The columns in which rows may differ and still count as equal."""
-    telling = telling_columns(subject)
-    return [name for name in subject.columns if name not in telling]
+    """Return the columns in which rows may differ and still count as equal."""
+    distinguishing = distinguishing_columns(subject)
+    return [name for name in subject.columns if name not in distinguishing]
 
 
 def row_code(subject: Subject, *, with_target: bool) -> str:
     """Write the expression for the columns that were compared, for a user to paste."""
-    compared = {*telling_columns(subject), *([subject.target] if with_target else [])}
+    compared = {*distinguishing_columns(subject), *([subject.target] if with_target else [])}
     others = ", ".join(repr(name) for name in subject.schema if name not in compared)
     return f"pl.struct(~pl.selectors.by_name({others}))" if others else "pl.struct(pl.all())"
 
@@ -172,19 +195,22 @@ def duplicates(subject: Subject, columns: tuple[str, ...]) -> Duplicates:
 
 def unexplained_duplicates(
     subject: Subject, floor: float, *, conflicting: bool
-) -> Iterator[tuple[float, dict[str, Any]]]:
-    """Yield a p-value and evidence for each class with a floor's share of such rows."""
-    sample, columns = subject.sample(), telling_columns(subject)
+) -> tuple[float, dict[str, Any]] | None:
+    """Return the p-value and evidence of the class with the clearest excess of equal rows, if any.
+
+    A double load repeats rows of every class and is still one cause, so one class stands for all.
+    """
+    sample, columns = subject.sample(), distinguishing_columns(subject)
     if not compared_columns(subject):
         subject.skip("There are no features to compare rows by.")
-        return
+        return None
     found = subject.shared(duplicates, columns)
     # Of m equal rows, m - 1 are repeats. In a conflict, every row is in doubt.
     affected = found.conflicting > 0 if conflicting else found.agreeing / (found.agreeing + 1)
     sampled, sizes = np.bincount(sample.classes), subject.tally["count"].to_numpy()
     if not (np.bincount(sample.classes, affected) / sampled >= floor).any():
         subject.tested(np.ones(len(sizes)))
-        return
+        return None
 
     chance, places = subject.shared(_chance, conflicting)
     scale = (subject.labelled - sizes) / sampled.sum() if conflicting else sizes / sampled
@@ -198,22 +224,28 @@ def unexplained_duplicates(
     )
     subject.tested(p_values)
 
-    names, shares = list(subject.counts), Share(observed, sampled)
-    for (at,) in stats.strongest_first((observed - expected) / sampled, floor, p_values):
-        evidence = {
-            "label": names[at],
-            "count": round(shares.value[at] * sizes[at]),
-            "share": shares.value[at],
-            "share_interval": shares.interval()[at],
-            "share_by_chance": expected[at] / sampled[at],
-            "features": len(columns),
-            "ignored_columns": ignored_columns(subject),
-        }
-        yield p_values[at], evidence
+    excess = (observed - expected) / sampled
+    if not (significant := stats.strongest_first(excess, floor, p_values)):
+        return None
+    (at,) = significant[0]
+    shares = Share(observed, sampled)
+    with_chance = np.round(np.bincount(sample.classes, affected) / sampled * sizes).astype(int)
+    return p_values[at], {
+        "label": list(subject.counts)[at],
+        "count": round(shares.value[at] * sizes[at]),
+        "share": shares.value[at],
+        "share_interval": shares.interval()[at],
+        "share_by_chance": expected[at] / sampled[at],
+        "count_beyond_chance": round(excess[at] * sizes[at]),
+        "count_with_chance": with_chance[at],
+        "count_in_all_classes": with_chance.sum(),
+        "features": len(columns),
+        "ignored_columns": ignored_columns(subject),
+    }
 
 
 def only_copies_are_equal(subject: Subject) -> bool:
-    """Tell whether rows that are equal in every column cannot be separate, real rows."""
+    """Return whether rows that are equal in every column cannot be separate, real rows."""
     rows = subject.sample().rows
     distinct = rows.hash_rows().n_unique()
     if any(series(rows, name).n_unique() == distinct for name in subject.identifiers):
@@ -230,7 +262,7 @@ def only_copies_are_equal(subject: Subject) -> bool:
 
 def _chance(subject: Subject, across_classes: bool) -> tuple[Chance, Array]:
     """Return the chance of copies for the distinct rows, and each sampled row's place in those."""
-    sample, columns = subject.sample(), telling_columns(subject)
+    sample, columns = subject.sample(), distinguishing_columns(subject)
     strata = np.zeros_like(sample.classes) if across_classes else sample.classes
     keys = subject.shared(duplicates, columns).hashes + strata.astype(np.uint64)
     return chance_of_rows(sample.rows[list(columns)], keys, strata)

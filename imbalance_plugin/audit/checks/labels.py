@@ -31,7 +31,7 @@ from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import ALPHA
 from imbalance_plugin.table.names import known_values, name_code
 
-_REMEDY = "Look for a filter or join that dropped it, or a label that was renamed."
+_MISSING_CLASS_REMEDY = "Look for a filter or join that dropped it, or a label that was renamed."
 
 _AS_IN = {"expected": "as expected", "reference": "as in the reference"}
 
@@ -65,7 +65,7 @@ class SingleClass(Check):
         if subject.tally.height == 1:
             [(label, count)] = subject.counts.items()
             yield Finding(
-                # A history knows whether a period may lack a class.
+                # With a history, missing_class judges whether a period may lack a class.
                 severity="info" if _has_history(subject) else "error",
                 column=subject.target,
                 message=f"Column {subject.target!r} has one class, {quoted(label)}, in "
@@ -84,21 +84,18 @@ class TargetNotCategorical(Check):
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         if subject.why_not_categorical:
+            has_fractions = labels.has_fractions(subject.tally["label"])
             yield Finding(
                 severity="error",
                 column=subject.target,
                 # A report is saved, so unlike a refusal it gives no value as an example.
                 message=f"Column {subject.target!r} has "
                 f"{counted(subject.tally.height, 'different value')} in {counted(subject.labelled)}"
-                f", {'some with fractions, ' * _has_fractions(subject.tally['label'])}so it is an "
+                f", {'some with fractions, ' * has_fractions}so it is an "
                 "id or a measurement and not a class label.",
                 remedy=binning_advice(subject.target, subject.schema[subject.target]),
                 evidence={"distinct_values": subject.tally.height, "rows": subject.labelled},
             )
-
-
-def _has_fractions(values: pl.Series) -> bool:
-    return values.dtype.is_numeric() and bool((values != values.floor()).any())
 
 
 class MissingClass(Check):
@@ -114,19 +111,21 @@ class MissingClass(Check):
                 column=subject.target,
                 message=f"No row has the label {listed(absent)}, which classes= names. The labels "
                 f"found are {listed(subject.counts)}.",
-                remedy=_REMEDY,
+                remedy=_MISSING_CLASS_REMEDY,
                 evidence={"labels": absent, "source": "classes"},
             )
         yield from unusual(subject, "missing_class")
         for baseline in subject.shared(baselines):
-            # No rows is the only way to be missing, so one tail of the test counts.
+            # A class can only be missing by having too few rows, so the test is one-sided.
             p_values = baseline.p_values / 2
             for label, share, p in zip(baseline.labels, baseline.theirs, p_values, strict=True):
                 if share and label not in subject.counts and label not in absent:
-                    yield _absence(subject, baseline.source, label, share, p)
+                    yield _missing_class_finding(subject, baseline.source, label, share, p)
 
 
-def _absence(subject: Subject, source: str, label: Any, share: float, p_value: float) -> Finding:
+def _missing_class_finding(
+    subject: Subject, source: str, label: Any, share: float, p_value: float
+) -> Finding:
     # Chance does not explain a label in expected that the frame spells another way.
     spellings = labels.variants([label, *subject.counts], pl.String())
     misspelt = source == "expected" and any(label in alike for alike in spellings)
@@ -136,7 +135,7 @@ def _absence(subject: Subject, source: str, label: Any, share: float, p_value: f
         message=f"No row has the label {quoted(label)}, where the {source} share of "
         f"{percent(share)} would give about {counted(round(share * subject.labelled))}. The "
         f"labels found are {listed(subject.counts)}.",
-        remedy="Spell the label as the frame does." if misspelt else _REMEDY,
+        remedy="Spell the label as the frame does." if misspelt else _MISSING_CLASS_REMEDY,
         evidence={
             "labels": [label],
             "source": source,
@@ -149,7 +148,7 @@ def _absence(subject: Subject, source: str, label: Any, share: float, p_value: f
 
 
 class UnexpectedClass(Check):
-    """A label is outside those that the caller named, or only the test frame has it."""
+    """A label is not among the known ones, or only the test frame has it."""
 
     counts_only = True
 
@@ -163,43 +162,49 @@ class UnexpectedClass(Check):
 
         unreported = dict(subject.counts)
         for source, known in allowed.items():
-            strays = {label: unreported.pop(label) for label in [*unreported] if label not in known}
-            if strays:
-                is_gross = source == "classes" or (
+            unexpected = {
+                label: unreported.pop(label) for label in [*unreported] if label not in known
+            }
+            if unexpected:
+                is_error = source == "classes" or (
                     source == "reference" and bool(with_code(subject, "unexpected_class"))
                 )
                 yield Finding(
-                    severity="error" if is_gross else "warning",
+                    severity="error" if is_error else "warning",
                     column=subject.target,
                     message=f"Column {subject.target!r} has labels that are not in {source}=: "
-                    f"{class_sizes(strays)}.",
+                    f"{class_sizes(unexpected)}.",
                     remedy=f"Map or drop those rows, or add the labels to {source}=.",
-                    evidence={"labels": [*strays], "counts": [*strays.values()], "source": source},
+                    evidence={
+                        "labels": [*unexpected],
+                        "counts": [*unexpected.values()],
+                        "source": source,
+                    },
                 )
         yield from _new_in_test(subject)
 
 
 def _new_in_test(subject: Subject) -> Iterator[Finding]:
-    """A model cannot predict a label that it never saw."""
+    """Report the labels that only the test frame has, since a model cannot predict them."""
     test, target = subject.options.test, subject.target
     if test is None or target not in (schema := test.collect_schema()):
         return
     if schema[target].is_nested() or schema[target] == pl.Object:
         return
     counts = level_counts(test, known_values(schema, target))
-    strays = {
+    unexpected = {
         label: count
         for label, count in counts.items()
         if label is not None and label not in subject.counts
     }
-    if strays:
+    if unexpected:
         yield Finding(
             column=target,
-            message=f"The test frame has labels that this frame lacks: {class_sizes(strays)}. "
+            message=f"The test frame has labels that this frame lacks: {class_sizes(unexpected)}. "
             f"Here they are {listed(subject.counts)}.",
             remedy="If they are the same classes, spell them alike in both frames. If not, a model "
             f"will never predict them, so split again: .imbalance.split({target!r}).",
-            evidence={"labels": [*strays], "counts": [*strays.values()], "source": "test"},
+            evidence={"labels": [*unexpected], "counts": [*unexpected.values()], "source": "test"},
         )
 
 
@@ -215,10 +220,10 @@ class NullLabels(Check):
             target, share = subject.target, count / subject.rows
             nans = f".drop_nans({name_code(target)})" if subject.schema[target].is_float() else ""
             known = their_column(subject, target)
-            usual = known.nulls / known.rows if known and known.rows else 0
+            reference_share = known.nulls / known.rows if known and known.rows else 0
             yield Finding(
                 severity="info"
-                if share <= 2 * usual or (usual and _has_history(subject))
+                if share <= 2 * reference_share or (reference_share and _has_history(subject))
                 else "warning",
                 column=target,
                 message=f"Column {target!r} has no label in {counted(count)} ({percent(share)}). "
@@ -269,6 +274,7 @@ class ClassImbalance(Check):
 
     least_classes = 2
     counts_only = True
+    yields_to = ("repeated_header",)  # The header is then the smallest class.
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         sizes = subject.counts
@@ -288,7 +294,7 @@ class ClassImbalance(Check):
             return
         elif limit is not None:
             severity, verdict = "info", f"within max_ratio={limit:g}"
-        elif source := _foreseen_by(subject, minority):
+        elif source := _baseline_that_agrees(subject, minority):
             severity, verdict = "info", f"{degree}, {_AS_IN[source]}"
         else:
             severity, verdict = "info" if degree == "mild" else "warning", degree
@@ -317,8 +323,11 @@ class ClassImbalance(Check):
         )
 
 
-def _foreseen_by(subject: Subject, minority: Any) -> str | None:
-    """Name the baseline that has the same imbalance. It would otherwise warn on every run."""
+def _baseline_that_agrees(subject: Subject, minority: Any) -> str | None:
+    """Return ``"expected"`` or ``"reference"`` if that has the table's class shares, or None.
+
+    An imbalance that the user already knows of would otherwise warn on every run.
+    """
     floor = subject.options.floors["prevalence_mismatch"]
     if _has_history(subject):
         return "reference"
@@ -334,6 +343,7 @@ class TooFewMinority(Check):
     """A class is too small to learn from or to measure."""
 
     counts_only = True
+    yields_to = ("repeated_header",)
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         required = subject.options.min_count or 0
@@ -342,7 +352,7 @@ class TooFewMinority(Check):
             sizes, noun = _groups_by_class(subject, group, max(required, FEW_ROWS)), "group"
         # A small batch with the reference's class shares has small classes, and nothing is wrong.
         is_foreseen = all(
-            _foreseen_by(subject, label) == "reference"
+            _baseline_that_agrees(subject, label) == "reference"
             for label, size in sizes.items()
             if size < FEW_ROWS
         )
@@ -367,7 +377,7 @@ class TooFewMinority(Check):
 
 
 def _groups_by_class(subject: Subject, group: Sequence[str], enough: int) -> dict[Any, int]:
-    """Count the groups of each class, at least up to ``enough``. A row with none is its own."""
+    """Count each class's groups, exactly up to ``enough``. A row with no group counts as one."""
     rows = subject.table.select([subject.target, *group])
     found = pl.concat(rows.map_batches(functools.partial(_groups, subject.target, group, enough)))
     count = pl.col("group").drop_nulls().n_unique() + pl.col("group").null_count()

@@ -1,33 +1,35 @@
 """Checks of whether one column alone predicts the label, out of fold.
 
-The model is a table: cut the column into bins, and let each bin vote for the class of which it
-holds the largest part. Every class weighs the same, both in the cuts and in the score, so a rare
-class counts as much as a common one.
+The model is a lookup table, as in the One Rule classifier (OneR). The column is cut into bins, and
+each bin predicts the class that has the largest share of its rows there. Every class has the same
+total weight, both in the cuts and in the score, so a rare class counts as much as a common one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Array
+from imbalance_plugin.arrays import Array, Ints
 from imbalance_plugin.audit.checks.related_rows import copied_rows
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns.dtypes import is_category, is_measurable
+from imbalance_plugin.options import random_stream
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import name_code, nan_as_null, series
 
-_FOLDS = 5
+_FOLDS = 5  # The usual number for cross-validation.
+# A bin that straddles the border of two classes then costs at most 3% of one class's recall.
 _BINS_PER_CLASS = 32
-_MOST_CLASSES = 100
-_MOST_ROWS = 40_000
+_MAX_CLASSES = 100  # The table of votes grows with the square of the number of classes.
+_MAX_ROWS = 40_000  # The standard error of an accuracy is then at most a quarter of a point.
 
 
 class IdentifierLeak(Check):
@@ -59,7 +61,7 @@ class IdentifierLeak(Check):
 
 
 class TargetProxy(Check):
-    """One column alone all but gives the label away."""
+    """One column alone predicts the label almost perfectly."""
 
     needs = ("features",)
     least_classes = 2
@@ -81,12 +83,18 @@ class TargetProxy(Check):
 
 @dataclass(frozen=True)
 class Prediction:
-    """The ``hits`` of one column in each class, and how often it ``named`` each class."""
+    """How well one column predicts the label.
+
+    For each class, ``sizes`` counts its rows, ``hits`` those that were predicted correctly, and
+    ``predicted`` the rows of any class that were assigned to it. If rows are related, these count
+    them all, and ``independent`` holds the result on independent rows, on which the test rests.
+    """
 
     column: str
     hits: Array
-    named: Array
+    predicted: Array
     sizes: Array
+    independent: Prediction | None = None
 
     @property
     def accuracy(self) -> float:
@@ -99,14 +107,16 @@ class Prediction:
 
     @property
     def skill(self) -> float:
-        """0 for guessing, 1 for never being wrong."""
+        """The balanced accuracy, rescaled so that guessing gives 0 and no mistake gives 1."""
         return (self.accuracy - self.chance) / (1 - self.chance)
 
     @property
     def p_value(self) -> float:
+        if self.independent:
+            return self.independent.p_value
         # Each row is both tested and learned from, so a lucky pair of rows scores twice. The
-        # square root takes that second count back.
-        tails = stats.at_least(self.hits, self.sizes.sum(), self.sizes, self.named)
+        # square root corrects for that.
+        tails = stats.at_least(self.hits, self.sizes.sum(), self.sizes, self.predicted)
         return min(1.0, float(np.sqrt(tails.min())) * (len(tails) if len(tails) > 2 else 1))
 
     @property
@@ -118,9 +128,11 @@ class Prediction:
 
     @property
     def evidence(self) -> dict[str, Any]:
+        design_effects = np.maximum(self.sizes / (self.independent or self).sizes, 1)
+        recalls = Share(self.hits, self.sizes, design_effects)
         return {
             "balanced_accuracy": self.accuracy,
-            "balanced_accuracy_interval": Share(self.hits, self.sizes).interval().mean(axis=0),
+            "balanced_accuracy_interval": recalls.interval().mean(axis=0),
             "chance": self.chance,
             "skill": self.skill,
             "rows": self.sizes.sum(),
@@ -128,55 +140,80 @@ class Prediction:
 
 
 def predictors(subject: Subject, columns: Sequence[str], floor: float) -> Iterator[Prediction]:
-    """Yield the columns whose skill reaches the floor, best first."""
+    """Yield the columns whose skill reaches the floor, best first.
+
+    A column must reach it twice: on independent rows, so that it cannot score by recognizing a
+    group, and on all rows, so that the reported figure is true of the table.
+    """
     if not columns:
         return
-    sample = subject.sample()
-    places, classes, folds = _rows_in_folds(subject, subject.shared(_separate), sample.classes)
-    sizes = np.bincount(classes)
-    if len(sizes) < 2:
-        subject.skip(f"It needs two classes with {_FOLDS} independent rows each.")
-        return
-    found = []
-    for name in columns:
-        values = series(sample.rows, name).gather(places)
-        guesses = _out_of_fold(values, name in subject.identifiers, classes, folds)
-        hits = np.bincount(classes[guesses == classes], minlength=len(sizes))
-        found.append(Prediction(name, hits, np.bincount(guesses, minlength=len(sizes)), sizes))
-    subject.tested([each.p_value if each.skill >= floor else 1 for each in found])
-    yield from sorted((each for each in found if each.skill >= floor), key=lambda p: -p.skill)
-
-
-def _separate(subject: Subject) -> Array:
-    """Of the independent rows, keep one of each class among copies."""
-    sample, copies = subject.sample(), subject.shared(copied_rows)
-    places = sample.independent
-    if copies is None:
-        return places
-    groups = sample.rows.select(copies.groups(subject.schema)).to_series().gather(places)
-    pairs = pl.DataFrame({"group": groups, "class": sample.classes[places]})
-    return np.compress(pairs.to_struct().is_first_distinct() | groups.is_null(), places)
-
-
-def _rows_in_folds(subject: Subject, places: Array, classes: Array) -> tuple[Array, Array, Array]:
-    """Pick rows of each class that has enough, number those classes, and deal out the folds."""
-    classes = classes[places]
-    usable = np.flatnonzero(np.bincount(classes) >= _FOLDS)[:_MOST_CLASSES]
+    sample, independent = subject.sample(), subject.shared(_independent_rows)
+    usable = np.flatnonzero(np.bincount(sample.classes[independent]) >= _FOLDS)[:_MAX_CLASSES]
     if len(usable) < len(subject.counts):
         subject.note(
             f"used {len(usable):,} of the {len(subject.counts):,} classes: those with {_FOLDS} "
-            f"independent rows, and {_MOST_CLASSES} at most"
+            f"independent rows, and {_MAX_CLASSES} at most"
         )
-    ranks = pl.DataFrame({"class": classes}).select(pl.int_range(pl.len()).over("class"))
-    rank = ranks.to_series().to_numpy()
-    most = _MOST_ROWS // max(len(usable), 1)
-    if (rank >= most).any():
-        subject.note(f"scored each column on a sample of at most {most:,} rows of each class")
-    keep = np.isin(classes, usable) & (rank < most)
-    return places[keep], np.searchsorted(usable, classes[keep]), rank[keep] % _FOLDS
+    if len(usable) < 2:
+        subject.skip(f"It needs two classes with {_FOLDS} independent rows each.")
+        return
+    folds = _Folds.of(subject, independent, usable)
+    found = [each for name in columns if (each := folds.score(subject, name)).skill >= floor]
+    subject.tested([each.p_value for each in found] + [1] * (len(columns) - len(found)))
+    if found and len(independent) < sample.rows.height:
+        shuffled = random_stream("shuffle", subject.options.seed).permutation(sample.rows.height)
+        folds = _Folds.of(subject, shuffled, usable)
+        found = [replace(folds.score(subject, each.column), independent=each) for each in found]
+    yield from sorted((each for each in found if each.skill >= floor), key=lambda p: -p.skill)
+
+
+def _independent_rows(subject: Subject) -> Ints:
+    return without_duplicates(subject, subject.sample().independent)
+
+
+def without_duplicates(subject: Subject, positions: Ints) -> Ints:
+    """Keep the first of each class's duplicates among these sampled rows.
+
+    Rows that are equal by chance all stay.
+    """
+    sample, copies = subject.sample(), subject.shared(copied_rows)
+    if copies is None:
+        return positions
+    groups = sample.rows.select(copies.groups(subject.schema)).to_series().gather(positions)
+    pairs = pl.DataFrame({"group": groups, "class": sample.classes[positions]})
+    return np.compress(pairs.to_struct().is_first_distinct() | groups.is_null(), positions)
+
+
+@dataclass(frozen=True)
+class _Folds:
+    """The ``positions`` of some sampled rows, with the class and the fold of each."""
+
+    positions: Ints
+    classes: Ints
+    folds: Ints
+
+    @classmethod
+    def of(cls, subject: Subject, shuffled: Ints, usable: Ints) -> _Folds:
+        """Assign the rows of the ``usable`` classes to stratified folds, and renumber those."""
+        classes = subject.sample().classes[shuffled]
+        ranks = pl.DataFrame({"class": classes}).select(pl.int_range(pl.len()).over("class"))
+        rank = ranks.to_series().to_numpy()
+        most = _MAX_ROWS // len(usable)
+        if (rank >= most).any():
+            subject.note(f"scored each column on a sample of at most {most:,} rows of each class")
+        keep = np.isin(classes, usable) & (rank < most)
+        return cls(shuffled[keep], np.searchsorted(usable, classes[keep]), rank[keep] % _FOLDS)
+
+    def score(self, subject: Subject, name: str) -> Prediction:
+        values = series(subject.sample().rows, name).gather(self.positions)
+        guesses = _out_of_fold(values, name in subject.identifiers, self.classes, self.folds)
+        sizes = np.bincount(self.classes)
+        hits = np.bincount(self.classes[guesses == self.classes], minlength=len(sizes))
+        return Prediction(name, hits, np.bincount(guesses, minlength=len(sizes)), sizes)
 
 
 def _out_of_fold(values: pl.Series, is_code: bool, classes: Array, folds: Array) -> Array:
+    """Predict the class of each row from a lookup table that was fitted on the other folds."""
     unordered = is_code or is_category(values.dtype)
     ranks = value_ranks(values)
     order = np.argsort(ranks, kind="stable")

@@ -22,9 +22,8 @@ from imbalance_plugin.stats.design_effect import design_effect, typical_sizes, w
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import known_values
 
-MOST_LEVELS = 1000
-
-_DRAWN_SEGMENTS, _DRAWN_CLASSES = 20, 4
+MAX_LEVELS = 1000  # Bounds the table of counts, and the number of tests to correct for.
+_DRAWN_SEGMENTS, _DRAWN_CLASSES = 20, 4  # As many as fit in the charts of a report's page.
 
 
 class LabelDrift(Check):
@@ -47,8 +46,8 @@ class LabelDrift(Check):
         if undated := subject.labelled - int(table.totals[:, 0].sum()):
             subject.note(f"left out {counted(undated)} with no {time!r}")
 
-        # A lasting change raises the rest that each later period is compared with, and so hides
-        # itself. The periods from each one to the last are therefore tested together as well.
+        # Each period is compared with all the others. A lasting change also moves those others,
+        # so the span from each period to the last is tested too, as a change point.
         singles = [(at, at + 1) for at in range(periods == 2, periods)]
         spans = singles + [(at, periods) for at in range(2, periods - 1)]
         counts = np.array([table.counts[start:stop].sum(axis=0) for start, stop in spans])
@@ -57,13 +56,13 @@ class LabelDrift(Check):
 
         floor = subject.options.floors["label_drift"]
         found = list(differing_rates(subject, counts, sizes, table.totals, floor))
-        told: dict[Any, bool] = {}
+        reported: dict[Any, bool] = {}
         covered: set[tuple[Any, int]] = set()
         for line, p_value, evidence in found:
             start, stop = spans[line]
             lasting, label = stop > start + 1, evidence["label"]
             # A lasting change explains the single periods that differ, and the other way round.
-            if (label in told and (lasting or told[label])) or (label, start) in covered:
+            if (label in reported and (lasting or reported[label])) or (label, start) in covered:
                 continue
             # A high season makes every other period look low.
             if others := [at for each, at in covered if each == label]:
@@ -71,7 +70,7 @@ class LabelDrift(Check):
                 again = differing_rates(subject, counts[[line]], sizes[[line]], rest, floor)
                 if not any(x["label"] == label and p < stats.ALPHA / periods for _, p, x in again):
                     continue
-            told[label] = lasting
+            reported[label] = lasting
             name = period_name(table.levels[start])
             when = f"from {name} on" if lasting else f"in the period that starts at {name}"
             if not lasting:
@@ -81,7 +80,7 @@ class LabelDrift(Check):
                     if other < len(singles) and figures["label"] == label
                     if (figures["ratio"] > 1) == (evidence["ratio"] > 1)
                 }
-                start, stop = _season(start, alike)
+                start, stop = _run_of_periods(start, alike)
                 covered |= {(label, at) for at in range(start, stop)}
             if stop > start + 1 and not lasting:
                 season = table.counts[start:stop].sum(axis=0, keepdims=True)
@@ -101,7 +100,7 @@ class LabelDrift(Check):
             )
 
 
-def _season(period: int, alike: set[int]) -> tuple[int, int]:
+def _run_of_periods(period: int, alike: set[int]) -> tuple[int, int]:
     """Return the start and the end of the unbroken run of periods that differ as this one does."""
     start, stop = period, period + 1
     while start - 1 in alike:
@@ -124,7 +123,7 @@ class SegmentLabelRate(Check):
             table = by_segment(subject, name)
             subject.log.rates += _charts(subject, "segment", name, table, _DRAWN_SEGMENTS)
             if table.left_out:
-                subject.note(f"tested the {MOST_LEVELS:,} commonest values of {name!r}")
+                subject.note(f"tested the {MAX_LEVELS:,} commonest values of {name!r}")
             first = int(len(table.levels) == 2)  # Each of two segments is the other's rest.
             for line, p_value, evidence in differing_rates(
                 subject, table.counts[first:], table.group_sizes[first:], table.totals, floor
@@ -145,8 +144,9 @@ class SegmentLabelRate(Check):
 
 @dataclass(frozen=True)
 class Breakdown:
-    """``counts`` has a line for each of ``levels``, and a column for each class, largest first.
+    """A contingency table of the classes by the ``levels`` of a column.
 
+    ``counts`` has a line for each level, and a column for each class, largest first.
     Each cell holds its rows, their weight, and the sum of the squares of their weights.
     ``totals`` also counts the ``left_out`` levels. ``group_sizes`` holds the size of the average
     row's group within each level.
@@ -172,10 +172,10 @@ def by_period(subject: Subject) -> Breakdown:
     assert time is not None
     cells, levels = _count(subject, period_start(subject.frame, time, every))
     cells, levels = cells.drop_nulls("level"), levels.drop_nulls("level").sort("level")
-    if levels.height > MOST_LEVELS:
+    if levels.height > MAX_LEVELS:
         raise ImbalanceError(
             f"every={every!r} cuts {time!r} into {levels.height:,} periods, and the limit is "
-            f"{MOST_LEVELS:,}. Pass a longer one."
+            f"{MAX_LEVELS:,}. Pass a longer one."
         )
     return _breakdown(subject, cells, levels)
 
@@ -187,8 +187,8 @@ def rates(subject: Subject, counts: Array, group_sizes: Any) -> Share:
     _, hits, squares = np.moveaxis(counts, -1, 0)
     total, all_squares = (each.sum(axis=1, keepdims=True) for each in (hits, squares))
     if subject.weights:
-        usual = (squares.sum(axis=0) + 1e-12) / (hits.sum(axis=0) + 1e-12)
-        effect = effect * weight_effect(hits, squares, total, all_squares, usual)
+        typical_weight = (squares.sum(axis=0) + 1e-12) / (hits.sum(axis=0) + 1e-12)
+        effect = effect * weight_effect(hits, squares, total, all_squares, typical_weight)
     return Share(hits, total, effect)
 
 
@@ -201,20 +201,20 @@ def differing_rates(
     p_values = stats.two_share_test(inside, rest)
     ratios = stats.ratio(inside.value, rest.value)
     effects = stats.fold_change(ratios)
-    if len(totals) == 2:  # Both classes tell the same story, so the smaller one tells it if it can.
+    if len(totals) == 2:  # Two classes mirror each other, so report the smaller one if possible.
         effects[effects[:, 1] >= floor, 0] = 0
     subject.tested(p_values[:, 1] if len(totals) == 2 else p_values)
 
     names: Sequence[Any] = list(subject.counts)
     if found := stats.strongest_first(effects, floor, p_values):
         intervals, ratio_intervals = inside.interval(), stats.ratio_interval(inside, rest)
-        ours, others = inside.value, rest.value
+        rate, others = inside.value, rest.value
     for at in found:
         evidence = {
             "label": names[at[1]],
             "count": int(counts[at][0]),
             "rows": int(counts[at[0], :, 0].sum()),
-            "rate": ours[at],
+            "rate": rate[at],
             "rate_interval": intervals[at],
             "rate_elsewhere": others[at],
             "ratio": ratios[at],
@@ -246,7 +246,7 @@ def _count(subject: Subject, key: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def _breakdown(subject: Subject, cells: pl.DataFrame, levels: pl.DataFrame) -> Breakdown:
-    shown = levels.head(MOST_LEVELS)
+    shown = levels.head(MAX_LEVELS)
     placed = cells.join(subject.tally.select("label").with_row_index("class"), on="label").join(
         shown.select("level").with_row_index("line"), on="level", how="left", nulls_equal=True
     )
@@ -267,7 +267,7 @@ def _breakdown(subject: Subject, cells: pl.DataFrame, levels: pl.DataFrame) -> B
 def _charts(
     subject: Subject, kind: str, name: str, table: Breakdown, most: int | None
 ) -> list[dict[str, Any]]:
-    """Give the rate in each level for the smallest classes. The largest is what they leave."""
+    """Return chart data: the rate of each small class in each level. The largest is left out."""
     if not table.levels:
         return []
     shares = rates(subject, table.counts[:most], table.group_sizes[:most])
