@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.columns import labels, provenance
+from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.dtypes import TEXT, is_number
 from imbalance_plugin.columns.roles import GroupOption, group_key, grouping, number_column
 from imbalance_plugin.columns.row_weights import (
@@ -25,7 +25,13 @@ from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.metrics.clusters import CLUSTER, GROUP
-from imbalance_plugin.related.resampled import by_mark, by_provenance, mark_of, refuse_to_score
+from imbalance_plugin.related.resampled import (
+    by_mark,
+    by_provenance,
+    by_values,
+    mark_of,
+    refuse_to_score,
+)
 from imbalance_plugin.related.ties import find_tie
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
 from imbalance_plugin.table.names import Names, column, existing, known_values, quotient
@@ -138,8 +144,7 @@ class Predictions:
 
     def ready(self, frame: AnyFrame) -> Predictions:
         """Refuse resampled rows, and infer the clusters unless ``group`` settles them."""
-        if self.resampled_by or provenance.present(self.schema):
-            refuse_to_score(self.caller, self._resampled(FrameTable(frame)), self.called)
+        refuse_to_score(self.caller, self._resampled(frame), self.called)
         if self.group is not None:
             return self
         if GROUP in self.schema:
@@ -207,21 +212,25 @@ class Predictions:
             refuse_bad_weights(self.weight, count(~is_amount(pl.col("weight"))))
         return table
 
-    def _resampled(self, table: FrameTable) -> str | None:
+    def _resampled(self, frame: AnyFrame) -> str | None:
         """Describe the evidence that rows to be scored were resampled, if there is any.
 
         If ``by`` separates a training part from held-out ones, only the held-out rows matter.
         """
-        by = list(self.groups.values())
-        parts = find_split_markers(table, by)
-        if not parts:
-            return by_provenance(table) or by_mark(self.resampled_by)
+        table, by = FrameTable(frame), list(self.groups.values())
         trains = []
-        for name in parts:
-            values = table.frame.lazy().select(column(name).unique()).collect().to_series()
+        for name in find_split_markers(table, by) if by else ():
+            values = frame.lazy().select(column(name).unique()).collect().to_series()
             training = values.filter(is_training_row(name, values))
             trains.append(column(name).is_in(training.implode()).fill_null(False))
-        return by_provenance(table, among=~pl.all_horizontal(trains))
+        if trains:
+            table = FrameTable(frame.lazy().filter(~pl.all_horizontal(trains)))
+        outputs = [name for name in (self.prediction, self.score, self.weight) if name]
+        return (
+            by_provenance(table)
+            or by_mark(None if trains else self.resampled_by)
+            or by_values(table, table, [self.target], [*outputs, *by])
+        )
 
     def _table(
         self,

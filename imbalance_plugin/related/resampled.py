@@ -1,14 +1,14 @@
 """Know rows that were resampled, and refuse to test on them.
 
-There are three witnesses. Provenance columns say so. The very frame that ``resample`` returned has
-a *mark*, which no frame that is derived from it inherits. And blends show in their values.
+There are three kinds of evidence. Provenance columns say so. The very frame that ``resample``
+returned has a *mark*, which no frame that is derived from it inherits. And interpolated rows show
+in their values. Each ``by_`` function returns its evidence as the end of a sentence, or None.
 
 The results of ``with_split`` and ``with_fold`` have a mark too, which names their new column.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ import polars as pl
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.errors import Caller, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, unguarded
-from imbalance_plugin.related.blends import ends_in_blends
+from imbalance_plugin.related.interpolated import find_interpolation
 from imbalance_plugin.table.table import FrameTable, Table
 
 _MARK = "_imbalance_mark"
@@ -59,29 +59,36 @@ def by_mark(strategy: str | None) -> str | None:
     return strategy and f"is the result of resampling with {strategy!r}"
 
 
-def by_provenance(table: Table, among: pl.Expr | None = None) -> str | None:
+def by_provenance(table: Table) -> str | None:
     if provenance.ORIGIN not in provenance.present(table.schema):
         return None
-    is_new = provenance.is_new_row() if among is None else provenance.is_new_row() & among
-    count = sum(table.map(functools.partial(_count, is_new)))
+    count = sum(table.map(_count_new_rows))
     return f"has {counted(count)} made by resampling" if count else None
 
 
 def by_values(
-    table: Table, labels: Table, targets: Sequence[str], but: Collection[str] = ()
+    table: Table,
+    labels: Table | None,
+    targets: Sequence[str],
+    but: Collection[str] = (),
+    other_part: Table | None = None,
 ) -> str | None:
-    """Ask whether the table ends in blends. ``labels`` holds the targets, and is cheap to read."""
+    """Test each target's classes for interpolated rows. `find_interpolation` has the options."""
     for target in targets:
-        if (label := ends_in_blends(table, labels, target, (*targets, *but))) is not None:
+        found = find_interpolation(
+            table, target, but=(*targets, *but), labels=labels, other_part=other_part
+        )
+        if found is not None:
             return (
-                f"ends in rows of class {quoted(label)} that lie between earlier rows of that "
-                "class, as those that SMOTE makes do"
+                f"seems to hold rows that SMOTE made: about {found.share:.0%} of the rows of class "
+                f"{quoted(found.label)} lie between two other rows of their class, against "
+                f"{found.control_share:.0%} in class {quoted(found.control_label)}"
             )
     return None
 
 
 def by_anything(given: AnyFrame, rows: pl.DataFrame, target: str) -> str | None:
-    """Ask each witness about the frame that was ``given``, whose ``rows`` are at hand."""
+    """Seek each kind of evidence for the frame that was ``given``, whose ``rows`` are at hand."""
     table = FrameTable(rows)
     return by_provenance(table) or by_mark(mark_of(given)) or by_values(table, table, [target])
 
@@ -105,5 +112,5 @@ def refuse_to_score(caller: Caller, evidence: str | None, frame: str) -> None:
         )
 
 
-def _count(is_new: pl.Expr, piece: AnyFrame) -> int:
-    return int(piece.lazy().select(is_new.sum()).collect().item())
+def _count_new_rows(piece: AnyFrame) -> int:
+    return int(piece.lazy().select(provenance.is_new_row().sum()).collect().item())

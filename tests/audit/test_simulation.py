@@ -29,5 +29,5 @@ def test_a_planted_fault_is_found(fault):
     [(simulation.dependent, 2000, [8, 11]), (simulation.grouped, 200, [223, 254])],
     ids=["a sparse class on a line", "a few customers at the end"],
 )
-def test_real_rows_on_a_segment_are_not_taken_for_blends(kind, rows, seeds):
+def test_real_rows_on_a_segment_are_not_taken_for_interpolated_rows(kind, rows, seeds):
     assert simulation.false_alarms(kind, rows, 0.1, seeds) == ([], [])

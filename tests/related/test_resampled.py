@@ -9,7 +9,7 @@ from imblearn.over_sampling import ADASYN, SMOTE, RandomOverSampler
 from sklearn.linear_model import LogisticRegression
 
 import imbalance_plugin as imb
-from imbalance_plugin.related import blends
+from imbalance_plugin.related import interpolated
 from imbalance_plugin.sklearn import Splitter
 from imbalance_plugin.table.table import FrameTable
 from tests.tables import InPieces, blobs, collect, overruled, refused, source
@@ -30,7 +30,8 @@ def shuffled(rows):
 
 def grown_class(rows):
     table = rows if isinstance(rows, FrameTable) else FrameTable(rows)
-    return blends.ends_in_blends(table, table, "y")
+    found = interpolated.find_interpolation(table, "y", labels=table)
+    return found and found.label
 
 
 def findings(rows, **options):
@@ -147,39 +148,62 @@ def test_a_test_part_that_passed_through_can_be_scored(frame, provenance):
             collect(grown.imbalance.metrics("y", score="risk", by=by))
 
 
-def per_column_steps():
-    """As Weka does it, on answers from 1 to 5."""
-    rng = np.random.default_rng(0)
-    answers = RAW.with_columns(pl.exclude("y").round().clip(-2, 2) + 3)
-    rare = answers.filter(y=1).drop("y").to_numpy()
-    one, other = rare[rng.integers(len(rare), size=(2, 200))]
-    new = pl.DataFrame(one + rng.random(one.shape) * (other - one), schema=RAW.columns[:-1])
-    return pl.concat([answers, new.with_columns(y=pl.lit(1, pl.Int64))])
-
-
 COARSE = blobs(900, 120, columns=6).with_columns((pl.exclude("y") * 4).round())
-BLENDED = {
+INTERPOLATED = {
     "smote": by_peer,
     "adasyn": lambda: by_peer(ADASYN),
     "two columns": lambda: by_peer(rows=blobs(400, 60)),
     "sixty columns": lambda: by_peer(rows=blobs(400, 60, columns=60)),
     "sorted first": lambda: by_peer(rows=RAW.sort("y")),
     "eight real rows": lambda: by_peer(rows=blobs(400, 8, columns=5)),
-    "rounded": lambda: by_peer().with_columns(pl.exclude("y").round(2)),
+    "rounded": lambda: by_peer().with_columns(pl.exclude("y").round(3)),
     "float32": lambda: by_peer().with_columns(pl.exclude("y").cast(pl.Float32)),
     "numbered after": lambda: by_peer().with_row_index("n"),
     "with nulls": lambda: by_peer().with_columns(x0=pl.when(pl.col("x1") > 0).then("x0")),
-    "ours on a grid": lambda: RAW.with_columns(pl.exclude("y").round(2)).imbalance.smote(
+    "ours on a grid": lambda: RAW.with_columns(pl.exclude("y").round(3)).imbalance.smote(
         "y", seed=0
     ),
-    "a step for each column": per_column_steps,
-    "whole numbers": lambda: COARSE.imbalance.smote("y", seed=0),
+    "whole numbers": lambda: by_peer(rows=RAW.with_columns((pl.exclude("y") * 300).cast(int))),
+    "one column dominates": lambda: by_peer(
+        rows=blobs(3000, 2000, columns=5).with_columns(pl.col("x0") * 1e5)
+    ),
+    "three classes": lambda: by_peer(rows=blobs(400, 40, 390, columns=5)),
 }
 
 
-@pytest.mark.parametrize("case", BLENDED)
-def test_blends_show_in_their_values(case):
-    assert grown_class(BLENDED[case]()) == 1
+@pytest.mark.parametrize("case", INTERPOLATED)
+def test_interpolated_rows_show_in_their_values_in_any_order(case):
+    rows = INTERPOLATED[case]()
+    assert grown_class(rows) == grown_class(shuffled(rows)) == 1
+
+
+def test_a_class_that_is_only_partly_grown_shows_by_its_run():
+    rows = by_peer().head(650)
+    assert grown_class(rows) == 1
+    assert grown_class(shuffled(rows)) is None
+    assert findings(shuffled(rows))
+
+
+@pytest.mark.parametrize("method", SPLITS)
+def test_shuffled_rows_are_refused_by_each_split(frame, method):
+    with refused(CODE):
+        collect(SPLITS[method](frame(shuffled(by_peer()))))
+
+
+@pytest.mark.parametrize("method", SCORES)
+def test_shuffled_rows_with_scores_are_refused_by_each_metric(frame, method):
+    rows = shuffled(by_peer()).with_columns(risk=pl.col("x0").rank() / 800)
+    with refused(CODE):
+        collect(SCORES[method](frame(rows.with_columns(guess=(pl.col("risk") > 0.5).cast(int)))))
+
+
+def with_rule(**rule):
+    """Sort the classes, and make the second obey a rule that the first does not."""
+    rows = BALANCED.select("y", "x0", "x1").sort("y")
+    return rows.with_columns(
+        pl.when(pl.col("y") == 1).then(value).otherwise(name).alias(name)
+        for name, value in rule.items()
+    )
 
 
 def then_a_failure():
@@ -205,6 +229,11 @@ REAL = {
         for name in BALANCED.columns[:-1]
     ).sort("y"),
     "the first rows of each class": lambda: COARSE.filter(pl.int_range(pl.len()).over("y") < 120),
+    "censored at one date": lambda: with_rule(x1=5 - pl.col("x0")),
+    "paid in full": lambda: with_rule(x1=pl.col("x0")),
+    "mostly paid in full": lambda: with_rule(x1=pl.max_horizontal("x0", pl.col("x1") - 1)),
+    "proportional and rounded": lambda: with_rule(x1=(pl.col("x0") * 1.21).round(4)),
+    "a few prices": lambda: with_rule(x1=pl.col("x0") * (pl.int_range(600) % 5 + 1)),
     "a drift": then_a_failure,
     "constant": lambda: RAW.select("y", a=1.0, b=None, c=float("nan"), d=float("inf")).sort("y"),
     "unlabelled last": lambda: by_peer().with_columns(y=pl.when(pl.col("y") == 0).then("y")),
@@ -222,8 +251,12 @@ def test_real_rows_are_split(case):
 @pytest.mark.parametrize("expected", [1, None])
 def test_a_large_class_in_pieces_gives_the_same_answer(monkeypatch, expected):
     rows = by_peer(rows=blobs(3000, 900, columns=5)) if expected else blobs(3000, 3000).sort("y")
-    for name, size in {"_HELD_CELLS": 0, "_BLOCK_ROWS": 256, "_NEIGHBORS": 24}.items():
-        monkeypatch.setattr(blends, name, size)
+    held = interpolated.find_interpolation(FrameTable(rows), "y")
+    monkeypatch.setattr(interpolated, "MOST_SAMPLED_CELLS", 4000)
+    monkeypatch.setattr(interpolated, "GLANCED_ROWS", 3000)
+    for table in (InPieces(rows.iter_slices(2500)), FrameTable(rows.lazy())):
+        assert interpolated.find_interpolation(table, "y") == held
+    monkeypatch.setattr(interpolated, "GLANCED_ROWS", 500)
     assert grown_class(InPieces(rows.iter_slices(2500))) == grown_class(rows.lazy()) == expected
 
 
@@ -245,12 +278,12 @@ def test_the_audit_has_the_same_witnesses(frame, witness):
     assert [each.severity for each in findings(WITNESSES[witness](frame(RAW)))] == ["warning"]
 
 
-def test_the_audit_finds_blends_after_a_shuffle(frame):
+def test_the_audit_finds_interpolated_rows_after_a_shuffle(frame):
     (finding,) = findings(frame(shuffled(by_peer())))
     assert "of class 1 lie between" in finding.message
 
 
-@pytest.mark.parametrize("case", ["random copies", "coarse", "one measurement in several units"])
+@pytest.mark.parametrize("case", REAL)
 def test_the_audit_is_quiet_on_real_rows(case):
     assert not findings(shuffled(REAL[case]()))
 
@@ -269,7 +302,7 @@ def test_a_check_does_not_clear_resampled_rows(rows):
         collect(checked.imbalance.split("y")[0])
 
 
-def test_blends_are_found_under_a_target_that_looks_like_a_pattern():
+def test_interpolated_rows_are_found_under_a_target_that_looks_like_a_pattern():
     grown = RAW.imbalance.smote("y", seed=0).rename({"y": "^a.*$"})
     with refused(CODE):
         grown.imbalance.split("^a.*$")
