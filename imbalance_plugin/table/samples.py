@@ -161,7 +161,8 @@ def _read_addresses(
     their indices in ``addresses``.
     """
     cursor, nothing = Cursor(strata), np.empty(0, np.int64)
-    parts = [(frame.collect_schema().to_frame()[columns], nothing, nothing)]
+    no_rows = frame.collect_schema().to_frame()[columns]
+    parts: list[tuple[pl.DataFrame, Ints, Ints]] = [(no_rows, nothing, nothing)]
     for batch in _bounded_batches(frame, list(dict.fromkeys([*columns, *strata.columns]))):
         codes = cursor.advance(batch)
         sizes = sizes_of(codes, len(strata))
