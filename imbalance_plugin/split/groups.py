@@ -155,7 +155,7 @@ def balanced_parts(
     for attempt in range(_RESTARTS if len(rows) <= _POOL else 2):
         # Among unequal parts, a greedy start would give the heavy groups to one of them.
         greedy = attempt == 1 and len(set(sizes.shares)) == 1
-        search = _Search(problem, problem.start(rng, greedy))
+        search = _LocalSearch(problem, problem.start(rng, greedy))
         idle = 0
         for _ in range(_ROUNDS):
             idle = 0 if search.improve(problem.pool(rng)) else idle + 1
@@ -227,7 +227,7 @@ class _Problem:
         return rng.permutation(np.union1d(heavy, rng.integers(groups, size=_POOL // 2)))
 
 
-class _Search:
+class _LocalSearch:
     """One assignment of groups to parts, and the local search that improves it.
 
     ``_gaps`` has each part's actual share minus its wanted share. ``_holders`` counts its groups
