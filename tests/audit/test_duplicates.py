@@ -134,6 +134,7 @@ def test_the_figures_tell_copies_from_rows_that_are_equal_by_chance(columns, err
     table = pl.concat([good, good.filter(~is_common).head(120)])
     [finding] = [f for f in table.imbalance.audit().findings if f.code == "duplicate_rows"]
     repeats = table.height - table.n_unique()
+    assert table.filter(finding.rows).height == repeats
     assert f"of the rows ({repeats:,}) repeat another row" in finding.message
     assert finding.evidence["count_beyond_chance"] == pytest.approx(120, abs=error)
     assert f"but not about {finding.evidence['count_beyond_chance']} of them" in finding.message

@@ -134,6 +134,7 @@ def test_rows_that_are_blank_in_twenty_columns_are_one_cause(frame, blank, value
     )
     together, apart = found(frame(table), "placeholder_values")
     assert (together.evidence["columns"], apart.evidence["columns"]) == (names, ["other"])
+    assert table.filter(together.rows).equals(table.filter(where))
     assert "'c5' and 14 more, in nearly the same rows." in together.message
     assert table.with_columns(remedy(together))[names].null_count().row(0) == (320,) * 20
     [finding] = found(frame(table), "label_dependent_missingness")

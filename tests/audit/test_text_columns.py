@@ -83,6 +83,7 @@ def test_a_repeated_header_is_the_one_warning(frame, table, options):
     [finding] = [f for f in report.findings if f.severity != "info" and not f.repeats]
     assert (finding.code, finding.evidence["count"]) == ("repeated_header", 1)
     kept = eval("joined" + finding.remedy.partition("rows: ")[2][:-1])
+    assert kept.equals(joined.filter(~finding.rows))
     assert kept["y"].equals(table["y"])
     assert "repeated_header" in codes(frame(joined).imbalance.audit())
 

@@ -48,11 +48,18 @@ class DuplicateRows(Check):
                 column=subject.target,
                 message=_message(subject, evidence, "repeat another row"),
                 remedy=subject.shared(_remedy),
+                rows=_repeats_an_earlier_row(subject),
                 evidence=evidence,
                 p_value=p_value,
             )
         if not subject.log.skipped:
             _note_the_commonest_row(subject)
+
+
+def _repeats_an_earlier_row(subject: Subject) -> pl.Expr:
+    target = [] if subject.options.target is None else [subject.target]
+    columns = [*distinguishing_columns(subject), *target]
+    return ~row_hash(subject.schema, columns).is_first_distinct()
 
 
 def _message(subject: Subject, evidence: dict[str, Any], predicate: str) -> str:
@@ -72,7 +79,7 @@ def _message(subject: Subject, evidence: dict[str, Any], predicate: str) -> str:
             f"{percent(excess / size)} of the rows."
         )
     if (total := evidence["count_in_all_classes"]) > affected:
-        message += f" Over all classes, {counted(total)} {predicate}."
+        message += f" Over all classes, {counted(total)} {predicate}, by chance or not."
     return message
 
 

@@ -55,7 +55,7 @@ def _finding(
         code = labels.merging_code(name, variants)
     else:
         code = f"{column_code(name)}.cast(pl.String).str.strip_chars().str.to_lowercase()"
-    such_as = f", such as {'; '.join(map(listed, examples))}" if examples else ""
+    including = f", including {'; '.join(map(listed, examples))}" if examples else ""
     # Against a reference, it is the comparison of the levels that reports a new spelling.
     is_notable = share >= _MIN_SHARE_TO_WARN and their_column(subject, name) is None
     return Finding(
@@ -63,7 +63,7 @@ def _finding(
         column=name,
         message=f"Column {name!r} spells {counted(len(variants), 'value')} in "
         f"{sum(map(len, variants)):,} ways that differ only in case, spacing or punctuation"
-        f"{such_as}. They are in {percent(share)} of the rows, and each spelling counts as its "
+        f"{including}. They are in {percent(share)} of the rows, and each spelling counts as its "
         "own category.",
         remedy=f"If they mean the same, merge them: {code}.",
         evidence={"levels": examples, "values": len(variants), "share": share},

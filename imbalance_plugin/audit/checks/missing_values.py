@@ -141,8 +141,8 @@ class PlaceholderValues(Check):
         alike = defaultdict(list)
         for name in sorted(found, key=lambda name: not found[name].sure):
             severity = as_in_reference(subject, name, found[name].values)
-            alike[severity, found[name].sure, *found[name].values].append(name)
-        for (severity, *_), names in alike.items():
+            alike[severity, found[name].sure, tuple(found[name].values)].append(name)
+        for (severity, _, _), names in alike.items():
             remedy = _remedy(names, found[names[0]])
             for group in columns_with_same_rows({name: masks[name].to_numpy() for name in names}):
                 name = group[0]
@@ -160,6 +160,7 @@ class PlaceholderValues(Check):
                         "sure": found[name].sure,
                         "columns": group,
                     },
+                    rows=pl.any_horizontal(_is_placeholder(subject, each) for each in group),
                 )
 
 

@@ -34,6 +34,7 @@ class RepeatedHeader(Check):
             "cast the columns after you drop those rows: "
             f".filter({column_code(name)}.ne_missing({name!r})).",
             evidence={"count": header.count, "columns": header.columns},
+            rows=_holds_its_name(name),
         )
 
 
