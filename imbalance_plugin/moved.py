@@ -51,6 +51,14 @@ _OLD_HOMES = {
 }
 
 
+_RENAMED = {
+    "related.copies.Copies": "related.duplicates.EqualRows",
+    "related.ties.Tie": "related.grouping.Grouping",
+    "related.together.Related": "related.groups.RelatedGroups",
+}
+"""Classes whose old module is gone, and whose name changed too."""
+
+
 def install() -> None:
     """Make the old paths known. A new home is imported only once a class is asked of it.
 
@@ -59,12 +67,19 @@ def install() -> None:
     """
     for home, old_homes in _OLD_HOMES.items():
         for old in old_homes:
-            module = sys.modules.setdefault(_PREFIX + old, ModuleType(_PREFIX + old))
-            vars(module)["__getattr__"] = functools.partial(_look_up, _PREFIX + home)
+            _forward(old, home, {})
+    for old, new in _RENAMED.items():
+        (old_home, _, old_name), (home, _, name) = old.rpartition("."), new.rpartition(".")
+        _forward(old_home, home, {old_name: name})
 
 
-def _look_up(home: str, name: str) -> Any:
+def _forward(old_home: str, home: str, new_names: dict[str, str]) -> None:
+    module = sys.modules.setdefault(_PREFIX + old_home, ModuleType(_PREFIX + old_home))
+    vars(module)["__getattr__"] = functools.partial(_look_up, _PREFIX + home, new_names)
+
+
+def _look_up(home: str, new_names: dict[str, str], name: str) -> Any:
     # Tools probe every module for names such as __path__. That must import nothing.
     if not name.removeprefix("_")[:1].isupper():
         raise AttributeError(name)
-    return getattr(importlib.import_module(home), name)
+    return getattr(importlib.import_module(home), new_names.get(name, name))

@@ -41,6 +41,8 @@ class Capacity:
 
     It affects results. The sample has about 40 exceptions to a rule that 1% of the rows break.
     """
+    related_rows: int = 2**14
+    """The search for related rows samples this many. That decides what it can find."""
     sampled_values: int = 2**14
     """Past this many distinct values, their number is estimated from a sample of this size."""
     piece_cells: int = 2**24

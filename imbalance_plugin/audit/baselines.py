@@ -34,7 +34,7 @@ from imbalance_plugin.profile.stratified_sample import (
     surveyed,
 )
 from imbalance_plugin.profile.summary import Summary
-from imbalance_plugin.related.ties import Tie
+from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import column, known_values
@@ -87,7 +87,7 @@ def baselines(subject: Subject) -> list[Baseline]:
     return found
 
 
-def our_classes(subject: Subject, tie: Tie | None) -> Column:
+def our_classes(subject: Subject, tie: Grouping | None) -> Column:
     target, group = subject.target, subject.options.group
     plan = SummaryPlan({target: "category"}, target, (), group, subject.weights, tie)
     return summarize_table(subject.table, plan).columns[target]
@@ -286,13 +286,13 @@ def our_reading(subject: Subject) -> OurReading:
     return OurReading(summary, sample, frozenset([*kinds, *others]), periods, delivery)
 
 
-def _tie(subject: Subject) -> Tie | None:
+def _tie(subject: Subject) -> Grouping | None:
     """Return our tie, or else the entity that the reference found. A history needs neither."""
     if subject.shared(history_of) is not None and subject.options.expected is None:
         return None
     known = subject.options.population and subject.shared(their_summary).tie
     if subject.tie is None and subject.options.looks_for_tie and known in subject.schema:
-        return Tie(str(known), "entity", known_values(subject.schema, str(known)))
+        return Grouping(str(known), "entity", known_values(subject.schema, str(known)))
     return subject.tie
 
 

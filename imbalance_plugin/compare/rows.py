@@ -18,7 +18,7 @@ from imbalance_plugin.describe.distribution import label_counts
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed, quoted
 from imbalance_plugin.estimators.tuned_classifier import Folding
 from imbalance_plugin.options import random_stream
-from imbalance_plugin.related.ties import find_tie
+from imbalance_plugin.related.search import find_group_column
 from imbalance_plugin.table.names import column_code, known_values, series, unused_name
 from imbalance_plugin.table.table import FrameTable
 
@@ -158,8 +158,8 @@ def related_numbers(frame: pl.DataFrame, labels: pl.Series, folding: Folding) ->
     keys, group = folding.keys(frame)
     if not group and folding.time is not None:  # A cut by time has not looked for a tie.
         target = labels.alias(unused_name(labels.name, frame.columns))
-        if tie := find_tie(FrameTable(frame.hstack([target])), target.name):
-            keys, group = frame.select(group=tie.groups), ("group",)
+        if tie := find_group_column(FrameTable(frame.hstack([target])), target.name):
+            keys, group = frame.select(group=tie.key), ("group",)
     return _group_numbers(keys, group) if group else None
 
 

@@ -51,9 +51,9 @@ from imbalance_plugin.metrics.thresholds import ThresholdMetric
 from imbalance_plugin.options import fixed_seed, one_of, whole_number
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.check import Finding
-from imbalance_plugin.related.outcomes import Outcomes
+from imbalance_plugin.related.keeping import groups_to_keep
+from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.related.resampled import by_anything, refuse_to_split
-from imbalance_plugin.related.together import find_related
 from imbalance_plugin.split.request import Gap
 from imbalance_plugin.table.names import collected, series
 from imbalance_plugin.table.table import FrameTable
@@ -110,18 +110,11 @@ def compare(
     check_numbers_as_text(table, choice.guessed(used), caller)
     require_finite(table[list(used)])
 
-    if group is None and time is None:
+    if group is not False and time is None:
         unused = [name for name in schema if features is not None and name not in used]
-        rows = FrameTable(table)
-        if related := find_related(
-            rows, Outcomes.of(rows, target), [*filter(None, set_aside), *unused]
-        ):
-            related.announce(caller)
-            folding = replace(folding, related=related)
-            # A new entity has no level in common with the old, and its number measures nothing.
-            tie = related.tie if features is None else None
-            if tie and tie.kind == "entity" and choice.guessed([tie.column]):
-                used = tuple(name for name in used if name != tie.column) or used
+        rows, but = FrameTable(table), [*filter(None, set_aside), *unused]
+        related = groups_to_keep(rows, RowLabels.of(rows, target), folding.group, caller, but)
+        folding = replace(folding, related=related)
 
     is_named, positive = (
         positive is not None,
@@ -223,7 +216,7 @@ def compare(
 
 def _entity(folding: Folding) -> str | None:
     """Return the column whose values are the groups, if one column alone makes them."""
-    if folding.related and (tie := folding.related.tie) and tie.kind == "entity":
+    if folding.related and (tie := folding.related.grouping) and tie.kind == "entity":
         return tie.column
     return folding.group[0] if len(folding.group) == 1 else None
 
@@ -263,7 +256,9 @@ def _leaks(
         seed=0,
     )
     shown = (each for each in report.findings if not each.repeats)
-    tie, copies = (folding.related.tie, folding.related.copies) if folding.related else (None, None)
+    tie, copies = (
+        (folding.related.grouping, folding.related.duplicates) if folding.related else (None, None)
+    )
     guarded = {*folding.named, *([tie.column] if tie else [])}
     return tuple(
         each

@@ -25,7 +25,7 @@ from imbalance_plugin.estimators.sampler import label_series
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
 from imbalance_plugin.profile.profile import for_a_model, summary_of
 from imbalance_plugin.profile.run import profile
-from imbalance_plugin.related.together import Related
+from imbalance_plugin.related.groups import RelatedGroups
 from imbalance_plugin.split.gaps import Gap, gap_columns
 from imbalance_plugin.split.run import fold_rows
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
@@ -45,7 +45,7 @@ class Folding:
     seed: int
     # Pickles of 0.1.0 and 0.2.0 need these defaults.
     gap: Gap | None = None
-    related: Related | None = None
+    related: RelatedGroups | None = None
     """The groups that were inferred, if no ``group`` was named."""
 
     @property
@@ -63,7 +63,7 @@ class Folding:
         """Return the columns that decide the folds, and those of them that group the rows."""
         if self.related is None:
             return pl.DataFrame({name: frame[name] for name in self.named}), self.group
-        return frame.select(group=self.related.groups(FrameTable(frame))), ("group",)
+        return frame.select(group=self.related.keys(FrameTable(frame))), ("group",)
 
     def rows(self, frame: pl.DataFrame, labels: pl.Series, k: int) -> list[tuple[Ints, Ints]]:
         """Return the numbers of each fold's training and test rows."""

@@ -32,7 +32,7 @@ from imbalance_plugin.related.resampled import (
     mark_of,
     refuse_to_score,
 )
-from imbalance_plugin.related.ties import find_tie
+from imbalance_plugin.related.search import find_group_column
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
 from imbalance_plugin.table.names import Names, column, existing, known_values, quotient
 from imbalance_plugin.table.table import FrameTable
@@ -153,9 +153,9 @@ class Predictions:
         # model's outputs, and also the columns of ``by``.
         unfit = {self.prediction, self.score, self.weight, *self.groups.values()} - {self.target}
         table = FrameTable(frame).select([name for name in self.schema if name not in unfit])
-        if (found := find_tie(table, self.target)) is None:
+        if (found := find_group_column(table, self.target)) is None:
             return replace(self, group=())
-        clusters = found.groups
+        clusters = found.key
         if self.groups:  # A group of ``by`` that is one day asks about the rows of that day.
             by = [known_values(self.schema, name) for name in self.groups.values()]
             clusters = pl.when(clusters.n_unique().over(by) > 1).then(clusters)

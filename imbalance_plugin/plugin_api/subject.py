@@ -26,7 +26,8 @@ from imbalance_plugin.profile.profile import Profile
 from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.scan import with_groups
 from imbalance_plugin.related.features import infer_features
-from imbalance_plugin.related.ties import Tie, find_tie
+from imbalance_plugin.related.grouping import Grouping
+from imbalance_plugin.related.search import find_group_column
 from imbalance_plugin.settings import FEW_ROWS, capacity
 from imbalance_plugin.table.names import collected, known_values
 from imbalance_plugin.table.samples import sample_rows, sample_size, sample_strata
@@ -119,7 +120,7 @@ class ClassSample:
     least: int
     _group: tuple[str, ...]
     _seed: int
-    _tie: Tie | None = None
+    _tie: Grouping | None = None
 
     @classmethod
     def draw(
@@ -209,7 +210,7 @@ class Subject:
         return labels.why_not_categorical(self.target, self.tally["label"], self.labelled)
 
     @cached_property
-    def tie(self) -> Tie | None:
+    def tie(self) -> Grouping | None:
         """The inferred groups, such as customers or days, whose rows tend to share a label.
 
         It is None if there are none, or if the user passed ``group``.
@@ -220,10 +221,10 @@ class Subject:
             or self.why_not_categorical
         ):
             return None
-        return self.table.once(find_tie, self.target)
+        return self.table.once(find_group_column, self.target)
 
     @property
-    def entity_tie(self) -> Tie | None:
+    def entity_tie(self) -> Grouping | None:
         """The inferred groups, if they are entities such as customers, and not days."""
         return self.tie if self.tie and self.tie.kind == "entity" else None
 

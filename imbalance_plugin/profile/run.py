@@ -45,7 +45,7 @@ from imbalance_plugin.profile.stratified_sample import (
 )
 from imbalance_plugin.profile.summary import ColumnSchema, Summary
 from imbalance_plugin.related.features import infer_features
-from imbalance_plugin.related.ties import find_tie
+from imbalance_plugin.related.search import find_group_column
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import FrameTable, Table
 
@@ -119,7 +119,11 @@ class ProfileRequest:
         census = PeriodCounts.of(table, clock, classes, MOST_PERIODS)
         times = [name for name in self._outlined(schema) if schema[name] in MOMENTS]
         moments = [name for name in times if schema[name] in TIMES_OF_DAY and clock]
-        tie = table.once(find_tie, target) if self.looks_for_tie and target is not None else None
+        tie = (
+            table.once(find_group_column, target)
+            if self.looks_for_tie and target is not None
+            else None
+        )
         # A history shows how days differ. An entity still decides what may be saved.
         has_history = np.count_nonzero(census.rows >= FEWEST_ROWS) >= FEWEST_PERIODS
         if tie and not (self.group or (has_history and tie.kind == "day")):

@@ -29,7 +29,7 @@ from imbalance_plugin.profile.column import (
 from imbalance_plugin.profile.frequent_items import STORED_LEVELS, LevelCounter
 from imbalance_plugin.profile.quantile_sketch import QuantileSketch, with_batch
 from imbalance_plugin.profile.summary import Summary
-from imbalance_plugin.related.ties import Tie
+from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import known_values, series, unused_name
 from imbalance_plugin.table.samples import row_bytes, sample_rows
@@ -55,7 +55,7 @@ class SummaryPlan:
     segments: tuple[str, ...] = ()
     group: tuple[str, ...] = ()
     weights: RowWeights | None = None
-    tie: Tie | None = None
+    tie: Grouping | None = None
     declared: frozenset[str] = frozenset()
 
 
@@ -108,13 +108,13 @@ def summarize(
 
 
 def with_groups(
-    frame: AnyFrame, group: tuple[str, ...], tie: Tie | None
+    frame: AnyFrame, group: tuple[str, ...], tie: Grouping | None
 ) -> tuple[AnyFrame, tuple[str, ...]]:
     """Return the rows and the columns that group them, of which a tie adds one."""
     if group or tie is None:
         return frame, group
     name = unused_name("tie", frame.collect_schema())
-    return frame.with_columns(tie.groups.alias(name)), (name,)
+    return frame.with_columns(tie.key.alias(name)), (name,)
 
 
 class _ColumnReader:

@@ -15,6 +15,7 @@ from imbalance_plugin.columns.choice import Kind
 from imbalance_plugin.columns.dtypes import MOMENTS, TEXT
 from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, are_common
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
+from imbalance_plugin.columns.schema.proposals import proposal
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.frequent_items import STORED_LEVELS, FrequentItems
@@ -349,7 +350,9 @@ def _require_same_features(first: Summary, second: Summary) -> None:
         name
         for one, other in ((first, second), (second, first))
         for name, column in one.columns.items()
-        if name not in other.columns and column.has_values
+        if name not in other.columns
+        and column.has_values
+        and proposal(name) != "identifier"  # Profiles up to version 2 hold no summary of those.
     ]
     if lone:
         raise ImbalanceError(

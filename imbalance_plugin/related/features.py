@@ -6,11 +6,12 @@ from collections.abc import Mapping
 
 from imbalance_plugin.columns.choice import FeatureChoice
 from imbalance_plugin.columns.schema.accumulators import Question, ValueAccumulator
-from imbalance_plugin.columns.schema.inference import InferredSchema, infer_schema
-from imbalance_plugin.related.ties import find_tie
+from imbalance_plugin.columns.schema.inference import InferredColumn, InferredSchema, infer_schema
+from imbalance_plugin.related.search import find_group_column
+from imbalance_plugin.related.sources.columns import FEWEST_GROUPS
 from imbalance_plugin.table.table import Table
 
-_REASON = "It is an identifier whose rows agree in their label, so it is the table's group."
+_REASON = "Its rows agree in their label and look like an entity's, so it is the table's group."
 
 
 def infer_features(
@@ -19,14 +20,20 @@ def infer_features(
     every_column: bool = False,
     values: Mapping[Question, ValueAccumulator] | None = None,
 ) -> InferredSchema:
-    """Infer the schema, and carry an identifier that would be a category if it is the group.
+    """Infer the schema, and carry the column whose values are the table's groups.
 
     A model will meet new groups, so what it learns about the old ones is of no use.
     """
     inferred = infer_schema(table, choice, every_column, values)
-    possible = [name for name in inferred.features if inferred[name].levels]
+    possible = [name for name in choice.guessed(inferred.features) if _may_be_group(inferred[name])]
     if choice.by_default and choice.target is not None and possible and len(inferred.features) > 1:
-        tie = table.once(find_tie, choice.target)
-        if tie and tie.column in possible:
-            return inferred.carrying(tie.column, _REASON)
+        group = table.once(find_group_column, choice.target)
+        if group and group.kind == "entity" and group.column in possible:
+            return inferred.carrying(group.column, _REASON)
     return inferred
+
+
+def _may_be_group(column: InferredColumn) -> bool:
+    """Return whether it could be an id. A measurement is an attribute, and stays a feature."""
+    has_enough = column.values is None or len(column.values) >= FEWEST_GROUPS
+    return column.kind in ("category", "discrete", "whole") and has_enough

@@ -14,9 +14,10 @@ from imbalance_plugin.columns import labels
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import random_stream
+from imbalance_plugin.related.groups import RelatedGroups
+from imbalance_plugin.related.keeping import groups_to_keep
 from imbalance_plugin.related.resampled import by_provenance, by_values, refuse_to_split
-from imbalance_plugin.related.ties import FEWEST_GROUPS
-from imbalance_plugin.related.together import find_related
+from imbalance_plugin.related.search import find_related
 from imbalance_plugin.split.classes import Classes, cross_table
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.rules import ByHash, ByKey, ByPosition, Rule
@@ -51,9 +52,16 @@ def assign(whole: Table, request: SplitRequest) -> Assignment:
     if request.sizes.kind != "sample" and not request.is_resampled:
         _refuse_resampled(whole, table, request)
     related = None
-    if request.looks and (related := find_related(whole, classes.outcomes)):
-        related.announce(request.caller)
-        request = request.grouped_by(related.groups(whole), whole)
+    if request.looks and request.stable:
+        _refuse_related_rows(whole, classes, request)
+    elif request.looks:
+        related = groups_to_keep(
+            whole, classes.labels, request.group, request.caller, key=request.key
+        )
+    is_inferred = related is not None and not request.group
+    if related:
+        _refuse_too_few_groups(request, related)
+        request = request.grouped_by(related.keys(whole), whole)
         table = request.deciding(whole).read_once()
     if request.key:
         require_unique(table, request.key, classes.rows)
@@ -80,8 +88,8 @@ def assign(whole: Table, request: SplitRequest) -> Assignment:
     elif request.group:
         from imbalance_plugin.split.groups import by_group
 
-        rule, placed = by_group(table, request, classes, rng, rule_for)
-        if related:
+        rule, placed = by_group(table, request, classes, rng, rule_for, is_inferred)
+        if is_inferred:
             _refuse_unmet_count(request, int(placed[:, -1].sum()))
     else:
         if classes.is_multilabel:
@@ -125,7 +133,6 @@ def _warn(
         labels.warn_of_variants(name, found, request.caller.warn)
     messages = [
         ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
-        ("related_rows", _only_combinations(table, request.group)),
         ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
     ]
     for code, message in messages:
@@ -167,24 +174,6 @@ def _missing_classes(
         f"Not every class of {listed(classes.targets)} reaches every part: "
         f"{_several(cases, '; ')}. {remedy}"
     )
-
-
-def _only_combinations(table: Table, group: tuple[str, ...]) -> str | None:
-    """Say so if several columns, each of which could be an entity, stay whole only together."""
-    if len(group) < 2:
-        return None
-    rows = pl.concat(table.map_batches(functools.partial(_combinations, group))).unique()
-    values = [each.n_unique() for each in rows]
-    if min(values) < FEWEST_GROUPS or max(values) >= (1 - _NOTABLE) * rows.height:
-        return None
-    return (
-        f"Only each combination of {listed(group)} stays whole, so one {group[0]!r} can still be "
-        f"in several parts. To keep those whole, pass group={group[0]!r} alone."
-    )
-
-
-def _combinations(group: tuple[str, ...], batch: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame([hashed(batch, [name], 0) for name in group], orient="col").unique()
 
 
 def _moved_size(request: SplitRequest, rows: int, found: list[int]) -> str | None:
@@ -232,6 +221,21 @@ def _refuse_resampled(whole: Table, table: Table, request: SplitRequest) -> None
     ]
     evidence = by_provenance(table) or by_values(whole, table, plain, request.schema.names())
     refuse_to_split(request.caller, evidence)
+
+
+def _refuse_related_rows(whole: Table, classes: Classes, request: SplitRequest) -> None:
+    """Stable parts may never move, so they cannot follow what a search finds today."""
+    if not request.group and (related := find_related(whole, classes.labels, key=request.key)):
+        related.refuse_stable(request.caller)
+
+
+def _refuse_too_few_groups(request: SplitRequest, related: RelatedGroups) -> None:
+    if (found := related.grouping) and 0 < found.count < len(request.sizes):
+        request.caller.refuse(
+            "related_rows",
+            f"{found.described()}, and they form only {found.count} groups, which cannot fill "
+            f"{len(request.sizes)} parts. Ask for fewer, or pass group=False to divide the rows.",
+        )
 
 
 def _refuse_unmet_count(request: SplitRequest, rows: int) -> None:

@@ -12,7 +12,7 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.bins import Bins, quantile_bins
 from imbalance_plugin.columns.dtypes import has_order
-from imbalance_plugin.related.outcomes import Outcomes
+from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.split.request import BINS_ADVICE, SplitRequest
 from imbalance_plugin.split.sizes import CrossTable
 from imbalance_plugin.table.names import series
@@ -55,8 +55,8 @@ class Classes:
         return self.strata.keys.dtypes[0] == pl.List
 
     @property
-    def outcomes(self) -> Outcomes:
-        return Outcomes(self.targets, self.strata, self.codes)
+    def labels(self) -> RowLabels:
+        return RowLabels(self.targets, self.strata, self.codes)
 
     def keys(self, batch: pl.DataFrame) -> pl.DataFrame:
         return _keys(self.targets, self.bins, batch)

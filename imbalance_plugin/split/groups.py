@@ -22,6 +22,7 @@ from scipy import sparse
 
 from imbalance_plugin.arrays import Floats, Ints, Mask, Words
 from imbalance_plugin.split.classes import Classes, cross_table
+from imbalance_plugin.split.ranked_groups import ranked_parts
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.rules import Reader, Rule, lacks_id
 from imbalance_plugin.split.sizes import CrossTable, Sizes
@@ -104,8 +105,12 @@ def by_group(
     classes: Classes,
     rng: np.random.Generator,
     rule_for: Callable[[CrossTable], Rule],
+    is_inferred: bool,
 ) -> tuple[ByGroup, CrossTable]:
-    """Return the rule, and how many rows of each stratum it puts in each part."""
+    """Return the rule, and how many rows of each stratum it puts in each part.
+
+    ``is_inferred`` says that we found the groups, and the user did not name them.
+    """
     cells = merged(
         table.map_batches(functools.partial(_count, request, classes)), pl.col("len").sum()
     )
@@ -122,9 +127,12 @@ def by_group(
     *pairs, names = classes.members
     membership = sparse.csr_array((np.ones(len(pairs[0])), pairs), shape=(strata, len(names)))
     is_class = np.array([name is not None for name in names], bool)
-    parts = balanced_parts(
-        by_stratum @ membership, by_stratum.sum(axis=1), is_class, request.sizes, rng
-    )
+    by_class, rows = by_stratum @ membership, by_stratum.sum(axis=1)
+    parts = None
+    if is_inferred and request.key and request.sizes.count is None:
+        parts = ranked_parts(by_class, rows, len(hashes), is_class, request.sizes)
+    if parts is None:
+        parts = balanced_parts(by_class, rows, is_class, request.sizes, rng)
 
     shape = (strata, len(request.sizes))
     placed = np.zeros(shape, np.int64)

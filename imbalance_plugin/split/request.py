@@ -96,7 +96,7 @@ class SplitRequest:
             seed=fixed_seed(seed),
             schema=pl.Schema({name: dtype for name, dtype in schema.items() if name in used}),
             caller=caller,
-            looks=group is None and time is None and not stable and sizes.kind != "sample",
+            looks=group is not False and time is None and sizes.kind != "sample",
         )
 
     def grouped_by(self, groups: pl.Expr, table: Table) -> SplitRequest:

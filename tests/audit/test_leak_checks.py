@@ -51,7 +51,9 @@ def test_identifiers_by_name_and_by_content(frame, table):
         userId=row % 5 + RARE * 5,
         cents=(pl.col("x0") + 2 * RARE).mul(1e7).cast(pl.Int64),  # Distinct, but a measurement.
     )
-    leaks = {finding.column: finding for finding in found(frame(table), "identifier_leak")}
+    leaks = {
+        finding.column: finding for finding in found(frame(table), "identifier_leak", group=False)
+    }
     assert set(leaks) == {"record", "ticket", "userId"}
     assert "group='userId'" in leaks["userId"].remedy
     assert not found(table, "target_proxy")

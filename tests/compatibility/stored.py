@@ -252,6 +252,10 @@ def objects_of_0_3():
     )
     comparison = many.imbalance.compare("y", candidates=["smote"], positive="ok", k=2, seed=0)
     numbers, y = rows[NUMBERS], rows["y"]
+    visits = pl.concat([table().head(60)] * 4).with_columns(
+        customer_id=pl.int_range(240) % 60, b=pl.col("b") + pl.int_range(240) // 120
+    )
+    grouped = visits.imbalance.compare("y", candidates=[], k=2, seed=0)
     with imb.allow("label_variants"):
         allowing = Splitter(3, random_state=1)
     return {
@@ -259,6 +263,8 @@ def objects_of_0_3():
         **{f"Report {name}": made for name, made in reports().items()},
         "Comparison with many levels": comparison,
         "model winner with many levels": comparison.fit(),
+        "Comparison with related rows": grouped,
+        "model with related rows": grouped.fit(),
         "Splitter with random_state": allowing,
         "Splitter by group": Splitter(3, group="shift", random_state=0),
         "Splitter with stable parts": Splitter(3, group="shift", stable=True, random_state=5),
@@ -274,6 +280,8 @@ def behavior(name, thing, holds_rows=False):
     Only a Comparison of 0.1.0 or 0.2.0 ``holds_rows``. A later one is given them to fit on.
     """
     rows = table(seed=1).with_columns(shift=pl.int_range(pl.len()) // 3)
+    if name.endswith("related rows"):
+        rows = rows.with_columns(customer_id="shift")
     kind = name.removeprefix("shuffled ").split()[0]
     if kind == "Profile":
         distances = rows.drop("shift").imbalance.differences(thing)
@@ -295,7 +303,7 @@ def behavior(name, thing, holds_rows=False):
         assert thing.winner[0] in repr(thing)
         assert thing.plot().to_dict()
         weights = {"w": 1 + pl.col("count"), "sample_weight": 1}
-        training = table().with_columns(shift=rows["shift"], **weights)
+        training = table().with_columns(shift=rows["shift"], customer_id=rows["shift"], **weights)
         given = {} if holds_rows else {"rows": training}
         for candidate in thing.table.select("model", "remedy").rows():
             assert len(thing.fit(*candidate, **given).predict(rows)) == rows.height

@@ -9,7 +9,8 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import imbalance_plugin as imb
-from imbalance_plugin.related.ties import find_tie
+from benchmarks import related_tables as simulated
+from imbalance_plugin.related.search import find_group_column
 from imbalance_plugin.sklearn import ResampledClassifier, Splitter
 from imbalance_plugin.table.table import FrameTable
 from tests.related.tables import customers, days, independent, loaded_twice, on_both_sides, texts
@@ -113,7 +114,7 @@ def test_the_tie_does_not_depend_on_order_or_pieces():
         FrameTable(rows.sort("y").lazy()),
         InPieces(rows.sort("customer_id").iter_slices(333)),
     ]
-    found = [find_tie(table, "y") for table in tables]
+    found = [find_group_column(table, "y") for table in tables]
     assert {(tie.column, tie.count, round(tie.correlation, 9)) for tie in found} == {
         ("customer_id", 300, 1)
     }
@@ -140,9 +141,8 @@ def test_folds_and_marks_keep_the_tie():
     assert parts.select(pl.max("fold", "split")).row(0) == (1, 1)
 
 
-def test_a_call_that_names_its_unit_does_not_look():
+def test_a_cut_by_time_and_a_sample_do_not_look():
     rows = customers().with_row_index("id")
-    assert on_both_sides(split(rows, key="id", stable=True), "customer_id") > 400
     assert on_both_sides(split(rows, time="id"), "customer_id") > 400
     assert rows.imbalance.sample("y", n=100, seed=0).height == 100
 
@@ -165,7 +165,9 @@ def test_an_entity_inside_another_is_no_crossing():
     rows = customers().with_columns(card_id=pl.col("customer_id") * 2 + pl.int_range(pl.len()) % 2)
     with warned("related_rows"):
         assert on_both_sides(split(rows), "customer_id") == 0
-    assert on_both_sides(split(rows, group=["customer_id", "card_id"]), "card_id") == 0
+    with warned("related_rows") as said:
+        assert on_both_sides(split(rows, group=["customer_id", "card_id"]), "card_id") == 0
+    assert "group='customer_id' alone" in said["related_rows"]
 
 
 def test_a_count_that_whole_groups_cannot_meet_is_refused():
@@ -189,7 +191,13 @@ def test_the_splitter_looks_in_x():
 
 
 def test_calibration_holds_out_whole_groups():
-    rows, new = customers(), customers(seed=1)
+    # The rows of a customer are alike, but too loosely to be found without their groups.
+    rows, new = (
+        simulated.frame(features, y, customer_id=group)
+        for group, features, y in (
+            simulated.alike(np.random.default_rng(s), 60, 40, 0.25) for s in (0, 1)
+        )
+    )
 
     def spread(**groups):
         model = ResampledClassifier(
@@ -198,7 +206,7 @@ def test_calibration_holds_out_whole_groups():
         model.fit(rows[FEATURES], rows["y"], **groups)
         return model.predict_proba(new[FEATURES])[:, 1].std()
 
-    assert spread(groups=rows["customer_id"]) < 0.1 < 0.25 < spread()
+    assert 2 * spread(groups=rows["customer_id"]) < spread()
 
 
 def test_calibration_says_when_a_class_is_one_group():

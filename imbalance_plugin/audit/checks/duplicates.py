@@ -19,8 +19,13 @@ from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
-from imbalance_plugin.related.chance_copies import UNLIKELY, Chance, beyond_chance, chance_of_rows
-from imbalance_plugin.related.copies import LEAST_SHARE, is_compared, is_content, row_hash
+from imbalance_plugin.related.chance_duplicates import (
+    UNLIKELY,
+    Chance,
+    beyond_chance,
+    chance_of_rows,
+)
+from imbalance_plugin.related.duplicates import LEAST_SHARE, is_compared, is_content, row_hash
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import column_code, known_values, series

@@ -179,7 +179,7 @@ def without_duplicates(subject: Subject, positions: Ints) -> Ints:
     sample, copies = subject.sample(), subject.shared(copied_rows)
     if copies is None:
         return positions
-    groups = sample.rows.select(copies.groups(subject.schema)).to_series().gather(positions)
+    groups = sample.rows.select(copies.keys(subject.schema)).to_series().gather(positions)
     pairs = pl.DataFrame({"group": groups, "class": sample.classes[positions]})
     return np.compress(pairs.to_struct().is_first_distinct() | groups.is_null(), positions)
 

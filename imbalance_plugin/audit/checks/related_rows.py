@@ -1,4 +1,4 @@
-"""Rows share an entity or a day, and with it their label."""
+"""Rows belong to groups whose labels agree, so a split of single rows would leak."""
 
 from __future__ import annotations
 
@@ -6,37 +6,50 @@ from collections.abc import Iterator
 
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
-from imbalance_plugin.related.copies import Copies, find_copies
-from imbalance_plugin.related.outcomes import Outcomes
-from imbalance_plugin.related.ties import tie_of
-from imbalance_plugin.related.together import about_tie
+from imbalance_plugin.related.duplicates import EqualRows, find_duplicates
+from imbalance_plugin.related.grouping import Grouping
+from imbalance_plugin.related.groups import RelatedGroups
+from imbalance_plugin.related.labels import RowLabels
+from imbalance_plugin.related.search import find_groups
 
 
 class RelatedRows(Check):
-    """Rows that share an entity or a day agree in their label, so a split must keep them whole."""
+    """Rows of one entity, day or cluster agree in their label, so a split must keep them whole."""
 
     needs = ("features",)
     least_classes = 2
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        options, tie = subject.options, subject.tie
-        if tie is None or tie.column == options.time or options.test is not None:
+        options = subject.options
+        if options.test is not None or (found := subject.shared(inferred_groups)) is None:
             return
-        # Copies agree in their label too, and have a finding of their own.
-        if copies := subject.shared(copied_rows):
-            outcomes = Outcomes.of(subject.table, subject.target)
-            if (tie := tie_of(subject.table, outcomes, copies.hashes(subject.schema))) is None:
-                return
+        if found.is_time and found.column == options.time:
+            return
+        remedy = f"Split with .imbalance.split({subject.target!r}), which keeps them together."
+        if found.kind == "period":
+            remedy = (
+                f"Test on later rows: .imbalance.split({subject.target!r}, time={found.column!r})."
+            )
         yield Finding(
             # Beside a reference, the rows are on their way to a model, and not to a split.
             severity="warning" if options.population is None else "info",
-            column=tie.column,
-            message=f"{about_tie(tie)}. Scores after a split of single rows would be too good.",
-            remedy=f"Split with .imbalance.split({subject.target!r}), which keeps them together.",
-            evidence={"kind": tie.kind, "groups": tie.count, "correlation": tie.correlation},
+            column=found.column,
+            message=f"{RelatedGroups(found, None).described()} Scores after a split of single "
+            "rows would be too good.",
+            remedy=remedy,
+            evidence={"kind": found.kind, "groups": found.count, "correlation": found.correlation},
         )
 
 
-def copied_rows(subject: Subject) -> Copies | None:
-    """Look for copies. To do so once in an audit, use ``subject.shared``."""
-    return find_copies(subject.table, Outcomes.of(subject.table, subject.target))
+def inferred_groups(subject: Subject) -> Grouping | None:
+    """Return what a default split keeps whole. Use it through ``subject.shared``."""
+    if not subject.options.looks_for_tie or subject.why_not_categorical:
+        return None
+    # Duplicates agree in their label too, and have a finding of their own.
+    labels = RowLabels.of(subject.table, subject.target)
+    return find_groups(subject.table, labels, subject.shared(copied_rows))
+
+
+def copied_rows(subject: Subject) -> EqualRows | None:
+    """Look for duplicates. To do so once in an audit, use ``subject.shared``."""
+    return find_duplicates(subject.table, RowLabels.of(subject.table, subject.target))

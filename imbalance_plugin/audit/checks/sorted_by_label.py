@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.audit.baselines import history_of, their_column
+from imbalance_plugin.audit.checks.related_rows import inferred_groups
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject, tally
 from imbalance_plugin.profile.scan import with_groups
-from imbalance_plugin.related.ties import Tie
+from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.table.names import known_values
 from imbalance_plugin.table.table import shards
@@ -37,7 +38,7 @@ class SortedByLabel(Check):
             found = list(self._among(subject, subject.entity_tie))
         yield from found
 
-    def _among(self, subject: Subject, tie: Tie | None) -> Iterator[Finding]:
+    def _among(self, subject: Subject, tie: Grouping | None) -> Iterator[Finding]:
         table = _tally_of_units(subject, tie)
         if table.height < 2:
             return
@@ -78,8 +79,7 @@ class SortedByLabel(Check):
                 column=subject.target,
                 message=f"Row order predicts the label: the {counted(int(counts[at]), unit)} of "
                 f"class {quoted(label)} lie {where}.",
-                remedy="Do not split with head, tail or unshuffled folds, and use no row number "
-                f"as a feature. Split with .imbalance.split({subject.target!r}).",
+                remedy=_remedy(subject),
                 evidence={
                     "label": label,
                     "runs": int(runs[at]),
@@ -90,7 +90,20 @@ class SortedByLabel(Check):
             )
 
 
-def _tally_of_units(subject: Subject, tie: Tie | None) -> pl.DataFrame:
+def _remedy(subject: Subject) -> str:
+    found = subject.shared(inferred_groups) if subject.table.frame is not None else None
+    if found and found.kind == "period":
+        return (
+            f"Rows that are close in {found.column!r} are alike, so do not shuffle them. Test on "
+            f"later rows: .imbalance.split({subject.target!r}, time={found.column!r})."
+        )
+    return (
+        "Do not split with head, tail or unshuffled folds, and use no row number as a feature. "
+        f"Split with .imbalance.split({subject.target!r})."
+    )
+
+
+def _tally_of_units(subject: Subject, tie: Grouping | None) -> pl.DataFrame:
     """Tally the labelled rows alone, and let the first row of each group stand for it."""
     frame, group = with_groups(subject.frame, subject.options.group, tie)
     label = known_values(subject.schema, subject.target)

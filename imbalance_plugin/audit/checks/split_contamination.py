@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
@@ -16,22 +17,27 @@ from imbalance_plugin.audit.checks.duplicates import (
 from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.dtypes import TEXT, comparable
+from imbalance_plugin.columns.schema.identifiers import normalized_id
 from imbalance_plugin.columns.schema.times import time_axis
 from imbalance_plugin.errors import counted, listed
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
-from imbalance_plugin.related.copies import canonical, find_copies, row_hash
-from imbalance_plugin.related.outcomes import Outcomes
-from imbalance_plugin.related.ties import find_tie
-from imbalance_plugin.related.together import about_tie
+from imbalance_plugin.related.duplicates import canonical, find_duplicates, row_hash
+from imbalance_plugin.related.groups import RelatedGroups
+from imbalance_plugin.related.keeping import named_groups
+from imbalance_plugin.related.labels import RowLabels
+from imbalance_plugin.related.search import find_groups
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
-from imbalance_plugin.table.names import column, selected, series, unused_name
+from imbalance_plugin.table.names import column, count_rows, selected, series, unused_name
 from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.table import FrameTable, shards
 
-_ODDS_FLOOR = 1.25
+_ODDS_FLOOR = 1.25  # Smaller excesses of equal rows come from a part's being unlike the whole.
+_MOSTLY = 0.25  # A split of single rows divides far more, and a shifted border far fewer.
+_NEARLY_UNIQUE = 0.99  # An id names rows though a few of them were loaded twice.
+_UNORDERED = ("ambiguous text", "time of day")
 
 
 class SplitContamination(Check):
@@ -53,13 +59,13 @@ class SplitContamination(Check):
             yield from _shared_keys(subject, test, group, "group")
         for name in subject.identifiers:
             if name in shared and (name,) != group and _names_the_same_rows(subject, test, name):
-                yield from _shared_keys(subject, test, (name,), "id")
+                yield from _shared_keys(subject, test, (name,), "id", _ids_by_chance(subject, name))
         if subject.options.time in shared:
             yield from _earlier_rows(subject, test, subject.options.time)
         elif subject.options.looks_for_tie:
-            yield from _shared_tie(subject, test, shared)
+            yield from _divided_groups(subject, test, shared)
         if features := [name for name in compared_columns(subject) if name in shared]:
-            yield from _equal_rows(subject, test, features)
+            yield from _equal_rows(subject, test, features, shared)
         else:
             subject.note("compared no rows, since test shares no feature with this frame")
 
@@ -109,7 +115,10 @@ def _names_the_same_rows(subject: Subject, test: AnyFrame, name: str) -> bool:
     """Tell a row's own id from a country's, and from a number that each file counts up anew."""
     ours = series(subject.sample().rows, name).filter(subject.sample().classes == 0)
     theirs = series(sample_rows(FrameTable(test), [name], seed=subject.options.seed).rows, name)
-    if ours.drop_nulls().n_unique() < 0.99 * ours.count() or theirs.n_unique() < len(theirs) / 2:
+    if (
+        ours.drop_nulls().n_unique() < _NEARLY_UNIQUE * ours.count()
+        or theirs.n_unique() < len(theirs) / 2
+    ):
         return False
     ids = column(name).cast(pl.Int64, strict=False)
     counts_up = ids.min().is_in([0, 1]) & (ids.max() - ids.min() + 1 == pl.len())
@@ -117,15 +126,30 @@ def _names_the_same_rows(subject: Subject, test: AnyFrame, name: str) -> bool:
     return not all(side.select(counts_up).collect().item() for side in sides)
 
 
+def _ids_by_chance(subject: Subject, name: str) -> float:
+    """Return how many ids a fair split may divide, given how many repeat within this frame."""
+    ids = series(subject.sample().rows, name).drop_nulls()
+    repeats = (len(ids) - ids.n_unique()) * (subject.rows / max(1, len(subject.sample().rows))) ** 2
+    assert subject.options.test is not None
+    # A pair lies across the parts twice as often, for each test row, as it lies within this frame.
+    expected = 2 * repeats * count_rows(subject.options.test) / subject.rows
+    return expected + 4 * math.sqrt(expected) + 2 * bool(repeats)
+
+
 def _shared_keys(
-    subject: Subject, test: AnyFrame, names: tuple[str, ...], noun: str
+    subject: Subject, test: AnyFrame, names: tuple[str, ...], noun: str, tolerated: float = 0
 ) -> Iterator[Finding]:
-    renamed = {name: f"key{i}" for i, name in enumerate(names)}
-    ours, theirs = (side.rename(renamed).drop_nulls() for side in _both(subject, test, names))
+    ours, theirs = (
+        side.select(
+            normalized_id(side.collect_schema(), name).alias(f"key{i}")
+            for i, name in enumerate(names)
+        ).drop_nulls()
+        for side in _both(subject, test, names)
+    )
     keys = ours.collect_schema().names()
     sides = (shards(side, pl.struct(keys).hash(), subject.rows) for side in (ours, theirs))
     common = (a.join(b, on=keys, how="semi").unique() for a, b in zip(*sides, strict=True))
-    if count := sum(both.select(pl.len()).collect().item() for both in common):
+    if (count := sum(both.select(pl.len()).collect().item() for both in common)) > tolerated:
         option = f"group={names[0] if len(names) == 1 else list(names)!r}"
         yield Finding(
             severity="error",
@@ -161,44 +185,83 @@ def _share_before_the_end(subject: Subject, test: AnyFrame, time: str) -> float:
     return float(theirs.select((pl.first() < pl.lit(last).first()).mean()).collect().item() or 0)
 
 
-def _shared_tie(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> Iterator[Finding]:
-    """Look in both frames together, since a split can leave each with one row of a group."""
-    target, floor = subject.options.target, subject.options.floors["split_contamination"]
-    if target is None:
-        return
-    ours, theirs = _both(subject, test, shared)
-    if target in test.collect_schema():
-        labelled = pl.concat(_both(subject, test, [*shared, target]), parallel=False)
+def _joined(subject: Subject, test: AnyFrame, shared: tuple[str, ...]) -> tuple[FrameTable, str]:
+    """Return both frames as one table, and its column of labels. Test rows may lack a label."""
+    target = subject.options.target
+    if target is not None and target in test.collect_schema():
+        sides = _both(subject, test, [*shared, target])
     else:
-        labelled = pl.concat([ours, selected(subject.frame, [target]).lazy()], how="horizontal")
-    if (tie := find_tie(FrameTable(labelled), target)) is None:
+        target = unused_name("label", subject.schema)
+        sides = [
+            side.with_columns(pl.lit(0).alias(target)) for side in _both(subject, test, shared)
+        ]
+    return FrameTable(pl.concat(sides, parallel=False)), target  # Else the second piles up.
+
+
+def _related(subject: Subject, shared: tuple[str, ...]) -> tuple[FrameTable, RelatedGroups | None]:
+    """Search both frames together, as a default split of their rows would."""
+    test, target = subject.options.test, subject.options.target
+    assert test is not None
+    table, label = _joined(subject, test, shared)
+    labels = RowLabels.of(table, label)
+    duplicates = find_duplicates(table, labels, subject.options.group)
+    grouping = None
+    if target is not None and subject.options.looks_for_tie:
+        searched = table
+        if label != target:  # Only this frame has labels.
+            ours = _both(subject, test, shared)[0]
+            own_labels = selected(subject.frame, [target]).lazy()
+            searched = FrameTable(pl.concat([ours, own_labels], how="horizontal"))
+            labels = RowLabels.of(searched, target)
+        grouping = find_groups(searched, labels, duplicates)
+    return table, RelatedGroups(grouping, duplicates) if grouping or duplicates else None
+
+
+def _share_divided(subject: Subject, test: AnyFrame, names: Sequence[str], keys: pl.Expr) -> float:
+    """Return the share of the test rows whose group has a row in this frame."""
+    ours, theirs = _both(subject, test, names)
+    rows = sample_rows(FrameTable(theirs), names, seed=subject.options.seed).rows
+    groups = rows.select(keys.hash().filter(keys.is_not_null())).to_series()
+    known = rows_with_hashes(ours, keys.hash().alias("hash"), groups)["hash"]
+    return float(groups.is_in(known.implode()).sum() / rows.height)
+
+
+def _divided_groups(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> Iterator[Finding]:
+    floor = subject.options.floors["split_contamination"]
+    table, related = subject.shared(_related, tuple(shared))
+    if related is None or (found := related.grouping) is None:
         return
     # After a cut by time, customers may well return, and one day may lie on both sides.
-    moments = (name for name in shared if subject.readings[name].is_time)
+    moments = (n for n in shared if subject.readings[n].time_form not in (None, *_UNORDERED))
     if any(_share_before_the_end(subject, test, name) < floor for name in moments):
         return
-    rows = sample_rows(FrameTable(theirs), [tie.column], seed=subject.options.seed).rows
-    groups = rows.select(tie.groups.hash().filter(tie.groups.is_not_null())).to_series()
-    known = rows_with_hashes(ours, tie.groups.hash().alias("hash"), groups)["hash"]
-    if (share := groups.is_in(known.implode()).sum() / rows.height) >= floor:
+    shares = [
+        _share_divided(subject, test, each.columns, each.keys(table))
+        for each in (found, *found.others)
+    ]
+    # Periods and clusters have no exact borders, so another search may draw them a little apart.
+    least = _MOSTLY if found.kind in ("period", "near duplicates") else floor
+    if shares[0] >= max(least, floor) and min(shares) >= floor:  # One split keeps only one whole.
         yield Finding(
             severity="error",
-            column=tie.column,
-            message=f"{about_tie(tie)}, and {percent(share)} of the test rows share their "
-            f"{tie.noun} with this frame.",
-            remedy=f"Join the parts, and split again with .imbalance.split({target!r}), which "
-            "keeps such rows together.",
-            evidence={"share": share, "correlation": tie.correlation},
+            column=found.column,
+            message=f"{found.described()}, and {percent(shares[0])} of the test rows have such a "
+            "row in this frame.",
+            remedy=f"Join the parts, and split again with .imbalance.split({subject.target!r}), "
+            "which keeps such rows together.",
+            evidence={"share": shares[0], "correlation": found.correlation},
         )
 
 
-def _equal_rows(subject: Subject, test: AnyFrame, names: Sequence[str]) -> Iterator[Finding]:
+def _equal_rows(
+    subject: Subject, test: AnyFrame, names: Sequence[str], shared: Sequence[str]
+) -> Iterator[Finding]:
     ours, theirs = _both(subject, test, names)
     drawn = sample_rows(FrameTable(theirs), names, seed=subject.options.seed)
     rows, total = drawn.rows, drawn.total
     if rows.height < total:
         subject.note(f"looked up a sample of {rows.height:,} of the {total:,} test rows")
-    hashed = row_hash(rows.schema, names)
+    hashed = row_hash(rows.schema, names, ignore_spelling=True)
     hashes = rows.select(hashed)["hash"]
     is_known = hashes.is_in(rows_with_hashes(ours, hashed, hashes)["hash"].implode())
     # Two entities with the same attributes can share all their rows.
@@ -213,9 +276,11 @@ def _equal_rows(subject: Subject, test: AnyFrame, names: Sequence[str]) -> Itera
     floor = subject.options.floors["split_contamination"]
     odds_ratio = float(stats.ratio(stats.odds(across.value), stats.odds(within.value)))
     is_more = across.value - within.value >= floor and odds_ratio >= _ODDS_FLOOR
-    both = pl.concat([ours, theirs], parallel=False)  # Else the second piles up meanwhile.
-    if across.value >= floor and _are_copies(both, hashes.filter(is_known)):
-        is_more, p_value = True, None
+    if (
+        across.value >= floor
+        and (verdict := _divides_duplicates(subject, test, shared)) is not None
+    ):
+        is_more, p_value = verdict, None
     if is_more:
         yield Finding(
             severity="error",
@@ -233,9 +298,20 @@ def _equal_rows(subject: Subject, test: AnyFrame, names: Sequence[str]) -> Itera
         )
 
 
-def _are_copies(rows: pl.LazyFrame, hashes: pl.Series) -> bool:
-    """Tell whether chance explains neither the equal rows of both frames, nor most of these."""
-    label = unused_name("label", rows.collect_schema())
-    table = FrameTable(rows.with_columns(pl.lit(0).alias(label)))
-    copies = find_copies(table, Outcomes.of(table, label))
-    return copies is not None and 2 * hashes.is_in(list(copies.common)).sum() < len(hashes)
+def _divides_duplicates(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> bool | None:
+    """Return whether a default split would have kept these equal rows together.
+
+    Return None if the two frames together hold no duplicates beyond chance.
+    """
+    table, related = subject.shared(_related, tuple(shared))
+    if related is None or related.duplicates is None:
+        return None
+    floor, equal = subject.options.floors["split_contamination"], related.duplicates
+    keys = equal.keys(table.schema)
+    if grouping := named_groups(table.schema, subject.options.group) or related.grouping:
+        groups = grouping.keys(table)
+        if _share_divided(subject, test, grouping.columns, groups) < floor:
+            # Equal rows that link too many whole groups are left divided by any split.
+            related = RelatedGroups(grouping, equal)
+            return _share_divided(subject, test, related.columns, related.keys(table)) >= floor
+    return _share_divided(subject, test, equal.columns, keys) >= floor

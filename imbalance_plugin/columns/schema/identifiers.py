@@ -12,7 +12,7 @@ from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.schema import name_hints
 from imbalance_plugin.columns.schema.accumulators import DistinctAccumulator
-from imbalance_plugin.columns.schema.proposals import Proposal, proposal
+from imbalance_plugin.columns.schema.proposals import IdentifierHint, proposal
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.table.names import known_values
 
@@ -22,7 +22,7 @@ UNIQUE_SHARE, FREE_TEXT_SHARE = 0.95, 0.75
 
 # Under a name that is in doubt, it takes this many values to make an identifier. Counts and ages
 # seldom have 100, and `schoolid` or `patient_nbr` is in less doubt than `review_num`.
-_LEAST_VALUES: dict[Proposal, int] = {
+_LEAST_VALUES: dict[IdentifierHint, int] = {
     "identifier": 0,
     "likely identifier": 10,
     "possible identifier": 100,

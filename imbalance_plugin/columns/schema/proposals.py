@@ -6,11 +6,11 @@ from typing import Literal
 
 from imbalance_plugin.columns.schema import name_hints
 
-Proposal = Literal["identifier", "likely identifier", "possible identifier"]
+IdentifierHint = Literal["identifier", "likely identifier", "possible identifier"]
 """How strongly a name proposes an identifier: ``user_id``, ``schoolid`` and ``review_num``."""
 
 
-def proposal(name: str) -> Proposal | None:
+def proposal(name: str) -> IdentifierHint | None:
     if name_hints.ends_in_id(name):
         return "identifier"
     if name_hints.is_entity_key(name) or name_hints.is_compound_id(name):
@@ -22,6 +22,11 @@ def proposes_entity(name: str) -> bool:
     """Return whether a name such as ``store_id`` or ``patient`` proposes one value per entity."""
     is_bare = name_hints.may_be_person(name) or name_hints.words(name) == "id"
     return is_bare or name_hints.is_entity_key(name) or name_hints.is_personal(name)
+
+
+def proposes_individual(name: str) -> bool:
+    """Return whether a name such as ``patient`` or ``subject`` proposes one value per person."""
+    return name_hints.may_be_person(name) or name_hints.is_personal(name)
 
 
 def proposes_person(name: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -16,7 +17,7 @@ from imbalance_plugin.table.table import Table
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class RowLabels:
     """The ``strata`` of the target's ``columns``, and how to find each row's stratum."""
 
     columns: tuple[str, ...]
@@ -24,7 +25,7 @@ class Outcomes:
     codes: Callable[[pl.DataFrame], Ints]
 
     @classmethod
-    def of(cls, table: Table, target: str) -> Outcomes:
+    def of(cls, table: Table, target: str) -> RowLabels:
         strata, _ = table.once(count_strata, (target,))
         return cls((target,), strata, strata.codes)
 
@@ -32,7 +33,7 @@ class Outcomes:
     def rows(self) -> int:
         return int(self.strata.counts.sum())
 
-    @property
+    @cached_property
     def is_labelled(self) -> Mask:
         """Mark the strata that have a label."""
         return (
@@ -40,13 +41,6 @@ class Outcomes:
             .to_series()
             .to_numpy()
         )
-
-    @property
-    def is_rare(self) -> Mask:
-        """Mark the strata with a label, but for the largest."""
-        marks = self.is_labelled.copy()
-        marks[(self.strata.counts * marks).argmax()] = False
-        return marks
 
 
 def glance(table: Table) -> pl.DataFrame:

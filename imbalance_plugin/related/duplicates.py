@@ -1,7 +1,7 @@
 """Find out whether a table holds more equal rows than chance explains.
 
-Rows are sampled by a hash of their values, so a row's copies come with it and the order of the rows
-changes nothing. A few varied columns are read first, since they clear most tables.
+Rows are sampled by a hash of their values, so a row's duplicates come with it and the order of the
+rows changes nothing. A few varied columns are read first, since they clear most tables.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice
-from imbalance_plugin.columns.dtypes import is_embedding, is_measurable
+from imbalance_plugin.columns.dtypes import TEXT, is_embedding, is_measurable
 from imbalance_plugin.columns.schema.inference import InferredColumn, infer_schema
 from imbalance_plugin.columns.schema.proposals import proposal
 from imbalance_plugin.columns.schema.times import TimeAccumulator
-from imbalance_plugin.related.chance_copies import beyond_chance, chance_of_rows
-from imbalance_plugin.related.outcomes import Outcomes, glance
+from imbalance_plugin.related.chance_duplicates import beyond_chance, chance_of_rows
+from imbalance_plugin.related.labels import RowLabels, glance
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.samples import row_cells
@@ -30,13 +30,14 @@ from imbalance_plugin.table.table import Table
 LEAST_SHARE = 0.01
 """Fewer repeats than this share of a class hardly move a score."""
 
+# These bound the time and the memory. 8,192 rows show 1% of duplicates as 80 rows.
 _CLASS_ROWS, _FEWEST_CLASS_ROWS, _SAMPLED_CELLS = 2**13, 2**8, 2**21
 _MOST_TIMES = 100
 _MOST_PROBES, _PROBED_COLUMNS = 12, 40
 
 
 @dataclass(frozen=True)
-class Copies:
+class EqualRows:
     """Rows that are equal in some ``columns``.
 
     ``share`` of all rows repeat another. The rows whose hash is ``common`` do so by chance.
@@ -47,31 +48,39 @@ class Copies:
     common: tuple[int, ...] = ()
 
     def hashes(self, schema: pl.Schema) -> pl.Expr:
-        return row_hash(schema, self.columns)
+        return row_hash(schema, self.columns, ignore_spelling=True)
 
-    def groups(self, schema: pl.Schema) -> pl.Expr:
+    def keys(self, schema: pl.Schema) -> pl.Expr:
         """Give equal rows one value, and null to those that are equal by chance."""
         common = pl.Series(self.common, dtype=pl.UInt64).implode()
         return pl.when(~self.hashes(schema).is_in(common)).then(self.hashes(schema))
 
+    def described(self) -> str:
+        share = f"{self.share:.0%}" if self.share >= LEAST_SHARE else "Under 1%"
+        return f"{share} of the rows repeat another, which is more than chance explains."
 
-def is_compared(reading: InferredColumn) -> bool:
-    """Tell the features and free text from what would make every row differ, such as an id."""
-    return reading.kind != "carried" or reading.is_free_text
+
+def is_compared(column: InferredColumn) -> bool:
+    """Return whether rows are compared by this column. An id would make every row differ."""
+    return column.kind != "carried" or column.is_free_text
 
 
 def is_content(dtype: pl.DataType) -> bool:
-    """Tell the dtypes that ``features`` cannot name, so that leaving them out was no choice."""
+    """Return whether ``features`` cannot name this dtype, so that leaving it out was no choice."""
     return not (is_measurable(dtype) or is_embedding(dtype))
 
 
-def row_hash(schema: pl.Schema, columns: Sequence[str], like: pl.Schema | None = None) -> pl.Expr:
-    """Hash some columns of each row, as if they had the dtypes in ``like``."""
-    parts = [
-        canonical(schema, name, (like or schema)[name]).alias(f"part{i}")
-        for i, name in enumerate(columns)
-    ]
-    return pl.struct(parts).hash().alias("hash")
+def row_hash(
+    schema: pl.Schema, columns: Sequence[str], *, ignore_spelling: bool = False
+) -> pl.Expr:
+    """Hash some columns of each row. The spelling of text is its case and its outer white space."""
+    parts = [canonical(schema, name, schema[name]) for name in columns]
+    if ignore_spelling:
+        parts = [
+            part.str.strip_chars().str.to_lowercase() if schema[name] in TEXT else part
+            for name, part in zip(columns, parts, strict=True)
+        ]
+    return pl.struct(part.alias(f"part{i}") for i, part in enumerate(parts)).hash().alias("hash")
 
 
 def canonical(schema: pl.Schema, name: str, dtype: pl.DataType) -> pl.Expr:
@@ -80,26 +89,26 @@ def canonical(schema: pl.Schema, name: str, dtype: pl.DataType) -> pl.Expr:
     return known_values(schema, name).cast(wanted, strict=False)
 
 
-def find_copies(table: Table, outcomes: Outcomes, but: Collection[str] = ()) -> Copies | None:
-    """Return the copies, if a class has enough of them. The columns ``but`` are not compared."""
-    schema, set_aside = table.schema, {*outcomes.columns, *ADDED_COLUMNS, *but}
+def find_duplicates(table: Table, labels: RowLabels, but: Collection[str] = ()) -> EqualRows | None:
+    """Return the duplicates, if a class has enough. The columns ``but`` are not compared."""
+    schema, set_aside = table.schema, {*labels.columns, *ADDED_COLUMNS, *but}
     choice = FeatureChoice.checked(
-        schema, target=outcomes.columns[0], features=None, kinds=None, excluded=set_aside
+        schema, target=labels.columns[0], features=None, kinds=None, excluded=set_aside
     )
-    if not choice.candidates or not outcomes.rows:
+    if not choice.candidates or not labels.rows:
         return None
-    # Copies are equal in any few columns too. The margin is far more than the samples' error.
-    probes = _probes(table.once(glance), choice.candidates, outcomes.rows)
-    if probes and _repeats(_sample(table, outcomes, probes, ()), outcomes).max() < LEAST_SHARE / 4:
+    # Duplicates are equal in any few columns too. The margin covers the sample's error.
+    probes = _probes(table.once(glance), choice.candidates, labels.rows)
+    if probes and _repeats(_sample(table, labels, probes, ()), labels).max() < LEAST_SHARE / 4:
         return None
-    readings = infer_schema(table, choice)
+    inferred = infer_schema(table, choice)
     columns = tuple(
         name
         for name, dtype in schema.items()
-        if (name in choice.candidates and is_compared(readings[name]))
+        if (name in choice.candidates and is_compared(inferred[name]))
         or (name not in set_aside and is_content(dtype) and dtype != pl.Object)
     )
-    return _beyond_chance(table, outcomes, columns) if columns else None
+    return _beyond_chance(table, labels, columns) if columns else None
 
 
 def _probes(first: pl.DataFrame, names: Sequence[str], rows: int) -> list[str]:
@@ -126,29 +135,31 @@ def _may_be_times(values: pl.Series) -> bool:
     return not values.dtype.is_temporal() and not TimeAccumulator().with_rows(values).has_others
 
 
-def _shares(outcomes: Outcomes, cells: int) -> Floats:
+def _shares(labels: RowLabels, cells: int) -> Floats:
     """Return the share of each stratum that is sampled."""
-    counts = outcomes.strata.counts
+    counts = labels.strata.counts
     most = min(_CLASS_ROWS, max(_FEWEST_CLASS_ROWS, _SAMPLED_CELLS // cells // len(counts)))
     return np.minimum(1, most / counts)
 
 
 def _sample(
-    table: Table, outcomes: Outcomes, hashed: Sequence[str], kept: Sequence[str]
+    table: Table, labels: RowLabels, hashed: Sequence[str], kept: Sequence[str]
 ) -> pl.DataFrame:
     """Give distinct rows their ``hash``, ``stratum``, ``share`` and ``times``, and ``kept``."""
     cells = row_cells(table.once(glance)[list(kept)]) if kept else 1
-    shares = _shares(outcomes, cells)
-    draw = functools.partial(_draw, outcomes, row_hash(table.schema, hashed), kept, shares)
-    rows = pl.concat(table.select([*outcomes.columns, *hashed]).map_batches(draw))
+    shares = _shares(labels, cells)
+    draw = functools.partial(
+        _draw, labels, row_hash(table.schema, hashed, ignore_spelling=True), kept, shares
+    )
+    rows = pl.concat(table.select([*labels.columns, *hashed]).map_batches(draw))
     rows = _distinct(rows).sort("stratum", "hash")
     return rows.with_columns(share=pl.Series(shares[rows["stratum"].to_numpy()]))
 
 
 def _draw(
-    outcomes: Outcomes, hashed: pl.Expr, kept: Sequence[str], shares: Floats, batch: pl.DataFrame
+    labels: RowLabels, hashed: pl.Expr, kept: Sequence[str], shares: Floats, batch: pl.DataFrame
 ) -> pl.DataFrame:
-    hashes, codes = batch.select(hashed).to_series().to_numpy(), outcomes.codes(batch)
+    hashes, codes = batch.select(hashed).to_series().to_numpy(), labels.codes(batch)
     last = np.array([(int(share * 2**32) << 32) - 1 for share in shares], np.uint64)
     at = np.flatnonzero(hashes <= last.take(codes))
     rows = {"hash": hashes[at], "stratum": codes[at], "times": np.ones(len(at), np.int64)}
@@ -164,16 +175,16 @@ def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
     return counted.filter(pl.struct(keys).is_first_distinct())
 
 
-def _repeats(sample: pl.DataFrame, outcomes: Outcomes) -> Floats:
+def _repeats(sample: pl.DataFrame, labels: RowLabels) -> Floats:
     """Return the share of each stratum's rows that repeat an earlier one."""
     strata, times = sample["stratum"].to_numpy(), sample["times"].to_numpy()
-    rows = np.bincount(strata, times, len(outcomes.strata))
+    rows = np.bincount(strata, times, len(labels.strata))
     return np.asarray(np.bincount(strata, times - 1, len(rows)) / rows.clip(1))
 
 
-def _beyond_chance(table: Table, outcomes: Outcomes, columns: tuple[str, ...]) -> Copies | None:
-    sample = _sample(table, outcomes, columns, columns)
-    repeats, counts = _repeats(sample, outcomes), outcomes.strata.counts
+def _beyond_chance(table: Table, labels: RowLabels, columns: tuple[str, ...]) -> EqualRows | None:
+    sample = _sample(table, labels, columns, columns)
+    repeats, counts = _repeats(sample, labels), labels.strata.counts
     if repeats.max() < LEAST_SHARE:
         return None
     each = np.arange(sample.height).repeat(sample["times"].clip(1, _MOST_TIMES).to_numpy())
@@ -193,4 +204,4 @@ def _beyond_chance(table: Table, outcomes: Outcomes, columns: tuple[str, ...]) -
     # A row that chance alone repeats very often would be a group that no part could take.
     by_chance = chance.by_values / sample["share"].to_numpy()
     common = sample["hash"].filter(by_chance >= _MOST_TIMES / 10)
-    return Copies(columns, float(repeats @ counts / counts.sum()), tuple(common))
+    return EqualRows(columns, float(repeats @ counts / counts.sum()), tuple(common))

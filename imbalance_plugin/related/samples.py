@@ -1,0 +1,204 @@
+"""The rows that a search looks at, with each column coded once as small integers.
+
+A uniform sample shows large groups. Small ones hardly repeat in it, so they are sampled whole, by
+the hash of their value. All such further samples are drawn together, in one pass over the table.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.columns.dtypes import TEXT, is_measurable
+from imbalance_plugin.options import random_stream
+from imbalance_plugin.related.labels import RowLabels
+from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.group_samples import in_sampled_groups, rows_matching
+from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.samples import sample_rows
+from imbalance_plugin.table.table import Table
+
+# These bound the memory of a wide table's samples.
+_MOST_CELLS, _FEWEST_ROWS, _MOST_GROUP_SAMPLES = 2**21, 2**11, 16
+# With this many sampled rows in a typical group, nearly every row has another to be compared with.
+_ENOUGH_ROWS_A_GROUP = 3
+# A column is taken to be unique if no value repeats, though this many would if a tenth of the rows
+# had a twin. That misses such twins once in 150 tables.
+_EXPECTED_REPEATS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class CodedSample:
+    """Some labelled rows, in the order of their table.
+
+    Attributes
+    ----------
+    names
+        The columns that may show what the rows have in common.
+    classes
+        The class of each row, as a number.
+    share
+        The share of the table that was drawn.
+    has_whole_groups
+        Whether groups were drawn, and not single rows.
+    """
+
+    rows: pl.DataFrame
+    names: Sequence[str]
+    classes: Ints
+    share: float
+    has_whole_groups: bool
+
+    def __len__(self) -> int:
+        return self.rows.height
+
+    def take(self, places: Ints) -> CodedSample:
+        return replace(self, rows=self.rows[places], classes=self.classes[places])
+
+    def table_groups(self, sizes: Ints) -> tuple[int, float]:
+        """Estimate the table's groups from the sampled ones: their number, and a typical size."""
+        sizes = np.sort(sizes[sizes > 0])
+        of_middle_row = float(sizes[sizes.cumsum().searchsorted(sizes.sum() / 2)])
+        if self.has_whole_groups:
+            return round(len(sizes) / self.share), of_middle_row
+        return len(sizes), of_middle_row / self.share
+
+    @cached_property
+    def codes(self) -> Ints:
+        """A line for each column, which numbers its values in their order. Null is -1."""
+        schema = self.rows.schema
+        return self.coded([comparable_values(schema, name) for name in self.names])
+
+    def coded(self, keys: Sequence[pl.Expr]) -> Ints:
+        """Number the values of each expression as `codes` does."""
+        ranks = self.rows.select(
+            key.rank("dense").fill_null(0).alias(str(place)) for place, key in enumerate(keys)
+        )
+        return np.array([each.to_numpy() for each in ranks], np.int64).reshape(-1, len(self)) - 1
+
+    @cached_property
+    def levels(self) -> Ints:
+        """The number of different values in each column."""
+        return np.asarray(self.codes.max(axis=1, initial=-1) + 1)
+
+    @cached_property
+    def is_number(self) -> np.ndarray:
+        schema = self.rows.schema
+        return np.array([schema[n].is_numeric() or schema[n].is_temporal() for n in self.names])
+
+    def ranks(self, columns: Ints) -> Floats:
+        """Return a line for each of these columns, with the mean rank of each value from 0 to 1."""
+        lines = np.empty((len(columns), len(self)))
+        for line, codes in zip(lines, self.codes[columns] + 1, strict=True):
+            counts = np.bincount(codes)
+            line[:] = ((counts.cumsum() - counts / 2) / len(self))[codes]
+        return lines
+
+    @cached_property
+    def shuffled(self) -> Ints:
+        """The places of the rows in an order that looks random, and follows from their values."""
+        hashes = np.zeros(len(self), np.uint64)
+        for codes in (*self.codes, self.classes):
+            hashes = (hashes ^ codes.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+            hashes ^= hashes >> np.uint64(29)
+        # Equal rows have equal hashes, and must not stay next to each other.
+        return hashes.argsort(kind="stable")[random_stream("shuffle", 0).permutation(len(self))]
+
+
+def comparable_values(schema: pl.Schema, name: str) -> pl.Expr:
+    """Select a column in a form that has an order, however it is stored."""
+    values, dtype = known_values(schema, name), schema[name]
+    if dtype in TEXT:
+        return values.cast(pl.String)
+    if is_measurable(dtype) or dtype == pl.Binary:
+        return values
+    return pl.when(values.is_not_null()).then(values.hash())
+
+
+def has_fractions(values: pl.Series) -> bool:
+    is_number = values.dtype.is_float() or values.dtype.is_decimal()
+    return is_number and bool((values.cast(pl.Float64).drop_nans() % 1 > 0).any())
+
+
+class SampleDrawer:
+    """Draws the samples of one search.
+
+    Parameters
+    ----------
+    key
+        Columns that name each row. With them, no sample depends on the order of the rows.
+    duplicates
+        An expression whose equal rows of one class count once, if the table has duplicates.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        labels: RowLabels,
+        names: Sequence[str],
+        key: Sequence[str],
+        duplicates: pl.Expr | None,
+    ) -> None:
+        self._labels, self._names, self._duplicates = labels, list(names), duplicates
+        needed = {*names, *labels.columns, *key}
+        self._table = (
+            table
+            if duplicates is not None
+            else table.select([n for n in table.schema if n in needed])
+        )
+        self._size = min(capacity.related_rows, max(_FEWEST_ROWS, _MOST_CELLS // len(needed)))
+        self._requests: list[tuple[pl.Expr, float]] = []
+        self._drawn: list[CodedSample] = []
+        self.uniform = self._uniform(key)
+
+    def of_groups(self, key: pl.Expr, codes: Ints) -> Callable[[], CodedSample] | None:
+        """Ask for a sample in which groups repeat, given their ``codes`` in the uniform sample.
+
+        Return None if there is plainly nothing to find.
+        """
+        sizes, share = np.bincount(codes[codes >= 0]), self.uniform.share
+        repeats = sizes @ (sizes - 1)
+        if not repeats and (share == 1 or sizes.sum() * share / 20 >= _EXPECTED_REPEATS):
+            return None
+        if share == 1 or (sizes >= _ENOUGH_ROWS_A_GROUP) @ sizes >= sizes.sum() / 2:
+            return lambda: self.uniform
+        if len(self._requests) >= _MOST_GROUP_SAMPLES:
+            return None
+        return self.where(key.is_not_null() & in_sampled_groups(key, share), share)
+
+    def where(self, condition: pl.Expr, share: float) -> Callable[[], CodedSample]:
+        """Ask for the rows that meet a condition. Calling the result draws all that were asked."""
+        self._requests.append((condition, share))
+        return functools.partial(self._answer, len(self._requests) - 1)
+
+    def _answer(self, number: int) -> CodedSample:
+        if number >= len(self._drawn):
+            conditions, shares = zip(*self._requests[len(self._drawn) :], strict=True)
+            found = rows_matching(self._table, conditions, 2 * self._size)
+            self._drawn += (self._sample(*each, True) for each in zip(found, shares, strict=True))
+        return self._drawn[number]
+
+    def _uniform(self, key: Sequence[str]) -> CodedSample:
+        share = min(1.0, self._size / self._labels.rows)
+        if key and share < 1:
+            keys = pl.struct(comparable_values(self._table.schema, name) for name in key)
+            rows = rows_matching(self._table, [in_sampled_groups(keys, share)], 2 * self._size)[0]
+        else:
+            rows = sample_rows(self._table, self._table.schema.names(), self._size).rows
+        return self._sample(rows, share, False)
+
+    def _sample(self, rows: pl.DataFrame, share: float, has_whole_groups: bool) -> CodedSample:
+        classes = self._labels.codes(rows).astype(np.int64)
+        is_kept = self._labels.is_labelled[classes]
+        if self._duplicates is not None:
+            pairs = pl.struct(self._duplicates.alias("row"), pl.lit(pl.Series("class", classes)))
+            is_first = pairs.is_first_distinct() | self._duplicates.is_null()
+            is_kept &= rows.select(is_first).to_series().to_numpy()
+        sample = CodedSample(rows, self._names, classes, share, has_whole_groups)
+        return sample if is_kept.all() else sample.take(np.flatnonzero(is_kept))

@@ -1,0 +1,141 @@
+"""Rows that share a value in a column that names an entity, whatever the column is called."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Ints
+from imbalance_plugin.columns.dtypes import TEXT, is_embedding
+from imbalance_plugin.columns.schema.identifiers import normalized_id
+from imbalance_plugin.columns.schema.proposals import (
+    proposal,
+    proposes_day_numbers,
+    proposes_entity,
+    proposes_individual,
+)
+from imbalance_plugin.columns.texts import PLACEHOLDER
+from imbalance_plugin.related.agreement import neighbors_differ
+from imbalance_plugin.related.grouping import Grouping
+from imbalance_plugin.related.samples import CodedSample, comparable_values
+from imbalance_plugin.related.signs import signs_of
+from imbalance_plugin.related.sources.base import Confirm, KeySource
+from imbalance_plugin.table.names import series
+
+FEWEST_GROUPS = 5
+"""With fewer groups, no split of whole groups has five folds, or a test part of a fifth."""
+SEVERAL_GROUPS = 10
+"""Fewer groups than this may well be regions or shifts, so they need two signs of an entity."""
+
+# An identifier's name is a sign if its groups are many and small. These pairs of the fewest groups
+# and their most rows leave out countries and merchants, and take in schools and accounts.
+_MANY_AND_SMALL = ((20, 19), (50, 100), (1000, np.inf))
+_MANY_SMALL_CODES = (200, 19)  # Without a name, it takes more groups than a list of jobs has.
+# One value with this share of the rows, and five times as many as the next, is a default.
+_DEFAULT_SHARE, _DEFAULT_LEAD = 0.05, 5
+_ROWS_A_GROUP = 1.9  # Pairs, of which a few lack a row.
+# Labels that agree this well are the group's own, even if the groups are numbered by their label.
+_OWN_LABEL = 0.9
+
+
+class Columns(KeySource):
+    def keys(self) -> Iterator[tuple[Grouping, pl.Expr, Ints]]:
+        sample, schema = self.context.sampler.uniform, self.context.schema
+        # Only so many columns of a large table get a sample of their own, so ask for ids first.
+        for place in sorted(range(len(sample.names)), key=self._unlikeliness):
+            name, codes, levels = sample.names[place], sample.codes[place], sample.levels[place]
+            is_measurement = schema[name].is_float() and levels == np.count_nonzero(codes >= 0)
+            is_other = (
+                name in self.context.time_forms or is_embedding(schema[name]) or is_measurement
+            )
+            if levels < FEWEST_GROUPS or is_other or proposes_day_numbers(name):
+                continue
+            exact = comparable_values(schema, name)
+            key = normalized_id(schema, name) if schema[name] in TEXT else exact
+            key = pl.when(~_is_no_entity(key, schema[name], sample, codes)).then(key)
+            if schema[name] in TEXT:
+                own = sample.coded([key])[0]
+                # Exact text is far faster to sample by, and will do unless the spellings vary.
+                is_exact = own.max() + 1 == levels and (own < 0).sum() == (codes < 0).sum()
+                sampled, codes = (exact, codes) if is_exact else (key, own)
+            else:
+                sampled, codes = key, _without_default(codes)
+            grouping = Grouping(name, "entity", key, f"share a value of {name!r}", repr(name))
+            yield grouping, sampled, codes
+
+    def _unlikeliness(self, place: int) -> tuple[bool, bool]:
+        name = self.context.sampler.uniform.names[place]
+        return not (proposal(name) or proposes_entity(name)), self.context.schema[name].is_float()
+
+    def confirm(self, grouping: Grouping) -> Confirm:
+        return functools.partial(entity_evidence, grouping, self.context.order_counts)
+
+
+def entity_evidence(
+    grouping: Grouping, order_counts: bool, sample: CodedSample, groups: Ints, class_number: int
+) -> list[str] | None:
+    """Return the signs that the groups are entities, if there are enough of them."""
+    is_grouped = groups >= 0
+    known, in_class = groups[is_grouped], sample.classes[is_grouped] == class_number
+    sizes = np.bincount(known)
+    signs = signs_of(sample, groups, grouping.column)
+    evidence = signs.clauses(order_counts=order_counts)
+    # An amount can sort a table or form a key too, but then the label follows it smoothly.
+    by_layout_alone = not signs.clauses(order_counts=False) or (signs.key and len(evidence) == 1)
+    if evidence and by_layout_alone and not neighbors_differ(known, in_class):
+        hits = np.bincount(known, in_class)
+        is_pure = hits[hits == sizes].sum() >= _OWN_LABEL * hits.sum()
+        evidence = evidence if signs.key and is_pure else []
+    # A measurement repeats a few of its values too, and its rows are then alike by that value.
+    if len(known) < _ROWS_A_GROUP * np.count_nonzero(sizes) and not grouping.is_named:
+        return None
+    if sign := _identifier_sign(grouping, sample, sizes):
+        evidence.append(sign)
+    needed = 1 if np.count_nonzero(sizes > 1) >= SEVERAL_GROUPS else 2
+    return evidence if len(evidence) >= needed else None
+
+
+def _identifier_sign(grouping: Grouping, sample: CodedSample, sizes: Ints) -> str | None:
+    if grouping.kind == "entity" and proposes_individual(grouping.column):
+        return "its name is that of a person or a subject"
+    count, rows = sample.table_groups(sizes)
+    if grouping.is_named or grouping.kind == "stem":
+        is_sign = any(count >= fewest and rows <= most for fewest, most in _MANY_AND_SMALL)
+    else:
+        fewest, most = _MANY_SMALL_CODES
+        is_sign = (
+            count >= fewest and rows <= most and _are_codes(series(sample.rows, grouping.column))
+        )
+    return "it is an identifier with many small groups" if is_sign else None
+
+
+def _are_codes(values: pl.Series) -> bool:
+    """Return whether the values are bytes, or words of letters and digits, like ``c0417``."""
+    if values.dtype not in TEXT:
+        return values.dtype == pl.Binary
+    text = values.drop_nulls().cast(pl.String).str.strip_chars()
+    is_code = text.str.contains(r"^\S*(\p{L}\S*\d|\d\S*\p{L})\S*$")
+    return 2 * int(is_code.sum()) > len(text)
+
+
+def _is_no_entity(key: pl.Expr, dtype: pl.DataType, sample: CodedSample, codes: Ints) -> pl.Expr:
+    """Mark the values that stand for "unknown", such as a guest's 0. Each such row stands alone."""
+    is_missing = key.str.contains(PLACEHOLDER) if dtype in TEXT else key.is_null()
+    if (default := _default(codes)) is not None:
+        value = sample.rows[[int(np.argmax(codes == default))]].select(key).to_series()
+        is_missing |= key.is_in(value.implode())
+    return is_missing
+
+
+def _default(codes: Ints) -> int | None:
+    sizes = np.bincount(codes[codes >= 0])
+    second, first = np.partition(sizes, -2)[-2:]
+    is_default = first >= max(_DEFAULT_SHARE * len(codes), _DEFAULT_LEAD * second)
+    return int(sizes.argmax()) if is_default else None
+
+
+def _without_default(codes: Ints) -> Ints:
+    return codes if (default := _default(codes)) is None else np.where(codes == default, -1, codes)

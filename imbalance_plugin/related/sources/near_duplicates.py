@@ -1,0 +1,231 @@
+"""Rows that lie far nearer to each other than to the rest.
+
+Those are copies with a little noise, visits to one site on a map, or rows of one person who has
+fixed attributes and no id. Distances are between ranks, so no unit or outlier matters. A row is in
+a *tight cluster* if the distances to its nearest neighbors take a sudden jump.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.columns.dtypes import as_matrix, is_embedding
+from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
+from imbalance_plugin.columns.schema.proposals import proposal
+from imbalance_plugin.errors import listed
+from imbalance_plugin.neighbors.search import nearest_neighbors
+from imbalance_plugin.related.grouping import Grouping
+from imbalance_plugin.related.samples import CodedSample, has_fractions
+from imbalance_plugin.related.sources.base import Context, GroupSource, Proposal
+from imbalance_plugin.table.names import known_values, series
+from imbalance_plugin.table.table import Table
+
+_ROWS, _FIRST_QUERIES, _MOST_COLUMNS = 2000, 256, 24  # These bound the time to a few milliseconds.
+# A cluster has at most 31 rows of the sample, and a fortieth of them. Fewer and larger clusters
+# are honest structure, which new rows will share.
+_LARGEST_CLUSTER, _FEWEST_CLUSTERS = 31, 40
+# With a jump of 3 in 5% of the rows, and labels that differ by 3.5 standard errors across it, one
+# of 145 independent tables passed, and copies with noise of 0.05 deviations were found.
+_JUMP, _TIGHT_SHARE, _CLEARLY = 3, 0.05, 3.5
+# The label must agree this much better inside the jump, as a correlation. A label that follows
+# the features smoothly gains under 0.1, since only the rows near its border can differ.
+_LEAST_GAIN = 0.2
+_CLOSE = 0.02  # In ranks. Noise of 0.02 deviations leaves nine in ten pairs this close.
+_LINKS = 10  # Linking each row to so many neighbors connects even a large cluster.
+_REGION_COLUMNS = 4  # A box in more columns is wider in each, so it cuts fewer clusters.
+
+
+@dataclass(frozen=True, eq=False)
+class NearDuplicateClusters(Grouping):
+    """Rows that a chain of steps, each at most ``radius`` long, connects in the ``space``."""
+
+    space: tuple[str, ...] = ()
+    radius: float = 0.0
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.space)
+
+    def keys(self, table: Table) -> pl.Expr:
+        """Cluster all rows of a table. This holds their values in the ``space``."""
+        rows = pl.concat(table.select(self.space).map_batches(pl.DataFrame.clone))
+        points = _ranked(_values(rows, self.space), None)
+        hashes = rows.select(self.key).to_series()
+        firsts = hashes.arg_unique().to_numpy()
+        firsts = firsts[hashes.gather(firsts).arg_sort().to_numpy()]  # The order cannot matter.
+        clusters = _connected(points[firsts], self.radius)
+        # Each cluster is named by one of its rows, so that it keeps its name as the table grows.
+        _, named_by, places = np.unique(clusters, return_index=True, return_inverse=True)
+        names = hashes.gather(firsts[named_by[places]])
+        return self.key.replace(hashes.gather(firsts), names)
+
+
+class NearDuplicates(GroupSource):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        uniform, schema = context.sampler.uniform, context.schema
+        self._names = [
+            name
+            for name, levels in zip(uniform.names, uniform.levels, strict=True)
+            if levels > MOST_VALUES and name not in context.time_forms and not proposal(name)
+            if is_embedding(schema[name]) or schema[name].is_numeric()
+            if not _is_counter(uniform, name, levels)
+        ][:_MOST_COLUMNS]
+        self._samples: list[Callable[[], CodedSample]] = []
+        if self._names and (all_values := _values(uniform.rows, self._names)).shape[1] > 1:
+            self._all_values = all_values
+            # A random sample loses the small clusters, and one region shows too few large ones.
+            self._samples = [*self._region(), lambda: uniform]
+
+    def _region(self) -> list[Callable[[], CodedSample]]:
+        """Ask for all rows in a box around the middle of the table, if that is not the whole."""
+        sampler, schema = self.context.sampler, self.context.schema
+        uniform = sampler.uniform
+        names = [name for name in self._names if schema[name].is_numeric()][:_REGION_COLUMNS]
+        share = uniform.share * _ROWS / len(uniform)
+        if share >= 1 or not names:
+            return []
+        # Each column in turn narrows the rows that the ones before it left.
+        values, inside = _values(uniform.rows, names), pl.lit(True)
+        for place, name in enumerate(names):
+            if not np.isfinite(values[:, place]).any():
+                continue
+            half = share ** (1 / len(names)) / 2
+            low, high = np.nanquantile(values[:, place], [0.5 - half, 0.5 + half])
+            inside &= known_values(schema, name).cast(pl.Float64).is_between(low, high)
+            values = values[(values[:, place] >= low) & (values[:, place] <= high)]
+        return [sampler.where(inside, share)]
+
+    def proposals(self) -> Iterator[Proposal]:
+        for draw in self._samples:
+            sample = draw()
+            if len(sample) > _ROWS:
+                sample = sample.take(np.sort(sample.shuffled[:_ROWS]))
+            if len(sample) < 2 * _FEWEST_CLUSTERS:
+                continue
+            points = _ranked(_values(sample.rows, self._names), self._all_values)
+            searched = [
+                (_jump(sample, points[:, columns], space), columns, space)
+                for space, columns in self._spaces(points)
+            ]
+            (gain, radius), columns, space = max(searched, key=lambda each: each[0])
+            if gain:
+                yield self._proposal(sample, points[:, columns], space, radius)
+                return
+
+    def _spaces(self, points: Floats) -> Iterator[tuple[Sequence[str], Ints]]:
+        """Yield all columns, and then those in which rows cluster, as they do in a map's two."""
+        yield self._names, np.arange(points.shape[1])
+        if points.shape[1] == len(self._names) > 2:
+            columns = _clustered_columns(points)
+            if 1 < len(columns) < len(self._names):
+                yield [self._names[at] for at in columns], columns
+
+    def _proposal(
+        self, sample: CodedSample, points: Floats, space: Sequence[str], radius: float
+    ) -> Proposal:
+        schema = self.context.schema
+        key = pl.struct(known_values(schema, name) for name in space).hash()
+        shared = f"are nearly equal in {listed(space, most=3)}"
+        grouping = NearDuplicateClusters(
+            space[0], "near duplicates", key, shared, "such set", space=tuple(space), radius=radius
+        )
+        return Proposal(grouping, sample, _connected(points, radius), lambda *_: [])
+
+
+def _is_counter(sample: CodedSample, name: str, levels: int) -> bool:
+    return sample.rows.schema[name].is_integer() and levels == len(sample)
+
+
+def _values(rows: pl.DataFrame, names: Sequence[str]) -> Floats:
+    """Return a line of floats for each row, with NaN for null. An embedding is cut short."""
+    blocks = [
+        as_matrix(values)[:, :_MOST_COLUMNS]
+        if is_embedding(values.dtype)
+        else values.cast(pl.Float64).to_numpy()[:, None]
+        for values in map(functools.partial(series, rows), names)
+    ]
+    return np.hstack(blocks)
+
+
+def _ranked(values: Floats, among: Floats | None) -> Floats:
+    """Replace each value by its rank from 0 to 1, ``among`` other rows or its own. NaN is last."""
+    ranks = np.empty_like(values)
+    for place, own in enumerate(values.T):
+        ordered = np.sort(own if among is None else among[:, place])
+        ranks[:, place] = ordered.searchsorted(own) / len(ordered)
+    return ranks
+
+
+def _tight_clusters(points: Floats, asked: Ints) -> tuple[Ints, Ints, Ints, Floats]:
+    """Find which of some rows are in a tight cluster, unless too few are.
+
+    Return those rows, the nearest neighbor of each, its first one past the jump, and that distance.
+    """
+    k = min(_LARGEST_CLUSTER, len(points) // _FEWEST_CLUSTERS)
+    neighbors, distances = nearest_neighbors(points, k, of=asked, approximate=False)
+    jumps = distances[:, 1:] > _JUMP * distances[:, :-1]
+    rows = np.flatnonzero(jumps.any(axis=1))
+    rows = rows if len(rows) >= _TIGHT_SHARE * len(asked) else rows[:0]
+    past = k - 1 - jumps[rows, ::-1].argmax(axis=1)  # The last jump: two rows may be close inside.
+    return asked[rows], neighbors[rows, 0], neighbors[rows, past], distances[rows, past]
+
+
+def _jump(sample: CodedSample, points: Floats, space: Sequence[str]) -> tuple[int, float]:
+    """Test whether labels agree far more often inside the jumps than past them (McNemar's test).
+
+    Return by how many rows they do, or 0, and a radius that ends well inside those jumps.
+    """
+    # Two columns may be a code and its price. A place on a map has two with fractions.
+    if points.shape[1] == 2 and not all(has_fractions(series(sample.rows, n)) for n in space):
+        return 0, 0.0
+    every_row, classes = np.arange(len(points)), sample.classes
+    if not len(_tight_clusters(points, every_row[:: len(points) // _FIRST_QUERIES + 1])[0]):
+        return 0, 0.0
+    rows, nearest, beyond, distances = _tight_clusters(points, every_row)
+    inside, outside = (classes[rows] == classes[others] for others in (nearest, beyond))
+    gained, lost = np.count_nonzero(inside & ~outside), np.count_nonzero(outside & ~inside)
+    differ_by_chance = 1 - np.square(np.bincount(classes) / len(classes)).sum()
+    # Two rows of a cluster often tell the same, which doubles the variance.
+    least = max(_LEAST_GAIN * differ_by_chance * len(rows), _CLEARLY * np.sqrt(2 * (gained + lost)))
+    if gained - lost <= least:
+        return 0, 0.0
+    # Where the label changes, the jump surely leads to another cluster.
+    return int(gained - lost), float(np.median(distances[inside & ~outside])) / 2
+
+
+def _clustered_columns(points: Floats) -> Ints:
+    """Return the columns in which rows that are next to each other in one column are close too."""
+    best, most = np.empty(0, int), 0.0
+    by_chance = (np.abs(np.diff(points, axis=0)) < _CLOSE).mean(axis=0) + 1 / len(points)
+    for place, values in enumerate(points.T):
+        is_close = np.abs(np.diff(points[values.argsort(kind="stable")], axis=0)) < _CLOSE
+        # Twice as often as by chance, and by five standard errors.
+        excess = is_close.mean(axis=0) - by_chance
+        stands_out = excess > np.maximum(by_chance, 5 * np.sqrt(by_chance / len(points)))
+        stands_out[place] = False
+        if (total := float(excess[stands_out].sum())) > most:
+            best, most = np.union1d(np.flatnonzero(stands_out), [place]), total
+    return best
+
+
+def _connected(points: Floats, radius: float) -> Ints:
+    """Number the sets of rows that steps of at most this length connect (single linkage)."""
+    from scipy import sparse
+
+    distinct, places = np.unique(points, axis=0, return_inverse=True)
+    if (k := min(_LINKS, len(distinct) - 1)) < 1:
+        return np.zeros(len(points), np.int64)
+    neighbors, distances = nearest_neighbors(distinct, k, approximate=True)
+    rows, columns = np.nonzero(distances <= radius)
+    links = (np.ones(len(rows), bool), (rows, neighbors[rows, columns]))
+    graph = sparse.coo_array(links, shape=(len(distinct),) * 2)
+    return np.asarray(
+        sparse.csgraph.connected_components(graph, directed=False)[1][places], np.int64
+    )

@@ -1,0 +1,42 @@
+"""Draw bounded samples of whole groups, by the hash of each group's key.
+
+A row is drawn with all other rows of its group, wherever they lie. So small groups, which a random
+sample of rows would tear apart, can be seen, and neither the order of the rows nor their batches
+matter. Survey statistics calls this cluster sampling with permanent random numbers.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.table.spool import detached
+from imbalance_plugin.table.table import Table
+
+
+def in_sampled_groups(key: pl.Expr, share: float) -> pl.Expr:
+    """Return a condition that holds for all rows of about this share of the groups."""
+    return key.hash() <= pl.lit(min(int(share * 2**64), 2**64 - 1), pl.UInt64)
+
+
+def rows_matching(table: Table, conditions: Sequence[pl.Expr], most: int) -> list[pl.DataFrame]:
+    """Return the rows that meet each condition, in one pass.
+
+    Only the first ``most`` are kept of each, so that one huge group cannot fill the memory.
+    """
+    found: list[list[pl.DataFrame]] = [[] for _ in conditions]
+    room = [most] * len(conditions)
+    for batch in table.map_batches(functools.partial(_matching, list(conditions), most)):
+        for place, rows in enumerate(batch):
+            if room[place] or not found[place]:
+                found[place].append(rows.head(room[place]))
+                room[place] -= found[place][-1].height
+    return [pl.concat(parts, rechunk=True) for parts in found]
+
+
+def _matching(conditions: list[pl.Expr], most: int, batch: pl.DataFrame) -> list[pl.DataFrame]:
+    marks = batch.select(each.fill_null(False).alias(str(at)) for at, each in enumerate(conditions))
+    return [detached(batch[np.flatnonzero(each.to_numpy())[:most]]) for each in marks]
