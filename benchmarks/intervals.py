@@ -1,7 +1,7 @@
 """Do intervals and promises hold as often as they say? Simulations in which the truth is known.
 
     python benchmarks/intervals.py [small] [large] [confidence] [shares]
-    python benchmarks/intervals.py [groups] [more_groups] [bootstrap]
+    python benchmarks/intervals.py [groups] [more_groups] [few_groups] [inferred] [bootstrap]
     python benchmarks/intervals.py [group_confidence] [group_shares]
 
 `small` (20 and 100 positives) and `large` (500 and 2,000) give the coverage of each 95% interval,
@@ -10,7 +10,8 @@ how often a threshold keeps its promise. `shares` measures `estimate_shares`.
 
 The others do the same for rows that come in groups: 30 positive ones, or 100 in `more_groups`.
 There the width in brackets is over that of a percentile bootstrap of the groups, whose own coverage
-`bootstrap` gives. `group=False` is shown beside.
+`bootstrap` gives. `group=False` is shown beside. `few_groups` has ten groups in all, or ten
+positive ones. `inferred` passes no `group=`, so the groups must be found first.
 """
 
 import contextlib
@@ -218,8 +219,10 @@ class Groups:
     noise: float
     risk: bool = False
 
-    def samples(self, rng, model, weights, positives, rate, runs):
+    def samples(self, rng, model, weights, positives, rate, runs, count=None):
         """Draw as many groups as give about so many ``positives`` that hold a positive row.
+
+        With ``count``, draw that many groups instead.
 
         Class weights undo a sample of a third of the negative customers, or of a day's negative
         rows. Uneven weights differ by group and by row, and span a factor of about 10.
@@ -227,7 +230,7 @@ class Groups:
         spread = (0.5, 0.5 / rate - 0.5)  # Of a beta distribution whose mean is the rate.
         sizes = np.arange(self.sizes[0], self.sizes[1] + 1)
         holds = 1 - betabinom.pmf(0, sizes, *spread).mean() if self.risk else rate
-        count = round(positives / holds)
+        count = count or round(positives / holds)
         group = np.arange(count * runs).repeat(rng.choice(sizes, count * runs))
 
         def each(values):
@@ -316,6 +319,66 @@ def in_groups(positives, runs, bootstrapped):
         print_row(positives, shape, name, weights, *cells, bins and f"{bins:.1%}", f"{lowest:.0%}")
 
 
+def few_groups(runs=RUNS // 2):
+    print_header("Groups", "Rows", "Model", *FIGURES)
+    sizes = {"10 in all": (0.4, "none", 10), "10 positive": (GROUP_RATE, "uneven", None)}
+    for size, shape, name in itertools.product(sizes, GROUPS, MODELS):
+        (rate, weights, count), model = sizes[size], MODELS[name]
+        rows = GROUPS[shape].samples(
+            np.random.default_rng(10), model, weights, 10, rate, runs, count
+        )
+        table = figures_of(rows, group="id")
+        cells = (coverage(table, *each) for each in model.truth(rate).items())
+        print_row(size, shape, name, *(f"{held:.1%} ({wide:.2f})" for held, wide in cells))
+
+
+def scored(rng, model, rate, unit, *, shared_label=False, shared_noise=0.0):
+    """Draw a row for each entry of ``unit``. A unit's rows may share their label or their noise."""
+    units = unit.max() + 1
+    y = (rng.random(units)[unit] if shared_label else rng.random(len(unit))) < rate
+    x = shared_noise**0.5 * rng.normal(size=units)[unit] + model.gap * y
+    x += (1 - shared_noise) ** 0.5 * rng.normal(size=len(unit))
+    return pl.DataFrame({"y": y, "x": x, "s": model.score(x, rate), "p": x > norm.isf(rate)})
+
+
+def inferred(runs=RUNS // 5, rate=0.3):
+    """Give the coverage with no ``group=``, and how often the intervals were widened."""
+    model = Model(1.5)
+
+    def patients(rng, count, each, **shared):
+        unit = np.arange(count).repeat(each)
+        return scored(rng, model, rate, unit, **shared).with_columns(patient_id=unit)
+
+    def duplicates(rng):
+        rows = scored(rng, model, rate, np.arange(200)).with_columns(z=rng.normal(size=200))
+        return pl.concat([rows] * 5).sample(fraction=1, shuffle=True, seed=0)
+
+    def days(rng):
+        rows = GROUPS["days"].samples(rng, model, "none", 30, rate, 1)
+        return rows.select("y", "x", "s", "p", day=(pl.col("id") + 20_000).cast(pl.Date))
+
+    tables = {
+        "10 patients": lambda rng: patients(rng, 10, 50, shared_label=True, shared_noise=0.8),
+        "19 patients": lambda rng: patients(rng, 19, 50, shared_label=True, shared_noise=0.8),
+        "60 patients, alike only in errors": lambda rng: patients(rng, 60, 20, shared_noise=0.8),
+        "Each row five times": duplicates,
+        "Days": days,
+        "Independent rows with an id": lambda rng: patients(rng, 60, 20),
+    }
+    print_header("Rows", *FIGURES, "Lowest with group=False", "Widened")
+    for name, draw in tables.items():
+        rng = np.random.default_rng(0)
+        drawn = (draw(rng).with_columns(w=1.0, run=run) for run in range(runs))
+        drawn = [rows for rows in drawn if rows["y"].n_unique() == 2]
+        with warnings.catch_warnings(action="ignore"), imb.allow("falling_scores"):
+            table = pl.concat(map(figures_of, drawn))
+            apart = figures_of(pl.concat(drawn), group=False)
+        held = (f"{coverage(table, *each)[0]:.1%}" for each in model.truth(rate).items())
+        lowest = min(coverage(apart, *each)[0] for each in model.truth(rate).items())
+        widened = (table["brier_high"] > apart["brier_high"] + 1e-9).mean()
+        print_row(name, *held, f"{lowest:.0%}", f"{widened:.0%}")
+
+
 def bootstrap_coverage(runs=200, positives=30):
     print_header("Rows", "Model", *FIGURES)
     for shape, name in itertools.product(GROUPS, ["strong", "blind spot"]):
@@ -375,6 +438,8 @@ JOBS = {
     "shares": shares,
     "groups": lambda: in_groups(30, RUNS // 2, bootstrapped=60),
     "more_groups": lambda: in_groups(100, RUNS // 10, bootstrapped=15),
+    "few_groups": few_groups,
+    "inferred": inferred,
     "bootstrap": bootstrap_coverage,
     "group_confidence": group_confidence,
     "group_shares": group_shares,

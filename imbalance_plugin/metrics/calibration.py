@@ -22,8 +22,8 @@ from imbalance_plugin.metrics.curve import (
     weight_moments,
 )
 from imbalance_plugin.metrics.predictions import Predictions, ratio, weight_unit
-from imbalance_plugin.metrics.share_intervals import WeightSums, share_interval
 from imbalance_plugin.options import whole_number
+from imbalance_plugin.stats.share_intervals import WeightSums, share_interval
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import known_values, new_column, refuse_clash

@@ -14,40 +14,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from imbalance_plugin.metrics.share_intervals import WeightSums
-from imbalance_plugin.stats.design_effect import effective_size
+from imbalance_plugin.stats.design_effect import cluster_effect, effective_size
+from imbalance_plugin.stats.share_intervals import WeightSums
 
 CLUSTER = "cluster"
 GROUP = "imb_group"
 """The column in which a comparison's predictions number their groups."""
-
-# With this many clusters or fewer, the variance that clustering adds is doubled, because a few
-# heavy clusters may well be missing. Like the other allowances for few clusters, it is set by the
-# coverage in benchmarks/intervals.py.
-_FEW_CLUSTERS = 12
-
-
-def cluster_effect(
-    clustered: pl.Expr,
-    independent: pl.Expr,
-    *,
-    size: pl.Expr,
-    clusters: pl.Expr,
-    informative: pl.Expr,
-) -> pl.Expr:
-    """Return the design effect, from a figure's ``clustered`` and ``independent`` variances.
-
-    ``clusters`` is the effective number of clusters, and ``size`` their mean size. ``informative``
-    is the effective number of those that contribute to the variance. A lucky sample has few of
-    them, and understates the effect. With none, as when no prediction is wrong, the effect is taken
-    to be the size, as if the rows of a cluster were duplicates.
-    """
-    informative = informative.fill_nan(0)
-    seen = (clustered / independent - 1).fill_nan(0).clip(0)
-    most = pl.max_horizontal(seen, size.fill_nan(1) - 1)
-    unknown = 1 / (1 + (2 * informative).pow(2))
-    excess = seen * (1 + 1 / informative.clip(1)) * (1 - unknown) + most * unknown
-    return 1 + excess * (1 + (_FEW_CLUSTERS / clusters.fill_nan(0)).pow(3).clip(0, 1))
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,9 @@ from imbalance_plugin.metrics.score_intervals import (
     sums_for_intervals,
     with_intervals,
 )
-from imbalance_plugin.metrics.share_intervals import WeightSums, share_interval
 from imbalance_plugin.options import one_of
 from imbalance_plugin.stats.design_effect import effective_size
+from imbalance_plugin.stats.share_intervals import WeightSums, share_interval
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, at_least
 from imbalance_plugin.table.exact_sums import exact_sums, subtotal, subtotal_of_squares
 from imbalance_plugin.table.names import Names, aggregated, known_values, refuse_clash

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from imbalance_plugin.metrics.clusters import CLUSTER, cluster_effect, totals_by
+from imbalance_plugin.metrics.clusters import CLUSTER, totals_by
 from imbalance_plugin.metrics.curve import step, weight_moments, weight_sums
 from imbalance_plugin.metrics.predictions import Predictions, joined, weight_unit
-from imbalance_plugin.metrics.share_intervals import Z
-from imbalance_plugin.stats.design_effect import effective_size
+from imbalance_plugin.stats.design_effect import cluster_effect, effective_size
+from imbalance_plugin.stats.share_intervals import Z
 from imbalance_plugin.table.names import aggregated
 
 WITH_INTERVALS = ("average_precision", "roc_auc", "brier")
@@ -84,7 +84,10 @@ def with_intervals(
         return aggregated(curve, predictions.groups, parts).with_columns(**ends)
     curve, groups = curve.collect(engine="in-memory").lazy(), list(predictions.groups)
     table = joined(aggregated(curve, groups, parts), _cluster_sums(curve, rows, groups), groups)
-    table = table.with_columns(**ends, **{f"{name}_effect": _effect(name) for name in influences})
+    effects = {
+        f"{name}_effect": _effect(name, each.averaged_over) for name, each in influences.items()
+    }
+    table = table.with_columns(**ends, **effects)
     return table.with_columns(
         end
         for name, each in influences.items()
@@ -100,6 +103,7 @@ def _cluster_sums(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) ->
         *groups,
         CLUSTER,
         weight=weight,
+        weight_squares=weight.pow(2),
         hits=weight * hit,
         hits_squares=weight.pow(2) * hit,
         **{
@@ -107,23 +111,23 @@ def _cluster_sums(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) ->
             for name in WITH_INTERVALS
         },
     )
-    sums = {name: pl.sum(name) for name in ("weight", "hits", "hits_squares", *WITH_INTERVALS)}
+    totals = {name: pl.sum(name) for name in ("weight", "weight_squares", "hits", "hits_squares")}
+    sums = totals | {name: pl.sum(name) for name in WITH_INTERVALS}
     powers = {
         f"{name}_clustered{power}": pl.col(name).pow(power).sum()
         for name in WITH_INTERVALS
         for power in (2, 3, 4)
     }
-    totals = {name: pl.sum(name) for name in ("weight", "hits", "hits_squares")}
-    totals["hits_clustered"] = pl.col("hits").pow(2).sum()
+    totals |= {f"{name}_clustered": pl.col(name).pow(2).sum() for name in ("weight", "hits")}
     return aggregated(totals_by(lines, [*groups, CLUSTER], **sums), groups, powers | totals)
 
 
-def _effect(name: str) -> pl.Expr:
+def _effect(name: str, averaged_over: str) -> pl.Expr:
     squares, hits = pl.col(f"{name}_clustered2"), pl.col("hits_clustered")
     return cluster_effect(
         squares,
         pl.col(f"{name}_squares"),
-        size=hits / pl.col("hits_squares"),
+        size=pl.col(f"{averaged_over}_clustered") / pl.col(f"{averaged_over}_squares"),
         clusters=effective_size(pl.col("hits"), hits),
         informative=effective_size(squares, pl.col(f"{name}_clustered4")),
     )
@@ -133,12 +137,13 @@ def _clustered_ends(name: str, averaged_over: str) -> list[pl.Expr]:
     """Widen the interval for independent rows, to allow for clusters.
 
     What the sample may have missed is then a whole cluster of positives, and not a single row.
+    That holds even if the sample's clusters look alike, since a model may fail on a rare kind.
     """
     figure, effect = pl.col(name), pl.col(f"{name}_effect")
     variance = pl.col(f"{name}_squares") * effect
     # The effect already allows for some of the skew.
     cubes = (pl.col(f"{name}_clustered3") * variance / pl.col(f"{name}_clustered2") / 2).fill_nan(0)
-    missed = pl.min_horizontal(pl.col("hits_squares") * effect, "hits_clustered") / pl.col("hits")
+    missed = pl.col("hits_clustered") / pl.col("hits")
     leverage = (missed / (pl.col(averaged_over) + missed)).fill_nan(0)
     low = figure - _half_width(variance, -cubes, leverage * figure)
     high = figure + _half_width(variance, cubes, leverage * (1 - figure))

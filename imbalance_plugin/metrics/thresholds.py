@@ -22,8 +22,8 @@ from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.clusters import CLUSTER, ClusteredShare
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows, weight_moments
 from imbalance_plugin.metrics.predictions import Predictions, ratio
-from imbalance_plugin.metrics.share_intervals import WeightSums, share_at_least
 from imbalance_plugin.options import one_of, proportion, whole_number
+from imbalance_plugin.stats.share_intervals import WeightSums, exact_bound, share_at_least
 from imbalance_plugin.table.names import Names, column, existing, quotient, refuse_clash
 
 _FEW_FLAGGED = 20  # On fewer rows, a precision is uncertain by some 20 points.
@@ -252,7 +252,7 @@ class Limits:
             effect = (
                 clustered.effect(tp, rest) if f"{name}_clustered_part" in points else pl.lit(1.0)
             )
-            bound = functools.partial(_exact_bound, risks[name])
+            bound = functools.partial(exact_bound, risk=risks[name])
             bounds[name] = share_at_least(tp, rest, unseen, effect, bound)
         # A threshold that adds no positive is never better than the one above it.
         return points.filter(pl.col("hits") > 0).select("score", "flagged", **bounds)
@@ -267,18 +267,6 @@ class Limits:
             f"{reason} with confidence={self.confidence:g}; the most that these rows support is "
             f"{shown}. Lower min_{name}= or confidence=, or label more rows."
         )
-
-
-def _exact_bound(risk: float, inside: pl.Expr, outside: pl.Expr) -> pl.Expr:
-    """Clopper and Pearson's (1934) one-sided bound."""
-    from scipy import special
-
-    return pl.map_batches(
-        [inside, outside + 1],
-        lambda pair: pl.Series(special.betaincinv(pair[0].to_numpy(), pair[1].to_numpy(), risk)),
-        return_dtype=pl.Float64,
-        is_elementwise=True,
-    )
 
 
 def _running_clusters() -> dict[str, pl.Expr]:

@@ -4,6 +4,10 @@ Counts are divided by the design effect before any test or interval, which gives
 sample size (Kish, 1965). For groups, the effect is ``1 + (size - 1) * correlation``. There ``size``
 is that of the average row's group, and the correlation is the intraclass correlation: that of two
 rows in one group.
+
+There are two ways to estimate it. A profile stores the correlation, so that it can be applied to
+other rows. An interval for a metric has the rows at hand, so `cluster_effect` takes the ratio of
+two variances, which needs no model of the correlation.
 """
 
 from __future__ import annotations
@@ -17,9 +21,15 @@ import polars as pl
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.stats.share_intervals import Z
 from imbalance_plugin.table.table import shards
 
 Summed = TypeVar("Summed", float, Array, pl.Expr)
+
+_NO_FREEDOM = 1e-6  # It stands for zero degrees of freedom, and keeps a quotient finite.
+# A sample of few clusters tends to lack the largest, so the effect may exceed the clusters' size by
+# up to this factor. With 1, a precision covers only 90% in benchmarks/intervals.py.
+_MOST_ALLOWANCE = 3
 
 
 def effective_size(total: Summed, squares: Summed) -> Summed:
@@ -40,6 +50,54 @@ def effective_size(total: Summed, squares: Summed) -> Summed:
 def design_effect(size: Any, correlation: Any) -> Array:
     """Return the design effect of groups with this mean size and intraclass correlation."""
     return np.asarray(1 + (np.maximum(size, 1) - 1) * correlation)
+
+
+def cluster_effect(
+    clustered: pl.Expr,
+    independent: pl.Expr,
+    *,
+    size: pl.Expr,
+    clusters: pl.Expr,
+    informative: pl.Expr,
+) -> pl.Expr:
+    """Return the design effect for a 95% interval, from two variances of a figure.
+
+    It includes the factor by which Student's interval is wider than the normal one. With no
+    degrees of freedom, as when no prediction is wrong, the rows of a cluster are taken to be
+    duplicates, which is the least that they can tell. Rows that stand alone have an effect of 1.
+
+    Parameters
+    ----------
+    clustered, independent
+        The variance if the rows are counted by cluster, and if they are counted singly.
+    size, clusters
+        The mean size of a cluster, and the effective number of clusters.
+    informative
+        The effective number of the clusters that contribute to the variance. It bounds the degrees
+        of freedom, as in Satterthwaite's approximation.
+    """
+    observed, spare = (clustered / independent).fill_nan(1).clip(1), clusters.fill_nan(0) - 1
+    freedom = pl.min_horizontal(informative.fill_nan(0), spare).clip(_NO_FREEDOM)
+    allowance = student_factor(freedom).pow(2)
+    # Distances from the clusters' own mean understate the variance, as they do in any sample.
+    unbiased = observed * (1 + 1 / spare.clip(_NO_FREEDOM))
+    as_duplicates = pl.max_horizontal(observed, size.fill_nan(1))
+    most = 1 + (as_duplicates - 1) * allowance.clip(1, _MOST_ALLOWANCE)
+    return pl.min_horizontal(unbiased * allowance, most)
+
+
+def student_factor(freedom: pl.Expr) -> pl.Expr:
+    """Return the 97.5% point of Student's t, divided by that of the normal distribution.
+
+    This is the Cornish-Fisher series in the degrees of freedom. It is within 1% from two on.
+    """
+    terms = (
+        (Z**2 + 1) / 4,
+        (5 * Z**4 + 16 * Z**2 + 3) / 96,
+        (3 * Z**6 + 19 * Z**4 + 17 * Z**2 - 15) / 384,
+        (79 * Z**8 + 776 * Z**6 + 1482 * Z**4 - 1920 * Z**2 - 945) / 92160,
+    )
+    return 1 + pl.sum_horizontal(term / freedom.pow(at + 1) for at, term in enumerate(terms))
 
 
 def weight_effect(hits: Any, squares: Any, total: Any, all_squares: Any, unseen: Any) -> Array:

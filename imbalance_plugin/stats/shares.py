@@ -11,9 +11,11 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike
 
 from imbalance_plugin.arrays import Array
+from imbalance_plugin.stats.share_intervals import wilson_bound
 
 ALPHA = 0.01
 """The chance that a report on clean data holds any statistical finding is at most this."""
@@ -48,13 +50,16 @@ class Share:
         return np.asarray(self.hits / self.design_effect), np.asarray(misses / self.design_effect)
 
     def interval(self) -> Array:
-        """Clopper and Pearson's exact interval, along a last axis."""
-        from scipy import special
+        """Return the interval at the level ``1 - ALPHA``, along a last axis."""
+        hits, misses = np.broadcast_arrays(*self.cells)
+        cells = pl.DataFrame({"hits": hits.ravel(), "misses": misses.ravel()}).cast(pl.Float64)
 
-        hits, misses = self.cells
-        low = np.where(hits > 0, special.betaincinv(hits, misses + 1, ALPHA / 2), 0)
-        high = np.where(misses > 0, special.betaincinv(hits + 1, misses, 1 - ALPHA / 2), 1)
-        return np.stack([low, high], axis=-1)
+        def low(inside: str, outside: str) -> pl.Expr:
+            bound = wilson_bound(pl.col(inside), pl.col(outside), 1 - ALPHA)
+            return pl.when(pl.col(inside) > 0).then(bound).otherwise(0.0)
+
+        ends = cells.select(low=low("hits", "misses"), high=1 - low("misses", "hits"))
+        return ends.to_numpy(writable=True).reshape(*hits.shape, 2)
 
 
 def binomial_test(share: Share, expected: Array) -> Array:

@@ -113,7 +113,7 @@ def test_prevalence_against_scipy(frame):
     [finding] = found(table, "prevalence_mismatch", expected={"a": 0.995, "b": 0.005})
     oracle = stats.binomtest(100, 10_000, 0.005)
     assert finding.p_value == pytest.approx(2 * stats.binom.sf(99, 10_000, 0.005), abs=0)
-    assert finding.evidence["share_interval"] == pytest.approx(oracle.proportion_ci(0.99))
+    assert finding.evidence["share_interval"] == pytest.approx(oracle.proportion_ci(0.99, "wilson"))
     assert finding.evidence["odds_ratio"] == pytest.approx((1 / 99) / (1 / 199))
 
     [finding] = found(table, "prevalence_mismatch", reference=labelled(a=4985, b=15).to_arrow())

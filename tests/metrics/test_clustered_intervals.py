@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.special import expit, logit
-from scipy.stats import norm
+from scipy.stats import norm, t
 from sklearn.metrics import roc_auc_score
 
 import imbalance_plugin as imb
+from imbalance_plugin.stats.design_effect import student_factor
 from tests.tables import collect
 
 RATE, GAP, CUT = 0.2, 1.5, 1.0
@@ -120,3 +121,26 @@ def test_9_a_promised_recall_holds_for_new_customers():
 def test_a_group_must_exist():
     with pytest.raises(imb.ImbalanceError, match="Did you mean 'customer_id'"):
         customers(50, 2).lazy().imbalance.class_report("y", "p", group="customer")
+
+
+@pytest.mark.parametrize("freedom", [2, 3.5, 9, 100])
+def test_the_factor_for_few_clusters_is_students(freedom):
+    found = pl.select(student_factor(pl.lit(float(freedom)))).item()
+    assert found == pytest.approx(t.ppf(0.975, freedom) / norm.ppf(0.975), rel=0.01)
+
+
+@pytest.mark.parametrize("blind", [0, 0.15])
+def test_9_ten_clusters_are_enough_even_if_the_model_fails_on_a_rare_kind(blind):
+    """Each cluster has both labels. In a blind one, the positives score like negatives."""
+    rng, ids = np.random.default_rng(0), np.arange(10 * 300).repeat(30)
+    y, sees = rng.random(len(ids)) < 0.3, rng.random(3000)[ids] >= blind
+    x = 3 * (y & sees) + 0.6 * rng.normal(size=3000)[ids] + 0.8 * rng.normal(size=len(ids))
+    rows = pl.DataFrame({"y": y, "p": x > 1.5, "s": expit(x), "id": ids, "run": ids // 10})
+    found = figures(rows, by="run", group="id")
+    truths = {
+        "recall": (1 - blind) * norm.cdf(1.5) + blind * norm.sf(1.5),
+        "roc_auc": (1 - blind) * norm.cdf(3 / 2**0.5) + blind / 2,
+    }
+    for name, truth in truths.items():
+        held = pl.lit(truth).is_between(f"{name}_low", f"{name}_high").mean()
+        assert found.select(held).item() >= 0.92, name

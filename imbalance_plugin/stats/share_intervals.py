@@ -1,8 +1,11 @@
-"""Intervals for a share of weighted rows, such as a precision or a recall.
+"""The interval for a share, such as a precision, a recall or a class's rate in a segment.
 
-A share sets one sum of weights against another. Each sum is turned into a number of rows of equal
-weight, the interval is found for those rows, and its odds are scaled back by the two weights. With
-one weight for each class, that is exactly the interval of the unweighted rows.
+It is Wilson's, which covers what it says on average. Only a promise, as in ``confidence=``, needs
+a bound that holds for every true share, and takes the wider `exact_bound`.
+
+With weights, a share sets one sum against another. Each sum is turned into a number of rows of
+equal weight, the interval is found for those rows, and its odds are scaled back by the two weights.
+With one weight for each class, that is exactly the interval of the unweighted rows.
 """
 
 from __future__ import annotations
@@ -14,7 +17,9 @@ from statistics import NormalDist
 import polars as pl
 
 Z = NormalDist().inv_cdf(0.975)
-_ONE_SIDED_Z = NormalDist().inv_cdf(0.95)
+"""The half-width of a 95% interval, in standard errors."""
+
+_FEW_ROWS = 3.5  # Wilson's bound is too tight for one to three rows.
 
 LowerBound = Callable[[pl.Expr, pl.Expr], pl.Expr]
 """Bounds a share from below, given the numbers of rows inside and outside of it."""
@@ -60,8 +65,8 @@ def share_interval(
     have missed. ``effect`` is the design effect of clustered rows.
     """
     share = part.total / (part.total + rest.total)
-    low = share_at_least(part, rest, unseen_rest, effect, _wilson)
-    high = 1 - share_at_least(rest, part, unseen_part, effect, _wilson)
+    low = share_at_least(part, rest, unseen_rest, effect, wilson_bound)
+    high = 1 - share_at_least(rest, part, unseen_part, effect, wilson_bound)
     defined = part.total + rest.total > 0
     return {
         f"{name}_low": pl.when(defined).then(pl.min_horizontal(low, share)),
@@ -89,15 +94,28 @@ def share_at_least(
     return pl.when(part.total > 0).then(1 / (1 + odds_against)).otherwise(0.0)
 
 
-def _wilson(inside: pl.Expr, outside: pl.Expr) -> pl.Expr:
-    """Wilson's (1927) bound. It is too tight for one to three rows, where Poisson's is used.
+def wilson_bound(inside: pl.Expr, outside: pl.Expr, level: float = 0.95) -> pl.Expr:
+    """Return the lower end of Wilson's (1927) interval, or Poisson's bound for a few rows.
 
     That repair is from Brown, Cai and DasGupta (2001). The cube is Wilson and Hilferty's
     approximation of the Poisson bound.
     """
+    z, one_sided_z = NormalDist().inv_cdf((1 + level) / 2), NormalDist().inv_cdf(level)
     rows = inside + outside
-    wilson = (inside + Z**2 / 2 - Z * (inside * outside / rows + Z**2 / 4).sqrt()) / (rows + Z**2)
-    root = 1 - 1 / (9 * inside) - _ONE_SIDED_Z / (3 * inside.sqrt())
+    wilson = (inside + z**2 / 2 - z * (inside * outside / rows + z**2 / 4).sqrt()) / (rows + z**2)
+    root = 1 - 1 / (9 * inside) - one_sided_z / (3 * inside.sqrt())
     return pl.min_horizontal(
-        wilson, pl.when(inside < 3.5).then(inside * root.clip(0).pow(3) / rows)
+        wilson, pl.when(inside < _FEW_ROWS).then(inside * root.clip(0).pow(3) / rows)
+    )
+
+
+def exact_bound(inside: pl.Expr, outside: pl.Expr, risk: float) -> pl.Expr:
+    """Return Clopper and Pearson's (1934) lower bound, which is too high with this ``risk``."""
+    from scipy import special
+
+    return pl.map_batches(
+        [inside, outside + 1],
+        lambda pair: pl.Series(special.betaincinv(pair[0].to_numpy(), pair[1].to_numpy(), risk)),
+        return_dtype=pl.Float64,
+        is_elementwise=True,
     )
