@@ -57,7 +57,7 @@ class EqualRows:
 
     def described(self) -> str:
         share = f"{self.share:.0%}" if self.share >= LEAST_SHARE else "Under 1%"
-        return f"{share} of the rows repeat another, which is more than chance explains."
+        return f"{share} of the rows repeat another, and chance cannot explain so many."
 
 
 def is_compared(column: InferredColumn) -> bool:

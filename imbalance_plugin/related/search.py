@@ -196,7 +196,9 @@ def _should_widen(inner: Proposal, outer: Proposal) -> bool:
         return False
     share = _share_inside(inner, outer)
     if inner.grouping.kind == "near duplicates" and outer.grouping.kind != "period":
-        return share >= _MOSTLY_NESTED  # The column is exact, and a user can name it.
+        # A column is exact, and a user can name it. It wins if it gives about the same groups.
+        agrees_as_well = outer.grouping.correlation >= inner.grouping.correlation
+        return max(share, agrees_as_well * _share_inside(outer, inner)) >= _MOSTLY_NESTED
     if share < _NESTED:
         return False
     # With one row of each inner group, only the outer groups can make labels agree.
