@@ -21,6 +21,7 @@ from imbalance_plugin.columns.schema.proposals import proposal
 from imbalance_plugin.columns.schema.times import TimeAccumulator
 from imbalance_plugin.related.chance_duplicates import beyond_chance, chance_of_rows
 from imbalance_plugin.related.labels import RowLabels, glance
+from imbalance_plugin.related.samples import has_fractions
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.samples import row_cells
@@ -32,8 +33,10 @@ LEAST_SHARE = 0.01
 
 # These bound the time and the memory. 8,192 rows show 1% of duplicates as 80 rows.
 _CLASS_ROWS, _FEWEST_CLASS_ROWS, _SAMPLED_CELLS = 2**13, 2**8, 2**21
-_MOST_TIMES = 100
-_MOST_PROBES, _PROBED_COLUMNS = 12, 40
+_MOST_TIMES = 100  # More repeats of one row add no evidence.
+_MAY_BE_AN_ID = 0.9  # A column with a larger share of distinct values may be left uncompared.
+_SPARE_VARIETY = 1e4  # So many combinations a row make chance repeats far rarer than LEAST_SHARE.
+_MOST_PROBES, _PROBED_COLUMNS = 12, 40  # These only bound the time.
 
 
 @dataclass(frozen=True)
@@ -114,20 +117,21 @@ def find_duplicates(table: Table, labels: RowLabels, but: Collection[str] = ()) 
 def _probes(first: pl.DataFrame, names: Sequence[str], rows: int) -> list[str]:
     """Choose columns that are sure to be compared, until they should tell all rows apart."""
     variety = {}
-    for name in names[:_PROBED_COLUMNS]:
+    for name in sorted(names[:_PROBED_COLUMNS], key=lambda name: not first.schema[name].is_float()):
         values = series(first, name).drop_nulls()
         if not is_measurable(values.dtype) or proposal(name) or _may_be_times(values):
             continue
-        distinct = values.n_unique()
-        hardly_repeats = distinct > 0.9 * len(values)
-        if values.dtype.is_float() and (values % 1 > 0).any():
-            variety[name] = float(distinct) ** (2 if hardly_repeats else 1)
-            if hardly_repeats and np.prod(list(variety.values())) > 1e4 * rows:
-                break
-        elif not hardly_repeats:
-            variety[name] = distinct
+        # The inverse of the chance that two rows are equal, with one pair added as a margin.
+        counts = values.unique_counts().to_numpy().astype(float)
+        is_measurement = values.dtype.is_float() and has_fractions(values)
+        if is_measurement or len(counts) <= _MAY_BE_AN_ID * len(values):
+            variety[name] = len(values) ** 2 / (counts @ (counts - 1) + 2)
+        if np.prod(list(variety.values())) > _SPARE_VARIETY * rows:
+            break
     ranked = sorted(variety, key=variety.__getitem__, reverse=True)[:_MOST_PROBES]
-    enough = np.cumprod([float(variety[name]) for name in ranked]).searchsorted(1e4 * rows)
+    enough = np.cumprod([float(variety[name]) for name in ranked]).searchsorted(
+        _SPARE_VARIETY * rows
+    )
     return ranked[: enough + 1]
 
 

@@ -26,8 +26,9 @@ from imbalance_plugin.table.table import Table
 
 # These bound the memory of a wide table's samples.
 _MOST_CELLS, _FEWEST_ROWS, _MOST_GROUP_SAMPLES = 2**21, 2**11, 16
-# With this many sampled rows in a typical group, nearly every row has another to be compared with.
-_ENOUGH_ROWS_A_GROUP = 3
+# The uniform sample will do if this share of its rows have another of their group in it.
+_ENOUGH_PAIRED = 0.5
+_NUMPY_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
 # A column is taken to be unique if no value repeats, though this many would if a tenth of the rows
 # had a twin. That misses such twins once in 150 tables.
 _EXPECTED_REPEATS = 5
@@ -67,7 +68,10 @@ class CodedSample:
         of_middle_row = float(sizes[sizes.cumsum().searchsorted(sizes.sum() / 2)])
         if self.has_whole_groups:
             return round(len(sizes) / self.share), of_middle_row
-        return len(sizes), of_middle_row / self.share
+        # The sample has that share of a row's companions. Chao's estimator adds the unseen groups.
+        once, twice = np.count_nonzero(sizes == 1), np.count_nonzero(sizes == 2)
+        unseen = (1 - self.share) * once * (once - 1) / (2 * (twice + 1))
+        return round(len(sizes) + unseen), 1 + (of_middle_row - 1) / self.share
 
     @cached_property
     def codes(self) -> Ints:
@@ -77,10 +81,14 @@ class CodedSample:
 
     def coded(self, keys: Sequence[pl.Expr]) -> Ints:
         """Number the values of each expression as `codes` does."""
-        ranks = self.rows.select(
-            key.rank("dense").fill_null(0).alias(str(place)) for place, key in enumerate(keys)
-        )
-        return np.array([each.to_numpy() for each in ranks], np.int64).reshape(-1, len(self)) - 1
+        columns = self.rows.select(key.alias(str(place)) for place, key in enumerate(keys))
+        return np.array([dense_ranks(each) for each in columns], np.int64).reshape(-1, len(self))
+
+    def recoded(self, name: str, codes: Ints, key: pl.Expr) -> Ints:
+        """Return the codes of an expression of one column, which runs once for each value."""
+        examples = np.zeros(codes.max() + 2, np.int64)
+        examples[codes] = np.arange(len(codes))
+        return np.asarray(dense_ranks(self.rows[[name]][examples].select(key).to_series())[codes])
 
     @cached_property
     def levels(self) -> Ints:
@@ -109,6 +117,30 @@ class CodedSample:
             hashes ^= hashes >> np.uint64(29)
         # Equal rows have equal hashes, and must not stay next to each other.
         return hashes.argsort(kind="stable")[random_stream("shuffle", 0).permutation(len(self))]
+
+
+def dense_ranks(values: pl.Series) -> Ints:
+    """Number the distinct values in their order, from 0. Null is -1.
+
+    This is ``rank("dense")``, several times faster for the text and the counts that repeat.
+    """
+    if values.has_nulls():
+        ranks, is_known = np.full(len(values), -1), values.is_not_null()
+        ranks[is_known.to_numpy()] = dense_ranks(values.filter(is_known))
+        return ranks
+    if not len(values):
+        return np.empty(0, np.int64)
+    physical = values.to_physical()
+    if physical.dtype.is_float() or physical.dtype in _NUMPY_INTEGERS:
+        numbers = physical.to_numpy()
+        if numbers.dtype.kind != "f" and int(numbers.max()) - int(numbers.min()) < 4 * len(numbers):
+            offsets = numbers.astype(np.int64) - numbers.min().astype(np.int64)
+            return np.asarray(((np.bincount(offsets) > 0).cumsum() - 1)[offsets])
+        return np.unique(numbers, return_inverse=True)[1]
+    places = np.unique(values.hash().to_numpy(), return_inverse=True)[1]
+    examples = np.empty(places.max() + 1, np.int64)
+    examples[places] = np.arange(len(places))
+    return np.asarray(values.gather(examples).rank("dense").to_numpy().astype(np.int64)[places] - 1)
 
 
 def comparable_values(schema: pl.Schema, name: str) -> pl.Expr:
@@ -157,16 +189,16 @@ class SampleDrawer:
         self._drawn: list[CodedSample] = []
         self.uniform = self._uniform(key)
 
-    def of_groups(self, key: pl.Expr, codes: Ints) -> Callable[[], CodedSample] | None:
+    def of_groups(self, key: pl.Expr | None, codes: Ints) -> Callable[[], CodedSample] | None:
         """Ask for a sample in which groups repeat, given their ``codes`` in the uniform sample.
 
-        Return None if there is plainly nothing to find.
+        Without a ``key``, the uniform sample must do. Return None if there is nothing to find.
         """
         sizes, share = np.bincount(codes[codes >= 0]), self.uniform.share
         repeats = sizes @ (sizes - 1)
         if not repeats and (share == 1 or sizes.sum() * share / 20 >= _EXPECTED_REPEATS):
             return None
-        if share == 1 or (sizes >= _ENOUGH_ROWS_A_GROUP) @ sizes >= sizes.sum() / 2:
+        if key is None or share == 1 or sizes[sizes > 1].sum() >= _ENOUGH_PAIRED * sizes.sum():
             return lambda: self.uniform
         if len(self._requests) >= _MOST_GROUP_SAMPLES:
             return None

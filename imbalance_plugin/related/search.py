@@ -198,7 +198,7 @@ def _should_widen(inner: Proposal, outer: Proposal) -> bool:
     if inner.grouping.kind == "near duplicates" and outer.grouping.kind != "period":
         # A column is exact, and a user can name it. It wins if it gives about the same groups.
         agrees_as_well = outer.grouping.correlation >= inner.grouping.correlation
-        return max(share, agrees_as_well * _share_inside(outer, inner)) >= _MOSTLY_NESTED
+        return share >= (_CROSSING if agrees_as_well else _MOSTLY_NESTED)
     if share < _NESTED:
         return False
     # With one row of each inner group, only the outer groups can make labels agree.

@@ -28,8 +28,9 @@ def rows_matching(table: Table, conditions: Sequence[pl.Expr], most: int) -> lis
     Only the first ``most`` are kept of each, so that one huge group cannot fill the memory.
     """
     found: list[list[pl.DataFrame]] = [[] for _ in conditions]
+    in_memory = isinstance(table.frame, pl.DataFrame)
     room = [most] * len(conditions)
-    for batch in table.map_batches(functools.partial(_matching, list(conditions), most)):
+    for batch in table.map_batches(functools.partial(_matching, list(conditions), most, in_memory)):
         for place, rows in enumerate(batch):
             if room[place] or not found[place]:
                 found[place].append(rows.head(room[place]))
@@ -37,6 +38,9 @@ def rows_matching(table: Table, conditions: Sequence[pl.Expr], most: int) -> lis
     return [pl.concat(parts, rechunk=True) for parts in found]
 
 
-def _matching(conditions: list[pl.Expr], most: int, batch: pl.DataFrame) -> list[pl.DataFrame]:
+def _matching(
+    conditions: list[pl.Expr], most: int, in_memory: bool, batch: pl.DataFrame
+) -> list[pl.DataFrame]:
     marks = batch.select(each.fill_null(False).alias(str(at)) for at, each in enumerate(conditions))
-    return [detached(batch[np.flatnonzero(each.to_numpy())[:most]]) for each in marks]
+    found = [batch[np.flatnonzero(each.to_numpy())[:most]] for each in marks]
+    return found if in_memory else list(map(detached, found))

@@ -8,6 +8,7 @@ of seconds or finer units since 1970. Each of those converts to a Datetime. Othe
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -54,6 +55,8 @@ _OTHER_DATES = (
     rf"{_MONTH} [0-3]?\d,? [12]\d{{3}}",
 )
 _OTHER_DATE = rf"(?i)^([a-z]{{3,9}}, )?({'|'.join(_OTHER_DATES)})({_THEN_CLOCK})?$"
+# Text that starts with no digit, no sign and no weekday, and names no month.
+_NO_TIME = re.compile(rf"(?is)(?!\s*[-+.\d]|.*{_MONTH}|\s*[a-z]+, )")
 _TIME_OF_DAY = r"^[0-2]\d:[0-5]\d:[0-5]\d(\.\d+)?$"
 
 _CALENDAR_RANGES = {
@@ -102,6 +105,12 @@ class TimeAccumulator:
         values = values.drop_nulls()
         if values.dtype not in TEXT:
             return self + _of_numbers(values.cast(pl.Float64).to_numpy())
+        if (
+            len(values)
+            and _NO_TIME.match(values[0])
+            and not re.match(PLACEHOLDER, values[0].strip())
+        ):
+            return TimeAccumulator(has_others=True)  # One value settles most text, at little cost.
         text = values.cast(pl.String).str.head(_LONGEST_DATE).unique().str.strip_chars()
         return self + _of_text(text.filter(~text.str.contains(PLACEHOLDER)))
 
@@ -155,8 +164,6 @@ def _are_yyyymmdd(numbers: Floats) -> Mask:
 
 
 def _of_text(text: pl.Series) -> TimeAccumulator:
-    if not text.str.contains(r"\d").all():  # This settles most text, with one cheap pattern.
-        return TimeAccumulator(has_others=True)
     value = pl.col("text")
     is_year_first = value.str.contains(_YEAR_FIRST)
     form = (

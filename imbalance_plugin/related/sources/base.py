@@ -70,7 +70,7 @@ class KeySource(GroupSource):
                 self._asked.append((grouping, key, codes, draw))
 
     @abstractmethod
-    def keys(self) -> Iterator[tuple[Grouping, pl.Expr, Ints]]:
+    def keys(self) -> Iterator[tuple[Grouping, pl.Expr | None, Ints]]:
         """Yield each grouping, a key to sample it by, and its codes in the uniform sample."""
 
     @abstractmethod
@@ -79,5 +79,6 @@ class KeySource(GroupSource):
     def proposals(self) -> Iterator[Proposal]:
         for grouping, key, codes, draw in self._asked:
             sample = draw()
-            groups = codes if sample is self.context.sampler.uniform else sample.coded([key])[0]
+            is_uniform = key is None or sample is self.context.sampler.uniform
+            groups = codes if is_uniform else sample.coded([key])[0]
             yield Proposal(grouping, sample, groups, self.confirm(grouping))

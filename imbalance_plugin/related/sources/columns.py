@@ -20,7 +20,7 @@ from imbalance_plugin.columns.schema.proposals import (
 from imbalance_plugin.columns.texts import PLACEHOLDER
 from imbalance_plugin.related.agreement import neighbors_differ
 from imbalance_plugin.related.grouping import Grouping
-from imbalance_plugin.related.samples import CodedSample, comparable_values
+from imbalance_plugin.related.samples import CodedSample, comparable_values, has_fractions
 from imbalance_plugin.related.signs import signs_of
 from imbalance_plugin.related.sources.base import Confirm, KeySource
 from imbalance_plugin.table.names import series
@@ -42,7 +42,7 @@ _OWN_LABEL = 0.9
 
 
 class Columns(KeySource):
-    def keys(self) -> Iterator[tuple[Grouping, pl.Expr, Ints]]:
+    def keys(self) -> Iterator[tuple[Grouping, pl.Expr | None, Ints]]:
         sample, schema = self.context.sampler.uniform, self.context.schema
         # Only so many columns of a large table get a sample of their own, so ask for ids first.
         for place in sorted(range(len(sample.names)), key=self._unlikeliness):
@@ -55,14 +55,18 @@ class Columns(KeySource):
                 continue
             exact = comparable_values(schema, name)
             key = normalized_id(schema, name) if schema[name] in TEXT else exact
-            key = pl.when(~_is_no_entity(key, schema[name], sample, codes)).then(key)
+            if (is_no_entity := _is_no_entity(key, schema[name], sample, codes)) is not None:
+                key = pl.when(~is_no_entity).then(key)
+            sampled: pl.Expr | None
             if schema[name] in TEXT:
-                own = sample.coded([key])[0]
+                own = sample.recoded(name, codes, key)
                 # Exact text is far faster to sample by, and will do unless the spellings vary.
                 is_exact = own.max() + 1 == levels and (own < 0).sum() == (codes < 0).sum()
                 sampled, codes = (exact, codes) if is_exact else (key, own)
             else:
-                sampled, codes = key, _without_default(codes)
+                # Amounts repeat by chance, and each would take a sample of its own.
+                is_amount = has_fractions(series(sample.rows, name))
+                sampled, codes = None if is_amount else key, _without_default(codes)
             grouping = Grouping(name, "entity", key, f"share a value of {name!r}", repr(name))
             yield grouping, sampled, codes
 
@@ -90,7 +94,8 @@ def entity_evidence(
         is_pure = hits[hits == sizes].sum() >= _OWN_LABEL * hits.sum()
         evidence = evidence if signs.key and is_pure else []
     # A measurement repeats a few of its values too, and its rows are then alike by that value.
-    if len(known) < _ROWS_A_GROUP * np.count_nonzero(sizes) and not grouping.is_named:
+    is_whole = sample.has_whole_groups or sample.share == 1
+    if is_whole and len(known) < _ROWS_A_GROUP * np.count_nonzero(sizes) and not grouping.is_named:
         return None
     if sign := _identifier_sign(grouping, sample, sizes):
         evidence.append(sign)
@@ -121,13 +126,15 @@ def _are_codes(values: pl.Series) -> bool:
     return 2 * int(is_code.sum()) > len(text)
 
 
-def _is_no_entity(key: pl.Expr, dtype: pl.DataType, sample: CodedSample, codes: Ints) -> pl.Expr:
+def _is_no_entity(
+    key: pl.Expr, dtype: pl.DataType, sample: CodedSample, codes: Ints
+) -> pl.Expr | None:
     """Mark the values that stand for "unknown", such as a guest's 0. Each such row stands alone."""
-    is_missing = key.str.contains(PLACEHOLDER) if dtype in TEXT else key.is_null()
+    marks = [key.str.contains(PLACEHOLDER)] if dtype in TEXT else []
     if (default := _default(codes)) is not None:
         value = sample.rows[[int(np.argmax(codes == default))]].select(key).to_series()
-        is_missing |= key.is_in(value.implode())
-    return is_missing
+        marks.append(key.is_in(value.implode()))
+    return pl.any_horizontal(marks) if marks else None
 
 
 def _default(codes: Ints) -> int | None:
