@@ -77,7 +77,7 @@ def find_groups(
     if len(sampler.uniform) < _FEWEST_ROWS:
         return None
     forms = time_forms(FrameTable(sampler.uniform.rows), names)
-    context = Context(table.schema, sampler, forms, order_counts=not key)
+    context = Context(table.schema, sampler, forms, order_is_evidence=not key)
     return _chosen(_confirmed([source(context) for source in sources]))
 
 

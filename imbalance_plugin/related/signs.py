@@ -1,8 +1,8 @@
 """Tell an entity, such as a patient or a machine, from a category that predicts the label.
 
 The labels agree within the values of both. Only an entity also shows in the table's layout, which
-is judged from pairs of rows in one group. On the corpus, each sign alone finds a third to a half of
-the true units, and next to none of the independent tables.
+is judged from pairs of rows in one group. On real tables, each sign alone shows a third to a half
+of the entities, and seldom shows where the rows are independent.
 """
 
 from __future__ import annotations
@@ -18,12 +18,13 @@ from imbalance_plugin.table.names import series
 _MOST_PAIRS, _MOST_COLUMNS = 2**13, 200  # These only bound the time.
 # Two columns form a key if chance would repeat a pair of their values 10 times or more, and they
 # repeat a twentieth as often. Chance gives that less than once in 2,000 columns (Poisson).
-_EXPECTED_REPEATS, _OF_EXPECTED = 10, 1 / 20
-# A column is an attribute if the group explains this much of its variance. It takes two, since a
+_EXPECTED_REPEATS, _MOST_OF_EXPECTED = 10, 1 / 20
+# A column is an attribute if the group explains this much of its variance. Two are needed, since a
 # category often has one, as a product has its price.
 _EXPLAINED, _ATTRIBUTES = 0.6, 2
-# Neighboring groups differ by less than this share of what any two do, if the column follows the
-# groups' own values. Five even bands of an amount give 0.25.
+# A column follows the groups' own values smoothly if neighboring groups differ in it by less than
+# this share of what any two groups do. Of five equal bands, neighbors are 1 apart, and any two
+# have a mean squared distance of 4, which gives 0.25.
 _SMOOTH = 0.35
 _FEW_PAIRS = 10  # A column must differ in so many pairs of neighboring groups to tell anything.
 # Rows are sorted if they form at most twice as many runs as groups, as two appended files do.
@@ -38,7 +39,7 @@ class Signs:
     attributes: list[str]
     is_sorted: bool
 
-    def clauses(self, *, order_counts: bool) -> list[str]:
+    def clauses(self, *, order_is_evidence: bool) -> list[str]:
         """Return each sign that the groups show, in words."""
         found = []
         if self.key is not None:
@@ -46,7 +47,7 @@ class Signs:
         if len(self.attributes) >= _ATTRIBUTES:
             first, second, *_ = self.attributes
             found.append(f"its rows are alike in {first!r} and {second!r}")
-        if self.is_sorted and order_counts:
+        if self.is_sorted and order_is_evidence:
             found.append("the rows are sorted by it")
         return found
 
@@ -62,7 +63,7 @@ def signs_of(sample: CodedSample, groups: Ints, column: str) -> Signs:
         return np.asarray((codes[:, pairs[0]] != codes[:, pairs[1]]).mean(axis=1))
 
     repeats, by_chance = ((1 - differing(each)) * within.shape[1] for each in (within, random))
-    is_key = (by_chance >= _EXPECTED_REPEATS) & (repeats <= _OF_EXPECTED * by_chance)
+    is_key = (by_chance >= _EXPECTED_REPEATS) & (repeats <= _MOST_OF_EXPECTED * by_chance)
     key = names[np.argmax(by_chance * is_key)] if is_key.any() else None
 
     explained = _explained(sample, others, within, adjacent, random)
@@ -74,7 +75,7 @@ def signs_of(sample: CodedSample, groups: Ints, column: str) -> Signs:
 
 
 def pairs_within(sample: CodedSample, groups: Ints) -> Ints:
-    """Return two lines of places, which pair rows of one group at random."""
+    """Return random pairs of rows in one group, as an array of row numbers with two lines."""
     return _pairs(sample, groups)[0]
 
 
@@ -85,7 +86,7 @@ def _pairs(sample: CodedSample, groups: Ints) -> tuple[Ints, Ints, Ints]:
     own = groups[ordered]
     firsts = np.flatnonzero(own[1:] == own[:-1])
     firsts = firsts[:: len(firsts) // _MOST_PAIRS + 1]
-    # The next group's row at the same depth, so that no one row stands for that group. The last
+    # The next group's row at the same offset, so that no one row stands for that group. The last
     # group takes the one before it.
     starts, ends = (own.searchsorted(own[firsts], side) for side in ("left", "right"))
     following = own.searchsorted(own[np.where(ends < len(own), ends, starts - 1)])
@@ -116,13 +117,14 @@ def _explained(
         squares = (ranks[:, pairs[0]] - ranks[:, pairs[1]]) ** 2
         return np.where(is_number, squares.mean(axis=1), differ.mean(axis=1)), differ.sum(axis=1)
 
-    (inside, _), (beside, differing), (anywhere, _) = map(distances, (within, adjacent, random))
+    (inside, _), (beside, unequal_pairs), (anywhere, _) = map(distances, (within, adjacent, random))
     is_smooth = beside - inside < _SMOOTH * (anywhere - inside)
     explained = 1 - inside / np.maximum(anywhere, 1e-12)
-    return np.asarray(np.where(is_smooth | (differing < _FEW_PAIRS), 0, explained))
+    return np.asarray(np.where(is_smooth | (unequal_pairs < _FEW_PAIRS), 0, explained))
 
 
 def _is_sorted(groups: Ints) -> bool:
+    """Return whether the rows of each group lie next to each other."""
     known = groups[groups >= 0]
     runs, count = 1 + np.count_nonzero(np.diff(known)), np.count_nonzero(np.bincount(known))
     # Where groups hardly repeat, any order has few runs, so most repeats must be adjacent too.

@@ -1,8 +1,8 @@
 """Constraint repair: make interpolated rows satisfy the rules between columns.
 
-One repair serves every constraint. A new row that violates it takes the constraint's columns from
-its nearer parent, and then satisfies it because that real row does. For a formula, the result is
-first recomputed from the new terms, which keeps the row from becoming a duplicate.
+A new row that violates a constraint takes that constraint's columns from its nearer parent, and
+then satisfies it because that real row does. For a formula, the result is first recomputed from the
+new terms, which keeps the row from becoming a duplicate.
 """
 
 from __future__ import annotations
@@ -94,7 +94,9 @@ class NewRows:
             changed = set()
             for constraint in waiting:
                 violated = ~constraint.holds(self._floats_of)
-                for name in self._is_computed.keys() & constraint.columns if violated.any() else ():
+                if not violated.any():
+                    continue
+                for name in self._is_computed.keys() & constraint.columns:
                     if (rows := violated & self._is_computed[name]).any():
                         self._put(name, self.of_parent(name), rows)
                         self._is_computed[name] &= ~rows
@@ -156,7 +158,8 @@ class SameBin:
 class FlagConstraint:
     """Keeps one-hot columns valid when each 0/1 column is chosen by a vote of its own.
 
-    ``fixed_sums`` are the sums that are the same in every parent, as one-hot columns add up to 1.
+    ``fixed_sums`` has the coefficients of each linear equation that every parent obeys, as one-hot
+    columns add up to 1.
     ``exclusive`` marks the pairs that are never both set, which is all that remains of that rule if
     one level was dropped.
     """

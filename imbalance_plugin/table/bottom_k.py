@@ -78,11 +78,15 @@ class RandomOrder:
         self._rows, self._stratum_bits = int(counts.sum()), len(counts).bit_length()
         if numbers.key:
             require_unique(table, numbers.key, self._rows)
-        self._keyed = functools.partial(_with_sort_keys, self._stratum_bits, numbers, ranker)
+        self._add_sort_keys = functools.partial(
+            _with_sort_keys, self._stratum_bits, numbers, ranker
+        )
         self._blocks: Sequence[pl.DataFrame] | Spool | None = None
         if isinstance(frame := table.frame, pl.DataFrame):
             starts = range(0, frame.height, _BLOCK_ROWS)
-            keyed = parallel_map(lambda at: self._keyed(frame.slice(at, _BLOCK_ROWS), at), starts)
+            keyed = parallel_map(
+                lambda at: self._add_sort_keys(frame.slice(at, _BLOCK_ROWS), at), starts
+            )
             self._blocks = list(joined(iter(keyed)))
             self._rows = sum(map(len, keyed))
         elif frame is not None:
@@ -94,11 +98,10 @@ class RandomOrder:
     def map_batches(self, summarize: Callable[[pl.DataFrame], Result]) -> Iterable[Result]:
         """Summarize each batch of sort keys and further columns, in the table's own order."""
         if (blocks := self._blocks) is None:
-            summarize_piece = functools.partial(_on_piece, self._keyed, summarize)
+            summarize_piece = functools.partial(_on_piece, self._add_sort_keys, summarize)
             return self._table.map(summarize_piece, self._piece_starts)
-        return in_parallel(
-            lambda at: summarize(blocks[at]), len(blocks), 64 * pl.thread_pool_size()
-        )
+        at_once = 64 * pl.thread_pool_size()  # Enough to keep each thread busy, in little memory.
+        return in_parallel(lambda at: summarize(blocks[at]), len(blocks), at_once)
 
     def totals(self) -> Ints:
         """Return the total ``length`` of the rows of each stratum."""
@@ -128,7 +131,7 @@ class RandomOrder:
     def _streamed(self, frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         first = 0
         for batch in batches(frame):
-            yield self._keyed(batch, first)
+            yield self._add_sort_keys(batch, first)
             first += batch.height
         if first != self._rows:
             raise changed()

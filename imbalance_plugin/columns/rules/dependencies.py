@@ -34,9 +34,9 @@ from imbalance_plugin.columns.rules.evidence import (
 
 # Candidates are screened on this many rows in turn, to save time. Most fail on the first few.
 _STAGES = (16, 96, 512)
-# If under this share of a determinant's rows repeat a value, the repeats may be near duplicates.
-# They are, if they differ in under the second share of their numbers. Both are set by judgment.
-_REPEATING, _UNLIKE = 0.25, 0.3
+# A determinant repeats rarely if under a quarter of its rows share a value. Such repeats are taken
+# for near duplicates if they differ in under 30% of their numbers. Both are set by judgment.
+_RARE_REPEATS, _NEAR_DUPLICATES = 0.25, 0.3
 # These bound the time on a wide table. They limit the columns that are paired as determinants, the
 # levels that are tried as conditions in one column and in all, and the inequalities that are kept.
 _PAIRED_COLUMNS = 24
@@ -145,8 +145,9 @@ def _dependents(evidence: Evidence, in_class: Mask, key: Ints, columns: Ints) ->
     if not len(found):
         return []
     # A few near duplicates agree in most columns, which says nothing about the other rows.
-    is_rare = len(first) < _REPEATING * np.count_nonzero(key >= 0)
-    if is_rare and differences(np.flatnonzero(evidence.is_interpolated)).mean() < _UNLIKE:
+    is_rare = len(first) < _RARE_REPEATS * np.count_nonzero(key >= 0)
+    numbers = np.flatnonzero(evidence.is_interpolated)
+    if is_rare and len(numbers) and differences(numbers).mean() < _NEAR_DUPLICATES:
         return []
     of_class = in_class[first] | in_class[second]
     violated = differences(found)[of_class].sum(axis=0)

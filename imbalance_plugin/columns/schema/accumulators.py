@@ -126,7 +126,7 @@ class ValueAccumulator:
 class DistinctAccumulator:
     """How many distinct values a column has, by the k-minimum-values sketch.
 
-    It gives up after more than ``tolerated`` repeats, and stops at over ``enough`` values.
+    It gives up after more than ``most_repeats`` repeats, and stops at over ``most_values`` values.
 
     Only the values with the smallest hashes are kept (Bar-Yossef and others, 2002). They are a fair
     sample of the distinct values. The number of those is exact while all fit, and else within 1%.
@@ -141,8 +141,8 @@ class DistinctAccumulator:
         The kept hashes in rising order, and each one's rows and value. Long text is cut short.
     """
 
-    tolerated: float
-    enough: float = math.inf
+    most_repeats: float
+    most_values: float = math.inf
     rows: int = 0
     repeats: int = 0
     hashes: Words = field(default_factory=lambda: np.empty(0, np.uint64))
@@ -151,7 +151,10 @@ class DistinctAccumulator:
 
     def __add__(self, other: DistinctAccumulator) -> DistinctAccumulator:
         both = DistinctAccumulator(
-            self.tolerated, self.enough, self.rows + other.rows, self.repeats + other.repeats
+            self.most_repeats,
+            self.most_values,
+            self.rows + other.rows,
+            self.repeats + other.repeats,
         )
         if both.gave_up or not both.rows:
             return both
@@ -175,10 +178,10 @@ class DistinctAccumulator:
         ordered = np.sort(hashes)
         starts = _run_starts(ordered)
         new = DistinctAccumulator(
-            self.tolerated, self.enough, len(column), len(column) - len(starts)
+            self.most_repeats, self.most_values, len(column), len(column) - len(starts)
         )
         count = int(ordered[starts].searchsorted(np.uint64(self._greatest_hash), "right"))
-        if not count or self.repeats + new.repeats > self.tolerated:
+        if not count or self.repeats + new.repeats > self.most_repeats:
             return self + new
         kept = ordered[starts[: min(count, capacity.sampled_values)]]
         counts = np.diff(starts[: len(kept) + 1], append=len(column))[: len(kept)]
@@ -194,11 +197,11 @@ class DistinctAccumulator:
         return self + replace(new, hashes=kept, counts=counts, values=values)
 
     def is_settled(self, dtype: pl.DataType) -> bool:
-        return self.gave_up or self.count > self.enough  # The estimate never falls.
+        return self.gave_up or self.count > self.most_values  # The estimate never falls.
 
     @property
     def gave_up(self) -> bool:
-        return self.repeats > self.tolerated
+        return self.repeats > self.most_repeats
 
     @property
     def share(self) -> float:

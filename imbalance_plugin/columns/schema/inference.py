@@ -1,8 +1,11 @@
 """Infer the kind and the role of each column.
 
-A column's *kind* says how it enters a distance, a model or a new row. Its *role* says what it is
-for, if it does not describe the row. Both follow from all rows of a table, and never from their
-order or from how they are cut into batches. Eager frames, lazy ones and clusters therefore agree.
+A column's *kind* says how it enters a distance, a model or a new row. The kind *carried* means that
+it is no feature: its values only travel with their row. A column's *role* marks an identifier, a
+time or a split marker, most of which are carried.
+
+Both follow from all rows of a table, and never from their order or from how they are cut into
+batches. Eager frames, lazy ones and clusters therefore agree.
 """
 
 from __future__ import annotations
@@ -36,11 +39,11 @@ from imbalance_plugin.table.table import Table
 
 Role = Literal["identifier", "time", "split marker", "personal"]
 
-# A few values are a closed set once each has this many rows, the usual least count of a cell.
-_ROWS_A_VALUE = 5
-# A model can learn a level from this many rows. It is the least leaf of scikit-learn's boosting.
-_ROWS_A_LEVEL = 20
-# A largest class with a smaller share than this means a target of amounts or ids.
+# A few values are a closed set once each has this many rows, as a chi-squared test asks.
+_ROWS_PER_VALUE = 5
+# A model can learn a level from this many rows. It is scikit-learn's `min_samples_leaf`.
+_ROWS_PER_LEVEL = 20
+# A largest class with a smaller share than this means a continuous target, or an id.
 _LEAST_CLASS_SHARE = 0.05
 _MARGIN = 0.05  # Five times the error of an estimated share of distinct values.
 
@@ -133,7 +136,7 @@ def infer_schema(
 
     roles = _roles(table, choice.target, {name: seen[name] for name in inspected}, every_column)
     features = [name for name in choice.candidates if columns[name].kind != "carried"]
-    staying = _last_features(features, roles) if choice.by_default else features
+    staying = _fallback_features(features, roles) if choice.by_default else features
     for name, found in roles.items():
         own = columns[name]
         if name in staying or name in choice.carried:
@@ -178,7 +181,7 @@ def default_kind(name: str, dtype: pl.DataType, seen: ValueAccumulator) -> Infer
     if seen.whole and name_hints.is_code(name):
         word = name_hints.last_word(name)
         return InferredColumn("category", f"It holds whole numbers, and its name ends in {word!r}.")
-    if values is not None and seen.rows >= _ROWS_A_VALUE * len(values):
+    if values is not None and seen.rows >= _ROWS_PER_VALUE * len(values):
         few = "one value" if len(values) == 1 else f"{len(values)} different values"
         return InferredColumn("discrete", f"It holds only {few}.", values)
     if seen.whole:
@@ -202,7 +205,7 @@ def _inspected(choice: FeatureChoice, every_column: bool) -> list[str]:
     ]
 
 
-def _last_features(features: Sequence[str], roles: Mapping[str, InferredColumn]) -> list[str]:
+def _fallback_features(features: Sequence[str], roles: Mapping[str, InferredColumn]) -> list[str]:
     """If every feature would be carried, the call would fail. Return those that stay even so."""
     if not all(name in roles and roles[name].kind == "carried" for name in features):
         return []
@@ -253,13 +256,13 @@ def _distinct_questions(
     is_whole = seen.rows > 0 and seen.whole
     if dtype in TEXT or (is_whole and (is_proposed or seen.values is None)):
         least_share = identifiers.FREE_TEXT_SHARE if dtype in TEXT else identifiers.UNIQUE_SHARE
-        for of, label, rows in table.once(_counted_rows, target):
-            tolerated = math.inf if is_proposed else (1 - least_share + _MARGIN) * rows
+        for target_name, label, rows in table.once(_counted_rows, target):
+            most_repeats = math.inf if is_proposed else (1 - least_share + _MARGIN) * rows
             # Such a column is carried as soon as it has too many values for a category.
             stops_early = name_hints.ends_in_id(name) and not every_column
-            enough = max(MOST_VALUES, rows / _ROWS_A_LEVEL) if stops_early else math.inf
-            questions[Question(name, "distinct", of, label)] = DistinctAccumulator(
-                tolerated, enough
+            most_values = max(MOST_VALUES, rows / _ROWS_PER_LEVEL) if stops_early else math.inf
+            questions[Question(name, "distinct", target_name, label)] = DistinctAccumulator(
+                most_repeats, most_values
             )
     return questions
 
@@ -267,14 +270,15 @@ def _distinct_questions(
 def _counted_rows(table: Table, target: str | None) -> list[tuple[str | None, Any, int]]:
     """Return the rows in which to count distinct values, each as a target, a label and a size.
 
-    Growing a class copies its identifiers, so the largest classes are the ones to judge by. All
-    rows count where those are small, or are a sliver of the table, as with a target of amounts.
+    Oversampling duplicates the identifiers of a class, so the largest classes are the ones to judge
+    by. All rows count where those are small, or are a sliver of the table, as with a
+    continuous target.
     """
     if target is None or table.schema[target].is_nested() or table.schema[target] == pl.Object:
         return [(None, None, sum(table.map(count_rows)))]
     strata, _ = table.once(count_strata, (target,))
     rows, classes = int(strata.counts.sum()), strata.keys.to_series().drop_nulls()
-    counts = strata.counts[: len(classes)]
+    counts = strata.counts[: len(classes)]  # Null sorts last.
     if (largest := int(counts.max(initial=0))) < max(1, _LEAST_CLASS_SHARE * rows):
         return [(None, None, rows)]
     subsets: list[tuple[str | None, Any, int]] = [
@@ -285,11 +289,13 @@ def _counted_rows(table: Table, target: str | None) -> list[tuple[str | None, An
 
 def _variety(distinct: DistinctAccumulator) -> float:
     """Order subsets by their share of distinct values. One that stopped early has the most."""
-    return math.inf if distinct.count > distinct.enough else distinct.share * (distinct.count > 1)
+    return (
+        math.inf if distinct.count > distinct.most_values else distinct.share * (distinct.count > 1)
+    )
 
 
 def _by_distinct_values(name: str, distinct: DistinctAccumulator) -> InferredColumn | None:
-    if not distinct.count or distinct.count > distinct.enough:
+    if not distinct.count or distinct.count > distinct.most_values:
         return None
     if (found := identifiers.what_it_identifies(name, distinct)) is None:
         if not identifiers.is_free_text(distinct):
@@ -297,7 +303,7 @@ def _by_distinct_values(name: str, distinct: DistinctAccumulator) -> InferredCol
         reason = "It is text whose values hardly repeat."
         return InferredColumn("carried", reason, is_free_text=True)
     identifies, reason = found
-    least_rows = _ROWS_A_VALUE if distinct.count <= MOST_VALUES else _ROWS_A_LEVEL
+    least_rows = _ROWS_PER_VALUE if distinct.count <= MOST_VALUES else _ROWS_PER_LEVEL
     role = _role_of_identifier(name)
     if role == "personal" or distinct.rows < least_rows * distinct.count:
         return InferredColumn("carried", reason, role=role, identifies=identifies)

@@ -18,12 +18,12 @@ Confirm = Callable[[CodedSample, Ints, int], Sequence[str] | None]
 
 @dataclass(frozen=True)
 class Context:
-    """What all sources share. ``order_counts`` is whether the order of the rows is evidence."""
+    """What all sources share."""
 
     schema: pl.Schema
     sampler: SampleDrawer
     time_forms: Mapping[str, TimeForm]
-    order_counts: bool
+    order_is_evidence: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,20 +75,26 @@ class Columns(KeySource):
         return not (proposal(name) or proposes_entity(name)), self.context.schema[name].is_float()
 
     def confirm(self, grouping: Grouping) -> Confirm:
-        return functools.partial(entity_evidence, grouping, self.context.order_counts)
+        return functools.partial(entity_evidence, grouping, self.context.order_is_evidence)
 
 
 def entity_evidence(
-    grouping: Grouping, order_counts: bool, sample: CodedSample, groups: Ints, class_number: int
+    grouping: Grouping,
+    order_is_evidence: bool,
+    sample: CodedSample,
+    groups: Ints,
+    class_number: int,
 ) -> list[str] | None:
     """Return the signs that the groups are entities, if there are enough of them."""
     is_grouped = groups >= 0
     known, in_class = groups[is_grouped], sample.classes[is_grouped] == class_number
     sizes = np.bincount(known)
     signs = signs_of(sample, groups, grouping.column)
-    evidence = signs.clauses(order_counts=order_counts)
+    evidence = signs.clauses(order_is_evidence=order_is_evidence)
     # An amount can sort a table or form a key too, but then the label follows it smoothly.
-    by_layout_alone = not signs.clauses(order_counts=False) or (signs.key and len(evidence) == 1)
+    by_layout_alone = not signs.clauses(order_is_evidence=False) or (
+        signs.key and len(evidence) == 1
+    )
     if evidence and by_layout_alone and not neighbors_differ(known, in_class):
         hits = np.bincount(known, in_class)
         is_pure = hits[hits == sizes].sum() >= _OWN_LABEL * hits.sum()

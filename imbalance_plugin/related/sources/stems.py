@@ -37,4 +37,4 @@ class Stems(KeySource):
             yield Grouping(name, "stem", key, shared, "such set"), key, sample.coded([key])[0]
 
     def confirm(self, grouping: Grouping) -> Confirm:
-        return functools.partial(entity_evidence, grouping, self.context.order_counts)
+        return functools.partial(entity_evidence, grouping, self.context.order_is_evidence)
