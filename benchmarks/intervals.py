@@ -360,6 +360,7 @@ def inferred(runs=RUNS // 5, rate=0.3):
     tables = {
         "10 patients": lambda rng: patients(rng, 10, 50, shared_label=True, shared_noise=0.8),
         "19 patients": lambda rng: patients(rng, 19, 50, shared_label=True, shared_noise=0.8),
+        "10 patients, alike only in errors": lambda rng: patients(rng, 10, 50, shared_noise=0.8),
         "60 patients, alike only in errors": lambda rng: patients(rng, 60, 20, shared_noise=0.8),
         "Each row five times": duplicates,
         "Days": days,

@@ -25,6 +25,7 @@ from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.metrics.clusters import CLUSTER, GROUP
+from imbalance_plugin.metrics.error_clusters import find_error_clusters
 from imbalance_plugin.related.resampled import (
     by_mark,
     by_provenance,
@@ -32,7 +33,6 @@ from imbalance_plugin.related.resampled import (
     mark_of,
     refuse_to_score,
 )
-from imbalance_plugin.related.search import find_group_column
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
 from imbalance_plugin.table.names import Names, column, existing, known_values, quotient
 from imbalance_plugin.table.table import FrameTable
@@ -123,6 +123,12 @@ class Predictions:
     def count_dtype(self) -> Any:
         return pl.get_index_type() if self.weight is None else pl.Float64
 
+    @property
+    def _named_columns(self) -> list[str]:
+        """The model's outputs, the weights, and the columns of ``by``."""
+        names = (self.prediction, self.score, self.weight, *self.groups.values())
+        return [name for name in names if name is not None]
+
     def answer(
         self,
         frame: Frame,
@@ -149,19 +155,33 @@ class Predictions:
             return self
         if GROUP in self.schema:
             return replace(self, group=(GROUP,), cluster=group_key(self.schema, (GROUP,)))
-        # Rows with equal scores agree in their labels without being one entity. So leave out the
-        # model's outputs, and also the columns of ``by``.
-        unfit = {self.prediction, self.score, self.weight, *self.groups.values()} - {self.target}
-        table = FrameTable(frame).select([name for name in self.schema if name not in unfit])
-        if (found := find_group_column(table, self.target)) is None:
+        return self._with_inferred_clusters(frame)
+
+    def _with_inferred_clusters(self, frame: AnyFrame) -> Predictions:
+        is_wrong, scores = pl.lit(False), pl.lit(0.0)
+        if self.prediction is not None:
+            actual, predicted = (
+                known_values(self.schema, name).cast(self.label_dtype)
+                for name in (self.target, self.prediction)
+            )
+            is_wrong = actual != predicted
+        if self.score is not None:
+            scores = number_column(self.schema, "score", self.score)
+        # Rows with equal outputs agree in their errors without being one entity.
+        found = find_error_clusters(
+            frame, self.target, is_wrong=is_wrong, scores=scores, but=self._named_columns
+        )
+        if found is None:
             return replace(self, group=())
-        clusters = found.key
+        clusters = found.keys(FrameTable(frame))
         if self.groups:  # A group of ``by`` that is one day asks about the rows of that day.
             by = [known_values(self.schema, name) for name in self.groups.values()]
             clusters = pl.when(clusters.n_unique().over(by) > 1).then(clusters)
         alone = clusters.is_null()
         cluster = pl.when(alone).then(alone.cum_sum().cast(pl.UInt64)).otherwise(clusters.hash())
-        return replace(self, group=(found.column,), cluster=cluster)
+        # Only a group that one column holds can be applied to other rows too.
+        is_column = found.duplicates is None and len(found.columns) == 1
+        return replace(self, group=tuple(found.columns) if is_column else (), cluster=cluster)
 
     def per_group(self, expr: pl.Expr) -> pl.Expr:
         return expr.over(list(self.groups)) if self.groups else expr
@@ -225,11 +245,10 @@ class Predictions:
             trains.append(column(name).is_in(training.implode()).fill_null(False))
         if trains:
             table = FrameTable(frame.lazy().filter(~pl.all_horizontal(trains)))
-        outputs = [name for name in (self.prediction, self.score, self.weight) if name]
         return (
             by_provenance(table)
             or by_mark(None if trains else self.resampled_by)
-            or by_values(table, table, [self.target], [*outputs, *by])
+            or by_values(table, table, [self.target], self._named_columns)
         )
 
     def _table(

@@ -27,6 +27,10 @@ _POWERS = {"squares": 2, "cubes": 3}
 # The row that the sample may have missed is taken to do this share of the most harm that one row
 # could do. benchmarks/intervals.py measures the coverage that results.
 _HARM = 0.5
+# Average precision is too high in a sample that lacks a cluster of high-scoring negatives. So its
+# lower end drops by this share of the harm of such a cluster. Without it, ten patients whose errors
+# agree cover 88% in benchmarks/intervals.py.
+_PRECISION_OPTIMISM = 0.3
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class _Influence:
     """For the whole curve: how far one more row could move the figure."""
     averaged_over: str = "hits"
     """The weight that a missed cluster is set against: that of positives or of all rows."""
+    optimism: float = 0.0
+    """The share of a missed cluster's harm by which the figure tends to be too high."""
 
 
 def sums_for_intervals(predictions: Predictions) -> dict[str, pl.Expr]:
@@ -89,9 +95,7 @@ def with_intervals(
     }
     table = table.with_columns(**ends, **effects)
     return table.with_columns(
-        end
-        for name, each in influences.items()
-        for end in _clustered_ends(name, each.averaged_over)
+        end for name, each in influences.items() for end in _clustered_ends(name, each)
     )
 
 
@@ -133,7 +137,7 @@ def _effect(name: str, averaged_over: str) -> pl.Expr:
     )
 
 
-def _clustered_ends(name: str, averaged_over: str) -> list[pl.Expr]:
+def _clustered_ends(name: str, influence: _Influence) -> list[pl.Expr]:
     """Widen the interval for independent rows, to allow for clusters.
 
     What the sample may have missed is then a whole cluster of positives, and not a single row.
@@ -144,8 +148,9 @@ def _clustered_ends(name: str, averaged_over: str) -> list[pl.Expr]:
     # The effect already allows for some of the skew.
     cubes = (pl.col(f"{name}_clustered3") * variance / pl.col(f"{name}_clustered2") / 2).fill_nan(0)
     missed = pl.col("hits_clustered") / pl.col("hits")
-    leverage = (missed / (pl.col(averaged_over) + missed)).fill_nan(0)
+    leverage = (missed / (pl.col(influence.averaged_over) + missed)).fill_nan(0)
     low = figure - _half_width(variance, -cubes, leverage * figure)
+    low -= influence.optimism * pl.col(f"{name}_drop") * (effect - 1)
     high = figure + _half_width(variance, cubes, leverage * (1 - figure))
     return [
         pl.min_horizontal(f"{name}_low", low).clip(0, 1),
@@ -194,6 +199,7 @@ def _influence_on_precision() -> _Influence:
         of_miss=-lost / positives,
         most_drop=figure.first() - pl.min_horizontal(with_last_hit, with_first_miss),
         most_rise=with_first_hit - figure.first(),
+        optimism=_PRECISION_OPTIMISM,
     )
 
 

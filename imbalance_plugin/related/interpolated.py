@@ -126,7 +126,7 @@ def _ends_the_table(labels: Table, strata: Strata) -> Mask:
     """Mark the class, if any, in a long run of which the table ends."""
     rows = int(strata.counts.sum())
     last = strata.codes(labels.take(np.arange(rows - _LONG_RUN, rows), strata.columns))
-    return np.bincount(last, minlength=len(strata)) == _LONG_RUN
+    return np.asarray(np.bincount(last, minlength=len(strata)) == _LONG_RUN)
 
 
 def _class_sizes(strata: Strata) -> Ints:

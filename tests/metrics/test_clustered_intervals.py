@@ -5,13 +5,14 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy.special import expit, logit
 from scipy.stats import norm, t
 from sklearn.metrics import roc_auc_score
 
 import imbalance_plugin as imb
 from imbalance_plugin.stats.design_effect import student_factor
-from tests.tables import collect
+from tests.tables import collect, warned
 
 RATE, GAP, CUT = 0.2, 1.5, 1.0
 ENDS = pl.selectors.ends_with("_low", "_high")
@@ -144,3 +145,65 @@ def test_9_ten_clusters_are_enough_even_if_the_model_fails_on_a_rare_kind(blind)
     for name, truth in truths.items():
         held = pl.lit(truth).is_between(f"{name}_low", f"{name}_high").mean()
         assert found.select(held).item() >= 0.92, name
+
+
+def patients_with_alike_errors():
+    """Each row has its own label, and each patient shifts the scores of all its rows."""
+    rng, ids = np.random.default_rng(0), np.arange(60).repeat(20)
+    y = rng.random(len(ids)) < RATE
+    x = GAP * y + 0.9 * rng.normal(size=60)[ids] + 0.4 * rng.normal(size=len(ids))
+    return pl.DataFrame({"y": y, "p": x > CUT, "s": expit(x), "patient": ids})
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [patients_with_alike_errors(), customers(19, 50, seed=1).rename({"customer_id": "patient"})],
+    ids=["only the errors agree", "19 patients"],
+)
+def test_patients_are_found_by_each_interval(frame, rows):
+    rows = rows.select("y", "p", "s", "patient")
+    found = figures(frame(rows))
+    assert found.row(0) == pytest.approx(figures(rows, group="patient").row(0))
+    assert width(found, "recall") > 1.3 * width(figures(rows, group=False), "recall")
+    bins = collect(frame(rows).imbalance.calibration("y", "s"))
+    assert_frame_equal(bins, rows.imbalance.calibration("y", "s", group="patient"))
+    promise = {"min_recall": 0.1, "confidence": 0.9}
+    cuts = [
+        frame(rows).imbalance.best_threshold("y", "s", group=group, **promise)
+        for group in (None, "patient", False)
+    ]
+    assert cuts[0] == cuts[1] <= cuts[2]
+
+
+@pytest.mark.parametrize("columns", [["y", "p", "s"], ["y", "p", "s", "w"]])
+def test_duplicates_are_found_without_an_id(frame, columns):
+    once = customers(500, 1)[columns]
+    found, expected = figures(frame(pl.concat([once] * 5))), figures(once)
+    for name in ("average_precision", "roc_auc", "recall"):
+        assert width(found, name) == pytest.approx(width(expected, name), rel=0.15), name
+
+
+def test_the_tied_scores_of_a_tree_are_no_duplicates():
+    rows = customers(3000, 1).select("y", s=(pl.col("s") * 600).round().sqrt() / 25)
+    found, apart = (
+        rows.imbalance.metrics("y", score="s", intervals=True, group=each) for each in (None, False)
+    )
+    assert found.equals(apart)
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["0", "1"]), pl.Float32])
+def test_errors_are_found_with_labels_of_any_dtype_and_with_nulls(dtype):
+    rows = patients_with_alike_errors().with_columns(
+        pl.col("y", "p").cast(int).cast(str).cast(dtype)
+    )
+    rows = rows.with_columns(y=pl.when(pl.int_range(pl.len()) > 3).then("y")).rename({"y": "^.*$"})
+    with warned("null_labels"):
+        reports = [
+            rows.imbalance.class_report("^.*$", "p", group=each) for each in (None, "patient")
+        ]
+    assert_frame_equal(*reports)
+
+
+def test_an_empty_frame_has_no_clusters():
+    rows = patients_with_alike_errors().clear()
+    assert rows.imbalance.class_report("y", "p").is_empty()

@@ -1,0 +1,71 @@
+"""Infer the clusters that an interval must count: duplicates, and groups whose errors agree.
+
+The search for related rows tests whether the classes of some column agree within groups. Here that
+column is each row's *outcome*: its label, together with how the model fared on it. So a patient
+counts as one cluster if its labels agree, and also if the model is too high on all of its rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import polars as pl
+
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.related.duplicates import EqualRows, find_duplicates
+from imbalance_plugin.related.groups import RelatedGroups
+from imbalance_plugin.related.labels import RowLabels
+from imbalance_plugin.related.search import find_groups
+from imbalance_plugin.table.names import known_values, unused_name
+from imbalance_plugin.table.table import FrameTable
+
+
+def find_error_clusters(
+    frame: AnyFrame, target: str, *, is_wrong: pl.Expr, scores: pl.Expr, but: Collection[str]
+) -> RelatedGroups | None:
+    """Return the related rows among some scored ones. No column in ``but`` can be their group."""
+    table = FrameTable(frame)
+    duplicates = find_duplicates(table, RowLabels.of(table, target))
+    if duplicates is not None and _are_tied_scores(frame, target, duplicates, but):
+        duplicates = None
+    candidates = [name for name in table.schema if name not in (target, *but)]
+    grouping = None
+    if candidates:
+        outcome = unused_name("outcome", table.schema)
+        rows = table.with_columns([_outcome(frame, target, is_wrong, scores).alias(outcome)])
+        if duplicates is not None:  # Each set counts once, so that it cannot pose as an entity.
+            keys = duplicates.keys(table.schema)
+            rows = FrameTable(rows.frame.filter(keys.is_first_distinct() | keys.is_null()))
+        rows = rows.select([*candidates, outcome])
+        grouping = find_groups(rows, RowLabels.of(rows, outcome), None)
+    return RelatedGroups(grouping, duplicates) if grouping or duplicates else None
+
+
+def _are_tied_scores(
+    frame: AnyFrame, target: str, duplicates: EqualRows, outputs: Collection[str]
+) -> bool:
+    """Return whether the rows are equal only because a model, such as a tree, repeats its scores.
+
+    If the outputs are all that can be compared, only the labels tell: true duplicates share theirs.
+    """
+    if not set(duplicates.columns) <= set(outputs):
+        return False
+    schema = frame.collect_schema()
+    rows = frame.lazy().select(key=duplicates.hashes(schema), label=known_values(schema, target))
+    keys = rows.drop_nulls().unique().select(pl.col("key").is_duplicated().any())
+    return bool(keys.collect().item())
+
+
+def _outcome(frame: AnyFrame, target: str, is_wrong: pl.Expr, scores: pl.Expr) -> pl.Expr:
+    """Number the rows by label, by error, and by whether the score is above its class's median.
+
+    The result is null for a row that lacks its label or an output.
+    """
+    label = known_values(frame.collect_schema(), target)
+    rows = frame.lazy().select(label=label, score=scores).drop_nulls("label")
+    classes = rows.group_by("label").agg(pl.median("score")).sort("label").collect()
+    number, median = (
+        label.replace_strict(classes["label"], values, default=None)
+        for values in (pl.int_range(classes.height, eager=True), classes["score"])
+    )
+    return 4 * number + 2 * is_wrong.cast(pl.Int64) + (scores > median).cast(pl.Int64)
