@@ -52,7 +52,7 @@ def agreement(groups: Ints, classes: Ints) -> Agreement:
 
     # Sum the products of two rows' deviations over all pairs in a group, over its size less 1.
     width, rates = len(class_rows), class_rows[tested] / len(classes)
-    cells, rows = np.unique(groups[is_paired] * width + classes[is_paired], return_counts=True)
+    cells, rows = _counted(groups[is_paired] * width + classes[is_paired])
     both = np.bincount(cells % width, rows * (rows - 1) / (sizes[cells // width] - 1), width)[
         tested
     ]
@@ -72,6 +72,14 @@ def agreement(groups: Ints, classes: Ints) -> Agreement:
     return Agreement(
         min(float(correlations[best]), 1.0), p_value, int(tested[best]), bool(is_strong[best])
     )
+
+
+def _counted(numbers: Ints) -> tuple[Ints, Ints]:
+    """Return the distinct numbers and their counts. Counting beats sorting, if they are dense."""
+    if numbers.max() > 8 * len(numbers):
+        return np.unique(numbers, return_counts=True)
+    counts = np.bincount(numbers)
+    return np.flatnonzero(counts), counts[counts > 0]
 
 
 def _p_values(products: Floats, rates: Floats, sizes: Ints) -> Floats:

@@ -15,12 +15,12 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.columns.dtypes import TEXT, is_measurable
+from imbalance_plugin.columns.dtypes import TEXT, has_order, is_measurable
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.group_samples import in_sampled_groups, rows_matching
-from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.table import Table
 
@@ -75,20 +75,14 @@ class CodedSample:
 
     @cached_property
     def codes(self) -> Ints:
-        """A line for each column, which numbers its values in their order. Null is -1."""
-        schema = self.rows.schema
-        return self.coded([comparable_values(schema, name) for name in self.names])
+        """A line of codes for each column. Those of numbers are in order, and null is -1."""
+        lines = [dense_ranks(series(self.rows, name), text_in_order=False) for name in self.names]
+        return np.array(lines, np.int64).reshape(-1, len(self))
 
     def coded(self, keys: Sequence[pl.Expr]) -> Ints:
-        """Number the values of each expression as `codes` does."""
+        """Number the values of each expression in their order."""
         columns = self.rows.select(key.alias(str(place)) for place, key in enumerate(keys))
         return np.array([dense_ranks(each) for each in columns], np.int64).reshape(-1, len(self))
-
-    def recoded(self, name: str, codes: Ints, key: pl.Expr) -> Ints:
-        """Return the codes of an expression of one column, which runs once for each value."""
-        examples = np.zeros(codes.max() + 2, np.int64)
-        examples[codes] = np.arange(len(codes))
-        return np.asarray(dense_ranks(self.rows[[name]][examples].select(key).to_series())[codes])
 
     @cached_property
     def levels(self) -> Ints:
@@ -119,17 +113,22 @@ class CodedSample:
         return hashes.argsort(kind="stable")[random_stream("shuffle", 0).permutation(len(self))]
 
 
-def dense_ranks(values: pl.Series) -> Ints:
+def dense_ranks(values: pl.Series, *, text_in_order: bool = True) -> Ints:
     """Number the distinct values in their order, from 0. Null is -1.
 
     This is ``rank("dense")``, several times faster for the text and the counts that repeat.
     """
+    if values.dtype.is_float() and np.isnan(values.to_numpy()).any():
+        values = values.fill_nan(None)
     if values.has_nulls():
         ranks, is_known = np.full(len(values), -1), values.is_not_null()
-        ranks[is_known.to_numpy()] = dense_ranks(values.filter(is_known))
+        ranks[is_known.to_numpy()] = dense_ranks(
+            values.filter(is_known), text_in_order=text_in_order
+        )
         return ranks
     if not len(values):
         return np.empty(0, np.int64)
+    values = values.cast(pl.String) if values.dtype in (pl.Categorical, pl.Enum) else values
     physical = values.to_physical()
     if physical.dtype.is_float() or physical.dtype in _NUMPY_INTEGERS:
         numbers = physical.to_numpy()
@@ -138,6 +137,8 @@ def dense_ranks(values: pl.Series) -> Ints:
             return np.asarray(((np.bincount(offsets) > 0).cumsum() - 1)[offsets])
         return np.unique(numbers, return_inverse=True)[1]
     places = np.unique(values.hash().to_numpy(), return_inverse=True)[1]
+    if not (text_in_order or has_order(values.dtype)) or values.dtype.is_nested():
+        return places
     examples = np.empty(places.max() + 1, np.int64)
     examples[places] = np.arange(len(places))
     return np.asarray(values.gather(examples).rank("dense").to_numpy().astype(np.int64)[places] - 1)
@@ -154,8 +155,10 @@ def comparable_values(schema: pl.Schema, name: str) -> pl.Expr:
 
 
 def has_fractions(values: pl.Series) -> bool:
-    is_number = values.dtype.is_float() or values.dtype.is_decimal()
-    return is_number and bool((values.cast(pl.Float64).drop_nans() % 1 > 0).any())
+    if not (values.dtype.is_float() or values.dtype.is_decimal()):
+        return False
+    numbers = values.cast(pl.Float64).to_numpy()
+    return bool((np.floor(numbers) < numbers).any())
 
 
 class SampleDrawer:
@@ -189,16 +192,22 @@ class SampleDrawer:
         self._drawn: list[CodedSample] = []
         self.uniform = self._uniform(key)
 
+    def shows_groups(self, codes: Ints) -> bool:
+        """Return whether groups with these codes repeat often enough in the uniform sample."""
+        sizes = np.bincount(codes[codes >= 0])
+        return bool(
+            self.uniform.share == 1 or sizes[sizes > 1].sum() >= _ENOUGH_PAIRED * sizes.sum()
+        )
+
     def of_groups(self, key: pl.Expr | None, codes: Ints) -> Callable[[], CodedSample] | None:
         """Ask for a sample in which groups repeat, given their ``codes`` in the uniform sample.
 
         Without a ``key``, the uniform sample must do. Return None if there is nothing to find.
         """
-        sizes, share = np.bincount(codes[codes >= 0]), self.uniform.share
-        repeats = sizes @ (sizes - 1)
-        if not repeats and (share == 1 or sizes.sum() * share / 20 >= _EXPECTED_REPEATS):
+        known, share = np.count_nonzero(codes >= 0), self.uniform.share
+        if codes.max() + 1 >= known and (share == 1 or known * share / 20 >= _EXPECTED_REPEATS):
             return None
-        if key is None or share == 1 or sizes[sizes > 1].sum() >= _ENOUGH_PAIRED * sizes.sum():
+        if key is None or self.shows_groups(codes):
             return lambda: self.uniform
         if len(self._requests) >= _MOST_GROUP_SAMPLES:
             return None

@@ -78,7 +78,9 @@ def find_groups(
         return None
     forms = time_forms(FrameTable(sampler.uniform.rows), names)
     context = Context(table.schema, sampler, forms, order_is_evidence=not key)
-    return _chosen(_confirmed([source(context) for source in sources]))
+    # Each column with enough values is one test, whichever source tries it (Bonferroni).
+    level = FALSE_ALARMS / max(1, np.count_nonzero(sampler.uniform.levels >= FEWEST_GROUPS))
+    return _chosen(_confirmed([source(context) for source in sources], level))
 
 
 def find_group_column(table: Table, target: str) -> Grouping | None:
@@ -86,12 +88,12 @@ def find_group_column(table: Table, target: str) -> Grouping | None:
     return find_groups(table, RowLabels.of(table, target), None, sources=COLUMN_SOURCES)
 
 
-def _confirmed(sources: Sequence[GroupSource]) -> list[Proposal]:
+def _confirmed(sources: Sequence[GroupSource], level: float) -> list[Proposal]:
     """Return the proposals whose labels agree and that are no ordinary feature, best first."""
     proposals = [each for source in sources for each in source.proposals()]
     proposals = [each for each in proposals if _can_be_split(each.groups)]
     tested = [(each, _agreement(each.sample, each.groups)) for each in proposals]
-    agreeing = [pair for pair in tested if pair[1].p_value <= FALSE_ALARMS / len(tested)]
+    agreeing = [pair for pair in tested if pair[1].p_value <= level]
     agreeing.sort(key=lambda pair: _preference(pair[0], pair[1].correlation))
     confirmed = []
     for each, found in agreeing[:_MOST_CONFIRMED]:

@@ -18,7 +18,7 @@ Names = str | Sequence[str]
 
 def column(name: str) -> pl.Expr:
     """Select exactly this column. ``pl.col`` would read ``*`` and ``^a.*$`` as patterns."""
-    return pl.selectors.by_name(name).as_expr()
+    return pl.selectors.by_name(name).as_expr() if _is_pattern(name) else pl.col(name)
 
 
 def column_code(*names: str) -> str:

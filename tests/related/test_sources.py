@@ -207,3 +207,12 @@ def test_rows_in_episodes_are_advised_to_split_by_time():
     remedies = {each.code: each.remedy for each in report.findings}
     assert "time='at'" in remedies["sorted_by_label"]
     assert "time='at'" in remedies["related_rows"]
+
+
+def test_ids_give_the_same_parts_as_numbers_and_as_text():
+    rows = customers()
+    forms = [pl.col("customer_id").cast(each) for each in (pl.Int16, pl.Float64, pl.String)]
+    forms.append(pl.col("customer_id").cast(pl.String).str.zfill(8).cast(pl.Categorical))
+    with warned("related_rows"):
+        tests = [split(rows.with_columns(form))[1]["x0"].to_list() for form in forms]
+    assert all(each == tests[0] for each in tests)

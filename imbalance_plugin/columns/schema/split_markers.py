@@ -107,7 +107,12 @@ def _few_values(names: Sequence[str], piece: AnyFrame) -> dict[str, set[Any]]:
             if len(values) > MOST_PARTS or not are_parts:
                 del found[name]
 
-    add(collected(selected(piece, names).head(_FIRST_ROWS)))
+    first = collected(selected(piece, names).head(_FIRST_ROWS))
+    if first.height:  # One value rules out most columns, which saves a query for each.
+        for name, value in zip(names, first.row(0), strict=True):
+            if not (value is None or _takes_any_values(name) or _names_a_part(value)):
+                del found[name]
+    add(first)
     for batch in batches(piece, list(found)) if found else ():
         add(batch)
         if not found:

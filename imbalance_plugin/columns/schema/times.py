@@ -40,6 +40,7 @@ _EPOCH_RANGE = (20 * _YEAR, 80 * _YEAR)
 # ids and large amounts start lower, at 1e9, or lie closer together, or spread further.
 _UNNAMED_EPOCH_START, _UNNAMED_EPOCH_SPANS = 35 * _YEAR, (3600, 15 * _YEAR)
 _YYYYMMDD_RANGE = (1800_00_00, 2200_00_00)
+_FIRST_ROWS = 8  # These only save time.
 _LONGEST_DATE = 64  # Characters. Cutting longer text saves work, and it matches no pattern.
 
 _CLOCK = r"\d{1,2}:\d\d"
@@ -105,12 +106,8 @@ class TimeAccumulator:
         values = values.drop_nulls()
         if values.dtype not in TEXT:
             return self + _of_numbers(values.cast(pl.Float64).to_numpy())
-        if (
-            len(values)
-            and _NO_TIME.match(values[0])
-            and not re.match(PLACEHOLDER, values[0].strip())
-        ):
-            return TimeAccumulator(has_others=True)  # One value settles most text, at little cost.
+        if len(values) and _is_no_time(values[0]):
+            return TimeAccumulator(has_others=True)
         text = values.cast(pl.String).str.head(_LONGEST_DATE).unique().str.strip_chars()
         return self + _of_text(text.filter(~text.str.contains(PLACEHOLDER)))
 
@@ -185,6 +182,13 @@ def _of_text(text: pl.Series) -> TimeAccumulator:
     return TimeAccumulator(frozenset(forms.drop_nulls().unique())) + _of_numbers(numbers.to_numpy())
 
 
+def _is_no_time(value: object) -> bool:
+    """Return whether one value plainly rules its column out, which saves a query."""
+    if isinstance(value, str):
+        return bool(_NO_TIME.match(value)) and not re.match(PLACEHOLDER, value.strip())
+    return isinstance(value, int | float) and 0 < value < SMALLEST_DATE
+
+
 def _form_of_dtype(dtype: pl.DataType) -> TimeForm | None:
     if dtype == pl.Date:
         return "date"
@@ -196,11 +200,11 @@ def _form_of_dtype(dtype: pl.DataType) -> TimeForm | None:
 def time_forms(table: Table, names: Iterable[str]) -> dict[str, TimeForm]:
     """Return the form of each of these columns that holds times."""
     schema, names = table.schema, list(names)
-    questions = {
-        Question(name, "time"): TimeAccumulator()
-        for name in names
-        if schema[name] in TEXT or schema[name].is_numeric()
-    }
+    possible = [name for name in names if schema[name] in TEXT or schema[name].is_numeric()]
+    if isinstance(table.frame, pl.DataFrame):
+        first = table.frame.head(_FIRST_ROWS)
+        possible = [n for n in possible if not any(map(_is_no_time, first[n].to_list()))]
+    questions = {Question(name, "time"): TimeAccumulator() for name in possible}
     seen = {question.column: each for question, each in accumulate(table, questions).items()}
     forms = {n: seen[n].form(n) if n in seen else _form_of_dtype(schema[n]) for n in names}
     return {name: form for name, form in forms.items() if form}

@@ -18,7 +18,7 @@ from imbalance_plugin.columns.schema.proposals import (
     proposes_individual,
 )
 from imbalance_plugin.columns.texts import PLACEHOLDER
-from imbalance_plugin.related.agreement import neighbors_differ
+from imbalance_plugin.related.agreement import FALSE_ALARMS, agreement, neighbors_differ
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.samples import CodedSample, comparable_values, has_fractions
 from imbalance_plugin.related.signs import signs_of
@@ -46,29 +46,31 @@ class Columns(KeySource):
         sample, schema = self.context.sampler.uniform, self.context.schema
         # Only so many columns of a large table get a sample of their own, so ask for ids first.
         for place in sorted(range(len(sample.names)), key=self._unlikeliness):
-            name, codes, levels = sample.names[place], sample.codes[place], sample.levels[place]
-            is_measurement = schema[name].is_float() and levels == np.count_nonzero(codes >= 0)
-            is_other = (
-                name in self.context.time_forms or is_embedding(schema[name]) or is_measurement
-            )
-            if levels < FEWEST_GROUPS or is_other or proposes_day_numbers(name):
+            name, codes = sample.names[place], sample.codes[place]
+            is_other = name in self.context.time_forms or is_embedding(schema[name])
+            if sample.levels[place] < FEWEST_GROUPS or is_other or proposes_day_numbers(name):
+                continue
+            # Amounts repeat by chance, and each would take a sample of its own.
+            is_amount = has_fractions(series(sample.rows, name))
+            if self._is_plainly_unrelated(name, codes, is_amount):
                 continue
             exact = comparable_values(schema, name)
-            key = normalized_id(schema, name) if schema[name] in TEXT else exact
-            if (is_no_entity := _is_no_entity(key, schema[name], sample, codes)) is not None:
-                key = pl.when(~is_no_entity).then(key)
-            sampled: pl.Expr | None
-            if schema[name] in TEXT:
-                own = sample.recoded(name, codes, key)
-                # Exact text is far faster to sample by, and will do unless the spellings vary.
-                is_exact = own.max() + 1 == levels and (own < 0).sum() == (codes < 0).sum()
-                sampled, codes = (exact, codes) if is_exact else (key, own)
-            else:
-                # Amounts repeat by chance, and each would take a sample of its own.
-                is_amount = has_fractions(series(sample.rows, name))
-                sampled, codes = None if is_amount else key, _without_default(codes)
+            key = _entity_key(sample, name, codes)
+            own = sample.coded([key])[0]
+            # Exact values are far faster to sample by, and will do unless the spellings vary.
+            is_exact = own.max() == codes.max() and (own < 0).sum() == (codes < 0).sum()
             grouping = Grouping(name, "entity", key, f"share a value of {name!r}", repr(name))
-            yield grouping, sampled, codes
+            yield grouping, None if is_amount else exact if is_exact else key, own
+
+    def _is_plainly_unrelated(self, name: str, codes: Ints, is_amount: bool) -> bool:
+        """Test the exact values first, which clears most columns before any expression is built."""
+        sampler, is_text = self.context.sampler, self.context.schema[name] in TEXT
+        may_be_respelled = is_text and 2 * codes.max() > len(codes)  # Each spelling may be unique.
+        if may_be_respelled or not (is_amount or sampler.shows_groups(codes)):
+            return False
+        groups = _without_default(codes)
+        known = groups >= 0
+        return agreement(groups[known], sampler.uniform.classes[known]).p_value > FALSE_ALARMS
 
     def _unlikeliness(self, place: int) -> tuple[bool, bool]:
         name = self.context.sampler.uniform.names[place]
@@ -132,15 +134,20 @@ def _are_codes(values: pl.Series) -> bool:
     return 2 * int(is_code.sum()) > len(text)
 
 
-def _is_no_entity(
-    key: pl.Expr, dtype: pl.DataType, sample: CodedSample, codes: Ints
-) -> pl.Expr | None:
-    """Mark the values that stand for "unknown", such as a guest's 0. Each such row stands alone."""
-    marks = [key.str.contains(PLACEHOLDER)] if dtype in TEXT else []
+def _entity_key(sample: CodedSample, name: str, codes: Ints) -> pl.Expr:
+    """Select a column's entities. A value that stands for "unknown", like a guest's 0, is null."""
+    schema, values = sample.rows.schema, series(sample.rows, name)
+    key = normalized_id(schema, name) if values.dtype in TEXT else comparable_values(schema, name)
+    unknown = [key.str.contains(PLACEHOLDER)] if values.dtype in TEXT else []
     if (default := _default(codes)) is not None:
         value = sample.rows[[int(np.argmax(codes == default))]].select(key).to_series()
-        marks.append(key.is_in(value.implode()))
-    return pl.any_horizontal(marks) if marks else None
+        unknown.append(key.is_in(value.implode()))
+    key = pl.when(~pl.any_horizontal(unknown)).then(key) if unknown else key
+    if values.dtype in TEXT and str(values[int(codes.argmax())]).strip().isdecimal():
+        # Numbers give the same parts, whether they are stored as numbers or as text.
+        others = pl.when(key.is_not_null()).then(key.hash().reinterpret(signed=True))
+        return pl.coalesce(key.cast(pl.Int64, strict=False), others)
+    return key
 
 
 def _default(codes: Ints) -> int | None:

@@ -26,7 +26,7 @@ from imbalance_plugin.related.sources.base import Context, GroupSource, Proposal
 from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.table import Table
 
-_ROWS, _FIRST_QUERIES, _MOST_COLUMNS = 2000, 256, 24  # These bound the time to a few milliseconds.
+_ROWS, _FIRST_QUERIES, _MOST_COLUMNS = 2000, 160, 24  # These bound the time to a few milliseconds.
 # A cluster has at most 31 rows of the sample, and a fortieth of them. Fewer and larger clusters
 # are honest structure, which new rows will share.
 _LARGEST_CLUSTER, _FEWEST_CLUSTERS = 31, 40
