@@ -96,6 +96,7 @@ def _calibration(frame: AnyFrame, predictions: Predictions, n_bins: int) -> pl.L
     if predictions.cluster is not None:
         bins = bins.join(_cluster_sums(rows, lines, groups), on=[*groups, "bin"], nulls_equal=True)
         effect = ClusteredShare.named("observed").effect(hits, misses)
+    bins = bins.with_columns(effect=effect)
     return bins.sort(*groups, "bin", descending=True).select(
         *groups,
         count=(weight * weight_unit(rows)).cast(predictions.count_dtype),
@@ -107,7 +108,7 @@ def _calibration(frame: AnyFrame, predictions: Predictions, n_bins: int) -> pl.L
             misses,
             unseen_part=pl.col("heaviest_hit"),
             unseen_rest=pl.col("heaviest_miss"),
-            effect=effect,
+            effect=pl.col("effect"),
         ),
     )
 

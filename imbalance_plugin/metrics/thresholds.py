@@ -252,8 +252,9 @@ class Limits:
             effect = (
                 clustered.effect(tp, rest) if f"{name}_clustered_part" in points else pl.lit(1.0)
             )
+            points = points.with_columns(effect.alias(f"{name}_effect"))
             bound = functools.partial(exact_bound, risk=risks[name])
-            bounds[name] = share_at_least(tp, rest, unseen, effect, bound)
+            bounds[name] = share_at_least(tp, rest, unseen, pl.col(f"{name}_effect"), bound)
         # A threshold that adds no positive is never better than the one above it.
         return points.filter(pl.col("hits") > 0).select("score", "flagged", **bounds)
 

@@ -97,7 +97,10 @@ def student_factor(freedom: pl.Expr) -> pl.Expr:
         (3 * Z**6 + 19 * Z**4 + 17 * Z**2 - 15) / 384,
         (79 * Z**8 + 776 * Z**6 + 1482 * Z**4 - 1920 * Z**2 - 945) / 92160,
     )
-    return 1 + pl.sum_horizontal(term / freedom.pow(at + 1) for at, term in enumerate(terms))
+    series = pl.lit(0.0)
+    for term in reversed(terms):
+        series = (series + term) / freedom
+    return 1 + series
 
 
 def weight_effect(hits: Any, squares: Any, total: Any, all_squares: Any, unseen: Any) -> Array:
