@@ -79,7 +79,7 @@ def find_groups(
     forms = time_forms(FrameTable(sampler.uniform.rows), names)
     context = Context(table.schema, sampler, forms, order_is_evidence=not key)
     # Each column with enough values is one test, whichever source tries it (Bonferroni).
-    level = FALSE_ALARMS / max(1, np.count_nonzero(sampler.uniform.levels >= FEWEST_GROUPS))
+    level = FALSE_ALARMS / max(1, int((sampler.uniform.levels >= FEWEST_GROUPS).sum()))
     return _chosen(_confirmed([source(context) for source in sources], level))
 
 

@@ -109,7 +109,7 @@ def _log(request: SplitRequest, placed: CrossTable) -> None:
     options = {
         "target": request.targets,
         "shares": [float(share) for share in sizes.shares],
-        **{name: getattr(request, name) for name in ("group", "time", "gap", "key", "stable")},
+        **{name: getattr(request, name) for name in ("group", "time", "at", "gap", "key", "stable")},
         "bins": {name: getattr(bins, "edges", bins) for name, bins in request.bins.items()},
     }
     parts = dict(zip(sizes.names, placed.sum(axis=0).tolist(), strict=True))
@@ -187,6 +187,8 @@ def _moved_size(request: SplitRequest, rows: int, found: list[int]) -> str | Non
         cause = "since stable=True leaves the sizes to chance. Collect more rows or groups."
     elif request.time is not None and (sizes.kind == "folds" or request.group):
         return None  # These leave rows out, and warn of that.
+    elif request.at is not None:
+        return None  # It asks for no size.
     elif request.time is not None or request.group:
         least = sizes.count is None
         moved = [abs(f - w) > max(s, least) for f, w, s in zip(found, wanted, slack, strict=True)]

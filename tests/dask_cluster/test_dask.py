@@ -100,7 +100,7 @@ class TestSameAsLocal:
             {"time": "id"},
             {"time": "id", "at": 11_000, "gap": pl.col("id") + pl.col("id") % 900},
         ],
-        ids=str,
+        ids=" ".join,
     )
     def test_split(self, table, files, tmp_path, options):
         folders = imb_dask.split(files, "y", tmp_path / "out", seed=0, **options)

@@ -59,7 +59,6 @@ def test_at_and_label_times_as_plain_numbers(frame, dtype, at):
     assert rows(*parts) == where(KNOWN < 48, N >= 48)
 
 
-@pytest.mark.xfail(raises=imb.ImbalanceWarning, strict=True, reason="size_moved ignores at=")
 def test_at_may_give_test_any_size():
     assert rows(*ROWS.imbalance.split("y", time="n", at=10)) == where(N < 10, N >= 10)
 

@@ -79,6 +79,7 @@ class KeySource(GroupSource):
     def proposals(self) -> Iterator[Proposal]:
         for grouping, key, codes, draw in self._asked:
             sample = draw()
-            is_uniform = key is None or sample is self.context.sampler.uniform
-            groups = codes if is_uniform else sample.coded([key])[0]
+            groups = codes
+            if key is not None and sample is not self.context.sampler.uniform:
+                groups = sample.coded([key])[0]
             yield Proposal(grouping, sample, groups, self.confirm(grouping))
