@@ -112,6 +112,13 @@ def one_openmp_thread() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's products on one thread. Small ones are faster so, and repeat to the last bit."""
+    with _blas.single_threaded():
+        yield
+
+
 @functools.cache
 def _pools_of(api: str) -> Any:
     from threadpoolctl import ThreadpoolController

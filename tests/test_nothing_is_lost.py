@@ -71,7 +71,7 @@ def drifting(table=TABLE):
 def test_every_method_that_returns_a_query_is_tried():
     methods = inspect.getmembers(imb.Imbalance, inspect.isfunction)
     lazy = {name for name, each in methods if "Frame" in each.__annotations__.get("return", "")}
-    assert lazy == {*ROW_STEPS, *SUMMARIES} - {"chance"}
+    assert lazy - {"slices"} == {*ROW_STEPS, *SUMMARIES} - {"chance"}  # That gives a DataFrame.
 
 
 @pytest.mark.parametrize("form", ["parquet", "csv", "ipc", "ndjson"])

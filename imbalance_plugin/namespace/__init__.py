@@ -16,6 +16,7 @@ from imbalance_plugin.namespace.expressions import ImbalanceExpr
 from imbalance_plugin.namespace.metrics import MetricMethods
 from imbalance_plugin.namespace.resample import ResampleMethods
 from imbalance_plugin.namespace.sampling import SamplingMethods
+from imbalance_plugin.namespace.slices import SliceMethods
 from imbalance_plugin.namespace.split import SplitMethods
 from imbalance_plugin.namespace.weights import WeightMethods
 
@@ -23,6 +24,7 @@ from imbalance_plugin.namespace.weights import WeightMethods
 class Imbalance(
     DescribeMethods[Frame],
     AuditMethods[Frame],
+    SliceMethods[Frame],
     ResampleMethods[Frame],
     SplitMethods[Frame],
     SamplingMethods[Frame],

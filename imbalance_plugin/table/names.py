@@ -18,23 +18,24 @@ Names = str | Sequence[str]
 
 def column(name: str) -> pl.Expr:
     """Select exactly this column. ``pl.col`` would read ``*`` and ``^a.*$`` as patterns."""
-    return pl.selectors.by_name(name).as_expr() if _is_pattern(name) else pl.col(name)
+    return pl.selectors.by_name(name).as_expr() if is_pattern(name) else pl.col(name)
 
 
 def column_code(*names: str) -> str:
     """Write the code that selects exactly these columns, for a user to paste."""
     arguments = ", ".join(map(repr, names))
-    if any(map(_is_pattern, names)):
+    if any(map(is_pattern, names)):
         return f"pl.selectors.by_name({arguments}).as_expr()"
     return f"pl.col({arguments})"
 
 
 def name_code(name: str) -> str:
     """Write the argument by which a method such as ``drop`` takes exactly this column."""
-    return f"pl.selectors.by_name({name!r})" if _is_pattern(name) else repr(name)
+    return f"pl.selectors.by_name({name!r})" if is_pattern(name) else repr(name)
 
 
-def _is_pattern(name: str) -> bool:
+def is_pattern(name: str) -> bool:
+    """Return whether Polars would read this name as a pattern."""
     return name == "*" or (name[:1], name[-1:]) == ("^", "$")
 
 

@@ -1,0 +1,110 @@
+"""Count slices in a whole table, and bound their shares, though each was chosen for being extreme.
+
+A slice that barely passed the search has probably been lucky, which is known as the winner's curse.
+So the bound on the side of the expected share is worked out on condition that the slice passed
+(Zhong and Prentice, 2008). It is never wider than a bound that holds for all slices at once.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+
+from imbalance_plugin.arrays import Floats, Mask
+from imbalance_plugin.columns.row_weights import RowWeights
+from imbalance_plugin.slices.search import MORE, Found
+from imbalance_plugin.slices.significance import Marker, critical_deviate
+from imbalance_plugin.stats.design_effect import student_factor
+from imbalance_plugin.stats.share_intervals import WeightSums, Z, share_at_least, wilson_bound
+from imbalance_plugin.stats.shares import ALPHA
+from imbalance_plugin.table.table import Table
+from imbalance_plugin.threads import one_blas_thread
+
+# The risk on the side that the choice flatters. It is below 2.5%, since a slice has also beaten
+# its neighbors with other cuts. benchmarks/slices.py measures the coverage.
+_FLATTERED_RISK = 0.005
+_MOST_DEVIATE = 7.0  # Beyond this, a confidence level rounds to 1 as a float.
+_DIGITS = 12  # A streamed sum of weights differs in its last bits from run to run.
+
+
+@dataclass(frozen=True)
+class Count:
+    """The number of ``rows`` that meet a condition, and their total ``weight``."""
+
+    rows: int
+    weight: float
+
+
+def count(table: Table, conditions: Sequence[pl.Expr], weights: RowWeights | None) -> list[Count]:
+    """Count the rows that meet each condition, in one pass."""
+    weight = None if weights is None else weights.relative(table.schema)
+    sums = sum(table.map_batches(functools.partial(_sums, list(conditions), weight)))
+    return [Count(int(rows), float(f"{total:.{_DIGITS}g}")) for rows, total in np.asarray(sums).T]
+
+
+def _sums(conditions: list[pl.Expr], weight: pl.Expr | None, batch: pl.DataFrame) -> Floats:
+    figures = [each.sum() for each in conditions]
+    figures += figures if weight is None else [(weight * each).sum() for each in conditions]
+    sums = batch.select(each.cast(pl.Float64).alias(str(at)) for at, each in enumerate(figures))
+    return np.array(sums.row(0)).reshape(2, -1)
+
+
+def class_interval(found: Found, marker: Marker, share: float) -> tuple[float, float]:
+    """Bound the ``share`` of a slice's rows that are marked."""
+    return _interval(found, marker, share, among=found.rows, part=marker.marked)
+
+
+def size_interval(found: Found, marker: Marker, share: float) -> tuple[float, float]:
+    """Bound the ``share`` of the marked rows that lie in a slice."""
+    return _interval(found, marker, share, among=marker.marked, part=found.rows)
+
+
+@one_blas_thread()
+def _interval(
+    found: Found, marker: Marker, share: float, *, among: Mask, part: Mask
+) -> tuple[float, float]:
+    """Return a 95% interval around the table's exact share, as wide as the sample calls for."""
+    weights = marker.weights * among
+    total, effect = weights.sum(), pl.lit(1.0)
+    if marker.groups is not None:
+        clustering = marker.clustering(weights, part - weights @ part / total)
+        effect = clustering.effect * student_factor(pl.lit(max(clustering.freedom, 1.0))).pow(2)
+    sums, typical = [], []
+    for side, its_share in ((part, share), (~part, 1 - share)):
+        # A side that the sample lacks gets the weight that such rows have elsewhere.
+        own = marker.weights[side & among] if (side & among).any() else marker.weights[side]
+        typical.append(pl.lit(float(own @ own / own.sum())))
+        sums.append(WeightSums(pl.lit(its_share * total), its_share * total * typical[-1]))
+
+    flattered = _flattered_deviate(found)
+    below, above = (flattered, Z) if found.direction == MORE else (Z, flattered)
+    low, high = pl.select(
+        low=share_at_least(sums[0], sums[1], typical[1], effect, _bound_at(below)),
+        high=1 - share_at_least(sums[1], sums[0], typical[0], effect, _bound_at(above)),
+    ).row(0)
+    return min(low, share), max(high, share)
+
+
+def _bound_at(deviate: float) -> functools.partial[pl.Expr]:
+    return functools.partial(wilson_bound, level=2 * NormalDist().cdf(deviate) - 1)
+
+
+def _flattered_deviate(found: Found) -> float:
+    """Return by how many standard errors the choice may have overstated a slice's difference."""
+    from scipy import optimize, special
+
+    seen, needed = math.sqrt(found.statistic), critical_deviate(math.log(ALPHA) - found.cost)
+    most = min(_MOST_DEVIATE, max(critical_deviate(math.log(0.05) - found.cost), Z))
+
+    def excess_risk(luck: float) -> float:
+        """Compare with the chance of so much luck, among slices like it that passed."""
+        chance = special.log_ndtr(-luck) - special.log_ndtr(seen - luck - needed)
+        return float(chance - math.log(_FLATTERED_RISK))
+
+    return most if excess_risk(most) >= 0 else float(optimize.brentq(excess_risk, 0, most))
