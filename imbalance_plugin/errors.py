@@ -159,6 +159,10 @@ class Caller:
         shown = _shown.setdefault(self.filename, {})
         warnings.warn_explicit(warning, type(warning), self.filename, self.line, self.module, shown)
 
+    def silent(self) -> Caller:
+        """Return a caller that issues no warning, for a check that has been made before."""
+        return _SilentCaller(self.filename, self.line, self.module, self.allowed)
+
     @contextmanager
     def gathering(self) -> Iterator[Warn]:
         """Collect warnings, and issue one for each code as the block ends."""
@@ -169,6 +173,11 @@ class Caller:
             if unshown := len(distinct) - len(messages):
                 messages[-1] += f" The same goes for {unshown:,} more."
             self.warn(code, " ".join(messages))
+
+
+class _SilentCaller(Caller):
+    def issue(self, warning: ImbalanceWarning) -> None:
+        pass
 
 
 def _text(message: Message) -> str:

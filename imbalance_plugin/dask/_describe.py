@@ -28,6 +28,7 @@ def distribution(
     *,
     by: Names | None = None,
     bins: int | CutPoints | None = None,
+    weight: WeightOption = None,
     storage_options: Mapping[str, Any] | None = None,
     client: Client | None = None,
 ) -> pl.DataFrame:
@@ -43,6 +44,8 @@ def distribution(
         Count separately for each combination of values in these columns.
     bins
         Cut points, or a number of quantile bins, for a numeric or temporal target.
+    weight
+        The column of row weights. By default it is ``sample_weight``, if there is one.
     storage_options
         How to reach an object store, as in `polars.scan_parquet`.
     client
@@ -54,7 +57,7 @@ def distribution(
     [(False, 900), (True, 100)]
     """
     table = ClusterTable.of(source, client, storage_options)
-    counter = ClassCounter.of(table.schema, target, by, bins)
+    counter = ClassCounter.of(table.schema, target, by, bins, weight)
     return with_shares(counter.of_table(table), counter).collect()
 
 

@@ -10,7 +10,9 @@ import polars as pl
 from imbalance_plugin.charting import altair, chart_data, inert
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.periods import period_name, period_start, validate_time
-from imbalance_plugin.columns.roles import grouping
+from imbalance_plugin.columns.roles import grouping, number_column
+from imbalance_plugin.columns.row_weights import WeightOption, weight_column
+from imbalance_plugin.describe import weighted_sums
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.table.names import Names, known_values
@@ -32,14 +34,16 @@ def plot(
     by: Names | None,
     time: str | None,
     every: str | timedelta | float | None,
+    weight: WeightOption,
 ) -> LayerChart | FacetChart:
     schema = frame.collect_schema()
     target = labels.label_column(schema, target)
     segments = grouping(schema, "by", by, target)
     validate_time(schema, time, every, target)
+    weights = weight_column(schema, weight, target)
     alt = altair()
 
-    rows = _shares(frame, target, segments, time, every)
+    rows = _shares(frame, target, segments, time, every, weights)
     classes = list(dict.fromkeys(row["class"] for row in rows))
     if (segments or time) and len(classes) > _MOST_PANELS:
         raise ImbalanceError(
@@ -48,7 +52,12 @@ def plot(
         )
     # The fields have names of our own, since Vega-Lite reads dots, brackets and colons in one.
     title, target_title = inert(", ".join(segments)), inert(target)
-    share = {"field": "share", "type": "quantitative", "title": "share of rows"}
+    drawn = "share" if weights is None else "drawn"
+    share = {
+        "field": drawn,
+        "type": "quantitative",
+        "title": "share" if weights else "share of rows",
+    }
     percent = alt.Axis(format="~%", tickCount=5)
     tooltip = [
         "class:N",
@@ -56,8 +65,12 @@ def plot(
         *(["period:N"] if time else []),
         alt.Tooltip("count:Q", format=","),
         alt.Tooltip("share:Q", format=".3~%"),
+        *([alt.Tooltip("weighted_share:Q", format=".3~%")] if weights else []),
     ]
     chart = alt.Chart(chart_data(pl.DataFrame(rows))).encode(tooltip=tooltip)
+    if weights:
+        chart = chart.transform_fold(["share", "weighted_share"], as_=["field", drawn])
+        chart = chart.transform_calculate(basis="datum.field == 'share' ? 'by rows' : 'by weight'")
     if time:
         # Vega-Lite nests a condition for each item of a list, and overflows on some hundreds.
         order = alt.EncodingSortField("place", op="min")
@@ -66,12 +79,16 @@ def plot(
             x=alt.X("period:O", title=inert(time), sort=order, axis=axis),
             y=alt.Y(**share, axis=percent),
             **({"color": alt.Color("segment:N", title=title)} if segments else {}),
+            **({"strokeDash": alt.StrokeDash("basis:N", title=None)} if weights else {}),
         )
         chart = chart.properties(width=_WIDTH, height=140)
     else:
         name = alt.Y("segment:N", title=title) if segments else alt.Y("class:N", title=target_title)
         bars = chart.mark_bar().encode(x=alt.X(**share, axis=percent), y=name.sort(None))
-        figures = bars.mark_text(align="left", dx=4).encode(text=alt.Text("share:Q", format=".3~p"))
+        bars = bars.encode(yOffset="basis:N") if weights else bars
+        text = alt.Text(f"{drawn}:Q", format=".3~p")
+        figures = bars.mark_text(align="left", dx=4).encode(text=text)
+        bars = bars.encode(color=alt.Color("basis:N", title=None)) if weights else bars
         chart = (bars + figures).properties(width=_WIDTH)
     if not segments and not time:
         return cast("LayerChart", chart)
@@ -88,17 +105,22 @@ def _shares(
     by: tuple[str, ...],
     time: str | None,
     every: str | timedelta | float | None,
+    weight: str | None,
 ) -> list[dict[str, Any]]:
     """Give each class's share of each segment and period, zeros included, largest class first."""
     schema = frame.collect_schema()
     keys = {f"by{i}": known_values(schema, name) for i, name in enumerate(by)}
     keys["start"] = period_start(frame, time, every) if time else pl.lit(0)
-    rows = frame.lazy().select(label=known_values(schema, target), **keys)
-    counts = rows.drop_nulls(["label", "start"]).group_by(pl.all()).len("count").collect()
+    weights = pl.lit(1.0) if weight is None else number_column(schema, "weight", weight)
+    rows = frame.lazy().select(label=known_values(schema, target), weight=weights, **keys)
+    sums = weighted_sums.sums(pl.col("weight"), pl.col("label").is_not_null())
+    lines = rows.drop_nulls(["label", "start"]).group_by("label", *keys).agg(count=pl.len(), **sums)
+    counts = weighted_sums.checked(lines.collect(), str(weight))
     count = pl.col("count").sum()
     classes = counts.group_by("label").agg(count).sort("count", "label", descending=[True, False])
     labels.check_classes(target, classes["label"], classes["count"], Caller.find(), "count")
-    cells = counts.group_by(list(keys)).agg(rows=count).sort(list(keys), nulls_last=True)
+    cells = counts.group_by(list(keys)).agg(rows=count, all_weight=pl.col("total").sort().sum())
+    cells = cells.sort(list(keys), nulls_last=True)
     if classes.height * cells.height > _MOST_MARKS:
         raise ImbalanceError(
             f"The chart would have {classes.height * cells.height:,} marks, and the limit is "
@@ -108,7 +130,8 @@ def _shares(
         classes.select("label")
         .join(cells, how="cross", maintain_order="left_right")
         .join(counts, on=["label", *keys], how="left", nulls_equal=True, maintain_order="left")
-        .with_columns(pl.col("count").fill_null(0), place=pl.col("start").rank("dense"))
+        .with_columns(pl.col("count", "total").fill_null(0), place=pl.col("start").rank("dense"))
+        .with_columns(weighted_share=(pl.col("total") / pl.col("all_weight")).fill_nan(None))
     )
     return [
         {
@@ -118,6 +141,7 @@ def _shares(
             "place": row["place"],
             "count": row["count"],
             "share": row["count"] / row["rows"],
+            **({} if weight is None else {"weighted_share": row["weighted_share"]}),
         }
         for row in table.iter_rows(named=True)
     ]

@@ -9,7 +9,9 @@ import polars as pl
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.bins import Bins, CutPoints, quantile_bins
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.roles import grouping
+from imbalance_plugin.columns.roles import grouping, number_column
+from imbalance_plugin.columns.row_weights import WeightOption, weight_column
+from imbalance_plugin.describe import weighted_sums
 from imbalance_plugin.errors import Caller
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.table.names import (
@@ -28,26 +30,34 @@ LEVELS = pl.Enum(["balanced", "mild", "moderate", "extreme"])
 
 
 def distribution(
-    frame: Frame, target: str, *, by: Names | None, bins: int | CutPoints | None
+    frame: Frame,
+    target: str,
+    *,
+    by: Names | None,
+    bins: int | CutPoints | None,
+    weight: WeightOption,
 ) -> Frame:
-    counter = ClassCounter.of(frame.collect_schema(), target, by, bins)
+    counter = ClassCounter.of(frame.collect_schema(), target, by, bins, weight)
     return like(frame, with_shares(counter.of_frame(frame), counter))
 
 
 def with_shares(table: pl.LazyFrame, counter: ClassCounter) -> pl.LazyFrame:
     """Add each class's ``share`` and ``ratio`` to its count, and restore the user's names."""
     groups, limits = list(counter.groups), [] if counter.bins is None else ["lower", "upper"]
-    refuse_clash([*counter.groups.values(), counter.target], [*limits, "count", "share", "ratio"])
 
     def per_group(expr: pl.Expr) -> pl.Expr:
         return expr.over(groups) if groups else expr
 
     count, has_label = pl.col("count"), pl.col("label").is_not_null()
     known_rows = pl.col("rows").sum() - count.filter(~has_label).sum()
+    weighted = {} if counter.weight is None else weighted_sums.shares(per_group)
+    added = [*limits, "count", "share", "ratio", *weighted]
+    refuse_clash([*counter.groups.values(), counter.target], added)
     shares = (
-        table.with_columns(share=quotient(count, per_group(known_rows)))
+        table.with_columns(share=quotient(count, per_group(known_rows)), **weighted)
         .filter(has_label)
-        .select(*groups, "label", *limits, "count", "share", ratio=per_group(count.max()) / count)
+        .with_columns(ratio=per_group(count.max()) / count)
+        .select(*groups, "label", *added)
     )
     if limits:
         shares = shares.sort(*groups, "label", nulls_last=True)
@@ -59,30 +69,38 @@ class ClassCounter:
     """Counts labels, bins, or the labels in lists, into a table with a row for each ``label``.
 
     ``count`` is how many rows have that label, or for the null label, how many are null. ``rows``
-    differs from it only for lists: there it counts each row once, under its first label.
+    differs from it only for lists: there it counts each row once, under its first label. With a
+    ``weight`` column, the table also has the sums that `weighted_sums` describes.
     """
 
     target: str
     dtype: pl.DataType
     groups: dict[str, str]
     bins: Bins | int | None
+    weight: str | None
     caller: Caller
 
     @classmethod
     def of(
-        cls, schema: pl.Schema, target: str, by: Names | None, bins: int | CutPoints | None
+        cls,
+        schema: pl.Schema,
+        target: str,
+        by: Names | None,
+        bins: int | CutPoints | None,
+        weight: WeightOption,
     ) -> ClassCounter:
         dtype = schema[existing(schema, "target", target)]
         if bins is None:
             (labels.label_list_column if dtype == pl.List else labels.label_column)(schema, target)
         checked = None if bins is None else Bins.or_count(schema, target, bins)
-        return cls(target, dtype, group_aliases(schema, by, target), checked, Caller.find())
+        groups, weights = group_aliases(schema, by, target), weight_column(schema, weight, target)
+        return cls(target, dtype, groups, checked, weights, Caller.find())
 
     def of_frame(self, frame: AnyFrame) -> pl.LazyFrame:
-        """Count a frame. A Python step is used only to find quantiles or to compare spellings."""
+        """Count a frame. A Python step is used only for quantiles, spellings and weights."""
         counts = self._with_limits(self.counts(frame.lazy()))
         is_text = getattr(self.dtype, "inner", self.dtype) in TEXT
-        if not (is_text or isinstance(self.bins, int)):
+        if not (is_text or isinstance(self.bins, int) or self.weight is not None):
             return counts
         if isinstance(frame, pl.DataFrame):
             return self._plan(frame)
@@ -93,10 +111,17 @@ class ClassCounter:
     def counts(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Count some rows. The counts of several frames can be added up."""
         if self.dtype == pl.List:
-            return _counts_in_lists(frame, self.target, self.groups)
+            return _counts_in_lists(frame, self.target, self.groups, self.weight)
         if self.bins is not None:
             frame = frame.with_columns(self._known_bins().number())
-        return label_counts(frame, self.target, self.groups).with_columns(rows="count")
+        keys = _aliased(frame, {**self.groups, "label": self.target})
+        sums = {}
+        if self.weight is not None:
+            schema = frame.collect_schema()
+            has_label = known_values(schema, self.target).is_not_null()
+            sums = weighted_sums.sums(number_column(schema, "weight", self.weight), has_label)
+        counts = frame.group_by(keys).agg(count=pl.len(), rows=pl.len(), **sums)
+        return largest_first(counts, self.groups)
 
     def of_table(self, table: Table) -> pl.LazyFrame:
         """Count a `Table` at once, by adding up the counts of its pieces."""
@@ -109,7 +134,9 @@ class ClassCounter:
             added = (
                 pl.concat([first, *others])
                 .group_by(*self.groups, "label")
-                .agg(pl.all().cast(pl.UInt64).sum())
+                .agg(
+                    pl.col("count", "rows").cast(pl.UInt64).sum(), pl.exclude("count", "rows").sum()
+                )
             )
             fits = added["rows"].sum() < 2**32
             added = (
@@ -118,6 +145,8 @@ class ClassCounter:
                 else added
             )
             first = largest_first(added.lazy(), self.groups).collect()
+        if self.weight is not None:
+            first = weighted_sums.checked(first, self.weight)
         labels.warn_of_variants(self.target, first["label"], self.caller.warn)
         return counter._with_limits(first.lazy())
 
@@ -155,17 +184,25 @@ def largest_first(counts: pl.LazyFrame, groups: dict[str, str]) -> pl.LazyFrame:
     return counts.sort(*groups, "count", "label", descending=descending, nulls_last=True)
 
 
-def _counts_in_lists(frame: pl.LazyFrame, target: str, groups: dict[str, str]) -> pl.LazyFrame:
-    label, sets = pl.col("label"), labels.label_sets(column(target), frame.collect_schema()[target])
+def _counts_in_lists(
+    frame: pl.LazyFrame, target: str, groups: dict[str, str], weight: str | None
+) -> pl.LazyFrame:
+    schema = frame.collect_schema()
+    label, sets = pl.col("label"), labels.label_sets(column(target), schema[target])
+    is_counted, is_first = (
+        label.is_not_null() | pl.col("is_null"),
+        label.eq_missing(pl.col("first")),
+    )
+    weights, sums = {}, {}
+    if weight is not None:
+        weights = {"weight": number_column(schema, "weight", weight)}
+        sums = weighted_sums.sums(pl.col("weight"), is_first & ~pl.col("is_null"))
     counts = (
-        frame.select(*_aliased(frame, groups), label=sets)
+        frame.select(*_aliased(frame, groups), label=sets, **weights)
         .with_columns(first=label.list.first(), is_null=label.is_null())
         .explode("label", empty_as_null=True, keep_nulls=True)
         .group_by(*groups, "label")
-        .agg(
-            count=(label.is_not_null() | pl.col("is_null")).sum(),
-            rows=label.eq_missing(pl.col("first")).sum(),
-        )
+        .agg(count=is_counted.sum(), rows=is_first.sum(), **sums)
     )
     return largest_first(counts, groups)
 
@@ -175,9 +212,18 @@ def _aliased(frame: pl.LazyFrame, aliases: dict[str, str]) -> list[pl.Expr]:
     return [known_values(schema, name).alias(alias) for alias, name in aliases.items()]
 
 
-def summary(frame: Frame, target: str, *, by: Names | None, bins: int | CutPoints | None) -> Frame:
-    counter = ClassCounter.of(frame.collect_schema(), target, by, bins)
+def summary(
+    frame: Frame,
+    target: str,
+    *,
+    by: Names | None,
+    bins: int | CutPoints | None,
+    weight: WeightOption,
+) -> Frame:
+    counter = ClassCounter.of(frame.collect_schema(), target, by, bins, weight)
     groups, measures = counter.groups, _measures()
+    if counter.weight is not None:
+        measures["weighted_ratio"] = weighted_sums.ratio()
     refuse_clash(groups.values(), measures)
 
     table = aggregated(counter.of_frame(frame), groups, measures)

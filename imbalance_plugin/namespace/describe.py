@@ -14,13 +14,19 @@ if TYPE_CHECKING:
 
     from imbalance_plugin.columns.bins import CutPoints
     from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.table.names import Names
 
 
 class DescribeMethods(Methods[Frame]):
     @forwards("describe.distribution")
     def distribution(
-        self, target: str, *, by: Names | None = None, bins: int | CutPoints | None = None
+        self,
+        target: str,
+        *,
+        by: Names | None = None,
+        bins: int | CutPoints | None = None,
+        weight: WeightOption = None,
     ) -> Frame:
         """Count the rows of each class, largest first. Null labels are left out.
 
@@ -33,6 +39,9 @@ class DescribeMethods(Methods[Frame]):
         bins
             For a target of numbers or times: a list of cut points, or a number of quantile bins.
             Bins are numbered from 0, and each holds its upper edge.
+        weight
+            The column that says how many rows each one stands for. By default it is
+            ``sample_weight``, if there is one. Pass False to leave weights out.
 
         Returns
         -------
@@ -40,7 +49,9 @@ class DescribeMethods(Methods[Frame]):
             The ``by`` columns, the target, ``count``, ``share``, and ``ratio``: the largest
             class over this one. With ``bins``, the target holds each bin's number, ``lower`` and
             ``upper`` follow it, and the bins come in their order. With lists, ``share`` is the
-            share of the rows that have the label.
+            share of the rows that have the label. Weights change none of these. They add
+            ``weighted_share`` and its 95% interval, ``weighted_share_low`` and
+            ``weighted_share_high``.
 
         Examples
         --------
@@ -53,7 +64,12 @@ class DescribeMethods(Methods[Frame]):
 
     @forwards("describe.distribution")
     def summary(
-        self, target: str, *, by: Names | None = None, bins: int | CutPoints | None = None
+        self,
+        target: str,
+        *,
+        by: Names | None = None,
+        bins: int | CutPoints | None = None,
+        weight: WeightOption = None,
     ) -> Frame:
         """Say how imbalanced the target is, in one row for each group.
 
@@ -65,6 +81,8 @@ class DescribeMethods(Methods[Frame]):
             Columns to group by. Each group is summarized separately.
         bins
             As in `distribution`. The classes are then the bins that hold rows.
+        weight
+            As in `distribution`.
 
         Returns
         -------
@@ -72,7 +90,8 @@ class DescribeMethods(Methods[Frame]):
             ``rows``, ``classes``, ``null_labels``, the ``majority`` and ``minority`` labels,
             ``imbalance_ratio`` (largest class over smallest), ``entropy`` (1 is even),
             ``imbalance_degree``, and ``level``: ``balanced`` below a ratio of 1.5, ``mild``
-            below 4, ``moderate`` up to 99, and ``extreme`` above.
+            below 4, ``moderate`` up to 99, and ``extreme`` above. Weights add
+            ``weighted_ratio``: the total weight of the heaviest class over that of the lightest.
 
         Examples
         --------
@@ -131,6 +150,7 @@ class DescribeMethods(Methods[Frame]):
         by: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
+        weight: WeightOption = None,
     ) -> alt.LayerChart | alt.FacetChart:
         """Draw the share of each class. This needs the ``plot`` extra.
 
@@ -144,6 +164,8 @@ class DescribeMethods(Methods[Frame]):
             A Date, Datetime or numeric column along which to draw the shares.
         every
             The length of a period, as in `audit`.
+        weight
+            As in `distribution`. With weights, each share is drawn both by rows and by weight.
 
         Returns
         -------

@@ -255,7 +255,8 @@ class Scan:
         for only in (part - inside for part in parts):
             if directions(*only, *(only + neither)) == direction:
                 merit -= float(g_statistic(*only, *(only + neither)))
-        return max(merit, min(float(g_statistic(*inside, *part)) for part in parts))
+        weakest = min(float(g_statistic(*inside, *whole)) for whole in (*parts, self._totals))
+        return max(merit, weakest)
 
 
 @dataclass(frozen=True)

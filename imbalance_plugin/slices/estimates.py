@@ -23,6 +23,7 @@ from imbalance_plugin.slices.significance import Marker, critical_deviate
 from imbalance_plugin.stats.design_effect import student_factor
 from imbalance_plugin.stats.share_intervals import WeightSums, Z, share_at_least, wilson_bound
 from imbalance_plugin.stats.shares import ALPHA
+from imbalance_plugin.table.exact_sums import STREAMED_DIGITS
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import one_blas_thread
 
@@ -30,7 +31,6 @@ from imbalance_plugin.threads import one_blas_thread
 # its neighbors with other cuts. benchmarks/slices.py measures the coverage.
 _FLATTERED_RISK = 0.005
 _MOST_DEVIATE = 7.0  # Beyond this, a confidence level rounds to 1 as a float.
-_DIGITS = 12  # A streamed sum of weights differs in its last bits from run to run.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ def count(table: Table, conditions: Sequence[pl.Expr], weights: RowWeights | Non
     """Count the rows that meet each condition, in one pass."""
     weight = None if weights is None else weights.relative(table.schema)
     sums = sum(table.map_batches(functools.partial(_sums, list(conditions), weight)))
-    return [Count(int(rows), float(f"{total:.{_DIGITS}g}")) for rows, total in np.asarray(sums).T]
+    return [
+        Count(int(rows), float(f"{total:.{STREAMED_DIGITS}g}"))
+        for rows, total in np.asarray(sums).T
+    ]
 
 
 def _sums(conditions: list[pl.Expr], weight: pl.Expr | None, batch: pl.DataFrame) -> Floats:

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 _UNITS = 2**52  # A Float64 has 52 bits of fraction, so a power of two is this many units.
+STREAMED_DIGITS = 11
+"""A plain sum of floats is rounded to so many digits, which its order seldom changes."""
 
 
 def exact_sums(rows: pl.LazyFrame, keys: Sequence[str], **others: pl.Expr) -> pl.LazyFrame:

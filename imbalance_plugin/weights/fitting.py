@@ -20,11 +20,10 @@ from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame, batches
-from imbalance_plugin.table.names import series
 from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import FrameTable
-from imbalance_plugin.weights.matching import Match, Term
+from imbalance_plugin.weights.matching import AnyTerm, Match
 from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake, rounded
 from imbalance_plugin.weights.request import Margin
 
@@ -46,7 +45,7 @@ class RakedWeights:
 
     @property
     def columns(self) -> list[str]:
-        matched = [term.column for term in self.match.terms] if self.match else []
+        matched = _columns_of(self.match.terms) if self.match else []
         return matched + ([self.start.column] if self.start else [])
 
     def of(self, batch: pl.DataFrame, strata: Ints) -> Floats:
@@ -110,15 +109,15 @@ class Raking:
         )
         return RakedWeights(by_stratum, self._max_weight, None), outcome
 
-    def sample(self, rows: AnyFrame, terms: Sequence[Term]) -> tuple[pl.DataFrame, Match]:
-        """Draw a bounded sample of the labelled rows, and match its features."""
-        sample = sample_rows(FrameTable(rows), self._columns(terms)).rows
+    def sample(self, rows: AnyFrame, terms: Sequence[AnyTerm]) -> pl.DataFrame:
+        """Draw a bounded sample of the labelled rows."""
+        return sample_rows(FrameTable(rows), self._columns(terms)).rows
+
+    def match(self, sample: pl.DataFrame, terms: Sequence[AnyTerm]) -> Match:
+        """Match the features of a sample, and meet the known shares in it."""
         strata = self._strata.codes(sample)
-        exact, offsets = (
-            self._constraints(strata),
-            self._offsets[strata] + _starting_logs(self._start, sample),
-        )
-        return sample, Match.fitted(terms, sample, exact, offsets, self._max_weight)
+        offsets = self._offsets[strata] + _starting_logs(self._start, sample)
+        return Match.fitted(terms, sample, self._constraints(strata), offsets, self._max_weight)
 
     def with_features(self, rows: AnyFrame, match: Match) -> tuple[RakedWeights, Raked]:
         """Extend a match from its sample to all labelled rows, and meet the known shares."""
@@ -129,7 +128,7 @@ class Raking:
         for batch, strata in self._batches(rows, match.terms):
             mass = weights.of(batch, strata)
             for term, total in zip(match.terms, totals, strict=True):
-                placement = term.cells.place(series(batch, term.column))
+                placement = term.place(batch)
                 total += placement.totals(mass, len(total), exact=True)
         match = match.corrected([total / total.sum() for total in totals], self._max_weight)
         return self._on_all_rows(rows, match, _COARSE_STEP)
@@ -176,17 +175,19 @@ class Raking:
             for margin, codes in zip(self._margins, self._codes, strict=True)
         ]
 
-    def _columns(self, terms: Sequence[Term]) -> list[str]:
+    def _columns(self, terms: Sequence[AnyTerm]) -> list[str]:
         start = [self._start.column] if self._start else []
-        return list(
-            dict.fromkeys([*self._strata.columns, *start, *(term.column for term in terms)])
-        )
+        return list(dict.fromkeys([*self._strata.columns, *start, *_columns_of(terms)]))
 
     def _batches(
-        self, rows: AnyFrame, terms: Sequence[Term]
+        self, rows: AnyFrame, terms: Sequence[AnyTerm]
     ) -> Iterator[tuple[pl.DataFrame, Ints]]:
         for batch in batches(rows, self._columns(terms)):
             yield batch, self._strata.codes(batch)
+
+
+def _columns_of(terms: Sequence[AnyTerm]) -> list[str]:
+    return [name for term in terms for name in term.columns]
 
 
 def _starting_logs(start: RowWeights | None, batch: pl.DataFrame) -> Floats:

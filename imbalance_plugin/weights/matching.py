@@ -3,6 +3,7 @@
 Each column is cut into *cells*, whose shares are to match those of the reference. A category has a
 cell for each level. A number has one for each of its common values. Its other values are divided
 between the two nearest of a few knots, as in a linear spline, so that weights change smoothly.
+A pair of columns has a cell for each combination of a few bins; see `interactions.py`.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ from imbalance_plugin.stats.design_effect import effective_size
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.ranks import count_reached
 from imbalance_plugin.threads import parallel_map
+from imbalance_plugin.weights.interactions import PairTerm
 from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake
 
 # Matching what differs only by chance may add about this much to the design effect.
@@ -60,7 +62,7 @@ class Match:
     fit.
     """
 
-    terms: Sequence[Term]
+    terms: Sequence[AnyTerm]
     coefficients: Sequence[Floats]
     strengths: Sequence[float]
     constraints: Sequence[Constraint]
@@ -70,7 +72,7 @@ class Match:
     @classmethod
     def fitted(
         cls,
-        terms: Sequence[Term],
+        terms: Sequence[AnyTerm],
         rows: pl.DataFrame,
         exact: Sequence[Constraint],
         offsets: Floats,
@@ -78,10 +80,7 @@ class Match:
     ) -> Match:
         """Match the terms with a penalty, and the ``exact`` constraints without one."""
         shares = np.isfinite(offsets) / rows.height
-        rough = [
-            _reachable(Constraint(term.cells.place(series(rows, term.column)), term.counts), shares)
-            for term in terms
-        ]
+        rough = [_reachable(Constraint(term.place(rows), term.counts), shares) for term in terms]
         strengths = _match_strengths(terms, rough, np.exp(offsets) / np.exp(offsets).sum())
         rough = [
             replace(each, penalty=_penalty(each, strength, rows.height))
@@ -97,7 +96,7 @@ class Match:
         def of_block(rows: pl.DataFrame) -> Floats:
             total = np.zeros(rows.height)
             for term, coefficients in zip(self.terms, self.coefficients, strict=True):
-                total += term.cells.place(series(rows, term.column)).effects(coefficients)
+                total += term.place(rows).effects(coefficients)
             return total
 
         return np.concatenate([[], *parallel_map(of_block, [*batch.iter_slices(_BLOCK_ROWS)])])
@@ -130,7 +129,7 @@ def _reachable(constraint: Constraint, shares: Floats) -> Constraint:
 
 
 def _match_strengths(
-    terms: Sequence[Term], constraints: Sequence[Constraint], mass: Floats
+    terms: Sequence[AnyTerm], constraints: Sequence[Constraint], mass: Floats
 ) -> list[float]:
     """Return the fraction of each term's difference to remove: nearly all, unless it may be chance.
 
@@ -240,8 +239,18 @@ class Term:
     counts: Floats
 
     @property
+    def columns(self) -> list[str]:
+        return [self.column]
+
+    @property
     def is_smooth(self) -> bool:
         return isinstance(self.cells, SplineCells) and len(self.cells.knots) > 0
+
+    def place(self, rows: pl.DataFrame) -> Placement:
+        return self.cells.place(series(rows, self.column))
+
+
+AnyTerm = Term | PairTerm
 
 
 def term_for(current: Column, reference: Column) -> Term:

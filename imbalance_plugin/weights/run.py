@@ -12,6 +12,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.choice import Kinds
 from imbalance_plugin.columns.labels import Use
 from imbalance_plugin.columns.row_weights import RowWeights, weight_in_force
 from imbalance_plugin.errors import Caller, ImbalanceError, SamplingBiasWarning, counted, listed
@@ -28,7 +29,8 @@ from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import FrameTable
 from imbalance_plugin.weights.differences import no_shared_features, reference_summary
 from imbalance_plugin.weights.fitting import Raked, RakedWeights, Raking
-from imbalance_plugin.weights.matching import BEYOND_BY_CHANCE, Match, term_for
+from imbalance_plugin.weights.interactions import PairFinder
+from imbalance_plugin.weights.matching import BEYOND_BY_CHANCE, Match, Term, term_for
 from imbalance_plugin.weights.raking import capped
 from imbalance_plugin.weights.request import Margin, WeightRequest
 from imbalance_plugin.weights.schemes import Scheme, Weighting
@@ -163,13 +165,30 @@ def _fit_to_reference(
         terms = [
             term_for(column, population.columns[name]) for name, column in current.columns.items()
         ]
-        sample, match = raking.sample(rows, terms)
+        sample = raking.sample(rows, terms)
+        match = raking.match(sample, terms)
+        if reference.frame is not None and len(terms) > 1:
+            pairs = _pair_finder(request, sample, plan.kinds)
+            while more := pairs.next_terms(capped(match.logs, max_weight)):
+                match = raking.match(sample, [*match.terms, *more])
+            _check_slices(pairs.uncovered, caller)
         _check_match(match, sample, current, population, max_weight=max_weight, caller=caller)
         weights, outcome = raking.with_features(rows, match)
     else:
         weights, outcome = raking.alone(rows)
     _check_outcome(outcome, max_weight, caller)
     return weights
+
+
+def _pair_finder(request: WeightRequest, sample: pl.DataFrame, kinds: Kinds) -> PairFinder:
+    reference = request.reference
+    assert reference is not None
+    assert reference.frame is not None
+    table = FrameTable(reference.frame)
+    target = request.target if request.target in reference.schema else None
+    # The reference's summary has judged its weights already, and has warned of them if need be.
+    weights = weight_in_force(table, reference.weight, target, request.caller.silent())
+    return PairFinder(sample, table, weights, kinds)
 
 
 def _class_margin(request: WeightRequest, summary: Summary, strata: Strata) -> list[Margin]:
@@ -257,6 +276,18 @@ def _check_coverage(current: Summary, population: Summary, caller: Caller) -> No
         )
 
 
+def _check_slices(uncovered: Mapping[str, float], caller: Caller) -> None:
+    """Warn of slices that only the reference has, though each of their columns is covered."""
+    if uncovered:
+        _warn_or_refuse(caller, refuses=max(uncovered.values()) >= _UNMATCHED)(
+            "uncovered",
+            "This frame has almost no rows in part of the reference: "
+            + "; ".join(f"{share:.1%} of it has {sql}" for sql, share in uncovered.items())
+            + ". No weight can fix that, so other rows stand in for them. Collect such rows, or "
+            "narrow the reference.",
+        )
+
+
 def _check_classes(
     target: str, current: Mapping[object, float], population: Mapping[object, float], caller: Caller
 ) -> None:
@@ -302,6 +333,8 @@ def _check_match(
     error = np.sqrt(1 / size + typical / population.rows)
     left = {}
     for term, strength in zip(match.terms, match.strengths, strict=True):
+        if not isinstance(term, Term):
+            continue
         column, other = current.columns[term.column], population.columns[term.column]
         if term.is_smooth:
             chance = _KOLMOGOROV * error
