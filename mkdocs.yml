@@ -7,6 +7,7 @@ nav:
   - columns.md
   - auditing.md
   - gate.md
+  - slices.md
   - sampling-bias.md
   - splitting.md
   - splitting-by-time.md

@@ -78,7 +78,8 @@ class WeightMethods(Methods[Frame]):
             ``{column: {level: share}}``: the shares that they must have in other columns.
         reference
             A frame or a `Profile` of the population. The features that both sides have come to
-            look like its own, and so do the class shares if it holds ``target``. Where
+            look like its own, and so do the class shares if it holds ``target``. With a frame,
+            pairs of features that still differ in some slice are matched too. Where
             ``expected`` or ``margins`` gives the shares of a column, those count instead.
         features, kinds
             The columns to match to ``reference``, and how to read them, as in `features`.

@@ -69,7 +69,7 @@ class Explanation:
         for _ in range(_ROUNDS):
             for term in self._terms:
                 self._update(term)
-        return self._mass * self._odds / (1 + self._odds)
+        return np.asarray(self._mass * self._odds / (1 + self._odds))
 
     def _update(self, term: _Term) -> None:
         """Move each bin's odds by the ratio of its observed odds to its expected ones."""

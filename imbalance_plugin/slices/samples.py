@@ -19,8 +19,6 @@ from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.related.search import find_related
-from imbalance_plugin.related.sources import SOURCES
-from imbalance_plugin.related.sources.base import GroupSource
 from imbalance_plugin.settings import FEW_ROWS, capacity
 from imbalance_plugin.slices.binning import BinnedColumn, by_cuts, by_levels, by_nulls
 from imbalance_plugin.table.names import selected, series
@@ -139,12 +137,10 @@ def groups_of_both(current: Ints | None, reference: Ints | None, is_current: Mas
     return np.append(first, second + first.max() + 1)
 
 
-def related_groups(
-    rows: pl.DataFrame, target: str, sources: Sequence[type[GroupSource]] = SOURCES
-) -> Ints | None:
+def related_groups(rows: pl.DataFrame, target: str) -> Ints | None:
     """Number the groups of rows that agree in the target beyond chance, if there are any."""
     table = FrameTable(rows)
-    related = find_related(table, RowLabels.of(table, target), sources=sources)
+    related = find_related(table, RowLabels.of(table, target))
     return None if related is None else numbered(rows.select(related.keys(table)).to_series())
 
 

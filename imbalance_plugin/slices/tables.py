@@ -12,7 +12,6 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice, Kinds
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.columns.schema.inference import infer_schema
-from imbalance_plugin.related.sources.columns import Columns
 from imbalance_plugin.slices import samples
 from imbalance_plugin.slices.conditions import Slice
 from imbalance_plugin.slices.estimates import class_interval, count, size_interval
@@ -137,14 +136,12 @@ def reference_slices(
         if request.group is None:
             # An entity whose rows all lie in one of the two tables agrees in that marker.
             side = pl.Series(unused_name("side", both.rows.columns), marker.marked)
-            return samples.related_groups(both.rows.hstack([side]), side.name, [Columns])
-        return samples.groups_of_both(
-            *(
-                samples.named_groups(each.rows, _named_in(each.rows.schema, request.group))
-                for each in (current, other)
-            ),
-            marker.marked,
+            return samples.related_groups(both.rows.hstack([side]), side.name)
+        first, second = (
+            samples.named_groups(each.rows, _named_in(each.rows.schema, request.group))
+            for each in (current, other)
         )
+        return samples.groups_of_both(first, second, marker.marked)
 
     grouped = _with_groups(marker, groups)
     found = find_slices(columns, marker, request.n, only_pairs=only_pairs, with_groups=grouped)

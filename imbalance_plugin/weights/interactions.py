@@ -7,14 +7,14 @@ of a slice, so its two columns are then matched in a whole grid of cells, which 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.choice import Kinds
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.slices import samples
@@ -77,15 +77,17 @@ class PairFinder:
             other = samples.sample_side(reference, list(kinds), weights)
             self._both = samples.stacked(current, other, list(kinds))
             self._columns = {x.name: x for x in samples.binned_columns(self._both.rows, kinds)}
+            self._is_covered = _covered(self._columns.values(), self._both.strata == 1)
 
     def next_terms(self, weights: Floats) -> list[PairTerm]:
         """Return a term for each pair that still differs under these weights of the sample."""
         if not self._rounds_left:
             return []
         self._rounds_left -= 1
-        marker = Marker(
-            self._both.strata == 1, np.append(weights, self._both.weights[len(weights) :])
-        )
+        all_weights = np.append(weights, self._both.weights[len(weights) :]) * self._is_covered
+        marker = Marker(self._both.strata == 1, all_weights)
+        if not (all_weights[marker.marked].any() and all_weights[~marker.marked].any()):
+            return []
         found = find_slices([*self._columns.values()], marker, _SLICES_A_ROUND, only_pairs=True)
         by_pair: dict[frozenset[str], list[Found]] = {}
         for each in found:
@@ -117,11 +119,22 @@ class PairFinder:
             (len(first) + 1) * (len(second) + 1),
         )
         has_rows = np.bincount(squares[marker.marked], minlength=size) >= FEWEST_ROWS
-        cells = np.cumsum(has_rows) * has_rows
+        cells = np.where(has_rows, np.cumsum(has_rows), 0)
         weights = marker.weights[~marker.marked]
         totals = np.bincount(cells[squares[~marker.marked]], weights, cells.max() + 1)
         rows = effective_size(weights.sum(), (weights**2).sum())
         return PairTerm((first, second), cells, totals / totals.sum() * rows)
+
+
+def _covered(columns: Iterable[BinnedColumn], is_current: Mask) -> Mask:
+    """Mark the rows whose values both sides have. The others are a matter of single columns."""
+    is_covered = np.ones(len(is_current), bool)
+    for column, side in itertools.product(columns, (is_current, ~is_current)):
+        has_rows = np.bincount(column.codes[side], minlength=column.bins) > 0
+        if column.is_ordered and len(filled := np.flatnonzero(has_rows[: column.ordinary_bins])):
+            has_rows[filled[0] : filled[-1]] = True
+        is_covered &= has_rows[column.codes]
+    return is_covered
 
 
 def _axis(column: BinnedColumn, found: Sequence[Condition], bins: int) -> Axis:

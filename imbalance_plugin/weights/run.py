@@ -167,12 +167,14 @@ def _fit_to_reference(
         ]
         sample = raking.sample(rows, terms)
         match = raking.match(sample, terms)
+        uncovered_slices = {}
         if reference.frame is not None and len(terms) > 1:
             pairs = _pair_finder(request, sample, plan.kinds)
             while more := pairs.next_terms(capped(match.logs, max_weight)):
                 match = raking.match(sample, [*match.terms, *more])
-            _check_slices(pairs.uncovered, caller)
-        _check_match(match, sample, current, population, max_weight=max_weight, caller=caller)
+            uncovered_slices = pairs.uncovered
+        if _check_match(match, sample, current, population, max_weight=max_weight, caller=caller):
+            _check_slices(uncovered_slices, caller)
         weights, outcome = raking.with_features(rows, match)
     else:
         weights, outcome = raking.alone(rows)
@@ -320,8 +322,11 @@ def _check_match(
     *,
     max_weight: float,
     caller: Caller,
-) -> None:
-    """Warn of features that still differ, by more than chance and the uncovered rows explain."""
+) -> bool:
+    """Warn of features that still differ, and return whether there are none.
+
+    Differences that chance or the uncovered rows explain do not count.
+    """
     weights = capped(match.logs, max_weight)
     is_capped = weights.max() >= max_weight
     weight = "_" * (1 + max(map(len, sample.columns)))
@@ -356,6 +361,7 @@ def _check_match(
             f"The weights leave a distance from the reference of {_by_column(left, '.2f')}. "
             + cause,
         )
+    return not left
 
 
 def _warn_or_refuse(caller: Caller, *, refuses: bool) -> Callable[[str, str], None]:
