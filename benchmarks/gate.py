@@ -26,7 +26,7 @@ from public_tables import flights
 
 import imbalance_plugin as imb
 
-WINDOW = 56
+WINDOW, LATER = 56, gate_breakages.LATER_BREAKAGES
 BROKEN_NIGHTS = next((int(x[9:]) for x in sys.argv if x.startswith("--broken=")), 20)
 EVENING = ["sched_dep_time", "dep_time", "hour", "time_hour", "sched_arr_time", "arr_time"]
 
@@ -93,18 +93,24 @@ def show(*words):
 
 
 def replay_table(name, table):
-    """Yield a record of each night. The baseline is made anew each week, of the last 56 days."""
+    """Yield a record of each night, judged by a baseline of the last 56 days.
+
+    To save time, the baseline is made anew only each week, and after a healthy night has stopped,
+    which is then accepted.
+    """
+    is_due = True
     days = table.days()
     broken = np.linspace(WINDOW, len(days) - 2, BROKEN_NIGHTS).round()
     for at in range(WINDOW, len(days)):
-        if (at - WINDOW) % 7 == 0:
+        if is_due or (at - WINDOW) % 7 == 0:
             baseline = stored(pl.concat(days[at - WINDOW : at]), table.target, time=table.time)
         versions = [("healthy", days[at], ())]
         if at in broken:
             night = gate_breakages.Night(table, days[at], days[at - 7])
-            versions += gate_breakages.planted(night, gate_breakages.BREAKAGES)
+            versions += gate_breakages.planted(night, gate_breakages.BREAKAGES | LATER)
         for breakage, rows, causes in versions:
             stops, warns, report = judged(rows, table.target, baseline)
+            is_due = stops if breakage == "healthy" else is_due
             first = report.findings[0] if stops else None
             is_named = stops and bool({first.code, first.column} & {*filter(None, causes)})
             if stops if breakage == "healthy" else not is_named:
@@ -124,8 +130,13 @@ def replay_tables(tables):
         "stopped": stops.filter(~is_healthy).mean(),
         "with the cause first": pl.col("named").filter(stops & ~is_healthy).mean(),
     }
+    of_broken = dict(list(figures.items())[3:])
+    later = nights.filter(pl.col("breakage").is_in(list(LATER)))
+    nights = nights.filter(~pl.col("breakage").is_in(list(LATER)))
     print_table(pl.concat([nights, nights.with_columns(table=pl.lit("All"))]), "table", figures)
-    print_table(nights.filter(~is_healthy), "breakage", dict(list(figures.items())[3:]))
+    print_table(nights.filter(~is_healthy), "breakage", of_broken)
+    all_later = later.with_columns(breakage=pl.lit("All later ones"))
+    print_table(pl.concat([later, all_later]), "breakage", of_broken)
 
 
 def print_table(records, by, figures):

@@ -148,6 +148,48 @@ BREAKAGES = {
 }
 
 
+def with_another_text(night):
+    text, source = night.table.text, night.table.source
+    return text != source and (night.rows.with_columns(pl.col(source).alias(text)), (text, source))
+
+
+def with_a_header_row(night):
+    """Files that were joined with their headers, and read without errors."""
+    texts = [name for name, dtype in night.rows.schema.items() if dtype == pl.String]
+    keep = {name: pl.col(name) for name in (night.table.time, night.table.target) if name}
+    headers = night.rows.head(3).select(
+        keep.get(name, pl.lit(name if name in texts else None, dtype).alias(name))
+        for name, dtype in night.rows.schema.items()
+    )
+    return pl.concat([night.rows, headers]), (*night.rows.columns, "duplicate_rows")
+
+
+def a_week_ago_under_this_date(night):
+    time = night.table.time
+    gap = night.rows[time].min() - night.week_ago[time].min()
+    gap = timedelta(round(gap / timedelta(1))) if isinstance(gap, timedelta) else gap
+    return night.week_ago.with_columns(pl.col(time) + gap), ("stale_rows",)
+
+
+def one_source_twice(night):
+    return pl.concat([night.rows, night.rows.filter(night.of_source(0))]), TOO_MANY
+
+
+# These were invented after the gate was written, and nothing was tuned on them.
+LATER_BREAKAGES = {
+    "amounts capped at their median": changed("amount", lambda x, _: x.clip(None, x.median())),
+    "amounts rounded to tens": changed("amount", lambda x, _: x // 10 * 10),
+    "a third of amounts divided by 1,000": changed("amount", times(0.001), 1 / 3),
+    "a fifth of amounts stuck at one value": changed("amount", lambda x, _: x.first(), 0.2),
+    "3% of amounts are -999": changed("amount", becomes(-999), 0.03),
+    "quotes around a text": changed("text", lambda x, _: pl.format('"{}"', x), 0.3),
+    "a text replaced by another column": with_another_text,
+    "three header rows": with_a_header_row,
+    "last week's rows under today's date": a_week_ago_under_this_date,
+    "one source loaded twice": one_source_twice,
+}
+
+
 def planted(night, breakages):
     """Yield the name, the rows and the causes of each breakage that changes this night."""
     for name, plant in breakages.items():

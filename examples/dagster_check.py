@@ -9,7 +9,7 @@ from pathlib import Path
 
 import dagster as dg
 import polars as pl
-from etl_gate import days_of_flights, save_baseline
+from etl_gate import days_of_flights, profile_of
 
 import imbalance_plugin as imb
 
@@ -46,13 +46,12 @@ def like_past_days(files: Files, flights: pl.DataFrame) -> dg.AssetCheckResult:
 def baseline(files: Files, flights: pl.DataFrame) -> None:
     """Like any asset that follows the flights, this runs only if they pass."""
     past = imb.Profile.from_json(files.path("baseline.json"))
-    grown = past + flights.imbalance.profile("disrupted", time="date")
-    grown.to_json(files.path("baseline.json"))
+    past.update(profile_of(flights)).to_json(files.path("baseline.json"))
 
 
 def main(folder):
     days = days_of_flights()
-    save_baseline(pl.concat(days[:56]), folder)
+    profile_of(pl.concat(days[:56])).to_json(folder / "baseline.json")
     instance = dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}})
     for rows in (days[56], days[57].with_columns(pl.col("air_time") * 60), days[57]):
         rows.write_parquet(folder / "extract.parquet")

@@ -1,12 +1,14 @@
-"""A nightly job that publishes a day of flights only if it looks like the days before.
+"""A nightly job that publishes a day of flights, and that could run for a year.
 
-The baseline starts with eight weeks, and grows after each night that passes. Three extracts are
-broken, and are delivered again once mended. Then the source changes to kilometers for good, and we
-accept that. It needs the `examples` extra, whose flights left New York in 2013.
+Each run is for one day. It sets bad rows aside, publishes the others if they look like the days
+before, and puts their profile into the baseline. Running a day again replaces all that its first
+run wrote, so a rerun and a backfill are the same call as any other night.
+
+`main` plays a week of the things that happen to such a job. It needs the `examples` extra, whose
+flights left New York in 2013.
 """
 
 import tempfile
-import warnings
 import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
@@ -15,28 +17,41 @@ import polars as pl
 
 import imbalance_plugin as imb
 
-
-def save_baseline(rows, folder):
-    """Run this once, on rows that you trust. The nightly job never needs those rows again."""
-    rows.imbalance.profile("disrupted", time="date").to_json(folder / "baseline.json")
+RULES = {"lands elsewhere": pl.col("origin") != pl.col("dest")}
 
 
-def nightly_job(extract, folder, *, accept=False):
-    """Return whether the day was published. A scheduler would take that as the exit status."""
+def profile_of(rows):
+    return rows.imbalance.profile("disrupted", time="date")
+
+
+def nightly_job(day, extract, folder, *, accept=False):
+    """Return whether the day was published. A scheduler would take that as the exit status.
+
+    Pass ``accept=True`` once a person has found that the change which stopped a day is real.
+    """
     rows, baseline = pl.scan_parquet(extract), imb.Profile.from_json(folder / "baseline.json")
-    checked = rows.imbalance.check(
+    published, quarantined = (folder / part / f"{day}.parquet" for part in ("good", "bad"))
+    if accept:  # The day is judged as the new normal, so that only its other faults stop it.
+        baseline = baseline.update(profile_of(rows))
+    good, bad = rows.imbalance.quarantine(
         "disrupted",
         reference=baseline,
-        fail_on=[] if accept else "error",
-        on_report=lambda report: report.to_html(folder / f"{extract.stem}.html"),
+        period=day,
+        rules=RULES,
+        on_report=lambda report: report.to_html(folder / f"{day}.html"),
     )
     try:
-        checked.sink_parquet(folder / "published" / extract.name, mkdir=True)
+        good.sink_parquet(published, mkdir=True)  # A failure leaves an earlier file as it was.
     except imb.CheckError as error:
         print(error)
         return False
-    grown = baseline + rows.imbalance.profile("disrupted", time="date")
-    grown.to_json(folder / "baseline.json")
+    bad.sink_parquet(quarantined, mkdir=True)
+    # The baseline is saved last, so a job that dies half way can simply be run again.
+    baseline.update(profile_of(pl.scan_parquet(published))).to_json(folder / "baseline.json")
+    reasons = pl.read_parquet(quarantined)["imb_reason"]
+    print(
+        f"Published, and set aside {len(reasons)}: {dict(reasons.value_counts(sort=True).rows())}"
+    )
     return True
 
 
@@ -52,28 +67,41 @@ def days_of_flights():
     return flights.sort("date", maintain_order=True).partition_by("date")
 
 
+def with_bad_rows(rows):
+    """Give four flights a negative distance and two a wrong airport, and send three twice."""
+    number = pl.int_range(pl.len())
+    damaged = rows.with_columns(
+        distance=pl.when(number < 4).then(-1).otherwise("distance"),
+        dest=pl.when(number.is_in([4, 5])).then("origin").otherwise("dest"),
+    )
+    return pl.concat([damaged, rows.tail(3)])
+
+
 def main(folder):
-    def deliver(what, rows, **options):
-        extract = folder / f"{rows['date'][0]}.parquet"
-        rows.write_parquet(extract)
-        print(f"{extract.stem}, {what}")
-        print("Published.\n" if nightly_job(extract, folder, **options) else "Stopped.\n")
-
     days = days_of_flights()
-    save_baseline(pl.concat(days[:56]), folder)
-    deliver("as it was", days[56])
-    deliver("without LaGuardia", days[57].filter(pl.col("origin") != "LGA"))
-    deliver("mended", days[57])
-    deliver("a second time", days[57])
-    deliver("loaded twice", pl.concat([days[58], days[58]]))
-    deliver("mended", days[58])
 
-    in_km = [day.with_columns(pl.col("distance") * 1.609) for day in days[59:62]]
-    deliver("in kilometers", in_km[0])
-    with warnings.catch_warnings(action="ignore", category=imb.ImbalanceWarning):
-        deliver("accepted", in_km[0], accept=True)
-    for rows in in_km[1:]:
-        deliver("in kilometers", rows)
+    def deliver(number, what, rows, **options):
+        day, extract = days[number]["date"][0], folder / "extract.parquet"
+        rows.write_parquet(extract)
+        print(f"\n{day}, {what}")
+        nightly_job(day, extract, folder, **options)
+
+    # Start once, from rows that you trust. The nightly job never needs those rows again.
+    profile_of(pl.concat(days[:56])).to_json(folder / "baseline.json")
+    deliver(56, "as it was", days[56])
+    deliver(57, "with a few bad rows", with_bad_rows(days[57]))
+    deliver(57, "run again once they are mended", days[57])
+    deliver(58, "without LaGuardia", days[58].filter(pl.col("origin") != "LGA"))
+    deliver(59, "with the extract of the day before", days[58])
+    deliver(59, "with the right extract", days[59])
+    deliver(58, "backfilled", days[58])
+
+    in_km = {n: days[n].with_columns(pl.col("distance") * 1.609) for n in (60, 61, 62)}
+    deliver(60, "in kilometers", in_km[60])
+    deliver(60, "accepted", in_km[60], accept=True)
+    for number in (61, 62):
+        deliver(number, "in kilometers for good", in_km[number])
+    print(repr(imb.Profile.from_json(folder / "baseline.json")).splitlines()[-1])
 
 
 if __name__ == "__main__":

@@ -75,12 +75,20 @@ def test_weights_correct_the_age_of_a_biased_sample(run, tmp_path):
     assert "unweighted" in (tmp_path / "differences.html").read_text("utf-8")
 
 
-def test_the_nightly_job_stops_broken_days_and_accepts_a_real_change(run):
+def test_the_nightly_job_quarantines_reruns_backfills_and_accepts_a_change(run):
     nights = run("etl_gate.py").strip().split("\n\n")
-    found = [re.findall(r"^- (\w+):", night, re.MULTILINE) for night in nights]
-    shift, stale, count = ["covariate_shift"], ["stale_rows"], ["row_count"]
-    assert found == [[], shift, [], stale, count, [], shift, [], [], []]
-    assert [night.endswith("Published.") for night in nights] == [not each for each in found]
+    found = {
+        night.splitlines()[0].partition(", ")[2]: re.findall(r"^- (\w+):", night, re.MULTILINE)
+        for night in nights
+    }
+    assert {what: codes for what, codes in found.items() if codes} == {
+        "without LaGuardia": ["covariate_shift"],
+        "with the extract of the day before": ["stale_rows"],
+        "in kilometers": ["too_many_bad_rows", "covariate_shift"],
+    }
+    assert sum("Published" in night for night in nights) == len(nights) - 3
+    assert "set aside 9" in nights[1]
+    assert nights[-1].endswith("History of 63 periods of 'date', 2013-01-01 to 2013-03-04")
 
 
 def test_a_dagster_check_keeps_a_broken_day_out_of_the_baseline(run):

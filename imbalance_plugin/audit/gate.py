@@ -24,7 +24,7 @@ from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import FrameTable, Table
 
-_MOST_TOLD = 10
+_MOST_TOLD = 10  # More findings would not fit on a screen.
 _COMPARED = frozenset(
     ["baseline", "profile", "reference", "history", "classes", "expected", "test"]
 )
@@ -37,12 +37,16 @@ def check(frame: Frame, target: str | None, **options: Any) -> Frame:
         gate.judge(FrameTable(frame))
         return frame
     name = step_name("check", target, gate.request.options.seed)
-    checked = row_step(name, schema, _plan, frame, gate)
-    if strategy := mark_of(frame):  # An eager frame keeps its mark too, by being the same object.
-        mark(checked, strategy)
+    return with_marks_of(frame, row_step(name, schema, _plan, frame, gate))
+
+
+def with_marks_of(frame: Frame, result: Frame) -> Frame:
+    """Pass on the marks that say that a frame was resampled, or has a column of parts."""
+    if strategy := mark_of(frame):
+        mark(result, strategy)
     if parts := marked_part_column(frame):
-        mark_parts(checked, parts)
-    return checked
+        mark_parts(result, parts)
+    return result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +60,15 @@ class Gate:
     on_report: Callable[[Report], object] | None
 
     @classmethod
-    def of(cls, schema: pl.Schema, target: str | None, *, fail_on: Names, **options: Any) -> Gate:
+    def of(
+        cls,
+        schema: pl.Schema,
+        target: str | None,
+        *,
+        fail_on: Names,
+        is_quarantine: bool = False,
+        **options: Any,
+    ) -> Gate:
         on_report = options.pop("on_report", None)
         if on_report is not None and not callable(on_report):
             raise ImbalanceError(
@@ -64,6 +76,8 @@ class Gate:
                 "example: on_report=lambda report: report.to_json('report.json')."
             )
         request = AuditRequest.of(schema, target, **options)
+        if is_quarantine:
+            request = dataclasses.replace(request, named=request.named | {"quarantine"})
         chosen = known_codes("fail_on", fail_on, ["error", "warning", *request.checks])
         codes = chosen - {"error", "warning"}
         # A check in fail_on or checks was asked for, so the default features will do for it.
@@ -76,6 +90,10 @@ class Gate:
         request = dataclasses.replace(request, call={"fail_on": sorted(chosen), **request.call})
         is_watching = fail_on is not None and not chosen
         return cls(request, skipped, codes, is_watching, on_report)
+
+    def with_options(self, **changes: Any) -> Gate:
+        options = dataclasses.replace(self.request.options, **changes)
+        return dataclasses.replace(self, request=dataclasses.replace(self.request, options=options))
 
     def judge(self, table: Table) -> None:
         """Warn of what the checks find, or raise."""

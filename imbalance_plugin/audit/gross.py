@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 import polars as pl
 
-from imbalance_plugin.audit.phrases import multiple, percent
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.labels import variants
 from imbalance_plugin.columns.schema.times import is_calendar_part
 from imbalance_plugin.errors import quoted
+from imbalance_plugin.phrases import multiple, percent
 from imbalance_plugin.profile.column import Column
-from imbalance_plugin.profile.frequent_items import FrequentItems
-from imbalance_plugin.profile.history import History, Statistic
 from imbalance_plugin.settings import FEW_ROWS
 
 # Values are in other units if they are so many times as large, or less so but hardly overlap.
 _TIMES, _TIMES_IF_APART, _APART = 5, 1.5, 0.9
+# A column is gone if it has lost nearly all its values, and respelled if some rows are.
 _NEARLY_ALL, _SOME = 0.9, 0.05
 
 
@@ -36,10 +34,10 @@ def gross_change(current: Column, reference: Column, distance: float) -> str:
         ratio = math.exp(current.numbers.log_size[0] - reference.numbers.log_size[0])
         if max(ratio, 1 / ratio) >= (_TIMES_IF_APART if distance >= _APART else _TIMES):
             return f"Its values are about {multiple(ratio)} the reference's, as in other units."
-    return respelling(current, reference)
+    return _respelling(current, reference)
 
 
-def respelling(current: Column, reference: Column, history: History | None = None) -> str:
+def _respelling(current: Column, reference: Column) -> str:
     """Say if many rows have a level of the reference in a new case or spacing."""
     if current.levels is None or reference.levels is None or current.dtype not in TEXT:
         return ""
@@ -59,28 +57,11 @@ def respelling(current: Column, reference: Column, history: History | None = Non
     rows = sum(map(counts.__getitem__, twins))
     if rows < max(5, _SOME * current.levels.count):
         return ""
-    if history is not None and _was_accepted(current.name, current.levels, twins, history):
-        return ""
     level = max(twins, key=counts.__getitem__)
     is_named = reference.may_name([twins[level]])[0]
     example = f", such as {quoted(level)} for {quoted(twins[level])}" if is_named else ""
     share = percent(rows / current.levels.count)
     return f"Column {current.name!r} has a new spelling in {share} of the rows{example}."
-
-
-def _was_accepted(
-    name: str, current: FrequentItems, twins: Mapping[str, str], history: History
-) -> bool:
-    """Tell whether the latest period had as many unlisted values.
-
-    A saved profile does not name a spelling that few rows of each night have, so only that shows.
-    """
-    followed = set(history.levels.get(name, []))
-    unlisted = 1 - sum(current.counts.get(level, 0) for level in followed) / current.count
-    moved = (
-        sum(current.counts[new] for new, old in twins.items() if old in followed) / current.count
-    )
-    return bool(unlisted - history.figures(Statistic("unlisted", name))[-1] < moved / 2)
 
 
 def _is_calendar_part(column: Column) -> bool:

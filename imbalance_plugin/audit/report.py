@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.audit.phrases import percent, segment_name
 from imbalance_plugin.audit.report_layout import REPORT, require_layout
 from imbalance_plugin.columns.periods import period_name
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.files import saved
+from imbalance_plugin.phrases import percent, segment_name
 from imbalance_plugin.plugin_api.check import SEVERITIES, Finding, saved_fields
 from imbalance_plugin.profile.json_input import loaded, text_of
 

@@ -12,11 +12,11 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import polars as pl
 
-from imbalance_plugin.audit.baselines import may_learn_history
+from imbalance_plugin.audit.reference import may_learn_history
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
 from imbalance_plugin.columns.dtypes import comparable, family, is_measurable
-from imbalance_plugin.columns.periods import validate_time
+from imbalance_plugin.columns.periods import Moment, validate_time
 from imbalance_plugin.columns.roles import grouping, segment_columns
 from imbalance_plugin.columns.row_weights import WeightOption, weight_column
 from imbalance_plugin.columns.rules.user_rules import Rules, UserRule, checked_rules
@@ -47,6 +47,7 @@ class Arguments(TypedDict, total=False):
     segments: Names | None
     time: str | None
     every: str | timedelta | float | None
+    period: Moment | None
     group: Names | Literal[False] | None
     weight: WeightOption
     classes: Iterable[Any] | None
@@ -91,6 +92,8 @@ class AuditRequest:
             named.discard("features")
         if not options.rules:
             named.discard("rules")
+        if options.period is not None:
+            named.add("periods")
         if (reference := options.population) is not None:
             named |= {"profile"} if reference.frame is None else {"profile", "reference"}
             history = (
@@ -98,17 +101,18 @@ class AuditRequest:
             )
             if may_learn_history(options) or (history and history.is_long_enough):
                 named.add("history")
+            if may_learn_history(options) or history:
+                named.add("periods")
         if "expected" in named or (reference and options.target in reference.schema):
             named.add("baseline")
-        ignored = frozenset(_as_list(given.get("ignore")))
-        for entry in ignored:
+        for entry in _as_list(given.get("ignore")):
             _code_and_column("ignore", entry, checks, [*columns, *options.rules])
         call = {
             name: _described(value)
             for name, value in given.items()
             if _is_given(value) or value is False
         }
-        return cls(options, frozenset(named), checks, floors, ignored, Caller.find(), call)
+        return cls(options, frozenset(named), checks, floors, options.ignore, Caller.find(), call)
 
     def options_for(self, code: str) -> AuditOptions:
         """Return the options that a check reads. A plugin's also gets the time of the profile."""
@@ -138,7 +142,15 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
     if is_open and _can_group(stored.group, schema, target, test):
         group = stored.group
     weight = given.get("weight")
-    stored_time = stored.history.clock.time if stored.history else None
+    clock = stored.history.on_calendar().clock if stored.history else None
+    stored_time, period = clock.time if clock else None, given.get("period")
+    if period is not None and clock is not None:
+        clock.start_of("period=", period)
+    elif period is not None and time is None:
+        raise ImbalanceError(
+            "period= names a period of the time column. Pass time= too, or a reference= that is a "
+            "Profile made with time=."
+        )
     excluded = [*group, time, stored_time, weight_column(schema, weight, target)]
     choice = FeatureChoice.checked(
         schema, target=target, features=features, kinds=kinds, excluded=excluded
@@ -175,6 +187,8 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
         weight=weight,
         looks_for_tie=is_open and not group,
         rules=_named_rules(schema, given.get("rules")),
+        period=period,
+        ignore=frozenset(_as_list(given.get("ignore"))),
     )
 
 

@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from imbalance_plugin.audit.baselines import their_summary
 from imbalance_plugin.audit.causes import with_known_evidence, with_repeats_marked
+from imbalance_plugin.audit.reference import reference_summary
 from imbalance_plugin.audit.report import Report, Verdict, plain
 from imbalance_plugin.audit.request import AuditRequest, floors_of
 from imbalance_plugin.columns.row_weights import weight_in_force
@@ -21,15 +21,16 @@ from imbalance_plugin.plugin_api.subject import Log, Subject, UnlabelledSubject,
 from imbalance_plugin.stats.shares import holm_cutoff
 from imbalance_plugin.table.table import FrameTable, Table
 
-_MOST_ALIKE = 10
-
-_MOST_SHIFTS = 6
+# So many findings of one check and column, and so many charts of a kind, keep a report readable.
+_MOST_ALIKE, _MOST_SHIFTS = 10, 6
 _NO_TARGET = "Pass a target to run this check."
 _INPUTS = {
     "baseline": "the true class shares as expected=, or a reference= that holds the target,",
     "profile": "a Profile or a frame as reference=",
     "reference": "a frame (not a Profile) as reference=",
     "history": "a reference= with a history, such as a Profile made with time=,",
+    "periods": "period=, or a reference= that is a Profile made with time=,",
+    "quarantine": "the rows to quarantine()",
     "test": "a held-out frame as test=",
 }
 
@@ -76,8 +77,8 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
     weights = weight_in_force(table, request.options.weight, target, request.caller)
     if (population := request.options.population) and population.frame is not None:
         # A check would take a refusal of these weights for its own crash.
-        theirs = target if target in population.schema else None
-        weight_in_force(FrameTable(population.frame), population.weight, theirs, request.caller)
+        its_target = target if target in population.schema else None
+        weight_in_force(FrameTable(population.frame), population.weight, its_target, request.caller)
     subject = Subject(table, request.options, tally_table(table, target), weights)
     guarded = any(
         _trait(check, "_guards_classes")
@@ -98,11 +99,13 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
             wanted = "rows" if subject.options.target is None else f"{least} or more classes"
             skipped.setdefault(code, f"It needs {wanted}.")
         if code in skipped:
-            continue
+            factory = _trait(factory, "_stand_in")
+            if not (factory and population and subject.rows) or code in request.ignore:
+                continue
         is_on_trial = target is None and _needs_target(code, factory) is None
         view = UnlabelledSubject(subject) if is_on_trial else subject
         try:
-            findings = _findings_of(code, view, request)
+            findings = _findings_of(code, factory, view, request)
         except Exception as error:
             if is_on_trial:
                 skipped[code] = f"{_NO_TARGET} Without one it failed: {error}."
@@ -120,12 +123,14 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
     sure = [each for each in found if each.p_value is None or each.p_value <= cutoff]
     sure = _not_ignored(sure, request)
     notes = {code: list(log.notes) for code, log in logs.items() if log.notes}
-    # Only a reference that some check has read can have given a finding.
-    has_read = any("usual" in with_known_evidence(each).evidence for each in sure)
-    pairs = subject.shared(their_summary).relations.pairs if has_read and population else ()
+    violations = {
+        (code, name): each for code, log in logs.items() for name, each in log.violations.items()
+    }
+    # Only a reference that some check has read can have given a violation.
+    pairs = subject.shared(reference_summary).relations.pairs if violations else ()
     yields_to = {code: _trait(check, "yields_to") for code, check in request.checks.items()}
     marked = with_repeats_marked(
-        _thinned(sure, notes), yields_to, {frozenset(key[1:]) for key in pairs}
+        _thinned(sure, notes), violations, yields_to, {frozenset(key.columns) for key in pairs}
     )
     kept = worst_first(marked)
     charts = (logs[each.code].shifts.get(each.column) for each in kept)
@@ -167,9 +172,8 @@ def _needs_target(code: str, factory: object) -> bool | None:
     return True if declared is None and registry.is_built_in("check", code) else declared
 
 
-def _findings_of(code: str, subject: Subject, request: AuditRequest) -> list[Finding]:
+def _findings_of(code: str, factory: Any, subject: Subject, request: AuditRequest) -> list[Finding]:
     """Run a check, and once more for each column to which the caller gave it another floor."""
-    factory = request.checks[code]
     check = factory if isinstance(factory, Check) else factory()
 
     def run(column: str | None) -> list[Finding]:
@@ -189,6 +193,7 @@ def _findings_of(code: str, subject: Subject, request: AuditRequest) -> list[Fin
         found += own
         subject.log.shifts = log.shifts | subject.log.shifts
         subject.log.histories = log.histories | subject.log.histories
+        subject.log.violations = log.violations | subject.log.violations
     return found
 
 

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Mask
-from imbalance_plugin.audit.phrases import segment_name
+from imbalance_plugin.phrases import segment_name, shown_value
 from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import are_numbers, cells, same_precision
-from imbalance_plugin.profile.profile import shown_value
 
 Bar = tuple[str, float, float]
 

@@ -5,6 +5,7 @@ An *embedding* is a flat Array of floats, which counts as one feature with many 
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -15,7 +16,17 @@ if TYPE_CHECKING:
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 MOMENTS = (pl.Date, pl.Datetime, pl.Time)
-TIMES_OF_DAY = (pl.Datetime, pl.Time)
+
+_NAMED = {
+    dtype.base_type().__name__: dtype
+    for dtype in (
+        *(pl.Int8(), pl.Int16(), pl.Int32(), pl.Int64(), pl.Int128()),
+        *(pl.UInt8(), pl.UInt16(), pl.UInt32(), pl.UInt64(), pl.UInt128()),
+        *(pl.Float16(), pl.Float32(), pl.Float64(), pl.Decimal(), pl.Boolean(), pl.Null()),
+        *(pl.String(), pl.Categorical(), pl.Enum([])),
+        *(pl.Date(), pl.Datetime(), pl.Time(), pl.Duration()),
+    )
+}
 
 
 def comparable(one: pl.DataType, other: pl.DataType) -> bool:
@@ -39,6 +50,13 @@ def dtype_name(dtype: pl.DataType) -> str:
     if isinstance(dtype, pl.Array):
         return f"Array({dtype.inner}, {dtype.size})"
     return dtype.base_type().__name__
+
+
+def dtype_named(name: str) -> pl.DataType | None:
+    """Return the dtype that has this `dtype_name`, unless it is one that no feature can have."""
+    if array := re.fullmatch(r"Array\((Float(?:16|32|64)), (\d{1,9})\)", name):
+        return pl.Array(_NAMED[array[1]], int(array[2]))
+    return _NAMED.get(name)
 
 
 def storage_dtype(dtype: pl.DataType) -> pl.DataType:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
+from functools import cached_property
 from numbers import Real
 from typing import cast
 
+import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.roles import time_column
 from imbalance_plugin.columns.schema.times import TimeAxis, as_datetime, time_axis
@@ -21,10 +24,17 @@ from imbalance_plugin.table.names import column, quotient
 from imbalance_plugin.table.table import FrameTable, Table
 
 Every = str | timedelta | float | None
+Moment = date | str | float
+"""How a user names a period: by any moment in it, in any form that its time column may have."""
+
+DAY = 86_400
+"""The seconds in a day."""
 
 _MOST_PERIODS = 12  # As many as a chart by period shows well.
 _DAY = timedelta(days=1)
+_WEEK_DAYS, _DAY_HOURS = 7, 24
 _EPOCH = datetime(2001, 1, 1)  # A Monday, so that weeks start at 0 too.
+_UTC_OFFSET = re.compile(r":.*(Z|[-+]\d\d(:?\d\d)?)$")
 _WITHIN_A_DAY = ("1s", "5s", "15s", "1m", "5m", "15m", "30m", "1h", "2h", "6h", "12h")
 _CALENDAR = ("1d", "1w", "2w", "1mo", "1q", "6mo", "1y", "2y", "5y", "10y", "25y", "100y", "1000y")
 
@@ -60,6 +70,76 @@ class Clock:
         clock = Clock(self.time, _as_text(axis.duration(self.every)))
         return clock, rows.select(clock.starts(rows.schema)).to_series().to_numpy()
 
+    @property
+    def is_calendar(self) -> bool:
+        return isinstance(self.every, str)
+
+    @cached_property
+    def length(self) -> float:
+        """The length of a period, in the units of the moments. A month counts as 31 days."""
+        if not isinstance(self.every, str):
+            return self.every
+        end: datetime = pl.Series([_EPOCH]).dt.offset_by(self.every).item()
+        return (end - _EPOCH).total_seconds()
+
+    @property
+    def is_within_a_day(self) -> bool:
+        return self.is_calendar and self.length < DAY
+
+    @property
+    def periods_a_day(self) -> int:
+        """How many periods make a day. Longer periods and plain numbers count as days."""
+        return round(DAY / self.length) if self.is_within_a_day else 1
+
+    def cuts_like(self, other: Clock) -> bool:
+        """Return whether both have periods of one length, however that is written."""
+        return (self.is_calendar, self.length) == (other.is_calendar, other.length)
+
+    def slots(self, starts: Floats) -> list[Ints]:
+        """Return the place of each period in each cycle that a table may follow."""
+        if not self.is_calendar:  # The numbers may count days or hours.
+            steps = np.rint(starts / self.length).astype(np.int64)
+            return [steps % _WEEK_DAYS, steps % _DAY_HOURS]
+        if self.length > DAY:
+            return []
+        if self.zone not in (None, "UTC"):
+            local = self._as_datetimes(starts).dt.replace_time_zone(None)
+            starts = local.dt.epoch("s").to_numpy()
+        hours = np.asarray(starts // (DAY / _DAY_HOURS), np.int64)
+        weekdays = hours // _DAY_HOURS % _WEEK_DAYS
+        if not self.is_within_a_day:
+            return [weekdays]
+        return [hours % _DAY_HOURS, hours % (_WEEK_DAYS * _DAY_HOURS)]
+
+    def after(self, start: float) -> float:
+        """Return the start of the next period."""
+        if not isinstance(self.every, str):
+            return float(f"{start + self.every:.12g}")
+        return float(
+            self._as_datetimes(np.array([start])).dt.offset_by(self.every).dt.epoch("s")[0]
+        )
+
+    def start_of(self, option: str, moment: object) -> float:
+        """Return the start of the period that holds a moment which the user gave as an option."""
+        is_moment = isinstance(moment, date | str | Real) and not isinstance(moment, bool)
+        rows = pl.DataFrame({self.time: [moment if is_moment else None]})
+        if not self.is_calendar and isinstance(moment, str):
+            rows = rows.cast(pl.Float64, strict=False)
+        if self.zone and is_moment and getattr(moment, "tzinfo", None) is None:
+            # Text with an offset is read in UTC, and any other moment is in the clock's zone.
+            zone = (
+                "UTC" if _UTC_OFFSET.search(str(moment)) or isinstance(moment, Real) else self.zone
+            )
+            moments = self._datetimes(rows.schema)
+            rows = rows.select(moments.dt.replace_time_zone(zone, ambiguous="earliest"))
+        start = rows.select(self.starts(rows.schema)).item() if self.fits(rows.schema) else None
+        if start is None:
+            wanted = "a date or a datetime, or its ISO text" if self.is_calendar else "a number"
+            raise ImbalanceError(
+                f"{option} must be {wanted}, like the periods of {self.time!r}; got {moment!r}."
+            )
+        return float(start)
+
     def fits(self, schema: pl.Schema) -> bool:
         dtype = schema.get(self.time, pl.Null())
         return dtype.is_numeric() or (
@@ -90,9 +170,13 @@ class Clock:
     def name(self, start: float) -> str:
         if not isinstance(self.every, str):
             return f"{start:.15g}"
-        moment = pl.Series([round(start * 1e6)]).cast(pl.Datetime("us", self.zone))
-        name = str(moment.dt.to_string("%F %T").item()).removesuffix(":00")
+        name = str(self._as_datetimes(np.array([start])).dt.to_string("%F %T").item()).removesuffix(
+            ":00"
+        )
         return name if self.every.endswith(("h", "m", "s")) else name.removesuffix(" 00:00")
+
+    def _as_datetimes(self, starts: Floats) -> pl.Series:
+        return pl.Series(np.rint(starts * 1e6).astype(np.int64)).cast(pl.Datetime("us", self.zone))
 
     def _datetimes(self, schema: pl.Schema) -> pl.Expr:
         dtype, moment = schema[self.time], column(self.time)

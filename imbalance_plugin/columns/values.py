@@ -11,6 +11,8 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.dtypes import TEXT, as_matrix
 
+LARGEST = 1e300
+"""Infinity is saved as this, so that JSON can hold it and a gap between two values is finite."""
 LARGEST_AVERAGED = 1e100
 """A larger number counts as infinite in a mean, so that a sum of squares cannot overflow."""
 

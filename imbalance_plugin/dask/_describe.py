@@ -13,6 +13,7 @@ from imbalance_plugin.audit.gate import Gate
 from imbalance_plugin.audit.request import NamedRules
 from imbalance_plugin.columns.bins import CutPoints
 from imbalance_plugin.columns.choice import Features, Kinds
+from imbalance_plugin.columns.periods import Moment
 from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.dask._table import ClusterTable, Locations
 from imbalance_plugin.describe.distribution import ClassCounter, with_shares
@@ -74,6 +75,7 @@ def check(
     classes: Iterable[Any] | None = None,
     expected: Mapping[Any, float] | None = None,
     rules: NamedRules | None = None,
+    period: Moment | None = None,
     max_ratio: float | None = None,
     min_count: int | None = None,
     floors: Mapping[str, float] | None = None,
@@ -105,6 +107,7 @@ def check(
         classes=classes,
         expected=expected,
         rules=rules,
+        period=period,
         max_ratio=max_ratio,
         min_count=min_count,
         floors=floors,

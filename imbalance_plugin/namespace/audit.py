@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from imbalance_plugin.audit.report import Report
     from imbalance_plugin.audit.request import NamedRules
     from imbalance_plugin.columns.choice import Features, Kinds
+    from imbalance_plugin.columns.periods import Moment
     from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.plugin_api.check import Check
     from imbalance_plugin.profile.profile import Profile
@@ -37,6 +38,7 @@ class AuditMethods(Methods[Frame]):
         reference: Profile | AnyFrame | pyarrow.Table | None = None,
         test: AnyFrame | pyarrow.Table | None = None,
         rules: NamedRules | None = None,
+        period: Moment | None = None,
         max_ratio: float | None = None,
         min_count: int | None = None,
         floors: Mapping[str, float] | None = None,
@@ -85,6 +87,9 @@ class AuditMethods(Methods[Frame]):
         rules
             Boolean expressions that every row must satisfy, as a list or as a dict that names
             them. A broken one is the error ``broken_rule``. Null breaks no rule.
+        period
+            The period that this run is for, as any moment in it. Rows of another period are
+            ``stale_rows``, and it is no fault if the reference already holds this one.
         max_ratio
             The largest class over the smallest, past which imbalance is an error.
         min_count
@@ -134,6 +139,7 @@ class AuditMethods(Methods[Frame]):
         reference: Profile | AnyFrame | pyarrow.Table | None = None,
         test: AnyFrame | pyarrow.Table | None = None,
         rules: NamedRules | None = None,
+        period: Moment | None = None,
         max_ratio: float | None = None,
         min_count: int | None = None,
         floors: Mapping[str, float] | None = None,
@@ -181,6 +187,70 @@ class AuditMethods(Methods[Frame]):
         class_imbalance
         """
 
+    @forwards("audit.quarantine")
+    def quarantine(
+        self,
+        target: str | None = None,
+        *,
+        max_share: float = 0.05,
+        fail_on: Names = "error",
+        on_report: Callable[[Report], object] | None = None,
+        features: Features | None = None,
+        kinds: Kinds | None = None,
+        segments: Names | None = None,
+        time: str | None = None,
+        every: str | timedelta | float | None = None,
+        group: Names | Literal[False] | None = None,
+        weight: WeightOption = None,
+        classes: Iterable[Any] | None = None,
+        expected: Mapping[Any, float] | None = None,
+        reference: Profile | AnyFrame | pyarrow.Table | None = None,
+        test: AnyFrame | pyarrow.Table | None = None,
+        rules: NamedRules | None = None,
+        period: Moment | None = None,
+        max_ratio: float | None = None,
+        min_count: int | None = None,
+        floors: Mapping[str, float] | None = None,
+        ignore: Names = (),
+        checks: Iterable[Check] = (),
+        seed: int | None = 0,
+    ) -> tuple[Frame, Frame]:
+        """Set the bad rows aside, and let the gate judge the rest.
+
+        A row is bad if it breaks one of ``rules``, or a constraint of the ``reference``: it has a
+        null, a negative or absurd number, blank text, a repeated id or the like, where the
+        reference has had none. Of copies, the first stays. The other options are those of `check`.
+
+        Each row is in exactly one part, in its old order. On a LazyFrame, the rows are sorted once,
+        when the first part is collected and before any row flows.
+
+        Parameters
+        ----------
+        target
+            The column of class labels, if there is one.
+        max_share
+            The largest share of the rows, or of one class, that may be set aside.
+
+        Returns
+        -------
+        tuple of Frame
+            The good rows, and the bad ones. Those have a further column ``imb_reason``, with the
+            first ``"code:column"`` or ``"broken_rule:name"`` that the row breaks.
+
+        Raises
+        ------
+        CheckError
+            With ``too_many_bad_rows`` if more than ``max_share`` would go, since the rest would be
+            a biased sample. Also if the good rows fail the gate.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"amount": [*range(99), -5]})
+        >>> good, bad = df.imbalance.quarantine(rules={"no refunds": pl.col("amount") >= 0})
+        >>> good.height, bad.rows()
+        (99, [(-5, 'broken_rule:no refunds')])
+        """
+
     @forwards("profile.run")
     def profile(
         self,
@@ -212,7 +282,8 @@ class AuditMethods(Methods[Frame]):
             Columns such as a region, whose shares a gate then compares one value at a time.
         time
             A Date, Datetime or numeric column. The profile then keeps a history of the latest 120
-            periods. From 14 on, a gate counts only what is beyond their own differences.
+            periods, or of 672 if they are shorter than a day. From 14 on, a gate counts only what
+            is beyond their own differences.
         every
             The length of a period, by default a day: ``"1h"``, ``"1w"`` or a ``timedelta``, or a
             number for a numeric ``time``. Make it as long as the time between two runs of the gate.
@@ -222,13 +293,13 @@ class AuditMethods(Methods[Frame]):
         Returns
         -------
         Profile
-            Save it with ``to_json``, and add profiles up with ``+``.
+            Save it with ``to_json``, and add profiles up with ``+`` or ``update``.
 
         Examples
         --------
-        >>> df = pl.DataFrame({"y": ["ok"] * 98 + ["fraud"] * 2, "amount": range(1, 101)})
+        >>> df = pl.DataFrame({"y": ["ok"] * 98 + ["fraud"] * 2, "amount": [*range(1, 51)] * 2})
         >>> df.imbalance.profile("y")
         Profile of 100 rows and 2 columns
           y       String  target  'ok' 98%, 'fraud' 2%
-          amount  Int64   whole   1 to 100, median 51
+          amount  Int64   whole   1 to 50, median 26
         """

@@ -133,6 +133,8 @@ class Check(ABC):
     yields_to: ClassVar[tuple[str, ...]] = ()
     # Whether it reads the table only through counts and summaries, and so also runs on Dask.
     _summaries_only: ClassVar[bool] = False
+    # A check that runs in its place where it cannot, if there is a reference.
+    _stand_in: ClassVar[type[Check] | None] = None
     # Whether this check reports a target that is not categorical. Unless it is ignored, the checks
     # that need classes are then skipped.
     _guards_classes: ClassVar[bool] = False

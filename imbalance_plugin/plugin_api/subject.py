@@ -16,10 +16,12 @@ from numpy.typing import ArrayLike
 from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.columns import labels, provenance
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Kind
+from imbalance_plugin.columns.periods import Moment
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import RowWeights, WeightOption
 from imbalance_plugin.columns.rules.user_rules import UserRule
 from imbalance_plugin.columns.schema.inference import InferredSchema
+from imbalance_plugin.drift.statistic import Statistic, Violation
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.profile.profile import Profile
@@ -64,6 +66,12 @@ class AuditOptions:
     looks_for_tie: bool = False
     floors: Mapping[str, float] = field(default_factory=dict)
     rules: Mapping[str, UserRule] = field(default_factory=dict)
+    period: Moment | None = None
+    ignore: frozenset[str] = frozenset()
+    # What `quarantine` has found before the gate runs: the statistics whose rows it has taken out,
+    # and its own findings.
+    enforced: frozenset[Statistic] = frozenset()
+    quarantine_findings: tuple[Any, ...] = ()
 
     @property
     def reference(self) -> AnyFrame | None:
@@ -86,7 +94,7 @@ class Log:
     """What one check records besides its findings: its tests, notes and data for charts.
 
     The HTML report draws all ``rates``, and the ``shifts`` and ``histories`` of those columns that
-    end up with a finding.
+    end up with a finding. ``violations`` has the control limit, if any, behind a column's finding.
     """
 
     p_values: list[float] = field(default_factory=list)
@@ -96,6 +104,7 @@ class Log:
     rates: list[dict[str, Any]] = field(default_factory=list)
     shifts: dict[str | None, Callable[[], dict[str, Any]]] = field(default_factory=dict)
     histories: dict[str | None, Callable[[], dict[str, Any]]] = field(default_factory=dict)
+    violations: dict[str | None, Violation] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

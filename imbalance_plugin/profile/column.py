@@ -26,6 +26,7 @@ from imbalance_plugin.profile.frequent_items import FrequentItems
 from imbalance_plugin.profile.quantile_sketch import QuantileSketch, as_written
 from imbalance_plugin.stats.design_effect import (
     design_effect,
+    effective_size,
     level_clustering,
     mean_correlation,
     weight_effect,
@@ -33,7 +34,7 @@ from imbalance_plugin.stats.design_effect import (
 
 Part = TypeVar("Part", FrequentItems, QuantileSketch, "SquaredWeights")
 
-_DIGITS = 6
+_DIGITS = 6  # Rounding a correlation so keeps the order of summing out of a saved profile.
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,9 @@ class Column:
     @property
     def typical_weight(self) -> float:
         """How many of these rows tell as much as one of equal weight (Kish, 1965)."""
-        return self.weighing.squares / self.rows if self.weighing and self.rows else 1.0
+        if not (self.weighing and self.weighing.squares and self.rows):
+            return 1.0
+        return self.rows / effective_size(self.rows, self.weighing.squares)
 
     @property
     def design_effect(self) -> float:
@@ -212,7 +215,7 @@ class Column:
 
     def _are_common(self, levels: Sequence[Any], *, by_share: bool) -> Mask:
         hits, squares = self._sums(levels)
-        rows = np.maximum(hits**2 / squares.clip(1e-300), hits / self._heaviest)
+        rows = np.maximum(effective_size(hits, squares.clip(1e-300)), hits / self._heaviest)
         return are_common(
             rows / self._people.design_effects(levels),
             self.levels.distinct if self.levels else 0,
@@ -255,6 +258,23 @@ class Column:
             numbers=self.numbers and self.numbers.scaled(factor),
             levels=self.levels and self.levels.scaled(factor),
             weighing=(self.weighing or SquaredWeights(self.rows, counts, 1)).scaled(factor),
+        )
+
+    def thinned(self, rows: int, values: int) -> Column:
+        """Keep so many rows, of which ``values`` are not null, with the same distribution."""
+        part = values / (self.rows - self.nulls) if values else 0
+        weighing = self.weighing and replace(
+            self.weighing,
+            squares=self.weighing.squares * rows / self.rows,
+            by_level={level: each * part for level, each in self.weighing.by_level.items()},
+        )
+        return replace(
+            self,
+            rows=rows,
+            nulls=rows - values,
+            numbers=self.numbers.scaled(part).rounded(0) if self.numbers and values else None,
+            levels=self.levels and self.levels.thinned(values),
+            weighing=weighing,
         )
 
     def for_rows(self, rows: float) -> Column:

@@ -122,6 +122,14 @@ class FrequentItems:
             _added(self.buckets, _bucket_counts(pooled)) if has_buckets else (),
         )
 
+    def thinned(self, rows: float) -> FrequentItems:
+        """Keep so many rows, in the same shares and in whole numbers."""
+        part = rows / (self.count or 1)
+        ends = np.rint(np.cumsum([0, *self.counts.values()]) * part).astype(np.int64)
+        kept = zip(self.counts, np.diff(ends).tolist(), strict=True)
+        counts = commonest_first({level: count for level, count in kept if count})
+        return replace(self.scaled(part), counts=counts, rest=rows - int(ends[-1]))
+
     def scaled(self, factor: float) -> FrequentItems:
         counts = {level: count * factor for level, count in self.counts.items()}
         rest, slack, maybe = (factor * each for each in (self.rest, self.slack, self.maybe_listed))

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeVar, get_args
@@ -15,25 +13,23 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 import polars as pl
 
+import imbalance_plugin.drift.statistics  # noqa: F401 (It registers the statistics.)
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.choice import Kind
-from imbalance_plugin.columns.dtypes import TEXT, dtype_name
+from imbalance_plugin.columns.dtypes import TEXT, dtype_name, dtype_named
 from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.privacy import BUCKETS
-from imbalance_plugin.columns.values import LARGEST_AVERAGED, commonest_first
+from imbalance_plugin.columns.values import LARGEST, LARGEST_AVERAGED, commonest_first
+from imbalance_plugin.drift.history import History
+from imbalance_plugin.drift.statistic import KINDS, PARTS, Statistic
+from imbalance_plugin.drift.statistics.duplicates import RepeatedRows, Twins
+from imbalance_plugin.drift.statistics.levels import Bucket, Level
+from imbalance_plugin.drift.statistics.numbers import QUANTILES, Quantile
+from imbalance_plugin.drift.statistics.relations import ClassMean, Pair
 from imbalance_plugin.profile.column import Clustering, Column, SquaredWeights
 from imbalance_plugin.profile.frequent_items import FrequentItems
-from imbalance_plugin.profile.history import (
-    AMOUNTS,
-    PAIRS,
-    PARTS,
-    QUANTILES,
-    TOPICS,
-    History,
-    Statistic,
-)
 from imbalance_plugin.profile.json_input import loaded
-from imbalance_plugin.profile.quantile_sketch import LARGEST, Moments, QuantileSketch, as_written
+from imbalance_plugin.profile.quantile_sketch import Moments, QuantileSketch, as_written
 from imbalance_plugin.profile.relations import Relations, Strength
 from imbalance_plugin.profile.summary import FORMAT_VERSION, ColumnSchema, Summary
 
@@ -47,17 +43,6 @@ _PARSERS: dict[Any, Callable[[str], Any]] = {
     pl.Decimal: Decimal,
     pl.Duration: lambda text: timedelta(microseconds=int(text)),
 }
-_DTYPES = {
-    dtype_name(dtype): dtype
-    for dtype in (
-        *(pl.Int8(), pl.Int16(), pl.Int32(), pl.Int64(), pl.Int128()),
-        *(pl.UInt8(), pl.UInt16(), pl.UInt32(), pl.UInt64(), pl.UInt128()),
-        *(pl.Float16(), pl.Float32(), pl.Float64(), pl.Boolean(), pl.Null()),
-        *(pl.String(), pl.Categorical(), pl.Enum([])),
-        *(dtype() for dtype in _PARSERS),
-    )
-}
-
 
 Value = TypeVar("Value")
 
@@ -68,7 +53,8 @@ def written(summary: Summary) -> str:
     head: dict[str, Any] = {
         "format": FORMAT,
         "format_version": summary.format_version,
-        "rows": summary.rows,
+        "rows": summary.rows + summary.restated_rows,
+        **({"pooled_rows": summary.rows} if summary.restated_rows else {}),
         "target": summary.target,
         "segments": summary.segments,
         "group": summary.group,
@@ -84,27 +70,34 @@ def written(summary: Summary) -> str:
             for names in summary.crossings
             if summary.target not in names
         ],
-        "pairs": [[*key, *overall, *within] for key, (overall, within) in relations.pairs.items()],
+        "pairs": [
+            [key.topic, *key.columns, *overall, *within]
+            for key, (overall, within) in relations.pairs.items()
+        ],
         "class_means": [
             [*_statistic_entry(key, summary), *vars(moments).values()]
             for key, moments in relations.class_means.items()
         ],
     }
-    if history is not None:
+    if history is not None and history.clock is not None:
         head["history"] = {
-            **vars(history.clock),
+            **asdict(history.clock),
             "is_delivered": history.is_delivered,
             "starts": _figures_entry(history.starts),
             "rows": _figures_entry(history.rows),
             "marks": history.marks,
         }
-        lists["series"] = [
-            [
-                *_statistic_entry(key, summary),
-                _figures_entry(figures if key.topic in AMOUNTS else np.rint(figures * PARTS)),
-            ]
-            for key, figures in history.series.items()
-        ]
+        if summary.format_version > 2:
+            head["history"] |= {
+                "marked": history.marked,
+                "leads": sorted(history.leads.items()),
+                "earliest": history.earliest
+                if history.earliest < history.starts.min(initial=math.inf)
+                else None,
+            }
+        lists["series"] = _series_entries(history, summary)
+    elif summary.totals is not None:
+        lists["totals"] = _series_entries(summary.totals, summary)
     texts = {key: ",\n".join(map(_compact, lines)) for key, lines in lists.items()}
     return (
         _compact(head)[:-1] + "".join(f',"{k}":[\n{text}\n]' for k, text in texts.items()) + "}\n"
@@ -165,22 +158,33 @@ def _crossing_entry(summary: Summary, first: str, second: str) -> list[list[Any]
     return [[*map(_spelled, levels, dtypes), count] for levels, count in counts.items()]
 
 
-def _statistic_entry(key: Statistic, summary: Summary) -> Statistic:
-    return _with_levels(key, summary, _spelled)
+def _series_entries(history: History, summary: Summary) -> list[list[Any]]:
+    """Write each series as a list, or from version 3 on as one figure if it never changes."""
+    entries = []
+    for key, figures in history.series.items():
+        listed = _figures_entry(figures if key.is_amount else np.rint(figures * PARTS))
+        is_constant = summary.format_version > 2 and len(set(listed)) == 1
+        entries.append([*_statistic_entry(key, summary), listed[0] if is_constant else listed])
+    return entries
+
+
+def _statistic_entry(key: Statistic, summary: Summary) -> list[Any]:
+    name = [key.column, *key.path] if key.path else key.column
+    return [key.topic, name, _with_levels(key, summary, _spelled).detail]
 
 
 def _with_levels(
     key: Statistic, summary: Summary, convert: Callable[[Any, pl.DataType], Any]
 ) -> Statistic:
     """Convert the label and the level that a statistic may name."""
-    if key.topic not in ("level", "class_mean"):
+    if not isinstance(key, Level | ClassMean):
         return key
-    dtype = summary.columns[key.column].dtype
-    if key.topic == "level":
-        return key._replace(detail=convert(key.detail, dtype))
+    dtype = summary.columns[str(key.column)].dtype
+    if isinstance(key, Level):
+        return replace(key, detail=convert(key.detail, dtype))
     label, level = key.detail
     label = convert(label, summary.columns[str(summary.target)].dtype)
-    return key._replace(detail=(label, None if level is None else convert(level, dtype)))
+    return replace(key, detail=(label, None if level is None else convert(level, dtype)))
 
 
 def _figures_entry(figures: Floats) -> list[float | None]:
@@ -210,7 +214,8 @@ def _level(spelled: Any, dtype: pl.DataType) -> Any:
 
 
 def _summary(content: dict[str, Any]) -> Summary:
-    rows = _count(_typed(content["rows"], int))
+    all_rows = _count(_typed(content["rows"], int))
+    rows = _count(_typed(content.get("pooled_rows", all_rows), int))
     entries = {_typed(each["name"], str): each for each in _typed(content["columns"], list)}
     _require(len(entries) == len(content["columns"]), "a column occurs twice")
     columns = {name: _column(entry, rows) for name, entry in entries.items()}
@@ -242,6 +247,8 @@ def _summary(content: dict[str, Any]) -> Summary:
         relations=_relations(content, summary),
         history=_history(content, summary) if "history" in content else None,
         format_version=content["format_version"],
+        totals=_totals(content["totals"], summary) if "totals" in content else None,
+        restated_rows=int(all_rows - rows),
     )
 
 
@@ -257,20 +264,25 @@ def _outline(entry: dict[str, Any]) -> ColumnSchema:
     )
 
 
-def _statistic(topic: Any, name: Any, detail: Any, summary: Summary) -> Statistic:
-    _require(topic in TOPICS, "a statistic is unknown")
-    if topic in PAIRS:
-        _require({name, detail} <= summary.columns.keys(), "a pair names an unknown column")
-    elif topic not in ("level", "class_mean"):
-        details = {"quantile": QUANTILES, "bucket": range(BUCKETS)}.get(topic, [None])
-        _require(detail in details, "a statistic is unknown")
-    return _with_levels(Statistic(topic, _typed(name, str), detail), summary, _level)
+def _statistic(topic: Any, name: Any, detail: Any, summary: Summary) -> Any:
+    _require(topic in KINDS, "a statistic is unknown")
+    kind = KINDS[topic]
+    if kind in (RepeatedRows, Twins):
+        return kind()
+    column, *path = (_typed(each, str) for each in (name if type(name) is list else [name]))
+    if issubclass(kind, Pair):
+        _require({column, detail} <= summary.columns.keys(), "a pair names an unknown column")
+    elif kind in (Quantile, Bucket):
+        _require(
+            detail in (QUANTILES if kind is Quantile else range(BUCKETS)), "a detail is unknown"
+        )
+    return _with_levels(kind(column, detail, tuple(path)), summary, _level)
 
 
 def _relations(content: dict[str, Any], summary: Summary) -> Relations:
     pairs, means = {}, {}
     for topic, name, detail, overall, rows, within, class_rows in content["pairs"]:
-        _require(topic in PAIRS, "a pair is of an unknown kind")
+        _require(issubclass(KINDS[topic], Pair), "a pair is of an unknown kind")
         pairs[_statistic(topic, name, detail, summary)] = (
             Strength(_number(overall, -2, 2), float(_count(rows))),
             Strength(_number(within, -2, 2), float(_count(class_rows))),
@@ -292,16 +304,43 @@ def _history(content: dict[str, Any], summary: Summary) -> History:
     starts = np.array([_number(each, -LARGEST, LARGEST) for each in entry["starts"]])
     rows = np.array([_number(each, 1, _MOST_ROWS) for each in entry["rows"]])
     marks = tuple(tuple(_typed(mark, int) for mark in each) for each in entry["marks"])
-    series = {}
-    for topic, name, detail, figures in content["series"]:
-        most = LARGEST if topic in AMOUNTS else 2 * PARTS
-        found = np.array([math.nan if x is None else _number(x, -most, most) for x in figures])
-        key = _statistic(topic, name, detail, summary)
-        series[key] = found if topic in AMOUNTS else found / PARTS
-    lengths = {len(each) for each in (starts, rows, marks, *series.values())}
+    series = _series(content["series"], summary, len(starts))
+    lengths = {len(marks), *(len(each) for each in (starts, rows, *series.values()))}
     _require(len(lengths) == 1, "its history is incomplete")
     _require(bool((np.diff(starts) > 0).all()), "its periods are out of order")
-    return History(clock, starts, rows, series, marks, _typed(entry["is_delivered"], bool))
+    earliest = starts.min(initial=math.inf) if entry.get("earliest") is None else entry["earliest"]
+    return History(
+        clock,
+        starts,
+        rows,
+        series,
+        marks,
+        tuple(_typed(name, str) for name in entry.get("marked", ())),
+        {
+            _number(at, -LARGEST, LARGEST): _number(x, 0, LARGEST)
+            for at, x in entry.get("leads", ())
+        },
+        _number(float(earliest), -LARGEST),
+        _typed(entry["is_delivered"], bool),
+    )
+
+
+def _totals(entries: Any, summary: Summary) -> History:
+    series = _series(entries, summary, 1)
+    _require(all(len(each) == 1 for each in series.values()), "its totals are incomplete")
+    return History(None, np.zeros(1), np.array([float(summary.rows)]), series, ((),))
+
+
+def _series(entries: Any, summary: Summary, periods: int) -> dict[Statistic, Floats]:
+    series = {}
+    for topic, name, detail, figures in entries:
+        key = _statistic(topic, name, detail, summary)
+        most = LARGEST if key.is_amount else 2 * PARTS
+        listed = figures if type(figures) is list else [figures]
+        found = np.array([math.nan if x is None else _number(x, -most, most) for x in listed])
+        found = found if listed is figures else found.repeat(periods)
+        series[key] = found if key.is_amount else found / PARTS
+    return series
 
 
 def _column(entry: dict[str, Any], rows: float) -> Column:
@@ -333,18 +372,10 @@ def _column(entry: dict[str, Any], rows: float) -> Column:
     return column
 
 
-def dtype_named(name: str) -> pl.DataType | None:
-    """Return the dtype of this name, unless it is one that no feature can have."""
-    with suppress(ValueError, KeyError):
-        return _dtype(name)
-    return None
-
-
 def _dtype(name: object) -> pl.DataType:
-    if array := re.fullmatch(r"Array\((Float\d\d), (\d{1,9})\)", _typed(name, str)):
-        return pl.Array(_DTYPES[array[1]], int(array[2]))
-    _require(name in _DTYPES, f"the dtype {name!r} is unknown")
-    return _DTYPES[str(name)]
+    if (dtype := dtype_named(_typed(name, str))) is None:
+        raise ValueError(f"the dtype {name!r} is unknown")
+    return dtype
 
 
 def _numbers(entry: dict[str, Any]) -> QuantileSketch:

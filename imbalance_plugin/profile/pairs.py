@@ -1,4 +1,4 @@
-"""Measure on a sample how strongly two columns go together."""
+"""Find the pairs of columns that go together in a table."""
 
 from __future__ import annotations
 
@@ -6,26 +6,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imbalance_plugin.arrays import Array, Floats, Ints, Mask
-from imbalance_plugin.profile.history import Statistic
+from imbalance_plugin.drift.dependence import strengths
+from imbalance_plugin.drift.sample import PeriodSample
+from imbalance_plugin.drift.statistics.relations import Association, Correlation, Pair
 from imbalance_plugin.profile.relations import Strength, strongest
-from imbalance_plugin.profile.stratified_sample import Sample
 
+# A pair is kept if it is this strong, and this many standard errors from 0, which chance does not
+# give among all the pairs that are tried.
 _WEAKEST, _ERRORS = 0.25, 5
 # Every pair is tried up to about 180 columns. In a wider table, each column meets the next few.
-_TRIED_PAIRS, _LEAST_REACH = 32_000, 32
-_TRIED_ROWS, _CELLS_AT_ONCE = 1000, 2**20
-_CUTS = np.arange(1, 8) / 8
-_NULL, _CODES = 12, 13
+_TRIED_PAIRS, _FEWEST_NEIGHBORS = 32_000, 32
+_TRIED_ROWS = 1000  # They give a correlation to within 0.03.
 
 
-def find_pairs(
-    sample: Sample, target: str | None, names: Sequence[str]
-) -> dict[Statistic, tuple[Strength, Strength]]:
+def find_pairs(sample: PeriodSample, names: Sequence[str]) -> dict[Pair, tuple[Strength, Strength]]:
     """Give each of these columns the few with which it goes together most."""
+    target = sample.target
     names = sorted(names, key=sample.places.__getitem__)
-    reach = max(_LEAST_REACH, _TRIED_PAIRS // max(len(names), 1))
-    tried = [sorted((a, b)) for at, a in enumerate(names) for b in names[at + 1 : at + 1 + reach]]
+    neighbors = max(_FEWEST_NEIGHBORS, _TRIED_PAIRS // max(len(names), 1))
+    tried = [
+        sorted((a, b)) for at, a in enumerate(names) for b in names[at + 1 : at + 1 + neighbors]
+    ]
     tried += [[str(target), name] for name in names] if len(sample.labels) > 1 else []
     values = dict(zip(sample.places, sample.values, strict=True))
     # A correlation has a sign, and so tells more. It suits numbers, and two levels.
@@ -35,130 +36,27 @@ def find_pairs(
         if sample.rows.height
     }
     keys = [
-        Statistic(topic, a, b)
+        kind(a, b)
         for a, b in (tried if sample.rows.height else [])
-        for topic in ["association", "correlation"][: 1 + (has_order[a] and has_order[b])]
+        for kind in (Association, Correlation)[: 1 + (has_order[a] and has_order[b])]
     ]
-    found, rows = strengths(sample, target, keys, most=_TRIED_ROWS)
-    best: dict[tuple[str, str], tuple[Statistic, float]] = {}
+    found, rows = strengths(sample, keys, most=_TRIED_ROWS)
+    best: dict[tuple[str, ...], tuple[Pair, float]] = {}
     for at in np.flatnonzero(np.abs(found) >= np.maximum(_WEAKEST, _ERRORS / np.sqrt(rows + 1))):
         key, size = keys[at], abs(found[at])
-        if size >= 0.8 * best.get((key.column, key.detail), (key, 0))[1]:
-            best[key.column, key.detail] = key, size
-    return measured_pairs(sample, target, strongest(dict(best.values())))
+        if size >= 0.8 * best.get(key.columns, (key, 0))[1]:
+            best[key.columns] = key, size
+    return measured_pairs(sample, strongest(dict(best.values())))
 
 
 def measured_pairs(
-    sample: Sample, target: str | None, keys: Sequence[Statistic]
-) -> dict[Statistic, tuple[Strength, Strength]]:
+    sample: PeriodSample, keys: Sequence[Pair]
+) -> dict[Pair, tuple[Strength, Strength]]:
     def measured(number: int) -> list[Strength]:
-        values, rows = strengths(sample, target, keys, number=number)
+        values, rows = strengths(sample, keys, number=number)
         rows = np.where(np.isnan(values), 0, rows)
         return list(map(Strength, np.nan_to_num(values).round(4).tolist(), rows.tolist()))
 
     overall = measured(0)
     within = measured(1) if sample.labels else [Strength()] * len(keys)
     return dict(zip(keys, zip(overall, within, strict=True), strict=True))
-
-
-def strengths(
-    sample: Sample,
-    target: str | None,
-    keys: Sequence[Statistic],
-    period: int = -1,
-    *,
-    number: int = 0,
-    most: int | None = None,
-) -> tuple[Floats, Floats]:
-    """Measure pairs in a period, or in one class of it, and say how many rows each rests on.
-
-    A pair with the target is measured on equally many rows of the two largest classes.
-    """
-    values, rows = np.full(len(keys), np.nan), np.zeros(len(keys))
-    with_target = np.array([key.column == target for key in keys], bool)
-    lines = np.array([[sample.places[key.column], sample.places[key.detail]] for key in keys])
-    is_signed = np.array([key.topic == "correlation" for key in keys], bool)
-    if (~with_target).any():
-        codes = _coded(sample.values[:, sample.fair(period, number)[:most]], sample.is_category)
-        found = _strengths(*codes, lines[~with_target], is_signed[~with_target])
-        values[~with_target], rows[~with_target] = found
-    if with_target.any():
-        halves = [sample.fair(period, each)[:most] for each in (1, 2)]
-        size = min(map(len, halves))
-        both = sample.values[:, np.concatenate([half[:size] for half in halves])]
-        is_later = bool(sample.labels[0] > sample.labels[1])
-        both[sample.places[str(target)]] = np.repeat([is_later, not is_later], size)
-        codes = _coded(both, sample.is_category)
-        found = _strengths(*codes, lines[with_target], is_signed[with_target])
-        values[with_target], rows[with_target] = found
-    return values, rows
-
-
-def _coded(values: Floats, is_category: Mask) -> tuple[Array, Array]:
-    """Give each value a rough rank in its column, and one of a few cells. Null has its own cell."""
-    ranks = np.zeros(values.shape, np.uint8)
-    ranks[is_category] = values[is_category]
-    if values.shape[1]:
-        numbers = values[~is_category]
-        ordered, found = np.sort(numbers), np.zeros(numbers.shape, np.uint8)
-        places = np.outer(np.count_nonzero(ordered == ordered, axis=1), _CUTS).astype(np.intp)
-        for cut in np.take_along_axis(ordered, places, axis=1).T[:, :, None]:
-            found += numbers > cut
-            found += numbers >= cut
-        ranks[~is_category] = found
-    cells = np.where(is_category[:, None], ranks, ranks // 4)
-    cells[np.isnan(values)] = _NULL
-    return ranks, cells
-
-
-def _strengths(ranks: Array, cells: Array, lines: Ints, is_signed: Mask) -> tuple[Floats, Floats]:
-    """Measure each pair on the rows in which neither number is null."""
-    values, size = np.full(len(lines), np.nan), ranks.shape[1]
-    if size < 3:
-        return values, np.zeros(len(lines))
-    known = (cells != _NULL).astype(np.float32)
-    centered = ranks - (ranks * known).sum(axis=1, keepdims=True) / np.maximum(
-        known.sum(axis=1, keepdims=True), 1
-    )
-    centered *= known
-    squares = centered**2
-    for part in np.array_split(np.arange(len(lines)), 1 + len(lines) * size // _CELLS_AT_ONCE):
-        signed, plain = part[is_signed[part]], part[~is_signed[part]]
-        values[signed] = _correlations(
-            *(each[lines[signed].T] for each in (centered, squares, known))
-        )
-        if len(plain):
-            values[plain] = _cramers_v(*cells[lines[plain].T])
-    # A flag that few rows have tells no more than those few.
-    counts = _counts(cells, _CODES)[:, :_NULL]
-    telling = np.minimum(counts.sum(axis=1), 2 * (counts.sum(axis=1) - counts.max(axis=1)))
-    return values, telling[lines].min(axis=1).astype(float)
-
-
-def _correlations(values: Array, squares: Array, known: Array) -> Floats:
-    """Each array holds the lines of the first columns, and then those of the second."""
-    rows = np.maximum(np.vecdot(*known), 1)
-    sums = np.vecdot(values, known[::-1])
-    spreads = np.vecdot(squares, known[::-1]) - sums**2 / rows
-    products = np.vecdot(*values) - sums.prod(axis=0) / rows
-    return np.where(
-        spreads.min(axis=0) > 0.1, products / np.sqrt(spreads.clip(0.1).prod(axis=0)), np.nan
-    )
-
-
-def _cramers_v(first: Array, second: Array) -> Floats:
-    """Measure each line of one array against that of the other, less the bias (Bergsma, 2013)."""
-    tables = _counts(first * np.uint8(_CODES) + second, _CODES**2).reshape(-1, _CODES, _CODES)
-    tables = tables[:, :_NULL, :_NULL]
-    across, down = tables.sum(axis=2), tables.sum(axis=1)
-    size = np.maximum(across.sum(axis=1), 2)
-    expected = np.maximum(across[:, :, None] * down[:, None, :], 1)
-    free = np.count_nonzero([across, down], axis=2) - 1
-    squared = (tables**2 / expected).sum(axis=(1, 2)) - 1 - free.prod(axis=0) / (size - 1)
-    fewest = free.min(axis=0)
-    return np.where(fewest > 0, np.sqrt(squared.clip(0) / np.maximum(fewest, 1)), np.nan)
-
-
-def _counts(codes: Array, most: int) -> Ints:
-    flat = (codes + most * np.arange(len(codes))[:, None]).ravel()
-    return np.bincount(flat, minlength=most * len(codes)).reshape(-1, most)

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import math
 import os
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import replace
-from datetime import date, datetime, timedelta
 from typing import Any
 
 import polars as pl
 
 from imbalance_plugin.columns.dtypes import dtype_name
-from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.columns.periods import Moment
+from imbalance_plugin.drift.limits_table import limits_table
+from imbalance_plugin.errors import ImbalanceError, counted, listed, quoted, type_name
 from imbalance_plugin.files import saved
-from imbalance_plugin.profile import json_format, json_input
+from imbalance_plugin.phrases import shown_value
+from imbalance_plugin.profile import json_format, json_input, restating
 from imbalance_plugin.profile.column import Column
-from imbalance_plugin.profile.quantile_sketch import LARGEST
 from imbalance_plugin.profile.summary import Summary
 
+# These keep a printed profile to one screen.
 _MOST_COLUMNS = 30
 _MOST_LEVELS = 3
 _WIDEST = 30
@@ -29,7 +30,7 @@ class Profile:
 
     Make one with ``df.imbalance.profile``. ``a + b`` stands for the rows of both tables, and
     ``sum(profiles)`` works too. A sum joins the histories, merges a period that both have, and
-    refuses one whose rows are there twice.
+    refuses one whose rows are there twice. To replace such a period, use `update`.
 
     It holds no row. As it is saved or pickled, it pools each level that only a few rows or
     entities have, and rounds each such number. Labels and segments are always named.
@@ -47,8 +48,66 @@ class Profile:
 
     @property
     def rows(self) -> int:
-        """The number of rows that it was made from."""
-        return self._summary.rows
+        """The number of rows that it stands for."""
+        return self._summary.rows + self._summary.restated_rows
+
+    def update(self, other: Profile) -> Profile:
+        """Return a new profile in which the periods of ``other`` replace those held here.
+
+        Use it for a rerun, a restatement or labels that came late. Periods that are new are added.
+        Either profile may lack the target. A few late rows of a period, which come beside a whole
+        period, do not replace it.
+
+        The summaries of whole columns cannot be subtracted from, so they keep the first delivery of
+        each period. A gate with a history does not rest on them.
+
+        Examples
+        --------
+        >>> first = pl.DataFrame({"day": [1] * 50 + [2] * 40}).imbalance.profile(time="day")
+        >>> rerun = pl.DataFrame({"day": [2] * 50}).imbalance.profile(time="day")
+        >>> first.update(rerun).rows
+        100
+        """
+        if not isinstance(other, Profile):
+            raise ImbalanceError(
+                f"update() takes a Profile; got {type_name(other)}. Make one with "
+                "df.imbalance.profile(target, time=...)."
+            )
+        return Profile(restating.updated(self._summary, other._summary).shrunk())
+
+    def without(self, periods: Moment | Iterable[Moment]) -> Profile:
+        """Return a new profile whose history lacks these periods, such as those of an incident.
+
+        Name each by a moment in it: a date, a datetime, its ISO text, or a number for a numeric
+        ``time``. One that the history lacks is passed over. As in `update`, the summaries of whole
+        columns stay as they are.
+
+        Examples
+        --------
+        >>> pl.DataFrame({"day": [1] * 50 + [2] * 40}).imbalance.profile(time="day").without(2).rows
+        50
+        """
+        several = isinstance(periods, Iterable) and not isinstance(periods, str)
+        return Profile(restating.without(self._summary, periods if several else [periods]))  # type: ignore[arg-type, list-item]
+
+    def limits(self) -> pl.DataFrame:
+        """Return what the gate expects of the next period, if that has the usual number of rows.
+
+        Returns
+        -------
+        DataFrame
+            For each ``column`` and ``statistic``, the ``usual`` figure, and the ``low`` and
+            ``high`` limits. The column is null for a statistic of whole rows. With under 14
+            periods, it holds only the shares of malformed rows.
+
+        Examples
+        --------
+        >>> rows = pl.DataFrame({"day": range(28)}).select(pl.col("day").repeat_by(900).explode())
+        >>> limits = rows.imbalance.profile(time="day").limits()
+        >>> limits.filter(statistic="rows").select(pl.col("usual", "low", "high").round()).row(0)
+        (900.0, 596.0, 1356.0)
+        """
+        return limits_table(self._summary.baseline, self._summary.target)
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
         """Return the profile as strict JSON text, and write it to ``path`` if one is given.
@@ -113,14 +172,19 @@ def summary_of(profile: Profile) -> Summary:
 def for_a_model(profile: Profile) -> Profile:
     """Guard only the features. A model may score any number of rows, of any time."""
     summary = profile._summary
-    history = summary.history and replace(summary.history, is_delivered=False)
+    history, totals = (
+        each and each.keeping(lambda key: key.column in summary.columns)
+        for each in (summary.history, summary.totals)
+    )
+    history = history and replace(history, is_delivered=False)
     # A model passes on the kinds that it inferred, and those say nothing of who a level is.
     columns = {name: replace(each, is_declared=False) for name, each in summary.columns.items()}
-    return Profile(replace(summary, columns=columns, outlines={}, history=history))
+    return Profile(replace(summary, columns=columns, outlines={}, history=history, totals=totals))
 
 
 def _as_text(summary: Summary) -> str:
-    title = f"Profile of {counted(summary.rows)} and {counted(len(summary.columns), 'column')}"
+    rows = summary.rows + summary.restated_rows
+    title = f"Profile of {counted(rows)} and {counted(len(summary.columns), 'column')}"
     if summary.group:
         title += f", grouped by {listed(summary.group)}"
     if summary.mean_weight is not None:
@@ -134,27 +198,13 @@ def _as_text(summary: Summary) -> str:
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     if len(summary.columns) > _MOST_COLUMNS:
         lines.append(f"  ... {len(summary.columns) - _MOST_COLUMNS:,} more")
-    if (history := summary.history) is not None:
+    if (history := summary.history) is not None and history.clock is not None:
         span = [
             history.clock.name(start) for start in history.starts[[0, -1][: len(history.starts)]]
         ]
         periods = f"History of {counted(len(history.starts), 'period')} of {history.clock.time!r}"
         lines.append(", ".join([periods, *filter(None, [" to ".join(span)])]))
     return "\n".join([title, *lines])
-
-
-def shown_value(value: float, dtype: pl.DataType) -> str:
-    """Write one of a column's numbers as the user knows it, which may be a date or a time."""
-    with suppress(OverflowError):
-        if dtype == pl.Date:
-            return str(date(1970, 1, 1) + timedelta(days=value))
-        if dtype == pl.Datetime:
-            return f"{datetime(1970, 1, 1) + timedelta(seconds=value):%Y-%m-%d %H:%M:%S}"
-        if dtype.is_temporal():
-            return str(timedelta(seconds=value))
-    if abs(value) >= LARGEST:
-        return str(value * math.inf)
-    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
 
 
 def _contents(column: Column) -> str:

@@ -21,11 +21,10 @@ from numpy.typing import ArrayLike
 
 from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.columns.privacy import CROWD, are_common, blurred, unit_of
-from imbalance_plugin.columns.values import LARGEST_AVERAGED
+from imbalance_plugin.columns.values import LARGEST, LARGEST_AVERAGED
 
 WORKING_KNOTS = 2048
 _STORED_CHARACTERS = 3000
-LARGEST = 1e300  # Infinity stands here, so that a gap between two knots is finite.
 
 # One row in so many is sorted: one more for each of these rows so far, up to the limit. That
 # keeps the standard error of any rank under 0.15 percentage points.

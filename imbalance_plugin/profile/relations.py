@@ -7,19 +7,23 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imbalance_plugin.arrays import Floats
-from imbalance_plugin.columns.values import LARGEST_AVERAGED
-from imbalance_plugin.profile.history import Statistic
+from imbalance_plugin.drift.sample import PeriodSample
+from imbalance_plugin.drift.statistics.relations import (
+    FEWEST_IN_CLASS,
+    ClassMean,
+    Pair,
+    class_moments,
+    class_values,
+)
 from imbalance_plugin.profile.quantile_sketch import Moments
 
-FEWEST_IN_CLASS = 20
-
+# A class is rare below this share. The other two numbers bound the size of a profile.
 _RARE_SHARE, _MOST_RARE = 0.3, 3
 _PARTNERS = 3
 
@@ -48,16 +52,16 @@ class Relations:
         The moments of each number within a rare class, and of each common level as 0 or 1.
     """
 
-    pairs: Mapping[Statistic, tuple[Strength, Strength]] = field(default_factory=dict)
-    class_means: Mapping[Statistic, Moments] = field(default_factory=dict)
+    pairs: Mapping[Pair, tuple[Strength, Strength]] = field(default_factory=dict)
+    class_means: Mapping[ClassMean, Moments] = field(default_factory=dict)
 
     def __add__(self, other: Relations) -> Relations:
         pairs, means = dict(self.pairs), dict(self.class_means)
         for key, (overall, within) in other.pairs.items():
             known = pairs.get(key, (Strength(), Strength()))
             pairs[key] = known[0].joined(overall), known[1].joined(within)
-        for key, moments in other.class_means.items():
-            means[key] = means.get(key, Moments()) + moments
+        for mean, moments in other.class_means.items():
+            means[mean] = means.get(mean, Moments()) + moments
         evidence = {key: abs(each.value) * each.rows for key, (each, _) in pairs.items()}
         return Relations({key: pairs[key] for key in strongest(evidence)}, means)
 
@@ -74,21 +78,21 @@ def rare_labels(counts: Mapping[Any, float]) -> list[Any]:
     return sorted(rare, key=lambda label: counts[label] < FEWEST_IN_CLASS)[:_MOST_RARE]
 
 
-def strongest(sizes: Mapping[Statistic, float]) -> list[Statistic]:
+def strongest(sizes: Mapping[Pair, float]) -> list[Pair]:
     """Return the pairs that are among the strongest few of either of their columns."""
     partners: Counter[str] = Counter()
     kept = []
-    for key in sorted(sizes, key=lambda key: (-sizes[key], key)):
-        if min(partners[key.column], partners[key.detail]) < _PARTNERS:
+    for key in sorted(sizes, key=lambda key: (-sizes[key], key.topic, key.columns)):
+        if min(partners[name] for name in key.columns) < _PARTNERS:
             kept.append(key)
-        partners.update([key.column, key.detail])
+        partners.update(key.columns)
     return kept
 
 
-def class_moments(values: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the count, mean and variance of the finite values in each line."""
-    known = np.abs(values) < LARGEST_AVERAGED
-    counts = known.sum(axis=1)
-    means = np.where(known, values, 0).sum(axis=1) / np.maximum(counts, 1)
-    squares = np.where(known, values - means[:, None], 0) ** 2
-    return counts.astype(float), means, squares.sum(axis=1) / np.maximum(counts, 1)
+def class_means(sample: PeriodSample, keys: Sequence[ClassMean]) -> dict[ClassMean, Moments]:
+    """Measure these means in the whole table."""
+    found: dict[ClassMean, Moments] = {}
+    for own, number, values in class_values(sample, keys):
+        moments = np.array(class_moments(values[:, sample.fair(-1, number)])).tolist()
+        found.update(zip(own, map(Moments, *moments), strict=True))
+    return {key: moments for key, moments in found.items() if moments.count}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal
@@ -12,47 +13,36 @@ import polars as pl
 
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Features, Kind, Kinds
-from imbalance_plugin.columns.dtypes import MOMENTS, TIMES_OF_DAY, dtype_name, is_measurable
+from imbalance_plugin.columns.dtypes import dtype_name, is_measurable
 from imbalance_plugin.columns.periods import Clock, validate_time
 from imbalance_plugin.columns.privacy import MANY_LEVELS
 from imbalance_plugin.columns.roles import grouping, segment_columns
 from imbalance_plugin.columns.row_weights import WeightOption, weight_column, weight_in_force
 from imbalance_plugin.columns.schema.inference import InferredColumn, InferredSchema
 from imbalance_plugin.columns.schema.proposals import names_individuals, proposal
+from imbalance_plugin.drift.history import History, most_periods
+from imbalance_plugin.drift.measure import MeasurePlan
+from imbalance_plugin.drift.periods import NotableClasses, PeriodCounts, Periods
+from imbalance_plugin.drift.series import FEWEST_PERIODS, FEWEST_ROWS
+from imbalance_plugin.drift.statistic import Statistic
+from imbalance_plugin.drift.statistics.duplicates import RepeatedRows, Repeats
+from imbalance_plugin.drift.statistics.missing import Nulls
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.profile.fields import guarded_fields, marked_columns, statistics_of
 from imbalance_plugin.profile.frequent_items import WORKING_LEVELS
-from imbalance_plugin.profile.history import (
-    FEWEST_PERIODS,
-    FEWEST_ROWS,
-    MOST_PERIODS,
-    History,
-    Statistic,
-    marks_of,
-)
-from imbalance_plugin.profile.measures import Counting, class_means, measure_sample
 from imbalance_plugin.profile.pairs import find_pairs
 from imbalance_plugin.profile.profile import Profile
-from imbalance_plugin.profile.relations import Relations, notable_labels
+from imbalance_plugin.profile.relations import Relations, class_means, notable_labels
 from imbalance_plugin.profile.scan import SummaryPlan, summarize_table
-from imbalance_plugin.profile.stratified_sample import (
-    NotableClasses,
-    PeriodCounts,
-    Periods,
-    Sample,
-    class_counts,
-    surveyed,
-)
+from imbalance_plugin.profile.stratified_sample import class_counts, scan_table
 from imbalance_plugin.profile.summary import ColumnSchema, Summary
 from imbalance_plugin.related.features import infer_features
 from imbalance_plugin.related.search import find_group_column
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import FrameTable, Table
 
-WHOLE_TABLE = Periods(None, np.empty(0), np.zeros(1, np.int64))
-
-_MARKED_COLUMNS = 3
-_FEW_FLOATS = 100
+_FEW_FLOATS = 100  # A sketch with up to so many values is exact, so they may be codes.
 
 
 def profile(frame: AnyFrame | Table, target: str | None, **options: Any) -> Profile:
@@ -111,50 +101,78 @@ class ProfileRequest:
 
     def summary(self, table: Table) -> Summary:
         """Read the table into all that its profile holds."""
-        schema, target = table.schema, self.choice.target
+        target = self.choice.target
         inferred = infer_features(table, self.choice)
         plan = self._plan(table, inferred)
         clock = None if self.time is None else Clock.of(table, self.time, self.every)
         classes = NotableClasses(target, notable_labels(class_counts(table, target)))
-        census = PeriodCounts.of(table, clock, classes, MOST_PERIODS)
-        times = [name for name in self._outlined(schema) if schema[name] in MOMENTS]
-        moments = [name for name in times if schema[name] in TIMES_OF_DAY and clock]
+        counts = PeriodCounts.of(table, clock, classes, most_periods(clock))
         tie = (
             table.once(find_group_column, target)
             if self.looks_for_tie and target is not None
             else None
         )
         # A history shows how days differ. An entity still decides what may be saved.
-        has_history = np.count_nonzero(census.rows >= FEWEST_ROWS) >= FEWEST_PERIODS
+        has_history = np.count_nonzero(counts.rows >= FEWEST_ROWS) >= FEWEST_PERIODS
         if tie and not (self.group or (has_history and tie.kind == "day")):
             plan = replace(plan, tie=tie)
-        summary, sample = surveyed(table, plan, census, census.periods(), moments)
-        summary = _with_exact_integers(table, plan, summary)
-
-        features = [name for name in sample.places if name in plan.kinds and name != target]
-        means = class_means(sample, summary.class_statistics())
-        summary = replace(summary, relations=Relations(find_pairs(sample, target, features), means))
         keys = self._keys(inferred, plan)
-        times = list(dict.fromkeys([*times, *census.periods().columns]))
-        counting = Counting(WHOLE_TABLE, plan.weights, [*keys, *times], {}, keys)
-        found = counting.measure(table, census.totals.sum())[0].figures
-        known = {key: float(each[0]) for key, each in found.items() if np.isfinite(each[0])}
-        known |= {
-            Statistic("nulls", name): column.nulls / column.rows
-            for name, column in summary.columns.items()
-            if column.rows
-        }
-        outlines = {
-            name: ColumnSchema(
-                dtype_name(schema[name]),
-                *(known.get(Statistic(topic, name)) for topic in ("nulls", "repeats")),
+        measuring = self._measure_plan(counts, inferred, plan, keys)
+        summary, sample, tally = scan_table(table, plan, counts, counts.periods(), measuring)
+        summary = _with_exact_integers(table, plan, summary)
+        pairs = find_pairs(sample, [name for name in sample.places if name != target])
+        relations = Relations(pairs, class_means(sample, summary.class_statistics()))
+        summary = replace(summary, relations=relations)
+        if clock is None:
+            totals = History.of(tally.measurements(np.zeros(1)))
+            return replace(summary, totals=totals, outlines=self._outlines(totals, keys)).shrunk()
+
+        # Only the summary tells which levels to follow, so they take a pass of their own.
+        levels = replace(measuring, statistics=summary.level_statistics(), marked=())
+        sampled = [*pairs, *summary.class_statistics(1), *summary.bucket_statistics()]
+        measured = (
+            tally.measurements(counts.starts)
+            .with_undated(counts.undated_share)
+            .including(levels.count(table).measured())
+            .with_sample(sample, [*measuring.statistics, *sampled])
+        )
+        history = History.of(measured, measuring.marked)
+        outlines = self._outlines(history.pooled(), keys)
+        return replace(summary, history=history, outlines=outlines).shrunk()
+
+    def _measure_plan(
+        self, counts: PeriodCounts, inferred: InferredSchema, plan: SummaryPlan, keys: list[str]
+    ) -> MeasurePlan:
+        schema, rows = self.choice.schema, counts.totals.sum()
+        names = self._outlined(schema)
+        fields = list(guarded_fields(names, self.choice, inferred, plan.kinds, keys, self.time))
+        statistics = [RepeatedRows()] * self.choice.by_default + statistics_of(fields)
+        marked = marked_columns(keys, plan.kinds)
+        if counts.clock is None:
+            statistics = [each for each in statistics if each.needs_no_history]
+            return MeasurePlan(
+                schema, Periods.whole_table(), rows, plan.weights, statistics, marked
             )
-            for name in self._outlined(schema)
+        # The levels of these may not be saved, and their repeats still tell how many there are.
+        categories = (name for name, kind in plan.kinds.items() if kind == "category")
+        people = [*self.group, *filter(names_individuals, categories)]
+        people += [plan.tie.column] if plan.tie and plan.tie.kind == "entity" else []
+        statistics += [Repeats(name) for name in dict.fromkeys(people) if name not in keys]
+        return MeasurePlan(schema, counts.periods(), rows, plan.weights, statistics, marked)
+
+    def _outlines(self, totals: History, keys: Sequence[str]) -> dict[str, ColumnSchema]:
+        def share(statistic: Statistic) -> float | None:
+            [figure] = totals.figures(statistic).tolist()
+            return None if math.isnan(figure) else round(figure, 6)
+
+        return {
+            name: ColumnSchema(
+                dtype_name(self.choice.schema[name]),
+                share(Nulls(name)),
+                share(Repeats(name)) if name in keys else None,
+            )
+            for name in self._outlined(self.choice.schema)
         }
-        summary = replace(summary, outlines=outlines)
-        if clock is not None:
-            summary = replace(summary, history=_history(table, plan, summary, census, sample))
-        return summary.shrunk()
 
     def _plan(self, table: Table, inferred: InferredSchema) -> SummaryPlan:
         choice, target = self.choice, self.choice.target
@@ -211,40 +229,6 @@ def _with_exact_integers(table: Table, plan: SummaryPlan, summary: Summary) -> S
         return summary
     exact = summarize_table(table, replace(plan, kinds=coarse, target=None, segments=()))
     return replace(summary, columns={**summary.columns, **exact.columns})
-
-
-def _history(
-    table: Table, plan: SummaryPlan, summary: Summary, census: PeriodCounts, sample: Sample
-) -> History:
-    assert census.clock is not None
-    outlines, rows = summary.outlines, census.rows
-    keys = summary.identifiers
-    nulls = [name for name, outline in outlines.items() if outline.nulls]
-    levels = summary.followed_levels()
-    repeating = [name for name in keys if outlines[name].repeats]
-    # The levels of these may not be saved, and their repeats still tell how many there are.
-    people = [*summary.grouped_by, *filter(names_individuals, summary.listed_levels())]
-    repeating += [name for name in dict.fromkeys(people) if name not in keys]
-    marked = _telling(keys, plan.kinds)
-    counting = Counting(census.periods(), plan.weights, nulls, levels, repeating, marked)
-    measures, checksums = counting.measure(table, rows.sum())
-    for name, outline in outlines.items():
-        # Rows without a time are in no period, so each period gets their share of the whole.
-        if outline.nulls == 0 or name == census.clock.time:
-            measures.put([Statistic("nulls", name)], outline.nulls or 0, rows)
-        if name in keys and name not in repeating:
-            measures.put([Statistic("repeats", name)], 0, rows)
-    related = [*summary.relations.pairs, *summary.class_statistics(1), *summary.bucket_statistics()]
-    measure_sample(measures, sample, plan.target, related)
-    marks = marks_of(checksums, rows * bool(counting.marked))
-    return History(census.clock, census.starts, rows, measures.figures, marks).rounded()
-
-
-def _telling(keys: Sequence[str], kinds: Mapping[str, Kind]) -> list[str]:
-    """Choose a few columns that tell one lot of rows from another."""
-    order = ["continuous", "whole", "discrete", "category", "carried", "embedding"]
-    others = sorted(kinds, key=lambda name: (order.index(kinds[name]), name))
-    return list(dict.fromkeys([*sorted(keys)[:1], *others]))[:_MARKED_COLUMNS]
 
 
 def _check_classes(summary: Summary, target: str) -> None:

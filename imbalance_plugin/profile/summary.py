@@ -9,22 +9,32 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from imbalance_plugin.columns.choice import Kind
-from imbalance_plugin.columns.dtypes import MOMENTS, TEXT
+from imbalance_plugin.columns.dtypes import MOMENTS, TEXT, comparable, dtype_named
 from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, are_common
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
 from imbalance_plugin.columns.schema.proposals import proposal
+from imbalance_plugin.drift.history import History
+from imbalance_plugin.drift.statistic import Statistic
+from imbalance_plugin.drift.statistics.duplicates import Repeats
+from imbalance_plugin.drift.statistics.levels import Bucket, Level, NewValues
+from imbalance_plugin.drift.statistics.missing import Nulls
+from imbalance_plugin.drift.statistics.numbers import Amount, Largest, Smallest
+from imbalance_plugin.drift.statistics.relations import FEWEST_IN_CLASS, ClassMean, Pair
 from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.frequent_items import STORED_LEVELS, FrequentItems
-from imbalance_plugin.profile.history import AMOUNTS, PAIRS, History, Statistic, followed_levels
-from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Relations, rare_labels
+from imbalance_plugin.profile.relations import Relations, rare_labels
 
 FORMAT_VERSION = 3
 
+# These bound the size of a profile: the levels of a column that are measured within a class, and
+# those that a history follows, in all columns together and at least and at most in each.
 _CLASS_LEVELS = 4
+_LEVELS_IN_ALL, _LEAST_LEVELS, _MOST_LEVELS = 360, 8, 100
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class ColumnSchema:
     Attributes
     ----------
     nulls
-        The share of null, for an identifier or a time.
+        The share of null, if the column is guarded.
     repeats
         For an identifier, the share of its values that another row of the same period had first.
     """
@@ -78,6 +88,10 @@ class Summary:
         Whether it holds only what may be saved.
     outlines
         The dtype of every column, with the nulls and repeats of identifiers. Version 1 had none.
+    history, totals
+        The statistics of each period, or without ``time``, those of the whole table.
+    restated_rows
+        How many more rows it stands for than ``rows``, since periods were replaced or removed.
     format_version
         That of the file, if it was loaded and has not changed. It tells by which rules the file
         withheld values.
@@ -96,6 +110,23 @@ class Summary:
     history: History | None = None
     tie: str | None = None
     format_version: int = FORMAT_VERSION
+    totals: History | None = None
+    restated_rows: int = 0
+
+    @cached_property
+    def baseline(self) -> History:
+        """What new rows are judged by: the history if it is long enough, or else all rows."""
+        if self.history is not None:
+            return self.history if self.history.is_long_enough else self.history.pooled()
+        if self.totals is not None:
+            return self.totals
+        series = {  # Version 2 has only these.
+            key: np.array([share])
+            for name, each in self.outlines.items()
+            for key, share in ((Nulls(name), each.nulls), (Repeats(name), each.repeats))
+            if share is not None
+        }
+        return History(None, np.zeros(1), np.array([float(self.rows)]), series, ((),))
 
     @property
     def schema(self) -> pl.Schema:
@@ -134,12 +165,24 @@ class Summary:
             for name, each in self.columns.items()
             if each.dtype.is_integer() and each.numbers and len(each.numbers.knots) <= MOST_VALUES
         }
-        return followed_levels({**codes, **self.listed_levels()})
+        counts, left, chosen = {**codes, **self.listed_levels()}, _LEVELS_IN_ALL, {}
+        for done, name in enumerate(sorted(counts, key=lambda name: len(counts[name]))):
+            fair = min(max(left // (len(counts) - done), _LEAST_LEVELS), _MOST_LEVELS)
+            chosen[name] = list(counts[name])[:fair]
+            left -= len(chosen[name])
+        return {name: chosen[name] for name in counts}
 
-    def class_statistics(self, most: int | None = None) -> list[Statistic]:
+    def level_statistics(self) -> list[Statistic]:
+        return [
+            each
+            for name, levels in self.followed_levels().items()
+            for each in (NewValues(name), *(Level(name, level) for level in levels))
+        ]
+
+    def class_statistics(self, most: int | None = None) -> list[ClassMean]:
         """Return what is worth measuring within the rare classes. A history has only the rarest."""
         return [
-            Statistic("class_mean", name, (label, level))
+            ClassMean(name, (label, level))
             for label in rare_labels(self.counts_of(self.target))[:most]
             for name, column in self.columns.items()
             if name != self.target and column.kind != "carried" and column.dtype not in MOMENTS
@@ -149,7 +192,7 @@ class Summary:
     def bucket_statistics(self) -> list[Statistic]:
         """Return the hash buckets that a history follows: those of each column with many levels."""
         return [
-            Statistic("bucket", name, bucket)
+            Bucket(name, bucket)
             for name, column in self.columns.items()
             if name not in (self.target, *self.segments, *self.grouped_by)
             and column.levels is not None
@@ -159,19 +202,14 @@ class Summary:
         ]
 
     def __add__(self, other: Summary) -> Summary:
-        _require_alike(self, other)
+        first, second = aligned(self, other)
+        return first._plus(second)
+
+    def _plus(self, other: Summary) -> Summary:
         rows = self.rows + other.rows
         if self.mean_weight != other.mean_weight:
             mean = sum(each.rows * (each.mean_weight or 1) for each in (self, other)) / max(rows, 1)
-            return self._in_multiples(mean or 1) + other._in_multiples(mean or 1)
-        if self.history and other.history and self.outlines.keys() != other.outlines.keys():
-            # A table gains and loses columns over time, and its baseline follows.
-            is_later = self.history.starts.max(initial=-inf) > other.history.starts.max(
-                initial=-inf
-            )
-            earlier, later = (other, self) if is_later else (self, other)
-            if earlier.outlines and later.outlines:
-                return earlier._with_the_schema_of(later) + later
+            return self._in_multiples(mean or 1)._plus(other._in_multiples(mean or 1))
         _require_same_features(self, other)
         return replace(
             self,
@@ -195,16 +233,42 @@ class Summary:
             },
             relations=self.relations + other.relations,
             history=self.history and other.history and self.history + other.history,
+            totals=self.totals and other.totals and self.totals + other.totals,
+            restated_rows=self.restated_rows + other.restated_rows,
         )
 
-    def _with_the_schema_of(self, later: Summary) -> Summary:
-        """Drop the columns that it lacks. One that it adds is taken to have always been so."""
-        columns = {name: each for name, each in self.columns.items() if name in later.outlines}
+    def with_the_schema_of(self, later: Summary) -> Summary:
+        """Drop the columns that it lacks. One that it adds or retypes is taken to have been so."""
+        outlines, retyped = {}, set()
+        for name, new in later.outlines.items():
+            old = self.outlines.get(name, new)
+            has_type = new.dtype != "Null" and new.nulls != 1
+            outlines[name] = replace(old, dtype=new.dtype) if has_type else old
+            had_type = old.nulls != 1
+            if (
+                has_type
+                and had_type
+                and name != self.target
+                and not _mean_the_same(old.dtype, new.dtype)
+            ):
+                retyped.add(name)
+        kept = outlines.keys() - (retyped - later.columns.keys())
+        columns = {name: each for name, each in self.columns.items() if name in kept}
         for name, each in later.columns.items():
-            if name not in self.outlines:
+            if name not in self.outlines or name in retyped:
                 columns[name] = each.for_rows(self.rows)
-        outlines = {name: self.outlines.get(name, each) for name, each in later.outlines.items()}
-        return replace(self, columns=columns, outlines=outlines)
+
+        def is_kept(key: Statistic) -> bool:
+            return isinstance(key, Nulls | Repeats) or not retyped.intersection(key.columns)
+
+        relations = Relations(
+            {key: each for key, each in self.relations.pairs.items() if is_kept(key)},
+            {key: each for key, each in self.relations.class_means.items() if is_kept(key)},
+        )
+        history = self.history and self.history.keeping(is_kept)
+        return replace(
+            self, columns=columns, outlines=outlines, relations=relations, history=history
+        )
 
     def _in_multiples(self, mean_weight: float) -> Summary:
         factor = (self.mean_weight or 1) / mean_weight
@@ -250,13 +314,14 @@ class Summary:
             key: moments
             for key, moments in self.relations.class_means.items()
             if moments.count >= FEWEST_IN_CLASS
-            and are_common(moments.count / columns[key.column].one_person, 1)
+            and are_common(moments.count / columns[str(key.column)].one_person, 1)
         }
         return replace(
             self,
             crossings=pairs,
             relations=replace(self.relations, class_means=means),
             history=self.history and self.history.withheld(one_group, self.grouped_by),
+            totals=self.totals and self.totals.withheld(one_group, self.grouped_by),
             is_withheld=True,
             format_version=FORMAT_VERSION,
         )._with_columns(columns)
@@ -286,24 +351,56 @@ class Summary:
         means, followed = cut.class_statistics(), cut.followed_levels()
         known = self.relations.class_means
         relations = Relations(
-            {key: each for key, each in self.relations.pairs.items() if {*key[1:]} <= {*columns}},
+            {
+                key: each
+                for key, each in self.relations.pairs.items()
+                if {*key.columns} <= {*columns}
+            },
             {key: known[key] for key in means if key in known},
         )
         rarest = set(cut.class_statistics(1))
 
         def is_kept(key: Statistic) -> bool:
-            if key.topic == "level":
-                return key.detail in followed.get(key.column, ())
-            if key.topic == "class_mean":
+            name = str(key.column)
+            if isinstance(key, Level):
+                return key.detail in followed.get(name, ())
+            if isinstance(key, ClassMean):
                 return key in relations.class_means and key in rarest
-            if key.topic in AMOUNTS:  # A few rows may have made an identifier look like a feature.
-                return key.column in columns and columns[key.column].kind != "carried"
-            if key.topic in PAIRS:
+            if isinstance(key, Pair):
                 return key in relations.pairs
-            return key.column in columns or key.column in self.outlines
+            if (isinstance(key, Amount) or type(key) in (Largest, Smallest)) and not key.path:
+                # A few rows may have made an identifier look like a feature.
+                return name in columns and columns[name].kind != "carried"
+            return key.column is None or name in columns or name in self.outlines
 
-        history = self.history and self.history.keeping(is_kept)
-        return replace(cut, crossings=crossings, relations=relations, history=history)
+        history, totals = (each and each.keeping(is_kept) for each in (self.history, self.totals))
+        return replace(
+            cut, crossings=crossings, relations=relations, history=history, totals=totals
+        )
+
+
+def aligned(first: Summary, second: Summary) -> tuple[Summary, Summary]:
+    """Prepare two summaries to be added, or raise if their options differ.
+
+    A table gains, loses and retypes columns over time, and its baseline follows the later part.
+    """
+    one, other = first.history, second.history
+    if one and other and one.clock and other.clock and not one.clock.cuts_like(other.clock):
+        first = replace(first, history=one.on_calendar(other.clock))
+        second = replace(second, history=other.on_calendar(one.clock))
+    _require_alike(first, second)
+    if not (one and other and first.outlines and second.outlines):
+        return first, second
+    ends = [each.history.starts.max(initial=-inf) for each in (first, second) if each.history]
+    if ends[0] > ends[1]:
+        return first, second.with_the_schema_of(first)
+    return first.with_the_schema_of(second), second
+
+
+def _mean_the_same(first: str, second: str) -> bool:
+    """Return whether equal values of the dtypes with these names mean the same thing."""
+    one, other = (dtype_named(name) or pl.Object() for name in (first, second))
+    return comparable(one, other)
 
 
 def _telling_levels(column: Column) -> list[Any]:
@@ -324,12 +421,14 @@ def _shrunk(column: Column, *, keeps_levels: bool) -> Column:
 
 def _require_alike(first: Summary, second: Summary) -> None:
     clocks = [each.history and each.history.clock for each in (first, second)]
+    is_cut_alike = bool(clocks[0] and clocks[1] and clocks[0].cuts_like(clocks[1]))
+    lengths = [each.every if each and not is_cut_alike else None for each in clocks]
     for option, one, another in (
         ("target", first.target, second.target),
         ("segments", sorted(first.segments), sorted(second.segments)),
         ("group", sorted(first.group), sorted(second.group)),
         ("time", *(each and each.time for each in clocks)),
-        ("every", *(each and each.every for each in clocks)),
+        ("every", *lengths),
     ):
         if one != another:
             raise ImbalanceError(

@@ -19,7 +19,7 @@ from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.privacy import BUCKETS, buckets_of
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
-from imbalance_plugin.columns.values import as_floats
+from imbalance_plugin.columns.values import LARGEST, as_floats
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import (
     CLEAR_OF_SLACK,
@@ -28,7 +28,6 @@ from imbalance_plugin.profile.distance import (
     spread_over,
 )
 from imbalance_plugin.profile.frequent_items import FrequentItems
-from imbalance_plugin.profile.quantile_sketch import LARGEST
 from imbalance_plugin.stats.design_effect import effective_size
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.ranks import count_reached

@@ -65,6 +65,7 @@ def codes_of(report):
     return {finding.code for finding in report.findings}
 
 
+@pytest.mark.filterwarnings("ignore:The profile holds many values")
 @pytest.mark.parametrize(("count", "rows"), [(3000, ROWS), (8000, ROWS), (30_000, 100_000)])
 def test_thousands_of_levels_that_all_change_are_far_apart(count, rows):
     reference = levels(0, count, rows).imbalance.profile()

@@ -208,7 +208,13 @@ def test_no_dtype_or_name_crashes_a_check(frame):
         {"group": ["*", "kind"], "time": "^a.*$"},
     ):
         report = frame(table).imbalance.audit("^y$", reference=table, test=table, **options)
-        assert set(report.skipped) <= {"segment_coverage", "segment_label_rate", "broken_rule"}
+        not_asked_for = {
+            "segment_coverage",
+            "segment_label_rate",
+            "broken_rule",
+            "too_many_bad_rows",
+        }
+        assert set(report.skipped) <= not_asked_for
         assert report.sampling_bias != "differs"
         assert "split_contamination" in codes(report)
         assert report.to_json()

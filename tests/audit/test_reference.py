@@ -130,7 +130,9 @@ def test_a_profile_brings_its_groups():
         return draw(seed, 40).with_row_index("customer")[np.arange(40).repeat(200)]
 
     reference = customers(0)
-    assert audit(customers(1), reference.imbalance.profile("y", features="x")).findings
+    assert audit(
+        customers(1), reference.imbalance.profile("y", features="x", group=False), group=False
+    ).findings
     grouped = reference.imbalance.profile("y", segments="shop", group="customer")
     for profile in (grouped, grouped + grouped):
         assert not audit(customers(1), profile).findings

@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 import imbalance_plugin as imb
-from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.charting import inert
+from imbalance_plugin.phrases import percent
 from tests.audit.cases import cells, codes, labelled
 
 MARKUP = '<script>alert("{{ 1 }}")</script>'

@@ -85,7 +85,7 @@ def test_a_finding_gives_tonight_beside_the_range_of_the_past():
     sizes, first = [day(number).height for number in range(DAYS)], report.findings[0]
     low, high = first.evidence["usual"]
     assert min(sizes) <= low <= high <= max(sizes)
-    assert first.message == f"The period 2024-01-29 has 100 rows, where {low} to {high} is usual."
+    assert first.message == f"For 2024-01-29, there are 100 rows, where {low} to {high} is usual."
     [chart] = report.histories
     assert [each["value"] for each in chart["periods"]] == sizes
     assert chart["tonight"]["value"] == 100
@@ -97,7 +97,7 @@ def test_the_page_of_a_history_keeps_names_as_text():
     past, tonight = (each.rename({"amount": name}) for each in (days(0, 14), BROKEN["cents"][0]))
     page = gate(tonight, stored(past, time="paid_at")).to_html()
     assert "<script>" not in page
-    assert f"The typical size of {name!r}, with a dot" in html.unescape(page)
+    assert f"The geometric mean of {name!r}, with a dot" in html.unescape(page)
 
 
 def test_several_periods_are_judged_one_by_one():

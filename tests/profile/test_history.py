@@ -9,13 +9,17 @@ import pytest
 
 import imbalance_plugin as imb
 from imbalance_plugin.audit.gate import Gate
+from imbalance_plugin.drift.statistic import KINDS
 from imbalance_plugin.profile import run
-from imbalance_plugin.profile.history import Statistic
 from imbalance_plugin.profile.profile import summary_of
 from tests.audit.nights import baseline, day, days, gate, reloaded, stored, told
 from tests.tables import InPieces
 
 row = pl.int_range(pl.len())
+
+
+def statistic(topic, *fields):
+    return KINDS[topic](*fields)
 
 
 def profile(rows, **options):
@@ -26,12 +30,12 @@ def test_each_period_has_the_figures_that_polars_gives(frame):
     rows = days(0, 5).with_columns(age=pl.when(row % 7 > 0).then("age"))
     history = summary_of(profile(frame(rows))).history
     oracle = {
-        Statistic("nulls", "age"): (pl.col("age").is_null().mean(), 1e-4),
-        Statistic("level", "country", "MT"): ((pl.col("country") == "MT").mean(), 1e-4),
-        Statistic("level", "y", True): (pl.col("y").mean(), 1e-4),
-        Statistic("quantile", "age", 0.5): (pl.col("age").median(), 0.5),
-        Statistic("size", "amount"): (pl.col("amount").log().mean().exp(), 0.5),
-        Statistic("correlation", "amount", "items"): (
+        statistic("nulls", "age"): (pl.col("age").is_null().mean(), 1e-4),
+        statistic("level", "country", "MT"): ((pl.col("country") == "MT").mean(), 1e-4),
+        statistic("level", "y", True): (pl.col("y").mean(), 1e-4),
+        statistic("quantile", "age", 0.5): (pl.col("age").median(), 0.5),
+        statistic("size", "amount"): (pl.col("amount").log().mean().exp(), 0.5),
+        statistic("correlation", "amount", "items"): (
             pl.corr("amount", "items", method="spearman"),
             0.03,
         ),
@@ -55,12 +59,14 @@ def test_a_sum_joins_the_periods_and_merges_one_that_both_have():
         whole.rows.tolist(),
     )
     for key, error in [(("level", "country", "FR"), 2e-4), (("quantile", "age", 0.5), 1)]:
-        assert total.series[key] == pytest.approx(whole.series[key], abs=error)
+        assert total.series[statistic(*key)] == pytest.approx(
+            whole.series[statistic(*key)], abs=error
+        )
 
 
 @pytest.mark.parametrize("dropped", [[], ["payment_id"]])
 def test_a_period_that_is_there_twice_is_refused_and_its_late_rows_are_not(dropped):
-    past, again = days(0, 20, 40).drop(dropped), day(7, 40).drop(dropped)
+    past, again = days(0, 10, 40).drop(dropped), day(7, 40).drop(dropped)
     month = stored(past, time="paid_at")
     with pytest.raises(imb.ImbalanceError, match="same rows for the period 2024-01-08"):
         month + profile(again.reverse())
@@ -146,7 +152,7 @@ def test_a_table_in_pieces_has_the_same_history_and_is_gated_alike():
     whole, pieces = summary_of(profile(rows)).history, summary_of(found).history
     assert (pieces.rows.tolist(), pieces.marks) == (whole.rows.tolist(), whole.marks)
     for key in [("level", "country", "MT"), ("repeats", "payment_id", None), ("size", "age", None)]:
-        assert pieces.series[key] == pytest.approx(whole.series[key])
+        assert pieces.series[statistic(*key)] == pytest.approx(whole.series[statistic(*key)])
     judge = Gate.of(rows.schema, "y", fail_on="error", reference=found).judge
     judge(InPieces(day(14).iter_slices(200)))
     with pytest.raises(imb.CheckError, match="stale_rows"):

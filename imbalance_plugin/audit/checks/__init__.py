@@ -1,7 +1,13 @@
 """The built-in checks, offered through the same hook as any plugin's."""
 
+from imbalance_plugin.audit.checks.bad_rows import TooManyBadRows
 from imbalance_plugin.audit.checks.covariate_shift import CovariateShift
-from imbalance_plugin.audit.checks.deliveries import BrokenKey, RowCount, StaleRows
+from imbalance_plugin.audit.checks.deliveries import (
+    BrokenKey,
+    FutureRows,
+    StaleRows,
+    UnusualRowCount,
+)
 from imbalance_plugin.audit.checks.duplicates import ConflictingLabels, DuplicateRows
 from imbalance_plugin.audit.checks.labels import (
     ClassImbalance,
@@ -35,6 +41,7 @@ from imbalance_plugin.audit.checks.relations import ClassShift, DependenceShift
 from imbalance_plugin.audit.checks.repeated_header import RepeatedHeader
 from imbalance_plugin.audit.checks.resampled_rows import ResampledRows
 from imbalance_plugin.audit.checks.rules import BrokenRule
+from imbalance_plugin.audit.checks.slow_drift import SlowDrift
 from imbalance_plugin.audit.checks.sorted_by_label import SortedByLabel
 from imbalance_plugin.audit.checks.split_contamination import SplitContamination
 from imbalance_plugin.plugin_api.hookspecs import Factories, hookimpl
@@ -45,9 +52,11 @@ def imbalance_checks() -> Factories:
     # Findings of equal severity are reported in this order.
     return {
         "empty": Empty,
+        "too_many_bad_rows": TooManyBadRows,
         "schema_mismatch": SchemaMismatch,
         "stale_rows": StaleRows,
-        "row_count": RowCount,
+        "future_rows": FutureRows,
+        "row_count": UnusualRowCount,
         "broken_key": BrokenKey,
         "broken_rule": BrokenRule,
         "repeated_header": RepeatedHeader,
@@ -69,6 +78,7 @@ def imbalance_checks() -> Factories:
         "covariate_shift": CovariateShift,
         "dependence_shift": DependenceShift,
         "class_shift": ClassShift,
+        "slow_drift": SlowDrift,
         "label_drift": LabelDrift,
         "label_dependent_missingness": LabelDependentMissingness,
         "duplicate_rows": DuplicateRows,

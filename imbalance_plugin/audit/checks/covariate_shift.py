@@ -5,50 +5,45 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
-
-from imbalance_plugin.audit.baselines import (
+from imbalance_plugin.audit.gross import gross_change
+from imbalance_plugin.audit.judgement import violation_findings
+from imbalance_plugin.audit.reference import (
     SummaryCheck,
     feature_pairs,
     history_of,
     reference_of,
-    their_summary,
+    reference_summary,
 )
-from imbalance_plugin.audit.gross import gross_change, respelling
-from imbalance_plugin.audit.phrases import WITHHELD, percent, segment_name
-from imbalance_plugin.audit.shift_chart import blurred_for_both, may_name_either, shift_chart
-from imbalance_plugin.audit.unusual import unusual
+from imbalance_plugin.audit.shift_chart import shift_chart
+from imbalance_plugin.audit.two_sample import (
+    DEFAULT_FLOOR,
+    StandardizedShift,
+    distribution_gap,
+    level_shifts,
+    mean_shift,
+    wild_values,
+)
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.schema.accumulators import SMALLEST_DATE
-from imbalance_plugin.columns.values import LARGEST_AVERAGED
+from imbalance_plugin.columns.schema.proposals import proposal
+from imbalance_plugin.drift.moving_columns import moving_columns
+from imbalance_plugin.drift.series import FEWEST_PERIODS
 from imbalance_plugin.errors import listed
 from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import (
-    PRECISION,
-    are_numbers,
     cells,
-    cumulative_shares,
-    distance,
-    same_precision,
-    standardized_gap,
     uncovered,
 )
-from imbalance_plugin.profile.history import FEWEST_PERIODS
-from imbalance_plugin.profile.profile import shown_value
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.stats import shares as stats
-from imbalance_plugin.stats.shares import Share
 
-_BEYOND_DOUBT = 1e-9
-_FEWEST_GROUPS = 5
-_A_FEW = 0.1
-# Rare shares are compared as ratios, and this one counts as much as the default floor.
-_RARE_RATIO, _DEFAULT_FLOOR = 3, 0.1
+_BEYOND_DOUBT = 1e-9  # No correction for the number of tests makes such a p-value doubtful.
+_FEWEST_GROUPS = 5  # With fewer independent rows, no test can reach the 1% level.
 # A shift of d standard deviations makes a distance of about half of d, or less.
 _DISTANCE_A_DEVIATION = 0.5
 _REMEDY = (
@@ -60,91 +55,72 @@ _BY_PERIOD = (
     f"of {FEWEST_PERIODS} periods or more."
 )
 
-_MOST_LEVELS = 50
-
 
 class CovariateShift(SummaryCheck):
     """A feature is distributed differently than in the reference."""
 
     yields_to = ("segment_coverage", "broken_key")
-    floors: ClassVar = {"covariate_shift": 0.1, "covariate_distance": 0.05}
+    floors: ClassVar = {"covariate_shift": DEFAULT_FLOOR, "covariate_distance": 0.05}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        if not subject.shared(their_summary).rows:
+        if not subject.shared(reference_summary).rows:
             subject.skip("The reference has no rows.")
             return
+        broken = {x.column: x for x in violation_findings(subject, "covariate_shift")}
+        if subject.shared(history_of) is not None:
+            yield from broken.values()
+            return
+        # The share of the rows that break a constraint is the distance that they make.
+        least = subject.given_floors.get("covariate_distance", 0)
+        broken = {name: each for name, each in broken.items() if each.evidence["share"] > least}
         compared = subject.shared(feature_pairs)
         _note_limits(subject, compared)
-        history = subject.shared(their_summary).history
         # A history that is still short can tell the month from a measurement.
-        compared = {
-            name: pair
+        history = subject.shared(reference_summary).history
+        moving = moving_columns(history, math.inf) if history else set()
+        found = [
+            finding
             for name, pair in compared.items()
-            if not (history and history.follows_the_clock(name) and pair[0].has_values)
-        }
-        if subject.shared(history_of) is not None:
-            yield from _by_history(subject, compared)
-            return
-        found = [finding for pair in compared.values() for finding in _judge(subject, *pair)]
+            if not (name in moving and pair[0].has_values)
+            for finding in _judge(subject, *pair)
+        ]
         for finding in sorted(found, key=lambda each: -_size(each)):
             pair = compared[str(finding.column)]
             subject.log.shifts[finding.column] = functools.partial(shift_chart, finding, *pair)
-            yield finding
+            if (constraint := broken.pop(finding.column, None)) is None:
+                yield finding
+            elif finding.severity == "error":
+                yield replace(finding, rows=constraint.rows)
+            else:  # The broken constraint says best what happened, and in which rows.
+                evidence = {**constraint.evidence, **finding.evidence}
+                yield replace(constraint, evidence=evidence)
+        yield from (each for name, each in broken.items() if name not in moving)
 
 
-def _by_history(subject: Subject, compared: dict[str, tuple[Column, Column]]) -> Iterator[Finding]:
-    """Add what no statistic of a period shows: new spellings, and a few wild values."""
-    found = {each.column: each for each in unusual(subject, "covariate_shift")}
-    floor = subject.given_floors.get("covariate_shift", 0)
-    for name, (current, reference) in compared.items():
-        if spelling := respelling(current, reference, subject.shared(history_of)):
-            first = found.get(name) or Finding(
-                severity="error", column=name, message="", remedy=_REMEDY, bias=True
-            )
-            evidence = {**first.evidence, "statistic": "spelling"}
-            found[name] = replace(
-                first, message=f"{spelling} {first.message}".strip(), evidence=evidence
-            )
-        elif reference.levels is None and (
-            name not in found or found[name].evidence["statistic"] == "quantile"
-        ):
-            for shift in wild_values(current, reference):
-                # Many such values are a drift, which the periods have found to be usual.
-                is_few = shift.evidence["share"] < _A_FEW
-                is_sure = shift.p_value < _BEYOND_DOUBT and shift.difference > floor
-                if is_few and is_sure and not _only_moved_on(subject, reference):
-                    subject.log.histories.pop(name, None)
-                    found[name] = Finding(
-                        severity="error",
-                        column=name,
-                        message=f"Column {name!r} {shift.words} in the reference.",
-                        remedy=_REMEDY,
-                        evidence=_evidence(shift),
-                        bias=True,
-                    )
-    yield from found.values()
-
-
-def _only_moved_on(subject: Subject, reference: Column) -> bool:
-    """Tell a counter or a date, which differs from table to table as it should.
+def _only_moved_on(subject: Subject, current: Column, reference: Column) -> bool:
+    """Return whether it is a counter, a batch's id or a date, which differs in each table.
 
     A reference that is small, or was stored by 0.2.0, may have read it as a feature.
     """
+    if current.levels and reference.levels and current.has_values:
+        is_all_new = not current.levels.counts.keys() & reference.levels.counts.keys()
+        if is_all_new and proposal(current.name) == "identifier":
+            return True
     numbers = reference.numbers
     never_repeats = numbers is not None and numbers.whole and not numbers.repeats
     may_be_dates = numbers is not None and numbers.knots.max() >= SMALLEST_DATE
     if not (never_repeats or may_be_dates or reference.dtype in TEXT):
         return False
-    current = subject.readings[reference.name]
-    is_time = current.is_time and not reference.dtype.is_temporal()
+    inferred = subject.readings[reference.name]
+    is_time = inferred.is_time and not reference.dtype.is_temporal()
     return reference.kind != "carried" and (
-        is_time or (never_repeats and current.identifies == "rows")
+        is_time or (never_repeats and inferred.identifies == "rows")
     )
 
 
 def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -> None:
     reference, options = reference_of(subject), subject.options
-    known = subject.shared(their_summary).columns
+    known = subject.shared(reference_summary).columns
     unlike = [
         name
         for name in reference.features
@@ -171,7 +147,7 @@ def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -
         subject.note("found no feature to compare with the reference")
     elif not compared.keys() & known.keys():
         subject.skip("No column in features= can be compared with the reference.")
-    for current, _ in compared.values() if options.group and not subject.shared(history_of) else ():
+    for current, _ in compared.values() if options.group else ():
         if FEW_ROWS <= current.rows < _FEWEST_GROUPS * current.design_effect:
             subject.skip(
                 f"Nearly all rows are in a few groups of {listed(options.group)}, so they tell "
@@ -210,8 +186,8 @@ def _judge(subject: Subject, current: Column, reference: Column) -> Iterator[Fin
         subject.options.floors["covariate_distance"],
     )
     large = [shift for shift in shifts if shift.size > floor]
-    if (large or gap.effect > gap_floor) and _only_moved_on(subject, reference):
-        subject.note(f"left out {current.name!r}, which holds dates or numbers the rows")
+    if (large or gap.effect > gap_floor) and _only_moved_on(subject, current, reference):
+        subject.note(f"left out {current.name!r}, which holds dates or new identifiers")
         return
     subject.tested([gap.p_value, *(shift.p_value for shift in shifts)])
     subject.compared(
@@ -263,157 +239,3 @@ def _evidence(shift: StandardizedShift | None) -> dict[str, Any]:
 def _size(finding: Finding) -> float:
     difference = abs(finding.evidence.get("standardized_difference", 0))
     return float(max(difference, finding.evidence["distance"] / _DISTANCE_A_DEVIATION))
-
-
-@dataclass(frozen=True)
-class StandardizedShift:
-    """A standardized difference, with its standard error, and how to say it."""
-
-    difference: float
-    error: float
-    p_value: float
-    words: str
-    evidence: dict[str, Any]
-    ratio: float = 1
-
-    @property
-    def size(self) -> float:
-        """What counts toward the floor. A rare share hardly differs in deviations."""
-        return max(abs(self.difference), _DEFAULT_FLOOR * math.log(self.ratio, _RARE_RATIO))
-
-
-@dataclass(frozen=True)
-class DistributionGap:
-    """The ``distance`` of two whole distributions, and how to say where it lies.
-
-    ``effect`` is the part of it that neither chance in many levels nor rounding explains, and
-    ``at_most`` is the upper end of its interval.
-    """
-
-    distance: float
-    effect: float
-    at_most: float
-    p_value: float
-    words: str
-
-
-def mean_shift(current: Column, reference: Column) -> list[StandardizedShift]:
-    """Compare the means by a t-test, if both sides have numbers enough."""
-    if current.numbers is None or reference.numbers is None:
-        return []
-    first, second = moments = [numbers.moments for numbers in same_precision(current, reference)]
-    if min(first.count, second.count) < 2:
-        return []
-    if current.dtype.is_numeric():
-        words = f"has a mean of {first.mean:,.6g}, against {second.mean:,.6g}"
-    else:
-        words = f"is {'higher' if first.mean > second.mean else 'lower'} on average than"
-    found = standardized_gap(moments, [column.design_effect for column in (current, reference)])
-    return [StandardizedShift(*found, words, {"mean": first.mean, "reference_mean": second.mean})]
-
-
-def level_shifts(current: Column, reference: Column) -> list[StandardizedShift]:
-    """Compare the share of null, and that of each of a category's commonest levels."""
-    table = cells(current, reference)
-    places = [at for at, level in enumerate(table.levels) if at < _MOST_LEVELS or level is None]
-    if not places:
-        return []
-    levels = [table.levels[at] for at in places]
-    named = may_name_either(levels, current, reference)
-    words = [
-        f"is {segment_name(level) if may else WITHHELD}"
-        for level, may in zip(levels, named, strict=True)
-    ]
-    shares = [
-        Share(counts[places], column.rows, column.design_effects(levels))
-        for counts, column in ((table.current, current), (table.reference, reference))
-    ]
-    evidence = [{"value": level} if may else {} for level, may in zip(levels, named, strict=True)]
-    ratios = stats.fold_change(stats.ratio(*((each.hits + 1) / each.rows for each in shares)))
-    is_rare = np.maximum(*(each.value for each in shares)) < _A_FEW / 2
-    return [
-        replace(shift, ratio=ratio)
-        for shift, ratio in zip(
-            _share_shifts(shares, words, evidence), np.where(is_rare, ratios, 1), strict=True
-        )
-    ]
-
-
-def wild_values(current: Column, reference: Column) -> list[StandardizedShift]:
-    """Compare the share that is infinite, or outside the reference's range by over its width.
-
-    A few such values hardly move the distribution, and they widen the error of the mean as much as
-    they move it.
-    """
-    if current.numbers is None or reference.numbers is None:
-        return []
-    sides = same_precision(current, reference)
-    finite = sides[1].knots[np.abs(sides[1].knots) < LARGEST_AVERAGED]
-    if len(finite) < 2:
-        return []
-    limits = finite[[0, -1]] + np.ptp(finite) * np.array([-1, 1])
-    counts = [round(numbers.count_outside(*limits)) for numbers in sides]
-    if counts[0] * reference.rows <= counts[1] * current.rows:
-        return []
-    shares = [
-        Share(np.array([count]), column.rows, np.array([column.design_effect]))
-        for count, column in zip(counts, (current, reference), strict=True)
-    ]
-    evidence = {"reference_range": reference.blur(finite[[0, -1]])}
-    low, high = (shown_value(value, reference.dtype) for value in evidence["reference_range"])
-    return _share_shifts(shares, [f"is far outside {low} to {high}"], [evidence])
-
-
-def _share_shifts(
-    shares: list[Share], words: list[str], evidence: list[dict[str, Any]]
-) -> list[StandardizedShift]:
-    """Compare our shares of some kinds of rows with the reference's."""
-    first, second = (share.value for share in shares)
-    spread = np.sqrt((first * (1 - first) + second * (1 - second)) / 2)
-    differences = (first - second) / np.where(spread > 0, spread, 0.5)
-    errors = np.sqrt(sum(share.design_effect / share.rows for share in shares))
-    p_values = stats.two_share_test(*shares)
-    return [
-        StandardizedShift(
-            differences[at],
-            errors[at],
-            p_values[at],
-            f"{words[at]} in {percent(first[at])} of the rows, against {percent(second[at])}",
-            {**evidence[at], "share": first[at], "reference_share": second[at]},
-        )
-        for at in range(len(words))
-    ]
-
-
-def distribution_gap(current: Column, reference: Column) -> DistributionGap:
-    """Test the distance. No single value can move it by more than one row's share.
-
-    The p-value is the tail bound of Kolmogorov and Smirnov's test. For categories it is
-    McDiarmid's, on the distance beyond what chance gives on average.
-    """
-    found = distance(current, reference)
-    variance = sum(column.design_effect / column.rows for column in (current, reference))
-    if are_numbers(current, reference):
-        is_exact = all(numbers.is_exact for numbers in same_precision(current, reference))
-        # Thinned curves are a little apart even where their rows are alike.
-        by_chance, words = 0.0 if is_exact else PRECISION, _widest_gap(current, reference)
-        effect = found if found > by_chance else 0.0
-    else:
-        table = cells(current, reference)
-        shares = (table.current + table.reference) / (current.rows + reference.rows)
-        by_chance = float(np.sqrt(shares * (1 - shares).clip(0) * variance).sum() / 2)
-        effect = math.sqrt(max(found**2 - by_chance**2, 0))
-        words = f"{percent(found)} of the rows would need another value to match"
-    p_value = min(1.0, 2 * math.exp(-2 * max(found - by_chance, 0) ** 2 / variance))
-    return DistributionGap(found, effect, found + stats.Z * math.sqrt(variance) / 2, p_value, words)
-
-
-def _widest_gap(current: Column, reference: Column) -> str:
-    values, current_shares, reference_shares = cumulative_shares(current, reference)
-    gaps = np.abs(current_shares - reference_shares)
-    line, at = np.unravel_index(gaps.argmax(), gaps.shape)
-    value = shown_value(blurred_for_both(values[[at]], current, reference)[0], reference.dtype)
-    return (
-        f"{percent(current_shares[line, at])} of the rows are {'at most' if line else 'below'} "
-        f"{value}, against {percent(reference_shares[line, at])}"
-    )

@@ -14,9 +14,11 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
-from imbalance_plugin.audit.phrases import every_column_but, percent
+from imbalance_plugin.audit.judgement import violation_findings
+from imbalance_plugin.audit.reference import SummaryCheck
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.phrases import every_column_but, percent
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.related.chance_duplicates import (
@@ -38,14 +40,27 @@ _FEW_PAIRS = 5
 _NEGLIGIBLE_CHANCE = 0.05
 
 
+class NewDuplicates(SummaryCheck):
+    """More rows repeat each other than in the reference."""
+
+    floors: ClassVar = {"duplicate_rows": LEAST_SHARE}
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        return violation_findings(subject, "duplicate_rows")
+
+
 class DuplicateRows(Check):
     """More rows of a class repeat each other than chance explains."""
 
     needs = ("features",)
     needs_target = False
     floors: ClassVar = {"duplicate_rows": LEAST_SHARE}
+    _stand_in = NewDuplicates
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
+        if unusual := list(violation_findings(subject, "duplicate_rows")):
+            yield from unusual
+            return
         floor = subject.options.floors["duplicate_rows"]
         if found := unexplained_duplicates(subject, floor, conflicting=False):
             p_value, evidence = found

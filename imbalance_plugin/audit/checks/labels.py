@@ -8,22 +8,17 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.audit.baselines import (
-    as_in_reference,
-    baselines,
-    class_shares,
-    history_of,
-    level_counts,
-    their_column,
-)
-from imbalance_plugin.audit.phrases import class_sizes, percent, times
-from imbalance_plugin.audit.unusual import unusual, with_code
+from imbalance_plugin.audit.baselines import baselines, class_shares, level_counts
+from imbalance_plugin.audit.judgement import history_findings
+from imbalance_plugin.audit.reference import as_in_reference, history_of, reference_column
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.labels import binning_advice
 from imbalance_plugin.columns.roles import group_key, lacks_group
 from imbalance_plugin.columns.values import commonest_first
 from imbalance_plugin.describe.distribution import level
+from imbalance_plugin.drift.statistics.levels import is_one_of
 from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.phrases import class_sizes, percent, times
 from imbalance_plugin.plugin_api.check import Check, Finding, Severity
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.settings import FEW_ROWS
@@ -114,11 +109,11 @@ class MissingClass(Check):
                 remedy=_MISSING_CLASS_REMEDY,
                 evidence={"labels": absent, "source": "classes"},
             )
-        yield from unusual(subject, "missing_class")
+        yield from history_findings(subject, "missing_class")
         for baseline in subject.shared(baselines):
             # A class can only be missing by having too few rows, so the test is one-sided.
             p_values = baseline.p_values / 2
-            for label, share, p in zip(baseline.labels, baseline.theirs, p_values, strict=True):
+            for label, share, p in zip(baseline.labels, baseline.expected, p_values, strict=True):
                 if share and label not in subject.counts and label not in absent:
                     yield _missing_class_finding(subject, baseline.source, label, share, p)
 
@@ -161,14 +156,13 @@ class UnexpectedClass(Check):
                 allowed[baseline.source] = set(baseline.labels)
 
         unreported = dict(subject.counts)
+        unusual = list(history_findings(subject, "unexpected_class"))
         for source, known in allowed.items():
             unexpected = {
                 label: unreported.pop(label) for label in [*unreported] if label not in known
             }
             if unexpected:
-                is_error = source == "classes" or (
-                    source == "reference" and bool(with_code(subject, "unexpected_class"))
-                )
+                is_error = source == "classes" or (source == "reference" and bool(unusual))
                 yield Finding(
                     severity="error" if is_error else "warning",
                     column=subject.target,
@@ -180,7 +174,10 @@ class UnexpectedClass(Check):
                         "counts": [*unexpected.values()],
                         "source": source,
                     },
+                    rows=is_one_of(subject.schema, subject.target, list(unexpected)),
                 )
+        if len(unreported) == len(subject.counts):  # The labels have come before, but seldom.
+            yield from unusual
         yield from _new_in_test(subject)
 
 
@@ -214,12 +211,12 @@ class NullLabels(Check):
     counts_only = True
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        if found := list(unusual(subject, "null_labels")):
+        if found := list(history_findings(subject, "null_labels")):
             yield from found
         elif count := subject.rows - subject.labelled:
             target, share = subject.target, count / subject.rows
             nans = f".drop_nans({name_code(target)})" if subject.schema[target].is_float() else ""
-            known = their_column(subject, target)
+            known = reference_column(subject, target)
             reference_share = known.nulls / known.rows if known and known.rows else 0
             yield Finding(
                 severity="info"
@@ -393,4 +390,6 @@ def _groups(target: str, group: Sequence[str], enough: int, batch: pl.DataFrame)
 
 
 def _has_history(subject: Subject) -> bool:
-    return subject.shared(history_of) is not None and bool(their_column(subject, subject.target))
+    return subject.shared(history_of) is not None and bool(
+        reference_column(subject, subject.target)
+    )

@@ -16,9 +16,9 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array, Ints
 from imbalance_plugin.audit.checks.related_rows import copied_rows
-from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns.dtypes import is_category, is_measurable
 from imbalance_plugin.options import random_stream
+from imbalance_plugin.phrases import percent
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.stats import shares as stats

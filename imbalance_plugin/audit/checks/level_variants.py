@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from imbalance_plugin.audit.baselines import their_column
 from imbalance_plugin.audit.checks.disclosure import may_report
-from imbalance_plugin.audit.phrases import percent
+from imbalance_plugin.audit.reference import reference_column
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.errors import counted, listed
+from imbalance_plugin.phrases import percent
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.table.names import column_code, series
@@ -57,7 +57,7 @@ def _finding(
         code = f"{column_code(name)}.cast(pl.String).str.strip_chars().str.to_lowercase()"
     including = f", including {'; '.join(map(listed, examples))}" if examples else ""
     # Against a reference, it is the comparison of the levels that reports a new spelling.
-    is_notable = share >= _MIN_SHARE_TO_WARN and their_column(subject, name) is None
+    is_notable = share >= _MIN_SHARE_TO_WARN and reference_column(subject, name) is None
     return Finding(
         severity="warning" if is_notable else "info",
         column=name,

@@ -12,10 +12,9 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints, Mask
-from imbalance_plugin.audit.baselines import as_in_reference, their_column
 from imbalance_plugin.audit.checks.repeated_header import header_rows
 from imbalance_plugin.audit.checks.same_rows import columns_with_same_rows, same_rows_sentence
-from imbalance_plugin.audit.phrases import percent
+from imbalance_plugin.audit.reference import as_in_reference, reference_column
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.placeholders import Placeholders, is_one_of, placeholders_in
 from imbalance_plugin.columns.privacy import on_grid
@@ -25,6 +24,7 @@ from imbalance_plugin.columns.texts import (
     why_numbers_as_text,
 )
 from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.phrases import percent
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.stats import shares as stats
@@ -206,7 +206,7 @@ class NumbersAsText(Check):
         remedy = conversion_to_numbers(rows, list(reasons), saved=True)
         header = subject.shared(header_rows)
         for name, reason in reasons.items():
-            known = their_column(subject, name)
+            known = reference_column(subject, name)
             was_text = known is not None and known.dtype in TEXT and known.has_values
             yield Finding(
                 severity="info" if was_text else "warning",

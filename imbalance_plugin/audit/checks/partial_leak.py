@@ -18,9 +18,9 @@ from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit.checks.disclosure import may_report
 from imbalance_plugin.audit.checks.leaks import value_ranks
 from imbalance_plugin.audit.checks.same_rows import columns_with_same_rows, same_rows_sentence
-from imbalance_plugin.audit.phrases import WITHHELD, percent, segment_name
 from imbalance_plugin.columns.dtypes import is_category, is_measurable
 from imbalance_plugin.errors import quoted
+from imbalance_plugin.phrases import WITHHELD, percent, segment_name
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.stats import shares as stats

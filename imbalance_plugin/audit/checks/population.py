@@ -9,20 +9,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from imbalance_plugin.audit.baselines import (
+from imbalance_plugin.audit.baselines import baselines
+from imbalance_plugin.audit.judgement import history_findings
+from imbalance_plugin.audit.reference import (
     SummaryCheck,
-    baselines,
+    compared_kinds,
+    has_values,
     history_of,
-    our_reading,
     reference_of,
-    their_summary,
+    reference_summary,
     unlike_columns,
+    whole_scan,
 )
-from imbalance_plugin.audit.phrases import percent, segment_name
-from imbalance_plugin.audit.unusual import unusual
 from imbalance_plugin.columns.dtypes import dtype_name
 from imbalance_plugin.columns.privacy import are_common
-from imbalance_plugin.errors import listed, quoted, suggestion
+from imbalance_plugin.drift.statistics.missing import Nulls
+from imbalance_plugin.errors import counted, listed, quoted, suggestion
+from imbalance_plugin.phrases import percent, segment_name
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.column import Column
@@ -30,8 +33,8 @@ from imbalance_plugin.profile.distance import cells
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 
-_MOST_LEVELS = 2000
-_GROSS = 5
+_MOST_LEVELS = 2000  # This bounds the number of exact tests for one segment column.
+_GROSS = 5  # A class rate that is off fivefold is no sampling accident, and the manual says so.
 
 
 class PrevalenceMismatch(Check):
@@ -45,33 +48,33 @@ class PrevalenceMismatch(Check):
         floor = subject.options.floors["prevalence_mismatch"]
         if not subject.shared(baselines):
             subject.skip(f"The reference has no labels in {subject.target!r}.")
-        yield from unusual(subject, "prevalence_mismatch")
+        yield from history_findings(subject, "prevalence_mismatch")
         for baseline in subject.shared(baselines):
             if baseline.source == "reference" and subject.shared(history_of) is not None:
                 continue
-            current, ratios, p_values = baseline.ours, baseline.odds_ratios, baseline.p_values
-            possible = (baseline.theirs > 0) | (current.hits > 0)
+            current, ratios, p_values = baseline.current, baseline.odds_ratios, baseline.p_values
+            possible = (baseline.expected > 0) | (current.hits > 0)
             accounted = not baseline.complete or np.isclose(current.hits.sum(), current.rows, 1e-12)
             within = stats.fold_change(baseline.odds_interval[possible]) < floor
             subject.compared(accounted and within.all())
 
             tested = np.ones(len(ratios), bool)
             if baseline.complete and accounted and len(tested) == 2:
-                tested[baseline.theirs.argmax()] = False  # It mirrors the smaller class.
+                tested[baseline.expected.argmax()] = False  # It mirrors the smaller class.
             subject.tested(p_values[tested])
             # A class with no rows is for missing_class to report.
             effects = np.where(tested & (current.hits > 0), stats.fold_change(ratios), 0)
             for (at,) in stats.strongest_first(effects, floor, p_values):
                 label, share = baseline.labels[at], current.value[at]
                 count, rows = subject.counts[label], subject.labelled
-                is_gross = stats.fold_change(stats.ratio(share, baseline.theirs[at])) >= _GROSS
+                is_gross = stats.fold_change(stats.ratio(share, baseline.expected[at])) >= _GROSS
                 yield Finding(
                     severity="error" if is_gross else "warning",
                     column=subject.target,
                     message=f"Class {quoted(label)} is {percent(share)} of the "
                     f"{'weight' if subject.weights else 'rows'} ({count:,} of {rows:,}"
                     f"{' rows' if subject.weights else ''}), against "
-                    f"the {baseline.source} share of {percent(baseline.theirs[at])}.",
+                    f"the {baseline.source} share of {percent(baseline.expected[at])}.",
                     remedy="Find out how the rows were picked. If it was by class alone, weight "
                     f"them back: .imbalance.with_weights({subject.target!r}, expected=...).",
                     evidence={
@@ -81,7 +84,7 @@ class PrevalenceMismatch(Check):
                         "rows": rows,
                         "share": share,
                         "share_interval": current.interval()[at],
-                        "expected_share": baseline.theirs[at],
+                        "expected_share": baseline.expected[at],
                         "odds_ratio": ratios[at],
                         "odds_ratio_interval": baseline.odds_interval[at],
                     },
@@ -97,7 +100,7 @@ class SegmentCoverage(SummaryCheck):
     floors: ClassVar = {"segment_coverage": 1.25}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        reference, segments = subject.shared(their_summary).columns, subject.options.segments
+        reference, segments = subject.shared(reference_summary).columns, subject.options.segments
         shared = [
             name for name in segments if name in reference and reference[name].levels is not None
         ]
@@ -107,9 +110,9 @@ class SegmentCoverage(SummaryCheck):
             else:
                 subject.skip(f"The reference lacks {listed(lacking)} as a segment.")
         if subject.shared(history_of) is not None:
-            yield from unusual(subject, "segment_coverage")
+            yield from history_findings(subject, "segment_coverage")
             return
-        current = subject.shared(our_reading).summary.columns
+        current = subject.shared(whole_scan).summary.columns
         found = [
             each for name in shared for each in _compare(subject, current[name], reference[name])
         ]
@@ -146,7 +149,7 @@ def _compare(
 
 def _compare_crossed(subject: Subject, names: tuple[str, str]) -> Iterator[Finding]:
     """Compare the combinations of two segments, of which one may be absent though neither is."""
-    sides = subject.shared(our_reading).summary, subject.shared(their_summary)
+    sides = subject.shared(whole_scan).summary, subject.shared(reference_summary)
     first, second = (side.crossing(*names) for side in sides)
     if first is None or second is None:
         return
@@ -216,6 +219,27 @@ class SchemaMismatch(SummaryCheck):
         for name, dtype in subject.shared(unlike_columns).items():
             subject.compared(False)
             yield _mismatch(subject, name, dtype)
+        # To ignore a column's drift is not to do without the column.
+        for name in subject.shared(compared_kinds):
+            is_unwatched = f"covariate_shift:{name}" in subject.options.ignore
+            if is_unwatched and subject.rows and _is_lost(subject, name):
+                yield Finding(
+                    severity="error",
+                    column=name,
+                    message=f"Column {name!r} is null in all {counted(subject.rows)}, and the "
+                    "reference has values.",
+                    remedy="Look for a join that found no match, or a failed cast. If that is as "
+                    f"intended, pass ignore={f'schema_mismatch:{name}'!r} too.",
+                    evidence={"dtype": "Null", "rows": subject.rows},
+                )
+
+
+def _is_lost(subject: Subject, name: str) -> bool:
+    """Return whether a column has no value, though the reference's nulls could not explain that."""
+    nulls = subject.shared(reference_summary).baseline.known(Nulls(name))
+    if not len(nulls) or nulls[-1] == 1 or nulls.mean() ** subject.rows > stats.BEYOND_CHANCE:
+        return False
+    return not has_values(subject, name)
 
 
 def _mismatch(subject: Subject, name: str, reference: str) -> Finding:

@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array
-from imbalance_plugin.audit.baselines import class_clustering, history_of
-from imbalance_plugin.audit.phrases import percent, segment_name
+from imbalance_plugin.audit.baselines import class_clustering
+from imbalance_plugin.audit.reference import history_of
 from imbalance_plugin.columns.periods import period_name, period_start
 from imbalance_plugin.errors import ImbalanceError, counted, quoted
+from imbalance_plugin.phrases import percent, segment_name
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.scan import with_groups

@@ -6,21 +6,27 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from statistics import NormalDist
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from imbalance_plugin.audit.baselines import SummaryCheck, history_of, our_reading, their_summary
-from imbalance_plugin.audit.phrases import WITHHELD, percent
-from imbalance_plugin.audit.unusual import finding_of, unusual, with_code
+from imbalance_plugin.audit.judgement import finding_of, violation_findings, violations_of
+from imbalance_plugin.audit.reference import (
+    SummaryCheck,
+    comparable_statistics,
+    history_of,
+    reference_summary,
+    whole_scan,
+)
 from imbalance_plugin.columns.privacy import on_grid
+from imbalance_plugin.drift.statistic import Statistic
+from imbalance_plugin.drift.statistics.relations import FEWEST_IN_CLASS, ClassMean, Pair
 from imbalance_plugin.errors import listed, quoted
+from imbalance_plugin.phrases import WITHHELD, percent
 from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.distance import standardized_gap
-from imbalance_plugin.profile.history import Statistic
-from imbalance_plugin.profile.measures import class_means
 from imbalance_plugin.profile.pairs import measured_pairs
 from imbalance_plugin.profile.quantile_sketch import Moments
-from imbalance_plugin.profile.relations import FEWEST_IN_CLASS, Strength
+from imbalance_plugin.profile.relations import Strength, class_means
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 
@@ -31,16 +37,18 @@ class DependenceShift(SummaryCheck):
     floors: ClassVar = {"dependence_shift": 0.2}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
-        known = subject.shared(their_summary).relations.pairs
-        pairs = subject.shared(our_reading).measurable(known)
+        known = subject.shared(reference_summary).relations.pairs
+        pairs = comparable_statistics(subject, known)
+        broken: dict[Any, Finding | None]
         if subject.shared(history_of) is None:
-            broken = _broken_pairs(subject, pairs)
+            sample = subject.shared(whole_scan).sample
+            broken = _broken_pairs(subject, [key for key in known if key.can_measure(sample)])
         else:
-            found = sorted(with_code(subject, "dependence_shift"), key=lambda each: -each.effect)
+            found = violations_of(subject, "dependence_shift")
             broken = {each.statistic: None for each in found}
         for name, own in _blamed(broken, pairs):
             finding = broken[own[0]] or finding_of(
-                subject, "dependence_shift", [each for each in found if each.statistic in own], name
+                subject, "dependence_shift", name, [x for x in found if x.statistic in own]
             )
             partners = [key.detail if key.column == name else key.column for key in own]
             of_a_class = len(own) == 1 and subject.options.target in (name, *partners)
@@ -57,13 +65,15 @@ class DependenceShift(SummaryCheck):
             )
 
 
-def _broken_pairs(subject: Subject, pairs: list[Statistic]) -> dict[Statistic, Finding | None]:
+def _broken_pairs(subject: Subject, pairs: list[Pair]) -> dict[Statistic, Finding | None]:
     """Find the pairs that have lost over half their strength, the greatest loss first."""
-    reference, reading = subject.shared(their_summary), subject.shared(our_reading)
-    found = {}
-    for key, current in measured_pairs(reading.sample, subject.options.target, pairs).items():
-        sides = (reference.columns, reading.summary.columns)
-        effects = [max(side[name].clustering.design_effect for name in key[1:]) for side in sides]
+    reference, scan = subject.shared(reference_summary), subject.shared(whole_scan)
+    found: dict[Statistic, Finding] = {}
+    for key, current in measured_pairs(scan.sample, pairs).items():
+        sides = (reference.columns, scan.summary.columns)
+        effects = [
+            max(side[name].clustering.design_effect for name in key.columns) for side in sides
+        ]
         # Two columns may go together only through the class, whose shares may change.
         views = [
             _loss(before, now, effects)
@@ -79,7 +89,12 @@ def _broken_pairs(subject: Subject, pairs: list[Statistic]) -> dict[Statistic, F
                 f"against {before:.2f} in the reference.",
                 remedy="Look for a join on the wrong key, a column that was sorted by itself, or "
                 "a code whose meaning changed.",
-                evidence={"columns": key[1:], key.topic: now, "reference": before, "loss": loss},
+                evidence={
+                    "columns": key.columns,
+                    key.topic: now,
+                    "reference": before,
+                    "loss": loss,
+                },
                 p_value=p_value,
                 bias=True,
             )
@@ -99,13 +114,13 @@ def _blamed(
     left = list(broken)
 
     def blame(name: str) -> tuple[int, int]:
-        whole = sum(name in key[1:] and key not in broken for key in pairs)
-        return sum(name in key[1:] for key in left), -whole
+        whole = sum(name in key.columns and key not in broken for key in pairs)
+        return sum(name in key.columns for key in left), -whole
 
     while left:
-        name = max((name for key in left for name in (key.detail, key.column)), key=blame)
-        yield name, [key for key in left if name in key[1:]]
-        left = [key for key in left if name not in key[1:]]
+        name = max((name for key in left for name in key.columns[::-1]), key=blame)
+        yield name, [key for key in left if name in key.columns]
+        left = [key for key in left if name not in key.columns]
 
 
 class ClassShift(SummaryCheck):
@@ -117,10 +132,11 @@ class ClassShift(SummaryCheck):
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         if subject.shared(history_of) is not None:
-            yield from unusual(subject, "class_shift")
+            yield from violation_findings(subject, "class_shift")
             return
-        reading, known = subject.shared(our_reading), subject.shared(their_summary).relations
-        current = class_means(reading.sample, reading.measurable(known.class_means))
+        scan, known = subject.shared(whole_scan), subject.shared(reference_summary).relations
+        measurable = [key for key in known.class_means if key.can_measure(scan.sample)]
+        current = class_means(scan.sample, measurable)
         found = [
             finding
             for key, moments in current.items()
@@ -133,14 +149,14 @@ class ClassShift(SummaryCheck):
 
 
 def _moved(
-    subject: Subject, key: Statistic, current: Moments, reference: Moments
+    subject: Subject, key: ClassMean, current: Moments, reference: Moments
 ) -> Finding | None:
-    _, name, (label, level) = key
+    name, (label, level) = str(key.column), key.detail
     if min(current.count, reference.count) < FEWEST_IN_CLASS:
         return None
     columns = [
         side.columns[name]
-        for side in (subject.shared(our_reading).summary, subject.shared(their_summary))
+        for side in (subject.shared(whole_scan).summary, subject.shared(reference_summary))
     ]
     # Within a class, the rows of a group may be more alike than in the whole table.
     effects = [column.clustering.group_size for column in columns]

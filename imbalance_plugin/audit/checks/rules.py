@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns.rules.user_rules import UserRule
 from imbalance_plugin.errors import counted
+from imbalance_plugin.phrases import percent
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 
@@ -26,6 +26,8 @@ class BrokenRule(Check):
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         rules = subject.options.rules
+        if not rules:
+            return
         count = functools.partial(_count_breaches, list(rules.values()))
         totals = np.sum(list(subject.table.map_batches(count)), axis=0).tolist()
         for (name, rule), rows in zip(rules.items(), totals, strict=True):

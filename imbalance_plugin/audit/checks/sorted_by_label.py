@@ -8,8 +8,8 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.audit.baselines import history_of, their_column
 from imbalance_plugin.audit.checks.related_rows import inferred_groups
+from imbalance_plugin.audit.reference import history_of, reference_column
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.plugin_api.check import Check, Finding
@@ -73,7 +73,7 @@ class SortedByLabel(Check):
                 where = f"mostly toward the {'end' if lean[at] > 0 else 'start'} of the table"
             # Rows that are compared with earlier labelled rows come in the order of their source,
             # and are on their way to a model, not to a split.
-            is_routine = subject.shared(history_of) or their_column(subject, subject.target)
+            is_routine = subject.shared(history_of) or reference_column(subject, subject.target)
             yield Finding(
                 severity="info" if is_routine else "warning",
                 column=subject.target,

@@ -14,13 +14,13 @@ from imbalance_plugin.audit.checks.duplicates import (
     duplicates,
     rows_with_hashes,
 )
-from imbalance_plugin.audit.phrases import percent
 from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.dtypes import TEXT, comparable
 from imbalance_plugin.columns.schema.identifiers import normalized_id
 from imbalance_plugin.columns.schema.times import time_axis
 from imbalance_plugin.errors import counted, listed
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.phrases import percent
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.related.duplicates import canonical, find_duplicates, row_hash

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime, timedelta
 from typing import Any
 
+import polars as pl
+
+from imbalance_plugin.columns.values import LARGEST
 from imbalance_plugin.errors import counted, listed, quoted
 
 WITHHELD = "one value, which a report may not name,"
@@ -27,6 +32,20 @@ def times(ratio: Any) -> str:
 def multiple(ratio: float) -> str:
     """Format a ratio as ``60 times`` or ``1/60 of``."""
     return f"{times(ratio)} times" if ratio > 1 else f"1/{times(1 / ratio)} of"
+
+
+def shown_value(value: float, dtype: pl.DataType) -> str:
+    """Write one of a column's numbers as the user knows it, which may be a date or a time."""
+    with suppress(OverflowError):
+        if dtype == pl.Date:
+            return str(date(1970, 1, 1) + timedelta(days=value))
+        if dtype == pl.Datetime:
+            return f"{datetime(1970, 1, 1) + timedelta(seconds=value):%Y-%m-%d %H:%M:%S}"
+        if dtype.is_temporal():
+            return str(timedelta(seconds=value))
+    if abs(value) >= LARGEST:
+        return str(value * math.inf)
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
 
 
 def class_sizes(counts: Mapping[Any, int], most: int = 5, *, noun: str = "row") -> str:

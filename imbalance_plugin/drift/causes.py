@@ -1,0 +1,70 @@
+"""Tell which violations are only effects of another.
+
+An airport that is missing also changes the number of rows, the carriers and the distances. The
+person on call should read that once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+from imbalance_plugin.drift.statistic import Cause, Violation
+from imbalance_plugin.drift.statistics.duplicates import Repeats
+from imbalance_plugin.drift.statistics.missing import Nulls
+from imbalance_plugin.drift.statistics.numbers import GeometricMean
+
+Links = Collection[frozenset[str]]
+"""The pairs of columns that go together in the reference."""
+
+# These change which rows there are, and so can move any column.
+_OF_THE_MIX = {
+    Cause.EXTRA_ROWS,
+    Cause.DUPLICATES,
+    Cause.LOST_SOURCE,
+    Cause.MISSING_ROWS,
+    Cause.TIME_OF_DAY,
+}
+_NEARLY = 0.2  # Two figures within this part of each other are taken to have one cause.
+
+
+def rank(violation: Violation) -> tuple[int, float]:
+    """Return a key that puts likely causes before their effects."""
+    if violation.cause == Cause.LOST_SOURCE:
+        return violation.cause, -violation.limit.usual
+    if violation.cause == Cause.WHOLE_COLUMN and not isinstance(violation.statistic, GeometricMean):
+        return violation.cause, -math.inf
+    if isinstance(violation.statistic, Repeats):  # A default in place of an id repeats too.
+        return violation.cause, 0
+    # Two levels mirror each other, and the smaller one tells it better.
+    smaller_first = 1 - violation.limit.usual / 100 if violation.statistic.topic == "level" else 1
+    return violation.cause, -violation.excess * smaller_first
+
+
+def explains(cause: Violation, effect: Violation, links: Links) -> bool:
+    if cause.at != effect.at:
+        return False
+    if isinstance(cause.statistic, Nulls) and isinstance(effect.statistic, Nulls):
+        return math.isclose(cause.figure, effect.figure, rel_tol=_NEARLY)
+    if effect.cause == Cause.DUPLICATES:  # Rows also become equal when a column loses its values.
+        return cause.cause != Cause.DAMAGED_ROWS or isinstance(cause.statistic, Repeats)
+    if isinstance(effect.statistic, Repeats) and cause.cause == Cause.EXTRA_ROWS:
+        return True
+    if are_swapped(cause, effect):
+        return True
+    if effect.cause < Cause.LOST_SOURCE:  # No change in the mix of rows would cause it.
+        return False
+    one, other = cause.statistic.columns, effect.statistic.columns
+    is_linked = any(a == b or frozenset([a, b]) in links for a in one for b in other)
+    return cause.cause in _OF_THE_MIX or is_linked
+
+
+def are_swapped(first: Violation, second: Violation) -> bool:
+    """Return whether each of two columns has the geometric mean that is usual for the other."""
+    return all(
+        isinstance(one.statistic, GeometricMean)
+        and one.statistic != other.statistic
+        and other.limit.least_seen / (1 + _NEARLY) < one.figure
+        and one.figure < other.limit.most_seen * (1 + _NEARLY)
+        for one, other in ((first, second), (second, first))
+    )
