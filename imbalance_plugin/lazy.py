@@ -8,7 +8,9 @@ batches while the query runs (see `streamed`).
 
 A plan that reads its input three times would run the previous step's plan three times, and a chain
 of steps would take exponential time. So each *run*, which is one collect or sink, caches its plans.
-The cache is kept in a context variable, and another collect reads the data afresh.
+The cache is kept in a context variable, and another collect reads the data afresh. Where one step
+directly follows another, it also takes that step's plan (`planned`) and its stream (`batches`)
+without a query in between. Otherwise each read would start one nested query for each earlier step.
 
 The module also finds the files that a query reads (`scans_of`) and writes (`sink_paths`), so that a
 step never overwrites its own input.
@@ -60,6 +62,8 @@ _Sink = str | pl.PartitionBy | Callable[[], pl.LazyFrame | None]
 OUR_NAME = "imbalance"
 
 _UNGUARDED = "_imbalance_unguarded"
+_STEP = "_imbalance_step"
+_STREAM = "_imbalance_stream"
 _FOLDERS = "_imbalance_sink_folders"
 _HEADER_BYTES = 79  # "DSL_VERSION", two version numbers and a hash of the format.
 _FALLBACK_BATCH_ROWS = 2**17  # About the size of a batch of Polars' streaming engine.
@@ -90,11 +94,21 @@ def deferred(
     if CAN_STREAM:
         # A union buffers some hundred MB, and our own reads need no guard.
         arguments = tuple(getattr(each, _UNGUARDED, each) for each in arguments)
-        return _named_step(name, schema, functools.partial(plan, *arguments)).lazy()
+        step = _named_step(name, schema, functools.partial(plan, *arguments))
+        result = step.lazy()
+        vars(result)[_STEP] = step
+        return result
     _warn_of_fallback()
     one_row = pl.LazyFrame({"row": [0]})
-    step = functools.partial(_on_polars_thread, _in_memory, plan, arguments)
-    return one_row.map_batches(step, schema=schema)
+    whole = functools.partial(_on_polars_thread, _in_memory, plan, arguments)
+    return one_row.map_batches(whole, schema=schema)
+
+
+def planned(frame: pl.LazyFrame) -> pl.LazyFrame:
+    """From a plan, return the plan of the step that gave this very frame, or else the frame."""
+    step: _LazyStep | None = getattr(frame, _STEP, None)
+    run = _run.get()()
+    return frame if step is None or run is None else step.plan_in(run)
 
 
 def step_name(method: str, target: object = None, seed: int | None = None) -> str:
@@ -239,13 +253,19 @@ def _python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]
             for part in batch.iter_slices(rows):
                 yield part[wanted] if wanted else part.drop("*")
 
-    return register_io_source(source, schema=schema, explain_name=OUR_NAME)
+    frame = register_io_source(source, schema=schema, explain_name=OUR_NAME)
+    vars(frame)[_STREAM] = read
+    return frame
 
 
 def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Generator[pl.DataFrame]:
     """Yield a frame's rows in order, holding a few batches at most. A DataFrame is one batch."""
     if isinstance(frame, pl.DataFrame):
         yield frame if columns is None else frame[list(columns)]
+        return
+    if read := getattr(frame, _STREAM, None):
+        names = list(frame.collect_schema() if columns is None else columns)
+        yield from joined(batch[names] for batch in read(names, None, None) if batch.height)
         return
     query = frame if columns is None else frame.select(pl.selectors.by_name(columns))
     if not CAN_STREAM:
@@ -486,12 +506,16 @@ class _LazyStep(LazyFrameResolver):
         weakref.finalize(resolve, _plans_asked_for.discard, key)  # Polars may never call it.
         return resolve
 
+    def plan_in(self, run: _Run) -> pl.LazyFrame:
+        """Return the result of the plan, which is called once in each run."""
+        if self._key not in run.plans:
+            run.plans[self._key] = self._plan()
+        return run.plans[self._key]
+
     def _resolve(self, sinks: list[_Sink], limit: int | None) -> tuple[pl.LazyFrame, Any]:
         is_last, run = _run.get()() is None, _run.get()() or _Run(sinks)
-        if self._key not in run.plans:
-            _run.set(weakref.ref(run))
-            run.plans[self._key] = self._plan()
-        result = run.delivered(run.plans[self._key], limit) if is_last else run.plans[self._key]
+        _run.set(weakref.ref(run))
+        result = run.delivered(self.plan_in(run), limit) if is_last else self.plan_in(run)
         # Without a version, Polars would reuse the plan of an earlier collect.
         return result, ResolvedLazyFrameProps(version_key=uuid.uuid4().hex)
 

@@ -70,7 +70,7 @@ def _lazily(frame: pl.LazyFrame, requests: list[ResampleRequest]) -> pl.LazyFram
     if len(requests) > 1:
         return _in_memory(frame.collect(), requests).lazy()
     (request,) = requests
-    rows: AnyFrame = frame.with_columns(request.extra_columns)
+    rows: AnyFrame = frame.with_columns(request.extra_columns) if request.extra_columns else frame
     rows = collected(rows) if request.strategy.needs == "all" else rows
     with request.caller.gathering() as warn:
         batch_rows = max(1, capacity.built_cells // row_cells(rows))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.split.request import BINS_ADVICE, SplitRequest
 from imbalance_plugin.split.sizes import CrossTable
 from imbalance_plugin.table.names import series
-from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.table.strata import Strata, count_strata
 from imbalance_plugin.table.table import Table, merged
 
 
@@ -34,16 +34,13 @@ class Classes:
             name: quantile_bins(table, name, asked) if isinstance(asked, int) else asked
             for name, asked in request.bins.items()
         }
-        tables = table.map_batches(functools.partial(_count, request.targets, bins))
-        counts = merged(tables, pl.col("len").sum())
-        keys = counts.drop("len")
-        for name, key in zip(request.targets, keys, strict=True):
+        strata = _strata(table, request.targets, bins)
+        for name, key in zip(request.targets, strata.keys, strict=True):
             if name not in request.bins and key.dtype != pl.List:
-                rows = int(counts["len"].filter(key.is_not_null()).sum())
+                rows = int(strata.counts[key.is_not_null().to_numpy()].sum())
                 advice = BINS_ADVICE if has_order(key.dtype) else "Name another target."
                 distinct = key.drop_nulls().unique().sort()
                 labels.require_categorical(name, distinct, rows, advice, request.caller)
-        strata = Strata(tuple(keys.columns), keys, counts["len"].to_numpy())
         return cls(request.targets, bins, strata)
 
     @property
@@ -94,6 +91,17 @@ class Classes:
 def cross_table(rows: Ints, columns: Ints, shape: tuple[int, int]) -> CrossTable:
     cells = rows.astype(np.int64) * shape[1] + columns
     return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def _strata(table: Table, targets: tuple[str, ...], bins: dict[str, Bins]) -> Strata:
+    """Count the strata, whose columns are those of `_keys`."""
+    if not bins and table.schema[targets[0]] != pl.List:
+        strata, _ = table.once(count_strata, targets)  # Later checks need the same counts.
+        return replace(strata, columns=tuple(strata.keys.columns))
+    tables = table.map_batches(functools.partial(_count, targets, bins))
+    counts = merged(tables, pl.col("len").sum())
+    keys = counts.drop("len")
+    return Strata(tuple(keys.columns), keys, counts["len"].to_numpy())
 
 
 def _keys(targets: tuple[str, ...], bins: dict[str, Bins], batch: pl.DataFrame) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from typing import Any
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import Scan, after_the_rows, batches, deferred, scans_of, sink_paths
+from imbalance_plugin.lazy import Scan, after_the_rows, batches, deferred, planned, scans_of, sink_paths
 from imbalance_plugin.table.repeatable import file_scans, is_repeatable, without_guards
 from imbalance_plugin.table.spool import Spool
 from imbalance_plugin.table.stamps import Stamps
@@ -59,14 +59,14 @@ class FixedInput:
     ) -> pl.LazyFrame:
         """Call ``plan`` on the frame itself if it is safe to read twice, or else on a copy."""
         if self._scans == []:
-            return plan(frame, *arguments)
+            return plan(planned(frame), *arguments)
         with self._lock if self._lasting else contextlib.nullcontext():
             if (stamps := self._current_stamps()) is None:
                 rows = self._read_once(frame, None)
             elif stamps.has_file_within(sink_paths()):
                 rows = self._read_once(frame, stamps)
             else:
-                result = plan(frame, *arguments)
+                result = plan(planned(frame), *arguments)
                 self._require_unchanged(stamps)
                 self._stamps = stamps if self._lasting else None
                 after_the_rows(functools.partial(self._require_unchanged, stamps))

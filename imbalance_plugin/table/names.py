@@ -48,7 +48,9 @@ def selected(frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
     """Keep exactly these columns, in this order."""
     if isinstance(frame, pl.DataFrame):
         return frame[list(names)]
-    return frame.select(pl.selectors.by_name(names))
+    # The same object is returned if possible, since `lazy.batches` reads our own streams faster.
+    is_whole = frame.collect_schema().names() == list(names)
+    return frame if is_whole else frame.select(pl.selectors.by_name(names))
 
 
 def quotient(dividend: pl.Expr, divisor: pl.Expr) -> pl.Expr:
@@ -128,7 +130,9 @@ def collected(frame: AnyFrame) -> pl.DataFrame:
 
 
 def count_rows(frame: AnyFrame) -> int:
-    return int(frame.lazy().select(pl.len()).collect().item())
+    if isinstance(frame, pl.DataFrame):
+        return frame.height
+    return int(frame.select(pl.len()).collect().item())
 
 
 def nan_as_null(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -122,7 +122,9 @@ def _memory_limits() -> Iterator[int]:
 
 def detached(rows: pl.DataFrame) -> pl.DataFrame:
     """Copy text out of its batch, whose buffers a few chosen rows would otherwise keep alive."""
-    if all(dtype.is_numeric() or dtype.is_temporal() for dtype in rows.dtypes):
-        return rows
-    copyable = [name for name, dtype in rows.schema.items() if survives_ipc(dtype)]
+    copyable = [
+        name
+        for name, dtype in rows.schema.items()
+        if not (dtype.is_numeric() or dtype.is_temporal()) and survives_ipc(dtype)
+    ]
     return rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[copyable])))) if copyable else rows

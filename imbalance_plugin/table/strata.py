@@ -25,7 +25,7 @@ from imbalance_plugin.table.table import Table
 
 # Up to here, one comparison for each stratum is faster than a join or a sort.
 _FEW_STRATA = 6
-# From here on, `_counts_of_skewed` repays its fixed cost. Like the above, it affects only speed.
+# From here on, leaving out the commonest value repays its cost. This too affects only speed.
 _MANY_ROWS = 50_000
 
 
@@ -42,8 +42,8 @@ class Strata:
         """Count the strata in one pass over those columns."""
         keys = _keys(frame.collect_schema(), columns)
         names = [key.meta.output_name() for key in keys]
-        if isinstance(frame, pl.DataFrame) and len(keys) == 1 and frame.height > _MANY_ROWS:
-            table = _counts_of_skewed(frame.select(keys).to_series())
+        if isinstance(frame, pl.DataFrame) and len(keys) == 1:
+            table = _value_counts(frame.select(keys).to_series())
         else:
             table = frame.lazy().group_by(keys).len().collect()
         table = table.sort(names, nulls_last=True)
@@ -63,8 +63,9 @@ class Strata:
         dtype = np.min_scalar_type(len(self))
         if keys.width == 1 and len(self) <= _FEW_STRATA:
             codes, matched = np.zeros(batch.height, dtype), 0
+            values, known = keys.to_series(), self.keys.to_series()
             for code in range(len(self)):
-                match = keys.to_series().eq_missing(self.keys.to_series().slice(code, 1))
+                match = values.eq_missing(known.slice(code, 1))
                 matched += int(match.sum())
                 if code:
                     codes += match.to_numpy().view(np.uint8) * np.uint8(code)
@@ -170,9 +171,9 @@ def repeated_positions(times: Ints, batch_rows: int) -> Iterator[Ints]:
         yield positions.repeat(np.diff(reached, prepend=start))
 
 
-def _counts_of_skewed(key: pl.Series) -> pl.DataFrame:
+def _value_counts(key: pl.Series) -> pl.DataFrame:
     """Count values faster than ``group_by``, by not hashing the one that seems the commonest."""
-    if key.dtype.is_nested():
+    if key.dtype.is_nested() or key.len() <= _MANY_ROWS:
         return key.value_counts(name="len")
     commonest = key.gather_every(key.len() // 100).value_counts(sort=True).to_series().head(1)
     others = key.filter(key.ne_missing(commonest))

@@ -117,7 +117,9 @@ class FrameTable(Table):
 
     def map_batches(self, summarize: Callable[[pl.DataFrame], Result]) -> Iterator[Result]:
         stream = batches(self.frame)
-        yield summarize(next(stream, self.schema.to_frame()))
+        first = next(stream, None)
+        yield summarize(self.schema.to_frame() if first is None else first)
+        del first  # A large batch must not stay in memory for the whole pass.
         yield from map(summarize, stream)
 
     def take(self, rows: Ints, columns: Sequence[str]) -> pl.DataFrame:
