@@ -14,6 +14,11 @@ _brief.maxdict = _brief.maxlist = _brief.maxtuple = 12
 _brief.maxstring = _brief.maxother = 200
 
 
+def is_logging() -> bool:
+    """Return whether `log_step` leaves a record, so that a caller can skip preparing one."""
+    return _logger.isEnabledFor(logging.INFO)
+
+
 def log_step(
     method: str, options: Mapping[str, Any], seed: int | None, counts: Mapping[str, Any]
 ) -> None:
@@ -21,7 +26,7 @@ def log_step(
 
     Options that are not in use are left out. Pass no rows, and no values but labels.
     """
-    if not _logger.isEnabledFor(logging.INFO):
+    if not is_logging():
         return
     used = {name: value for name, value in options.items() if _is_in_use(value)}
     call = _pairs(used if seed is None else {**used, "seed": seed})

@@ -182,9 +182,7 @@ class Builder:
         if self.bounds is not None and name in self.bounds:
             ends = series(self.bounds, name)
         elif domain.grid or (self.bins and name == self.bins.column):
-            values = series(self.parents, name)
-            values = values.filter(values.is_finite()) if values.dtype.is_float() else values
-            ends = pl.concat([values.bottom_k(1), values.top_k(1)])
+            ends = _finite_ends(series(self.parents, name))
         else:
             return None
         if len(ends) < 2:
@@ -193,3 +191,11 @@ class Builder:
             return ends
         ordinary = from_float_values(np.array(domain.ordinary_range), ends.dtype)
         return ordinary.zip_with(pl.Series(is_set), ends)
+
+
+def _finite_ends(values: pl.Series) -> pl.Series:
+    """Return the least and the greatest finite value, or no values if there is none."""
+    if values.dtype.is_float():
+        values = values.filter(np.isfinite(values.to_numpy()))
+    places = [place for place in (values.arg_min(), values.arg_max()) if place is not None]
+    return values[np.array(places, np.int64)]

@@ -92,6 +92,8 @@ class ClassSizes:
         keys = zip(*by_values, strict=True) if by_values else [()] * len(labels)
         counts = strata.counts.tolist()
         groups, skipped, sizes, end = [], [], counts.copy(), 0
+        named = request.goal.named
+        known: dict[tuple[Any, ...], list[int]] = {}  # Many small groups have the same counts.
         for key, members in itertools.groupby(keys):
             first, end = end, end + len(list(members))
             last = end - (labels[end - 1] is None)
@@ -101,10 +103,12 @@ class ClassSizes:
                 skipped.append(key)
                 continue
             group = Group(first, key, tuple(labels[first:last]), counts[first:last], [], names)
-            group.sizes = request.goal.sizes(group.labels, group.counts, group.name)
-            sizes[first:last] = group.sizes
+            if (case := (group.labels, *group.counts)) not in known:
+                known[case] = request.goal.sizes(group.labels, group.counts, group.name)
+            sizes[first:last] = group.sizes = known[case]
             groups.append(group)
-            _warn_of_absent(group, request, warn)
+            if named:
+                _warn_of_absent(group, named, warn)
         if skipped:
             warn(
                 "single_class_groups",
@@ -149,7 +153,7 @@ def checked_labels(
     """
     target = strata.columns[-1]
     column = strata.keys.to_series(-1)
-    unlabelled = int(strata.counts[column.is_null().to_numpy()].sum())
+    unlabelled = int(strata.counts[column.is_null().to_numpy()].sum()) if column.has_nulls() else 0
     labelled = int(strata.counts.sum()) - unlabelled
     distinct: pl.Series = column.drop_nulls().unique().sort()
     if not are_bins:
@@ -174,8 +178,8 @@ def checked_labels(
     return labels
 
 
-def _warn_of_absent(group: Group, request: ResampleRequest, warn: Warn) -> None:
-    if absent := [label for label in request.goal.named if label not in group.labels]:
+def _warn_of_absent(group: Group, named: Sequence[Any], warn: Warn) -> None:
+    if absent := [label for label in named if label not in group.labels]:
         warn(
             "class_absent",
             f"counts= names {listed(absent)}, but there are no such rows{group.where}, so none "

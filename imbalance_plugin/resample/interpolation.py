@@ -28,6 +28,7 @@ from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.neighbors.encoding import as_floats
 from imbalance_plugin.neighbors.kernels import current_kernel
 from imbalance_plugin.table.names import series
+from imbalance_plugin.table.ranks import count_reached
 from imbalance_plugin.threads import parallel_map
 
 # The sizes of a thread's block, which change no result. With smaller ones, the threads would spend
@@ -251,7 +252,9 @@ def _positions(name: str, closed_set: pl.Series, values: pl.Series) -> tuple[Flo
 
 def _nearest_in_set(made: Floats, closed_set: pl.Series, values: pl.Series) -> pl.Series:
     positions, _ = _positions("", closed_set, values)
-    return closed_set.gather(np.searchsorted((positions[:-1] + positions[1:]) / 2, made))
+    # A value that lies just halfway goes to the lower member.
+    cuts = np.nextafter((positions[:-1] + positions[1:]) / 2, np.inf)
+    return closed_set[count_reached(cuts, made)]
 
 
 def _missing(values: pl.Series) -> Mask:

@@ -18,7 +18,7 @@ from imbalance_plugin.columns import provenance
 from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.columns.schema.inference import InferredSchema, value_questions
 from imbalance_plugin.errors import Message, Warn, listed
-from imbalance_plugin.log import log_step
+from imbalance_plugin.log import is_logging, log_step
 from imbalance_plugin.neighbors.encoding import Encoding
 from imbalance_plugin.neighbors.settings import searching
 from imbalance_plugin.related.features import infer_features
@@ -35,7 +35,7 @@ from imbalance_plugin.resample.reweighting import weight_factors
 from imbalance_plugin.resample.source import CountedPiece, Held, Source, rescaled
 from imbalance_plugin.resample.strategies.at_random import RandomOver
 from imbalance_plugin.table.strata import Strata
-from imbalance_plugin.table.table import Table
+from imbalance_plugin.table.table import Table, no_rows
 
 _NOTHING_INFERRED = InferredSchema({})
 # If no rows are held, this many are read to look for numbers stored as text.
@@ -94,7 +94,7 @@ class ResamplePlan:
             safeguards.refuse_too_much_memory(table.frame, class_sizes.added_rows, _REMEDY)
         held, of_input = _held_and_inferred(source, request, class_sizes, inferred)
         inferred = of_input
-        empty = request.schema.to_frame()
+        empty = no_rows(table)
         if request.strategy.needs == "counts":
             inferred = _NOTHING_INFERRED
         else:
@@ -123,7 +123,8 @@ class ResamplePlan:
             warn_of_duplicates(
                 builder, recipes, [*request.strata_columns, *inferred.features], warn
             )
-        _log(request, parts, source.strata, decision.sizes)
+        if is_logging():
+            _log(request, parts, source.strata, decision.sizes)
         return cls(source.keeping(decision.kept), factors, recipes, builder, of_input)
 
 

@@ -23,15 +23,21 @@ _STEEP_GROWTH = 20
 
 def refuse_too_many_rows(strata: Strata, added_rows: int, remedy: str) -> None:
     rows = int(strata.counts.sum()) + added_rows
-    most = pl.select(pl.lit(0, pl.get_index_type()).upper_bound()).item()
-    if rows >= most:
+    if rows >= (most := _largest_row_number()):
         raise ImbalanceError(
             f"The result would have {counted(rows)}, and a Polars frame holds {most - 1:,} at "
             f"most. {remedy}."
         )
 
 
+@functools.cache
+def _largest_row_number() -> int:
+    return int(pl.select(pl.lit(0, pl.get_index_type()).upper_bound()).item())
+
+
 def refuse_too_much_memory(frame: pl.DataFrame, added_rows: int, remedy: str) -> None:
+    if not added_rows:
+        return
     # Polars' estimate leaves out the 16 bytes by which each string is referred to.
     row_bytes = frame.estimated_size() / frame.height + 16 * frame.dtypes.count(pl.String())
     require_memory(
@@ -68,17 +74,16 @@ def refuse_dropped_weights(request: ResampleRequest, warn: Warn) -> None:
 
 def check_drastic_changes(group: Group, sizes: Sequence[int], caller: Caller, warn: Warn) -> None:
     """Refuse to lose a class. Warn if a tiny class grows steeply, or if few rows remain at all."""
-    for code, (count, size) in enumerate(zip(group.counts, sizes, strict=True)):
+    for code, size in enumerate(sizes):
         if not size and group.sizes[code]:
             caller.refuse(
                 "class_lost",
-                f"No row is left of {group.name(code)}, which had {count:,}. Use a gentler "
-                "strategy, or grow the class first.",
+                f"No row is left of {group.name(code)}, which had {group.counts[code]:,}. Use a "
+                "gentler strategy, or grow the class first.",
                 warn,
             )
-    steep = [code for code, size in enumerate(sizes) if is_steep(group.counts[code], size)]
-    if steep:
-        warn("steep_growth", _steep_growth_in_group(group, sizes, steep))
+    if any(map(is_steep, group.counts, sizes)):
+        warn("steep_growth", functools.partial(_steep_growth_in_group, group, sizes))
     if 2 * sum(sizes) < sum(group.counts) and max(sizes) < FEW_ROWS:
         warn("heavy_loss", functools.partial(_heavy_loss, group, sizes))  # Often in every group.
 
@@ -94,8 +99,9 @@ def steep_growth(name: str, count: int, size: int, remedy: str) -> str:
     )
 
 
-def _steep_growth_in_group(group: Group, sizes: Sequence[int], steep: Sequence[int]) -> str:
+def _steep_growth_in_group(group: Group, sizes: Sequence[int]) -> str:
     """Describe the smallest of the classes that grew steeply, and count the others."""
+    steep = [code for code, size in enumerate(sizes) if is_steep(group.counts[code], size)]
     first, *others = sorted(steep, key=lambda code: group.counts[code])
     message = steep_growth(group.name(first), group.counts[first], sizes[first], "lower balance=")
     if not others:

@@ -17,7 +17,15 @@ from typing import Any
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import Scan, after_the_rows, batches, deferred, planned, scans_of, sink_paths
+from imbalance_plugin.lazy import (
+    Scan,
+    after_the_rows,
+    batches,
+    deferred,
+    planned,
+    scans_of,
+    sink_paths,
+)
 from imbalance_plugin.table.repeatable import file_scans, is_repeatable, without_guards
 from imbalance_plugin.table.spool import Spool
 from imbalance_plugin.table.stamps import Stamps

@@ -123,12 +123,17 @@ def sample_size(table: Table, columns: Sequence[str]) -> int:
 def row_cells(frame: AnyFrame) -> int:
     """Return the size of a row, in 8-byte numbers. Text and lists are judged by the first rows."""
     schema = frame.collect_schema()
-    cells = sum(getattr(dtype, "size", 1) for dtype in schema.values())
+    cells = fixed_cells(schema)
     if varying := [name for name, dtype in schema.items() if dtype in _VARIABLE_SIZE]:
         first = collected(selected(frame, varying).head(GLANCED_ROWS))
         sizes = row_bytes(first).mean() if first.height else 0
         cells += int(sizes) // _BYTES_STEP * _BYTES_STEP // 8
     return max(1, cells)
+
+
+def fixed_cells(schema: pl.Schema) -> int:
+    """Return the size of a row whose text and lists are short, in 8-byte numbers."""
+    return sum(getattr(dtype, "size", 1) for dtype in schema.values())
 
 
 def row_bytes(rows: pl.DataFrame) -> Ints:

@@ -118,7 +118,7 @@ class FrameTable(Table):
     def map_batches(self, summarize: Callable[[pl.DataFrame], Result]) -> Iterator[Result]:
         stream = batches(self.frame)
         first = next(stream, None)
-        yield summarize(self.schema.to_frame() if first is None else first)
+        yield summarize(no_rows(self) if first is None else first)
         del first  # A large batch must not stay in memory for the whole pass.
         yield from map(summarize, stream)
 
@@ -157,6 +157,11 @@ class SpooledTable(FrameTable):
 
     def read_once(self) -> FrameTable:
         return self
+
+
+def no_rows(table: Table) -> pl.DataFrame:
+    """Return a table's columns without rows. Clearing a DataFrame is far faster than making one."""
+    return table.frame.clear() if isinstance(table.frame, pl.DataFrame) else table.schema.to_frame()
 
 
 def rows_at(frame: AnyFrame, positions: Ints, columns: Sequence[str]) -> pl.DataFrame:

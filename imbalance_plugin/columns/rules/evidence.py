@@ -19,7 +19,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints, Mask, Words
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.samples import MOST_SAMPLED_CELLS, row_cells
+from imbalance_plugin.table.samples import MOST_SAMPLED_CELLS, fixed_cells
 
 # The share of rows that may violate a rule, since real tables have errors. This threshold and the
 # others in this package are set by judgment, unless they give a derivation. None was measured on
@@ -49,7 +49,7 @@ ColumnGetter = Callable[[str], Floats]
 
 def rule_sample_size(schema: pl.Schema) -> int:
     """Return how many rows of a table, or of one class, rules are learned from."""
-    cells = row_cells(schema.to_frame())
+    cells = max(1, fixed_cells(schema))
     return min(capacity.rule_rows, max(_MIN_SAMPLE_ROWS, MOST_SAMPLED_CELLS // cells))
 
 

@@ -253,7 +253,8 @@ class RunningAccumulators:
             seen = self.accumulators[question] = self.accumulators[question].with_rows(values)
             return not seen.is_settled(values.dtype)
 
-        each = parallel_map if rows.height > _SLICE_ROWS // 8 else map
+        # With fewer values than this, starting the threads takes longer than the work.
+        each = parallel_map if rows.height * len(self.open) > 2 * _SLICE_ROWS else map
         self.open = list(itertools.compress(self.open, each(is_still_open, self.open)))
 
 
@@ -295,7 +296,8 @@ def _run_starts(ordered: Words) -> Ints:
 
 def _exact_numbers(column: pl.Series) -> NDArray[Any]:
     """Return a column without nulls for NumPy, whose calls cost far less than those of a Series."""
-    physical = column if column.dtype.is_float() else column.to_physical()
+    is_plain = column.dtype.is_float() or column.dtype.is_integer()
+    physical = column if is_plain else column.to_physical()
     if physical.dtype not in (pl.Int128, pl.UInt128):
         return physical.to_numpy()
     narrow = physical.cast(pl.Int64, strict=False)
@@ -310,9 +312,10 @@ def _are_whole(numbers: NDArray[Any], dtype: pl.DataType) -> bool:
 
 
 def _distinct(column: pl.Series, most: float) -> pl.Series | None:
-    values = column.unique()
-    if len(values) > most:
+    """Return the distinct values of a column of finite numbers in order, unless they are many."""
+    numbers, firsts = np.unique(_exact_numbers(column), return_index=True)
+    if len(numbers) > most:
         return None
-    if values.dtype.is_float():  # Whether 0.0 or -0.0 came first must not matter.
-        values = values.abs().zip_with(values == 0, values)
-    return values.sort()
+    if column.dtype.is_float():  # Adding turns -0.0 into 0.0, so the first zero does not matter.
+        return pl.Series(column.name, numbers + 0.0, column.dtype)
+    return column[firsts]
