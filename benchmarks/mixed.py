@@ -160,9 +160,16 @@ def methods():
         print(f"| {name} | {' | '.join(row)} |")
 
 
-def chain(query, steps):
+def checks_and_samples(query, steps):
     for _ in range(steps // 2):
         query = query.imbalance.check("y", max_ratio=1000).imbalance.sample("y", fraction=0.99)
+    return query
+
+
+def undersamples(query, steps):
+    """The hardest chain: each step reads three times, and through all the steps before it."""
+    for step in range(steps):
+        query = query.imbalance.undersample("y", counts=48_000 - 100 * step)
     return query
 
 
@@ -181,8 +188,11 @@ def lazy():
         share = seconds(lambda: stable_part().filter(one_day).collect())
         share /= seconds(lambda: stable_part().collect())
         print(f"One day of 100 from a stable split: {share:.0%} of the whole [10%]")
-        short, long = (seconds(lambda n=n: chain(scan.head(50_000), n).collect()) for n in (4, 16))
-        print(f"A chain of 16 steps: {long / short:.1f} times as long as one of 4 [5]")
+        for chain in (checks_and_samples, undersamples):
+            steps = partial(chain, scan.head(50_000))
+            short, long = (seconds(lambda n=n, c=steps: c(n).collect()) for n in (4, 16))
+            name = chain.__name__.replace("_", " ")
+            print(f"A chain of 16 {name}: {long / short:.1f} times as long as one of 4 [5]")
 
 
 if __name__ == "__main__":

@@ -54,6 +54,25 @@ def test_a_chain_reads_its_source_linearly_often(step, reads_per_step):
     assert 6 < counted.reads <= 6 * reads_per_step + 1
 
 
+def test_adjacent_steps_start_linearly_many_queries_and_give_the_eager_rows(monkeypatch):
+    def chain(rows, steps):
+        for i in range(steps):
+            rows = rows.imbalance.undersample("y", counts=180 - i, seed=i)
+            rows = rows.imbalance.sample("y", fraction=0.99, seed=i)
+        return rows
+
+    queries, sink_batches = [], pl.LazyFrame.sink_batches
+    monkeypatch.setattr(
+        pl.LazyFrame, "sink_batches", lambda *given: queries.append(1) or sink_batches(*given)
+    )
+    table, counts = blobs(190, 60), []
+    for steps in (2, 4, 6):
+        queries.clear()
+        assert_frame_equal(chain(table.lazy(), steps).collect(), chain(table, steps))
+        counts.append(len(queries))
+    assert 0 < counts[1] - counts[0] == counts[2] - counts[1]
+
+
 def test_each_collect_sees_the_data_of_its_time_while_another_thread_is_planning():
     counted = Counted(blobs(190, 60))
     inner = counted.frame.imbalance.oversample("y")

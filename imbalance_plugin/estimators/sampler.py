@@ -119,7 +119,7 @@ def resampled(
     table: Any, labels: Labels, weights: Floats | None, strategy: Any, options: Mapping[str, Any]
 ) -> Resampled:
     """Resample the result of `containers.checked_table`, with the options of ``resample``."""
-    if len(np.unique(labels)) < 2:
+    if (labels == labels[:1]).all():
         raise ImbalanceError("y has only one class, and rebalancing needs two.")
     has_weights = WEIGHT in getattr(table, "columns", ())
     needs_features = has_weights or reads_features(strategy, options)

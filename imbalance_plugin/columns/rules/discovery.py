@@ -243,11 +243,11 @@ class _RuleFinder:
     def _with_range(self, name: str, domain: Domain) -> Domain:
         """Add the range of the ordinary values, so that no new value drifts toward a point mass."""
         column, masses = self._all.column(name), domain.point_masses
-        others = column[~np.isnan(column) & ~np.isin(column, masses)] if masses else ()
-        if not len(others):
+        if not masses or not len(others := column[~np.isnan(column) & ~np.isin(column, masses)]):
             return domain
-        low = float(min(others)) if min(masses) < min(others) else -math.inf
-        high = float(max(others)) if max(masses) > max(others) else math.inf
+        least, greatest = float(others.min()), float(others.max())
+        low = least if min(masses) < least else -math.inf
+        high = greatest if max(masses) > greatest else math.inf
         return replace(domain, point_masses=tuple(sorted(masses)), ordinary_range=(low, high))
 
     def _relations(

@@ -278,20 +278,19 @@ def _roundings(
         choices = [np.rint(2 * weights) / 2]  # Whole powers, and square roots.
     else:
         choices = [np.rint(weights), *(_to_digits(weights, digits) for digits in (2, 4, 10))]
-    for choice in choices:
+    for choice in dict.fromkeys(tuple(each.tolist()) for each in choices):  # Many round alike.
         # Rounding that moves a weight by over a tenth gives another formula than was fitted.
-        if not choice.all() or (np.abs(choice / weights - 1) > 0.1).any():
+        if not all(choice) or (np.abs(np.divide(choice, weights) - 1) > 0.1).any():
             continue
-        formula = Formula(result, tuple(terms), tuple(choice.tolist()), +is_product, is_product)
+        formula = Formula(result, tuple(terms), choice, +is_product, is_product)
         yield formula
         with np.errstate(all="ignore"):
             undo = np.divide if is_product else np.subtract
             remainders = undo(evidence.column(result), formula.value(evidence.column))
         if len(remainders := remainders[np.isfinite(remainders)]):
+            median = np.median(remainders)[None]
             for digits in (4, 12):
-                yield replace(
-                    formula, constant=_to_digits(np.median(remainders)[None], digits).item()
-                )
+                yield replace(formula, constant=_to_digits(median, digits).item())
 
 
 def _to_digits(values: Floats, digits: int) -> Floats:
@@ -304,11 +303,8 @@ def _verified(evidence: Evidence, formula: Formula, steps: Mapping[str, float]) 
     for name, weight in zip(formula.terms, formula.weights, strict=True):
         if allowed and not formula.is_product:  # Each term may have been rounded on its own.
             allowed += min(steps.get(name, 0) * abs(weight), steps[formula.result]) / 2
-    is_float32 = any(
-        fits_float32(first).all() and (first % 1).any()
-        for name in formula.columns
-        for first in [np.nan_to_num(column(name)[:_FIRST_LOOK_ROWS])]
-    )
+    first = np.nan_to_num([column(name)[:_FIRST_LOOK_ROWS] for name in formula.columns])
+    is_float32 = (fits_float32(first).all(axis=1) & (first != np.floor(first)).any(axis=1)).any()
     # Both limits are well above the rounding error of a float32, or of a float64.
     formula = replace(formula, relative_error=1e-6 if is_float32 else 1e-9)
     residuals = formula.residuals(column)
