@@ -28,6 +28,7 @@ from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api.check import Check, Severity
 from imbalance_plugin.plugin_api.subject import AuditOptions, Subject
 from imbalance_plugin.profile.column import Column
+from imbalance_plugin.profile.fields import marked_columns
 from imbalance_plugin.profile.frequent_items import FrequentItems
 from imbalance_plugin.profile.reference import Reference
 from imbalance_plugin.profile.relations import notable_labels
@@ -227,6 +228,10 @@ def whole_scan(subject: Subject) -> TableScan:
         subject.rows,
         subject.weights,
         [each for each in statistics if each not in subject.options.enforced],
+        marked_columns(
+            [],
+            {n: kind for n, kind in subject.shared(compared_kinds).items() if n in known.columns},
+        ),
     )
     counts = PeriodCounts.of(subject.table, None, subject.shared(notable_classes), 1)
     return scan_like_reference(subject, counts, counts.periods(), measuring)

@@ -12,7 +12,14 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.values import LARGEST
-from imbalance_plugin.drift.measure import Measured, MeasurePlan, RowCounter, RowStatistic, share
+from imbalance_plugin.drift.measure import (
+    Measured,
+    MeasurePlan,
+    PlacedRows,
+    RowCounter,
+    RowStatistic,
+    share,
+)
 from imbalance_plugin.drift.series import PeriodSeries
 from imbalance_plugin.drift.shares import RowShare
 from imbalance_plugin.drift.statistic import Limit, Statistic, Violation, field_of
@@ -42,7 +49,8 @@ class ExpressionCounter(RowCounter):
         self._weights, self._totals = np.zeros(shape), np.zeros(shape)
         self._totals[[each.aggregate != "mean" for each in statistics]] = np.nan
 
-    def add(self, rows: pl.DataFrame, places: Ints, weights: Floats | None) -> None:
+    def add(self, batch: PlacedRows) -> None:
+        rows, places, weights, _ = batch
         # Each field is converted once, however many statistics read it.
         inputs: dict[Any, pl.Expr] = {}
         terms = []
@@ -79,26 +87,34 @@ def _aggregated(
     terms: pl.DataFrame, statistics: Sequence[Any], places: Ints, weights: Floats | None
 ) -> tuple[Ints, Floats, Floats]:
     """Return the periods in a batch, and each term's total and weight of known rows in them."""
-    totals, known = [], []
-    for name, each in zip(terms.columns, statistics, strict=True):
-        term, weight = pl.col(name), pl.col("weight")
-        if each.aggregate == "mean":
-            totals.append((term if weights is None else term * weight).sum())
-        else:
-            totals.append(term.max() if each.aggregate == "max" else term.min())
-        count = term.count() if weights is None else (term.is_not_null() * weight).sum()
-        known.append(count.alias(f"{name} known"))
+    weight = pl.col("weight")
+    wanted = {"all": pl.len() if weights is None else weight.sum()}
+    for values, each in zip(terms, statistics, strict=True):
+        name, term = values.name, pl.col(values.name)
+        if each.aggregate != "mean":
+            wanted[name] = term.max() if each.aggregate == "max" else term.min()
+        elif values.dtype != pl.Boolean or values.any():  # Most conditions hold for no row.
+            wanted[name] = (term if weights is None else term * weight).sum()
+        if values.has_nulls():
+            known = term.count() if weights is None else (term.is_not_null() * weight).sum()
+            wanted[f"{name} known"] = known
     if weights is not None:
         terms = terms.with_columns(weight=weights)
     if places.min() == places.max():
-        periods, found = places[:1], terms.select(*totals, *known)
+        periods, found = places[:1], terms.select(**wanted)
     else:
         keys = pl.Series("period", places)
         keys = keys.set_sorted() if (np.diff(places) >= 0).all() else keys
-        found = terms.with_columns(keys).group_by("period").agg(*totals, *known)
+        found = terms.with_columns(keys).group_by("period").agg(**wanted)
         periods = found.drop_in_place("period").to_numpy()
-    lines = found.to_numpy().astype(float).T
-    return periods, lines[: len(totals)], lines[len(totals) :]
+    lines = dict(zip(wanted, found.to_numpy().astype(float).T, strict=True))
+    names, none = terms.columns[: len(statistics)], np.zeros(len(periods))
+    totals = [lines.get(name, none) for name in names]
+    return (
+        periods,
+        np.array(totals),
+        np.array([lines.get(f"{x} known", lines["all"]) for x in names]),
+    )
 
 
 class SamplingCounter(ExpressionCounter):
@@ -109,15 +125,16 @@ class SamplingCounter(ExpressionCounter):
         self._chance = _SAMPLED_ROWS_A_PERIOD * plan.periods.count / max(plan.rows, 1)
         self._rng = random_stream("sample", 1)
 
-    @property
-    def is_exact(self) -> bool:
-        return self._chance >= 1 and super().is_exact
+    def is_exact(self, statistic: Any) -> bool:
+        return self._chance >= 1 and super().is_exact(statistic)
 
-    def add(self, rows: pl.DataFrame, places: Ints, weights: Floats | None) -> None:
+    def add(self, batch: PlacedRows) -> None:
+        rows, places, weights, _ = batch
         if self._chance >= 1:
-            super().add(rows, places, weights)
+            super().add(batch)
         elif len(kept := np.flatnonzero(self._rng.random(rows.height) < self._chance)):
-            super().add(rows[kept], places[kept], None if weights is None else weights[kept])
+            own = None if weights is None else weights[kept]
+            super().add(PlacedRows(rows[kept], places[kept], own))
 
 
 class ExpressionStatistic(RowStatistic):

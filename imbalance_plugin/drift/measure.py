@@ -11,12 +11,12 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats, Ints, Words
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.drift.periods import Periods, slices
 from imbalance_plugin.drift.sample import PeriodSample
@@ -122,20 +122,28 @@ class MeasurePlan:
         return tally
 
 
+class PlacedRows(NamedTuple):
+    """A batch, with each row's period, its weight if any, and the hash of its marked columns."""
+
+    rows: pl.DataFrame
+    places: Ints
+    weights: Floats | None
+    hashes: Words | None = None
+
+
 class RowCounter(ABC):
     """Counts some statistics over batch after batch. It must survive pickling."""
 
     def __init__(self, statistics: Sequence[Any], plan: MeasurePlan) -> None:
         self.statistics, self.plan = statistics, plan
 
-    @property
-    def is_exact(self) -> bool:
-        """Whether a share times its rows is a true count."""
+    def is_exact(self, statistic: Any) -> bool:
+        """Return whether a share times its rows is a true count."""
         return self.plan.weights is None
 
     @abstractmethod
-    def add(self, rows: pl.DataFrame, places: Ints, weights: Floats | None) -> None:
-        """Count a batch, given the number of each row's period."""
+    def add(self, batch: PlacedRows) -> None:
+        """Count a batch."""
 
     @abstractmethod
     def merge(self, other: Self) -> None:
@@ -170,10 +178,11 @@ class Tally:
         counts = total()
         self._sums[0] += counts
         self._sums[1:3] += counts if weights is None else [total(weights), total(weights**2)]
-        if plan.marked:  # Sums of 20 bits stay exact in a float.
-            self._sums[3] += total((hashed(rows, plan.marked, "checksum") >> 44).astype(float))
+        hashes = hashed(rows, plan.marked, "checksum") if plan.marked else None
+        if hashes is not None:  # Sums of 20 bits stay exact in a float.
+            self._sums[3] += total((hashes >> 44).astype(float))
         for counter in self._counters:
-            counter.add(rows, places, weights)
+            counter.add(PlacedRows(rows, places, weights, hashes))
 
     def merge(self, other: Tally) -> Tally:
         self._sums += other._sums
@@ -189,7 +198,7 @@ class Tally:
 
     def measurements(self, starts: Floats) -> Measurements:
         rows, *_, checksums = self._sums
-        counted = (each for one in self._counters if one.is_exact for each in one.statistics)
+        counted = (each for one in self._counters for each in one.statistics if one.is_exact(each))
         exact = frozenset(each for each in counted if isinstance(each, RowShare))
         empty = Measurements(self._plan.periods.clock, starts, rows, {}, {}, checksums, exact)
         return empty.including(self.measured())

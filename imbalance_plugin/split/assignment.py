@@ -109,7 +109,9 @@ def _log(request: SplitRequest, placed: CrossTable) -> None:
     options = {
         "target": request.targets,
         "shares": [float(share) for share in sizes.shares],
-        **{name: getattr(request, name) for name in ("group", "time", "at", "gap", "key", "stable")},
+        **{
+            name: getattr(request, name) for name in ("group", "time", "at", "gap", "key", "stable")
+        },
         "bins": {name: getattr(bins, "edges", bins) for name, bins in request.bins.items()},
     }
     parts = dict(zip(sizes.names, placed.sum(axis=0).tolist(), strict=True))

@@ -9,9 +9,16 @@ from typing import ClassVar, Self
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints, Words
+from imbalance_plugin.arrays import Floats, Mask, Words
 from imbalance_plugin.columns.choice import ADDED_COLUMNS
-from imbalance_plugin.drift.measure import Measured, MeasurePlan, RowCounter, RowStatistic, share
+from imbalance_plugin.drift.measure import (
+    Measured,
+    MeasurePlan,
+    PlacedRows,
+    RowCounter,
+    RowStatistic,
+    share,
+)
 from imbalance_plugin.drift.series import PeriodSeries
 from imbalance_plugin.drift.shares import RowShare
 from imbalance_plugin.drift.statistic import Cause, Violation, Wording, period_of
@@ -19,6 +26,7 @@ from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.names import column, known_values
 
+_ROW_COST = 4  # About how many times as long a row takes to hash as a key.
 _PERIOD_BITS = 15  # That holds the number of any period, and leaves 49 bits for the hash.
 
 
@@ -33,30 +41,38 @@ class RepeatCounter(RowCounter):
         self._chance = capacity.held_values / max(plan.rows, 1) / max(1, len(statistics) / 4)
         self._hashes: dict[Repeats, list[Words]] = defaultdict(list)
 
-    @property
-    def is_exact(self) -> bool:
-        return self._chance >= 1
+    def is_exact(self, statistic: Repeats) -> bool:
+        return self._chance_of(statistic) >= 1
 
-    def add(self, rows: pl.DataFrame, places: Ints, weights: Floats | None) -> None:
+    def add(self, batch: PlacedRows) -> None:
         clock = self.plan.periods.clock if self.plan.periods.mixes_starts else None
-        starts = (
-            rows.select(period_of(rows.schema, clock)).hash_rows().to_numpy() if clock else None
-        )
         for each in self.statistics:
-            keys, periods = rows[each.key_columns(rows.schema)], places
-            is_kept = np.ones(rows.height, bool)
-            if each.column is not None:
-                keys = keys.select(known_values(keys.schema, each.column))
-                is_kept = keys.to_series().is_not_null().to_numpy()
-            if self._chance < 1:
-                # The hash of Polars changes between releases, so it may not choose the keys.
-                chosen = keys.columns if each.column else self.plan.marked or keys.columns
-                is_kept = is_kept & (hashed(keys, chosen, "repeats") < self._chance * 2.0**64)
-            if not is_kept.all():
-                keys, periods = keys.filter(is_kept), places[is_kept]
+            keys, places = batch.rows[each.key_columns(batch.rows.schema)], batch.places
+            starts = batch.rows.select(period_of(batch.rows.schema, clock)) if clock else None
+            if not (is_kept := self._kept(each, keys, batch.hashes)).all():
+                kept = np.flatnonzero(is_kept)
+                keys, places = keys[kept], places[kept]
+                starts = None if starts is None else starts[kept]
             hashes = keys.hash_rows().to_numpy()
-            hashes = hashes if starts is None else hashes + starts[is_kept]
-            self._hashes[each].append(hashes << np.uint64(_PERIOD_BITS) | periods.astype(np.uint64))
+            hashes = hashes if starts is None else hashes + starts.hash_rows().to_numpy()
+            self._hashes[each].append(hashes << np.uint64(_PERIOD_BITS) | places.astype(np.uint64))
+
+    def _chance_of(self, statistic: Repeats) -> float:
+        """Whole rows take long to hash, so fewer of those are kept."""
+        return self._chance / (1 if statistic.column else _ROW_COST)
+
+    def _kept(self, statistic: Repeats, keys: pl.DataFrame, row_hashes: Words | None) -> Mask:
+        name, chance = statistic.column, self._chance_of(statistic)
+        is_kept = np.ones(keys.height, bool)
+        if name is not None:
+            is_kept = keys.select(known_values(keys.schema, name).is_not_null())[:, 0].to_numpy()
+        if chance < 1:
+            # The hash of Polars changes between releases, so it may not choose the keys.
+            hashes = (
+                hashed(keys, keys.columns, "repeats") if name or row_hashes is None else row_hashes
+            )
+            is_kept = is_kept & (hashes < np.uint64(chance * 2.0**64))
+        return np.asarray(is_kept)
 
     def merge(self, other: Self) -> None:
         for each, parts in other._hashes.items():

@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import TEXT, is_number
 from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, SHARE_AMONG_MANY, buckets_of
 from imbalance_plugin.columns.values import level_codes
 from imbalance_plugin.drift.measure import (
     Measured,
     MeasurePlan,
+    PlacedRows,
     RowCounter,
     RowStatistic,
     SampleStatistic,
@@ -46,7 +47,8 @@ class LevelShareCounter(RowCounter):
         shapes = {name: (len(own) + 1, plan.periods.count) for name, own in self._levels.items()}
         self._counts = {name: np.zeros(shape) for name, shape in shapes.items()}
 
-    def add(self, rows: pl.DataFrame, places: Ints, weights: Floats | None) -> None:
+    def add(self, batch: PlacedRows) -> None:
+        rows, places, weights, _ = batch
         for name, counts in self._counts.items():
             values = series(rows, name)
             values = values.fill_nan(None) if values.dtype.is_float() else values

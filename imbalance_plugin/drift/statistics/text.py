@@ -9,6 +9,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.texts import PLACEHOLDER
 from imbalance_plugin.drift.expressions import (
     Condition,
@@ -24,6 +25,10 @@ from imbalance_plugin.drift.statistic import Cause, Field, Statistic, Violation,
 from imbalance_plugin.drift.statistics.levels import NewValues
 from imbalance_plugin.drift.statistics.missing import as_list_length
 from imbalance_plugin.errors import counted
+
+
+def _as_stripped(statistic: Statistic, schema: pl.Schema, clock: Clock | None) -> pl.Expr:
+    return as_text(statistic, schema, clock).str.strip_chars()
 
 
 class _OfText(ExpressionStatistic):
@@ -42,12 +47,13 @@ class _TextDefect(_OfText, Defect):
 class Blank(_TextDefect):
     topic = "blank"
     state = "is blank"
+    values = _as_stripped
     remedy = (
         "Look for an export that writes nulls as empty text, or a field that was not filled in."
     )
 
     def expression(self, values: pl.Expr) -> pl.Expr:
-        return values.str.strip_chars_start() == ""
+        return values.str.len_bytes() == 0
 
 
 class Padded(_TextDefect):
@@ -57,7 +63,7 @@ class Padded(_TextDefect):
 
     def expression(self, values: pl.Expr) -> pl.Expr:
         kept = values.str.strip_chars().str.len_bytes()
-        return (kept > 0) & (kept < values.str.len_bytes())
+        return kept.is_between(0, values.str.len_bytes(), closed="none")
 
 
 class NotAscii(_TextDefect):
@@ -72,10 +78,11 @@ class NotAscii(_TextDefect):
 class MissingWords(_TextDefect):
     topic = "placeholders"
     state = "has a placeholder such as 'N/A' or '?'"
+    values = _as_stripped
     remedy = "Look for an export that writes nulls as words, and read those as nulls."
 
     def expression(self, values: pl.Expr) -> pl.Expr:
-        return values.str.contains(PLACEHOLDER) & (values.str.strip_chars_start() != "")
+        return values.str.contains(PLACEHOLDER) & (values.str.len_bytes() > 0)
 
 
 class _TextStyle(_OfText):
