@@ -152,6 +152,8 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
             "Profile made with time=."
         )
     excluded = [*group, time, stored_time, weight_column(schema, weight, target)]
+    if stored.is_of_a_model and stored.mean_weight is None:
+        weight = False  # A model meets rows as they come, whatever they weigh.
     choice = FeatureChoice.checked(
         schema, target=target, features=features, kinds=kinds, excluded=excluded
     )

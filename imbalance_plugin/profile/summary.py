@@ -133,6 +133,11 @@ class Summary:
         return pl.Schema({name: column.dtype for name, column in self.columns.items()})
 
     @property
+    def is_of_a_model(self) -> bool:
+        """Whether it describes a model's training rows. That has statistics, but no schema."""
+        return not self.outlines and (self.history or self.totals) is not None
+
+    @property
     def grouped_by(self) -> tuple[str, ...]:
         return self.group if self.tie is None else (self.tie,)
 

@@ -16,6 +16,7 @@ from imbalance_plugin.columns.labels import binning_advice
 from imbalance_plugin.columns.roles import group_key, lacks_group
 from imbalance_plugin.columns.values import commonest_first
 from imbalance_plugin.describe.distribution import level
+from imbalance_plugin.drift.shares import FEWEST_HITS
 from imbalance_plugin.drift.statistics.levels import is_one_of
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.phrases import class_sizes, percent, times
@@ -218,10 +219,11 @@ class NullLabels(Check):
             nans = f".drop_nans({name_code(target)})" if subject.schema[target].is_float() else ""
             known = reference_column(subject, target)
             reference_share = known.nulls / known.rows if known and known.rows else 0
+            # A few missing labels are chance, if the reference has any.
+            is_few = count < FEWEST_HITS or share <= 2 * reference_share
+            is_usual = reference_share and (is_few or _has_history(subject))
             yield Finding(
-                severity="info"
-                if share <= 2 * reference_share or (reference_share and _has_history(subject))
-                else "warning",
+                severity="info" if is_usual else "warning",
                 column=target,
                 message=f"Column {target!r} has no label in {counted(count)} ({percent(share)}). "
                 "Class shares leave those rows out.",

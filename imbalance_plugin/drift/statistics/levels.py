@@ -24,7 +24,7 @@ from imbalance_plugin.drift.measure import (
 )
 from imbalance_plugin.drift.sample import PeriodSample
 from imbalance_plugin.drift.series import PeriodSeries
-from imbalance_plugin.drift.shares import RowShare
+from imbalance_plugin.drift.shares import FEWEST_HITS, RowShare
 from imbalance_plugin.drift.statistic import Cause, Statistic, Violation, Wording
 from imbalance_plugin.drift.statistics.numbers import Quantile
 from imbalance_plugin.table.names import known_values, series
@@ -34,6 +34,8 @@ WARM_UP = 7
 
 # A level with this share of the rows, such as one of three airports, shapes the other columns.
 _SOURCE_SHARE = 0.1
+# A real new level, such as a new shop, may begin with up to this share and not stop the gate.
+_A_NEW_SHOP = 0.04
 
 
 class LevelShareCounter(RowCounter):
@@ -90,6 +92,12 @@ class Level(RowShare, RowStatistic):
     def accepts(self, violation: Violation, history: PeriodSeries) -> bool:
         return _is_number(self, history)
 
+    def breaks_constraint(
+        self, history: PeriodSeries, figure: float, rows: float, design_effect: float
+    ) -> bool:
+        """If it has all the rows, the other levels are gone, and each of those is judged itself."""
+        return not figure and super().breaks_constraint(history, figure, rows, design_effect)
+
     def diagnose(self, violation: Violation, periods: PeriodSeries, history: PeriodSeries) -> Cause:
         is_lost = not violation.figure and violation.limit.usual >= _SOURCE_SHARE
         return Cause.LOST_SOURCE if is_lost and not _is_number(self, history) else Cause.DRIFT
@@ -138,7 +146,10 @@ class NewValues(RowShare, RowStatistic):
     def breaks_constraint(
         self, history: PeriodSeries, figure: float, rows: float, design_effect: float
     ) -> bool:
-        return figure == 1 and super().breaks_constraint(history, figure, rows, design_effect)
+        if figure >= _A_NEW_SHOP and round(figure * rows) >= FEWEST_HITS:
+            is_closed = self.is_constraint(history) and not (self.reliable_past(history) > 0).any()
+            return is_closed or (figure == 1 and super().breaks_constraint(history, 1, rows, 1))
+        return False
 
     def is_constraint(self, history: PeriodSeries) -> bool:
         """Text is a closed set if it has had no new value. A count may always grow."""

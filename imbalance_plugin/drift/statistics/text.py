@@ -84,6 +84,12 @@ class MissingWords(_TextDefect):
     def expression(self, values: pl.Expr) -> pl.Expr:
         return values.str.contains(PLACEHOLDER) & (values.str.len_bytes() > 0)
 
+    def judged_as(self, history: PeriodSeries) -> Sequence[Statistic]:
+        """A word such as "Unspecified" that the history lists is a level, and is judged as one."""
+        levels = pl.Series(map(str, history.levels.get(str(self.column), [])), dtype=pl.String)
+        is_a_level = levels.str.contains(PLACEHOLDER).any()
+        return [] if is_a_level and not self.path else [self]
+
 
 class _TextStyle(_OfText):
     """A figure that stands in for the levels of text, where most of those have no series."""

@@ -130,6 +130,7 @@ class ResultantLength(Statistic):
 
     topic = "focus"
     floor = 0.15  # Losing the evening of a day of flights adds about 0.2.
+    tolerance = 3.5  # A mean of bounded angles has no heavy tail.
     deviation = 0.7  # That of the cosine of a uniform angle.
     cause = Cause.TIME_OF_DAY
     remedy = "Look for an extract that was cut short, or a change of time zone."

@@ -15,13 +15,14 @@ from imbalance_plugin.errors import counted
 # Counts below this vary mostly by chance, and larger ones by a factor. It is the inverse square of
 # the 20% by which the days of a shop or a hotel differ.
 _KNEE = 25
+_HOLIDAY = 1.5  # Public holidays take up to a third of New York's flights.
 
 
 class RowCount(Statistic):
     """Its scale evens out the variance of a negative binomial count (Anscombe, 1948)."""
 
     topic = "rows"
-    floor = math.log(1.5)  # Public holidays take a third of New York's flights.
+    floor = math.log(1.25)  # The manual's default for row_count.
     tolerance, margin = (
         2.5,
         0.6,
@@ -40,6 +41,13 @@ class RowCount(Statistic):
             lambda rows: 2 * np.arcsinh(np.sqrt(rows / _KNEE)),
             lambda scaled: _KNEE * np.sinh(np.maximum(scaled, 0) / 2) ** 2,
         )
+
+    def floor_in(self, history: PeriodSeries) -> float:
+        """A table that has quiet periods may have one at any time, as on a public holiday."""
+        quiet, usual = np.quantile(history.rows[history.span], [0.1, 0.5])
+        factor = min(_HOLIDAY, math.exp(self.floor) * usual / quiet)
+        forward = self.scale(history).forward
+        return float(forward(usual) - forward(usual / factor))
 
     def diagnose(self, violation: Violation, periods: PeriodSeries, history: PeriodSeries) -> Cause:
         return Cause.EXTRA_ROWS if violation.is_high else Cause.MISSING_ROWS
