@@ -61,7 +61,7 @@ def corpus():
 
 
 def forest():
-    return ExtraTreesClassifier(20, random_state=0)
+    return ExtraTreesClassifier(10, random_state=0)
 
 
 def out_of_fold_auc(features, y, folds):
@@ -133,12 +133,14 @@ def noise():
         if name.startswith("5 units"):  # A test part of one unit has one class, and no ROC AUC.
             make, name = (lambda rng: related_tables.units(rng, 9, 100)), "9 units of 100 rows"
         rows = make(np.random.default_rng(0)).height
-        count = 60 if rows <= 1200 else 16 if rows <= 8000 else 3
+        count = 120 if rows <= 1200 else 60 if rows <= 6000 else 8 if rows <= 12_000 else 3
         scores = [
-            three_scores(make(np.random.default_rng(seed)), seed, seed < count / 3)
+            three_scores(make(np.random.default_rng(seed)), seed, seed < count / 2)
             for seed in range(count)
         ]
-        means = " | ".join(f"{mean:.2f}" for mean in np.nanmean(scores, axis=0))
+        errors = np.nanstd(scores, axis=0) / np.sqrt(np.isfinite(scores).sum(axis=0))
+        cells = zip(np.nanmean(scores, axis=0), errors, strict=True)
+        means = " | ".join(f"{mean:.2f} ± {error:.2f}" for mean, error in cells)
         print(f"| {name} | {count} | {means} |", flush=True)
 
 
