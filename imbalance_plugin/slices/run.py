@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
-from imbalance_plugin.columns.dtypes import comparable, is_measurable
+from imbalance_plugin.columns.dtypes import is_measurable
 from imbalance_plugin.columns.roles import GroupOption, grouping
 from imbalance_plugin.columns.row_weights import (
     WEIGHT,
@@ -23,14 +22,15 @@ from imbalance_plugin.errors import Caller, ImbalanceError, listed, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import whole_number
 from imbalance_plugin.profile.profile import Profile
-from imbalance_plugin.slices.binning import FEWEST_ROWS
 from imbalance_plugin.slices.conditions import can_be_named
-from imbalance_plugin.slices.samples import searched_columns
+from imbalance_plugin.slices.samples import can_stack, other_columns, searched_columns
 from imbalance_plugin.slices.tables import (
+    ClassSearch,
     CountedSlice,
     SliceRequest,
-    class_slices,
+    marked_slices,
     reference_slices,
+    smaller_classes,
 )
 from imbalance_plugin.table.names import count_rows, existing, refuse_clash, unused_name
 from imbalance_plugin.table.strata import count_strata
@@ -105,7 +105,7 @@ class _Options:
             weight_in_force(table, self.weight, classes, self.caller),
             None if self.group is None else group,
             self.n,
-            tuple(searched_columns(replace(choice, by_default=True, declined=()), excluded)),
+            () if self.group is not None else tuple(other_columns(choice, excluded)),
         )
 
 
@@ -118,9 +118,7 @@ def _of_classes(table: Table, target: str, positive: Any, options: _Options) -> 
     if has_several:
         refuse_clash([target], _SCHEMA)
     if positive is None:
-        # Of two equally large classes, the later label is taken for the rare one, as 1 or True is.
-        smaller = np.argsort(-counts, kind="stable")[1:]
-        wanted = smaller[counts[smaller] >= FEWEST_ROWS].tolist()
+        wanted = smaller_classes(counts)
     elif (label := labels.from_text(positive, classes.dtype)) in classes.to_list():
         wanted = [classes.to_list().index(label)]
     else:
@@ -134,7 +132,9 @@ def _of_classes(table: Table, target: str, positive: Any, options: _Options) -> 
             f"Column {target!r} has {len(classes):,} classes, and only the {_MOST_CLASSES} that "
             "follow the largest in size are searched. Name another with positive=.",
         )
-    found = class_slices(table, options.request(table, target), wanted[:_MOST_CLASSES])
+    request, found = options.request(table, target), []
+    if wanted and request.columns:
+        found = ClassSearch.drawn(table, request).slices(wanted[:_MOST_CLASSES])
     result = _as_frame(found)
     if has_several:
         places = pl.Series([each.stratum for each in found], dtype=pl.Int64)
@@ -158,9 +158,7 @@ def _of_expression(
     own = _columns_selected(schema, marker)
     name = unused_name("marker", schema)
     table = FrameTable(frame.with_columns(marker.alias(name)))
-    marks = table.once(count_strata, (name,))[0].keys.to_series().to_list()
-    request = options.request(table, name, own, has_classes=False)
-    return _as_frame(class_slices(table, request, [marks.index(True)] if True in marks else []))
+    return _as_frame(marked_slices(table, options.request(table, name, own, has_classes=False)))
 
 
 def _columns_selected(schema: pl.Schema, marker: pl.Expr) -> list[str]:
@@ -185,11 +183,7 @@ def _against_reference(
     request = options.request(table, target)
     names = [*request.columns, *([target] if target and can_be_named(target) else [])]
     names = [name for name in names if is_measurable(table.schema[name])]
-    shared = [
-        name
-        for name in names
-        if name in other.schema and comparable(table.schema[name], other.schema[name])
-    ]
+    shared = [name for name in names if can_stack(table.schema, other.schema, name)]
     if not shared:
         raise ImbalanceError(
             "The frame and the reference share no feature of the same name and type. The frame "
@@ -209,7 +203,8 @@ def _against_reference(
         target if target in shared else None,
         options.caller,
     )
-    request = replace(request, columns=tuple(shared))
+    others = tuple(name for name in request.others if can_stack(table.schema, other.schema, name))
+    request = replace(request, columns=tuple(shared), others=others)
     return _as_frame(reference_slices(table, request, other, weights))
 
 

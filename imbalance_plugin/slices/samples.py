@@ -7,14 +7,14 @@ large the table is. Each sampled row is weighted by the number of rows that it s
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.choice import ADDED_COLUMNS, FeatureChoice, Kinds
-from imbalance_plugin.columns.dtypes import TEXT, has_order, is_measurable
+from imbalance_plugin.columns.dtypes import TEXT, comparable, has_order, is_measurable
 from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.related.labels import RowLabels
@@ -77,6 +77,13 @@ def sample_side(table: Table, columns: Sequence[str], weights: RowWeights | None
     return WeightedRows.of(sample.rows, stands_for, np.zeros(height, np.int64), weights)
 
 
+def can_stack(current: pl.Schema, reference: pl.Schema, name: str) -> bool:
+    """Return whether two tables both hold a column, in plain types that can be compared."""
+    if name not in current or name not in reference:
+        return False
+    return is_measurable(current[name]) and comparable(current[name], reference[name])
+
+
 def stacked(current: WeightedRows, reference: WeightedRows, columns: Sequence[str]) -> WeightedRows:
     """Put a table's rows, as stratum 1, above those of its reference, as stratum 0."""
     frames = [
@@ -121,6 +128,11 @@ def searched_columns(choice: FeatureChoice, but: Collection[str | None] = ()) ->
         if name in choice.candidates
         or (name in others and name not in unwanted and dtype != pl.Object)
     ]
+
+
+def other_columns(choice: FeatureChoice, but: Collection[str | None] = ()) -> list[str]:
+    """Return every column that could be searched, whatever ``features=`` and ``kinds=`` say."""
+    return searched_columns(replace(choice, by_default=True, declined=()), but)
 
 
 def named_groups(rows: pl.DataFrame, group: Sequence[str]) -> Ints | None:

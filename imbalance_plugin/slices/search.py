@@ -67,7 +67,7 @@ def find_slices(
     *,
     wanted: Sequence[int] = (MORE, LESS),
     searches: int = 1,
-    only_pairs: bool = False,
+    widths: Sequence[int] = (1, 2),
     with_groups: Callable[[], Marker] | None = None,
 ) -> list[Found]:
     """Return up to ``n`` slices, best first. In pure noise, the chance of any is at most `ALPHA`.
@@ -78,6 +78,8 @@ def find_slices(
         The directions to look in.
     searches
         The number of searches that share that chance, as those for several classes do.
+    widths
+        The numbers of conditions that a slice may have.
     with_groups
         Gives the marker with its related rows. Finding those takes time, and can only weaken a
         slice, so it is called only if some slice passes without them.
@@ -87,7 +89,7 @@ def find_slices(
         return []
     scan = Scan(columns, marker, wanted)
     singles = scan.singles()
-    candidates = [*([] if only_pairs else singles), *scan.pairs()]
+    candidates = [*(singles if 1 in widths else ()), *(scan.pairs() if 2 in widths else ())]
     tests = _Tests(len(columns), searches)
     candidates = [each for each in candidates if tests.is_significant(each, each.statistic)]
     if candidates and with_groups is not None:

@@ -6,16 +6,21 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice, Kinds
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.columns.schema.inference import infer_schema
+from imbalance_plugin.profile.crowds import Crowds
 from imbalance_plugin.slices import samples
+from imbalance_plugin.slices.binning import FEWEST_ROWS
 from imbalance_plugin.slices.conditions import Slice
+from imbalance_plugin.slices.disclosure import Disclosure
 from imbalance_plugin.slices.estimates import class_interval, count, size_interval
-from imbalance_plugin.slices.search import Found, are_mostly_the_same, find_slices
+from imbalance_plugin.slices.samples import WeightedRows
+from imbalance_plugin.slices.search import LESS, MORE, Found, are_mostly_the_same, find_slices
 from imbalance_plugin.slices.significance import Marker
 from imbalance_plugin.table.names import known_values, unused_name
 from imbalance_plugin.table.strata import count_strata
@@ -24,111 +29,176 @@ from imbalance_plugin.table.table import FrameTable, Table
 
 @dataclass(frozen=True)
 class SliceRequest:
-    """What to search. A ``group`` of None is inferred, also from the columns in ``evidence``."""
+    """What to search.
+
+    Attributes
+    ----------
+    columns
+        The columns to search.
+    group
+        The columns that name related rows. With None they are inferred.
+    others
+        Further columns, which can show that rows are related, or are those of one person.
+    is_saved
+        Whether the slices go into a report, which may name only the values of crowds.
+    always_named
+        The columns whose values a report names in any case.
+    """
 
     choice: FeatureChoice
     columns: tuple[str, ...]
     weights: RowWeights | None
     group: tuple[str, ...] | None
     n: int
-    evidence: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+    is_saved: bool = False
+    always_named: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class CountedSlice:
-    """A slice with its figures in the whole table. ``stratum`` numbers the class that it is of."""
+    """A slice with its figures in the whole table.
+
+    ``size`` is its share of the labelled rows' weight, and ``stratum`` is its class's place among
+    the sorted labels. If it ``is_withheld``, a report may not name its values.
+    """
 
     slice: Slice
     rows: int
+    size: float
     share: float
     interval: tuple[float, float]
     expected: float
     p_value: float
+    is_withheld: bool
     stratum: int = 1
 
 
-def class_slices(table: Table, request: SliceRequest, strata: Sequence[int]) -> list[CountedSlice]:
-    """Find where these classes of the target are unusually common or rare.
+@dataclass(frozen=True, eq=False)
+class ClassSearch:
+    """A sample of a table's classes, and all that is needed to search it.
 
-    The classes are given by their places among the sorted labels.
+    ``groups`` numbers the related rows of the sample. It is called only if that can matter.
     """
-    target = request.choice.target
-    assert target is not None
-    if not (strata and request.columns):
-        return []
-    others = request.evidence if request.group is None else request.group
-    names = list(dict.fromkeys([*request.columns, *others]))
-    sample = samples.sample_classes(table, names, target, request.weights)
-    columns = samples.binned_columns(sample.rows, _kinds(sample.rows, request, target))
 
-    @functools.cache
-    def groups() -> Ints | None:
-        if request.group is not None:
-            return samples.named_groups(sample.rows, request.group)
-        return samples.related_groups(sample.rows[[*names, target]], target)
+    table: Table
+    request: SliceRequest
+    sample: WeightedRows
+    kinds: Kinds
+    groups: Callable[[], Ints | None]
+    crowds: Crowds
 
-    found = []
-    for stratum in strata:
-        marker = Marker(sample.strata == stratum, sample.weights)
-        grouped = _with_groups(marker, groups)
-        chosen = find_slices(columns, marker, request.n, searches=len(strata), with_groups=grouped)
-        found += [(stratum, grouped(), each) for each in chosen]
-    kept: list[tuple[int, Marker, Found]] = []
-    for stratum, marker, each in sorted(found, key=lambda item: -item[2].merit):
-        if not any(are_mostly_the_same(each.rows, x.rows, sample.weights) for *_, x in kept):
-            kept.append((stratum, marker, each))
-    return counted_by_class(table, target, request.weights, kept[: request.n])
+    @classmethod
+    def drawn(cls, table: Table, request: SliceRequest) -> ClassSearch:
+        """Sample the table, and infer what the request leaves open from that sample."""
+        target = str(request.choice.target)
+        names = list(dict.fromkeys([*request.columns, *request.others, *(request.group or ())]))
+        sample = samples.sample_classes(table, names, target, request.weights)
+
+        def groups() -> Ints | None:
+            if request.group is not None:
+                return samples.named_groups(sample.rows, request.group)
+            return samples.related_groups(sample.rows[[*names, target]], target)
+
+        kinds = _kinds(sample.rows, request, target)
+        crowds = Crowds(sample.rows, sample.weights.sum(), target)
+        return cls(table, request, sample, kinds, functools.cache(groups), crowds)
+
+    def slices(
+        self,
+        strata: Sequence[int],
+        *,
+        wanted: Sequence[int] = (MORE, LESS),
+        widths: Sequence[int] = (1, 2),
+    ) -> list[CountedSlice]:
+        """Find where some classes, given by their places among the sorted labels, stand out."""
+        sample, n = self.sample, self.request.n
+        columns = samples.binned_columns(sample.rows, self.kinds)
+        found = []
+        for stratum in strata:
+            marker = Marker(sample.strata == stratum, sample.weights)
+            grouped = _with_groups(marker, self.groups)
+            chosen = find_slices(
+                columns,
+                marker,
+                n,
+                wanted=wanted,
+                widths=widths,
+                searches=len(strata),
+                with_groups=grouped,
+            )
+            found += [(stratum, grouped(), each) for each in chosen]
+        kept: list[tuple[int, Marker, Found]] = []
+        for stratum, marker, each in sorted(found, key=lambda item: -item[2].merit):
+            if not any(are_mostly_the_same(each.rows, x.rows, sample.weights) for *_, x in kept):
+                kept.append((stratum, marker, each))
+        return self._counted(kept[:n]) if kept else []
+
+    def _counted(self, found: Sequence[tuple[int, Marker, Found]]) -> list[CountedSlice]:
+        table, target = self.table, str(self.request.choice.target)
+        classes = table.once(count_strata, (target,))[0].keys.to_series()
+        label = known_values(table.schema, target)
+        shown = _shown([each for *_, each in found], self.request, self.sample, self.crowds)
+        conditions = []
+        for (stratum, *_), (each, _) in zip(found, shown, strict=True):
+            inside = each.expression(table.schema)
+            kinds = label.eq_missing(pl.lit(classes.slice(stratum, 1)).first()), label.is_not_null()
+            conditions += [inside, *(side & rows for side in (inside, ~inside) for rows in kinds)]
+        counts = iter(count(table, conditions, self.request.weights))
+
+        counted = []
+        for (stratum, marker, result), (each, is_withheld) in zip(found, shown, strict=True):
+            rows, hits, labelled, other_hits, others = (next(counts) for _ in range(5))
+            if labelled.weight and others.weight:  # Rounding can close a narrow range.
+                share = hits.weight / labelled.weight
+                counted.append(
+                    CountedSlice(
+                        each,
+                        rows=rows.rows,
+                        size=labelled.weight / (labelled.weight + others.weight),
+                        share=share,
+                        interval=class_interval(result, marker, share),
+                        expected=other_hits.weight / others.weight,
+                        p_value=result.p_value,
+                        is_withheld=is_withheld,
+                        stratum=stratum,
+                    )
+                )
+        return counted
 
 
-def counted_by_class(
-    table: Table,
-    target: str,
-    weights: RowWeights | None,
-    found: Sequence[tuple[int, Marker, Found]],
+def smaller_classes(counts: Ints) -> list[int]:
+    """Return the places of the classes to search by default: all but the largest, by size.
+
+    Of two equally large classes, the later label is taken for the rare one, as 1 or True is.
+    """
+    smaller = np.argsort(-counts, kind="stable")[1:]
+    return [int(place) for place in smaller if counts[place] >= FEWEST_ROWS]
+
+
+def marked_slices(
+    table: Table, request: SliceRequest, *, wanted: Sequence[int] = (MORE, LESS)
 ) -> list[CountedSlice]:
-    """Count slices in the whole table. Each comes with its class's place, and its marker."""
-    if not found:
+    """Find the slices of a Boolean target. The rows where it is null are left out."""
+    marks = table.once(count_strata, (request.choice.target,))[0].keys.to_series().to_list()
+    if not (request.columns and {False, True} <= set(marks)):
         return []
-    classes, label = table.once(count_strata, (target,))[0].keys, known_values(table.schema, target)
-    conditions = []
-    for stratum, _, each in found:
-        inside = each.slice.expression(table.schema)
-        is_hit = label.eq_missing(pl.lit(classes.to_series().slice(stratum, 1)).first())
-        sides = (
-            side & rows for side in (inside, ~inside) for rows in (is_hit, label.is_not_null())
-        )
-        conditions += [inside, *sides]
-    counts = iter(count(table, conditions, weights))
-    counted = []
-    for stratum, marker, each in found:
-        rows, hits, labelled, other_hits, others = (next(counts) for _ in range(5))
-        share, expected = hits.weight / labelled.weight, other_hits.weight / others.weight
-        interval = class_interval(each, marker, share)
-        counted.append(
-            CountedSlice(each.slice, rows.rows, share, interval, expected, each.p_value, stratum)
-        )
-    return counted
+    return ClassSearch.drawn(table, request).slices([1], wanted=wanted)
 
 
 def reference_slices(
-    table: Table,
-    request: SliceRequest,
-    reference: Table,
-    reference_weights: RowWeights | None,
-    *,
-    only_pairs: bool = False,
+    table: Table, request: SliceRequest, reference: Table, reference_weights: RowWeights | None
 ) -> list[CountedSlice]:
     """Find the slices that have a far larger or smaller share of a table than of its reference."""
     sides = (table, request.weights), (reference, reference_weights)
+    names = list(dict.fromkeys([*request.columns, *request.others]))
     current, other = (
-        samples.sample_side(
-            each, [*request.columns, *_named_in(each.schema, request.group)], weights
-        )
+        samples.sample_side(each, [*names, *_named_in(each.schema, request.group)], weights)
         for each, weights in sides
     )
     if not (current.rows.height and other.rows.height):
         return []
-    both = samples.stacked(current, other, request.columns)
+    both = samples.stacked(current, other, names)
     columns = samples.binned_columns(both.rows, _kinds(both.rows, request, None), with_times=False)
     marker = Marker(both.strata == 1, both.weights)
 
@@ -144,16 +214,37 @@ def reference_slices(
         return samples.groups_of_both(first, second, marker.marked)
 
     grouped = _with_groups(marker, groups)
-    found = find_slices(columns, marker, request.n, only_pairs=only_pairs, with_groups=grouped)
-    if not found:
+    if not (found := find_slices(columns, marker, request.n, with_groups=grouped)):
         return []
-    counts = [_shares(each, [x.slice for x in found], weights) for each, weights in sides]
+    shown = _shown(found, request, both, Crowds(both.rows, both.weights.sum(), None))
+    counts = [_shares(each, [x for x, _ in shown], weights) for each, weights in sides]
     return [
         CountedSlice(
-            each.slice, rows, share, size_interval(each, grouped(), share), expected, each.p_value
+            each,
+            rows=rows,
+            size=share,
+            share=share,
+            interval=size_interval(result, grouped(), share),
+            expected=expected,
+            p_value=result.p_value,
+            is_withheld=is_withheld,
         )
-        for each, (rows, share), (_, expected) in zip(found, *counts, strict=True)
+        for result, (each, is_withheld), (rows, share), (_, expected) in zip(
+            found, shown, *counts, strict=True
+        )
+        if share or expected
     ]
+
+
+def _shown(
+    found: Sequence[Found], request: SliceRequest, sample: WeightedRows, crowds: Crowds
+) -> list[tuple[Slice, bool]]:
+    """Return each slice as it will be shown, and whether its values must be withheld."""
+    if not request.is_saved:
+        return [(each.slice, False) for each in found]
+    declared = [name for name, kind in request.choice.kinds.items() if kind == "category"]
+    disclosure = Disclosure(sample, crowds, request.always_named, declared)
+    return [(disclosure.rounded(x.slice), not disclosure.may_name(x.slice)) for x in found]
 
 
 def _shares(

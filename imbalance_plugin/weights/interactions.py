@@ -88,7 +88,7 @@ class PairFinder:
         marker = Marker(self._both.strata == 1, all_weights)
         if not (all_weights[marker.marked].any() and all_weights[~marker.marked].any()):
             return []
-        found = find_slices([*self._columns.values()], marker, _SLICES_A_ROUND, only_pairs=True)
+        found = find_slices([*self._columns.values()], marker, _SLICES_A_ROUND, widths=[2])
         by_pair: dict[frozenset[str], list[Found]] = {}
         for each in found:
             pair = frozenset(each.slice.columns)
