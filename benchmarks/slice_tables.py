@@ -103,3 +103,13 @@ def crossed_survey(rows, seed, *, keep=0.25):
         }
     )
     return census, census.filter(rng.random(rows) < 0.6 * np.where(is_missed, keep, 1))
+
+
+def applicants(rows, seed=0):
+    """Return applicants for a loan. Only those with a score above 600 got one, and a label."""
+    rng = np.random.default_rng(seed)
+    score = 10 * np.round(rng.normal(65, 8, rows)).astype(int)
+    risk = 1 / (1 + np.exp((score - 500) / 50))
+    table = features(rows, rng).select("channel", "amount")
+    table = table.with_columns(score=score, risk=risk, default=rng.random(rows) < risk)
+    return table.with_columns(pl.when(pl.col("score") > 600).then("default")).drop("risk")

@@ -51,6 +51,7 @@ def with_repeats_marked(
                 if not is_free or mildness[at] > mildness[other]:
                     continue
                 is_plainer = first.column == second.column and first.code in yields_to[second.code]
+                is_plainer &= not is_searched(cases[cause].finding)
                 if is_plainer or _explains(cases[cause], cases[other], links):
                     leads[other] = at
                     queue.append(other)
@@ -78,6 +79,11 @@ def with_known_evidence(finding: Finding) -> Finding:
     return finding if registry.is_built_in("check", finding.code) else replace(finding, evidence={})
 
 
+def is_searched(finding: Finding) -> bool:
+    """Return whether it is about a segment that a search found, and that the user did not name."""
+    return finding.code == "segment_coverage" and {"slice_rows", "columns"} <= {*finding.evidence}
+
+
 def _rank(case: _Case) -> tuple[float, ...]:
     """Put causes before their effects."""
     finding, violation = case
@@ -99,6 +105,10 @@ def _is_gross(finding: Finding) -> bool:
 
 def _explains(cause: _Case, effect: _Case, links: Links) -> bool:
     first, second = cause.finding, effect.finding
+    if is_searched(second):
+        columns, is_damage = second.evidence["columns"], cause.violation or _is_gross(first)
+        is_about_it = first.code == "covariate_shift" and first.column in columns
+        return is_about_it and bool(len(columns) == 1 or is_damage)
     if second.code == "dependence_shift" and first.column in second.evidence["columns"]:
         if first.code == "class_shift":
             return bool(second.evidence["is_one_feature_of_a_class"])
@@ -132,7 +142,7 @@ def _with_effects(finding: Finding, cause: Violation | None, effects: Sequence[_
             rows = other.rows if cause.cause == Cause.EXTRA_ROWS else rows
         elif other.code == "row_count":
             also = ["the number of rows"]
-        elif other.column not in (None, finding.column):
+        elif other.column not in (None, finding.column) and not is_searched(other):
             names[other.column] = None
     if also := [listed(names, _MOST_NAMED)] * bool(names) + also:
         message += f" Also unusual, probably for the same cause: {', and '.join(also)}."

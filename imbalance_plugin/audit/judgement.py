@@ -235,7 +235,7 @@ def _rows_behind(subject: Subject, violations: Sequence[Violation]) -> pl.Expr |
     for each in violations:
         if each.statistic == first.statistic or (is_damage and _is_malformed(each)):
             rows = each.statistic.rows_behind(each, subject.schema, judged.history)
-            marks += [] if rows is None else [rows & _in_period(subject, each.at)]
+            marks += [] if rows is None else [rows & in_period(subject, each.at)]
     return pl.any_horizontal(marks).alias("rows") if marks else None
 
 
@@ -243,7 +243,8 @@ def _is_malformed(violation: Violation) -> bool:
     return violation.cause == Cause.DAMAGED_ROWS and not isinstance(violation.statistic, Repeats)
 
 
-def _in_period(subject: Subject, at: int) -> pl.Expr:
+def in_period(subject: Subject, at: int) -> pl.Expr:
+    """Select the rows of the judged period with this number."""
     parts = subject.shared(dated_parts) if subject.shared(history_of) else None
     if parts is None or len(parts.delivery.spans) == 1:
         return pl.lit(True)

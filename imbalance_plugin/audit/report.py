@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.audit.report_layout import REPORT, require_layout
+from imbalance_plugin.audit.report_layout import CLASS_SLICE, REPORT, require_layout
 from imbalance_plugin.columns.periods import period_name
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.files import saved
@@ -61,6 +61,8 @@ class Report:
         The number of rows, with those that have no label.
     classes
         The number of rows in each class, largest first.
+    weighted_shares
+        If the rows have weights, each class's share of the weight, or else None.
     findings
         What was found, worst first.
     sampling_bias
@@ -93,6 +95,7 @@ class Report:
     histories: tuple[Mapping[str, Any], ...] = ()
     version: str | None = dataclasses.field(default=None, compare=False)
     options: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
+    weighted_shares: Mapping[Any, float] | None = None  # Pickles of up to 0.3.0 need the default.
 
     @property
     def passed(self) -> bool:
@@ -115,6 +118,7 @@ class Report:
             "p_value": pl.Float64(),
             "bias": pl.Boolean(),
             "repeats": pl.String(),
+            "slice": pl.String(),
         }
         rows = [
             {**saved_fields(finding), "evidence": json.dumps(jsonable(finding.evidence))}
@@ -135,9 +139,10 @@ class Report:
             "format_version": FORMAT_VERSION,
             "passed": self.passed,
             **{each.name: getattr(self, each.name) for each in dataclasses.fields(self)},
-            "classes": [{"label": label, "count": count} for label, count in self.classes.items()],
+            "classes": [_saved_class(self, label) for label in self.classes],
             "findings": [saved_fields(finding) for finding in self.findings],
         }
+        del content["weighted_shares"]  # Each class has its own, since JSON keys are only text.
         return saved(json.dumps(jsonable(content), indent=2, allow_nan=False), path)
 
     @classmethod
@@ -187,9 +192,21 @@ def failures_of(report: Report) -> list[Finding]:
     ]
 
 
+def _saved_class(report: Report, label: Any) -> dict[str, Any]:
+    weighted = {"weighted_share": report.weighted_shares[label]} if report.weighted_shares else {}
+    return {"label": label, "count": report.classes[label], **weighted}
+
+
 def _from_saved(content: dict[str, Any]) -> Report:
     require_layout(content, REPORT, "report")
     require_layout(content.get("options") or {}, {"fail_on?": [str]}, "report.options")
+    is_weighted = any("weighted_share" in each for each in content["classes"])
+    content["weighted_shares"] = (
+        {x["label"]: x["weighted_share"] for x in content["classes"]} if is_weighted else None
+    )
+    for at, each in enumerate(content["findings"]):
+        if each["code"] == "class_slice":
+            require_layout(each["evidence"], CLASS_SLICE, f"report.findings[{at}].evidence")
     content["classes"] = {each["label"]: each["count"] for each in content["classes"]}
     content["findings"] = tuple(
         _made(Finding, each | {"rows": None}) for each in content["findings"]
@@ -300,8 +317,10 @@ def _class_lines(report: Report) -> Iterator[str]:
             continue
         label, count = entry
         bar = "#" * round(_BAR * count / largest) or "."
-        share = percent(count / total)
-        yield f"  {names[label]:<{name_width}}  {count:>{count_width},}  {share:>7}  {bar}"
+        share = f"{percent(count / total):>7}"
+        if report.weighted_shares:
+            share += f"  {percent(report.weighted_shares[label]):>7} by weight"
+        yield f"  {names[label]:<{name_width}}  {count:>{count_width},}  {share}  {bar}"
 
 
 def _as_page(report: Report, *, whole: bool) -> str:
@@ -314,9 +333,27 @@ def _as_page(report: Report, *, whole: bool) -> str:
         verdict=VERDICTS[report.sampling_bias],
         classes=shown_classes(report, _DRAWN_CLASSES),
         sections=sections(report),
+        slice_charts=_slice_charts(report),
         notes=note_lines(report),
         skipped=skip_lines(report),
     )
+
+
+def _slice_charts(report: Report) -> list[dict[str, Any]]:
+    """Gather the slices of each class, with the ``top`` of a scale that holds their intervals."""
+    by_class = defaultdict(list)
+    for finding in report.findings:
+        if finding.code == "class_slice":
+            by_class[finding.evidence["label"]].append(finding)
+    return [
+        {
+            "label": label,
+            "findings": findings,
+            "overall": (overall := findings[0].evidence["overall_rate"]),
+            "top": max(overall, *(each.evidence["rate_interval"][1] for each in findings)),
+        }
+        for label, findings in by_class.items()
+    ]
 
 
 @functools.cache

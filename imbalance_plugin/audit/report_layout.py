@@ -19,7 +19,7 @@ _RATE = {"value": _LABEL, "rows": int, "count": _NUMBER, "interval": [_NUMBER]}
 _BAR = {"name": str, "share": _NUMBER, "reference_share": _NUMBER}
 _FINDING = {
     **dict.fromkeys(["code", "message", "remedy"], str),
-    **dict.fromkeys(["column", "repeats?"], _TEXT),
+    **dict.fromkeys(["column", "repeats?", "slice?"], _TEXT),
     "severity": SEVERITIES,
     "evidence": dict,
     "p_value": (*_NUMBER, NoneType),
@@ -33,11 +33,19 @@ _RATES = {
     "levels_left_out": int,
     "levels": [_RATE],
 }
+CLASS_SLICE = {
+    **dict.fromkeys(["rate", "overall_rate"], _NUMBER),
+    "label": _LABEL,
+    "columns": [str],
+    "slice_rows": int,
+    "rate_interval": [_NUMBER],
+}
+"""The evidence of a ``class_slice``, which the page draws."""
 _HISTORY = {"code": str, "column": _TEXT, "title": str, "tonight": _POINT}
 REPORT = {
     "target": _TEXT,
     "rows": int,
-    "classes": [{"label": _LABEL, "count": int}],
+    "classes": [{"label": _LABEL, "count": int, "weighted_share?": _NUMBER}],
     "findings": [_FINDING],
     "sampling_bias": ("differs", "consistent", "undetermined"),
     "skipped": {str: str},

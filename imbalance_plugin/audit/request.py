@@ -96,6 +96,8 @@ class AuditRequest:
             named.add("periods")
         if (reference := options.population) is not None:
             named |= {"profile"} if reference.frame is None else {"profile", "reference"}
+            if reference.frame is not None or options.segments:
+                named.add("segmentation")
             history = (
                 None if reference.frame is not None else summary_of(given["reference"]).history
             )

@@ -5,14 +5,17 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import itertools
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from imbalance_plugin.audit.causes import with_known_evidence, with_repeats_marked
+from imbalance_plugin.audit.locating import with_slices
 from imbalance_plugin.audit.reference import reference_summary
 from imbalance_plugin.audit.report import Report, Verdict, plain
 from imbalance_plugin.audit.request import AuditRequest, floors_of
 from imbalance_plugin.columns.row_weights import weight_in_force
+from imbalance_plugin.describe.distribution import ClassCounter
 from imbalance_plugin.errors import PluginError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api import registry
@@ -28,6 +31,7 @@ _INPUTS = {
     "baseline": "the true class shares as expected=, or a reference= that holds the target,",
     "profile": "a Profile or a frame as reference=",
     "reference": "a frame (not a Profile) as reference=",
+    "segmentation": "a frame as reference=, or a Profile and segments=,",
     "history": "a reference= with a history, such as a Profile made with time=,",
     "periods": "period=, or a reference= that is a Profile made with time=,",
     "quarantine": "the rows to quarantine()",
@@ -132,13 +136,14 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
     marked = with_repeats_marked(
         _thinned(sure, notes), violations, yields_to, {frozenset(key.columns) for key in pairs}
     )
-    kept = worst_first(marked)
+    kept = worst_first(with_slices(worst_first(marked), subject, violations))
     charts = (logs[each.code].shifts.get(each.column) for each in kept)
     histories = (
         {"code": each.code, "column": each.column, **logs[each.code].histories[each.column]()}
         for each in kept
         if each.column in logs[each.code].histories and not each.repeats
     )
+    has_classes = classes and "target" in request.named
     report = Report(
         target=subject.options.target,
         rows=subject.rows,
@@ -146,7 +151,7 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
         sampling_bias=_verdict(kept, logs.values(), request, bool(crashed)),
         skipped=skipped | impossible,
         notes=notes,
-        classes=subject.counts if classes and "target" in request.named else {},
+        classes=subject.counts if has_classes else {},
         rates=tuple(
             sorted(
                 (each for log in logs.values() for each in log.rates),
@@ -157,8 +162,20 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
         histories=tuple(itertools.islice(histories, _MOST_SHIFTS)),
         version=importlib.import_module("imbalance_plugin").__version__,
         options=request.call,
+        weighted_shares=_weighted_shares(subject) if has_classes else None,
     )
     return Inspection(report, crashed, tuple(impossible))
+
+
+def _weighted_shares(subject: Subject) -> dict[Any, float] | None:
+    if subject.weights is None:
+        return None
+    counter = ClassCounter.of(subject.schema, subject.target, None, None, subject.weights.column)
+    counter = dataclasses.replace(counter, caller=counter.caller.silent())
+    classes = counter.of_table(subject.table).drop_nulls("label").collect()
+    if not (total := math.fsum(classes["total"])):
+        return None
+    return {label: weight / total for label, weight in classes.select("label", "total").rows()}
 
 
 def _trait(factory: object, name: str) -> Any:
@@ -219,6 +236,8 @@ def _columns(finding: Finding) -> set[str | None]:
     evidence = with_known_evidence(finding).evidence
     if "rule" in evidence:
         return {finding.column, evidence["rule"]}
+    if "slice_rows" in evidence:
+        return {finding.column, *evidence.get("columns", ())}
     partners = evidence.get("partners", [])
     return {finding.column, *(partners if len(partners) == 1 else ())}
 
@@ -247,8 +266,10 @@ def _thinned(findings: list[Finding], notes: dict[str, list[str]]) -> list[Findi
 
 
 def _verdict(
-    findings: Iterable[Finding], logs: Iterable[Log], request: AuditRequest, crashed: bool
+    findings: Sequence[Finding], logs: Iterable[Log], request: AuditRequest, crashed: bool
 ) -> Verdict:
+    if any(finding.code == "selective_labels" for finding in findings):
+        return "differs"  # The table's own unlabelled rows show it.
     if not request.named & {"expected", "profile"}:
         return "undetermined"
     if any(finding.bias for finding in findings):

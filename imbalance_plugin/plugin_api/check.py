@@ -52,6 +52,9 @@ class Finding:
         A Boolean expression that is true for the rows behind the finding, as in
         ``df.filter(finding.rows)``, or None if no particular rows are. It may hold values of the
         table, so it is left out of JSON and of pickles.
+    slice
+        The slice in which the trouble lies, as an SQL condition for `polars.sql_expr`. It is None
+        if there is none, or if it has a value that a report may not name.
     """
 
     code: str = ""
@@ -64,6 +67,7 @@ class Finding:
     bias: bool = False
     repeats: str | None = None  # Pickles of 0.1.0 and 0.2.0 need the default.
     rows: pl.Expr | None = field(default=None, compare=False, repr=False)
+    slice: str | None = None  # Pickles of 0.1.0 to 0.3.0 need the default.
 
     def __post_init__(self) -> None:
         one_of("severity", self.severity, SEVERITIES)
@@ -71,6 +75,8 @@ class Finding:
             raise ImbalanceError(
                 f"rows= must be a Boolean Polars expression or None; got {type_name(self.rows)}."
             )
+        if not isinstance(self.slice, str | None):
+            raise ImbalanceError(f"slice= must be SQL text or None; got {type_name(self.slice)}.")
 
     def __getstate__(self) -> dict[str, Any]:
         return saved_fields(self)
@@ -98,6 +104,7 @@ class Check(ABC):
         runs it only if the caller named them all. An audit always has ``"features"``.
         ``"baseline"`` means ``expected``, or a ``reference`` that holds the target.
         ``"reference"`` means a frame, and ``"profile"`` means either a frame or a `Profile`.
+        ``"segmentation"`` means a frame, or else a `Profile` and ``segments``.
         ``"history"`` means a reference with 14 periods or more. A profile that was made with
         ``time`` supplies that option.
     needs_target

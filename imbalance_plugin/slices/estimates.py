@@ -18,18 +18,17 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.columns.row_weights import RowWeights
-from imbalance_plugin.slices.search import MORE, Found
+from imbalance_plugin.slices.search import LOG_ALPHA, MORE, Found
 from imbalance_plugin.slices.significance import Marker, critical_deviate
 from imbalance_plugin.stats.design_effect import student_factor
-from imbalance_plugin.stats.share_intervals import WeightSums, Z, share_at_least, wilson_bound
-from imbalance_plugin.stats.shares import ALPHA
+from imbalance_plugin.stats.share_intervals import WeightSums, share_at_least, wilson_bound
 from imbalance_plugin.table.exact_sums import STREAMED_DIGITS
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import one_blas_thread
 
-# The risk on the side that the choice flatters. It is below 2.5%, since a slice has also beaten
-# its neighbors with other cuts. benchmarks/slices.py measures the coverage.
-_FLATTERED_RISK = 0.005
+# On the side that the choice flatters, the risk is this fraction of the other side's, since a slice
+# has also beaten its neighbors with other cuts. benchmarks/slices.py measures the coverage.
+_FLATTERED_RISK = 0.2
 _MOST_DEVIATE = 7.0  # Beyond this, a confidence level rounds to 1 as a float.
 
 
@@ -58,21 +57,24 @@ def _sums(conditions: list[pl.Expr], weight: pl.Expr | None, batch: pl.DataFrame
     return np.array(sums.row(0)).reshape(2, -1)
 
 
-def class_interval(found: Found, marker: Marker, share: float) -> tuple[float, float]:
+def class_interval(found: Found, marker: Marker, share: float, risk: float) -> tuple[float, float]:
     """Bound the ``share`` of a slice's rows that are marked."""
-    return _interval(found, marker, share, among=found.rows, part=marker.marked)
+    return _interval(found, marker, share, risk, among=found.rows, part=marker.marked)
 
 
-def size_interval(found: Found, marker: Marker, share: float) -> tuple[float, float]:
+def size_interval(found: Found, marker: Marker, share: float, risk: float) -> tuple[float, float]:
     """Bound the ``share`` of the marked rows that lie in a slice."""
-    return _interval(found, marker, share, among=marker.marked, part=found.rows)
+    return _interval(found, marker, share, risk, among=marker.marked, part=found.rows)
 
 
 @one_blas_thread()
 def _interval(
-    found: Found, marker: Marker, share: float, *, among: Mask, part: Mask
+    found: Found, marker: Marker, share: float, risk: float, *, among: Mask, part: Mask
 ) -> tuple[float, float]:
-    """Return a 95% interval around the table's exact share, as wide as the sample calls for."""
+    """Return an interval around the table's exact share, which misses with this ``risk``.
+
+    It is as wide as the sample calls for.
+    """
     weights = marker.weights * among
     total, effect = weights.sum(), pl.lit(1.0)
     if marker.groups is not None:
@@ -85,8 +87,8 @@ def _interval(
         typical.append(pl.lit(float(own @ own / own.sum())))
         sums.append(WeightSums(pl.lit(its_share * total), its_share * total * typical[-1]))
 
-    flattered = _flattered_deviate(found)
-    below, above = (flattered, Z) if found.direction == MORE else (Z, flattered)
+    flattered, plain = _flattered_deviate(found, risk), critical_deviate(math.log(risk))
+    below, above = (flattered, plain) if found.direction == MORE else (plain, flattered)
     low, high = pl.select(
         low=share_at_least(sums[0], sums[1], typical[1], effect, _bound_at(below)),
         high=1 - share_at_least(sums[1], sums[0], typical[0], effect, _bound_at(above)),
@@ -98,16 +100,16 @@ def _bound_at(deviate: float) -> functools.partial[pl.Expr]:
     return functools.partial(wilson_bound, level=2 * NormalDist().cdf(deviate) - 1)
 
 
-def _flattered_deviate(found: Found) -> float:
+def _flattered_deviate(found: Found, risk: float) -> float:
     """Return by how many standard errors the choice may have overstated a slice's difference."""
     from scipy import optimize, special
 
-    seen, needed = math.sqrt(found.statistic), critical_deviate(math.log(ALPHA) - found.cost)
-    most = min(_MOST_DEVIATE, max(critical_deviate(math.log(0.05) - found.cost), Z))
+    seen, needed = math.sqrt(found.statistic), critical_deviate(LOG_ALPHA - found.cost)
+    most = min(_MOST_DEVIATE, critical_deviate(math.log(risk) - found.cost))
 
     def excess_risk(luck: float) -> float:
         """Compare with the chance of so much luck, among slices like it that passed."""
         chance = special.log_ndtr(-luck) - special.log_ndtr(seen - luck - needed)
-        return float(chance - math.log(_FLATTERED_RISK))
+        return float(chance - math.log(_FLATTERED_RISK * risk / 2))
 
     return most if excess_risk(most) >= 0 else float(optimize.brentq(excess_risk, 0, most))

@@ -21,7 +21,8 @@ from imbalance_plugin.threads import one_blas_thread
 
 MORE, LESS = 1, -1
 
-_LOG_ALPHA = math.log(ALPHA)
+LOG_ALPHA = math.log(ALPHA / 2)
+"""The level of the search. Its tests are approximate, so it uses only half of what is promised."""
 # The level at which a pair must beat its parts. It has no bearing on findings in pure noise.
 _LOG_PART_ALPHA = math.log(0.05)
 # A slice is new if this share of its statistic is left once the earlier slices are allowed for.
@@ -146,7 +147,7 @@ class _Tests:
         return math.log(choices * self.searches) + sum(part.cost for part in candidate.parts)
 
     def is_significant(self, candidate: Candidate, statistic: float) -> bool:
-        return log_p_value(statistic) + self.cost(candidate) <= _LOG_ALPHA
+        return log_p_value(statistic) + self.cost(candidate) <= LOG_ALPHA
 
     def merit(self, candidate: Candidate) -> float:
         """Return a candidate's merit, less what so large a choice gains by luck."""

@@ -13,6 +13,7 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import FeatureChoice, Kinds
 from imbalance_plugin.columns.row_weights import RowWeights
 from imbalance_plugin.columns.schema.inference import infer_schema
+from imbalance_plugin.errors import listed
 from imbalance_plugin.profile.crowds import Crowds
 from imbalance_plugin.slices import samples
 from imbalance_plugin.slices.binning import FEWEST_ROWS
@@ -22,6 +23,7 @@ from imbalance_plugin.slices.estimates import class_interval, count, size_interv
 from imbalance_plugin.slices.samples import WeightedRows
 from imbalance_plugin.slices.search import LESS, MORE, Found, are_mostly_the_same, find_slices
 from imbalance_plugin.slices.significance import Marker
+from imbalance_plugin.stats.shares import ALPHA
 from imbalance_plugin.table.names import known_values, unused_name
 from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import FrameTable, Table
@@ -54,6 +56,11 @@ class SliceRequest:
     is_saved: bool = False
     always_named: tuple[str, ...] = ()
 
+    @property
+    def risk(self) -> float:
+        """The chance that an interval misses. A report's are at 99%, and all others at 95%."""
+        return ALPHA if self.is_saved else 0.05
+
 
 @dataclass(frozen=True)
 class CountedSlice:
@@ -65,6 +72,7 @@ class CountedSlice:
 
     slice: Slice
     rows: int
+    labelled_rows: int
     size: float
     share: float
     interval: tuple[float, float]
@@ -72,6 +80,17 @@ class CountedSlice:
     p_value: float
     is_withheld: bool
     stratum: int = 1
+
+    @property
+    def shown_sql(self) -> str | None:
+        return None if self.is_withheld else self.slice.sql
+
+    @property
+    def where(self) -> str:
+        """The words that say which rows it has, as in "the 200 rows where ..."."""
+        if self.is_withheld:
+            return f"of one slice of {listed(self.slice.columns)} (which a report may not name)"
+        return f"where {self.slice.sql}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,9 +174,10 @@ class ClassSearch:
                     CountedSlice(
                         each,
                         rows=rows.rows,
+                        labelled_rows=labelled.rows,
                         size=labelled.weight / (labelled.weight + others.weight),
                         share=share,
-                        interval=class_interval(result, marker, share),
+                        interval=class_interval(result, marker, share, self.request.risk),
                         expected=other_hits.weight / others.weight,
                         p_value=result.p_value,
                         is_withheld=is_withheld,
@@ -180,10 +200,14 @@ def marked_slices(
     table: Table, request: SliceRequest, *, wanted: Sequence[int] = (MORE, LESS)
 ) -> list[CountedSlice]:
     """Find the slices of a Boolean target. The rows where it is null are left out."""
-    marks = table.once(count_strata, (request.choice.target,))[0].keys.to_series().to_list()
-    if not (request.columns and {False, True} <= set(marks)):
+    if not (request.columns and has_both_marks(table, str(request.choice.target))):
         return []
     return ClassSearch.drawn(table, request).slices([1], wanted=wanted)
+
+
+def has_both_marks(table: Table, name: str) -> bool:
+    """Return whether a Boolean column holds both values. True is then the second stratum."""
+    return table.once(count_strata, (name,))[0].keys.to_series().count() == 2
 
 
 def reference_slices(
@@ -222,9 +246,10 @@ def reference_slices(
         CountedSlice(
             each,
             rows=rows,
+            labelled_rows=rows,
             size=share,
             share=share,
-            interval=size_interval(result, grouped(), share),
+            interval=size_interval(result, grouped(), share, request.risk),
             expected=expected,
             p_value=result.p_value,
             is_withheld=is_withheld,

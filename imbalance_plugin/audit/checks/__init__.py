@@ -41,6 +41,7 @@ from imbalance_plugin.audit.checks.relations import ClassShift, DependenceShift
 from imbalance_plugin.audit.checks.repeated_header import RepeatedHeader
 from imbalance_plugin.audit.checks.resampled_rows import ResampledRows
 from imbalance_plugin.audit.checks.rules import BrokenRule
+from imbalance_plugin.audit.checks.slices import ClassSlice, SelectiveLabels
 from imbalance_plugin.audit.checks.slow_drift import SlowDrift
 from imbalance_plugin.audit.checks.sorted_by_label import SortedByLabel
 from imbalance_plugin.audit.checks.split_contamination import SplitContamination
@@ -64,6 +65,7 @@ def imbalance_checks() -> Factories:
         "target_not_categorical": TargetNotCategorical,
         "missing_class": MissingClass,
         "unexpected_class": UnexpectedClass,
+        "selective_labels": SelectiveLabels,
         "null_labels": NullLabels,
         "label_variants": LabelVariants,
         "placeholder_labels": PlaceholderLabels,
@@ -90,5 +92,6 @@ def imbalance_checks() -> Factories:
         "class_imbalance": ClassImbalance,
         "too_few_minority": TooFewMinority,
         "segment_label_rate": SegmentLabelRate,
+        "class_slice": ClassSlice,
         "minority_overlap": MinorityOverlap,
     }

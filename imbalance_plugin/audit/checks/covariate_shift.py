@@ -97,7 +97,7 @@ class CovariateShift(SummaryCheck):
         yield from (each for name, each in broken.items() if name not in moving)
 
 
-def _only_moved_on(subject: Subject, current: Column, reference: Column) -> bool:
+def only_moved_on(subject: Subject, current: Column, reference: Column) -> bool:
     """Return whether it is a counter, a batch's id or a date, which differs in each table.
 
     A reference that is small, or was stored by 0.2.0, may have read it as a feature.
@@ -186,7 +186,7 @@ def _judge(subject: Subject, current: Column, reference: Column) -> Iterator[Fin
         subject.options.floors["covariate_distance"],
     )
     large = [shift for shift in shifts if shift.size > floor]
-    if (large or gap.effect > gap_floor) and _only_moved_on(subject, current, reference):
+    if (large or gap.effect > gap_floor) and only_moved_on(subject, current, reference):
         subject.note(f"left out {current.name!r}, which holds dates or new identifiers")
         return
     subject.tested([gap.p_value, *(shift.p_value for shift in shifts)])

@@ -210,6 +210,7 @@ class NullLabels(Check):
     """Some rows have no label."""
 
     counts_only = True
+    yields_to = ("selective_labels",)
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         if found := list(history_findings(subject, "null_labels")):

@@ -21,6 +21,7 @@ from imbalance_plugin.audit.reference import (
     unlike_columns,
     whole_scan,
 )
+from imbalance_plugin.audit.slice_coverage import uneven_slices
 from imbalance_plugin.columns.dtypes import dtype_name
 from imbalance_plugin.columns.privacy import are_common
 from imbalance_plugin.drift.statistics.missing import Nulls
@@ -94,9 +95,9 @@ class PrevalenceMismatch(Check):
 
 
 class SegmentCoverage(SummaryCheck):
-    """A segment is more or less common than in the reference."""
+    """A segment, or a slice that a search finds, is more or less common than in the reference."""
 
-    needs = ("segments", "profile")
+    needs = ("segmentation", "profile")
     floors: ClassVar = {"segment_coverage": 1.25}
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
@@ -121,6 +122,10 @@ class SegmentCoverage(SummaryCheck):
         even = [name for name in shared if all(each.column != name for each in found)]
         for names in itertools.combinations(even, 2):
             yield from _compare_crossed(subject, names)
+        if subject.options.reference is not None:
+            for each in uneven_slices(subject):
+                subject.tested(each.p_value or 0)
+                yield each
 
 
 def _compare(

@@ -1,0 +1,118 @@
+"""Checks that search for slices: where a class stands out, and where its labels are missing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from imbalance_plugin.arrays import Ints
+from imbalance_plugin.audit.checks.disclosure import crowds_of
+from imbalance_plugin.audit.checks.related_rows import copied_rows, inferred_groups
+from imbalance_plugin.audit.slicing import slice_evidence, slice_fields, slice_request
+from imbalance_plugin.errors import counted, quoted
+from imbalance_plugin.phrases import percent
+from imbalance_plugin.plugin_api.check import Check, Finding
+from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.related.groups import RelatedGroups
+from imbalance_plugin.slices import samples
+from imbalance_plugin.slices.binning import FEWEST_ROWS
+from imbalance_plugin.slices.missing_labels import REMEDY, about_unlabelled, unlabelled_slice
+from imbalance_plugin.slices.tables import ClassSearch, smaller_classes
+from imbalance_plugin.table.strata import count_strata
+from imbalance_plugin.table.table import FrameTable
+
+_LISTED_SLICES = 5  # As many as a default call of `slices` gives, and `print` shows.
+_SEARCHED_CLASSES = 3  # The smallest. Each takes a search of its own, so this bounds the time.
+
+
+class ClassSlice(Check):
+    """A small class is far more or less common in a slice than elsewhere."""
+
+    needs = ("features",)
+    least_classes = 2
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        strata, _ = subject.table.once(count_strata, (subject.target,))
+        labels = strata.keys.to_series().drop_nulls()
+        wanted = smaller_classes(strata.counts[: len(labels)])
+        request = slice_request(subject, _LISTED_SLICES)
+        if not (wanted and request.columns):
+            return
+        if len(wanted) > _SEARCHED_CLASSES:
+            subject.note(f"searched the {_SEARCHED_CLASSES} smallest classes")
+
+        # The audit has drawn a sample, and has inferred the kinds and the related rows, already.
+        rows = subject.sample().rows
+        codes = strata.codes(rows)
+        stands_for = strata.counts / np.bincount(codes, minlength=len(strata)).clip(1)
+        sample = samples.WeightedRows.of(rows, stands_for[codes], codes, subject.weights)
+        search = ClassSearch(
+            subject.table,
+            request,
+            sample,
+            {name: subject.kinds[name] for name in request.columns}
+            | dict.fromkeys(subject.options.segments, "category"),
+            functools.cache(functools.partial(_groups, subject, sample)),
+            subject.shared(crowds_of),
+        )
+        for each in search.slices(wanted[-_SEARCHED_CLASSES:]):
+            if len(columns := each.slice.columns) == 1 and columns[0] in subject.options.segments:
+                continue  # That is for segment_label_rate to report.
+            label, of_what = labels[each.stratum], " by weight" if subject.weights else ""
+            yield Finding(
+                severity="info",
+                message=f"Class {quoted(label)} is {percent(each.share)}{of_what} of the "
+                f"{counted(each.rows)} {each.where}, against {percent(each.expected)} elsewhere.",
+                remedy="This may be real signal. Make sure that it is known before the label is, "
+                "and that these rows were labelled as the others were.",
+                evidence={
+                    "label": label,
+                    **slice_evidence(each),
+                    "rate": each.share,
+                    "rate_interval": each.interval,
+                    "rate_elsewhere": each.expected,
+                    "overall_rate": each.size * each.share + (1 - each.size) * each.expected,
+                },
+                p_value=each.p_value,
+                rows=each.slice.expression(subject.schema).alias("rows"),
+                **slice_fields(each),
+            )
+
+
+def _groups(subject: Subject, sample: samples.WeightedRows) -> Ints | None:
+    if not subject.options.looks_for_tie:
+        return samples.named_groups(sample.rows, subject.options.group)
+    grouping, duplicates = subject.shared(inferred_groups), subject.shared(copied_rows)
+    if not (grouping or duplicates):
+        return None
+    keys = RelatedGroups(grouping, duplicates).keys(FrameTable(sample.rows))
+    return samples.numbered(sample.rows.select(keys).to_series())
+
+
+class SelectiveLabels(Check):
+    """Labels are missing far more often in some slice, so the labelled rows are a biased sample."""
+
+    needs = ("features",)
+
+    def findings(self, subject: Subject) -> Iterator[Finding]:
+        if subject.rows - subject.labelled < FEWEST_ROWS:
+            return
+        if (found := unlabelled_slice(subject.table, slice_request(subject, 1))) is None:
+            return
+        yield Finding(
+            column=subject.target,
+            slice=found.shown_sql,
+            message=about_unlabelled(subject.target, found),
+            remedy=REMEDY,
+            evidence={
+                **slice_evidence(found),
+                "share": found.share,
+                "share_interval": found.interval,
+                "share_elsewhere": found.expected,
+            },
+            p_value=found.p_value,
+            bias=True,
+            rows=found.slice.expression(subject.schema).alias("rows"),
+        )
