@@ -106,9 +106,7 @@ def _is_gross(finding: Finding) -> bool:
 def _explains(cause: _Case, effect: _Case, links: Links) -> bool:
     first, second = cause.finding, effect.finding
     if is_searched(second):
-        columns, is_damage = second.evidence["columns"], cause.violation or _is_gross(first)
-        is_about_it = first.code == "covariate_shift" and first.column in columns
-        return is_about_it and bool(len(columns) == 1 or is_damage)
+        return _explains_segment(cause, second.evidence["columns"])
     if second.code == "dependence_shift" and first.column in second.evidence["columns"]:
         if first.code == "class_shift":
             return bool(second.evidence["is_one_feature_of_a_class"])
@@ -126,6 +124,20 @@ def _explains(cause: _Case, effect: _Case, links: Links) -> bool:
         is_mix = effect.violation.cause >= Cause.NEW_VALUES or second.column == first.column
         return isinstance(effect.violation.statistic, LongestLead) or (is_its_own and is_mix)
     return cause.violation is not None and causes.explains(cause.violation, effect.violation, links)
+
+
+def _explains_segment(cause: _Case, columns: Sequence[str]) -> bool:
+    """Return whether a finding says why a segment of these columns is too large or too small.
+
+    A column that has merely shifted explains its own levels, and no pair that it is in.
+    """
+    finding = cause.finding
+    if finding.code == "dependence_shift":
+        return {*columns} == {*finding.evidence["columns"]}
+    if finding.code not in ("covariate_shift", "class_shift") or finding.column not in columns:
+        return False
+    is_shift = finding.code == "covariate_shift" and not (cause.violation or _is_gross(finding))
+    return len(columns) == 1 or not is_shift
 
 
 def _with_effects(finding: Finding, cause: Violation | None, effects: Sequence[_Case]) -> Finding:

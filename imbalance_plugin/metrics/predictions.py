@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.columns import labels
+from imbalance_plugin.columns.choice import FeatureChoice
 from imbalance_plugin.columns.dtypes import TEXT, is_number
 from imbalance_plugin.columns.roles import GroupOption, group_key, grouping, number_column
 from imbalance_plugin.columns.row_weights import (
@@ -22,7 +23,7 @@ from imbalance_plugin.columns.row_weights import (
 )
 from imbalance_plugin.columns.schema.split_markers import find_split_markers, is_training_row
 from imbalance_plugin.describe.distribution import group_aliases
-from imbalance_plugin.errors import Caller, ImbalanceError, counted, quoted
+from imbalance_plugin.errors import Caller, ImbalanceError, SamplingBiasWarning, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.metrics.clusters import CLUSTER, GROUP
 from imbalance_plugin.metrics.error_clusters import find_error_clusters
@@ -33,6 +34,11 @@ from imbalance_plugin.related.resampled import (
     mark_of,
     refuse_to_score,
 )
+from imbalance_plugin.slices.binning import FEWEST_ROWS
+from imbalance_plugin.slices.conditions import can_be_named
+from imbalance_plugin.slices.missing_labels import REMEDY, about_unlabelled, unlabelled_slice
+from imbalance_plugin.slices.samples import searched_columns
+from imbalance_plugin.slices.tables import SliceRequest
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
 from imbalance_plugin.table.names import Names, column, existing, known_values, quotient
 from imbalance_plugin.table.table import FrameTable
@@ -151,11 +157,28 @@ class Predictions:
     def ready(self, frame: AnyFrame) -> Predictions:
         """Refuse resampled rows, and infer the clusters unless ``group`` settles them."""
         refuse_to_score(self.caller, self._resampled(frame), self.called)
+        self._warn_of_selective_labels(frame)
         if self.group is not None:
             return self
         if GROUP in self.schema:
             return replace(self, group=(GROUP,), cluster=group_key(self.schema, (GROUP,)))
         return self._with_inferred_clusters(frame)
+
+    def _warn_of_selective_labels(self, frame: AnyFrame) -> None:
+        """Warn if labels are missing far more often in some slice, such as that of low scores."""
+        unlabelled = known_values(self.schema, self.target).null_count()
+        if frame.lazy().select(unlabelled).collect().item() < FEWEST_ROWS:
+            return
+        # Each group of ``by`` has figures of its own, so it does no harm if one lacks labels.
+        left_out = [self.weight, *self.groups.values(), *(self.group or ()), GROUP]
+        choice = FeatureChoice.checked(
+            self.schema, target=self.target, features=None, kinds=None, excluded=left_out
+        )
+        columns = tuple(filter(can_be_named, searched_columns(choice, left_out)))
+        request = SliceRequest(choice, columns, None, self.group, 1)
+        if found := unlabelled_slice(FrameTable(frame), request):
+            message = f"{about_unlabelled(self.target, found)} {REMEDY}"
+            self.caller.warn("selective_labels", message, SamplingBiasWarning)
 
     def _with_inferred_clusters(self, frame: AnyFrame) -> Predictions:
         is_wrong, scores = pl.lit(False), pl.lit(0.0)

@@ -165,6 +165,7 @@ def numbered(keys: pl.Series) -> Ints | None:
 
 
 def _most_rows(table: Table, columns: Sequence[str]) -> int:
+    columns = list(dict.fromkeys(columns))
     cells = len(columns) if table.frame is None else row_cells(selected(table.frame, columns))
     return min(capacity.sample_rows, max(_FEWEST_ROWS, _MOST_CELLS // max(cells, 1)))
 
