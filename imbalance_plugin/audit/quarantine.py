@@ -11,7 +11,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.audit.gate import Gate, with_marks_of
-from imbalance_plugin.audit.row_constraints import RowConstraint, first_broken, row_constraints
+from imbalance_plugin.audit.row_constraints import Requirement, first_broken, row_constraints
 from imbalance_plugin.errors import ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import Frame, by_position, deferred, step_name
 from imbalance_plugin.options import number
@@ -94,7 +94,7 @@ def _sorted(frame: Frame, gate: Gate, max_share: float) -> _Sorting:
 
 def _too_many(
     subject: Subject,
-    constraints: list[RowConstraint],
+    constraints: list[Requirement],
     broken: Ints,
     bad_labels: dict[Any, int],
     max_share: float,

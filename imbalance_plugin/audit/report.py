@@ -36,6 +36,7 @@ Made = TypeVar("Made", Finding, "Report")
 
 FORMAT_VERSION = 1
 
+# These keep a printed report to about one screen.
 _PRINTED_CLASSES = 12
 _MOST_FINDINGS = 5
 _BAR = 30
@@ -46,7 +47,7 @@ VERDICTS = {
     "undetermined": "To tell, it takes enough rows, and expected= or a matching reference=.",
 }
 
-_DRAWN_CLASSES = 30
+_DRAWN_CLASSES = 30  # More bars would not fit beside the findings.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -282,15 +282,15 @@ def _shares(expected: object, schema: pl.Schema, target: str) -> dict[Any, float
     return dict(zip(_labels("expected", shares, schema, target), shares.values(), strict=True))
 
 
-def _require_comparable_test(ours: pl.Schema, theirs: pl.Schema, group: tuple[str, ...]) -> None:
-    if not set(theirs) & set(ours):
+def _require_comparable_test(schema: pl.Schema, test: pl.Schema, group: tuple[str, ...]) -> None:
+    if not set(test) & set(schema):
         raise ImbalanceError("test= has no column in common with this frame.")
     for name in group:
-        if name not in theirs:
+        if name not in test:
             raise ImbalanceError(f"test= lacks the group column {name!r}. Keep it when you split.")
-        if not comparable(ours[name], theirs[name]):
+        if not comparable(schema[name], test[name]):
             raise ImbalanceError(
-                f"Column {name!r} is {ours[name]} here and {theirs[name]} in test=, so no value "
+                f"Column {name!r} is {schema[name]} here and {test[name]} in test=, so no value "
                 "would match. Cast one to the other's type."
             )
 

@@ -28,7 +28,7 @@ from imbalance_plugin.table.names import known_values
 
 
 @dataclass(frozen=True, eq=False)
-class RowConstraint:
+class Requirement:
     """The ``rows`` that break it, and the ``reason`` that they are given.
 
     Attributes
@@ -47,10 +47,10 @@ class RowConstraint:
     key_columns: Sequence[str] = ()
 
 
-def row_constraints(subject: Subject, ignore: Collection[str]) -> list[RowConstraint]:
+def row_constraints(subject: Subject, ignore: Collection[str]) -> list[Requirement]:
     """Return the user's rules, and then what the reference has never had, column by column."""
     found = [
-        RowConstraint(f"broken_rule:{name}", ~rule.expression.fill_null(True), rule=rule)
+        Requirement(f"broken_rule:{name}", ~rule.expression.fill_null(True), rule=rule)
         for name, rule in subject.options.rules.items()
         if not (len({*rule.named}) == 1 and f"broken_rule:{rule.named[0]}" in ignore)
     ]
@@ -62,15 +62,15 @@ def row_constraints(subject: Subject, ignore: Collection[str]) -> list[RowConstr
     return [each for each in found if not (has_key and isinstance(each.statistic, RepeatedRows))]
 
 
-def _of_the_reference(subject: Subject) -> Iterator[RowConstraint]:
+def _of_the_reference(subject: Subject) -> Iterator[Requirement]:
     known, schema = subject.shared(reference_summary), subject.schema
     baseline, starts = known.baseline, []
     if (history := known.history) is not None and history.clock and history.clock.fits(schema):
         bounds, start = TimeBounds.of(history), history.clock.starts(schema)
         time, is_too_old, is_too_new = history.clock.time, start < bounds[0], start > bounds[1]
         if subject.options.period is None or bounds.earliest <= _period(subject, history):
-            yield RowConstraint(f"stale_rows:{time}", is_too_old.fill_null(False))
-        yield RowConstraint(f"future_rows:{time}", is_too_new.fill_null(False))
+            yield Requirement(f"stale_rows:{time}", is_too_old.fill_null(False))
+        yield Requirement(f"future_rows:{time}", is_too_new.fill_null(False))
         latest = subject.frame.lazy().select(start.filter(~is_too_new).max()).collect().item()
         starts = [] if latest is None else [latest]
     statistics = judged_statistics(baseline, known.target, max(starts, default=0))
@@ -86,7 +86,7 @@ def _of_the_reference(subject: Subject) -> Iterator[RowConstraint]:
         limit = functools.partial(limits.limit, line, starts, in_any_season=True)
         if (rows := each.constraint(schema, baseline, limit)) is not None:
             reason = ":".join([code_of(subject, each), *each.columns])
-            found = RowConstraint(reason, rows, each)
+            found = Requirement(reason, rows, each)
             if isinstance(each, Repeats):
                 times = (
                     [baseline.clock.time]
@@ -104,7 +104,7 @@ def _period(subject: Subject, history: History) -> float:
 
 
 def first_broken(
-    subject: Subject, constraints: Sequence[RowConstraint]
+    subject: Subject, constraints: Sequence[Requirement]
 ) -> tuple[Ints, dict[Any, int]]:
     """Number each row by the first constraint that it breaks, from 1, or else 0.
 

@@ -16,7 +16,7 @@ from imbalance_plugin.profile.distance import are_numbers, cells, same_precision
 
 Bar = tuple[str, float, float]
 
-_MOST_BARS = 8
+_MOST_BARS = 8  # So many pairs of bars can be read at a glance.
 
 
 def shift_chart(finding: Finding, current: Column, reference: Column) -> dict[str, Any]:

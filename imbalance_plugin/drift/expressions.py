@@ -162,14 +162,14 @@ class ExpressionStatistic(RowStatistic):
         return np.asarray(_COMBINE[self.aggregate].reduce(figures))
 
 
-class Condition(RowShare, ExpressionStatistic):
+class RowCondition(RowShare, ExpressionStatistic):
     """The share of rows for which the `expression` is true."""
 
     def matching(self, schema: pl.Schema, history: PeriodSeries) -> pl.Expr:
         return self.on(schema, history).fill_null(False)
 
 
-class Defect(Condition):
+class Defect(RowCondition):
     """The share of rows that are malformed in some way. Fewer of them are no fault."""
 
     side = "above"

@@ -17,7 +17,7 @@ from imbalance_plugin.drift.measure import Measurements
 from imbalance_plugin.drift.series import FEWEST_PERIODS, FEWEST_ROWS, PeriodSeries
 from imbalance_plugin.drift.statistic import PARTS, Statistic
 from imbalance_plugin.drift.statistics.duplicates import Repeats
-from imbalance_plugin.drift.statistics.levels import Bucket, Level, NewValues
+from imbalance_plugin.drift.statistics.levels import HashBucket, Level, NewValues
 from imbalance_plugin.drift.statistics.missing import Nulls
 from imbalance_plugin.errors import ImbalanceError
 
@@ -164,7 +164,7 @@ class History(PeriodSeries):
             if key.is_amount:
                 enough = np.maximum(people, self.rows / one_person.get(key.column, np.inf))
                 series[key] = np.where(are_common(enough, 1), figures, np.nan)
-            elif isinstance(key, Bucket):
+            elif isinstance(key, HashBucket):
                 series[key] = np.where(self.rows > MANY_LEVELS, figures, np.nan)
         return replace(self, series=series)
 

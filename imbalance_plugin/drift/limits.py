@@ -38,7 +38,7 @@ _LEVEL_PERIODS = 11
 _SEASON_GAIN = 0.05
 _TREND_AGREEMENT = 0.85  # Of noise over four weeks, so many differences agree in under 1%.
 _LONGEST_TREND = 10  # A trend is followed for up to this many lengths of the history.
-_WEEK = 7
+_WEEK, _HOUR = 7, 3600  # In days, and in seconds.
 
 
 class ControlLimits:
@@ -161,7 +161,10 @@ class ControlLimits:
         Without a start, or in a slot that the history lacks, any season is possible.
         """
         found = np.zeros((2, len(self.scales)))
-        for cycle, slots in enumerate(self._slots(starts)):
+        moments = np.asarray(starts, float)
+        if self._clock and self._clock.is_within_a_day:  # A clock change moves the hours by one.
+            moments = np.add.outer(moments, [-_HOUR, 0, _HOUR]).ravel()
+        for cycle, slots in enumerate(self._slots(moments)):
             lines = self._chosen == cycle
             effects = self._seasons[cycle][lines]
             ends = np.array([np.fmin.reduce(effects, axis=1), np.fmax.reduce(effects, axis=1)])

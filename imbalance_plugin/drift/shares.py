@@ -56,7 +56,7 @@ class RowShare(Statistic):
     state: ClassVar[str]
     must_persist: ClassVar[bool] = False
     deviation = 0.5
-    margin = 0.45  # Storms cancel up to a tenth of the flights, and half of them null must stop.
+    margin = 0.45  # However widely a share has swung, a further 40 points are too many.
     floor = 0.07  # From none to 0.5% of the rows, or from 50% to 57%.
 
     def matching(self, schema: pl.Schema, history: PeriodSeries) -> pl.Expr | None:

@@ -81,11 +81,11 @@ class Clustering:
         if not self.by_level and not other.by_level:
             return self
         # They may share all their groups, so take the largest size that this could give.
-        reach = math.sqrt((1 - part) * self.group_size) + math.sqrt(part * other.group_size)
+        root = math.sqrt((1 - part) * self.group_size) + math.sqrt(part * other.group_size)
         levels = list({**self.by_level, **other.by_level})
         found = (1 - part) * self.correlations(levels) + part * other.correlations(levels)
         return Clustering(
-            max(reach**2, 1.0),
+            max(root**2, 1.0),
             round((1 - part) * self.correlation + part * other.correlation, _DIGITS),
             dict(zip(levels, found.round(_DIGITS).tolist(), strict=True)),
             any(each.are_people for each in (self, other) if each.by_level),

@@ -18,8 +18,9 @@ PRECISION = 0.01
 """Two thinned curves can be this far apart although their rows are alike."""
 
 CLEAR_OF_SLACK = 3
-_DEVIATIONS = 3
-_MOSTLY_GONE = 0.5
+"""A level with so many times the rows of any pooled one was not listed by luck."""
+_DEVIATIONS = 3  # Chance passes a one-sided bound at three deviations once in 700 times.
+_MOSTLY_GONE = 0.5  # Rare levels that keep more of their rows may only have been listed by luck.
 
 
 @dataclass(frozen=True)

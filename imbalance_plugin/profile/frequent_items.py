@@ -17,9 +17,11 @@ from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, buckets_of
 from imbalance_plugin.columns.values import commonest_first
 from imbalance_plugin.table.spool import detached
 
+# These bound the size of a saved column to about 25 KB, and of one in memory to some MB.
 STORED_LEVELS = 1000
 WORKING_LEVELS = 100_000
 
+# Where this share of the values is distinct, most levels of one table are absent from the next.
 _NEARLY_UNIQUE = 0.7
 # Buckets stand for all pooled rows if they miss no more than this share, which is too small to
 # make a distance that the audit reports.

@@ -23,7 +23,7 @@ from imbalance_plugin.columns.values import LARGEST, LARGEST_AVERAGED, commonest
 from imbalance_plugin.drift.history import History
 from imbalance_plugin.drift.statistic import KINDS, PARTS, Statistic
 from imbalance_plugin.drift.statistics.duplicates import RepeatedRows, Twins
-from imbalance_plugin.drift.statistics.levels import Bucket, Level
+from imbalance_plugin.drift.statistics.levels import HashBucket, Level
 from imbalance_plugin.drift.statistics.numbers import QUANTILES, Quantile
 from imbalance_plugin.drift.statistics.relations import ClassMean, Pair
 from imbalance_plugin.profile.column import Clustering, Column, SquaredWeights
@@ -272,7 +272,7 @@ def _statistic(topic: Any, name: Any, detail: Any, summary: Summary) -> Any:
     column, *path = (_typed(each, str) for each in (name if type(name) is list else [name]))
     if issubclass(kind, Pair):
         _require({column, detail} <= summary.columns.keys(), "a pair names an unknown column")
-    elif kind in (Quantile, Bucket):
+    elif kind in (Quantile, HashBucket):
         _require(
             detail in (QUANTILES if kind is Quantile else range(BUCKETS)), "a detail is unknown"
         )

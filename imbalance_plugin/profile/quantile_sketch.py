@@ -23,17 +23,17 @@ from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.columns.privacy import CROWD, are_common, blurred, unit_of
 from imbalance_plugin.columns.values import LARGEST, LARGEST_AVERAGED
 
-WORKING_KNOTS = 2048
-_STORED_CHARACTERS = 3000
+WORKING_KNOTS = 2048  # They place any rank to within 0.05 points.
+_STORED_CHARACTERS = 3000  # That keeps the error of a saved rank under half a point.
 
 # One row in so many is sorted: one more for each of these rows so far, up to the limit. That
 # keeps the standard error of any rank under 0.15 percentage points.
 _ROWS_A_STEP = 2**16
 _LONGEST_STEP = 32
 _FEWEST_SAMPLED = 256
-_LAST_BITS = 2**-50
+_LAST_BITS = 2**-50  # A few roundings change a float by less than this part of itself.
 _HEAVY = 0.01  # A knot with fewer rows moves a distance by less than its precision.
-_BLUR_REACH = 0.5  # A value further from a knot, in standard deviations, is a real change.
+_BLUR_HALF_WIDTH = 0.5  # In standard deviations. A value further from a knot is a real change.
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ class QuantileSketch:
         return replace(found, moments=replace(blurry, count=self.moments.count))
 
     def as_float32(self) -> QuantileSketch:
-        """Round the knots as a Float32 column would hold them, so that its 0.1 equals ours."""
+        """Round the knots as a Float32 column would hold them, so that both have one 0.1."""
         with np.errstate(over="ignore"):
             rounded = self.knots.astype(np.float32).astype(float).clip(-LARGEST, LARGEST)
         return self._rounded_to(rounded)
@@ -234,9 +234,9 @@ class QuantileSketch:
         free = np.where(np.isin(other.knots, self.knots), 0, other.equal / other.count)
         strays = np.flatnonzero((shares >= _HEAVY) & ~np.isin(self.knots, other.knots))
         for at in strays[np.argsort(-shares[strays], kind="stable")]:
-            reach = min(unit_of(self.knots[[at]]), _BLUR_REACH * self.spread)
+            half_width = min(unit_of(self.knots[[at]]), _BLUR_HALF_WIDTH * self.spread)
             gaps = np.abs(other.knots - self.knots[at])
-            near = np.flatnonzero((gaps < reach) & (free >= shares[at] / 4))
+            near = np.flatnonzero((gaps < half_width) & (free >= shares[at] / 4))
             if len(near):
                 best = near[gaps[near].argmin()]
                 places[at], free[best] = other.knots[best], 0

@@ -37,10 +37,10 @@ class Reference:
     schema
         Its columns.
     features
-        Those of its features that the call asks for. Our frame may lack some, or hold them in
-        another type.
+        Those of its features that the call asks for. The current frame may lack some, or hold
+        them in another type.
     choice
-        The features of our frame.
+        The features of the current frame.
     weight
         The option for a frame. Only its ``sample_weight`` can count.
     """
@@ -63,7 +63,7 @@ class Reference:
         weight: WeightOption,
         excluded: Iterable[str | None] = (),
     ) -> Reference:
-        """Check the option. ``choice`` is what the other arguments gave for our frame."""
+        """Check the option. ``choice`` is what the other arguments gave for the current frame."""
         if isinstance(given, Profile):
             source: Profile | AnyFrame = given
             summary = summary_of(given)
@@ -86,8 +86,8 @@ class Reference:
         unwanted = {*excluded, *(kinds or ())}  # A column in kinds= is a candidate, or carried.
         wanted = {*choice.candidates, *(name for name in picked if name not in unwanted)}
         names = tuple(name for name in offered if name in wanted and name != choice.target)
-        theirs = weight if weight is False or (weight == WEIGHT and WEIGHT in schema) else None
-        reference = cls(source, schema, names, choice, theirs, Caller.find())
+        its_weight = weight if weight is False or (weight == WEIGHT and WEIGHT in schema) else None
+        reference = cls(source, schema, names, choice, its_weight, Caller.find())
         if choice.target is not None:
             reference.require_comparable(choice.target)
         return reference
@@ -114,8 +114,8 @@ class Reference:
         return tuple(name for name in self.features if self.matches(name))
 
     def matches(self, name: str) -> bool:
-        ours = self.choice.schema
-        return name in ours and name in self.schema and comparable(ours[name], self.schema[name])
+        current, schema = self.choice.schema, self.schema
+        return name in current and name in schema and comparable(current[name], schema[name])
 
     def require_comparable(self, name: str) -> None:
         """Refuse a column whose values must match, if the two sides hold it in unlike types."""
@@ -147,10 +147,10 @@ class Reference:
             kinds |= dict.fromkeys(segments, "category")
             return summary_of(self.source).with_kinds(kinds).without_unique_levels()
         target = choice.target if choice.target in self.schema else None
-        theirs = FeatureChoice(self.schema, target, self.features, {}, kinds, choice.by_default)
+        its_choice = FeatureChoice(self.schema, target, self.features, {}, kinds, choice.by_default)
         grouped = tuple(group) if set(group) <= set(self.schema) else ()
         request = ProfileRequest(
-            theirs, segments, grouped, self.weight, self.caller, time, every, looks_for_tie
+            its_choice, segments, grouped, self.weight, self.caller, time, every, looks_for_tie
         )
         read = request.summary if whole else request.columns
         return read(FrameTable(self.source)).without_unique_levels()
@@ -162,7 +162,7 @@ class Reference:
         return {name for name, each in columns.items() if each.kind not in ("category", "carried")}
 
     def plan_like(self, summary: Summary, weights: RowWeights | None) -> SummaryPlan:
-        """Plan to summarize our frame's shared features, each as the kind that it has there."""
+        """Plan to summarize the shared features, each as the kind that it has in the reference."""
         kinds = {name: summary.columns[name].kind for name in self.shared_features}
         compared: dict[str, Kind] = {
             name: kind for name, kind in kinds.items() if kind != "carried"
@@ -170,9 +170,9 @@ class Reference:
         return SummaryPlan(compared, weights=weights)
 
 
-def _refuse_distribution(theirs: pl.Schema, choice: FeatureChoice) -> None:
-    others = set(theirs) - {choice.target}
-    is_tally = choice.target in theirs and others <= _TALLY_COLUMNS
+def _refuse_distribution(schema: pl.Schema, choice: FeatureChoice) -> None:
+    others = set(schema) - {choice.target}
+    is_tally = choice.target in schema and others <= _TALLY_COLUMNS
     foreign = (others & _TALLY_COLUMNS) - set(choice.schema)
     if foreign and (is_tally or others >= _DISTRIBUTION_COLUMNS):
         raise ImbalanceError(

@@ -36,8 +36,8 @@ from imbalance_plugin.table.samples import row_bytes, sample_rows
 from imbalance_plugin.table.table import FrameTable, Table
 from imbalance_plugin.threads import parallel_map
 
+# A batch holds up to 32 MB of numbers and 16 MB of text, and rows enough to be worth its overhead.
 _BATCH_CELLS = 2**22
-
 _BATCH_BYTES = 2**24
 _FEWEST_ROWS = 2**12
 

@@ -20,7 +20,7 @@ from imbalance_plugin.columns.schema.proposals import proposal
 from imbalance_plugin.drift.history import History
 from imbalance_plugin.drift.statistic import Statistic
 from imbalance_plugin.drift.statistics.duplicates import Repeats
-from imbalance_plugin.drift.statistics.levels import Bucket, Level, NewValues
+from imbalance_plugin.drift.statistics.levels import HashBucket, Level, NewValues
 from imbalance_plugin.drift.statistics.missing import Nulls
 from imbalance_plugin.drift.statistics.numbers import Amount, Largest, Smallest
 from imbalance_plugin.drift.statistics.relations import FEWEST_IN_CLASS, ClassMean, Pair
@@ -197,7 +197,7 @@ class Summary:
     def bucket_statistics(self) -> list[Statistic]:
         """Return the hash buckets that a history follows: those of each column with many levels."""
         return [
-            Bucket(name, bucket)
+            HashBucket(name, bucket)
             for name, column in self.columns.items()
             if name not in (self.target, *self.segments, *self.grouped_by)
             and column.levels is not None

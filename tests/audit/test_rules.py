@@ -88,3 +88,14 @@ def test_a_check_runs_without_a_target_unless_it_reads_the_classes():
 
 def test_a_check_gets_the_time_of_the_baseline():
     assert told(gate(day(DAYS), checks=[AtNight()])) == [("error", "at_night", "paid_at")]
+
+
+@pytest.mark.parametrize("dropped", [[], ["payment_id"]])
+def test_contamination_comes_with_the_rows_that_both_frames_have(dropped):
+    train = day(0).drop("paid_at", *dropped)
+    test = pl.concat([train.head(40), day(1).drop("paid_at", *dropped)])
+    found = [x for x in train.imbalance.audit("y", test=test).findings if x.severity == "error"]
+    assert len(found) == 2 - len(dropped)
+    for finding in found:
+        assert test.filter(finding.rows).equals(train.head(40))
+        assert train.filter(finding.rows).equals(train.head(40))

@@ -9,6 +9,7 @@ import pytest
 
 from imbalance_plugin.drift.expressions import Defect, as_text
 from imbalance_plugin.drift.statistic import KINDS
+from imbalance_plugin.profile.profile import for_a_model
 from tests.audit.nights import gate, reloaded
 from tests.drift.orders import (
     DAYS,
@@ -200,3 +201,12 @@ def test_a_new_statistic_is_one_class():
     assert rows.filter(finding.rows).equals(hit)
     assert rows.imbalance.quarantine("y", reference=past)[1].drop("imb_reason").equals(hit)
     assert past.limits().filter(statistic="shouting").row(0) == ("note", "shouting", 0, 0, 0)
+
+
+def test_weights_do_not_count_against_the_unweighted_profile_of_a_model():
+    def weighted(number):
+        return day(number).select("amount", "y", sample_weight=amount**2)
+
+    trained_on = for_a_model(weighted(0).imbalance.profile("y", weight=False))
+    for rows in (weighted(1), weighted(1).drop("sample_weight")):
+        assert verdict(rows, reloaded(trained_on)) == []

@@ -108,6 +108,7 @@ def _resampled_rows(subject: Subject, test: AnyFrame) -> Iterator[Finding]:
             remedy=f"Split first, with .imbalance.split({_target_code(subject)}), and resample "
             "only the training part.",
             evidence={"resampled_rows": count},
+            rows=provenance.is_new_row().fill_null(False),
         )
 
 
@@ -158,7 +159,29 @@ def _shared_keys(
             f"{listed(names)}.",
             remedy=f"Split again: .imbalance.split({_target_code(subject)}, {option}).",
             evidence={"columns": names, f"shared_{noun}s": count},
+            rows=_rows_in_both(subject, test, names, _id_hash(subject.schema, names)),
         )
+
+
+def _id_hash(schema: pl.Schema, names: Sequence[str]) -> pl.Expr:
+    parts = [normalized_id(schema, name).alias(f"key{at}") for at, name in enumerate(names)]
+    return pl.when(pl.all_horizontal(x.is_not_null() for x in parts)).then(pl.struct(parts).hash())
+
+
+def _rows_in_both(
+    subject: Subject, test: AnyFrame, names: Sequence[str], hashed: pl.Expr
+) -> pl.Expr | None:
+    """Select, in either frame, the rows whose hash both have.
+
+    Return None if the dtypes differ, or if the test rows are too many to hold a hash of each.
+    """
+    if any(subject.schema[name] != test.collect_schema()[name] for name in names):
+        return None
+    hashed, drawn = hashed.alias("hash"), sample_rows(FrameTable(test), names)
+    if drawn.rows.height < drawn.total:
+        return None
+    shared = rows_with_hashes(subject.frame, hashed, drawn.rows.select(hashed)["hash"].drop_nulls())
+    return hashed.is_in(shared["hash"].implode()).fill_null(False)
 
 
 def _earlier_rows(subject: Subject, test: AnyFrame, time: str) -> Iterator[Finding]:
@@ -294,6 +317,9 @@ def _equal_rows(
                 "own_duplicate_rate": within.value,
                 "test_rows": total,
             },
+            rows=_rows_in_both(
+                subject, test, names, row_hash(subject.schema, names, ignore_spelling=True)
+            ),
             p_value=p_value,
         )
 

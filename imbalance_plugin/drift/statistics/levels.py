@@ -186,7 +186,7 @@ def is_one_of(schema: pl.Schema, name: str, levels: Sequence[Any]) -> pl.Expr | 
     return None
 
 
-class Bucket(SampleStatistic):
+class HashBucket(SampleStatistic):
     """The share of the hash bucket ``detail``, in a column with too many levels to name."""
 
     topic = "bucket"
@@ -204,7 +204,7 @@ class Bucket(SampleStatistic):
             counts = np.array(lines).T[:BUCKETS]  # The last line counts the nulls.
             known = counts.sum(axis=0)
             for bucket, shares in enumerate(share(counts, known)):
-                yield Bucket(name, bucket), shares, known
+                yield HashBucket(name, bucket), shares, known
 
     def judged_as(self, history: PeriodSeries) -> Sequence[Statistic]:
         return [] if self.detail else [BucketDistance(self.column)]
@@ -224,7 +224,7 @@ class BucketDistance(Statistic):
 
     @property
     def basis(self) -> Statistic:
-        return self.sibling(Bucket, 0)
+        return self.sibling(HashBucket, 0)
 
     def past(self, history: PeriodSeries) -> Floats:
         return np.asarray(self._distances(history, history).min(axis=0))
@@ -236,7 +236,7 @@ class BucketDistance(Statistic):
     def _distances(
         self, periods: PeriodSeries, history: PeriodSeries, *, latest_too: bool = False
     ) -> Floats:
-        buckets = [self.sibling(Bucket, bucket) for bucket in range(BUCKETS)]
+        buckets = [self.sibling(HashBucket, bucket) for bucket in range(BUCKETS)]
         known = np.array([history.known(each) for each in buckets])
         if not known.size:
             return np.full((1, len(periods.rows)), np.nan)
@@ -250,4 +250,4 @@ class BucketDistance(Statistic):
         return f"the distance of the values of {self.field_name} from their usual mix"
 
     def evidence(self, violation: Violation, wording: Wording) -> dict[str, Any]:
-        return {"statistic": Bucket.topic}
+        return {"statistic": HashBucket.topic}

@@ -17,6 +17,7 @@ from imbalance_plugin.drift.statistic import Cause, Field, Statistic, Violation,
 class Nulls(Defect):
     topic = "nulls"
     state = "is null"
+    margin = 0.3  # A third of the rows null must stop, even after a stormy month of flights.
     must_persist = True
     concerns_values = False
     may_drift = True

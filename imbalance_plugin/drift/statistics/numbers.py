@@ -12,7 +12,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.privacy import on_grid
 from imbalance_plugin.columns.values import LARGEST, LARGEST_AVERAGED
-from imbalance_plugin.drift.expressions import Condition, Defect, Extreme, as_number
+from imbalance_plugin.drift.expressions import Defect, Extreme, RowCondition, as_number
 from imbalance_plugin.drift.measure import Measured, SampleStatistic
 from imbalance_plugin.drift.sample import PeriodSample
 from imbalance_plugin.drift.series import PeriodSeries
@@ -48,7 +48,7 @@ _FEW_STEPS = 10  # In a narrower range, one step is over a third of a standard d
 _GRID = np.array([1, 1.25, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8, 10])
 
 
-class _NumberCondition(Condition):
+class _NumberCondition(RowCondition):
     """A condition on numbers, which whole-number identifiers have too."""
 
     values = as_number

@@ -12,10 +12,10 @@ from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.texts import PLACEHOLDER
 from imbalance_plugin.drift.expressions import (
-    Condition,
     Defect,
     ExpressionStatistic,
     Extreme,
+    RowCondition,
     SamplingCounter,
     as_text,
 )
@@ -103,7 +103,7 @@ class _TextStyle(_OfText):
         return [] if history.typical(self.sibling(NewValues)) < 0.5 else [self]
 
 
-class Capitals(_TextStyle, Condition):
+class Capitals(_TextStyle, RowCondition):
     topic = "capitals"
     state = "has capital letters"
     floor = 0.2  # From none to 4% of the rows.
