@@ -17,6 +17,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.drift.series import PeriodSeries
 from imbalance_plugin.drift.statistic import Limit, Statistic
 from imbalance_plugin.drift.statistics.levels import Level
@@ -72,7 +73,16 @@ class ControlLimits:
         )
         self._levels = _running_medians(scaled - fitted, window)
         residuals = _residuals(scaled - held_out, self._levels, window) / self._widening(rows)
-        wider = _WIDER_IF_BRIEF if len(rows) < _BRIEF_DAYS * per_day else 1
+        days = len(np.unique(self._starts // DAY)) if per_day > 1 else len(rows)
+        wider = _WIDER_IF_BRIEF if days < _BRIEF_DAYS else 1
+        # The hours of a day share its weather, so a few days do not show what each hour may be.
+        # Nor do four weeks for an amount: held to its hour, it stopped 7% of the flights' hours.
+        self._keeps_to_season = np.array(
+            [
+                per_day == 1 or each.column is None or (wider == 1 and not each.is_amount)
+                for each in statistics
+            ]
+        )
         self._design_effect = _design_effect(statistics, self._past, residuals, self._typical_rows)
         sides = [_spreads(statistics, each, self._floors) for each in (-residuals, residuals)]
         self._spreads = wider * np.array(sides)
@@ -170,7 +180,7 @@ class ControlLimits:
             ends = np.array([np.fmin.reduce(effects, axis=1), np.fmax.reduce(effects, axis=1)])
             if len(slots) and not in_any_season:
                 own = effects.take(slots, axis=1, mode="clip")
-                is_known = np.isfinite(own).all(axis=1)
+                is_known = np.isfinite(own).all(axis=1) & self._keeps_to_season[lines]
                 ends = np.where(is_known, [own.min(axis=1), own.max(axis=1)], ends)
             found[:, lines] = np.nan_to_num(ends)
         # Growth may go on, or stop.
