@@ -44,8 +44,10 @@ class RelatedGroups:
         """Return whole sentences that say what was found, and on what evidence."""
         grouping, said = self.grouping, []
         if grouping:
-            evidence = f", and {' and '.join(grouping.evidence)}" if grouping.evidence else ""
-            said.append(f"{grouping.described()}{evidence}.")
+            said.append(f"{grouping.described()}.")
+            if grouping.evidence:
+                what = "These are runs in time" if grouping.is_time else "It looks like an entity"
+                said.append(f"{what}: {'; '.join(grouping.evidence)}.")
         if self.duplicates:
             said.append(self.duplicates.described())
         return " ".join(said)

@@ -30,6 +30,7 @@ _MOST_CONFIRMED = 30  # The proposals that agree best are examined. This only bo
 _LARGEST_SHARE, _LARGEST_AMONG_FEW = 0.2, 1.75
 # One grouping lies inside another if this share of its pairs do. It crosses it below a half.
 _NESTED, _CROSSING = 0.99, 0.5
+_NAMED_LEAD = 3  # A judgement: users expect a named entity, unless it leaks far less than another.
 _MOSTLY_NESTED = 0.8  # Near duplicates join a few neighboring entities by chance.
 
 
@@ -121,12 +122,13 @@ def _agreement(sample: CodedSample, groups: Ints) -> Agreement:
     return agreement(groups[groups >= 0], sample.classes[groups >= 0])
 
 
-def _preference(proposal: Proposal, correlation: float) -> tuple[bool, bool, float, bool]:
-    """Sort entities before times, named ones first, then by agreement, and floats last."""
-    grouping = proposal.grouping
+def _preference(proposal: Proposal, correlation: float) -> tuple[float, bool, bool]:
+    """Sort by how much a split of single rows would leak. Of equals, times and floats go last."""
+    grouping, sizes = proposal.grouping, np.bincount(proposal.groups[proposal.groups >= 0])
+    paired = sizes[sizes > 1].sum() / len(proposal.groups)
+    leak = correlation * paired * (_NAMED_LEAD if grouping.is_named else 1)
     is_float = proposal.sample.rows.schema[grouping.column].is_float()
-    is_attribute = is_float and grouping.kind == "entity"
-    return grouping.is_time, not grouping.is_named, -round(correlation, 2), is_attribute
+    return -round(leak, 2), grouping.is_time, is_float and grouping.kind == "entity"
 
 
 def _can_be_split(groups: Ints) -> bool:

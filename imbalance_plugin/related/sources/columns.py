@@ -113,7 +113,7 @@ def entity_evidence(
 
 def _identifier_sign(grouping: Grouping, sample: CodedSample, sizes: Ints) -> str | None:
     if grouping.kind == "entity" and proposes_individual(grouping.column):
-        return "its name is that of a person or a subject"
+        return "its name suggests an individual"
     count, rows = sample.table_groups(sizes)
     if grouping.is_named or grouping.kind == "stem":
         is_sign = any(count >= fewest and rows <= most for fewest, most in _MANY_AND_SMALL)

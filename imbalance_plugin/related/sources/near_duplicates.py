@@ -36,6 +36,8 @@ _JUMP, _TIGHT_SHARE, _CLEARLY = 3, 0.05, 3.5
 # The label must agree this much better inside the jump, as a correlation. A label that follows
 # the features smoothly gains under 0.1, since only the rows near its border can differ.
 _LEAST_GAIN = 0.2
+# Rows that are alike in only some columns, as one flight is on two days, are often no duplicates.
+_LEAST_GAIN_IN_PART = 0.5
 _CLOSE = 0.02  # In ranks. Noise of 0.02 deviations leaves nine in ten pairs this close.
 _LINKS = 10  # Linking each row to so many neighbors connects even a large cluster.
 _REGION_COLUMNS = 4  # A box in more columns is wider in each, so it cuts fewer clusters.
@@ -111,7 +113,11 @@ class NearDuplicates(GroupSource):
                 continue
             points = _ranked(_values(sample.rows, self._names), self._all_values)
             searched = [
-                (_jump(sample, points[:, columns], space), columns, space)
+                (
+                    _jump(sample, points[:, columns], space, len(space) < len(self._names)),
+                    columns,
+                    space,
+                )
                 for space, columns in self._spaces(points)
             ]
             (gain, radius), columns, space = max(searched, key=lambda each: each[0])
@@ -177,7 +183,9 @@ def _tight_clusters(points: Floats, asked: Ints) -> tuple[Ints, Ints, Ints, Floa
     return asked[rows], neighbors[rows, 0], neighbors[rows, past], distances[rows, past]
 
 
-def _jump(sample: CodedSample, points: Floats, space: Sequence[str]) -> tuple[int, float]:
+def _jump(
+    sample: CodedSample, points: Floats, space: Sequence[str], is_part: bool
+) -> tuple[int, float]:
     """Test whether labels agree far more often inside the jumps than past them (McNemar's test).
 
     Return by how many rows they do, or 0, and a radius that ends well inside those jumps.
@@ -193,7 +201,8 @@ def _jump(sample: CodedSample, points: Floats, space: Sequence[str]) -> tuple[in
     gained, lost = np.count_nonzero(inside & ~outside), np.count_nonzero(outside & ~inside)
     differ_by_chance = 1 - np.square(np.bincount(classes) / len(classes)).sum()
     # Two rows of a cluster often tell the same, which doubles the variance.
-    least = max(_LEAST_GAIN * differ_by_chance * len(rows), _CLEARLY * np.sqrt(2 * (gained + lost)))
+    gain = _LEAST_GAIN_IN_PART if is_part else _LEAST_GAIN
+    least = max(gain * differ_by_chance * len(rows), _CLEARLY * np.sqrt(2 * (gained + lost)))
     if gained - lost <= least:
         return 0, 0.0
     # Where the label changes, the jump surely leads to another cluster.
