@@ -109,6 +109,9 @@ def test_report_json_keeps_each_released_key_and_value(release):
     gross = next(each for each in old["findings"] if each["code"] == "prevalence_mismatch")
     gross["severity"] = "error"
     old["findings"].sort(key=lambda each: each is not gross)
+    # A later release may have further checks.
+    known = {each["code"] for each in old["findings"]}
+    new["findings"] = [each for each in new["findings"] if each["code"] in known]
     # Intervals are built on Wilson's, which is a little narrower than the exact one of 0.3.0.
     for evidence in (each["evidence"] for each in old["findings"]):
         for key in [key for key in evidence if key.endswith("_interval")]:
