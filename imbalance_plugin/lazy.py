@@ -26,6 +26,7 @@ import contextvars
 import functools
 import inspect
 import io
+import itertools
 import os
 import re
 import threading
@@ -220,6 +221,22 @@ def streamed(
         names = schema.names()
         return pl.concat([schema.to_frame(), *(batch[names] for batch in produce(names))]).lazy()
     return _python_source(schema, lambda columns, *asked: _cut(produce(columns), *asked))
+
+
+def concatenated(*frames: pl.LazyFrame) -> pl.LazyFrame:
+    """Concatenate queries of one schema. Streams become one stream, since Polars buffers each."""
+    if not all(hasattr(frame, _STREAM) for frame in frames):
+        return pl.concat(frames)
+
+    def read(
+        columns: list[str], predicate: pl.Expr | None, limit: int | None
+    ) -> Iterator[pl.DataFrame]:
+        # A limit counts the rows before the filter, so the filter must then wait.
+        early, late = (predicate, None) if limit is None else (None, predicate)
+        streams = (getattr(frame, _STREAM)(columns, early, None) for frame in frames)
+        return _cut(itertools.chain.from_iterable(streams), late, limit)
+
+    return _python_source(frames[0].collect_schema(), read)
 
 
 def _cut(

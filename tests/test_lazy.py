@@ -211,6 +211,24 @@ def test_a_query_that_is_collected_again_is_planned_again():
     assert sizes(query) == [250, 250]
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda rows: rows,
+        lambda rows: rows.select("x1"),
+        lambda rows: rows.filter(pl.col("x0") > 0).select("y"),
+        lambda rows: rows.head(300).filter(pl.col("x0") > 0),
+        lambda rows: rows.filter(pl.col("x0") > 0).head(120),
+    ],
+)
+def test_new_rows_after_a_stream_take_filters_and_limits(ending):
+    def query(rows):
+        return ending(rows.imbalance.sample("y", n=230, seed=0).imbalance.smote("y", seed=0))
+
+    table = blobs(190, 60)
+    assert_frame_equal(query(table.lazy()).collect(), query(table))
+
+
 def test_head_stops_a_stream_at_its_row():
     made = []
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import polars as pl
 
-from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name, streamed
+from imbalance_plugin.lazy import AnyFrame, Frame, concatenated, deferred, step_name, streamed
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.related.resampled import mark, mark_of
 from imbalance_plugin.resample.parts import refuse_marked_parts
@@ -79,7 +79,7 @@ def _lazily(frame: pl.LazyFrame, requests: list[ResampleRequest]) -> pl.LazyFram
     staying = selected(_staying(rows.lazy(), request, plan), schema.names()).lazy()
     if not plan.recipes:
         return staying
-    return pl.concat([staying, streamed(schema, functools.partial(_new_rows, plan))])
+    return concatenated(staying, streamed(schema, functools.partial(_new_rows, plan)))
 
 
 def _staying(frame: Frame, request: ResampleRequest, plan: ResamplePlan) -> Frame:
