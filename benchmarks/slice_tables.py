@@ -111,5 +111,5 @@ def applicants(rows, seed=0):
     score = 10 * np.round(rng.normal(65, 8, rows)).astype(int)
     risk = 1 / (1 + np.exp((score - 500) / 50))
     table = features(rows, rng).select("channel", "amount")
-    table = table.with_columns(score=score, risk=risk, default=rng.random(rows) < risk)
-    return table.with_columns(pl.when(pl.col("score") > 600).then("default")).drop("risk")
+    table = table.with_columns(score=score, default=rng.random(rows) < risk)
+    return table.with_columns(pl.when(pl.col("score") > 600).then("default"))

@@ -33,6 +33,7 @@ from slice_tables import (
 import imbalance_plugin as imb
 
 TABLES = int(os.environ.get("TABLES", 100))
+SHUFFLES = 3
 PAIR = PLANTED["level and range"]
 
 # Sliceline takes only categories, so it gets each number in ten bins. That is not timed.
@@ -135,10 +136,10 @@ def corpus():
     alarms, entries = [], corpus_tables.entries()
     for entry in entries:
         table = entry.load()
-        shuffled = table.with_columns(table[entry.target].shuffle(seed=0))
-        if shuffled.imbalance.slices(entry.target).height:
-            alarms.append(str(entry))
-    print(f"Shuffled labels: a slice in {len(alarms)} of {len(entries)} tables", *alarms)
+        for seed in range(SHUFFLES):
+            shuffled = table.with_columns(table[entry.target].shuffle(seed=seed))
+            alarms += [str(entry)] * (shuffled.imbalance.slices(entry.target).height > 0)
+    print(f"Shuffled labels: a slice in {len(alarms)} of {SHUFFLES * len(entries)}", *alarms)
 
 
 def coverage():

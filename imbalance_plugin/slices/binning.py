@@ -50,6 +50,13 @@ class Runs:
     def take(self, places: Ints) -> Runs:
         return Runs(self.starts[places], self.stops[places], self.costs[places])
 
+    def near(self, start: int, stop: int, ordinary_bins: int) -> Runs:
+        """Keep the conditions with at most one end, and those that share an end with this run."""
+        is_simple = (
+            (self.starts == 0) | (self.stops >= ordinary_bins) | (self.stops == self.starts + 1)
+        )
+        return self.take(np.flatnonzero(is_simple | (self.starts == start) | (self.stops == stop)))
+
     def apart_from(self, place: int) -> Mask:
         """Return which conditions share no bin with this one."""
         return np.logical_or(self.stops <= self.starts[place], self.starts >= self.stops[place])
@@ -141,8 +148,12 @@ def by_levels(name: str, values: pl.Series) -> BinnedColumn:
     known = (values.drop_nans() if dtype.is_float() else values).drop_nulls()
     counts = known.alias("level").value_counts().filter(pl.col("count") >= FEWEST_ROWS)
     levels = counts.sort("count", "level", descending=[True, False])["level"].head(_MOST_LEVELS)
-    places = pl.Series(range(len(levels)), dtype=pl.UInt16)
-    codes = values.replace_strict(levels, places, default=len(levels), return_dtype=pl.UInt16)
+    if dtype in TEXT:  # A cast is several times as fast as a replacement.
+        known_places = values.cast(pl.Enum(levels), strict=False).to_physical()
+        codes = known_places.cast(pl.UInt16).fill_null(len(levels))
+    else:
+        places = pl.Series(range(len(levels)), dtype=pl.UInt16)
+        codes = values.replace_strict(levels, places, default=len(levels), return_dtype=pl.UInt16)
     return BinnedColumn(name, dtype, (codes + values.is_null()).to_numpy(), levels)
 
 

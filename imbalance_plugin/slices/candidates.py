@@ -29,7 +29,7 @@ _SLICES_A_PAIR = 2  # In each direction, such as two opposite corners.
 _PROMISING = 13.0
 # The next three bound the time. Up to 30 columns, all pairs are scanned.
 _MOST_PAIRS, _STRONG_COLUMNS, _MOST_IMPROVED = 435, 20, 30
-_TURNS = 2  # A third turn seldom moved a cut in benchmarks/slices.py.
+_TURNS = 3  # One for each end of a range, and one to settle.
 _LEANING = 0.05  # Of two slices that are about halves, the one with more marks is reported.
 _BLOCK_ROWS = 4096  # The rows in one matrix product, which bounds its memory.
 
@@ -218,20 +218,23 @@ class Scan:
         return np.asarray(len(wholes) / inverses), signs * self._has_fit_size(inside, signs)
 
     def _improved(self, seed: Candidate) -> Candidate:
-        """Hold one condition, take the best of all conditions on the other column, and swap."""
+        """Hold one condition, move an end of the other to where it is best, and swap."""
         held, free = seed.parts
         codes = held.column.codes.astype(np.int64) * free.column.bins + free.column.codes
         cells = self._count(codes, held.column.bins * free.column.bins)
         cells = cells.reshape(2, held.column.bins, free.column.bins)
-        for turn in range(2 * _TURNS):
-            runs, by_bin = free.column.runs, cells[:, held.start : held.stop].sum(axis=1)
+        unmoved = 0
+        for _ in range(2 * _TURNS):
+            runs = free.column.runs.near(free.start, free.stop, free.column.ordinary_bins)
+            by_bin = cells[:, held.start : held.stop].sum(axis=1)
             inside = runs.totals(by_bin)
             scores, signs = self._pair_scores(
                 inside, by_bin.sum(axis=1), runs.totals(cells.sum(axis=1))
             )
             best = np.where(signs == seed.direction, scores - 2 * runs.costs, -np.inf).argmax()
             before, free = free, Part.of(free.column, runs, int(best))
-            if turn and free == before:
+            unmoved = unmoved + 1 if free == before else 0
+            if unmoved == 2:
                 break
             held, free, cells = free, held, cells.swapaxes(1, 2)
         first, second = slice(held.start, held.stop), slice(free.start, free.stop)

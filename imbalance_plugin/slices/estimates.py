@@ -76,28 +76,29 @@ def _interval(
     It is as wide as the sample calls for.
     """
     weights = marker.weights * among
-    total, effect = weights.sum(), pl.lit(1.0)
+    total, effect = weights.sum(), 1.0
     if marker.groups is not None:
         clustering = marker.clustering(weights, part - weights @ part / total)
-        effect = clustering.effect * student_factor(pl.lit(max(clustering.freedom, 1.0))).pow(2)
-    sums, typical = [], []
-    for side, its_share in ((part, share), (~part, 1 - share)):
+        widening = pl.select(student_factor(pl.lit(max(clustering.freedom, 1.0)))).item()
+        effect = clustering.effect * widening**2
+    sums = {"effect": effect}
+    for name, side, its_share in (("part", part, share), ("rest", ~part, 1 - share)):
         # A side that the sample lacks gets the weight that such rows have elsewhere.
         own = marker.weights[side & among] if (side & among).any() else marker.weights[side]
-        typical.append(pl.lit(float(own @ own / own.sum())))
-        sums.append(WeightSums(pl.lit(its_share * total), its_share * total * typical[-1]))
+        typical, weight = own @ own / own.sum(), its_share * total
+        sums |= {name: weight, f"{name}_squares": weight * typical, f"{name}_unseen": typical}
 
     flattered, plain = _flattered_deviate(found, risk), critical_deviate(math.log(risk))
     below, above = (flattered, plain) if found.direction == MORE else (plain, flattered)
-    low, high = pl.select(
-        low=share_at_least(sums[0], sums[1], typical[1], effect, _bound_at(below)),
-        high=1 - share_at_least(sums[1], sums[0], typical[0], effect, _bound_at(above)),
-    ).row(0)
+    ends = _at_least("part", "rest", below).alias("low"), 1 - _at_least("rest", "part", above)
+    low, high = pl.DataFrame([sums]).select(ends).row(0)
     return min(low, share), max(high, share)
 
 
-def _bound_at(deviate: float) -> functools.partial[pl.Expr]:
-    return functools.partial(wilson_bound, level=2 * NormalDist().cdf(deviate) - 1)
+def _at_least(part: str, rest: str, deviate: float) -> pl.Expr:
+    bound = functools.partial(wilson_bound, level=2 * NormalDist().cdf(deviate) - 1)
+    sides = WeightSums.named(part), WeightSums.named(rest)
+    return share_at_least(*sides, pl.col(f"{rest}_unseen"), pl.col("effect"), bound)
 
 
 def _flattered_deviate(found: Found, risk: float) -> float:
