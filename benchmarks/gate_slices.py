@@ -4,9 +4,11 @@
 
 Each night has 3,000 payments whose mix and amounts differ from day to day, and whose amounts depend
 on the source. The baseline is a saved profile of 28 days, or those days as a frame with no history.
-The last column damages every row, where no slice should be named.
+The last column damages every row, where no slice should be named. The second table
+damages days of real tables, against a profile of the 56 days before.
 """
 
+import itertools
 import os
 import warnings
 from datetime import datetime, timedelta
@@ -58,11 +60,11 @@ def damaged(rows, damage, where):
     return rows.with_columns(pl.when(where).then(values).otherwise(name).alias(name))
 
 
-def first_finding(rows, reference):
+def first_finding(rows, reference, target="fraud"):
     reports = []
     with warnings.catch_warnings(action="ignore", category=imb.ImbalanceWarning):
         checked = rows.imbalance.check(
-            "fraud", reference=reference, fail_on=[], on_report=reports.append
+            target, reference=reference, fail_on=[], on_report=reports.append
         )
         checked.lazy().collect()
     told = (x for x in reports[0].findings if x.severity != "info" and not x.repeats)
@@ -89,7 +91,7 @@ def scores(reference, damage):
     return counts
 
 
-if __name__ == "__main__":
+def simulated():
     history = pl.concat(map(day, range(DAYS)))
     saved = imb.Profile.from_json(history.imbalance.profile("fraud", time="paid_at").to_json())
     print("| Baseline | Damage | Source: found | named | Pair: found | named | All rows: named |")
@@ -100,3 +102,36 @@ if __name__ == "__main__":
             total += (counts := scores(reference, damage))
             print(f"| {baseline} | {damage} |", " | ".join(map(str, counts)), "|", flush=True)
         print(f"| {baseline} | all {NIGHTS * len(DAMAGES)} |", " | ".join(map(str, total)), "|")
+
+
+def real():
+    """Damage the second largest source, or its rows with the commonest level of another column."""
+    import gate_tables
+
+    print("| Table | Damaged nights | Found | Named |\n|---|---|---|---|")
+    others = {"flights": "carrier", "covid_testing": "gender", "pizzaplace": "type"}
+    for name, other in others.items():
+        table = gate_tables.TABLES[name]()
+        days, amount, text = table.days(), pl.col(table.amount), pl.col(table.text)
+        baseline = pl.concat(days[14:70]).imbalance.profile(time=table.time)
+        counts = np.zeros(3, int)
+        for rows in days[70:73]:
+            source = pl.col(table.source) == levels_by_size(rows[table.source])[1]
+            pair = source & (pl.col(other) == levels_by_size(rows.filter(source)[other])[0])
+            changes = amount * 100, -amount, pl.when(False).then(amount), text + " "
+            for where, change in itertools.product([source, pair], changes):
+                own = change.meta.root_names()[0]
+                broken = rows.with_columns(pl.when(where).then(change).otherwise(own).alias(own))
+                finding = first_finding(broken, baseline, None)
+                counts += 1, finding is not None, names_it(broken, finding, where.fill_null(False))
+        print(f"| {name} |", " | ".join(map(str, counts)), "|", flush=True)
+
+
+def levels_by_size(values):
+    counts = values.drop_nulls().alias("level").value_counts()
+    return counts.sort("count", "level", descending=True)["level"]
+
+
+if __name__ == "__main__":
+    simulated()
+    real()

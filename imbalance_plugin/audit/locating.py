@@ -31,9 +31,10 @@ from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.slices.binning import FEWEST_ROWS
 from imbalance_plugin.slices.conditions import Condition, Slice, can_be_named
+from imbalance_plugin.slices.estimates import count
 from imbalance_plugin.slices.search import MORE
 from imbalance_plugin.slices.tables import ClassSearch, CountedSlice, has_both_marks
-from imbalance_plugin.table.names import column, known_values, series, unused_name
+from imbalance_plugin.table.names import column, columns_read, known_values, series, unused_name
 from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.table import Table
 
@@ -111,15 +112,21 @@ def _located(
         return _with_lost_level(subject, finding)
     period = pl.lit(True) if violation is None else in_period(subject, violation.at)
     for marks in _marks(subject, finding, violation, period):
-        own = [] if finding.code in _OF_REPEATS else marks.rows.meta.root_names()
-        found = _slice_of(subject, marks, period, {*damaged, *own, finding.column})
-        if found is not None:
+        own = [] if finding.code in _OF_REPEATS else columns_read(subject.schema, marks.rows)
+        judged = period
+        if finding.column in subject.schema:
+            # A row with no value cannot show damage to values, and so is no evidence against it.
+            judged &= marks.rows | known_values(subject.schema, finding.column).is_not_null()
+        if found := _slice_of(subject, marks, judged, {*damaged, *own, finding.column}):
+            (inside,) = count(
+                subject.table, [found.slice.expression(subject.schema) & period], None
+            )
             return replace(
                 finding,
                 slice=found.shown_sql,
-                message=f"{finding.message} The trouble lies in the {counted(found.labelled_rows)} "
+                message=f"{finding.message} The trouble lies in the {counted(inside.rows)} "
                 f"{found.where}.",
-                evidence={**finding.evidence, "slice_rows": found.labelled_rows},
+                evidence={**finding.evidence, "slice_rows": inside.rows},
             )
     return finding
 
@@ -199,11 +206,11 @@ def _unusual_values(schema: pl.Schema, values: pl.Series, known: Column) -> Iter
 
 
 def _slice_of(
-    subject: Subject, marks: _Marks, period: pl.Expr, but: Collection[str | None]
+    subject: Subject, marks: _Marks, judged: pl.Expr, but: Collection[str | None]
 ) -> CountedSlice | None:
     name = unused_name("marked", subject.schema)
     table: Table = subject.table.with_columns(
-        [pl.when(period).then(marks.rows.fill_null(False)).alias(name)]
+        [pl.when(judged).then(marks.rows.fill_null(False)).alias(name)]
     )
     request = slice_request(subject, _CANDIDATES, but)
     # Damage to a source is one event, however many rows it has, so no grouping may weaken it.
@@ -229,6 +236,6 @@ def _explains(found: CountedSlice, marks: _Marks) -> bool:
     rest = 1 - found.size
     excess = found.size * found.share + rest * found.expected - marks.usual
     left = rest * abs(found.expected - marks.usual)
-    by_chance = 2 * math.sqrt(marks.usual * rest * found.size / found.labelled_rows)
+    by_chance = 2 * math.sqrt(marks.usual * rest * found.size / found.rows)
     allowed = _LEFT_OUTSIDE[len(found.slice.conditions)] * excess + by_chance
     return marks.least_size <= found.size <= _LARGEST_SLICE and left <= allowed

@@ -23,6 +23,7 @@ from imbalance_plugin.slices.significance import Marker, critical_deviate
 from imbalance_plugin.stats.design_effect import student_factor
 from imbalance_plugin.stats.share_intervals import WeightSums, share_at_least, wilson_bound
 from imbalance_plugin.table.exact_sums import STREAMED_DIGITS
+from imbalance_plugin.table.names import columns_read
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import one_blas_thread
 
@@ -43,6 +44,8 @@ class Count:
 def count(table: Table, conditions: Sequence[pl.Expr], weights: RowWeights | None) -> list[Count]:
     """Count the rows that meet each condition, in one pass."""
     weight = None if weights is None else weights.relative(table.schema)
+    names = [name for each in conditions for name in columns_read(table.schema, each)]
+    table = table.select([*dict.fromkeys([*names, *([weights.column] if weights else [])])])
     sums = sum(table.map_batches(functools.partial(_sums, list(conditions), weight)))
     return [
         Count(int(rows), float(f"{total:.{STREAMED_DIGITS}g}"))

@@ -32,7 +32,13 @@ from imbalance_plugin.slices.tables import (
     reference_slices,
     smaller_classes,
 )
-from imbalance_plugin.table.names import count_rows, existing, refuse_clash, unused_name
+from imbalance_plugin.table.names import (
+    columns_read,
+    count_rows,
+    existing,
+    refuse_clash,
+    unused_name,
+)
 from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import FrameTable, Table, other_frame
 
@@ -155,17 +161,10 @@ def _of_expression(
             f"The expression must give one Boolean column, and gives {listed(dtypes) or 'none'}. "
             "Compare it with something, as in pl.col('y') != pl.col('guess')."
         )
-    own = _columns_selected(schema, marker)
+    own = columns_read(schema, marker)
     name = unused_name("marker", schema)
     table = FrameTable(frame.with_columns(marker.alias(name)))
     return _as_frame(marked_slices(table, options.request(table, name, own, has_classes=False)))
-
-
-def _columns_selected(schema: pl.Schema, marker: pl.Expr) -> list[str]:
-    """Return the columns that an expression reads, by name or through a selector."""
-    if marker.meta.is_column_selection():
-        return pl.LazyFrame(schema=schema).select(marker).collect_schema().names()
-    return [name for each in marker.meta.pop() for name in _columns_selected(schema, each)]
 
 
 def _against_reference(

@@ -72,7 +72,6 @@ class CountedSlice:
 
     slice: Slice
     rows: int
-    labelled_rows: int
     size: float
     share: float
     interval: tuple[float, float]
@@ -174,7 +173,6 @@ class ClassSearch:
                     CountedSlice(
                         each,
                         rows=rows.rows,
-                        labelled_rows=labelled.rows,
                         size=labelled.weight / (labelled.weight + others.weight),
                         share=share,
                         interval=class_interval(result, marker, share, self.request.risk),
@@ -246,7 +244,6 @@ def reference_slices(
         CountedSlice(
             each,
             rows=rows,
-            labelled_rows=rows,
             size=share,
             share=share,
             interval=size_interval(result, grouped(), share, request.risk),

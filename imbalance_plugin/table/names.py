@@ -53,6 +53,13 @@ def selected(frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
     return frame if is_whole else frame.select(pl.selectors.by_name(names))
 
 
+def columns_read(schema: pl.Schema, expr: pl.Expr) -> list[str]:
+    """Return the columns that an expression reads, by name or through a selector."""
+    if expr.meta.is_column_selection():
+        return pl.LazyFrame(schema=schema).select(expr).collect_schema().names()
+    return [*dict.fromkeys(name for each in expr.meta.pop() for name in columns_read(schema, each))]
+
+
 def quotient(dividend: pl.Expr, divisor: pl.Expr) -> pl.Expr:
     """Divide each row exactly. Given a scalar, Polars may multiply by its inverse instead."""
     return dividend / (divisor + 0 * dividend)

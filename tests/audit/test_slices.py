@@ -51,6 +51,12 @@ def test_damage_to_a_pair_of_levels_is_named_and_damage_to_all_rows_is_not(
     assert nights.first_finding(everywhere, references["history"]).slice is None
 
 
+def test_rows_with_no_value_to_damage_do_not_narrow_the_slice(references, tonight):
+    rows = tonight.with_columns(has_age=pl.col("age").is_not_null())
+    rows = rows.with_columns(pl.when(APP).then(-pl.col("age")).otherwise("age").alias("age"))
+    assert nights.first_finding(rows, references["history"]).slice == "\"source\" = 'app'"
+
+
 def test_a_source_whose_amounts_are_always_large_is_not_blamed_for_a_change_in_all():
     reference, rows = (nights.damaged(nights.day(number), "cents", APP) for number in (0, 1))
     finding = nights.first_finding(rows.with_columns(pl.col("amount") * 10), reference)

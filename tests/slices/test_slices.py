@@ -131,6 +131,16 @@ def test_an_expression_leaves_out_its_own_columns(table):
     assert table.imbalance.slices(pl.any_horizontal(pl.selectors.matches("^x$") > 1)).is_empty()
 
 
+def test_an_expression_over_lists_and_structs(table):
+    nested = table.with_columns(tags=pl.concat_list("bad"), both=pl.struct("bad")).drop("bad")
+    for marker in (
+        pl.col("tags").list.eval(pl.element() & True).list.any(),
+        pl.col("both").struct.field("bad"),
+        pl.col("both").struct.with_fields(also=pl.field("bad")).struct.field("also"),
+    ):
+        assert_frame_equal(nested.imbalance.slices(marker), table.imbalance.slices("bad"))
+
+
 def test_rows_without_a_label_count_as_rows_and_not_in_shares(table):
     partly = table.with_columns(pl.when(pl.int_range(pl.len()) % 5 > 0).then("bad"))
     row = partly.imbalance.slices("bad").row(0, named=True)
