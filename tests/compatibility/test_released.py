@@ -39,6 +39,15 @@ def assert_holds(new, old, path):
         assert new == (pytest.approx(old) if isinstance(old, float) else old), path
 
 
+def allow_narrower_intervals(content):
+    """Intervals are built on Wilson's, which is a little narrower than the exact one of 0.3.0."""
+    for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+        if str(key).endswith("interval"):
+            content[key] = pytest.approx(value, rel=0.1, abs=0.02)
+        elif isinstance(value, dict | list):
+            allow_narrower_intervals(value)
+
+
 @pytest.fixture(params=COMMITS)
 def release(request):
     return request.param
@@ -114,10 +123,7 @@ def test_report_json_keeps_each_released_key_and_value(release):
     new["findings"] = [each for each in new["findings"] if each["code"] in known]
     for finding in new["findings"]:
         finding["repeats"] = finding["repeats"] if finding["repeats"] in known else None
-    # Intervals are built on Wilson's, which is a little narrower than the exact one of 0.3.0.
-    for evidence in (each["evidence"] for each in old["findings"]):
-        for key in [key for key in evidence if key.endswith("_interval")]:
-            evidence[key] = pytest.approx(evidence[key], rel=0.1, abs=0.02)
+    allow_narrower_intervals(old)
     # Sentences may be reworded. Programs read the codes and the numbers.
     for content in (old, new):
         for finding in content["findings"]:
