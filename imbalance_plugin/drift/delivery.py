@@ -162,6 +162,7 @@ class _Parts:
         # The times of its rows tell better than their number whether a period is whole.
         opens, closes = self._first - self._starts, self._last - self._starts
         covers = closes - opens > max(0.8 * (closes[last] - opens[last]), self._length / 4)
+        covers[:last] = False  # Late rows of an earlier period come from all its hours too.
         is_whole |= is_new & covers & (self._rows >= _TELLS_ITS_HOURS)
         end = np.flatnonzero(is_new)[-1]
         if (

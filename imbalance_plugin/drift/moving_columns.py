@@ -26,6 +26,8 @@ _SURELY_ABSENT = 12  # Chance misses a level that should have had so many rows o
 
 def moving_columns(history: PeriodSeries, latest: float) -> set[str]:
     """Return the columns whose values say nothing of rows that run up to the moment ``latest``."""
+    if not len(history.rows):
+        return set()
     names = {each.column for each in history.series if isinstance(each, Level | Constant)}
     return {
         name

@@ -59,6 +59,7 @@ def test_each_weekday_has_its_own_values():
     assert [verdict(night(DAYS + number), past) for number in range(7)] == [[]] * 7
     assert verdict(wednesday.filter(source != "shop"), past) == [("covariate_shift", "source")]
     assert verdict(wednesday.with_columns(amount * 2), past) == [CENTS]
+    assert verdict(night(DAYS + 5).with_columns(amount * 1.25), past) == [CENTS]
 
 
 def test_an_hourly_gate_knows_a_quiet_saturday():

@@ -247,3 +247,15 @@ def test_pieces_are_judged_like_a_frame():
     ]
     assert errors[0] == errors[1]
     assert len(errors[0]) == 2
+
+
+def test_a_baseline_that_has_lost_all_its_periods_gates_as_one_sample():
+    emptied = reloaded(baseline(day, range(3)).without(map(date_of, range(3))))
+    assert verdict(TONIGHT, emptied) == []
+    assert verdict(TONIGHT.with_columns(amount * 100), emptied) == [CENTS]
+
+
+def test_a_few_rows_are_late_before_a_whole_period_and_too_few_after_it():
+    assert verdict(pl.concat([TONIGHT.gather_every(40), day(DAYS + 1)])) == []
+    rows = pl.concat([TONIGHT, day(DAYS + 1).gather_every(40)])
+    assert verdict(rows) == [("row_count", None)]

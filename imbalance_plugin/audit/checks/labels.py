@@ -230,6 +230,7 @@ class NullLabels(Check):
                 "Class shares leave those rows out.",
                 remedy=f"Label them, or drop them: .drop_nulls({name_code(target)}){nans}.",
                 evidence={"count": count, "rows": subject.rows, "share": share},
+                rows=known_values(subject.schema, target).is_null(),
             )
 
 
@@ -266,6 +267,7 @@ class PlaceholderLabels(Check):
                 message=message,
                 remedy=remedy,
                 evidence={"labels": [*found], "counts": [*found.values()]},
+                rows=is_one_of(subject.schema, subject.target, list(found)),
             )
 
 

@@ -294,10 +294,11 @@ class GeometricMean(_Shape, Amount):
         """
         change = math.log(violation.ratio)
         is_large = abs(change) > math.log(OTHER_UNIT)
+        level = violation.figure / history.typical(self)  # It includes season and trend.
         for share in (0.25, 0.5, 0.75):
             quantile = self.sibling(Quantile, share)
             now, usual = periods.figures(quantile)[violation.at], history.typical(quantile)
-            if now * usual > 0 and not 0.5 < math.log(now / usual) / change < 2:
+            if now * usual > 0 and abs(math.log(now / usual / level)) > abs(change) / 2:
                 return Cause.DRIFT if is_large else None
         return Cause.WHOLE_COLUMN if is_large else Cause.DRIFT
 
