@@ -114,7 +114,7 @@ def _located(
     for marks in _marks(subject, finding, violation, period):
         own = [] if finding.code in _OF_REPEATS else columns_read(subject.schema, marks.rows)
         judged = period
-        if finding.column in subject.schema:
+        if finding.column is not None and finding.column in subject.schema:
             # A row with no value cannot show damage to values, and so is no evidence against it.
             judged &= marks.rows | known_values(subject.schema, finding.column).is_not_null()
         if found := _slice_of(subject, marks, judged, {*damaged, *own, finding.column}):

@@ -268,7 +268,7 @@ def _thinned(findings: list[Finding], notes: dict[str, list[str]]) -> list[Findi
 def _verdict(
     findings: Sequence[Finding], logs: Iterable[Log], request: AuditRequest, crashed: bool
 ) -> Verdict:
-    if any(finding.code == "selective_labels" for finding in findings):
+    if any(finding.code == "selective_labels" and finding.bias for finding in findings):
         return "differs"  # The table's own unlabelled rows show it.
     if not request.named & {"expected", "profile"}:
         return "undetermined"

@@ -59,7 +59,7 @@ class Runs:
 
     def apart_from(self, place: int) -> Mask:
         """Return which conditions share no bin with this one."""
-        return np.logical_or(self.stops <= self.starts[place], self.starts >= self.stops[place])
+        return np.asarray((self.stops <= self.starts[place]) | (self.starts >= self.stops[place]))
 
     def totals(self, by_bin: Floats) -> Floats:
         """Add up counts by bin, along the last axis, into counts by condition."""

@@ -10,7 +10,7 @@ import polars as pl
 
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kinds
-from imbalance_plugin.columns.dtypes import is_measurable
+from imbalance_plugin.columns.dtypes import is_category, is_measurable
 from imbalance_plugin.columns.roles import GroupOption, grouping
 from imbalance_plugin.columns.row_weights import (
     WEIGHT,
@@ -33,6 +33,7 @@ from imbalance_plugin.slices.tables import (
     smaller_classes,
 )
 from imbalance_plugin.table.names import (
+    column,
     columns_read,
     count_rows,
     existing,
@@ -88,11 +89,9 @@ class _Options:
     n: int
     caller: Caller
 
-    def request(
-        self, table: Table, target: str | None, but: Sequence[str] = (), *, has_classes: bool = True
-    ) -> SliceRequest:
+    def request(self, table: Table, target: str | None, but: Sequence[str] = ()) -> SliceRequest:
         """Check the options. The columns ``but`` are left out, unless ``features=`` names them."""
-        schema, classes = table.schema, target if has_classes else None
+        schema = table.schema
         group = grouping(schema, "group", self.group, target)
         excluded = [*but, *group, weight_column(schema, self.weight, target)]
         choice = FeatureChoice.checked(
@@ -108,7 +107,7 @@ class _Options:
         return SliceRequest(
             choice,
             tuple(filter(can_be_named, columns)),
-            weight_in_force(table, self.weight, classes, self.caller),
+            weight_in_force(table, self.weight, target, self.caller),
             None if self.group is None else group,
             self.n,
             () if self.group is not None else tuple(other_columns(choice, excluded)),
@@ -164,7 +163,19 @@ def _of_expression(
     own = columns_read(schema, marker)
     name = unused_name("marker", schema)
     table = FrameTable(frame.with_columns(marker.alias(name)))
-    return _as_frame(marked_slices(table, options.request(table, name, own, has_classes=False)))
+    if options.weight is None and weight_column(schema, None, None):
+        options = replace(options, weight=_default_weight(table, name, own, options.caller))
+    return _as_frame(marked_slices(table, options.request(table, name, own)))
+
+
+def _default_weight(
+    table: FrameTable, marker: str, own: Sequence[str], caller: Caller
+) -> WeightOption:
+    """Use ``sample_weight``, unless it balances the classes of a column that the marker reads."""
+    marked = FrameTable(table.frame.filter(column(marker).is_not_null()))
+    dtypes = {name: table.schema[name] for name in own}
+    classes = [name for name, dtype in dtypes.items() if is_category(dtype) or dtype.is_integer()]
+    return WEIGHT if all(weight_in_force(marked, None, x, caller) for x in classes) else False
 
 
 def _against_reference(
@@ -189,7 +200,8 @@ def _against_reference(
             f"has {listed(names) or 'none'}, and the reference {listed(other.schema)}."
         )
     wanted = names if options.features is not None else [n for n in names if n in other.schema]
-    if unlike := [name for name in wanted if name not in shared]:
+    lacks_target = [target] * (target not in other.schema)  # A reference needs no labels.
+    if unlike := [name for name in wanted if name not in (*shared, *lacks_target)]:
         options.caller.warn(
             "features_left_out",
             f"The reference lacks {listed(unlike)}, or holds another type there, so that is left "

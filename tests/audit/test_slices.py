@@ -131,6 +131,14 @@ def test_only_approved_applicants_have_a_label(frame):
     assert "Label them, or drop them" not in repr(report)
 
 
+def test_selective_labels_are_no_news_if_the_reference_has_them_too():
+    report = simulated.applicants(3000).imbalance.audit(
+        "default", reference=simulated.applicants(3000, 1)
+    )
+    assert told(report, "selective_labels")[0].severity == "info"
+    assert report.sampling_bias != "differs"
+
+
 def test_a_level_that_only_unlabelled_rows_have_is_named():
     decision = pl.when(pl.col("score") > 600).then(pl.lit("yes")).otherwise(pl.lit("no"))
     table = simulated.applicants(5000).with_columns(decision=decision).drop("score")

@@ -172,6 +172,25 @@ def test_weights_count_in_the_shares(table):
     )
 
 
+def test_an_expression_leaves_out_weights_that_balance_its_classes(table):
+    marker = pl.col("bad") & True
+    with pytest.warns(imb.ImbalanceWarning, match="same total"):
+        found = table.imbalance.with_weights("bad").imbalance.slices(marker)
+    assert_frame_equal(found, table.imbalance.slices("bad"))
+
+
+def test_a_row_that_an_expression_leaves_out_needs_no_weight(table):
+    partly = table.with_columns(pl.when(pl.col("y") > 0.1).then("bad"))
+    partly = partly.with_columns(sample_weight=pl.when(pl.col("y") > 0.1).then(1 + pl.col("score")))
+    assert_frame_equal(partly.imbalance.slices(pl.col("bad")), partly.imbalance.slices("bad"))
+
+
+def test_a_target_is_one_more_column_against_a_reference(table):
+    fewer = table.filter(~pl.col("bad") | (pl.col("y") < 0.2)).drop("y")
+    assert fewer.imbalance.slices("bad", reference=table)[0, 0] == '"bad" = TRUE'
+    assert fewer.imbalance.slices("bad", reference=table.drop("bad"), features="x").is_empty()
+
+
 def test_features_and_kinds_choose_what_is_searched(table):
     assert table.imbalance.slices("bad", features=["x", "y"]).is_empty()
     assert "plan" not in "".join(table.imbalance.slices("bad", kinds={"plan": "carried"})["slice"])

@@ -10,6 +10,7 @@ import numpy as np
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.audit.checks.disclosure import crowds_of
 from imbalance_plugin.audit.checks.related_rows import copied_rows, inferred_groups
+from imbalance_plugin.audit.reference import reference_column
 from imbalance_plugin.audit.slicing import slice_evidence, slice_fields, slice_request
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.phrases import percent
@@ -44,7 +45,7 @@ class ClassSlice(Check):
             subject.note(f"searched the {_SEARCHED_CLASSES} smallest classes")
 
         # The audit has drawn a sample, and has inferred the kinds and the related rows, already.
-        rows = subject.sample().rows
+        rows, segments = subject.sample().rows, subject.options.segments
         codes = strata.codes(rows)
         stands_for = strata.counts / np.bincount(codes, minlength=len(strata)).clip(1)
         sample = samples.WeightedRows.of(rows, stands_for[codes], codes, subject.weights)
@@ -52,13 +53,12 @@ class ClassSlice(Check):
             subject.table,
             request,
             sample,
-            {name: subject.kinds[name] for name in request.columns}
-            | dict.fromkeys(subject.options.segments, "category"),
+            {n: "category" if n in segments else subject.kinds[n] for n in request.columns},
             functools.cache(functools.partial(_groups, subject, sample)),
             subject.shared(crowds_of),
         )
         for each in search.slices(wanted[-_SEARCHED_CLASSES:]):
-            if len(columns := each.slice.columns) == 1 and columns[0] in subject.options.segments:
+            if len(columns := each.slice.columns) == 1 and columns[0] in segments:
                 continue  # That is for segment_label_rate to report.
             label, of_what = labels[each.stratum], " by weight" if subject.weights else ""
             yield Finding(
@@ -101,7 +101,13 @@ class SelectiveLabels(Check):
             return
         if (found := unlabelled_slice(subject.table, slice_request(subject, 1))) is None:
             return
+        # As for null_labels, it is no news if the reference lacks about as many.
+        known = reference_column(subject, subject.target)
+        is_new = not known or 1 - subject.labelled / subject.rows > 2 * known.nulls / (
+            known.rows or 1
+        )
         yield Finding(
+            severity="warning" if is_new else "info",
             column=subject.target,
             slice=found.shown_sql,
             message=about_unlabelled(subject.target, found),
@@ -113,6 +119,6 @@ class SelectiveLabels(Check):
                 "share_elsewhere": found.expected,
             },
             p_value=found.p_value,
-            bias=True,
+            bias=is_new,
             rows=found.slice.expression(subject.schema).alias("rows"),
         )
