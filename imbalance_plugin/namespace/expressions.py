@@ -60,6 +60,27 @@ class ImbalanceExpr:
         """
         return expressions.ratio(self._expr, classes)
 
+    def lump(self, min_count: int, other: Any = "other") -> pl.Expr:
+        """Merge the classes that have fewer than ``min_count`` rows into one. Nulls stay null.
+
+        Parameters
+        ----------
+        min_count
+            The fewest rows with which a class stays as it is.
+        other
+            The label of the merged class. If the column's dtype can hold it, the dtype is kept.
+            Otherwise the result is text.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y": [1, 1, 2, 3, None]})
+        >>> df.select(pl.col("y").imbalance.lump(2))["y"].to_list()
+        ['1', '1', 'other', 'other', None]
+        >>> df.select(pl.col("y").imbalance.lump(2, other=-1))["y"].to_list()
+        [1, 1, -1, -1, None]
+        """
+        return expressions.lump(self._expr, min_count, other)
+
     def weight(self, scheme: Scheme = "balanced", *, beta: float | None = None) -> pl.Expr:
         """The weight of each row's class, as in ``class_weights``.
 
