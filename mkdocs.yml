@@ -17,6 +17,7 @@ nav:
   - weights.md
   - metrics.md
   - remedies.md
+  - many-classes.md
   - scale.md
   - dask.md
   - plugins.md

@@ -1,6 +1,6 @@
-"""Time `compare` with its defaults, check its samples, and count how often noise fools it.
+"""Time `compare`, check its samples and its early drops, and count how often noise fools it.
 
-    python benchmarks/compare.py [speed] [large] [agreement] [noise]
+    python benchmarks/compare.py [speed] [classes] [large] [agreement] [drops] [noise]
 
 ``speed`` takes under half a minute, and each of the others a minute or two.
 """
@@ -8,26 +8,46 @@
 import time
 
 import polars as pl
-from harness import chosen, gaussian_table, print_machine
+from corpus_tables import read
+from harness import best_seconds, chosen, gaussian_table, print_machine
+from sklearn.ensemble import HistGradientBoostingClassifier
 
+ALL_DEFAULTS = [
+    *("class_weights", "random_over", "random_under", "smote", "borderline_smote"),
+    *("naive_bayes", "robust_z", "isolation_forest", "autoencoder"),
+]
 NOISE_RUNS = 20
 
 
-def timed(table, **options):
+def timed(table, target="y", **options):
     wall, cpu = time.perf_counter(), time.process_time()
-    table.imbalance.compare("y", seed=0, **options)
+    result = table.imbalance.compare(target, seed=0, **options)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     call = ", ".join(f"{name}={value:_}" for name, value in options.items())
     # The CPU time of worker processes is not counted.
-    shown = "" if "n_jobs" in options else f"{cpu:.1f}"
-    print(f"| `compare({call})` | {table.height:,} x 20 | {wall:.1f} | {shown} |", flush=True)
+    shown = "" if "n_jobs" in options else f", or {cpu:.1f} CPU seconds"
+    print(f"`compare({call})` on {table.height:,} x {table.width - 1}: {wall:.1f} s{shown}")
+    return result, cpu
 
 
 def speed():
-    print("| Job | Table | Seconds | CPU seconds |\n|---|---|---|---|")
-    table, _, _ = gaussian_table(5000, 20, minority=0.05)
-    timed(table)
-    timed(table, n_jobs=-1)
+    table, X, y = gaussian_table(12_000, 20, minority=0.05)
+    table.head(500).imbalance.compare("y", k=2, candidates=["smote"])  # Imports are not timed.
+    result, cpu = timed(table)
+    start = time.process_time()
+    for seed in range(5):
+        HistGradientBoostingClassifier(random_state=seed).fit(X, y)
+    print(f"That is {5 * cpu / (time.process_time() - start):.0f} fits of the default booster.")
+    for name in ("logistic_regression", "gradient_boosting"):
+        model, row = result.fit(name), table.head(1)
+        seconds = best_seconds(lambda model=model, row=row: model.predict(row), runs=100)
+        print(f"{name} scores one row in {1000 * seconds:.1f} ms.")
+
+
+def classes():
+    """Compare on a real long tail: 48 species of animals that were trapped in a desert."""
+    animals = read("ratdat", "complete").drop("genus", "species", "taxa").drop_nulls("species_id")
+    print(timed(animals.sample(28_000, seed=0), "species_id")[0])
 
 
 def large():
@@ -35,11 +55,28 @@ def large():
     timed(table, max_rows=50_000)
 
 
+def drops():
+    """Count how often the default run names the winner of a run in which nothing is dropped."""
+    same = 0
+    for seed in range(NOISE_RUNS):
+        table, _, _ = gaussian_table(800, 2 + seed % 8, minority=0.1, seed=seed)
+        if seed % 2:  # A rare class that is merely more spread out suits the detectors.
+            table = table.with_columns((pl.exclude("y") - 0.7 * pl.col("y")) * (1 + pl.col("y")))
+        quick, full = (
+            table.imbalance.compare("y", candidates=each, seed=seed).winner
+            for each in (None, ALL_DEFAULTS)
+        )
+        same += quick == full
+    print(f"\nThe same winner as a full run in {same} of {NOISE_RUNS} runs.")
+
+
 def agreement():
     """Set the gains from a fifth of the rows beside those from all of them."""
     table, _, _ = gaussian_table(30_000, 10, minority=0.02)
     whole, sample = (
-        table.imbalance.compare("y", max_rows=rows, seed=0).table.drop_nulls("gain")
+        table.imbalance.compare(
+            "y", candidates=ALL_DEFAULTS, max_rows=rows, seed=0
+        ).table.drop_nulls("gain")
         for rows in (None, 6000)
     )
     both = sample.join(whole, on=["model", "remedy"], suffix="_all", maintain_order="left")
@@ -64,6 +101,6 @@ def noise():
 
 if __name__ == "__main__":
     print_machine("scikit-learn")
-    for job in (speed, large, agreement, noise):
+    for job in (speed, classes, large, agreement, drops, noise):
         if chosen(job.__name__):
             job()

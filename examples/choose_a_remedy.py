@@ -43,7 +43,7 @@ def choose_a_model(train):
     comparison = train.imbalance.compare(TARGET, seed=0)
     print(comparison)
     comparison.plot().save("gains.html")
-    return comparison.fit(calibrate=True)
+    return comparison.fit(budget=BUDGET)
 
 
 def with_risk(patients, model):
@@ -51,9 +51,11 @@ def with_risk(patients, model):
     return patients.with_columns(risk=model.predict_proba(patients)[:, place])
 
 
-def report(scored, threshold):
-    flagged = pl.when(pl.col("risk") >= threshold).then(pl.lit(ILL)).otherwise(pl.lit("negative"))
-    by_class = scored.with_columns(flagged=flagged).imbalance.class_report(TARGET, "flagged")
+def report(patients, model):
+    scored = with_risk(patients, model).with_columns(
+        flagged=pl.Series(model.predict(patients).tolist())
+    )
+    by_class = scored.imbalance.class_report(TARGET, "flagged")
     print(by_class.select(TARGET, "support", "^precision.*$", "^recall.*$"))
     overall = scored.imbalance.metrics(TARGET, score="risk", positive=ILL, intervals=True)
     print(overall.select("^average_precision.*$", "^brier.*$"))
@@ -64,9 +66,9 @@ def report(scored, threshold):
 
 def flag(patients):
     """Run as a nightly job would: from the saved file, on patients who have no diagnosis yet."""
-    model, threshold = pickle.loads(Path("model.pickle").read_bytes())
+    model = pickle.loads(Path("model.pickle").read_bytes())
     checked = patients.imbalance.check(reference=model.profile_, fail_on=["covariate_shift"])
-    return with_risk(checked, model).filter(pl.col("risk") >= threshold)
+    return with_risk(checked, model).filter(pl.col("risk") >= model.threshold_)
 
 
 if __name__ == "__main__":
@@ -76,24 +78,19 @@ if __name__ == "__main__":
     print("1. Audit the table\n")
     patients = audit(load_patients())
 
-    print("\n2. Split it: rows to learn from, to choose a threshold on, and to test on\n")
-    train, rest = patients.imbalance.split(TARGET, test_size=0.4, seed=0)
-    valid, test = rest.imbalance.split(TARGET, test_size=0.5, seed=0)
-    print(f"{train.height:,}, {valid.height:,} and {test.height:,} patients.")
+    print("\n2. Split it into rows to learn from and rows to test on\n")
+    train, test = patients.imbalance.split(TARGET, seed=0)
+    print(f"{train.height:,} and {test.height:,} patients.")
 
-    print("\n3. Compare the remedies, then fit and calibrate the winner\n")
+    print("\n3. Compare the remedies, then fit the winner with a threshold for the budget\n")
     model = choose_a_model(train)
+    print(f"\nA risk of {model.threshold_:.0%} or more flags {BUDGET:.0%} of the patients.")
 
-    print("\n4. Choose the threshold that fits the budget\n")
-    scored = with_risk(valid, model)
-    threshold = scored.imbalance.best_threshold(TARGET, "risk", positive=ILL, budget=BUDGET)
-    print(f"A risk of {threshold:.0%} or more flags {BUDGET:.0%} of the patients.")
+    print("\n4. Report on the test rows, with 95% intervals\n")
+    report(test, model)
 
-    print("\n5. Report on the test rows, with 95% intervals\n")
-    report(with_risk(test, model), threshold)
-
-    print("\n6. Save the model, and guard the rows that it scores\n")
-    Path("model.pickle").write_bytes(pickle.dumps((model, threshold)))
+    print("\n5. Save the model, and guard the rows that it scores\n")
+    Path("model.pickle").write_bytes(pickle.dumps(model))
     new = test.drop(TARGET)
     print(f"Flagged {flag(new).height} of {new.height} new patients.")
     try:  # The laboratory starts to report thyroxine in µg/dL, and no longer in nmol/L.

@@ -26,6 +26,7 @@ _OLD_HOMES = {
     "estimators.sampler": ["model.sampler"],
     "estimators.splitter": ["sklearn._splitter"],
     "estimators.tuned_classifier": ["model.tuned"],
+    "metrics.class_calibration": ["estimators.calibration"],
     "plugin_api.check": ["plugins.check"],
     "plugin_api.strategy": ["plugins.strategy"],
     "resample.strategies": ["resample.strategies.combined"],

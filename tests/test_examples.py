@@ -48,7 +48,7 @@ def test_custom_strategies_undo_their_choice_and_keep_categories_true(run):
 
 def test_choose_a_remedy_finds_most_of_the_ill(run):
     output = run("choose_a_remedy.py")
-    assert "Leak: Column 'TSH' is missing" in output
+    assert "Is this a leak? Column 'TSH' is missing" in output
     precision, recall, *_ = cells(output, "hypothyroid")[-1]
     assert min(precision, recall) > 0.6
 

@@ -42,15 +42,6 @@ STEPS = {
     "forest": lambda rows, y, **_: detect(rows, y, "isolation_forest", trees=3, seed=0),
     "network": lambda rows, y, **_: detect(rows, y, "autoencoder", steps=5, seed=0),
 }
-WITH_SCORES = [
-    "metrics",
-    "scores",
-    "intervals",
-    "thresholds",
-    "calibration",
-    "probability",
-    "shares",
-]
 every_step = pytest.mark.parametrize("name", STEPS)
 
 
@@ -144,12 +135,8 @@ for name in STEPS:
 @every_step
 def test_7_nothing_surprising_is_silent(frame, name):
     rows = table().with_columns(pl.col("y", "p").replace_strict({0: "ok", 1: "Ok"}))
-    if name in WITH_SCORES:
-        with pytest.raises(imb.ImbalanceError, match="Pass it as positive"):
-            run(name, frame(rows))
-    else:
-        with imb.allow("label_variants"), warned("label_variants"):
-            collect(run(name, frame(rows)))
+    with imb.allow("label_variants"), warned("label_variants"):
+        collect(run(name, frame(rows)))
     with pytest.raises(imb.ImbalanceError, match="a measurement"):
         collect(run(name, frame(table().with_columns(y="x1"))))
 

@@ -57,9 +57,10 @@ class ModelEncoder:
                 center, spread = (known.mean(), known.std()) if len(known) else (0, 0)
                 self._numbers[key] = (center, spread or 1, len(known) < training.height)
 
-    def encode(self, frame: pl.DataFrame) -> Floats:
-        require_like(frame.schema, self._schema)
-        columns = []
+    def encode(self, frame: pl.DataFrame, ranks: Mapping[str, Ints] | None = None) -> Floats:
+        """Return the matrix. ``ranks`` saves time if the caller already has those of the frame."""
+        ranks = self.ranks(frame) if ranks is None else ranks
+        columns: list[NDArray[np.generic]] = []
         for name, dtype in self._schema.items():
             for key, values in () if name in self._levels else _coordinates(frame, name, dtype):
                 center, spread, has_nulls = self._numbers[key]
@@ -68,22 +69,27 @@ class ModelEncoder:
                 if has_nulls:
                     columns.append(is_null)
         for name, levels in self._levels.items():
-            ranks = levels.ranks(frame, name)
-            columns.extend(
-                ranks == rank for rank in range(min(len(levels.counts), INDICATED_LEVELS))
-            )
-        return _matrix(columns or [np.zeros(frame.height)])
+            indicated = np.arange(min(len(levels.counts), INDICATED_LEVELS))
+            columns.append(ranks[name][:, None] == indicated)
+        matrix = _matrix([np.empty((frame.height, 0)), *columns])
+        return matrix if matrix.shape[1] else np.zeros((frame.height, 1))
 
-    def many_levels(self, frame: pl.DataFrame) -> Ints | None:
+    def ranks(self, frame: pl.DataFrame) -> dict[str, Ints]:
+        """Check the frame, and return the place of each row's level in each category."""
+        require_like(frame.schema, self._schema)
+        return _ranks(frame, self._levels)
+
+    def many_levels(self, ranks: Mapping[str, Ints]) -> Ints | None:
         """Return ordinal codes for any categories that have too many levels for one-hot columns."""
-        many = {
-            name: each for name, each in self._levels.items() if len(each.counts) > INDICATED_LEVELS
+        many = [name for name, each in self._levels.items() if len(each.counts) > INDICATED_LEVELS]
+        return np.column_stack([ranks[name] for name in many]) if many else None
+
+    def unknown_levels(self, frame: pl.DataFrame) -> dict[str, int]:
+        """Count, in each category, the rows whose level was not learned."""
+        return {
+            name: int((ranks == len(self._levels[name].counts)).sum())
+            for name, ranks in self.ranks(frame).items()
         }
-        return (
-            np.column_stack([each.ranks(frame, name) for name, each in many.items()])
-            if many
-            else None
-        )
 
 
 class DetectorEncoder:
@@ -110,13 +116,13 @@ class DetectorEncoder:
 
     def encode(self, frame: pl.DataFrame) -> Floats:
         require_like(frame.schema, self._schema)
-        columns, missing = [], np.zeros(frame.height)
+        columns, missing, ranks = [], np.zeros(frame.height), _ranks(frame, self._levels)
         for name, dtype in self._schema.items():
             if name in self._levels:
                 levels = self._levels[name]
                 counts = np.append(levels.counts, levels.others)
                 surprises = _surprise(counts, counts[0])
-                columns.append(surprises[levels.ranks(frame, name)])
+                columns.append(surprises[ranks[name]])
                 continue
             for key, values in _coordinates(frame, name, dtype):
                 scale = self._numbers[key]
@@ -124,11 +130,6 @@ class DetectorEncoder:
                 columns.append(np.nan_to_num(deviations))
                 missing = np.maximum(missing, np.isnan(deviations) * scale.null_surprise)
         return _matrix([*columns, missing])
-
-
-def learnable_levels(frame: pl.DataFrame, categories: Collection[str]) -> dict[str, list[int]]:
-    """Return the short hashes of the levels that a model of these rows may keep, by column."""
-    return {name: _Levels.of(frame, name).texts.to_list() for name in categories}
 
 
 def require_like(schema: pl.Schema, training: pl.Schema) -> None:
@@ -141,7 +142,7 @@ def require_like(schema: pl.Schema, training: pl.Schema) -> None:
 
     for name, dtype in training.items():
         found = schema[existing(schema, "features", name)]
-        if pl.Null not in (found, dtype) and kind(found) != kind(dtype):
+        if found != dtype and pl.Null not in (found, dtype) and kind(found) != kind(dtype):
             raise ImbalanceError(
                 f"Feature {name!r} is {found} here, and was {dtype} in training. Cast it to match."
             )
@@ -160,7 +161,8 @@ def _coordinates(
     """Yield a feature that had this dtype in training as columns of floats, with NaN for null."""
     values = series(frame, name)
     if not isinstance(dtype, pl.Array):
-        yield name, _finite(name, _physical(values).cast(pl.Float64).to_numpy())
+        floats = values if values.dtype == pl.Float64 else _physical(values).cast(pl.Float64)
+        yield name, _finite(name, floats.to_numpy())
         return
     try:
         embedding = values.cast(pl.Array(pl.Float64, dtype.size))
@@ -247,12 +249,36 @@ class _Levels:
             float(others.sum()) / max(len(others), 1),
         )
 
-    def ranks(self, frame: pl.DataFrame, name: str) -> NDArray[np.int64]:
-        """Return the place of each row's level. One that is not listed comes after all others."""
-        places = pl.int_range(len(self.texts), eager=True)
-        texts = _text(series(frame, name), self.are_numbers)
-        keys = texts if self.texts.dtype == pl.String else short_hashes(texts)
-        return keys.replace_strict(self.texts, places, default=len(self.texts)).to_numpy()
+    def places(self, keys: pl.Series) -> Ints:
+        """Return the place of each key in ``texts``. One that is not listed comes last."""
+        if self.texts.dtype == pl.String:
+            numbers = pl.int_range(len(self.texts), eager=True)
+            return keys.replace_strict(self.texts, numbers, default=len(self.texts)).to_numpy()
+        return places_among(self.texts.to_numpy(), keys.to_numpy())
+
+
+def places_among(known: NDArray[np.generic], keys: NDArray[np.generic]) -> Ints:
+    """Return the place of each key among some distinct ones, or their number if it is absent."""
+    if not len(known):
+        return np.zeros(len(keys), np.int64)
+    order = known.argsort()
+    places = order[known.searchsorted(keys, sorter=order).clip(max=len(known) - 1)]
+    return np.where(known[places] == keys, places, len(known))
+
+
+def _ranks(frame: pl.DataFrame, categories: Mapping[str, _Levels]) -> dict[str, Ints]:
+    """Return the place of each row's level in each category."""
+    texts = [_text(series(frame, name), each.are_numbers) for name, each in categories.items()]
+    if not texts:
+        return {}
+    # One call hashes all columns, since for a single row the calls cost more than the hashing.
+    hashes, rows = short_hashes(pl.concat(texts)), frame.height
+    return {
+        name: levels.places(
+            texts[at] if levels.texts.dtype == pl.String else hashes.slice(at * rows, rows)
+        )
+        for at, (name, levels) in enumerate(categories.items())
+    }
 
 
 def _text(values: pl.Series, are_numbers: bool) -> pl.Series:
@@ -266,7 +292,7 @@ def _text(values: pl.Series, are_numbers: bool) -> pl.Series:
         whole = floats.cast(pl.Int128, strict=False).cast(pl.String)
         is_whole = (floats == floats.floor()) & whole.is_not_null()
         values = whole.zip_with(is_whole.fill_null(False), floats.cast(pl.String))
-    return values.cast(pl.String).alias("text")
+    return (values if values.dtype == pl.String else values.cast(pl.String)).alias("text")
 
 
 def _has_many_values(frame: pl.DataFrame, name: str) -> bool:

@@ -185,16 +185,6 @@ def check_classes(
             caller.refuse("label_variants", message, warn)
 
 
-def require_no_fractions(target: str, labels: pl.Series, caller: Caller) -> None:
-    """Refuse classes such as 0.5 for a model, since scikit-learn takes them for a measurement."""
-    if has_fractions(labels):
-        caller.refuse(
-            "numeric_target",
-            f"Column {target!r} has classes with fractions, which scikit-learn's classifiers do "
-            f"not accept. Use {column_code(target)}.cast(pl.String).",
-        )
-
-
 def has_fractions(labels: pl.Series) -> bool:
     return labels.dtype.is_numeric() and bool((labels != labels.floor()).any())
 

@@ -7,8 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from imbalance_plugin.anomaly.scoring import chosen_detector
-from imbalance_plugin.columns.choice import Kinds
-from imbalance_plugin.compare.models import MODELS, Encoded, ResampledEncoded, seeded_classifier
+from imbalance_plugin.compare.columns import ModelColumns
+from imbalance_plugin.compare.models import (
+    MODELS,
+    Encoded,
+    Resampling,
+    encodes_itself,
+    seeded_classifier,
+)
 from imbalance_plugin.errors import ImbalanceError, suggestion
 from imbalance_plugin.estimators.anomaly_classifier import AnomalyClassifier
 from imbalance_plugin.estimators.fitting import takes_weights
@@ -23,6 +29,7 @@ NOTHING = "none"
 _WITH_WEIGHTS = "+weights"
 _DEFAULT_MODELS = ["logistic_regression", "gradient_boosting"]
 _DEFAULT_REMEDIES = ["class_weights", "random_over", "random_under", "smote", "borderline_smote"]
+OVERSAMPLERS = ("random_over", "smote", "borderline_smote")
 _DEFAULT_DETECTORS = ["robust_z", "isolation_forest", "autoencoder"]
 
 
@@ -35,6 +42,7 @@ class Candidate:
     estimator: Any
     alone: bool = False
     takes_weights: bool = True
+    extra_columns: tuple[str, ...] = ()
 
     @property
     def is_baseline(self) -> bool:
@@ -52,36 +60,57 @@ class Candidate:
     def name(self) -> str:
         return self.model if self.alone or self.is_baseline else f"{self.model} with {self.remedy}"
 
+    def baseline_among(self, scores: Mapping[Candidate, float]) -> Candidate:
+        """Return its own model without a remedy, or else the best of these baselines."""
+        own = (each for each in scores if each.model == self.model and not self.alone)
+        return next(own, None) or max(scores, key=scores.__getitem__)
+
 
 def list_candidates(
-    model: object, candidates: object, kinds: Kinds, *, binary: bool, seed: int, group: str | None
+    model: object,
+    candidates: object,
+    columns: ModelColumns,
+    *,
+    classes: int,
+    seed: int,
+    group: str | None,
 ) -> list[Candidate]:
-    """Return the candidates, simplest first, given the kind of each feature.
+    """Return the candidates, simplest first.
 
     None learns the levels of the ``group``, even if it is a feature: new groups have other levels,
     and a saved model must not know the old ones. Plugins are looked up here, and not in a worker.
     """
+    kinds = columns.kinds
     if candidates is None:
-        candidates = [*_DEFAULT_REMEDIES, "naive_bayes", *(_DEFAULT_DETECTORS if binary else [])]
+        detectors = _DEFAULT_DETECTORS if classes == 2 and kinds else []
+        # Interpolation needs features, and a table may have only dates and text.
+        remedies = [name for name in _DEFAULT_REMEDIES if kinds or "smote" not in name]
+        candidates = [*remedies, "naive_bayes", *detectors]
     chosen = _named(_DEFAULT_MODELS if model is None else model)
-    models = {name: seeded_classifier(item, seed) for name, item in chosen.items()}
+    models = {name: seeded_classifier(item, seed, classes) for name, item in chosen.items()}
     if not models:
         raise ImbalanceError("model= is empty. Pass a classifier, or leave the option out.")
     categories = [name for name, kind in kinds.items() if kind == "category"]
-    shared: dict[str, Any] = {"features": list(kinds), "kinds": kinds, "random_state": seed}
     learnable: dict[str, list[int]] = {name: [] for name in categories if name == group}
     ungrouped = {name: kind for name, kind in kinds.items() if name not in learnable} or kinds
 
+    def encoded(name: str, classifier: Any, remedy: str, item: object, alone: bool) -> Candidate:
+        estimator = Encoded(
+            classifier,
+            categories,
+            weighted=item == "class_weights",
+            learnable=learnable,
+            features=columns.features,
+            times=columns.times,
+            texts=columns.texts,
+            resampling=_resampling(item, columns, seed),
+        )
+        others = tuple(each for each in columns.others if each != group)
+        extra = others if encodes_itself(classifier) else columns.derived
+        return Candidate(name, remedy, estimator, alone, takes_weights(classifier), extra)
+
     def on_each_model(remedy: str, item: object) -> list[Candidate]:
-        return [
-            Candidate(
-                name,
-                remedy,
-                _remedied(Encoded(each, categories, learnable=learnable), item, shared),
-                takes_weights=takes_weights(each),
-            )
-            for name, each in models.items()
-        ]
+        return [encoded(name, each, remedy, item, alone=False) for name, each in models.items()]
 
     remedied, alone = on_each_model(NOTHING, NOTHING), []
     for label, item in _named(candidates).items():
@@ -99,19 +128,18 @@ def list_candidates(
             )
             alone.append(Candidate(label, "anomaly_detection", detector, alone=True))
         elif role == "model":
-            plain = Encoded(seeded_classifier(item, seed), categories, learnable=learnable)
-            weighs = takes_weights(plain.model)
-            alone.append(Candidate(label, NOTHING, plain, alone=True, takes_weights=weighs))
+            classifier = seeded_classifier(item, seed, classes)
+            alone.append(encoded(label, classifier, NOTHING, NOTHING, alone=True))
         else:
             remedied += on_each_model(label, item)
     return remedied + alone
 
 
-def _remedied(model: Encoded, remedy: object, options: Mapping[str, Any]) -> Any:
+def _resampling(remedy: object, columns: ModelColumns, seed: int) -> Resampling | None:
     if remedy in (NOTHING, "class_weights"):
-        return model.set_params(weighted=remedy != NOTHING)
+        return None
     strategy = remedy.removesuffix(_WITH_WEIGHTS) if isinstance(remedy, str) else remedy
-    return ResampledEncoded(model, without_names(strategy), reweight=strategy != remedy, **options)
+    return Resampling(without_names(strategy), strategy != remedy, columns.kinds, seed)
 
 
 def _named(items: object) -> dict[str, Any]:

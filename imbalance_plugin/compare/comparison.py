@@ -22,13 +22,13 @@ from imbalance_plugin.table.names import collected, series
 from imbalance_plugin.table.table import other_frame
 
 if TYPE_CHECKING:
-    import altair as alt
-
-    from imbalance_plugin.estimators.tuned_classifier import TunedClassifier
-if TYPE_CHECKING:
     from altair import LayerChart
 
-_WIDTH = 100
+    from imbalance_plugin.arrays import Floats
+    from imbalance_plugin.estimators.tuned_classifier import TunedClassifier
+    from imbalance_plugin.metrics.thresholds import Cost, ThresholdMetric
+
+_WIDTH = 100  # Characters in a line of the printout, as in our code.
 
 _VERDICTS = {"better": "#1b7837", "unclear": "#808080", "worse": "#c2410c"}
 _METRIC_NAMES = {"roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
@@ -41,17 +41,18 @@ class Comparison:
     Attributes
     ----------
     table
-        A row for each ``model`` and ``remedy``, best first, with its mean scores over the folds and
-        its ``seconds``. ``gain`` is how much better its ``metric`` is than that of the plain model
-        in ``against``; ``gain_low``, ``gain_high`` and ``p_value`` allow for the overlap of the
-        folds and for the number of candidates. ``error`` says why a candidate failed, and
-        ``warning`` holds the first thing that it warned of.
+        A row for each ``model`` and ``remedy``, best first, with its mean scores, its ``seconds``
+        and the number of ``folds`` that it ran. Those that were dropped early come last. ``gain``
+        is how much better its ``metric`` is than that of the plain model in ``against``, on the
+        same folds. Unless it was dropped, ``gain_low``, ``gain_high`` and ``p_value`` allow for
+        the overlap of the folds and for the number of candidates. ``error`` says why a candidate
+        failed, and ``warning`` holds the first thing that it warned of.
     advice
         The conclusion, in a few sentences.
     winner
         The ``(model, remedy)`` to use: the simplest that is not really beaten.
     leaks
-        The audit's findings that can make every score too good.
+        The audit's findings that may be leaks, which would make every score too good.
     metric
         The column of the table that decides.
     """
@@ -67,6 +68,30 @@ class Comparison:
     _about_rows: tuple[str, ...] = ()
     _weight: WeightOption = None
     _predictions: Callable[[], pl.DataFrame] | None = None
+    _held_out: Callable[[tuple[str, str]], Floats | None] | None = None
+    _importances: pl.DataFrame | None = None
+
+    @property
+    def importances(self) -> pl.DataFrame:
+        """Each ``column`` that the winner reads, and its ``importance``, largest first.
+
+        That is the held-out ``metric`` that the winner loses when the column is shuffled. Columns
+        that hold the same information share it, and a value near 0 may be noise of either sign.
+
+        Examples
+        --------
+        >>> x = pl.int_range(300, eager=True).sqrt()
+        >>> df = pl.DataFrame({"z": [1.5, 2.5] * 150, "x": x, "y": x > 15.5})
+        >>> result = df.imbalance.compare("y", model="logistic_regression", candidates=[])
+        >>> result.importances["column"].to_list()
+        ['x', 'z']
+        """
+        if self._importances is None:
+            raise ImbalanceError(
+                "This comparison was pickled by a version that had no importances. Run compare "
+                "again."
+            )
+        return self._importances
 
     @property
     def predictions(self) -> pl.DataFrame:
@@ -74,9 +99,10 @@ class Comparison:
 
         It has the number of the ``row``, the ``model`` and ``remedy``, the ``fold``, the weights as
         ``sample_weight`` if there were any, the ``score`` of the positive class or else a
-        ``score_`` for each, the ``prediction``, and the target. A row that no fold tested has null
-        for its fold and scores. If rows are related, ``imb_group`` numbers their groups, and the
-        metrics' intervals count those.
+        ``score_`` for each, the ``prediction``, and the target. The scores are calibrated, as those
+        of `fit` are, so a threshold that is chosen on them holds for the fitted model. A row that a
+        candidate was not tested on has null for its fold and scores. If rows are related,
+        ``imb_group`` numbers their groups, and the metrics' intervals count those.
 
         Examples
         --------
@@ -100,6 +126,13 @@ class Comparison:
         *,
         calibrate: bool = True,
         rows: AnyFrame | None = None,
+        metric: ThresholdMetric | None = None,
+        beta: float | None = None,
+        min_recall: float | None = None,
+        min_precision: float | None = None,
+        costs: Mapping[str, Cost] | None = None,
+        budget: float | None = None,
+        confidence: float | None = None,
     ) -> TunedClassifier:
         """Train the winner on all rows, or else the ``model`` or ``remedy`` that you name.
 
@@ -117,13 +150,17 @@ class Comparison:
         rows
             The frame to train on, by default the one that was compared. A comparison that was
             pickled holds no rows, and needs it.
+        metric, beta, min_recall, min_precision, costs, budget, confidence
+            Choose the threshold on held-out scores, as in `best_threshold`. Give ``budget`` as a
+            fraction, since a number counts the held-out training rows. With more than two classes
+            there is no threshold, and only ``metric`` applies: ``"f1"`` or ``"balanced_accuracy"``.
 
         Examples
         --------
         >>> df = pl.DataFrame({"x": range(300), "y": [0] * 240 + [1] * 60})
-        >>> result = df.imbalance.compare("y", model="logistic_regression", candidates=["smote"])
-        >>> model = result.fit(remedy="smote")
-        >>> model.predict(pl.DataFrame({"x": [5, 295]})).tolist()
+        >>> result = df.imbalance.compare("y", model="logistic_regression", candidates=[])
+        >>> model = result.fit(budget=0.1)
+        >>> model.predict(pl.DataFrame({"x": [250, 295]})).tolist()
         [0, 1]
         """
         from sklearn import base
@@ -141,7 +178,10 @@ class Comparison:
                 f"{listed(self._models, most=30)}."
             )
         fresh: TunedClassifier = base.clone(self._models[model, remedy])
-        fresh.set_params(calibrate=calibrate)
+        limits = {"min_recall": min_recall, "min_precision": min_precision, "budget": budget}
+        options = {"metric": metric, "beta": beta, "costs": costs, "confidence": confidence}
+        goal = {name: value for name, value in (options | limits).items() if value is not None}
+        fresh.set_params(calibrate=calibrate, **_decision(fresh, goal))
         if rows is not None:
             frame = collected(other_frame("rows", rows))
             target = label_column(frame.schema, fresh.target)
@@ -153,12 +193,15 @@ class Comparison:
             raise ImbalanceError(
                 "A comparison that was pickled holds no rows. Pass the training frame as rows=."
             )
-        return fresh.fit(*self._training)
+        if self._held_out is None:  # Pickles of 0.1.0 and 0.2.0 have rows, and no scores.
+            return fresh.fit(*self._training)
+        frame, labels, weights = self._training
+        return fresh.fit_rows(frame, labels, weights, self._held_out((model, remedy)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_training": None, "_predictions": None}
+        return {**vars(self), "_training": None, "_predictions": None, "_held_out": None}
 
-    def plot(self) -> alt.LayerChart:
+    def plot(self) -> LayerChart:
         """Draw each candidate's gain over doing nothing, with its interval.
 
         Examples
@@ -172,7 +215,7 @@ class Comparison:
     def __repr__(self) -> str:
         last_with = {leak.remedy: leak for leak in self.leaks}  # A shared remedy is said once.
         leaks = [
-            f"Leak: {leak.message} {leak.remedy if last_with[leak.remedy] is leak else ''}"
+            f"Is this a leak? {leak.message} {leak.remedy * (last_with[leak.remedy] is leak)}"
             for leak in self.leaks
         ]
         return "\n\n".join(
@@ -190,11 +233,11 @@ class Comparison:
         shown = dict.fromkeys(
             [self.metric, "average_precision", "balanced_accuracy", "f1", "brier"]
         )
-        gains = [
-            "" if gain is None else f"{gain:+.3f} ({low:+.3f} to {high:+.3f})"
-            for gain, low, high in self.table.select("gain", "gain_low", "gain_high").iter_rows()
-        ]
-        table = self.table.select("model", "remedy", *shown, pl.Series("gain", gains))
+        gains = [_gain(*row) for row in self.table["gain", "gain_low", "gain_high"].iter_rows()]
+        # Pickles up to 0.3.0 have no column of folds.
+        some_dropped = "folds" in self.table.columns and self.table["folds"].n_unique() > 1
+        folds = ["folds"] if some_dropped else []
+        table = self.table.select("model", "remedy", *shown, *folds, pl.Series("gain", gains))
         with pl.Config(
             tbl_formatting="NOTHING",
             tbl_rows=-1,
@@ -218,6 +261,26 @@ class Comparison:
             .agg(pl.concat_str("model", "remedy", separator="/"))
             .iter_rows()
         ]
+
+
+def _decision(model: TunedClassifier, goal: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parameters that make a model tune its decision for these options."""
+    if model.positive is not None:
+        return {"goal": goal or None}
+    if others := [f"{name}=" for name in goal if name != "metric"]:
+        raise ImbalanceError(
+            f"{others[0]} chooses a threshold, which takes two classes. Compare one class against "
+            "the rest, or pass only metric='f1' or metric='balanced_accuracy'."
+        )
+    if goal:
+        one_of("metric", goal["metric"], ["f1", "balanced_accuracy"])
+    return dict(goal)
+
+
+def _gain(gain: float | None, low: float | None, high: float | None) -> str:
+    if gain is None:
+        return ""
+    return f"{gain:+.3f} (dropped)" if low is None else f"{gain:+.3f} ({low:+.3f} to {high:+.3f})"
 
 
 def _wrapped(paragraphs: list[str]) -> str:

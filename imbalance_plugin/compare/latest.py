@@ -16,8 +16,11 @@ from imbalance_plugin.compare.rows import Rows
 from imbalance_plugin.metrics.directions import DIRECTIONS
 from imbalance_plugin.table.names import series
 
+# As many rows are tested as in a default fold. They are cut into parts to get a standard error.
 _LATEST, _PARTS = 0.2, 5
-_FEWEST_ROWS = 20
+_FEWEST_ROWS = 20  # Of each class on each side, so that every part has a few.
+# These are judgements. A drop is told if it costs this share of the lead over guessing, and is
+# significant at this level.
 _LOST_SHARE, _ALPHA = 0.25, 0.01
 
 
@@ -49,7 +52,7 @@ def about_latest(
     """
     ranks = order.alias("").rank("min").to_numpy()
     is_late = ranks > (1 - _LATEST) * len(ranks)
-    classes = rows.classes.searchsorted(rows.labels)
+    classes = rows.codes
     sizes = [
         np.bincount(classes[side], minlength=len(rows.classes)) for side in (is_late, ~is_late)
     ]

@@ -11,8 +11,9 @@ import polars as pl
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.compare.candidates import Candidate
 from imbalance_plugin.compare.comparison import metric_name
-from imbalance_plugin.compare.significance import ALPHA, Difference, PairedScores
-from imbalance_plugin.compare.trials import METRICS, CandidateScores, Metric
+from imbalance_plugin.compare.scoring import METRICS, CandidateScores, Metric
+from imbalance_plugin.compare.significance import ALPHA, Difference, PairedScores, size_ratio
+from imbalance_plugin.compare.trials import gains_so_far
 from imbalance_plugin.errors import counted, listed, quoted
 from imbalance_plugin.metrics.directions import DIRECTIONS, Direction
 from imbalance_plugin.plugin_api.check import Finding
@@ -22,6 +23,7 @@ _SCHEMA = pl.Schema(
     {
         **dict.fromkeys(["model", "remedy"], pl.String),
         **dict.fromkeys([*METRICS, "seconds"], pl.Float64),
+        "folds": pl.Int64,
         "against": pl.String,
         **dict.fromkeys(["gain", "gain_low", "gain_high", "p_value"], pl.Float64),
         **dict.fromkeys(["error", "warning"], pl.String),
@@ -30,6 +32,10 @@ _SCHEMA = pl.Schema(
 
 # With fewer rows outside the largest class, a fold's score is too coarse for a t-test.
 _LEAST_RARE_ROWS = 20
+# A judgement: real outcomes are seldom predicted with an average precision and a ROC AUC this high.
+_NEARLY_PERFECT = {"average_precision": 0.97, "roc_auc": 0.99}
+# A column is named if it matters this much, beside the one that matters most. A few are named.
+_LEAST_IMPORTANCE, _MOST_NAMED = 0.05, 5
 
 
 class Results:
@@ -43,13 +49,17 @@ class Results:
         self.by_guessing = by_guessing
         self.outcomes, self.folds, self.metric = outcomes, len(folds), metric
         sign = DIRECTIONS[metric].sign
+        scored = [each for each, outcome in outcomes.items() if outcome.by_class]
+        self.dropped = [each for each in scored if outcomes[each].folds < len(folds)]
+        by_fold = {each: sign * outcomes[each].by_fold(metric) for each in scored}
         self.paired_scores = PairedScores(
             {
-                candidate: sign * outcome.by_fold[metric]
-                for candidate, outcome in outcomes.items()
-                if len(folds) > 1 and np.isfinite(outcome.by_fold[metric]).all()
+                each: scores
+                for each, scores in by_fold.items()
+                if len(scores) == len(folds) > 1 and np.isfinite(scores).all()
             },
-            sum(len(test) / len(train) for train, test in folds) / max(1, len(folds)),
+            size_ratio(folds),
+            len(self.dropped),
         )
 
     def table(self) -> pl.DataFrame:
@@ -59,25 +69,37 @@ class Results:
                 "model": candidate.model,
                 "remedy": candidate.remedy,
                 "seconds": outcome.seconds,
+                "folds": outcome.folds,
                 "error": outcome.error,
                 "warning": outcome.warning,
             }
-            if self.folds:
-                row |= {name: by_fold.mean() for name, by_fold in outcome.by_fold.items()}
+            row |= {name: outcome.by_fold(name).mean() for name in outcome.by_class}
+            if candidate in self.dropped and (
+                found := gains_so_far(candidate, self.outcomes, self.metric)
+            ):
+                row |= {"against": found[0].model, "gain": found[1].mean()}
             if gain := self.paired_scores.gains.get(candidate):
                 row |= {"against": gain.against.model, "gain": gain.mean, "p_value": gain.p_value}
                 row |= {"gain_low": gain.low, "gain_high": gain.high}
             rows.append(row)
         table = pl.DataFrame(rows, schema=_SCHEMA).fill_nan(None)
         best_first = DIRECTIONS[self.metric] is Direction.MAXIMIZE
-        return table.sort(self.metric, descending=best_first, nulls_last=True, maintain_order=True)
+        # A dropped candidate was scored on other rows than the rest, so it cannot outrank them.
+        is_complete = (pl.col("folds") == self.folds) & pl.col(self.metric).is_not_null()
+        return table.sort(
+            is_complete,
+            self.metric,
+            descending=[True, best_first],
+            nulls_last=True,
+            maintain_order=True,
+        )
 
     def beats_guessing(self, candidate: Candidate) -> bool:
-        lead = self.outcomes[candidate].by_fold["roc_auc"] - 0.5
+        lead = self.outcomes[candidate].by_fold("roc_auc") - 0.5
         return Difference.of(lead, self.paired_scores.test_over_train).interval(ALPHA)[0] > 0
 
     def interval(self, candidate: Candidate) -> tuple[float, float]:
-        by_fold = self.outcomes[candidate].by_fold[self.metric]
+        by_fold = self.outcomes[candidate].by_fold(self.metric)
         low, high = Difference.of(by_fold, self.paired_scores.test_over_train).interval(ALPHA)
         return max(low, 0), high
 
@@ -87,12 +109,13 @@ def conclusion(results: Results, sizes: Mapping[Any, int]) -> tuple[Candidate | 
     scored, winner = results.paired_scores.by_candidate, results.paired_scores.winner
     smallest = list(sizes.items())[-1]
     if sum(sizes.values()) - max(sizes.values()) < _LEAST_RARE_ROWS or results.folds < 2:
-        return next(iter(scored or results.outcomes)), _too_few(*smallest, results.folds)
+        said = [_too_few(*smallest, results.folds), *_failed_models(results)]
+        return next(iter(scored or results.outcomes)), " ".join(said)
     if winner is None:
         return None, (
             f"No candidate could be scored by {results.metric}. The table's error column says why."
         )
-    said = _verdict(results, winner, smallest)
+    said = [*_failed_models(results), *_verdict(results, winner, smallest)]
     low, high = results.interval(winner)
     said.append(
         f"The winner's {metric_name(results.metric)} lies between {low:.3f} and {high:.3f}, where "
@@ -100,9 +123,46 @@ def conclusion(results: Results, sizes: Mapping[Any, int]) -> tuple[Candidate | 
     )
     if not results.beats_guessing(winner):
         said.append("It is not clearly better than guessing: look for better features.")
-    if failed := len(results.outcomes) - len(scored):
+    if failed := len(results.outcomes) - len(scored) - len(results.dropped):
         said.append(f"{counted(failed, 'candidate')} could not be scored.")
     return winner, " ".join(said)
+
+
+def _failed_models(results: Results) -> list[str]:
+    return [
+        f"Plain {each.name} failed, and might have been best. The table's error column says why."
+        for each, outcome in results.outcomes.items()
+        if each.is_baseline and outcome.error
+    ]
+
+
+def important_columns(importances: pl.DataFrame) -> pl.DataFrame:
+    """Keep the few columns that matter most."""
+    loss = pl.col("importance")
+    return importances.filter(loss > 0, loss >= _LEAST_IMPORTANCE * loss.max()).head(_MOST_NAMED)
+
+
+def about_importances(important: pl.DataFrame, metric: Metric) -> str:
+    losses = ", ".join(f"{name!r} ({loss:.3f})" for name, loss in important.rows())
+    return f"The winner's {metric_name(metric)} suffers most if these are shuffled: {losses}."
+
+
+def doubt(outcome: CandidateScores, columns: Sequence[str]) -> str | None:
+    """Question a score that is nearly perfect. No check of single columns finds a leak in two."""
+    if any(outcome.by_fold(name).mean() < least for name, least in _NEARLY_PERFECT.items()):
+        return None
+    them = f"It rests on {listed(columns)}. " if columns else ""
+    return (
+        f"That is nearly perfect, which often means a leak. {them}Is every column known before "
+        "the outcome is?"
+    )
+
+
+def about_growth(skipped: Sequence[str], growth: float) -> str:
+    return (
+        f"Not tried: {listed(skipped)}, which would make the table {growth:.0f} times as large. "
+        "Name them in candidates= to try them."
+    )
 
 
 def about_sample(sizes: Mapping[Any, int], sampled: Mapping[Any, int], whole_groups: bool) -> str:
@@ -123,9 +183,9 @@ def about_left_out(columns: Sequence[str]) -> str:
 
 
 def about_leaks(leaks: Sequence[Finding], used: Collection[str]) -> str:
-    """Say whether the leaks reach the scores."""
+    """Say whether the possible leaks reach the scores."""
     if any(leak.column in used for leak in leaks):
-        return "Look into the leaks first, since they can make any score too good."
+        return "Look into the possible leaks first, since a leak can make any score too good."
     return f"The models here do not see {listed(dict.fromkeys(leak.column for leak in leaks))}."
 
 
@@ -155,7 +215,7 @@ def _verdict(results: Results, winner: Candidate, smallest: tuple[Any, int]) -> 
         ]
     elif not winner.is_baseline:
         said = [f"Use {winner.name}, whose {name} is {score(winner)}. No baseline could be fitted."]
-    elif not any(each.has_remedy for each in paired_scores.by_candidate):
+    elif not any(each.has_remedy for each in (*paired_scores.by_candidate, *results.dropped)):
         said = [f"Use plain {winner.name}, whose {name} is {score(winner)}."]
         if not any(each.has_remedy for each in results.outcomes):
             said.append("No remedy was tried: list some in candidates=, or leave that option out.")
@@ -172,8 +232,10 @@ def _verdict(results: Results, winner: Candidate, smallest: tuple[Any, int]) -> 
         ]
     if winner.is_baseline and len(paired_scores.leaders) > 1:
         simpler = paired_scores.leaders[-2]
+        is_clear = paired_scores.difference(winner, simpler).p_value < ALPHA
         said.append(
-            f"Plain {winner.name} is clearly better than {simpler.name}, at {score(simpler)}."
+            f"Plain {winner.name} is {'clearly' if is_clear else 'probably'} better than "
+            f"{simpler.name}, at {score(simpler)}."
         )
     best = max(paired_scores.by_candidate, key=paired_scores.mean)
     if score(best) != score(winner) and paired_scores.mean(best) > paired_scores.mean(winner):

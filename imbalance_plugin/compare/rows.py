@@ -16,16 +16,19 @@ from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import WeightOption, weight_in_force
 from imbalance_plugin.describe.distribution import label_counts
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed, quoted
-from imbalance_plugin.estimators.tuned_classifier import Folding
-from imbalance_plugin.options import random_stream
+from imbalance_plugin.estimators.containers import without_decimals
+from imbalance_plugin.estimators.folding import Folding
+from imbalance_plugin.metrics.curve import rarer_class
 from imbalance_plugin.related.search import find_group_column
+from imbalance_plugin.table.group_samples import sample_groups
 from imbalance_plugin.table.names import column_code, known_values, series, unused_name
+from imbalance_plugin.table.samples import sample_strata
 from imbalance_plugin.table.table import FrameTable
 
-_MOST_CLASSES = 100
-_BALANCED = 0.2  # Balancing weights are only roughly even in a part of their table.
+_MOST_CLASSES = 100  # Boosting grows a tree for each class, so more would take too long.
 
-# This much of the sample is shared equally between the classes, and the rest goes by their size.
+# This much of a sample is shared equally between the classes, and the rest goes by their size. It
+# is a judgement, which keeps all rows of a rare class and leaves a common one's weights moderate.
 _EVEN_SHARE = 0.4
 
 
@@ -42,14 +45,16 @@ class Rows:
     def classes(self) -> Labels:
         return np.unique(self.labels)
 
+    @cached_property
+    def codes(self) -> Ints:
+        """The place of each row's label among ``classes``."""
+        return np.searchsorted(self.classes, self.labels)
+
 
 def usable_rows(
     frame: pl.DataFrame, target: str, weight: WeightOption, caller: Caller
 ) -> tuple[pl.DataFrame, Ints, Floats | None]:
-    """Return the rows that have a label and a weight, their numbers, and their weights.
-
-    The weights have a mean of 1, since a model's penalties take a row to weigh about that.
-    """
+    """Return the rows that have a label and a weight, their numbers, and their weights."""
     is_usable = (
         frame.select(known_values(frame.schema, target).is_not_null()).to_series().to_numpy()
     )
@@ -61,7 +66,6 @@ def usable_rows(
         )
     found, counts = series(frame, target).filter(is_usable).value_counts()
     labels.check_classes(target, found, counts, caller, "rebalance")
-    labels.require_no_fractions(target, found, caller)
     if (in_force := weight_in_force(FrameTable(frame), weight, target, caller)) is None:
         return frame.filter(is_usable), np.flatnonzero(is_usable), None
     weights = in_force.of(frame)
@@ -81,12 +85,11 @@ def class_sizes(rows: pl.DataFrame, target: str) -> dict[Any, int]:
     return dict(table.select("label", "count").iter_rows())
 
 
-def positive_class(
-    rows: pl.DataFrame, target: str, classes: list[Any], weights: Floats | None, given: Any
-) -> Any:
+def positive_class(rows: Rows, target: str, classes: list[Any], given: Any) -> Any:
     """Return the class that the scores are for, or None if there are more than two."""
     if given is None:
-        return _rarer_class(rows, target, classes, weights) if len(classes) == 2 else None
+        is_binary = len(classes) == 2
+        return rows.classes.tolist()[rarer_class(rows.codes, rows.weights)] if is_binary else None
     if given not in classes:
         raise ImbalanceError(
             f"positive= is {quoted(given)}, which no row of {target!r} has. The labels found are "
@@ -97,58 +100,43 @@ def positive_class(
             f"positive= chooses one of two classes, and {target!r} has {len(classes):,}. To study "
             f"one against the rest, use .with_columns({column_code(target)} == {given!r})."
         )
-    return classes[classes.index(given)]
+    return without_decimals(np.array([classes[classes.index(given)]], object)).tolist()[0]
 
 
-def _rarer_class(rows: pl.DataFrame, target: str, both: list[Any], weights: Floats | None) -> Any:
-    """Of two classes, largest first, return the lighter. Weights that balance them do not count."""
-    if weights is not None:
-        larger, smaller = np.bincount(class_numbers(rows, target, both), weights)
-        if larger < (1 - _BALANCED) * smaller:
-            return both[0]
-    return both[1]
-
-
-def class_numbers(rows: pl.DataFrame, target: str, classes: Sequence[Any]) -> Ints:
-    """Return the place of each row's label among ``classes``."""
-    known = pl.Series(classes, dtype=rows.schema[target])
-    places = pl.int_range(len(classes), eager=True)
-    return series(rows, target).replace_strict(known, places).to_numpy()
-
-
-def sample_rows(
-    frame: pl.DataFrame,
-    classes: Ints,
+def sample_by_class(
+    codes: Ints,
     weights: Floats | None,
+    size: int,
     *,
-    group: Sequence[str],
-    max_rows: int,
-    least_groups: int,
     seed: int,
+    groups: Ints | None = None,
+    least_groups: int = 1,
 ) -> tuple[Ints, Floats]:
-    """Return the sample's rows, in order, and weights that give each class its share back.
+    """Draw a sample that favors the rare classes. Return its rows, and weights that undo that.
 
-    ``classes`` numbers each row's class, from 0 for the largest. A group is drawn for the sake of
-    the rarest class that it holds, so groups fall into one stratum for each class.
+    A group is drawn for the sake of the rarest class that it holds, so groups fall into one stratum
+    for each class.
     """
-    groups = _group_numbers(frame, group) if group else np.arange(len(classes))
-    group_sizes = np.bincount(groups)
-    group_strata = np.zeros(len(group_sizes), np.int64)
-    np.maximum.at(group_strata, groups, classes)
-    strata = group_strata[groups]
-
-    rng = random_stream("sample", seed)
-    group_weights = np.zeros(len(group_sizes))
-    for stratum, quota in enumerate(_quotas(strata, classes, max_rows)):
-        members = rng.permutation(np.flatnonzero((group_strata == stratum) & (group_sizes > 0)))
-        if len(members):
-            so_far = group_sizes[members].cumsum()
-            taken = min(max(int((so_far <= quota).sum()), least_groups), len(members))
-            group_weights[members[:taken]] = so_far[-1] / so_far[taken - 1]
-    rows = np.flatnonzero(group_weights[groups])
-
+    _, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    classes = np.argsort(np.argsort(-counts, kind="stable"))[places]  # The largest class is 0.
+    stands_for: Floats | float
+    if groups is None:
+        table = FrameTable(pl.DataFrame({"class": classes}))
+        sizes = _stratum_sizes(classes, classes, size)
+        rows, stands_for = (
+            sample_strata(table, ["class"], ["class"], sizes, seed=seed).positions,
+            1.0,
+        )
+    else:
+        rarest = np.zeros(groups.max() + 1, np.int64)
+        np.maximum.at(rarest, groups, classes)
+        strata = rarest[groups]
+        sizes = _stratum_sizes(strata, classes, size)
+        rows, stands_for = sample_groups(
+            pl.Series(groups), strata, sizes, least_groups=least_groups, seed=seed
+        )
     weights = np.ones(len(classes)) if weights is None else weights
-    drawn = weights[rows] * group_weights[groups[rows]]
+    drawn = weights[rows] * stands_for
     wanted = np.bincount(classes, weights) * len(rows) / len(classes)
     return rows, drawn * wanted[classes[rows]] / np.bincount(classes[rows], drawn)[classes[rows]]
 
@@ -156,20 +144,22 @@ def sample_rows(
 def related_numbers(frame: pl.DataFrame, labels: pl.Series, folding: Folding) -> Ints | None:
     """Number the sets of rows that an interval should count as one, if there are any."""
     keys, group = folding.keys(frame)
-    if not group and folding.time is not None:  # A cut by time has not looked for a tie.
+    if not group and folding.time is not None:  # A cut by time has not looked for groups.
         target = labels.alias(unused_name(labels.name, frame.columns))
-        if tie := find_group_column(FrameTable(frame.hstack([target])), target.name):
-            keys, group = frame.select(group=tie.key), ("group",)
-    return _group_numbers(keys, group) if group else None
+        if found := find_group_column(FrameTable(frame.hstack([target])), target.name):
+            keys, group = frame.select(group=found.key), ("group",)
+    return group_numbers(keys, group)
 
 
-def _group_numbers(frame: pl.DataFrame, group: Sequence[str]) -> Ints:
-    """Number each row's group by its first row."""
+def group_numbers(frame: pl.DataFrame, group: Sequence[str]) -> Ints | None:
+    """Number each row's group by its first row, if any columns make groups."""
+    if not group:
+        return None
     rows = frame.select(group_key(frame.schema, group)).with_row_index("row")
     return rows.select(pl.col("row").min().over("group")).to_series().to_numpy()
 
 
-def _quotas(strata: Ints, classes: Ints, max_rows: int) -> Floats:
+def _stratum_sizes(strata: Ints, classes: Ints, max_rows: int) -> Ints:
     """Return how many rows each stratum may give. Its groups may hold other classes too."""
     count = int(classes.max()) + 1
     rows = np.bincount(strata, minlength=count)
@@ -177,4 +167,4 @@ def _quotas(strata: Ints, classes: Ints, max_rows: int) -> Floats:
     even = np.minimum(rows, max_rows / count * np.minimum(1, _EVEN_SHARE * rows / own_rows))
     quotas = even + (rows - even) * (max_rows - even.sum()) / (rows - even).sum()
     ends: Floats = np.floor(quotas.cumsum() + 0.5)  # Rounded, with the total kept.
-    return np.diff(ends, prepend=0)
+    return np.diff(ends, prepend=0).astype(np.int64)

@@ -7,18 +7,18 @@ Error". Many candidates give many chances of luck, so the tests follow Holm (197
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import stats
 
-from imbalance_plugin.arrays import Floats
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.compare.candidates import Candidate
 from imbalance_plugin.stats.shares import holm_adjusted
 
-ALPHA = 0.05
+ALPHA = 0.05  # The customary level, which gives 95% intervals.
 _NOISE = 1e-9  # Differences this small come from rounding.
 
 
@@ -28,7 +28,7 @@ class Difference:
 
     mean: float
     error: float
-    freedom: int
+    degrees_of_freedom: int
 
     @classmethod
     def of(cls, by_fold: Floats, test_over_train: float) -> Difference:
@@ -37,12 +37,26 @@ class Difference:
 
     @property
     def p_value(self) -> float:
-        return float(2 * stats.t.sf(abs(self.mean) / self.error, self.freedom))
+        return float(2 * stats.t.sf(abs(self.mean) / self.error, self.degrees_of_freedom))
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        reach = float(stats.t.isf(alpha / 2, self.freedom)) * self.error
+        half_width = float(stats.t.isf(alpha / 2, self.degrees_of_freedom)) * self.error
         # Every metric runs from 0 to 1, so no difference can be larger.
-        return max(self.mean - reach, -1), min(self.mean + reach, 1)
+        return max(self.mean - half_width, -1), min(self.mean + half_width, 1)
+
+
+def size_ratio(folds: Sequence[tuple[Ints, Ints]]) -> float:
+    """Return the mean ratio of test rows to training rows, which the correction needs."""
+    return sum(len(test) / len(train) for train, test in folds) / max(1, len(folds))
+
+
+def best_possible_p_value(gains: Floats, folds: int, test_over_train: float) -> float:
+    """Return the least p-value that a positive gain can reach, given those of the first folds."""
+    # The t statistic is largest if the other gains are all equal, and calculus gives their value.
+    # If the gains so far add up to no more than 0, it only grows with that value.
+    best = min((gains**2).sum() / gains.sum(), 1.0) if gains.sum() > 0 else 1.0
+    difference = Difference.of(np.append(gains, [best] * (folds - len(gains))), test_over_train)
+    return difference.p_value if difference.mean > 0 else 1.0
 
 
 @dataclass(frozen=True)
@@ -58,10 +72,14 @@ class Gain:
 
 @dataclass(frozen=True)
 class PairedScores:
-    """Each candidate's score on each fold, simplest first, signed so that higher is better."""
+    """Each candidate's score on each fold, simplest first, signed so that higher is better.
+
+    ``dropped`` counts the candidates that were stopped early. Each counts as a test that failed.
+    """
 
     by_candidate: Mapping[Candidate, Floats]
     test_over_train: float
+    dropped: int = 0
 
     @cached_property
     def baselines(self) -> list[Candidate]:
@@ -72,23 +90,23 @@ class PairedScores:
         """Set each remedy against its own model's baseline, and the rest against the best one."""
         if not self.baselines:
             return {}
-        own = {baseline.model: baseline for baseline in self.baselines}
-        best = max(self.baselines, key=self.mean)
+        means = {baseline: self.mean(baseline) for baseline in self.baselines}
         against = {
-            candidate: best if candidate.alone else own.get(candidate.model, best)
+            candidate: candidate.baseline_among(means)
             for candidate in self.by_candidate
             if not candidate.is_baseline
         }
         differences = {each: self.difference(each, other) for each, other in against.items()}
         ordered = sorted(differences, key=lambda each: differences[each].p_value)
-        p_values = holm_adjusted([differences[each].p_value for each in ordered])
+        tests = [differences[each].p_value for each in ordered] + [1.0] * self.dropped
+        p_values = holm_adjusted(tests)[: len(ordered)]
         # Holm's level rises with each test that passes, and stays after the first that fails. At
         # that level, an interval leaves out 0 exactly when the procedure finds a difference.
         passed = int((p_values < ALPHA).sum())
         gains = {}
         for rank, (candidate, p_value) in enumerate(zip(ordered, p_values.tolist(), strict=True)):
             difference = differences[candidate]
-            low, high = difference.interval(ALPHA / (len(ordered) - min(rank, passed)))
+            low, high = difference.interval(ALPHA / (len(tests) - min(rank, passed)))
             gains[candidate] = Gain(against[candidate], difference.mean, low, high, p_value)
         return gains
 
@@ -101,11 +119,11 @@ class PairedScores:
 
     @cached_property
     def leaders(self) -> list[Candidate]:
-        """The simplest candidate, then each baseline or proven one that really beats the last."""
-        field = self.baselines + self.proven or list(self.by_candidate)
-        leaders = field[:1]
-        for rival in field[1:]:
-            if self._beats(rival, leaders[-1], rivals=len(field) - 1):
+        """The simplest candidate, then each baseline or proven one that beats the last."""
+        contenders = self.baselines + self.proven or list(self.by_candidate)
+        leaders = contenders[:1]
+        for rival in contenders[1:]:
+            if self._beats(rival, leaders[-1], rivals=len(contenders) - 1):
                 leaders.append(rival)
         return leaders
 
@@ -124,4 +142,9 @@ class PairedScores:
     def _beats(self, first: Candidate, second: Candidate, rivals: int) -> bool:
         if first in self.gains and self.gains[first].against is second:
             return self.gains[first].low > 0
-        return self.difference(first, second).interval(ALPHA / rivals)[0] > 0
+        difference = self.difference(first, second)
+        if first.is_baseline:
+            # One of the plain models must be chosen, so it takes less to overturn the simpler one.
+            # This is the one-standard-error rule of model selection.
+            return difference.mean > difference.error
+        return difference.interval(ALPHA / rivals)[0] > 0

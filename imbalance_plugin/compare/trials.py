@@ -1,28 +1,27 @@
-"""Train a candidate on each fold, and measure it with the code of ``df.imbalance.metrics``."""
+"""Train the candidates fold by fold, and stop those that can no longer win."""
 
 from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from sklearn.base import clone
+from sklearn.utils.parallel import Parallel, delayed
 
-from imbalance_plugin.arrays import Array, Floats, Ints
-from imbalance_plugin.columns.row_weights import WEIGHT
+from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.compare.candidates import Candidate
 from imbalance_plugin.compare.rows import Rows
+from imbalance_plugin.compare.scoring import CandidateScores, Metric, Scoring, Trial
+from imbalance_plugin.compare.significance import ALPHA, best_possible_p_value, size_ratio
 from imbalance_plugin.errors import ImbalanceError, allow
-from imbalance_plugin.estimators.fitting import class_scores, for_classes, weights_at
-from imbalance_plugin.estimators.tuned_classifier import TunedClassifier, chosen_classes
-from imbalance_plugin.metrics import measures
-from imbalance_plugin.metrics.clusters import GROUP
-from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
-from imbalance_plugin.table.names import unused_name
-from imbalance_plugin.threads import one_openmp_thread
+from imbalance_plugin.estimators.fitting import class_scores, weights_at
+from imbalance_plugin.estimators.tuned_classifier import TunedClassifier
+from imbalance_plugin.metrics.directions import DIRECTIONS
+from imbalance_plugin.threads import one_openmp_thread, with_progress
 
 # `compare` has judged the labels and the features itself.
 _ALREADY_JUDGED = ("label_variants", "placeholder_labels", "numeric_target", "numbers_as_text")
@@ -31,29 +30,18 @@ _UNWEIGHTED = (
     "classes are more common than in the table."
 )
 
-Metric = Literal["average_precision", "roc_auc", "balanced_accuracy", "f1", "brier"]
-METRICS: tuple[Metric, ...] = get_args(Metric)
-
-
-@dataclass(frozen=True)
-class Trial:
-    """The outcome on a fold's test rows, or the ``error``, and the first warning.
-
-    ``scores`` has a column for each class. ``chances`` is the same array if they are
-    probabilities, and None if the model gives none.
-    """
-
-    seconds: float
-    scores: Floats | None = None
-    chances: Floats | None = None
-    threshold: float | None = None
-    error: str | None = None
-    warning: str | None = None
-
 
 def run_trial(
-    model: TunedClassifier, takes_weights: bool, rows: Rows, train: Ints, test: Ints
+    candidate: Candidate,
+    model: TunedClassifier,
+    rows: Rows,
+    train: Ints,
+    test: Ints,
+    *,
+    tunes: bool = False,
+    keeps_model: bool = False,
 ) -> Trial:
+    """Fit a clone, and score the test rows. If it ``tunes``, inner folds give its threshold."""
     start = time.perf_counter()
     # One thread: n_jobs sets the parallelism, and small fits lose more to threads than they gain.
     with (
@@ -62,197 +50,121 @@ def run_trial(
         allow(*_ALREADY_JUDGED),
     ):
         warnings.simplefilter("always")
-        unweighted = rows.weights_optional and not takes_weights
+        unweighted = rows.weights_optional and not candidate.takes_weights
         weights = None if unweighted else weights_at(rows.weights, train)
         try:
-            trained = clone(model).train(rows.frame[train], rows.labels[train], weights)
-            scores, chances = _scores_and_chances(trained, rows, test)
+            training = rows.frame[train], rows.labels[train], weights
+            trained = clone(model).train(*training)
+            if tunes:
+                trained.tune(*training)
+            scores = raw_scores(trained, rows.frame[test], rows)
         except Exception as error:
             return Trial(time.perf_counter() - start, error=f"{type(error).__name__}: {error}")
     fresh = (w.message for w in caught if getattr(w.message, "code", "") not in _ALREADY_JUDGED)
     warning = _UNWEIGHTED if unweighted else str(next(fresh, "")).strip().partition("\n")[0]
-    seconds = time.perf_counter() - start
-    return Trial(seconds, scores, chances, trained.threshold_, warning=warning or None)
+    seconds, kept = time.perf_counter() - start, trained if keeps_model else None
+    return Trial(seconds, scores, trained.threshold_, kept, warning=warning or None)
 
 
-def _scores_and_chances(
-    trained: TunedClassifier, rows: Rows, test: Ints
-) -> tuple[Floats, Floats | None]:
-    model, features = trained.estimator_, rows.frame[test, list(trained.features)]
-    scores = class_scores(model, features, rows.classes)
+def raw_scores(trained: TunedClassifier, frame: pl.DataFrame, rows: Rows) -> Floats:
+    """Return a model's own score for each of the classes of ``rows``."""
+    scores = class_scores(trained.estimator_, trained.inputs(frame), rows.classes)
     if not np.isfinite(scores).all():
         raise ImbalanceError("The model gave a score that is NaN or infinite.")
-    if hasattr(model, "anomaly_score"):
-        return scores, for_classes(model.predict_proba(features), model, rows.classes)
-    return scores, scores if hasattr(model, "predict_proba") else None
+    return scores
 
 
-@dataclass(frozen=True)
-class CandidateScores:
-    """Each metric of a candidate, fold by fold, and what its trials cost and said.
+@dataclass
+class Race:
+    """Cross-validates candidates on the same folds.
 
-    Unless it failed, it has the ``scores`` and the ``predicted`` class of each tested row.
+    If it ``drops``, a candidate stops once no scores on the remaining folds could make it clearly
+    better than its baseline. Baselines always run in full.
     """
 
-    by_fold: dict[str, Floats]
-    seconds: float
-    error: str | None
-    warning: str | None
-    scores: Floats | None
-    predicted: Ints | None
+    models: Mapping[Candidate, TunedClassifier]
+    rows: Rows
+    folds: Sequence[tuple[Ints, Ints]]
+    scoring: Scoring
+    metric: Metric
+    tunes: bool
+    drops: bool
+    n_jobs: int | None
 
+    def run(self) -> dict[Candidate, CandidateScores]:
+        self._trials: dict[Candidate, list[Trial]] = {each: [] for each in self.models}
+        self._outcomes = {each: self.scoring.outcome([]) for each in self.models}
+        for _ in with_progress(self._steps(), "compare", len(self.models) * len(self.folds)):
+            pass
+        return self._outcomes
 
-class Scoring:
-    """Scores the ``positive`` class, or else takes the mean over the classes of each fold."""
+    def trained(self, candidate: Candidate, fold: int) -> TunedClassifier | None:
+        """Return a candidate's model of one fold. Only those of the baselines were kept."""
+        model, parts = self.models[candidate], self.folds[fold]
+        kept = self._trials[candidate][fold].model
+        return kept or run_trial(candidate, model, self.rows, *parts, keeps_model=True).model
 
-    def __init__(
-        self, rows: Rows, tests: Sequence[Ints], positive: int | None, tuned_for: ThresholdMetric
-    ) -> None:
-        tested = np.concatenate([np.empty(0, np.int64), *tests])
-        self._tested, self._classes = tested, rows.classes
-        self._folds = np.arange(len(tests)).repeat(list(map(len, tests)))
-        self._actual = np.searchsorted(rows.classes, rows.labels[tested])
-        self._weights = weights_at(rows.weights, tested)
-        self._positive, self._tuned_for = positive, tuned_for
+    def _steps(self) -> Iterator[None]:
+        """Yield once for each candidate and fold, whether it is run or dropped."""
+        count = len(self.folds)
+        rivals = [each for each in self.models if self.drops and not each.is_baseline]
+        yield from self._advance([each for each in self.models if each not in rivals], count)
+        running = rivals
+        for done in range(1, count + 1):
+            yield from self._advance(running, done)
+            if done < count:
+                hopeful = self._hopeful(running, dropped=len(rivals) - len(running))
+                yield from [None] * (len(running) - len(hopeful)) * (count - done)
+                running = hopeful
 
-    def outcome(self, trials: Sequence[Trial]) -> CandidateScores:
-        by_fold = dict.fromkeys(map(str, METRICS), np.full(len(trials), np.nan))
-        error = next((trial.error for trial in trials if trial.error), None)
-        scores = predicted = None
-        if trials and not error:
-            scores = np.concatenate([trial.scores for trial in trials])
-            predicted = np.concatenate(
-                [
-                    chosen_classes(scores[self._folds == fold], self._positive, threshold)
-                    for fold, threshold in enumerate(self._thresholds(trials, scores))
-                ]
+    def _advance(self, candidates: Sequence[Candidate], folds: int) -> Iterator[None]:
+        """Run these candidates until each has had so many folds, and score them."""
+        jobs = [(each, at) for each in candidates for at in range(len(self._trials[each]), folds)]
+        # Processes, since each trial records its own warnings, which threads would share.
+        trials = Parallel(self.n_jobs, backend="loky", return_as="generator")(
+            delayed(run_trial)(
+                each,
+                self.models[each],
+                self.rows,
+                *self.folds[at],
+                tunes=self.tunes,
+                keeps_model=each.is_baseline,
             )
-            measured = self._measured(trials, scores, predicted)
-            by_fold |= {name: each.to_numpy() for name, each in measured.items()}
-        warning = next((trial.warning for trial in trials if trial.warning), None)
-        seconds = sum(trial.seconds for trial in trials)
-        return CandidateScores(by_fold, seconds, error, warning, scores, predicted)
-
-    def of_parts(self, trial: Trial) -> CandidateScores:
-        """Score one model on each of the test parts, given its trial on all of them in a row."""
-
-        def part(fold: int) -> Trial:
-            scores, chances = (
-                None if each is None else each[self._folds == fold]
-                for each in (trial.scores, trial.chances)
-            )
-            return replace(trial, scores=scores, chances=chances)
-
-        return self.outcome([part(fold) for fold in np.unique(self._folds)])
-
-    def by_guessing(self, metric: Metric) -> float:
-        """Return the best score that can be had without looking at a row."""
-        totals = np.bincount(self._actual, self._weights, len(self._classes))
-        shares = totals / (totals.sum() or 1)
-        rates = shares if self._positive is None else shares[[self._positive]]
-        figures = {
-            "average_precision": rates.mean(),
-            "roc_auc": 0.5,
-            "balanced_accuracy": 1 / len(shares),
-            "f1": rates.mean() if self._positive is None else 2 * rates[0] / (1 + rates[0]),
-            "brier": (rates * (1 - rates)).mean(),
-        }
-        return float(figures[metric])
-
-    def predictions(
-        self,
-        labels: pl.Series,
-        numbers: Ints,
-        outcomes: Mapping[tuple[str, str], CandidateScores],
-        groups: Ints | None,
-    ) -> pl.DataFrame:
-        """Give a row for each of the input's ``labels`` and each candidate.
-
-        Each row that was tried has its place in the input in ``numbers``, and is in ``groups``.
-        """
-        places = pl.repeat(None, len(labels), dtype=pl.Int64, eager=True)
-        places.scatter(numbers[self._tested], np.arange(len(self._tested)))
-        classes = pl.Series(self._classes.tolist()).cast(labels.dtype)
-        scored = {f"score_{label}": at for at, label in enumerate(classes)}
-        scored = scored if self._positive is None else {"score": self._positive}
-
-        def spread(values: Array | None) -> pl.Series:
-            return places.clear(len(places)) if values is None else pl.Series(values).gather(places)
-
-        shared = {"fold": spread(self._folds).cast(pl.Int32)}
-        if self._weights is not None:
-            shared[WEIGHT] = spread(self._weights).fill_null(0)
-        if groups is not None:
-            shared[GROUP] = spread(groups[self._tested])
-        tables: list[pl.DataFrame] = []
-        for (model, remedy), each in outcomes.items():
-            columns: dict[str, Any] = {
-                "row": pl.int_range(len(labels), dtype=pl.get_index_type()),
-                "model": pl.lit(model),
-                "remedy": pl.lit(remedy),
-                **shared,
-                **{
-                    name: spread(None if each.scores is None else each.scores[:, at]).cast(
-                        pl.Float64
-                    )
-                    for name, at in scored.items()
-                },
-                "prediction": classes.gather(spread(each.predicted)),
-            }
-            actual = labels.alias(unused_name(labels.name, columns))
-            tables.append(pl.select(**columns).hstack([actual]))
-        return pl.concat(tables)
-
-    def _measured(
-        self, trials: Sequence[Trial], scores: Floats, predicted: Ints
-    ) -> dict[str, pl.Series]:
-        table = self._table(actual=self._actual, predicted=predicted)
-        report = measures.class_report(table, "actual", "predicted", **self._options)
-        report = report.filter(pl.col("support") > 0)
-        recalls = report.group_by("fold").agg(balanced_accuracy=pl.col("recall").mean())
-
-        classes = np.unique(self._actual) if self._positive is None else [self._positive]
-        ranked = [self._of_class(place, trials, scores) for place in classes]
-        by_class = report.select("fold", "actual", "f1").join(
-            pl.concat(ranked), on=["fold", "actual"], maintain_order="left"
+            for each, at in jobs
         )
-        means = by_class.drop("actual").group_by("fold").mean()
-        return means.join(recalls, on="fold").sort("fold").drop("fold").to_dict()
+        for (each, at), trial in zip(jobs, trials, strict=True):
+            self._trials[each].append(trial)
+            if at == folds - 1:
+                self._outcomes[each] = self.scoring.outcome(self._trials[each])
+            yield
 
-    def _thresholds(self, trials: Sequence[Trial], scores: Floats) -> list[float | None]:
-        """Where a trial has tuned no threshold, tune one on the test rows of the other folds."""
-        thresholds = [trial.threshold for trial in trials]
-        if self._positive is not None and None in thresholds:
-            for fold in range(len(trials)):
-                others = self._folds != fold
-                thresholds[fold] = tuned_threshold(
-                    self._actual[others] == self._positive,
-                    scores[others, self._positive],
-                    self._tuned_for,
-                    weights_at(self._weights, others),
-                )
-        return thresholds
+    def _hopeful(self, running: Sequence[Candidate], dropped: int) -> list[Candidate]:
+        """Return the candidates that could still turn out clearly better than their baseline."""
+        outcomes, ratio = self._outcomes, size_ratio(self.folds)
+        p_values = {}
+        for each in (each for each in running if not outcomes[each].error):
+            found = gains_so_far(each, outcomes, self.metric)
+            p_values[each] = best_possible_p_value(found[1], len(self.folds), ratio) if found else 0
+        # A dropped candidate counts as a failed test in Holm's procedure, which raises the bar.
+        hopeful = list(p_values)
+        while True:
+            level = ALPHA / (1 + dropped + len(running) - len(hopeful))
+            if all(p_values[each] < level for each in hopeful):
+                return hopeful
+            hopeful = [each for each in hopeful if p_values[each] < level]
 
-    def _of_class(self, place: int, trials: Sequence[Trial], scores: Floats) -> pl.DataFrame:
-        def measure(values: Floats) -> pl.DataFrame:
-            table = self._table(actual=self._actual == place, score=values[:, place])
-            return measures.metrics(
-                table, "actual", score="score", positive=True, intervals=False, **self._options
-            )
 
-        table = measure(scores)
-        if trials[0].chances is None:
-            table = table.with_columns(brier=pl.lit(None, pl.Float64))
-        elif trials[0].chances is not trials[0].scores:
-            chances = np.concatenate([trial.chances for trial in trials])
-            table = table.with_columns(measure(chances)["brier"])
-        label = pl.lit(place, pl.Int64).alias("actual")
-        return table.select("fold", label, "average_precision", "roc_auc", "brier")
-
-    def _table(self, **columns: Array) -> pl.DataFrame:
-        weights = {} if self._weights is None else {"weight": self._weights}
-        return pl.DataFrame({"fold": self._folds, **columns, **weights})
-
-    @property
-    def _options(self) -> dict[str, Any]:
-        return {"weight": None if self._weights is None else "weight", "by": "fold"}
+def gains_so_far(
+    candidate: Candidate, outcomes: Mapping[Candidate, CandidateScores], metric: Metric
+) -> tuple[Candidate, Floats] | None:
+    """Return a candidate's baseline, if one was scored, and its gain on each fold that it ran."""
+    sign, own = DIRECTIONS[metric].sign, outcomes[candidate]
+    means = {
+        each: sign * outcome.by_fold(metric).mean()
+        for each, outcome in outcomes.items()
+        if each.is_baseline and not outcome.error
+    }
+    if not means:
+        return None
+    baseline = candidate.baseline_among(means)
+    return baseline, sign * (own.by_fold(metric) - outcomes[baseline].by_fold(metric, own.folds))

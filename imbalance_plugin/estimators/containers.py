@@ -46,8 +46,11 @@ def checked_table(estimator: Any, X: Any, *, reset: bool) -> Any:
     return validate_data(estimator, X, reset=reset, ensure_all_finite="allow-nan")
 
 
-def checked_labels(y: Any, table: Any) -> Labels:
-    """Validate ``y``, and return an array with one class label for each row of the table."""
+def checked_labels(y: Any, table: Any, *, fractions: bool = False) -> Labels:
+    """Validate ``y``, and return an array with one class label for each row of the table.
+
+    scikit-learn takes labels such as 0.5 for a measurement. With ``fractions``, they pass.
+    """
     if y is None:
         raise ImbalanceError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(y, pa.Array | pa.ChunkedArray):
@@ -62,7 +65,8 @@ def checked_labels(y: Any, table: Any) -> Labels:
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise ImbalanceError("Input y contains NaN or infinity. Drop those rows first.")
     check_consistent_length(table, labels)
-    check_classification_targets(labels)
+    if not (fractions and labels.dtype.kind == "f"):
+        check_classification_targets(labels)
     return np.asarray(labels)
 
 
@@ -151,6 +155,8 @@ def readable_columns(X: Any) -> dict[str, pl.Series]:
 
 def named_columns(X: Any, names: Sequence[str]) -> pl.DataFrame:
     """Convert only these columns of a frame, as `to_polars` would."""
+    if isinstance(X, pl.DataFrame) and names and set(names) <= set(X.columns):
+        return X[list(dict.fromkeys(names))]
     found = _select(X, "X", names)
     return pl.DataFrame(
         {

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import inspect
+import warnings
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import polars as pl
 from sklearn import config_context, get_config
 from sklearn.base import clone
-from sklearn.metrics import get_scorer
+from sklearn.feature_selection import RFECV
+from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import has_fit_parameter
 
 from imbalance_plugin.arrays import Floats, Ints, Labels, Mask
 from imbalance_plugin.columns.row_weights import WEIGHT, is_amount, refuse_bad_weights
-from imbalance_plugin.errors import ImbalanceError, counted
+from imbalance_plugin.errors import ImbalanceError, ImbalanceWarning, counted
+from imbalance_plugin.estimators import containers
 
 
 def fitted(estimator: Any, X: Any, y: Any, weights: Floats | None, **params: Any) -> Any:
@@ -30,9 +34,7 @@ def fitted(estimator: Any, X: Any, y: Any, weights: Floats | None, **params: Any
             f"{type(last).__name__} takes no sample_weight. Use a model that does, or "
             "resample without weights."
         )
-    # Only metadata routing can pass weights to the pipelines inside an ensemble.
-    has_pipelines = any(isinstance(part, Pipeline) for part in _estimators_in(last))
-    if not (has_pipelines or get_config()["enable_metadata_routing"]):
+    if not (_needs_routing(last) or get_config()["enable_metadata_routing"]):
         return model.fit(X, y, **params, **{f"{prefix}{WEIGHT}": weights})
     with config_context(enable_metadata_routing=True):
         _request_weights(model, last)
@@ -45,14 +47,14 @@ def takes_weights(model: Any) -> bool:
     parameters = inspect.signature(last.fit).parameters
     if WEIGHT in parameters:
         return True
-    members = [part for part in _estimators_in(last)[1:] if hasattr(part, "predict")]
+    members = [part for part in estimators_in(last)[1:] if hasattr(part, "predict")]
     forwards = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return forwards and all(map(takes_weights, members))
 
 
 def weight_aliases(model: Any) -> set[str]:
     """Return the aliases under which a model or its sub-estimators request ``sample_weight``."""
-    requests = (_own_requests(part) for part in _estimators_in(model) if _can_request_weights(part))
+    requests = (_own_requests(part) for part in estimators_in(model) if _can_request_weights(part))
     names = (each.fit.requests.get(WEIGHT) for each in requests if each is not None)
     return {name for name in names if isinstance(name, str)}
 
@@ -68,6 +70,27 @@ def class_scores(model: Any, X: Any, classes: Labels) -> Floats:
         margins = model.decision_function(X)
         scores = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
     return for_classes(scores, model, classes)
+
+
+def held_out_scores(
+    fit: Callable[[Ints], Any], table: Any, labels: Labels, folds: Iterable[tuple[Ints, Ints]]
+) -> Floats:
+    """Score each fold's test rows by a model that ``fit`` trains on its training rows.
+
+    A row has NaN if no fold tests it, or if its fold's training rows have a single class.
+    """
+    classes, codes = np.unique(labels, return_inverse=True)
+    scores = np.full((len(labels), len(classes)), np.nan)
+    with without_our_warnings():
+        for train, test in folds:
+            if len(test) and len(np.unique(codes[train])) > 1:
+                scores[test] = class_scores(fit(train), containers.take(table, test), classes)
+    return scores
+
+
+def without_our_warnings() -> warnings.catch_warnings[None]:
+    """Silence the package's warnings in a step that repeats one which has given them."""
+    return warnings.catch_warnings(action="ignore", category=ImbalanceWarning)
 
 
 def for_classes(scores: Floats, model: Any, classes: Labels) -> Floats:
@@ -93,10 +116,23 @@ def weights_at(weights: Floats | None, rows: Ints | Mask) -> Floats | None:
     return None if weights is None else weights[rows]
 
 
-def _estimators_in(model: Any) -> list[Any]:
+def estimators_in(model: Any) -> list[Any]:
     """Return a model, followed by its sub-estimators at any depth."""
     inner = model.get_params().values()
     return [model, *(part for part in inner if hasattr(part, "fit") and not isinstance(part, type))]
+
+
+def _needs_routing(last: Any) -> bool:
+    """Return whether only metadata routing can take weights to the models inside this one.
+
+    That is so if it does not name ``sample_weight``, as `OneVsRestClassifier` does not, or if it is
+    an ensemble of pipelines. Our own wrappers pass the weights on by themselves.
+    """
+    if getattr(last, "_passes_weights_on", False):
+        return False
+    members = estimators_in(last)[1:]
+    only_forwards = bool(members) and not has_fit_parameter(last, WEIGHT)
+    return only_forwards or any(isinstance(part, Pipeline) for part in members)
 
 
 def _own_requests(part: Any) -> Any:
@@ -108,7 +144,7 @@ def _own_requests(part: Any) -> Any:
 
 
 def _is_search(model: Any) -> bool:
-    return all(hasattr(model, name) for name in ("estimator", "scoring", "refit"))
+    return all(hasattr(model, name) for name in ("estimator", "refit", "error_score"))
 
 
 def _can_request_weights(part: Any) -> bool:
@@ -130,8 +166,8 @@ def _request_weights(model: Any, last: Any) -> None:
     The ``last`` step and its sub-estimators get the weights, as do scorers. Earlier steps get them
     only if they have requested them.
     """
-    final_estimators, aliases = _estimators_in(last), weight_aliases(model)
-    for part in _estimators_in(model):
+    final_estimators, aliases = estimators_in(last), weight_aliases(model)
+    for part in estimators_in(model):
         if _can_request_weights(part) and not part.get_metadata_routing().consumes("fit", [WEIGHT]):
             has_asked = bool(part.get_metadata_routing().consumes("fit", aliases))
             part.set_fit_request(
@@ -139,5 +175,8 @@ def _request_weights(model: Any, last: Any) -> None:
             )
         if hasattr(part, "set_score_request"):
             part.set_score_request(sample_weight=True)
-        if _is_search(part) and isinstance(part.scoring, str):
-            part.scoring = get_scorer(part.scoring).set_score_request(sample_weight=True)
+        # Without a scorer, a search uses its model's `score`, and RFECV makes one for accuracy.
+        scoring = getattr(part, "scoring", False)
+        scoring = "accuracy" if scoring is None and isinstance(part, RFECV) else scoring
+        if hasattr(part, "cv") and scoring in get_scorer_names():
+            part.scoring = get_scorer(scoring).set_score_request(sample_weight=True)

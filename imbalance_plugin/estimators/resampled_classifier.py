@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
@@ -18,26 +17,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from imbalance_plugin.arrays import Floats, Ints, Labels
 from imbalance_plugin.columns.labels import keys_from_text
-from imbalance_plugin.errors import (
-    ImbalanceError,
-    ImbalanceWarning,
-    allow,
-    allowed_now,
-    allowing_only,
-    quoted,
-)
+from imbalance_plugin.errors import Caller, ImbalanceError, allow, allowed_now, quoted
 from imbalance_plugin.estimators import containers
-from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
 from imbalance_plugin.estimators.fitting import (
     checked_weights,
     class_scores,
-    fitted,
+    held_out_scores,
     weight_aliases,
     weights_at,
+    without_our_warnings,
 )
 from imbalance_plugin.estimators.parameters import WithOptions, with_allowed
-from imbalance_plugin.estimators.sampler import Resampled, label_series, reads_features, resampled
+from imbalance_plugin.estimators.resampled_fit import fitted_to_resampled
+from imbalance_plugin.estimators.sampler import label_series, reads_features
 from imbalance_plugin.estimators.splitter import Splitter
+from imbalance_plugin.metrics.class_calibration import ClassCalibration
 from imbalance_plugin.options import fixed_seed, one_of, random_stream
 from imbalance_plugin.plugin_api.strategy import Chain, Strategy
 from imbalance_plugin.resample.request import Counts
@@ -64,7 +58,8 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
     estimator
         Any classifier or pipeline. It gets the same type of table as ``fit`` does, except that
         Arrow is converted to Polars. With a strategy that reads no features, such as
-        ``"random_over"``, the table may also be a sparse matrix or a list of texts.
+        ``"random_over"``, the table may also be a sparse matrix or a list of texts. An estimator
+        that would validate on resampled rows, such as a search, is refused: put it outside.
     strategy, balance, counts, **options
         As in ``df.imbalance.resample``. A search can tune each option by its name.
     reweight
@@ -88,6 +83,8 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
     """
 
     __metadata_request__fit = {"sample_weight": True, "groups": True}  # noqa: RUF012 (scikit-learn's protocol)
+
+    _passes_weights_on = True
 
     # For pickles of 0.1.0, in which estimator_ itself is calibrated.
     reweight = False
@@ -142,11 +139,9 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
             options["reweight"] = self.reweight
 
         def fit(table: Any, labels: Labels, weights: Floats | None, counts: Counts | None) -> Any:
-            rows = _resample_without_bias(
-                table, labels, weights, strategy, {**options, "counts": counts}
-            )
-            return fitted(
-                self.estimator, rows.table, labels[rows.sources], rows.weights, **fit_params
+            sized = {**options, "counts": counts}
+            return fitted_to_resampled(
+                self.estimator, table, labels, weights, strategy, sized, fit_params=fit_params
             )
 
         def fit_fold(rows: Ints) -> Any:
@@ -168,10 +163,10 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
                     "A class has too few groups to hold any out, so its probabilities cannot be "
                     "calibrated. Collect more, or pass calibrate=False."
                 )
-            self._calibration = ClassCalibration(
-                scores[scored], labels[scored], weights_at(weights, scored), isotonic=isotonic
-            )
-            self.classes_ = np.unique(labels)
+            self.classes_, codes = np.unique(labels, return_inverse=True)
+            rows = scores[scored], codes[scored], weights_at(weights, scored)
+            with Caller.find().gathering() as warn:
+                self._calibration = ClassCalibration(*rows, warn, isotonic=isotonic)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -216,19 +211,6 @@ class ResampledClassifier(ClassifierMixin, MetaEstimatorMixin, WithOptions):  # 
         return getattr(self.estimator_, method)(containers.checked_table(self, X, reset=False))
 
 
-def _resample_without_bias(
-    table: Any, labels: Labels, weights: Floats | None, strategy: Any, options: Mapping[str, Any]
-) -> Resampled:
-    """Resample, and retry with ``reweight=True`` if the result would be biased without weights."""
-    try:
-        with allowing_only(allowed_now() - {"weights_dropped"}):
-            return resampled(table, labels, weights, strategy, options)
-    except ImbalanceError as error:
-        if error.code != "weights_dropped":
-            raise
-    return resampled(table, labels, weights, strategy, {**options, "reweight": True})
-
-
 def _calibration_folds(
     table: Any, labels: Labels, groups: Any, seed: int | None
 ) -> list[tuple[Ints, Ints]]:
@@ -243,7 +225,7 @@ def _calibration_folds(
     k = min(_CALIBRATION_FOLDS, counts.min())
     if groups is not None:
         k = max(2, min(k, len(np.unique(np.asarray(groups, str)))))
-    with allow("related_rows"), warnings.catch_warnings(action="ignore", category=ImbalanceWarning):
+    with allow("related_rows"), without_our_warnings():
         return list(Splitter(int(k), random_state=state).split(table, codes, groups))
 
 

@@ -1,96 +1,69 @@
-"""The model that `Comparison.fit` returns: a classifier with a tuned decision threshold."""
+"""The model that `Comparison.fit` returns: a classifier with a tuned decision."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from imbalance_plugin.arrays import Floats, Ints, Labels
+from imbalance_plugin.arrays import Floats, Ints, Labels, Mask
+from imbalance_plugin.columns import labels as label_checks
 from imbalance_plugin.columns.choice import Kinds
+from imbalance_plugin.columns.roles import group_key
 from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.errors import Caller, ImbalanceError, allowed_now, counted, listed
 from imbalance_plugin.estimators import containers
-from imbalance_plugin.estimators.calibration import ClassCalibration, held_out_scores
-from imbalance_plugin.estimators.fitting import checked_weights, class_scores, fitted, weights_at
+from imbalance_plugin.estimators.decisions import chosen_classes, tuned_factors
+from imbalance_plugin.estimators.fitting import (
+    checked_weights,
+    class_scores,
+    fitted,
+    held_out_scores,
+    weights_at,
+    without_our_warnings,
+)
+from imbalance_plugin.estimators.folding import Folding  # Older pickles look for it here too.
 from imbalance_plugin.estimators.parameters import KeepsAllowed, with_allowed
 from imbalance_plugin.estimators.sampler import label_series
-from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
-from imbalance_plugin.profile.profile import for_a_model, summary_of
+from imbalance_plugin.metrics.class_calibration import ClassCalibration
+from imbalance_plugin.metrics.clusters import GROUP
+from imbalance_plugin.metrics.thresholds import ThresholdMetric, best_threshold, tuned_threshold
+from imbalance_plugin.profile.profile import Profile, for_a_model, summary_of
 from imbalance_plugin.profile.run import profile
-from imbalance_plugin.related.groups import RelatedGroups
-from imbalance_plugin.split.gaps import Gap, gap_columns
-from imbalance_plugin.split.run import fold_rows
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
-from imbalance_plugin.table.names import series, unused_name
-from imbalance_plugin.table.table import FrameTable
+from imbalance_plugin.table.names import unused_name
 
 # Each inner fold costs one more fit. With three, each model still trains on two thirds of the rows.
 TUNING_FOLDS = 3
-
-
-@dataclass(frozen=True)
-class Folding:
-    """The cross-validation scheme, which both the comparison and the threshold tuning use."""
-
-    group: tuple[str, ...]
-    time: str | None
-    seed: int
-    # Pickles of 0.1.0 and 0.2.0 need these defaults.
-    gap: Gap | None = None
-    related: RelatedGroups | None = None
-    """The groups that were inferred, if no ``group`` was named."""
-
-    @property
-    def named(self) -> list[str]:
-        """The columns that the user named as ``group``, ``time`` or ``gap``."""
-        times = [self.time, *gap_columns(self.gap)] if self.time else []
-        return list(dict.fromkeys([*self.group, *times]))
-
-    @property
-    def columns(self) -> list[str]:
-        """The columns that are needed to assign the folds."""
-        return self.related.columns if self.related else self.named
-
-    def keys(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, tuple[str, ...]]:
-        """Return the columns that decide the folds, and those of them that group the rows."""
-        if self.related is None:
-            return pl.DataFrame({name: frame[name] for name in self.named}), self.group
-        return frame.select(group=self.related.keys(FrameTable(frame))), ("group",)
-
-    def rows(self, frame: pl.DataFrame, labels: pl.Series, k: int) -> list[tuple[Ints, Ints]]:
-        """Return the numbers of each fold's training and test rows."""
-        keys, group = self.keys(frame)
-        target = unused_name(labels.name or "y", keys.columns)
-        return fold_rows(
-            pl.DataFrame([*keys, labels.alias(target)]),
-            target,
-            k,
-            group=group or False,
-            time=self.time,
-            gap=self.gap,
-            key=None,
-            stable=False,
-            bins=None,
-            seed=self.seed,
-        )
+THRESHOLD_OPTIONS = (
+    *("metric", "beta", "min_recall", "min_precision", "costs", "budget", "confidence"),
+)
+# A judgement: a new level in a row or two is ordinary, however seldom training had one.
+_FEWEST_UNSEEN_ROWS = 5
 
 
 class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
-    """A classifier with a tuned threshold. It takes a raw frame, and reads only ``features``.
+    """A classifier with a tuned decision, which predicts from a raw frame.
 
     Attributes
     ----------
+    features, extra_columns
+        The columns that it reads. The extra ones are dates and free text, or for a pipeline with
+        its own encoder, all other columns.
     threshold_
         With two classes, a row whose score is at least this is predicted as ``positive``. It is
-        tuned for ``metric`` on out-of-fold scores. With ``calibrate``, so are the probabilities.
+        tuned on out-of-fold scores, for ``metric`` or for the options of ``best_threshold`` in
+        ``goal``. With ``calibrate``, the probabilities are learned from those scores too.
+    class_factors_
+        With more classes, each probability is multiplied by its class's factor, and the largest
+        product wins. The factors are tuned for ``metric`` in the same way.
     profile_
         The `Profile` of the training rows. Pass it to ``check`` as ``reference=``, to learn when
         new rows are unlike them. It has a history if the rows were divided by ``time``.
@@ -101,6 +74,11 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
     kinds: Kinds | None = None
     calibrate = False
     _calibration: ClassCalibration | None = None
+    # For those up to 0.3.0.
+    extra_columns: Sequence[str] = ()
+    folds = TUNING_FOLDS
+    goal: Mapping[str, Any] | None = None
+    class_factors_: Floats | None = None
 
     def __init__(
         self,
@@ -112,6 +90,9 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         target: str,
         kinds: Kinds | None,
         calibrate: bool,
+        extra_columns: Sequence[str] = (),
+        folds: int = TUNING_FOLDS,
+        goal: Mapping[str, Any] | None = None,
     ) -> None:
         self.estimator = estimator
         self.features = features
@@ -121,21 +102,161 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         self.target = target
         self.kinds = kinds
         self.calibrate = calibrate
+        self.extra_columns = extra_columns
+        self.folds = folds
+        self.goal = goal
         self._allowed = allowed_now()
 
     @with_allowed
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the estimator, tune its threshold, and profile the training rows."""
-        frame = containers.named_columns(X, [*self.features, *self.folding.columns])
-        labels = containers.checked_labels(y, frame)
-        weights = checked_weights(sample_weight, len(labels))
+        """Fit the estimator, tune its decision, and profile the training rows."""
+        # This raises if a column is absent, or if X has no named columns.
+        containers.named_columns(X, [*self.features, *self.folding.columns])
+        frame = containers.to_polars(X)
+        labels = containers.checked_labels(y, frame, fractions=True)
+        if labels.dtype.kind == "f":
+            found = pl.Series(labels).unique()
+            advice = "A classifier needs classes."
+            label_checks.require_categorical("y", found, len(labels), advice, Caller.find())
+        return self.fit_rows(frame, labels, checked_weights(sample_weight, len(labels)))
+
+    @with_allowed
+    def fit_rows(
+        self,
+        frame: pl.DataFrame,
+        labels: Labels,
+        weights: Floats | None,
+        held_out: Floats | None = None,
+    ) -> Self:
+        """Do what `fit` does, on validated input. ``held_out`` has any scores known already."""
+        labels = containers.without_decimals(labels)
+        if self.target not in self.features:  # It would look like a group that gives the label.
+            frame = frame[[name for name in frame.columns if name != self.target]]
         self.train(frame, labels, weights)
+        self.tune(frame, labels, weights, held_out)
+        self.profile_ = self._profile(frame, labels, weights)
+        return self
+
+    @with_allowed
+    def train(self, frame: pl.DataFrame, labels: Labels, weights: Floats | None) -> Self:
+        """Fit the estimator alone, on validated input."""
+        self.estimator_ = fitted(self.estimator, self.inputs(frame), labels, weights)
+        self.classes_ = self.estimator_.classes_
+        self.threshold_: float | None = None
+        self.class_factors_ = self._calibration = None
+        return self
+
+    @with_allowed
+    def tune(
+        self,
+        frame: pl.DataFrame,
+        labels: Labels,
+        weights: Floats | None,
+        held_out: Floats | None = None,
+    ) -> Self:
+        """Learn the calibration and the decision of a trained model, from out-of-fold scores."""
+        self._require_positive()
+        needs_groups = held_out is None or (self.goal or {}).get("confidence") is not None
+        folding = self._with_related(frame, labels) if needs_groups else self.folding
+        if held_out is None:
+            held_out = self._held_out_scores(folding, frame, labels, weights)
+        scores = self._training_scores(frame) if held_out is None else held_out
+        scored = ~np.isnan(scores[:, 0])
+        scores, weights = scores[scored], weights_at(weights, scored)
+        actual = np.searchsorted(self.classes_, labels[scored])
+        if self.calibrate and held_out is not None:
+            # With several classes, `compare` has already named those that have few rows.
+            warn = Caller.find().warn if len(self.classes_) == 2 else lambda *_: None
+            self._calibration = ClassCalibration(scores, actual, weights, warn)
+            scores = self._calibration.probabilities(scores)
+        if (index := self._positive_index) is None:
+            if self._calibration is not None or hasattr(self.estimator, "predict_proba"):
+                self.class_factors_ = tuned_factors(actual, scores, self.metric, weights)
+        elif self.goal:
+            rows = self._rows_for_goal(folding, frame, scored)
+            self.threshold_ = self._threshold_for_goal(
+                rows, actual == index, scores[:, index], weights
+            )
+        else:
+            self.threshold_ = tuned_threshold(
+                actual == index, scores[:, index], self.metric, weights
+            )
+        return self
+
+    def class_scores(self, X: Any) -> Floats:
+        """Return a score for each of ``classes_``. It ranks the rows, and may be no probability."""
+        if not (rows := self._checked_inputs(X)).height:
+            return np.empty((0, len(self.classes_)))
+        scores = class_scores(self.estimator_, rows, self.classes_)
+        return scores if self._calibration is None else self._calibration.probabilities(scores)
+
+    def predict(self, X: Any) -> Labels:
+        """Return the class of each row, by ``threshold_`` or by ``class_factors_``."""
+        scores = self.class_scores(X)
+        chosen = chosen_classes(scores, self._positive_index, self.threshold_, self.class_factors_)
+        return np.asarray(self.classes_[chosen])
+
+    @available_if(lambda self: self.calibrate or hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        """Return the probability of each of ``classes_``, calibrated if that was asked for."""
+        if self._calibration is not None:
+            return self.class_scores(X)
+        if not (rows := self._checked_inputs(X)).height:
+            return np.empty((0, len(self.classes_)))
+        return self.estimator_.predict_proba(rows)
+
+    def inputs(self, X: Any) -> pl.DataFrame:
+        """Select the estimator's columns. It decides for itself which extra ones it must have."""
+        present = containers.column_names(X) if containers.is_frame(X) else []
+        extra = [name for name in self.extra_columns if name in present]
+        return containers.named_columns(X, [*self.features, *extra])
+
+    @property
+    def _positive_index(self) -> int | None:
+        return None if self.positive is None else self.classes_.tolist().index(self.positive)
+
+    def _checked_inputs(self, X: Any) -> pl.DataFrame:
+        """Read the columns, and warn of those that tell the model far less than in training."""
+        if not hasattr(self, "estimator_"):
+            raise NotFittedError("This model is not fitted yet. Call fit first.")
+        rows = self.inputs(X)
+        known = summary_of(self.profile_).columns if hasattr(self, "profile_") else {}
+        missing = [
+            values.name
+            for values in rows
+            if (nulls := _count_nulls(values))
+            and (column := known.get(values.name))
+            and _is_mostly_lost(nulls, rows.height, column.nulls / column.rows)
+        ]
+        if missing:
+            Caller.find().warn(
+                "feature_missing",
+                f"Most or all of these rows are null in {listed(missing)}, unlike those in "
+                "training, so they are scored without it. Look for a join or a source that failed.",
+            )
+        if rows.height >= _FEWEST_UNSEEN_ROWS and hasattr(self.estimator_, "unknown_values"):
+            unseen = [
+                name
+                for name, (unknown, usual) in self.estimator_.unknown_values(rows).items()
+                if name not in missing and _is_mostly_lost(unknown, rows.height, usual)
+            ]
+            if unseen:
+                Caller.find().warn(
+                    "feature_missing",
+                    f"In most or all of these rows, {listed(unseen)} holds nothing that the model "
+                    "knows from training, so they are scored without it. Look for a change in how "
+                    "the values are written, or fit the model again.",
+                )
+        return rows
+
+    def _profile(self, frame: pl.DataFrame, labels: Labels, weights: Floats | None) -> Profile:
+        frame = containers.named_columns(frame, [*self.features, *self.folding.columns])
         target = unused_name(self.target, frame.columns)
         added = [label_series(target, labels)]
         if weights is not None:
             added.append(pl.Series(unused_name(WEIGHT, [*frame.columns, target]), weights))
         described = profile(
-            frame.hstack(added),
+            pl.DataFrame([*frame, *added]),
             target,
             features=self.features,
             kinds=self.kinds,
@@ -145,69 +266,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             group=self.folding.group or None,
             weight=False if weights is None else added[-1].name,
         )
-        self.profile_ = for_a_model(described)
-        return self
-
-    @with_allowed
-    def train(self, frame: pl.DataFrame, labels: Labels, weights: Floats | None) -> Self:
-        """Fit on input that is already validated, without making a profile."""
-        rows, labels = frame[list(self.features)], containers.without_decimals(labels)
-        self.estimator_ = fitted(self.estimator, rows, labels, weights)
-        self.classes_ = self.estimator_.classes_
-        self.threshold_ = self._calibration = None
-        if self.positive is None and not self.calibrate:
-            return self
-        self._require_positive()
-        scores = self._held_out_scores(frame, labels, weights)
-        scored = ~np.isnan(scores[:, 0])
-        scores, labels, weights = scores[scored], labels[scored], weights_at(weights, scored)
-        if self.calibrate:
-            self._calibration = ClassCalibration(scores, labels, weights, isotonic=False)
-            scores = self._calibration.probabilities(scores)
-        if self.positive is not None:
-            index = self.classes_.tolist().index(self.positive)
-            is_positive = labels == self.classes_[index]
-            self.threshold_ = tuned_threshold(is_positive, scores[:, index], self.metric, weights)
-        return self
-
-    def class_scores(self, X: Any) -> Floats:
-        """Return a score for each of ``classes_``. It ranks the rows, and may be no probability."""
-        check_is_fitted(self)
-        scores = class_scores(self.estimator_, self._features(X), self.classes_)
-        return scores if self._calibration is None else self._calibration.probabilities(scores)
-
-    def predict(self, X: Any) -> Labels:
-        """Return the class of each row, by ``threshold_`` if there is one."""
-        scores = self.class_scores(X)
-        index = None if self.positive is None else self.classes_.tolist().index(self.positive)
-        return np.asarray(self.classes_[chosen_classes(scores, index, self.threshold_)])
-
-    @available_if(lambda self: self.calibrate or hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Any:
-        """Return the probability of each of ``classes_``, calibrated if that was asked for."""
-        check_is_fitted(self)
-        if self._calibration is not None:
-            return self.class_scores(X)
-        return self.estimator_.predict_proba(self._features(X))
-
-    def _features(self, X: Any) -> pl.DataFrame:
-        """Read the features, and warn of those that are null far more often than in training."""
-        rows = containers.named_columns(X, self.features)
-        known = summary_of(self.profile_).columns if hasattr(self, "profile_") else {}
-        missing = []
-        for name in filter(known.__contains__, rows.columns) if rows.height else ():
-            values, null_share = series(rows, name), known[name].nulls / known[name].rows
-            nulls = (values.fill_nan(None) if values.dtype.is_float() else values).null_count()
-            # Warn if over half of the expected values are gone, and chance cannot explain it.
-            if nulls / rows.height > (1 + null_share) / 2 and null_share**nulls < BEYOND_CHANCE:
-                missing.append(name)
-        if missing:
-            Caller.find().warn(
-                "feature_missing",
-                f"Most or all of these rows are null in {listed(missing)}, unlike those in "
-                "training, so they are scored without it. Look for a join or a source that failed.",
-            )
-        return rows
+        return for_a_model(described)
 
     def _require_positive(self) -> None:
         classes = self.classes_.tolist()
@@ -217,20 +276,43 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
                 f"y has {counted(len(classes), 'class')}."
             )
 
+    def _with_related(self, frame: pl.DataFrame, labels: Labels) -> Folding:
+        target = label_series(unused_name(self.target, frame.columns), labels)
+        with without_our_warnings():
+            return self.folding.with_related(frame.hstack([target]), target.name, Caller.find())
+
     def _held_out_scores(
-        self, frame: pl.DataFrame, labels: Labels, weights: Floats | None
-    ) -> Floats:
-        """Return out-of-fold scores. Fewer folds are tried until every class has scored rows."""
-        rows = frame[list(self.features)]
+        self, folding: Folding, frame: pl.DataFrame, labels: Labels, weights: Floats | None
+    ) -> Floats | None:
+        """Return out-of-fold scores, or None if no folds give scores for two classes."""
+        rows = self.inputs(frame)
 
         def fit(train: Ints) -> Any:
             return fitted(self.estimator, rows[train], labels[train], weights_at(weights, train))
 
-        for k in range(TUNING_FOLDS, 1, -1):
-            scores = held_out_scores(fit, rows, labels, self._tuning_folds(frame, labels, k))
-            if len(np.unique(labels[~np.isnan(scores[:, 0])])) == len(self.classes_):
+        for folds in self._possible_folds(folding, frame, labels):
+            scores = held_out_scores(fit, rows, labels, folds)
+            if len(np.unique(labels[~np.isnan(scores[:, 0])])) > 1:
                 return scores
-        if self.calibrate:
+        return None
+
+    def _possible_folds(
+        self, folding: Folding, frame: pl.DataFrame, labels: Labels
+    ) -> Iterator[list[tuple[Ints, Ints]]]:
+        """Yield ever fewer folds. Rows of a single period can still be divided at random."""
+        timeless = [replace(folding, time=None, gap=None)] if folding.time else []
+        for scheme in (folding, *timeless):
+            for k in range(self.folds, 1, -1):
+                folds = None
+                # There may be too few groups or periods for so many folds.
+                with contextlib.suppress(ImbalanceError), without_our_warnings():
+                    folds = scheme.rows(frame, label_series(self.target, labels), k)
+                if folds:
+                    yield folds
+
+    def _training_scores(self, frame: pl.DataFrame) -> Floats:
+        """Stand in for held-out scores. They can give a rough threshold, but no calibration."""
+        if self.calibrate and not getattr(self.estimator, "keeps_class_shares", False):
             raise ImbalanceError(
                 "The smallest class has too few rows or groups to hold any out, and probabilities "
                 "that are learned on training rows are overconfident. Collect more, or pass "
@@ -238,21 +320,41 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             )
         Caller.find().warn(
             "threshold_in_sample",
-            "Too few rows could be held out, so the threshold was tuned on training rows, which "
-            "overrate the model. Collect more rows of the smallest class.",
+            "Too few rows could be held out, so the probabilities are not calibrated, and the "
+            "threshold was tuned on training rows, which overrate the model. Collect more rows "
+            "of the smallest class.",
         )
-        return class_scores(self.estimator_, rows, self.classes_)
+        return class_scores(self.estimator_, self.inputs(frame), self.classes_)
 
-    def _tuning_folds(
-        self, frame: pl.DataFrame, labels: Labels, k: int
-    ) -> Iterator[tuple[Ints, Ints]]:
-        strata = labels if self.positive is None else labels == self.positive
-        with contextlib.suppress(ImbalanceError):  # Too few groups or timestamps to divide again.
-            yield from self.folding.rows(frame, label_series("", strata), k)
+    def _rows_for_goal(self, folding: Folding, frame: pl.DataFrame, scored: Mask) -> pl.DataFrame:
+        """Return the scored rows, which ``costs`` may read, with any groups as ``imb_group``."""
+        keys, group = folding.keys(frame)
+        if group:
+            numbers = keys.select(group_key(keys.schema, group)).to_series()
+            frame = frame.with_columns(numbers.alias(GROUP))
+        return frame.filter(scored)
+
+    def _threshold_for_goal(
+        self, rows: pl.DataFrame, is_positive: Mask, scores: Floats, weights: Floats | None
+    ) -> float:
+        label, score, weight = (unused_name(name, rows.columns) for name in ("y", "score", "w"))
+        added = {label: is_positive, score: scores, weight: 1.0 if weights is None else weights}
+        return best_threshold(
+            rows.hstack(pl.DataFrame(added)),
+            label,
+            score,
+            **dict.fromkeys(THRESHOLD_OPTIONS) | dict(self.goal or {}),
+            positive=True,
+            weight=False if weights is None else weight,
+            group=None,
+        )
 
 
-def chosen_classes(scores: Floats, positive: int | None, threshold: float | None) -> Ints:
-    """Return the index of each row's class: by the threshold if there is one, or the top score."""
-    if positive is None or threshold is None:
-        return np.asarray(scores.argmax(axis=1))
-    return np.where(scores[:, positive] >= threshold, positive, 1 - positive)
+def _count_nulls(values: pl.Series) -> int:
+    nans = np.isnan(values.alias("").to_numpy()).sum() if values.dtype.is_float() else 0
+    return max(int(nans), values.null_count())
+
+
+def _is_mostly_lost(lost: int, rows: int, usual_share: float) -> bool:
+    """Return whether over half of the expected values are gone, and chance cannot explain it."""
+    return lost / rows > (1 + usual_share) / 2 and usual_share**lost < BEYOND_CHANCE

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 import polars as pl
 
+from imbalance_plugin.columns.dtypes import as_matrix
 from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.errors import counted
 from imbalance_plugin.lazy import AnyFrame, Frame, step_name
 from imbalance_plugin.metrics.calibrator import Calibrator
+from imbalance_plugin.metrics.class_calibration import ClassCalibration
+from imbalance_plugin.metrics.class_scores import Score
 from imbalance_plugin.metrics.clusters import CLUSTER, ClusteredShare, totals_by
 from imbalance_plugin.metrics.curve import (
     curve,
@@ -21,12 +26,13 @@ from imbalance_plugin.metrics.curve import (
     step,
     weight_moments,
 )
+from imbalance_plugin.metrics.one_vs_rest import against_the_rest, class_rows
 from imbalance_plugin.metrics.predictions import Predictions, ratio, weight_unit
 from imbalance_plugin.options import whole_number
 from imbalance_plugin.stats.share_intervals import WeightSums, share_interval
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.inputs import row_step
-from imbalance_plugin.table.names import known_values, new_column, refuse_clash
+from imbalance_plugin.table.names import column, known_values, new_column, refuse_clash
 from imbalance_plugin.table.table import other_frame
 
 # The bins grow by the odds against a positive row, to this power, from the first to the last. The
@@ -37,11 +43,16 @@ _FAR_OFF = 0.01  # A judgement: fewer scores far outside 0 to 1 are outliers, an
 _FEW_SCORES = 10  # A judgement: fewer fractions may lie between 0 and 1 on any scale.
 
 
-def calibration(frame: Frame, target: str, score: str, *, n_bins: int, **options: Any) -> Frame:
-    predictions: Predictions = Predictions.checked(frame, target, score=score, **options)
+def calibration(frame: Frame, target: str, score: Score, *, n_bins: int, **options: Any) -> Frame:
+    predictions: Predictions = Predictions.checked(
+        frame, target, score=score, takes_class_scores=True, **options
+    )
     rates = dict.fromkeys(["predicted", "observed", "observed_low", "observed_high"], pl.Float64)
     columns = {"count": predictions.count_dtype, **rates}
     refuse_clash(predictions.groups.values(), columns)
+    if predictions.class_scores:
+        refuse_clash([target], columns)
+        columns = {target: predictions.schema[target], **columns}
     return predictions.answer(frame, _calibration, columns, whole_number("n_bins", n_bins))
 
 
@@ -66,15 +77,35 @@ def binned_curve(
 
 def _calibration(frame: AnyFrame, predictions: Predictions, n_bins: int) -> pl.LazyFrame:
     predictions = predictions.ready(frame)
-    rows, groups = scored_rows(frame, predictions), list(predictions.groups)
-    if not rows["score"].is_between(0, 1).all():
-        least, most = rows.select(least=pl.min("score"), most=pl.max("score")).row(0)
+    if (scores := predictions.class_scores) is None:
+        rows = scored_rows(frame, predictions)
+        _warn_unless_probabilities(rows["score"], predictions.score, predictions)
+        return _bins(rows, predictions, n_bins)
+    rows = class_rows(frame, predictions)
+    _warn_unless_probabilities(rows["scores"].explode(), scores.called, predictions)
+    assert scores.found is not None
+    of_classes, tables = list(against_the_rest(rows)), []
+    for at, place in enumerate(scores.places or [0]):
+        label = pl.lit(scores.found.slice(at, 1)).first().alias("label")
+        bins = _bins(of_classes[place], predictions, n_bins)
+        tables.append(bins.select(label, pl.all()))
+    return pl.concat(tables)
+
+
+def _warn_unless_probabilities(
+    scores: pl.Series, name: str | None, predictions: Predictions
+) -> None:
+    if not scores.is_between(0, 1).all():
         predictions.caller.warn(
             "not_probabilities",
-            f"Column {predictions.score!r} runs from {least:g} to {most:g}, so it holds no "
+            f"Column {name!r} runs from {scores.min():g} to {scores.max():g}, so it holds no "  # type: ignore[str-bytes-safe]
             "probabilities, and 'predicted' is only its mean. To get probabilities, use "
             "with_probability.",
         )
+
+
+def _bins(rows: pl.DataFrame, predictions: Predictions, n_bins: int) -> pl.LazyFrame:
+    groups = list(predictions.groups)
     hits, misses = WeightSums.named("hits"), WeightSums.named("misses")
     weight = hits.total + misses.total
     lines = binned_curve(rows, predictions, n_bins, **weight_moments()).collect(engine="in-memory")
@@ -128,7 +159,7 @@ def _cluster_sums(rows: pl.DataFrame, lines: pl.DataFrame, groups: list[str]) ->
 def with_probability(
     frame: Frame,
     target: str,
-    score: str,
+    score: Score,
     *,
     fit_on: AnyFrame,
     positive: Any,
@@ -136,21 +167,57 @@ def with_probability(
     name: str,
 ) -> Frame:
     schema, fit_on = frame.collect_schema(), other_frame("fit_on", fit_on)
-    labelled = Predictions.of_fit_on(fit_on, target, score, positive=positive, weight=weight)
-    scores, name = number_column(schema, "score", score), new_column(schema, name)
-    if isinstance(frame, pl.DataFrame):
-        return frame.with_columns(_probabilities(frame, fit_on, labelled, scores).alias(name))
-    result = pl.Schema({**schema, name: pl.Float64()})
-    return row_step(
-        step_name("with_probability", target), result, _plan, frame, fit_on, labelled, scores, name
+    labelled = Predictions.of_fit_on(
+        fit_on, target, score, positive=positive, weight=weight, takes_class_scores=True
     )
+    added: dict[str, Any] = {name: pl.Float64()}
+    if (scores := labelled.class_scores) is None:
+        number_column(schema, "score", cast(str, score))
+    else:
+        added = {name: pl.Array(pl.Float64, len(scores.each(schema)))}
+        if scores.labels is not None:
+            added = {f"{name}_{label}": pl.Float64() for label in scores.labels}
+    names = [new_column(schema, each) for each in added]
+    if isinstance(frame, pl.DataFrame):
+        return _with_probabilities(frame, fit_on, labelled, names)
+    step, result = step_name("with_probability", target), pl.Schema({**schema, **added})
+    return row_step(step, result, _with_probabilities, frame, fit_on, labelled, names)
 
 
-def _plan(
-    frame: pl.LazyFrame, fit_on: AnyFrame, labelled: Predictions, scores: pl.Expr, name: str
-) -> pl.LazyFrame:
-    probabilities = _probabilities(frame, fit_on, labelled, scores)
-    return frame.with_columns(probabilities.alias(name))
+def _with_probabilities(
+    frame: Frame, fit_on: AnyFrame, labelled: Predictions, names: list[str]
+) -> Frame:
+    if labelled.score is not None:
+        scores = number_column(frame.collect_schema(), "score", labelled.score)
+        return frame.with_columns(_probabilities(frame, fit_on, labelled, scores).alias(names[0]))
+    together = _class_probabilities(frame, fit_on, labelled.ready(fit_on)).alias(names[0])
+    if len(names) == 1:
+        return frame.with_columns(together)
+    each = (column(names[0]).arr.get(place).alias(name) for place, name in enumerate(names))
+    return frame.with_columns(together).with_columns(each)
+
+
+def _class_probabilities(frame: AnyFrame, fit_on: AnyFrame, labelled: Predictions) -> pl.Expr:
+    """Return an Array of probabilities that add up to 1, or null where a score is missing."""
+    assert labelled.class_scores is not None
+    rows, each = class_rows(fit_on, labelled), labelled.class_scores.each(frame.collect_schema())
+    called = replace(labelled, score=labelled.class_scores.called)
+    with labelled.caller.gathering() as warn:
+        fitted = as_matrix(rows["scores"]), rows["place"].to_numpy(), rows["weight"].to_numpy()
+        calibration = ClassCalibration(*fitted, warn)
+    _refuse_balanced_classes(fit_on, next(against_the_rest(rows)), labelled)
+    _refuse_other_scale(frame, pl.concat(each), rows["scores"].explode(), called)
+    _warn_of_nulls(frame, pl.sum_horizontal(each, ignore_nulls=False), called)
+    convert = functools.partial(_converted_together, calibration)
+    dtype = pl.Array(pl.Float64, len(each))
+    return pl.concat_arr(each).map_batches(convert, dtype, is_elementwise=True)
+
+
+def _converted_together(calibration: ClassCalibration, scores: pl.Series) -> pl.Series:
+    matrix = as_matrix(scores)
+    is_complete = pl.Series(np.isnan(matrix).sum(axis=1) == 0)
+    probabilities = pl.Series(calibration.probabilities(matrix), dtype=scores.dtype)
+    return pl.select(pl.when(is_complete).then(probabilities)).to_series()
 
 
 def _probabilities(
@@ -160,13 +227,17 @@ def _probabilities(
     calibrator = Calibrator.fit(rows["score"], rows["hit"], rows["weight"], warn)
     _refuse_balanced_classes(fit_on, rows, labelled)
     _refuse_other_scale(frame, scores, rows["score"], labelled)
+    _warn_of_nulls(frame, scores, labelled)
+    convert = functools.partial(_converted, calibrator)
+    return scores.map_batches(convert, pl.Float64, is_elementwise=True)
+
+
+def _warn_of_nulls(frame: AnyFrame, scores: pl.Expr, labelled: Predictions) -> None:
     if nulls := frame.lazy().select(scores.null_count()).collect().item():
-        warn(
+        labelled.caller.warn(
             "null_predictions",
             f"Column {labelled.score!r} is null in {counted(nulls)}, whose probability is null.",
         )
-    convert = functools.partial(_converted, calibrator)
-    return scores.map_batches(convert, pl.Float64, is_elementwise=True)
 
 
 def _refuse_balanced_classes(fit_on: AnyFrame, rows: pl.DataFrame, labelled: Predictions) -> None:

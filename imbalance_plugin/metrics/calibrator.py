@@ -23,6 +23,8 @@ _FEW_ROWS = 10  # The usual rule of ten events for a parameter of a logistic reg
 # stay near it. benchmarks/calibration.py measures the result.
 _GENTLE_SLOPE = 0.5
 _LEAST_SLOPE = 1e-3  # Above 0, so that distinct scores stay distinct.
+# Smaller scores count as 0. The slope between two of them could overflow a float.
+_TINY = 1e-290
 _RANK_KNOTS = 500  # Two floats for each keep a calibrator under 10 KB.
 
 
@@ -51,6 +53,7 @@ class Calibrator:
         """Learn from rows that the model never saw. Those without a score or weight are unused."""
         scores, is_positive = np.asarray(scores, np.float64), np.asarray(is_positive, np.bool_)
         weights = np.ones(len(scores)) if weights is None else np.asarray(weights, np.float64)
+        scores = np.where(np.abs(scores) < _TINY, 0, scores)
         used = np.isfinite(scores) & (weights > 0)
         if not used.any():
             raise ImbalanceError(

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import math
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.errors import ImbalanceError, listed, quoted
@@ -22,6 +24,7 @@ from imbalance_plugin.stats.shares import BEYOND_CHANCE
 
 _RANKED_ROWS = 5000  # This many of each class give the ROC AUC to about 0.01.
 _CLEARLY_FALLING = 0.4  # A ROC AUC. Reversed, the score would be a usable one, at 0.6.
+_BALANCED = 0.2  # Balancing weights are only roughly even in a part of their table.
 
 
 def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) -> pl.DataFrame:
@@ -31,10 +34,30 @@ def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) ->
     score = number_column(predictions.schema, "score", name)
     rows = predictions.rows(frame, score=score, **others).collect().rechunk()
     rows = predictions.complete(rows, "score", name, pl.repeat(1, pl.len()))
-    rows = rows.with_columns(hit=_is_positive(rows["actual"], predictions)).drop("actual")
+    classes, counts = rows["actual"].value_counts().sort("actual")
+    if predictions.prediction is None:  # Or else the cells have checked the labels.
+        labels.check_classes(predictions.target, classes, counts, predictions.caller, "score")
+    found, positive = classes.to_list(), predictions.positive
+    is_flag = set(found) <= {0, 1} or set(found) <= {-1, 1}
+    if positive is None and is_flag:
+        positive = True if classes.dtype == pl.Boolean else 1
+    elif positive is None and len(found) == 2:
+        is_second = (rows["actual"] == classes.tail(1)).to_numpy()
+        positive = found[rarer_class(is_second.astype(np.int64), rows["weight"].to_numpy())]
+    rows = rows.with_columns(hit=_is_positive(rows["actual"], classes, positive, predictions))
     if predictions.positive is None:
-        _refuse_falling(rows, predictions)
-    return rows
+        _refuse_falling(rows, predictions, positive, is_flag=is_flag)
+    return rows.drop("actual")
+
+
+def rarer_class(codes: Ints, weights: Floats | None) -> int:
+    """Return which of the classes 0 and 1 is positive by default: the rarer one by weight.
+
+    Weights that about balance the classes do not count. Of equal classes, it is the second.
+    """
+    rows, totals = np.bincount(codes, minlength=2), np.bincount(codes, weights, minlength=2)
+    fewer = int(rows[1] <= rows[0])
+    return 1 - fewer if totals[1 - fewer] < (1 - _BALANCED) * totals[fewer] else fewer
 
 
 def curve(rows: pl.DataFrame, predictions: Predictions, **running: pl.Expr) -> pl.LazyFrame:
@@ -83,17 +106,15 @@ def has_weight() -> pl.Expr:
     return pl.col("hits") + pl.col("misses") > 0
 
 
-def _is_positive(actual: pl.Series, predictions: Predictions) -> pl.Series:
-    target, (classes, counts) = predictions.target, actual.value_counts().sort(actual.name)
-    if predictions.prediction is None:  # Or else the cells have checked the labels.
-        labels.check_classes(target, classes, counts, predictions.caller, "score")
-    found = classes.to_list()
-    if predictions.positive is None and not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
+def _is_positive(
+    actual: pl.Series, classes: pl.Series, positive: Any, predictions: Predictions
+) -> pl.Series:
+    target, found = predictions.target, classes.to_list()
+    if positive is None:
         raise ImbalanceError(
             f"Which label of {target!r} does {predictions.score!r} rise with? Pass it as "
             f"positive=. The labels found are {listed(found)}."
         )
-    positive = 1 if predictions.positive is None else predictions.positive
     if positive in found:
         return actual == classes.slice(found.index(positive), 1)
     if predictions.positive is not None and found:
@@ -104,8 +125,13 @@ def _is_positive(actual: pl.Series, predictions: Predictions) -> pl.Series:
     return actual.is_null()
 
 
-def _refuse_falling(rows: pl.DataFrame, predictions: Predictions) -> None:
-    """Refuse scores that are clearly lower in the class that we took to be positive."""
+def _refuse_falling(
+    rows: pl.DataFrame, predictions: Predictions, positive: Any, *, is_flag: bool
+) -> None:
+    """Refuse scores that are lower in the class that we took to be positive.
+
+    It takes clear evidence to doubt a 1 or a True, and none to doubt the rarer of other labels.
+    """
     scores, is_hit = rows["score"].to_numpy(), rows["hit"].to_numpy()
     kinds = scores[is_hit], scores[~is_hit]
     hits, misses = (np.sort(each[:: len(each) // _RANKED_ROWS + 1]) for each in kinds)
@@ -113,8 +139,9 @@ def _refuse_falling(rows: pl.DataFrame, predictions: Predictions) -> None:
         return
     auc = (misses.searchsorted(hits) + misses.searchsorted(hits, "right")).sum() / (2 * pairs)
     by_chance = NormalDist(0.5, math.sqrt((len(hits) + len(misses) + 1) / (12 * pairs)))
-    if auc < _CLEARLY_FALLING and by_chance.cdf(auc) < BEYOND_CHANCE:
-        one = True if predictions.schema[predictions.target] == pl.Boolean else 1
+    is_clear = auc < _CLEARLY_FALLING and by_chance.cdf(auc) < BEYOND_CHANCE
+    if is_clear or (auc < 0.5 and not is_flag):
+        one = quoted(positive)
         predictions.caller.refuse(
             "falling_scores",
             f"Column {predictions.score!r} is lower where {predictions.target!r} is {one} (a ROC "

@@ -17,9 +17,11 @@ from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.clusters import CLUSTER, ClusteredShare, totals_by
 from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
+from imbalance_plugin.metrics.one_vs_rest import against_the_rest, class_rows, combined
 from imbalance_plugin.metrics.predictions import Predictions, joined, ratio, weight_unit
 from imbalance_plugin.metrics.score_intervals import (
     WITH_INTERVALS,
+    row_influences,
     sums_for_intervals,
     with_intervals,
 )
@@ -56,11 +58,13 @@ def class_report(frame: Frame, target: str, prediction: str, **options: Any) -> 
 
 def metrics(frame: Frame, target: str, *, intervals: bool, **columns: Any) -> Frame:
     one_of("intervals", intervals, [False, True])
-    predictions: Predictions = Predictions.checked(frame, target, intervals=intervals, **columns)
+    predictions: Predictions = Predictions.checked(
+        frame, target, intervals=intervals, takes_class_scores=True, **columns
+    )
     names = []
     for name in (
         *(() if predictions.prediction is None else _prediction_metrics()),
-        *(() if predictions.score is None else _score_metrics()),
+        *(() if columns.get("score") is None else _score_metrics()),
     ):
         has_interval = intervals and name in ("balanced_accuracy", *WITH_INTERVALS)
         names += [name, f"{name}_low", f"{name}_high"] if has_interval else [name]
@@ -100,7 +104,12 @@ def _metrics(
     if predictions.prediction is not None:
         tables.append(_measure_predictions(frame, predictions, intervals))
     if predictions.score is not None:
-        tables.append(_measure_scores(frame, predictions, intervals))
+        rows = scored_rows(frame, predictions)
+        tables.append(
+            _measure_curve(_lines(rows, predictions, intervals), rows, predictions, intervals)
+        )
+    elif predictions.class_scores:
+        tables.append(_measure_class_scores(frame, predictions, intervals))
     groups = list(predictions.groups)
     table = tables[0] if len(tables) == 1 else joined(tables[0], tables[1], groups)
     return table.select(*groups, *names)
@@ -122,12 +131,29 @@ def _measure_predictions(
     return aggregated(classes, predictions.groups, figures)
 
 
-def _measure_scores(frame: AnyFrame, predictions: Predictions, intervals: bool) -> pl.LazyFrame:
+def _measure_class_scores(
+    frame: AnyFrame, predictions: Predictions, intervals: bool
+) -> pl.LazyFrame:
+    all_rows, by_class, influences = class_rows(frame, predictions), [], []
+    for rows in against_the_rest(all_rows):
+        lines = _lines(rows, predictions, intervals)
+        by_class.append(_measure_curve(lines, rows, predictions, intervals))
+        if intervals:
+            influences.append(row_influences(lines, rows, _score_metrics(), predictions))
+    return combined(all_rows, by_class, influences, predictions)
+
+
+def _lines(rows: pl.DataFrame, predictions: Predictions, intervals: bool) -> pl.LazyFrame:
+    """Return the lines of the curve that have weight."""
     sums = sums_for_intervals(predictions) if intervals else {}
-    rows = scored_rows(frame, predictions)
     lines = curve(rows, predictions, **sums).filter(has_weight())
     # A filter leaves a chunk for each thread, and the chunks would change the last digit of a sum.
-    lines = lines.collect(engine="in-memory").rechunk().lazy()
+    return lines.collect(engine="in-memory").rechunk().lazy()
+
+
+def _measure_curve(
+    lines: pl.LazyFrame, rows: pl.DataFrame, predictions: Predictions, intervals: bool
+) -> pl.LazyFrame:
     if intervals:
         return with_intervals(lines, rows, _score_metrics(), predictions)
     return aggregated(lines, predictions.groups, _score_metrics())

@@ -25,6 +25,7 @@ from imbalance_plugin.columns.schema.split_markers import find_split_markers, is
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, SamplingBiasWarning, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
+from imbalance_plugin.metrics.class_scores import ClassScores, Score
 from imbalance_plugin.metrics.clusters import CLUSTER, GROUP
 from imbalance_plugin.metrics.error_clusters import find_error_clusters
 from imbalance_plugin.related.resampled import (
@@ -55,6 +56,7 @@ class Predictions:
     ``groups`` maps an internal name to each column of ``by``. ``cluster`` numbers the sets of
     related rows that an interval counts as one unit, and ``group`` has the columns that define
     them. If ``group`` is None, `ready` infers them. ``called`` is what messages call the frame.
+    With a score for each class, there are ``class_scores`` in the place of ``score``.
     """
 
     schema: pl.Schema
@@ -70,6 +72,7 @@ class Predictions:
     cluster: pl.Expr | None
     resampled_by: str | None
     called: str = "This frame"
+    class_scores: ClassScores | None = None
 
     @classmethod
     def checked(
@@ -78,12 +81,13 @@ class Predictions:
         target: str,
         *,
         prediction: str | None = None,
-        score: str | None = None,
+        score: Score | None = None,
         positive: Any = None,
         weight: WeightOption = None,
         by: Names | None = None,
         group: GroupOption = False,
         intervals: bool = True,
+        takes_class_scores: bool = False,
     ) -> Predictions:
         schema = frame.collect_schema()
         target = labels.label_column(schema, target)
@@ -91,27 +95,28 @@ class Predictions:
             raise ImbalanceError("Name a column of predictions, or one of scores.")
         if prediction is not None:
             _shared_dtype(schema, target, labels.label_column(schema, prediction, "prediction"))
-        if score is not None:
-            number_column(schema, "score", score)
+        class_scores = ClassScores.checked(schema, target, score) if takes_class_scores else None
+        single = None if class_scores or score is None else existing(schema, "score", score)
+        if single is not None:
+            number_column(schema, "score", single)
         found = weight_column(schema, weight, target)
+        if class_scores and positive is not None:
+            raise ImbalanceError("score= gives a score for every class, so leave out positive=.")
         if score is None and positive is not None:
             raise ImbalanceError("positive= is the label that a score rises with. Pass score= too.")
-        if score is not None and positive is None and not is_number(schema[target]):
-            raise ImbalanceError(
-                f"Which label of {target!r} does {score!r} rise with? Pass it as positive=."
-            )
         groups = group_aliases(schema, by, target)
         named = grouping(schema, "group", group, target)
         return cls(
-            *(schema, target, prediction, score, positive, found, weight, groups, Caller.find()),
+            *(schema, target, prediction, single, positive, found, weight, groups, Caller.find()),
             group=None if group is None and intervals else named,
             cluster=group_key(schema, named) if named and intervals else None,
             resampled_by=mark_of(frame),
+            class_scores=class_scores,
         )
 
     @classmethod
     def of_fit_on(
-        cls, fit_on: AnyFrame, target: str, score: str, *, weight: WeightOption, **options: Any
+        cls, fit_on: AnyFrame, target: str, score: Score, *, weight: WeightOption, **options: Any
     ) -> Predictions:
         """Check the labelled frame that a method learns from."""
         for name in (target, score, weight):
@@ -133,7 +138,8 @@ class Predictions:
     def _named_columns(self) -> list[str]:
         """The model's outputs, the weights, and the columns of ``by``."""
         names = (self.prediction, self.score, self.weight, *self.groups.values())
-        return [name for name in names if name is not None]
+        of_classes = self.class_scores.names if self.class_scores else ()
+        return [name for name in (*names, *of_classes) if name is not None]
 
     def answer(
         self,
@@ -158,6 +164,12 @@ class Predictions:
         """Refuse resampled rows, and infer the clusters unless ``group`` settles them."""
         refuse_to_score(self.caller, self._resampled(frame), self.called)
         self._warn_of_selective_labels(frame)
+        if self.class_scores:
+            matched = self.class_scores.matched(frame, self.target)
+            return replace(self, class_scores=matched)._with_clusters(frame)
+        return self._with_clusters(frame)
+
+    def _with_clusters(self, frame: AnyFrame) -> Predictions:
         if self.group is not None:
             return self
         if GROUP in self.schema:
@@ -190,6 +202,8 @@ class Predictions:
             is_wrong = actual != predicted
         if self.score is not None:
             scores = number_column(self.schema, "score", self.score)
+        elif self.class_scores:
+            scores = self.class_scores.of_own_class(self.schema, self.target)
         # Rows with equal outputs agree in their errors without being one entity.
         found = find_error_clusters(
             frame, self.target, is_wrong=is_wrong, scores=scores, but=self._named_columns

@@ -16,7 +16,7 @@ import polars as pl
 
 from imbalance_plugin.metrics.clusters import CLUSTER, totals_by
 from imbalance_plugin.metrics.curve import step, weight_moments, weight_sums
-from imbalance_plugin.metrics.predictions import Predictions, joined, weight_unit
+from imbalance_plugin.metrics.predictions import Predictions, joined, ratio, weight_unit
 from imbalance_plugin.stats.design_effect import cluster_effect, effective_size
 from imbalance_plugin.stats.share_intervals import Z
 from imbalance_plugin.table.names import aggregated
@@ -58,6 +58,44 @@ def with_intervals(
     curve: pl.LazyFrame, rows: pl.DataFrame, figures: dict[str, pl.Expr], predictions: Predictions
 ) -> pl.LazyFrame:
     """Reduce the rows' curve to the figures of each group, and their ``_low`` and ``_high``."""
+    curve, influences = _with_influences(curve, figures, predictions)
+    # Each positive row counts itself among those that are flagged, which raises its precision.
+    hits, tp, fp = map(pl.col, ("hits", "tp", "fp"))
+    bias = ratio((pl.col("hits_squares") * fp / (tp + fp).pow(2)).sum(), hits.sum())
+    parts, ends = {**figures, "average_precision_bias": bias}, dict[str, pl.Expr]()
+    for name, influence in influences.items():
+        parts |= {
+            name: pl.col(name).first(),
+            **{f"{name}_{sums}": _total(name, sums) for sums in _POWERS},
+            f"{name}_drop": influence.most_drop,
+            f"{name}_rise": influence.most_rise,
+        }
+        ends |= _ends(name)
+    if predictions.cluster is None:
+        return aggregated(curve, predictions.groups, parts).with_columns(**ends)
+    curve, groups = curve.collect(engine="in-memory").lazy(), list(predictions.groups)
+    table = joined(aggregated(curve, groups, parts), _cluster_sums(curve, rows, groups), groups)
+    effects = {
+        f"{name}_effect": _effect(name, each.averaged_over) for name, each in influences.items()
+    }
+    table = table.with_columns(**ends, **effects)
+    return table.with_columns(
+        end for name, each in influences.items() for end in _clustered_ends(name, each)
+    )
+
+
+def row_influences(
+    curve: pl.LazyFrame, rows: pl.DataFrame, figures: dict[str, pl.Expr], predictions: Predictions
+) -> pl.LazyFrame:
+    """Return each row's influence on each figure, in the order of the rows. It may be 0."""
+    lines = _on_curve(_with_influences(curve, figures, predictions)[0], rows, [*predictions.groups])
+    return lines.with_columns(pl.col(*WITH_INTERVALS).fill_nan(0).fill_null(0))
+
+
+def _with_influences(
+    curve: pl.LazyFrame, figures: dict[str, pl.Expr], predictions: Predictions
+) -> tuple[pl.LazyFrame, dict[str, _Influence]]:
+    """Add the influence of a positive and of a negative row to each line of the curve."""
     per_group, unweighted = predictions.per_group, predictions.weight is None
     curve = curve.with_columns(
         **{name: per_group(figures[name]) for name in WITH_INTERVALS},
@@ -74,38 +112,22 @@ def with_intervals(
         "roc_auc": _influence_on_auc(),
         "brier": _influence_on_brier(),
     }
-    lines, parts, ends = {}, dict(figures), dict[str, pl.Expr]()
+    lines = {}
     for name, influence in influences.items():
         lines[f"{name}_hit"] = per_group(influence.of_hit)
         lines[f"{name}_miss"] = per_group(influence.of_miss)
-        parts |= {
-            name: pl.col(name).first(),
-            **{f"{name}_{sums}": _total(name, sums) for sums in _POWERS},
-            f"{name}_drop": influence.most_drop,
-            f"{name}_rise": influence.most_rise,
-        }
-        ends |= _ends(name)
-    curve = curve.with_columns(**lines)
-    if predictions.cluster is None:
-        return aggregated(curve, predictions.groups, parts).with_columns(**ends)
-    curve, groups = curve.collect(engine="in-memory").lazy(), list(predictions.groups)
-    table = joined(aggregated(curve, groups, parts), _cluster_sums(curve, rows, groups), groups)
-    effects = {
-        f"{name}_effect": _effect(name, each.averaged_over) for name, each in influences.items()
-    }
-    table = table.with_columns(**ends, **effects)
-    return table.with_columns(
-        end for name, each in influences.items() for end in _clustered_ends(name, each)
-    )
+    return curve.with_columns(**lines), influences
 
 
-def _cluster_sums(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
-    """Add up the influences within each cluster, and sum their powers over the clusters."""
+def _on_curve(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
+    """Give each row its weights and its influences, from its line of the curve."""
     weight, hit = pl.col("weight") / weight_unit(rows), pl.col("hit")
-    lines = rows.lazy().join(curve, on=[*groups, "score"], nulls_equal=True, maintain_order="left")
-    lines = lines.select(
+    lines = rows.lazy().join(
+        curve, on=[*groups, "score"], how="left", nulls_equal=True, maintain_order="left"
+    )
+    return lines.select(
         *groups,
-        CLUSTER,
+        *([CLUSTER] if CLUSTER in rows.columns else []),
         weight=weight,
         weight_squares=weight.pow(2),
         hits=weight * hit,
@@ -115,6 +137,11 @@ def _cluster_sums(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) ->
             for name in WITH_INTERVALS
         },
     )
+
+
+def _cluster_sums(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
+    """Add up the influences within each cluster, and sum their powers over the clusters."""
+    lines = _on_curve(curve, rows, groups)
     totals = {name: pl.sum(name) for name in ("weight", "weight_squares", "hits", "hits_squares")}
     sums = totals | {name: pl.sum(name) for name in WITH_INTERVALS}
     powers = {

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from imbalance_plugin.columns.roles import GroupOption
     from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.compare.comparison import Comparison
-    from imbalance_plugin.compare.trials import Metric
+    from imbalance_plugin.compare.scoring import Metric
     from imbalance_plugin.plugin_api.detector import Detector
 
 
@@ -55,9 +55,12 @@ class CompareMethods(Methods[Frame]):
             A list, or a dict that names them, simplest first. ``"class_weights"`` and strategies
             are tried on each model. ``"naive_bayes"``, detectors and classifiers stand alone.
             Doing nothing is always tried. A name such as ``"random_under+weights"`` tries a
-            strategy with the weights of ``reweight=True``.
+            strategy with the weights of ``reweight=True``. Those that you name run on every fold.
+            A default one is dropped once it can no longer turn out clearly better.
         features
-            Names or selectors. By default: all but identifiers, dates and nested columns.
+            Names or selectors. By default: those of `features`, a date's place in the calendar,
+            and the words of free text. A pipeline with its own encoder gets every column but the
+            target, the group and the weights.
         kinds
             Overrules how columns are read, such as ``{"store": "category"}``. See `features`.
         positive

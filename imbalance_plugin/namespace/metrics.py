@@ -63,7 +63,7 @@ class MetricMethods(Methods[Frame]):
         target: str,
         prediction: str | None = None,
         *,
-        score: str | None = None,
+        score: str | Mapping[Any, str] | None = None,
         positive: Any = None,
         weight: WeightOption = None,
         by: Names | None = None,
@@ -83,9 +83,12 @@ class MetricMethods(Methods[Frame]):
             recall and F1, ``g_mean`` and ``mcc``.
         score
             The column of scores. It gives ``average_precision`` and ``roc_auc``, and ``brier``
-            and ``log_loss``, which are null unless every score lies between 0 and 1.
+            and ``log_loss``, which are null unless every score lies between 0 and 1. For a score
+            of each class, pass a dict from each label to its column, or an Array column in the
+            order of the sorted labels. The first two figures are then means over the classes.
         positive
-            The label that the score rises with. Needed unless labels are Boolean, 0/1 or -1/1.
+            The label that the score rises with. By default it is True or 1 for Boolean, 0/1 and
+            -1/1 labels, and the rarer of any other two.
         weight
             The column of row weights. By default it is ``sample_weight``, if the frame has one.
             Weights that only balance the classes are left out with a warning, and those that
@@ -220,7 +223,7 @@ class MetricMethods(Methods[Frame]):
     def calibration(
         self,
         target: str,
-        score: str,
+        score: str | Mapping[Any, str],
         *,
         n_bins: int = 10,
         positive: Any = None,
@@ -243,7 +246,8 @@ class MetricMethods(Methods[Frame]):
         Frame
             A row for each bin, lowest first: the ``by`` columns, ``count`` (of rows, or their
             total weight), ``predicted`` (the mean score), ``observed`` (the share of positives),
-            and its 95% interval, from ``observed_low`` to ``observed_high``.
+            and its 95% interval, from ``observed_low`` to ``observed_high``. With a score for
+            each class, each has its own bins, and the target follows the ``by`` columns.
 
         Examples
         --------
@@ -276,7 +280,7 @@ class MetricMethods(Methods[Frame]):
     def with_probability(
         self,
         target: str,
-        score: str,
+        score: str | Mapping[Any, str],
         *,
         fit_on: pl.DataFrame | pl.LazyFrame,
         positive: Any = None,
@@ -290,7 +294,9 @@ class MetricMethods(Methods[Frame]):
         target, positive, weight
             As in `metrics`, for the rows of ``fit_on``. This frame needs neither column.
         score
-            The column of scores, in both frames. They may lie in any range.
+            The column of scores, in both frames. They may lie in any range. With a score for each
+            class, as in `metrics`, the probabilities add up to 1. An Array gives an Array, and a
+            dict gives a column for each label, such as ``probability_cat``.
         fit_on
             Labelled rows that the model did not learn from. Their classes must be as common as
             they really are, or ``weight`` must make them so. Unweighted classes of exactly equal

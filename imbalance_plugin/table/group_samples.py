@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.table.spool import detached
 from imbalance_plugin.table.table import Table
 
@@ -20,6 +21,28 @@ from imbalance_plugin.table.table import Table
 def in_sampled_groups(key: pl.Expr, share: float) -> pl.Expr:
     """Return a condition that holds for all rows of about this share of the groups."""
     return key.hash() <= pl.lit(min(int(share * 2**64), 2**64 - 1), pl.UInt64)
+
+
+def sample_groups(
+    keys: pl.Series, strata: Ints, sizes: Ints, *, least_groups: int, seed: int
+) -> tuple[Ints, Floats]:
+    """Draw whole groups of up to ``sizes[i]`` rows in all from stratum ``i``, lowest hash first.
+
+    ``keys`` and ``strata`` have a value for each row, and a group lies in one stratum. Each stratum
+    gives at least ``least_groups`` if it has them. Return the sorted positions of the rows, and
+    how many rows of its stratum each stands for.
+    """
+    rows = pl.DataFrame({"hash": keys.hash(seed % 2**64), "stratum": strata, "most": sizes[strata]})
+    rows_so_far, groups_so_far = (
+        pl.col("hash").rank(method).over("stratum") for method in ("max", "dense")
+    )
+    drawn = (
+        rows.with_row_index("position")
+        .with_columns(total=pl.len().over("stratum"))
+        .filter((rows_so_far <= pl.col("most")) | (groups_so_far <= least_groups))
+        .select(pl.col("position").cast(pl.Int64), pl.col("total") / pl.len().over("stratum"))
+    )
+    return drawn["position"].to_numpy(), drawn["total"].to_numpy()
 
 
 def rows_matching(table: Table, conditions: Sequence[pl.Expr], most: int) -> list[pl.DataFrame]:

@@ -157,10 +157,16 @@ def test_a_few_fractional_labels_are_refused_with_a_code(frame, method):
         call(method, UNEVEN, frame)
 
 
-def test_compare_asks_for_half_steps_as_text():
-    with refused("numeric_target") as message:
-        HALVES.imbalance.compare("y")
-    assert "pl.col('y').cast(pl.String)" in message[0]
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Decimal(3, 1)])
+def test_compare_takes_half_steps_as_classes(dtype):
+    rows = HALVES.select(pl.col("y").cast(dtype), x=pl.col("y") * 9 + (ROW * 0.77).sin())
+    result = rows.imbalance.compare(
+        "y", model="logistic_regression", candidates=["smote"], k=2, group=False, seed=0
+    )
+    assert result.table["error"].is_null().all()
+    assert result.predictions["prediction"].dtype == dtype
+    model = result.fit(remedy="smote", rows=rows)
+    assert model.predict(rows).tolist() == HALVES["y"].to_list()
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "compare"])

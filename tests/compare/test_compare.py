@@ -55,7 +55,10 @@ def test_scores_equal_a_cross_validation_by_hand(sizes):
                 [metrics.average_precision_score(*pair), metrics.brier_score_loss(*pair)]
             )
     ours = compare(table, k=3).table.select("average_precision", "brier").row(0)
-    assert ours == pytest.approx(np.mean(expected, axis=0))
+    # Calibration moves the probabilities a little, and with two classes it keeps their order.
+    by_hand = np.mean(expected, axis=0)
+    assert ours[0] == pytest.approx(by_hand[0], abs=1e-9 if len(sizes) == 2 else 0.01)
+    assert ours[1] == pytest.approx(by_hand[1], abs=0.002)
 
 
 def test_no_model_is_asked_about_a_group_that_it_learned_from_or_about_new_rows(spy):
@@ -82,11 +85,11 @@ def test_the_threshold_is_tuned_so_doing_nothing_gets_a_fair_trial():
 
 
 def test_a_remedy_that_really_helps_wins():
-    result = compare(
-        blobs(1800, 100, 100), candidates=["class_weights"], metric="balanced_accuracy", k=5
-    )
-    assert result.winner == (LINEAR, "class_weights")
-    assert result.advice.startswith("Use logistic_regression with class_weights.")
+    # No split gains enough for this tree to make it, unless the classes are weighted.
+    tree = {"tree": DecisionTreeClassifier(min_impurity_decrease=0.05)}
+    result = compare(blobs(1900, 100, gap=1.5), model=tree, candidates=["class_weights"], k=5)
+    assert result.winner == ("tree", "class_weights")
+    assert result.advice.startswith("Use tree with class_weights.")
 
 
 def test_a_model_that_really_is_better_wins_and_the_advice_says_so():
@@ -134,8 +137,8 @@ def test_leaks_come_first():
     assert compare(table).advice.startswith("The models here do not see 'id'.")
     result = compare(table.with_columns(refund=pl.col("y") * 5 + pl.col("x0") / 9).drop("id"))
     assert [(leak.code, leak.column) for leak in result.leaks] == [("target_proxy", "refund")]
-    assert str(result).startswith("Leak: Column 'refund'")
-    assert result.advice.startswith("Look into the leaks first")
+    assert str(result).startswith("Is this a leak? Column 'refund'")
+    assert result.advice.startswith("Look into the possible leaks first")
 
 
 @pytest.mark.parametrize(
@@ -168,7 +171,7 @@ def test_the_users_own_candidates_in_worker_processes_give_the_same_table():
     here = compare(table, candidates=candidates).table.drop("seconds")
     there = compare(table.lazy(), candidates=candidates, n_jobs=2).table.drop("seconds")
     assert here["average_precision"].count() == 6
-    assert here.filter(pl.col("brier").is_null())["model"].to_list() == ["margin"]
+    assert here["brier"].count() == 6
     assert_frame_equal(here, there, check_exact=True)
 
 

@@ -52,9 +52,10 @@ def test_a_remedy_is_calibrated_and_never_on_training_rows():
     model = compare(table, candidates=["smote"]).fit(remedy="smote")
     assert model.predict_proba(table)[:, 1].mean() == pytest.approx(0.03, abs=0.007)
     one_group = table.with_columns(g=pl.when(y=0).then(pl.int_range(2000) % 9).otherwise(-1))
-    result = compare(one_group.with_columns(g=pl.int_range(2000) % 10), group="g")
+    spread = one_group.with_columns(g=pl.int_range(2000) % 10)
+    result = compare(spread, candidates=["smote"], group="g")
     with pytest.raises(imb.ImbalanceError, match="calibrate=False"), warned():
-        result.fit(rows=one_group)
+        result.fit(remedy="smote", rows=one_group)
 
 
 def test_the_advice_names_chance_and_a_remedy_inside_a_model():

@@ -16,7 +16,7 @@ from sklearn.svm import LinearSVC
 import imbalance_plugin as imb
 from imbalance_plugin.compare import run
 from imbalance_plugin.compare.models import MODELS
-from imbalance_plugin.compare.rows import sample_rows
+from imbalance_plugin.compare.rows import group_numbers, sample_by_class
 from tests.compare.helpers import LINEAR, compare, rare_share, scores
 from tests.tables import blobs, every_dtype, warned
 
@@ -31,7 +31,7 @@ def test_the_gap_holds_in_scoring_and_in_tuning(spy):
 def test_a_sample_keeps_the_rare_rows_and_their_share_and_fit_uses_all_rows(spy):
     table = blobs(19_900, 100)
     result = compare(table, model=spy, candidates=["smote"], max_rows=1000)
-    plain, grown = spy.calls[0][0], spy.calls[-1][0]
+    plain, grown = spy.calls[0][0], spy.calls[3][0]
     assert (plain.height, plain["y"].sum()) == (500, 50)
     assert (rare_share(plain), rare_share(grown)) == pytest.approx((0.005, 0.5))
     assert "sample of 1,000 of the 20,000 rows. It holds 100 of the 100 rows" in str(result)
@@ -57,8 +57,8 @@ def test_a_sample_has_whole_groups_and_weights_that_stand_for_the_table():
     table = pl.DataFrame({"*": shops}).select(pl.when(pl.all() < 900).then(pl.all()))
     means = []
     for seed in range(30):
-        options = {"group": ["*"], "max_rows": 2000, "least_groups": 5, "seed": seed}
-        rows, weights = sample_rows(table, classes, None, **options)
+        options = {"groups": group_numbers(table, ["*"]), "least_groups": 5, "seed": seed}
+        rows, weights = sample_by_class(classes, None, 2000, **options)
         named = rows[shops[rows] < 900]
         assert np.isin(shops, shops[named]).sum() == len(named) < len(rows) <= 2000
         assert classes[rows].mean() > 4 * classes.mean()
@@ -103,7 +103,10 @@ def test_boosting_libraries_take_any_labels(library, labels):
 def test_a_model_that_names_labels_still_sees_them():
     table = blobs(200, 50).with_columns(pl.col("y").replace_strict({0: "ok", 1: "bad"}))
     plain, heavy = (
-        compare(table, model=LogisticRegression(class_weight={"bad": weight})).table["brier"].item()
+        compare(table, model=LogisticRegression(class_weight={"bad": weight}))
+        .fit(calibrate=False)
+        .predict_proba(table)[:, 0]
+        .mean()
         for weight in (1, 50)
     )
     assert heavy > 2 * plain
@@ -112,7 +115,9 @@ def test_a_model_that_names_labels_still_sees_them():
 def test_binning_first_does_not_change_gradient_boosting():
     table = blobs(400, 100).with_columns(flag=pl.int_range(500) % 90 == 0)
     X, y = table.drop("y").to_numpy(), table["y"]
-    native = HistGradientBoostingClassifier(max_leaf_nodes=15, max_bins=63, early_stopping=False)
+    native = HistGradientBoostingClassifier(
+        max_leaf_nodes=15, max_bins=63, l2_regularization=1, early_stopping=False
+    )
     ours = clone(MODELS["gradient_boosting"]).fit(X, y).predict_proba(X)
     np.testing.assert_allclose(ours, native.fit(X, y).predict_proba(X))
 
@@ -147,7 +152,7 @@ def test_codes_are_categories():
 def test_the_output_names_the_columns_that_it_left_out():
     table = blobs(200, 50).hstack(every_dtype(250)["tags", "record", "day"])
     table = table.with_columns(shop=pl.int_range(250) % 50)
-    assert "Not used as features: 'tags', 'record', 'day'." in str(compare(table, group="shop"))
+    assert "Not used as features: 'tags', 'record'." in str(compare(table, group="shop"))
     assert "Not used" not in str(compare(table, features=["x0"]))
 
 
@@ -181,7 +186,10 @@ def test_a_calibrated_winner_gives_true_probabilities(model, sizes):
     trained = pickle.loads(pickle.dumps(result.fit(remedy="smote", calibrate=True)))
     chances = trained.predict_proba(new)
     assert chances.mean(axis=0) == pytest.approx(np.array(sizes) / 1000, rel=0.15)
-    called = chances.argmax(axis=1) if len(sizes) > 2 else chances[:, 1] >= trained.threshold_
+    if len(sizes) > 2:
+        called = (chances * trained.class_factors_).argmax(axis=1)
+    else:
+        called = chances[:, 1] >= trained.threshold_
     assert (trained.predict(new) == called).all()
 
 

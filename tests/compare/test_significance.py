@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from imbalance_plugin.compare.candidates import Candidate
-from imbalance_plugin.compare.significance import PairedScores
+from imbalance_plugin.compare.significance import Difference, PairedScores, best_possible_p_value
 
 PLAIN = Candidate("model", "none", None)
 WOBBLE = np.array([-2, -1, 0, 1, 2]) / 100
@@ -60,3 +60,12 @@ def test_an_interval_leaves_out_zero_just_when_the_test_finds_a_difference():
 )
 def test_the_simplest_wins_unless_it_is_really_beaten(gains, winner):
     assert paired_scores(*gains).winner.remedy == winner
+
+
+@pytest.mark.parametrize("first", [(0.02, 0.05), (0.03, -0.01), (-0.02, -0.03), (0.1, 0.2, 0.1)])
+def test_no_later_folds_beat_the_best_possible_p_value(first):
+    rng = np.random.default_rng(0)
+    later = rng.uniform(0, 1, (500, 1)) ** 2 * rng.uniform(0.95, 1, (500, 5 - len(first)))
+    found = [Difference.of(np.append(first, each), 0.25) for each in later]
+    least = min(each.p_value for each in found if each.mean > 0)
+    assert least / 1.2 < best_possible_p_value(np.array(first), 5, 0.25) <= least

@@ -27,7 +27,10 @@ def test_weighted_scores_equal_a_cross_validation_by_hand(sizes):
             for c in ([1] if len(sizes) == 2 else range(3))
         ]
     ours = compare(table, weight="w", k=3).table["average_precision", "roc_auc", "brier"].row(0)
-    assert ours == pytest.approx(np.mean(expected, axis=0))
+    # Calibration moves the probabilities a little, and with two classes it keeps their order.
+    by_hand = np.mean(expected, axis=0)
+    assert ours[:2] == pytest.approx(by_hand[:2], abs=1e-9 if len(sizes) == 2 else 0.01)
+    assert ours[2] == pytest.approx(by_hand[2], abs=0.005)
 
 
 def test_each_folds_threshold_comes_from_the_other_folds(spy):
@@ -41,7 +44,7 @@ def test_each_folds_threshold_comes_from_the_other_folds(spy):
         expected.append([metrics.f1_score(*pair), metrics.balanced_accuracy_score(*pair)])
     ours = compare(table, model=spy, k=3).table["f1", "balanced_accuracy"].row(0)
     assert ours == pytest.approx(np.mean(expected, axis=0))
-    assert len(spy.calls) == 3
+    assert len({id(seen) for seen, _ in spy.calls}) == 3
 
 
 @pytest.mark.parametrize(
@@ -60,9 +63,15 @@ def test_a_remedy_balances_the_weighted_classes_unless_its_weights_undo_that(spy
 
 def test_strategies_with_their_weights_keep_the_probabilities_true():
     remedies = ["random_under", "random_under+weights", "local_case_control"]
-    table = compare(blobs(2850, 150), candidates=remedies).table
-    assert table["error", "warning"].null_count().row(0) == (4, 4)
-    brier = dict(table["remedy", "brier"].rows())
+    rows = blobs(2850, 150)
+    result = compare(rows, candidates=remedies)
+    assert result.table["error", "warning"].null_count().row(0) == (4, 4)
+    brier = {
+        remedy: metrics.brier_score_loss(
+            rows["y"], result.fit(remedy=remedy, calibrate=False).predict_proba(rows)[:, 1]
+        )
+        for remedy in ("none", *remedies)
+    }
     assert brier.pop("random_under") > 2 * brier["none"]
     # A hundred rows stand for thousands, so their weights are right but noisy.
     assert list(brier.values()) == pytest.approx([brier["none"]] * 3, rel=0.25)

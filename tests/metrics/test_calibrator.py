@@ -99,3 +99,9 @@ def test_a_pickle_is_small_and_predicts_the_same():
     stored = pickle.dumps(calibrator)
     assert len(stored) < 10_000
     assert (pickle.loads(stored).probabilities(x) == calibrator.probabilities(x)).all()
+
+
+def test_scores_too_small_for_a_normal_float_give_finite_probabilities():
+    scores = np.array([0, 1e-323, 3e-320, 1e-310, 0.2, 0.9] * 20)
+    calibrator = Calibrator.fit(scores, scores > 0.5, None, warn=print)
+    assert np.isfinite(calibrator.probabilities(scores)).all()

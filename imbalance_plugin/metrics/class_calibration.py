@@ -1,18 +1,13 @@
-"""Calibrate a classifier's probabilities on its out-of-fold scores."""
+"""Calibrate a score for each class, so that together they are probabilities that add up to 1."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from sklearn.isotonic import IsotonicRegression
 
-from imbalance_plugin.arrays import Floats, Ints, Labels
-from imbalance_plugin.errors import Caller, ImbalanceWarning
-from imbalance_plugin.estimators import containers
-from imbalance_plugin.estimators.fitting import class_scores
+from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.errors import Warn
 from imbalance_plugin.metrics.calibrator import Calibrator
 
 # Rounds of iterative proportional fitting. On four simulated classes that lie 1 to 4 standard
@@ -22,47 +17,34 @@ _SCALING_ROUNDS = 20
 _EPSILON = 1e-15
 
 
-def held_out_scores(
-    fit: Callable[[Ints], Any], table: Any, labels: Labels, folds: Iterable[tuple[Ints, Ints]]
-) -> Floats:
-    """Score each fold's test rows by a model that ``fit`` trains on its training rows.
-
-    A row has NaN if no fold tests it, or if its fold's training rows lack a class.
-    """
-    classes, codes = np.unique(labels, return_inverse=True)
-    scores = np.full((len(labels), len(classes)), np.nan)
-    with warnings.catch_warnings():  # The fit on all rows gives the same warnings.
-        warnings.simplefilter("ignore", ImbalanceWarning)
-        for train, test in folds:
-            if len(test) and len(np.unique(codes[train])) == len(classes):
-                scores[test] = class_scores(fit(train), containers.take(table, test), classes)
-    return scores
-
-
 class ClassCalibration:
     """One-vs-rest calibration: a monotone curve for each class, or a single one for two classes."""
 
     def __init__(
-        self, scores: Floats, labels: Labels, weights: Floats | None, *, isotonic: bool
+        self,
+        scores: Floats,
+        actual: Ints,
+        weights: Floats | None,
+        warn: Warn,
+        *,
+        isotonic: bool = False,
     ) -> None:
-        classes = np.unique(labels)
+        """Learn from held-out rows. ``actual`` has the column of ``scores`` of each row's class."""
+        classes = np.arange(scores.shape[1])
         # The calibrator resolves high scores best, so of two classes the minority is calibrated.
-        is_first_rare = 2 * np.count_nonzero(labels == classes[0]) < len(labels)
+        is_first_rare = 2 * np.count_nonzero(actual == 0) < len(actual)
         columns = [0 if is_first_rare else 1] if len(classes) == 2 else range(len(classes))
         self._curves: dict[int, Callable[[Floats], Floats]] = {}
-        with Caller.find().gathering() as warn:
-            for column in columns:
-                rows = scores[:, column], labels == classes[column], weights
-                self._curves[column] = (
-                    IsotonicRegression(out_of_bounds="clip").fit(*rows).predict
-                    if isotonic
-                    else Calibrator.fit(*rows, warn).probabilities
-                )
+        for column in columns:
+            rows = scores[:, column], actual == column, weights
+            self._curves[column] = (
+                _isotonic_curve(*rows) if isotonic else Calibrator.fit(*rows, warn).probabilities
+            )
         # One-vs-rest probabilities do not add up to 1, and normalizing them shifts the class
         # shares. A factor for each class restores those shares.
         self._factors = np.ones(len(classes))
         if len(classes) > 2:
-            shares = np.average(labels[:, None] == classes, axis=0, weights=weights)
+            shares = np.average(actual[:, None] == classes, axis=0, weights=weights)
             one_vs_rest = self._one_vs_rest(scores)
             for _ in range(_SCALING_ROUNDS):
                 found = np.average(self._normalized(one_vs_rest), axis=0, weights=weights)
@@ -84,3 +66,12 @@ class ClassCalibration:
     def _normalized(self, probabilities: Floats) -> Floats:
         scaled = (probabilities + _EPSILON) * self._factors
         return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
+
+
+def _isotonic_curve(
+    scores: Floats, is_positive: Mask, weights: Floats | None
+) -> Callable[[Floats], Floats]:
+    from sklearn import isotonic  # The metrics do not load scikit-learn otherwise.
+
+    curve = isotonic.IsotonicRegression(out_of_bounds="clip").fit(scores, is_positive, weights)
+    return curve.predict  # type: ignore[no-any-return]

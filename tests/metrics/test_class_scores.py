@@ -1,0 +1,137 @@
+"""A score for each class, and the positive class when none is named."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from scipy import special
+from sklearn import metrics
+
+import imbalance_plugin as imb
+from tests.tables import blobs, collect, refused, warned
+
+LABELS = ["ant", "bee", "cat", "dog"]
+COLUMNS = {label: f"p_{label}" for label in reversed(LABELS)}
+FIGURES = ["average_precision", "roc_auc", "brier"]
+
+
+def scored(rows, seed=0, shares=(0.7, 0.2, 0.07, 0.03)):
+    """Rows with their true probabilities, both as an Array and as a column for each class."""
+    rng = np.random.default_rng(seed)
+    codes = rng.choice(len(shares), rows, p=shares)
+    signals = rng.normal(size=(rows, len(shares))) + 1.5 * (codes[:, None] == range(len(shares)))
+    chances = special.softmax(1.5 * signals + np.log(shares), axis=1)
+    if len(shares) != len(LABELS):
+        return pl.DataFrame({"y": codes, "p": chances})
+    columns = {f"p_{label}": chances[:, at] for at, label in enumerate(LABELS)}
+    labels = pl.Series(np.array(LABELS)[codes], dtype=pl.Enum(LABELS[::-1]))
+    return pl.DataFrame({"y": labels, "p": chances, **columns, "w": rng.uniform(1, 3, rows)})
+
+
+def by_scikit_learn(rows, weights=None):
+    y, p, weighted = rows["y"].to_numpy(), rows["p"].to_numpy(), {"sample_weight": weights}
+    return [
+        metrics.average_precision_score(y[:, None] == np.unique(y), p, **weighted),
+        metrics.roc_auc_score(y, p, multi_class="ovr", **weighted),
+        metrics.brier_score_loss(y, p, **weighted),
+        metrics.log_loss(y, p, **weighted),
+    ]
+
+
+@pytest.mark.parametrize("score", ["p", COLUMNS], ids=["array", "dict"])
+def test_the_figures_are_those_of_scikit_learn(frame, score):
+    rows = scored(600).with_columns(half=pl.int_range(600) % 2)
+    found = collect(frame(rows).imbalance.metrics("y", score=score, weight="w", by="half"))
+    for half, *figures in found.rows():
+        own = rows.filter(half=half)
+        assert figures == pytest.approx(by_scikit_learn(own, own["w"]))
+
+
+def test_two_classes_give_the_brier_score_of_one():
+    rows = scored(300, shares=(0.8, 0.2))
+    one = rows.select("y", p=pl.col("p").arr.get(1)).imbalance.metrics("y", score="p")
+    both = rows.imbalance.metrics("y", score="p")
+    assert_frame_equal(both.drop("average_precision"), one.drop("average_precision"))
+
+
+@pytest.mark.parametrize("shares", [(0.7, 0.2, 0.07, 0.03), (0.58, 0.3, *[0.02] * 6)])
+def test_the_intervals_cover_and_are_not_much_wider_than_needed(shares):
+    truth = by_scikit_learn(scored(100_000, 1, shares))
+    rows = scored(200 * 500, 2, shares).with_columns(sample=pl.int_range(200 * 500) // 500)
+    found = rows.imbalance.metrics("y", score="p", by="sample", group=False, intervals=True)
+    for name, true in zip(FIGURES, truth, strict=False):
+        low, high = found[f"{name}_low"], found[f"{name}_high"]
+        assert ((low <= true) & (true <= high)).mean() > 0.92, name
+        assert (high - low).mean() < 1.7 * 2 * 1.96 * found[name].std(), name
+
+
+def test_copies_in_a_group_do_not_narrow_the_intervals():
+    rows = scored(400).with_row_index("unit")
+    once = rows.imbalance.metrics("y", score="p", group=False, intervals=True)
+    copied = pl.concat([rows] * 6).imbalance.metrics("y", score="p", intervals=True, group="unit")
+    for name in FIGURES:
+        widths = [(each[f"{name}_high"] - each[f"{name}_low"]).item() for each in (once, copied)]
+        assert widths[1] == pytest.approx(widths[0], rel=0.3)
+
+
+def test_calibration_has_the_bins_of_each_class(frame):
+    rows = scored(500)
+    found = collect(frame(rows).imbalance.calibration("y", COLUMNS, n_bins=4))
+    assert found["y"].unique(maintain_order=True).to_list() == LABELS
+    alone = rows.imbalance.calibration("y", "p_cat", positive="cat", n_bins=4)
+    assert_frame_equal(found.filter(y="cat").drop("y"), alone)
+
+
+def test_probabilities_come_back_true_in_the_form_that_they_came_in(frame):
+    def inflated(rows):
+        odds = rows["p"].to_numpy() * [1, 3, 10, 25]
+        odds /= odds.sum(axis=1, keepdims=True)
+        return pl.DataFrame(
+            {"y": rows["y"], "p": odds, **{f"p_{n}": odds[:, i] for i, n in enumerate(LABELS)}}
+        )
+
+    true, known = scored(3000, 1), inflated(scored(3000))
+    new = frame(inflated(true).drop("y"))
+    together = collect(new.imbalance.with_probability("y", "p", fit_on=known))["probability"]
+    assert together.arr.sum().to_numpy() == pytest.approx(1)
+    assert np.abs(together.to_numpy() - true["p"].to_numpy()).mean() < 0.03
+    apart = collect(new.imbalance.with_probability("y", COLUMNS, fit_on=known))
+    assert apart["probability_bee"].to_numpy() == pytest.approx(
+        together.arr.get(1).to_numpy(), abs=1e-3
+    )
+    gappy = known.head(2).with_columns(p_cat=pl.Series([None, 0.1]))
+    with warned("null_predictions"):
+        found = gappy.imbalance.with_probability("y", COLUMNS, fit_on=known)
+    assert found["probability_ant"].is_null().to_list() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (scored(300).filter(pl.col("y") != "dog"), {"score": "p"}, "which score is whose"),
+        (scored(300), {"score": {"ant": "p_ant", "bee": "p_bee"}}, "no column for the label 'cat'"),
+        (scored(300), {"score": "p", "positive": "cat"}, "leave out positive="),
+        (scored(300), {"score": {"ant": "p_ant"}}, "two or more classes"),
+    ],
+)
+def test_mistakes_are_explained(rows, options, message):
+    with pytest.raises(imb.ImbalanceError, match=message):
+        rows.imbalance.metrics("y", **options)
+
+
+def test_a_class_that_no_row_has_is_left_out_of_the_means():
+    rows = scored(400).filter(pl.col("y") != "dog")
+    each = [metrics.roc_auc_score(rows["y"] == n, rows[f"p_{n}"]) for n in LABELS[:3]]
+    found = rows.imbalance.metrics("y", score=COLUMNS, intervals=True).row(0, named=True)
+    assert found["roc_auc_low"] < found["roc_auc"] == pytest.approx(np.mean(each))
+
+
+@pytest.mark.parametrize("labels", [("NO", "YES"), ("YES", "NO")])
+def test_metrics_and_compare_take_the_same_class_as_positive(labels):
+    table = blobs(240, 60).with_columns(pl.col("y").replace_strict(dict(enumerate(labels))))
+    result = table.imbalance.compare("y", model="logistic_regression", candidates=[], k=2, seed=0)
+    assert result.fit().positive == labels[1]
+    found = result.predictions.imbalance.metrics("y", score="score", by="fold")
+    assert found["average_precision"].mean() == pytest.approx(result.table["average_precision"][0])
+    with refused("falling_scores"):
+        result.predictions.with_columns(-pl.col("score")).imbalance.metrics("y", score="score")
