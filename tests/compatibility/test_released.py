@@ -39,13 +39,13 @@ def assert_holds(new, old, path):
         assert new == (pytest.approx(old) if isinstance(old, float) else old), path
 
 
-def allow_narrower_intervals(content):
-    """Intervals are built on Wilson's, which is a little narrower than the exact one of 0.3.0."""
+def allow_other_intervals(content):
+    """Let each end move by a tenth of the width, since 0.3.0 did not use Wilson's interval."""
     for key, value in content.items() if isinstance(content, dict) else enumerate(content):
         if str(key).endswith("interval"):
-            content[key] = pytest.approx(value, rel=0.1, abs=0.02)
+            content[key] = pytest.approx(value, abs=0.1 * (value[1] - value[0]))
         elif isinstance(value, dict | list):
-            allow_narrower_intervals(value)
+            allow_other_intervals(value)
 
 
 @pytest.fixture(params=COMMITS)
@@ -123,7 +123,7 @@ def test_report_json_keeps_each_released_key_and_value(release):
     new["findings"] = [each for each in new["findings"] if each["code"] in known]
     for finding in new["findings"]:
         finding["repeats"] = finding["repeats"] if finding["repeats"] in known else None
-    allow_narrower_intervals(old)
+    allow_other_intervals(old)
     # Sentences may be reworded. Programs read the codes and the numbers.
     for content in (old, new):
         for finding in content["findings"]:
