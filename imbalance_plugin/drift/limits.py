@@ -53,6 +53,7 @@ class ControlLimits:
     ) -> None:
         self.statistics, self._clock = statistics, history.clock
         self.scales = [each.scale(history) for each in statistics]
+        self._per_day = self._clock.periods_a_day if self._clock else 1
         span = history.span
         self._starts, rows = history.starts[span], history.rows[span]
         self._typical_rows, self._all_rows = float(np.median(rows)), float(rows.sum())
@@ -62,37 +63,41 @@ class ControlLimits:
         pairs = zip(self.scales, self._past, strict=True)
         scaled = np.array([scale.forward(line) for scale, line in pairs])
 
+        residuals, adjusted = self._decompose(scaled)
+        self._set_spreads(residuals / self._widening(rows))
+
+        latest = _filled(adjusted)[:, -1]
+        allowed = self._allowed(rows[-1], np.full(len(latest), rows[-1]))
+        gaps = latest - self._levels[:, -1]
+        self.has_changed = accepts_latest & ((gaps < -allowed[0] / 2) | (gaps > allowed[1] / 2))
+        self.knows_latest = np.isfinite(scaled[:, -1])
+        self._latest = np.where(self.has_changed, latest, self._levels[:, -1])
+
+    def _decompose(self, scaled: Floats) -> tuple[Floats, Floats]:
+        """Fit the trend, season and levels. Return the residuals, and the adjusted figures."""
         self._slopes = _trend(scaled, self._starts)
         scaled = scaled - np.outer(self._slopes, self._starts - self._starts[-1])
-        per_day = self._clock.periods_a_day if self._clock else 1
-        window = max(_LEVEL_PERIODS, _WEEK * min(per_day, 24) | 1)
+        window = max(_LEVEL_PERIODS, _WEEK * min(self._per_day, 24) | 1)
         noise = np.maximum(self._floors / 3, self._deviations / math.sqrt(self._typical_rows))
         self._cycles = self._slots(self._starts)
         self._chosen, self._seasons, fitted, held_out = _seasons(
             scaled - _running_medians(scaled, window), self._cycles, noise
         )
         self._levels = _running_medians(scaled - fitted, window)
-        residuals = _residuals(scaled - held_out, self._levels, window) / self._widening(rows)
-        days = len(np.unique(self._starts // DAY)) if per_day > 1 else len(rows)
-        wider = _WIDER_IF_BRIEF if days < _BRIEF_DAYS else 1
+        return _residuals(scaled - held_out, self._levels, window), scaled - fitted
+
+    def _set_spreads(self, residuals: Floats) -> None:
+        statistics, is_daily = self.statistics, self._per_day == 1
+        days = len(self._starts if is_daily else np.unique(self._starts // DAY))
+        is_brief = days < _BRIEF_DAYS
+        sides = [_spreads(statistics, each, self._floors) for each in (-residuals, residuals)]
+        self._spreads = np.array(sides) * (_WIDER_IF_BRIEF if is_brief else 1)
+        self._design_effect = _design_effect(statistics, self._past, residuals, self._typical_rows)
         # The hours of a day share its weather, so a few days do not show what each hour may be.
         # Nor do four weeks for an amount: held to its hour, it stopped 7% of the flights' hours.
         self._keeps_to_season = np.array(
-            [
-                per_day == 1 or each.column is None or (wider == 1 and not each.is_amount)
-                for each in statistics
-            ]
+            [is_daily or x.column is None or not (is_brief or x.is_amount) for x in statistics]
         )
-        self._design_effect = _design_effect(statistics, self._past, residuals, self._typical_rows)
-        sides = [_spreads(statistics, each, self._floors) for each in (-residuals, residuals)]
-        self._spreads = wider * np.array(sides)
-
-        latest = _filled(scaled - fitted)[:, -1]
-        allowed = self._allowed(rows[-1], np.full(len(latest), rows[-1]))
-        gaps = latest - self._levels[:, -1]
-        self.has_changed = accepts_latest & ((gaps < -allowed[0] / 2) | (gaps > allowed[1] / 2))
-        self.knows_latest = np.isfinite(scaled[:, -1])
-        self._latest = np.where(self.has_changed, latest, self._levels[:, -1])
 
     def excesses(
         self, figures: Floats, starts: Sequence[float], rows: float, support: Floats
