@@ -3,7 +3,7 @@
     python benchmarks/correction_pairs.py
 
 Each column of the sample is distributed as in the population, or nearly so. The bias is the error
-in the mean of an outcome that the weights never see, averaged over 20 draws. A profile holds no
+in the mean of an outcome that the weights never see, averaged over 5 draws. A profile holds no
 rows, so weights to it match single columns only.
 """
 
@@ -15,7 +15,7 @@ from slice_tables import features
 
 import imbalance_plugin as imb
 
-DRAWS, ROWS = 20, 20_000
+DRAWS, ROWS = 5, 20_000
 x, y, channel = map(pl.col, ("x", "y", "channel"))
 
 # The term that raises the outcome, and lowers the log odds of being drawn.

@@ -18,7 +18,7 @@ import polars as pl
 
 import imbalance_plugin as imb
 
-NIGHTS, DAYS = int(os.environ.get("NIGHTS", 10)), 28
+NIGHTS, DAYS = int(os.environ.get("NIGHTS", 4)), 28
 SOURCES, COUNTRIES = ["web", "app", "shop", "phone"], ["FR", "DE", "PL"]
 amount, product = pl.col("amount"), pl.col("product")
 

@@ -1,6 +1,6 @@
 """How fast, how sensitive and how honest is the search for slices?
 
-    python benchmarks/slices.py [speed scale planted noise corpus coverage]
+    python benchmarks/slices.py [speed scale planted rare noise corpus coverage]
 
 `speed` runs sliceline in the Python that SLICELINE_PYTHON names, which needs sliceline, pandas and
 pyarrow. TABLES sets how many tables each row of a simulation has. Times are CPU seconds.
@@ -111,6 +111,15 @@ def found_first():
         print(f"{name}: first in {hits} of {TABLES}, and a further slice in {extra}", flush=True)
 
 
+def lower_rates():
+    """The same pair has fewer marked rows to show for itself in a rarer class."""
+    for rate in (0.02, 0.01):
+        tables = (planted(20_000, seed, PAIR, rate=rate) for seed in range(TABLES // 2))
+        firsts = ((table, table.imbalance.slices("bad", n=1)["slice"]) for table in tables)
+        hits = sum(overlap(table, sql, PAIR) > 0.5 for table, found in firsts for sql in found)
+        print(f"A rate of {rate:.0%} elsewhere: first in {hits} of {TABLES // 2}", flush=True)
+
+
 def false_alarms():
     calls = {
         "independent rows": lambda seed: noise(5000, seed).imbalance.slices("bad"),
@@ -162,6 +171,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", imb.ImbalanceWarning)
     print_machine()
     jobs = {"scale": scale, "speed": speed, "planted": found_first, "noise": false_alarms}
-    for name, job in (jobs | {"corpus": corpus, "coverage": coverage}).items():
+    for name, job in (jobs | {"rare": lower_rates, "corpus": corpus, "coverage": coverage}).items():
         if chosen(name):
             job()

@@ -88,7 +88,11 @@ def plot(
         bars = bars.encode(yOffset="basis:N") if weights else bars
         text = alt.Text(f"{drawn}:Q", format=".3~p")
         figures = bars.mark_text(align="left", dx=4).encode(text=text)
-        bars = bars.encode(color=alt.Color("basis:N", title=None)) if weights else bars
+        bars = (
+            bars.encode(color=alt.Color("basis:N", title=None).legend(orient="top"))
+            if weights
+            else bars
+        )
         chart = (bars + figures).properties(width=_WIDTH)
     if not segments and not time:
         return cast("LayerChart", chart)

@@ -58,8 +58,8 @@ class ClassSlice(Check):
             subject.shared(crowds_of),
         )
         for each in search.slices(wanted[-_SEARCHED_CLASSES:]):
-            if len(columns := each.slice.columns) == 1 and columns[0] in segments:
-                continue  # That is for segment_label_rate to report.
+            if each.slice.columns in ([name] for name in (*segments, subject.options.time)):
+                continue  # That is for segment_label_rate or label_drift to report.
             label, of_what = labels[each.stratum], " by weight" if subject.weights else ""
             yield Finding(
                 severity="info",
