@@ -58,7 +58,8 @@ class ClassSlice(Check):
             subject.shared(crowds_of),
         )
         for each in search.slices(wanted[-_SEARCHED_CLASSES:]):
-            if each.slice.columns in ([name] for name in (*segments, subject.options.time)):
+            first, *others = each.slice.columns
+            if not others and first in (*segments, subject.options.time):
                 continue  # That is for segment_label_rate or label_drift to report.
             label, of_what = labels[each.stratum], " by weight" if subject.weights else ""
             yield Finding(
