@@ -8,6 +8,7 @@ import inspect
 import pickle
 import pkgutil
 import re
+from collections import Counter
 from pathlib import Path
 
 import imbalance_plugin as imb
@@ -102,6 +103,15 @@ def test_each_method_of_the_namespace_has_an_example():
     for owner in (imb.Imbalance, imb.ImbalanceExpr):
         for name, method in inspect.getmembers(owner, inspect.isfunction):
             assert name.startswith("_") or ">>>" in method.__doc__, name
+
+
+def test_no_two_classes_share_a_name():
+    files = Path(imb.__file__).parent.rglob("*.py")
+    names = Counter(
+        name for file in files for name in re.findall(r"(?m)^class (\w+)", file.read_text("utf-8"))
+    )
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class SliceCandidate:
     """A slice whose marker is above the rest's, if its ``direction`` is 1, or else below.
 
     ``statistic`` is its G statistic against the rest, and ``merit`` is what it is ranked by.
@@ -73,7 +73,7 @@ class Candidate:
         return Slice(tuple(sorted(conditions, key=lambda each: each.test == "range")))
 
 
-class Scan:
+class SliceScan:
     """The counts of one marker in the bins of all columns."""
 
     def __init__(self, columns: Sequence[BinnedColumn], marker: Marker, wanted: Sequence[int]):
@@ -86,7 +86,7 @@ class Scan:
         # The share of the table that a marked row and an unmarked one stand for.
         self._row_shares = np.array([share, 1 - share]) / self._totals
 
-    def singles(self) -> list[Candidate]:
+    def singles(self) -> list[SliceCandidate]:
         """Return the best ranges of each column, or its most unusual levels, in each direction."""
         found = []
         for at, (column, counts) in enumerate(zip(self._columns, self._counts, strict=True)):
@@ -104,10 +104,10 @@ class Scan:
                 firsts = np.sort(np.unique(families[places], return_index=True)[1])
                 for place in places[firsts[:_LEVELS_A_COLUMN]]:
                     parts, statistic = (Part.of(column, runs, place),), float(statistics[place])
-                    found.append(Candidate(parts, direction, statistic, statistic))
+                    found.append(SliceCandidate(parts, direction, statistic, statistic))
         return found
 
-    def pairs(self) -> list[Candidate]:
+    def pairs(self) -> list[SliceCandidate]:
         """Return the best slices on two columns. On a wide table, call `singles` first."""
         pairs = self._column_pairs()
         coarse = {at: self._coarse(at) for at in set(itertools.chain(*pairs))}
@@ -181,7 +181,7 @@ class Scan:
         alone = fine.totals(self._counts[at])
         return _CoarseColumn(column, coarse_bins[column.codes], len(edges) - 1, merged, fine, alone)
 
-    def _seeds(self, a: _CoarseColumn, b: _CoarseColumn) -> Iterator[tuple[float, Candidate]]:
+    def _seeds(self, a: _CoarseColumn, b: _CoarseColumn) -> Iterator[tuple[float, SliceCandidate]]:
         """Yield the best coarse slices of two columns in each direction, with their scores."""
         cells = self._count(a.codes * b.bins + b.codes, a.bins * b.bins).reshape(2, a.bins, b.bins)
         inside = a.runs.totals(b.runs.totals(cells).swapaxes(1, 2)).swapaxes(1, 2)
@@ -201,7 +201,7 @@ class Scan:
                 best = np.where(is_open, net, -np.inf).argmax()
                 row, other = rows[best], others[best]
                 parts = Part.of(a.column, a.fine, row), Part.of(b.column, b.fine, other)
-                yield float(net[best]), Candidate(parts, direction)
+                yield float(net[best]), SliceCandidate(parts, direction)
                 # One that shared bins with this would be improved into the same slice.
                 is_open &= a.fine.apart_from(row)[rows] & b.fine.apart_from(other)[others]
 
@@ -217,7 +217,7 @@ class Scan:
         signs = np.sign(signs) * (np.abs(signs) == len(wholes))
         return np.asarray(len(wholes) / inverses), signs * self._has_fit_size(inside, signs)
 
-    def _improved(self, seed: Candidate) -> Candidate:
+    def _improved(self, seed: SliceCandidate) -> SliceCandidate:
         """Hold one condition, move an end of the other to where it is best, and swap."""
         held, free = seed.parts
         codes = held.column.codes.astype(np.int64) * free.column.bins + free.column.codes
@@ -245,7 +245,7 @@ class Scan:
         parts = (held, free) if held.column is seed.parts[0].column else (free, held)
         statistic = float(g_statistic(*inside, *self._totals))
         merit = self._pair_merit(inside, alone, seed.direction)
-        return Candidate(parts, seed.direction, statistic, merit)
+        return SliceCandidate(parts, seed.direction, statistic, merit)
 
     def _pair_merit(self, inside: Floats, parts: Sequence[Floats], direction: int) -> float:
         """Return a pair's statistic, less what its parts show where only one of them holds.

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
-from imbalance_plugin.slices.candidates import Candidate, Part
+from imbalance_plugin.slices.candidates import SliceCandidate, Part
 from imbalance_plugin.slices.significance import Marker
 
 _ROUNDS = 3  # Rounds of backfitting after each new slice. Each starts from the fit before it.
@@ -39,7 +39,7 @@ class Explanation:
         self._terms: list[_Term] = []
         self._expected: Floats | None = self._mass * self._rate
 
-    def add(self, candidate: Candidate) -> None:
+    def add(self, candidate: SliceCandidate) -> None:
         """Explain a slice's rows, and the slope that leads up to each of its ranges."""
         for part in candidate.parts:
             column = part.column

@@ -60,7 +60,7 @@ def slices(
     group: GroupOption,
     n: int,
 ) -> pl.DataFrame:
-    options = _Options(features, kinds, weight, group, whole_number("n", n), Caller.find())
+    options = _SliceOptions(features, kinds, weight, group, whole_number("n", n), Caller.find())
     if reference is not None:
         if positive is not None or isinstance(target, pl.Expr):
             raise ImbalanceError(
@@ -79,7 +79,7 @@ def slices(
 
 
 @dataclass(frozen=True)
-class _Options:
+class _SliceOptions:
     """The options that all three forms of the call share, as they were given."""
 
     features: Features | None
@@ -114,7 +114,7 @@ class _Options:
         )
 
 
-def _of_classes(table: Table, target: str, positive: Any, options: _Options) -> pl.DataFrame:
+def _of_classes(table: Table, target: str, positive: Any, options: _SliceOptions) -> pl.DataFrame:
     target = labels.label_column(table.schema, target)
     strata, _ = table.once(count_strata, (target,))
     classes = strata.keys.to_series().drop_nulls()
@@ -148,7 +148,7 @@ def _of_classes(table: Table, target: str, positive: Any, options: _Options) -> 
 
 
 def _of_expression(
-    frame: AnyFrame, marker: pl.Expr, positive: Any, options: _Options
+    frame: AnyFrame, marker: pl.Expr, positive: Any, options: _SliceOptions
 ) -> pl.DataFrame:
     schema = frame.collect_schema()
     if positive is not None:
@@ -179,7 +179,7 @@ def _default_weight(
 
 
 def _against_reference(
-    table: Table, target: str | None, reference: object, options: _Options
+    table: Table, target: str | None, reference: object, options: _SliceOptions
 ) -> pl.DataFrame:
     if isinstance(reference, Profile):
         raise ImbalanceError(

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.slices.binning import BinnedColumn
-from imbalance_plugin.slices.candidates import Candidate, Scan
+from imbalance_plugin.slices.candidates import SliceCandidate, SliceScan
 from imbalance_plugin.slices.conditions import Slice
 from imbalance_plugin.slices.redundancy import Explanation
 from imbalance_plugin.slices.significance import Marker, log_p_value
@@ -88,7 +88,7 @@ def find_slices(
     columns = [each for each in columns if len(each.runs) and each.sizes.max() < len(each.codes)]
     if not columns or marker.marked.all() or not marker.marked.any():
         return []
-    scan = Scan(columns, marker, wanted)
+    scan = SliceScan(columns, marker, wanted)
     singles = scan.singles()
     candidates = [*(singles if 1 in widths else ()), *(scan.pairs() if 2 in widths else ())]
     tests = _Tests(len(columns), searches)
@@ -118,7 +118,7 @@ def find_slices(
     return found
 
 
-def _surprise(candidate: Candidate, rows: Mask, explanation: Explanation) -> float:
+def _surprise(candidate: SliceCandidate, rows: Mask, explanation: Explanation) -> float:
     """Return a slice's statistic given the earlier slices, or 0 if they leave it little to say."""
     surprise = explanation.surprise(rows, candidate.direction)
     parts = candidate.parts if len(candidate.parts) > 1 else ()
@@ -141,19 +141,19 @@ class _Tests:
     columns: int
     searches: int
 
-    def cost(self, candidate: Candidate) -> float:
+    def cost(self, candidate: SliceCandidate) -> float:
         """Return the logarithm of the p-value's factor. Singles and pairs each get half of it."""
         choices = math.comb(self.columns, len(candidate.parts)) * min(self.columns, 2)
         return math.log(choices * self.searches) + sum(part.cost for part in candidate.parts)
 
-    def is_significant(self, candidate: Candidate, statistic: float) -> bool:
+    def is_significant(self, candidate: SliceCandidate, statistic: float) -> bool:
         return log_p_value(statistic) + self.cost(candidate) <= LOG_ALPHA
 
-    def merit(self, candidate: Candidate) -> float:
+    def merit(self, candidate: SliceCandidate) -> float:
         """Return a candidate's merit, less what so large a choice gains by luck."""
         return candidate.merit - 2 * self.cost(candidate)
 
-    def beats_its_parts(self, candidate: Candidate, rows: Mask, marker: Marker) -> bool:
+    def beats_its_parts(self, candidate: SliceCandidate, rows: Mask, marker: Marker) -> bool:
         """Return whether each condition of a pair matters among the rows of the other."""
         if len(candidate.parts) == 1:
             return True

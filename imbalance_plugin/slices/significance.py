@@ -24,7 +24,7 @@ _TINY = 1e-12  # It stands for 0 in a logarithm or a divisor.
 
 
 @dataclass(frozen=True)
-class Clustering:
+class SampleClustering:
     """The design ``effect`` of related rows on one figure, and its degrees of ``freedom``."""
 
     effect: float = 1.0
@@ -93,7 +93,7 @@ class Marker:
 
         # A row moves the difference by its leverage times its residual.
         leverages = np.repeat([-sides[1], sides[0]], 2) / total
-        effect, clustering = 1.0, Clustering()
+        effect, clustering = 1.0, SampleClustering()
         if self.relative_weights is not None:
             squares = np.bincount(cells, mass * mass, 4)
             residuals = np.tile([-marks[1], marks[0]], 2) / total
@@ -114,7 +114,7 @@ class Marker:
         statistic = float(g_statistic(hits, rows - hits, all_hits, all_rows - all_hits))
         return Outcome(clustering.as_normal(statistic), effect)
 
-    def clustering(self, leverages: Floats, residuals: Floats) -> Clustering:
+    def clustering(self, leverages: Floats, residuals: Floats) -> SampleClustering:
         """Return the design effect of the groups on the sum of ``leverages * residuals``.
 
         It is the larger of two estimates. The intraclass correlation gives one even where no row
@@ -130,10 +130,10 @@ class Marker:
             by_sandwich.sum() / max((influences**2).sum(), _TINY),
         )
         if effect <= 1 + _TINY:
-            return Clustering()
+            return SampleClustering()
         # Satterthwaite's approximation. Only the part of the variance that groups add is uncertain.
         groups = effective_size(by_correlation.sum(), (by_correlation**2).sum())
-        return Clustering(float(effect), float(max(groups - 1, 0) / (1 - 1 / effect) ** 2))
+        return SampleClustering(float(effect), float(max(groups - 1, 0) / (1 - 1 / effect) ** 2))
 
 
 def g_statistic(hits: Any, misses: Any, all_hits: Any, all_misses: Any) -> Array:
