@@ -31,6 +31,7 @@ from imbalance_plugin.drift.statistic import Cause, Statistic, Violation, Wordin
 from imbalance_plugin.drift.statistics.duplicates import RepeatedRows, Repeats, Twins
 from imbalance_plugin.drift.statistics.levels import NewValues
 from imbalance_plugin.drift.statistics.missing import Nulls
+from imbalance_plugin.drift.statistics.numbers import Zeros
 from imbalance_plugin.drift.statistics.relations import ClassMean, Pair
 from imbalance_plugin.drift.statistics.volume import RowCount
 from imbalance_plugin.drift.violations import (
@@ -134,7 +135,12 @@ def _as_one_sample(subject: Subject) -> Judgement:
     # A defect may be that of one whole group, which then counts as one row.
     columns = [*scan.summary.columns.values(), *known.columns.values()]
     group_size = max((each.clustering.group_size for each in columns), default=1)
-    effects = {x.column: group_size for x in statistics if x.column not in known.identifiers}
+    # An identifier's faults are those of single rows, but 0 may be the id of one ordinary group.
+    effects = {
+        each: group_size
+        for each in statistics
+        if each.column not in known.identifiers or isinstance(each, Zeros)
+    }
     found = find_violations(baseline, statistics, current, [()], effects) if known.rows else []
     return Judgement(
         baseline, statistics, current, found, Messages(baseline, _wording(subject), [None])

@@ -59,7 +59,7 @@ def find_violations(
     statistics: Sequence[Statistic],
     current: Measurements,
     spans: Sequence[Sequence[float]],
-    design_effects: Mapping[str | None, float] | None = None,
+    design_effects: Mapping[Statistic, float] | None = None,
 ) -> list[Violation]:
     """Judge each period of ``current``. ``spans`` has the starts of the parts that make it up."""
     figures = {each: each.current(current, history) for each in statistics}
@@ -74,7 +74,7 @@ def find_violations(
     limits = ControlLimits(history, statistics)
     now = np.array([figures[each] for each in statistics])
     support = np.array([current.support.get(each.basis, current.rows) for each in statistics])
-    effects = np.array([(design_effects or {}).get(each.column, 1.0) for each in statistics])
+    effects = np.array([(design_effects or {}).get(each, 1.0) for each in statistics])
     can_judge = np.isfinite(now) & (support >= [[each.fewest_rows] for each in statistics])
     can_judge &= ~_lags_behind_a_change(limits)[:, None]
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
-from imbalance_plugin.slices.candidates import SliceCandidate, Part
+from imbalance_plugin.slices.candidates import Part, SliceCandidate
 from imbalance_plugin.slices.significance import Marker
 
 _ROUNDS = 3  # Rounds of backfitting after each new slice. Each starts from the fit before it.
