@@ -37,12 +37,13 @@ from imbalance_plugin.estimators.sampler import reads_features
 from imbalance_plugin.resample.strategies.base import seeded_copy
 from imbalance_plugin.table.names import existing, series
 
-# A quarter of scikit-learn's 255 bins is faster, and leaves a small class more rows in each.
-_BINS = 63
+# Boosting gets scikit-learn's 255 bins if that leaves ten rows in each, and at least 63. With 63
+# throughout, it lost 0.04 in macro F1 on the diamonds of benchmarks/model_quality.py.
+_FEWEST_BINS, _MOST_BINS, _ROWS_A_BIN = 63, 255, 10
 # Each training row is encoded from nine tenths of the rows, so nearly as a new row will be.
 _ENCODING_FOLDS = 10
 # Boosting grows a tree for each class in each round. With more classes than this, it takes half as
-# many rounds of twice the step, which scored the same on the tables of benchmarks/model_quality.py.
+# many rounds of twice the step, and still matches the peer in benchmarks/model_quality.py.
 _MANY_CLASSES = 10
 
 
@@ -55,11 +56,12 @@ class _Binned(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Floats, y: Any = None) -> Self:
         self.edges_ = []
+        bins = min(max(len(X) // _ROWS_A_BIN, _FEWEST_BINS), _MOST_BINS)
         for column in X.T:
             values, counts = np.unique(column, return_counts=True)
             between = (values[:-1] + values[1:]) / 2  # An edge is no row's value.
-            if len(values) > _BINS:
-                places = counts.cumsum().searchsorted(np.arange(1, _BINS) * len(column) / _BINS)
+            if len(values) > bins:
+                places = counts.cumsum().searchsorted(np.arange(1, bins) * len(column) / bins)
                 between = between[np.unique(places.clip(max=len(between) - 1))]
             self.edges_.append(between)
         return self
@@ -101,12 +103,12 @@ class _MeansByLevel:
 
 MODELS = {
     "logistic_regression": LogisticRegression(max_iter=1000),
-    # Small trees and few bins suit a small class. Without the penalty, the leaves of a class with a
+    # Small trees suit a small class. Without the penalty, the leaves of a class with a
     # few rows take huge steps, and the model diverges.
     "gradient_boosting": make_pipeline(
         _Binned(),
         HistGradientBoostingClassifier(
-            max_leaf_nodes=15, max_bins=_BINS, l2_regularization=1, early_stopping=False
+            max_leaf_nodes=15, l2_regularization=1, early_stopping=False
         ),
     ),
     # Without the smoothing, a flag that one class never shows would overrule every other feature.
