@@ -37,6 +37,11 @@ _NEARLY_PERFECT = {"average_precision": 0.97, "roc_auc": 0.99}
 # A column is named if it matters this much, beside the one that matters most. A few are named.
 _LEAST_IMPORTANCE, _MOST_NAMED = 0.05, 5
 
+ABOUT_DROPPED = (
+    "A candidate was dropped once it could no longer turn out clearly better. Its scores are of "
+    "the first folds alone, so judge it by its gain."
+)
+
 
 class Results:
     def __init__(
@@ -123,6 +128,8 @@ def conclusion(results: Results, sizes: Mapping[Any, int]) -> tuple[Candidate | 
     )
     if not results.beats_guessing(winner):
         said.append("It is not clearly better than guessing: look for better features.")
+    if len(sizes) > 2 and smallest[1] < results.folds:
+        said.append("To merge the smallest classes, use pl.col(target).imbalance.lump(20).")
     if failed := len(results.outcomes) - len(scored) - len(results.dropped):
         said.append(f"{counted(failed, 'candidate')} could not be scored.")
     return winner, " ".join(said)

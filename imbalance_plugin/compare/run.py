@@ -28,6 +28,7 @@ from imbalance_plugin.compare.columns import ModelColumns
 from imbalance_plugin.compare.comparison import Comparison
 from imbalance_plugin.compare.latest import about_latest, order_column
 from imbalance_plugin.compare.results import (
+    ABOUT_DROPPED,
     Results,
     about_growth,
     about_importances,
@@ -184,6 +185,8 @@ def compare(
     outcomes = race.run()
     results = Results(outcomes, folds, metric, scoring.by_guessing(metric))
     winner, advice = conclusion(results, sizes)
+    if results.dropped:
+        notes.append(ABOUT_DROPPED)
     said, losses = [advice], pl.DataFrame(schema=importances.SCHEMA)
     if winner is not None and outcomes[winner].by_class:
         losses = importances.importances(race, winner, outcomes[winner], folding.seed)
