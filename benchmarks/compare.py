@@ -16,7 +16,7 @@ ALL_DEFAULTS = [
     *("class_weights", "random_over", "random_under", "smote", "borderline_smote"),
     *("naive_bayes", "robust_z", "isolation_forest", "autoencoder"),
 ]
-NOISE_RUNS = 20
+NOISE_RUNS = 10
 
 
 def timed(table, target="y", **options):
@@ -45,7 +45,7 @@ def speed():
 
 
 def classes():
-    """Compare on a real long tail: 48 species of animals that were trapped in a desert."""
+    """Compare on a real long tail: 46 species of animals that were trapped in a desert."""
     animals = read("ratdat", "complete").drop("genus", "species", "taxa").drop_nulls("species_id")
     print(timed(animals.sample(28_000, seed=0), "species_id")[0])
 
