@@ -62,7 +62,7 @@ from imbalance_plugin.options import fixed_seed, one_of, whole_number
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.related.resampled import by_anything, refuse_to_split
-from imbalance_plugin.split.gaps import Gap, gap_columns
+from imbalance_plugin.split.gaps import Gap, check_gap, gap_columns
 from imbalance_plugin.table.names import collected, series
 from imbalance_plugin.table.table import FrameTable
 
@@ -104,6 +104,7 @@ def compare(
     schema, caller = frame.collect_schema(), Caller.find()
     target = labels.label_column(schema, target)
     time = time_column(schema, time, target)
+    check_gap(schema, time, gap, [target])
     folding = Folding(grouping(schema, "group", group, target), time, fixed_seed(seed), gap)
     weighed_by = weight_column(schema, weight, target)
     set_aside = [*folding.columns, weighed_by]

@@ -253,6 +253,10 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         frame = containers.named_columns(frame, [*self.features, *self.folding.columns])
         target = unused_name(self.target, frame.columns)
         added = [label_series(target, labels)]
+        # A model meets rows as they come, whatever they weigh. Only weights that are the same
+        # throughout each class undo a sample of the classes, and so describe those rows.
+        if weights is not None and any(np.ptp(weights[labels == x]) for x in self.classes_):
+            weights = None
         if weights is not None:
             added.append(pl.Series(unused_name(WEIGHT, [*frame.columns, target]), weights))
         described = profile(

@@ -170,7 +170,7 @@ def _missing_classes(
     elif request.group:
         remedy = "Too few groups hold such a class. Use fewer parts, or collect more groups."
     else:
-        merge = "use fewer bins" if classes.bins else "merge such a class with another"
+        merge = "use fewer bins" if classes.bins else "merge the small classes with lump()"
         remedy = f"Collect more rows, ask for fewer or larger parts, or {merge}."
     return (
         f"Not every class of {listed(classes.targets)} reaches every part: "

@@ -148,7 +148,7 @@ HALVES = TABLE.with_columns(y=(ROW % 6 // 2).clip(0, ROW % 5) / 2)
 UNEVEN = HALVES.with_columns(pl.col("y").replace(0.5, 0.3))  # As if a mean had filled the gaps.
 # These count the values or report on them, whatever they are.
 TAKE_ANY_TARGET = ("audit", "check", "differences", "features", "plot_differences")
-TAKE_ANY_TARGET += ("distribution", "summary")
+TAKE_ANY_TARGET += ("distribution", "summary", "quarantine")
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name not in TAKE_ANY_TARGET])

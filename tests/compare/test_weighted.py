@@ -8,6 +8,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+import imbalance_plugin as imb
 from tests.compare.helpers import compare, rare_share, scores
 from tests.tables import blobs
 
@@ -98,3 +99,16 @@ def test_the_class_that_weighs_less_is_positive_whatever_the_rows():
 def test_the_scale_of_the_weights_does_not_matter():
     table = blobs(200, 50).with_columns(w=1 / 250)
     assert_frame_equal(scores(compare(table, weight="w")), scores(compare(table.drop("w"))))
+
+
+@pytest.mark.parametrize("name", ["w", "sample_weight"])
+def test_a_weighted_model_passes_its_own_held_out_rows(name):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=4000)
+    rows = pl.DataFrame({"x": x, name: np.exp(x), "y": rng.random(4000) < 0.3 + 0.2 * np.sign(x)})
+    options = {"model": "logistic_regression", "candidates": [], "weight": name, "seed": 0}
+    profile = rows.head(3000).imbalance.compare("y", **options).fit().profile_
+    held_out = rows.tail(1000).drop("y")
+    assert held_out.imbalance.check(reference=profile).equals(held_out)
+    with pytest.warns(imb.SamplingBiasWarning):
+        held_out.with_columns(pl.col("x") + 1).imbalance.check(reference=profile)
