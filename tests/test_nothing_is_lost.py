@@ -21,6 +21,7 @@ TABLE = (
 )
 ROW_STEPS = {
     "check": lambda rows: rows.imbalance.check("y"),
+    "quarantine": lambda rows: rows.imbalance.quarantine("y")[0],
     "split": lambda rows: rows.imbalance.split("y", seed=0)[0],
     "with_split": lambda rows: rows.imbalance.with_split(
         "y", {"a": 0.5, "b": 0.5}, key="id", seed=0

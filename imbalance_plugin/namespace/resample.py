@@ -116,7 +116,8 @@ class ResampleMethods(Methods[Frame]):
 
         Examples
         --------
-        >>> df = pl.DataFrame({"x": range(130), "y": ["a"] * 100 + ["b"] * 20 + ["c"] * 10})
+        >>> labels = ["a"] * 100 + ["b"] * 20 + ["c"] * 10
+        >>> df = pl.DataFrame({"x": [n**0.5 for n in range(130)], "y": labels})
         >>> grown = df.imbalance.resample("y", "smote", balance=0.5, seed=0)
         >>> grown.imbalance.distribution("y").select("y", "count").rows()
         [('a', 100), ('b', 50), ('c', 50)]

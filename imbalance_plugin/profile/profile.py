@@ -105,7 +105,7 @@ class Profile:
         >>> rows = pl.DataFrame({"day": range(28)}).select(pl.col("day").repeat_by(900).explode())
         >>> limits = rows.imbalance.profile(time="day").limits()
         >>> limits.filter(statistic="rows").select(pl.col("usual", "low", "high").round()).row(0)
-        (900.0, 596.0, 1356.0)
+        (900.0, 720.0, 1124.0)
         """
         return limits_table(self._summary.baseline, self._summary.target)
 

@@ -83,7 +83,7 @@ def test_a_sample_says_so_and_keeps_a_rare_class(frame, resize):
     assert by_code["minority_overlap"].evidence["rows"] == 12
     assert by_code["duplicate_rows"].evidence["count"] == pytest.approx(600, rel=0.15)
     assert "of the 6,612 labelled rows" in report.notes["target_proxy"][0]
-    assert "read a sample" in str(report)
+    assert "read a sample" in " ".join(str(report).split())
     assert report == table.imbalance.audit("y")
 
 

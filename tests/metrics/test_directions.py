@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from imbalance_plugin.compare.trials import METRICS
+from imbalance_plugin.compare.scoring import METRICS
 from imbalance_plugin.metrics.directions import DIRECTIONS
 
 
