@@ -50,17 +50,19 @@ def with_shares(table: pl.LazyFrame, counter: ClassCounter) -> pl.LazyFrame:
 
     count, has_label = pl.col("count"), pl.col("label").is_not_null()
     known_rows = pl.col("rows").sum() - count.filter(~has_label).sum()
-    weighted = {} if counter.weight is None else weighted_sums.shares(per_group)
-    added = [*limits, "count", "share", "ratio", *weighted]
+    added = [*limits, "count", "share", "ratio"]
+    if limits:
+        table = table.sort(*groups, "label", nulls_last=True)
+    if counter.weight is not None:
+        table = weighted_sums.with_shares(table, per_group)
+        added += weighted_sums.SHARES
     refuse_clash([*counter.groups.values(), counter.target], added)
     shares = (
-        table.with_columns(share=quotient(count, per_group(known_rows)), **weighted)
+        table.with_columns(share=quotient(count, per_group(known_rows)))
         .filter(has_label)
         .with_columns(ratio=per_group(count.max()) / count)
         .select(*groups, "label", *added)
     )
-    if limits:
-        shares = shares.sort(*groups, "label", nulls_last=True)
     return shares.rename({**counter.groups, "label": counter.target})
 
 
@@ -104,9 +106,8 @@ class ClassCounter:
             return counts
         if isinstance(frame, pl.DataFrame):
             return self._plan(frame)
-        return deferred(
-            step_name("distribution", self.target), counts.collect_schema(), self._plan, frame
-        )
+        schema = counts.drop("invalid", strict=False).collect_schema()
+        return deferred(step_name("distribution", self.target), schema, self._plan, frame)
 
     def counts(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Count some rows. The counts of several frames can be added up."""

@@ -15,6 +15,8 @@ from imbalance_plugin.stats.share_intervals import WeightSums, share_interval
 from imbalance_plugin.table.exact_sums import STREAMED_DIGITS
 from imbalance_plugin.table.names import quotient
 
+SHARES = ("weighted_share", "weighted_share_low", "weighted_share_high")
+
 
 def sums(weight: pl.Expr, is_counted: pl.Expr) -> dict[str, pl.Expr]:
     """Return the aggregations for one label: its ``total`` weight, and the sum of their squares.
@@ -36,27 +38,34 @@ def checked(counts: pl.DataFrame, name: str) -> pl.DataFrame:
     """Refuse invalid weights, and round the sums so that each run gives the same."""
     refuse_bad_weights(name, int(counts["invalid"].sum()))
     totals = pl.col("total", "total_squares", "whole", "whole_squares")
-    return counts.with_columns(totals.round_sig_figs(STREAMED_DIGITS))
+    return counts.drop("invalid").with_columns(totals.round_sig_figs(STREAMED_DIGITS))
 
 
-def shares(per_group: Callable[[pl.Expr], pl.Expr]) -> dict[str, pl.Expr]:
-    """Return each label's ``weighted_share`` of its group, and the two ends of its interval."""
-    part = WeightSums.named("total")
-    whole = WeightSums(per_group(pl.sum("whole")), per_group(pl.sum("whole_squares")))
-    rest = WeightSums((whole.total - part.total).clip(0), (whole.squares - part.squares).clip(0))
-    unseen_part, unseen_rest = (
-        pl.when(side.total > 0).then(side.effective_weight).otherwise(whole.effective_weight)
-        for side in (part, rest)
-    )
+def with_shares(counts: pl.LazyFrame, per_group: Callable[[pl.Expr], pl.Expr]) -> pl.LazyFrame:
+    """Add each label's ``weighted_share`` of its group, and the two ends of its interval."""
+    part, whole, rest = (WeightSums.named(name) for name in ("total", "whole", "rest"))
+
+    def unseen(side: WeightSums) -> pl.Expr:
+        return pl.when(side.total > 0).then(side.effective_weight).otherwise(whole.effective_weight)
+
     interval = share_interval(
         "weighted_share",
         part,
         rest,
-        unseen_part=unseen_part,
-        unseen_rest=unseen_rest,
+        unseen_part=pl.col("unseen_part"),
+        unseen_rest=pl.col("unseen_rest"),
         effect=pl.lit(1.0),
     )
-    return {"weighted_share": quotient(part.total, whole.total).fill_nan(None), **interval}
+    # In stages, since the interval repeats its inputs hundreds of times.
+    return (
+        counts.with_columns(per_group(pl.sum("whole")), per_group(pl.sum("whole_squares")))
+        .with_columns(
+            rest=(whole.total - part.total).clip(0),
+            rest_squares=(whole.squares - part.squares).clip(0),
+        )
+        .with_columns(unseen_part=unseen(part), unseen_rest=unseen(rest))
+        .with_columns(weighted_share=quotient(part.total, whole.total).fill_nan(None), **interval)
+    )
 
 
 def ratio() -> pl.Expr:
