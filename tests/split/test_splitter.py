@@ -174,7 +174,7 @@ def test_a_stable_id_has_the_same_fold_in_every_container():
 @pytest.mark.parametrize("random_state", [None, 0, np.random.RandomState(0)])
 def test_a_halving_search_takes_the_splitter(random_state):
     cv = Splitter(3, random_state=random_state)
-    search = HalvingGridSearchCV(LogisticRegression(), {"C": [1, 2]}, cv=cv, random_state=0)
+    search = HalvingGridSearchCV(LogisticRegression(), {"tol": [1e-3, 1e-4]}, cv=cv, random_state=0)
     assert search.fit(X["x0", "x1"].to_numpy(), Y.to_numpy()).n_splits_ == 3
 
 
