@@ -11,9 +11,10 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.columns.schema.times import as_datetime
 
-_MICROSECONDS_A_DAY = 86_400 * 10**6
+_MICROSECONDS_A_DAY = DAY * 10**6
 _DAYS_A_YEAR = 365.2425
 # With less history, some season has never been seen, and the place in the year is only a trend.
 # This leaves room for a year of monthly dates, which spans 334 days.

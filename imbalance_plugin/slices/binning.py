@@ -17,6 +17,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.dtypes import TEXT
+from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.slices.conditions import Condition
 
 FEWEST_ROWS = 5
@@ -30,7 +31,6 @@ _QUANTILE_ROWS = 10_000  # So many rows place a cut to within half a percentile.
 # Ranges with two ends are 25 times as many as the others, and must not use it all up.
 _SHARE_OF_MISSING, _SHARE_OF_TWO_ENDS = 0.1, 0.25
 _TICKS_A_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
-_DAY_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,7 @@ def _on_the_clock(cuts: pl.Series) -> pl.Series:
     """Lower times to the whole days, hours, minutes or seconds that still keep most apart."""
     dtype, ticks = cuts.dtype, cuts.to_physical()
     second = _TICKS_A_SECOND[getattr(dtype, "time_unit", "ns")]
-    steps = [_DAY_SECONDS * second, 3600 * second, 60 * second, second]
+    steps = [DAY * second, 3600 * second, 60 * second, second]
     if dtype == pl.Duration:  # Polars' SQL has no negative interval.
         ticks, steps = ticks.filter(ticks >= 0), [*steps, math.ceil(second / 10**6)]
     for step in steps:

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array, Floats
+from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.columns.schema.times import as_datetime
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.samples import CodedSample, comparable_values
@@ -33,7 +34,6 @@ _FADED, _LONGEST_MEMORY = 0.25, 0.1
 _MEMORIES_A_PERIOD = 16
 _FEWEST_PERIODS = 8
 _MOST_AXES, _MOST_FEATURES = 3, 64  # These only bound the time.
-_DAY = 86_400
 
 
 class RunsInTime(GroupSource):
@@ -88,9 +88,9 @@ class RunsInTime(GroupSource):
         if not (longest := min(wanted, (high - low) / _FEWEST_PERIODS)) > 0:
             return None
         # Powers of two keep days whole, and keep the periods the same as new rows arrive.
-        unit = _DAY if name in self.context.time_forms else 1
+        unit = DAY if name in self.context.time_forms else 1
         length = unit * 2.0 ** math.floor(math.log2(longest / unit))
-        span = _as_duration(length) if unit == _DAY else f"{length:,.0f}"
+        span = _as_duration(length) if unit == DAY else f"{length:,.0f}"
         shared, noun = f"are close in {name!r}", f"period of {span}"
         key = (axis // length).cast(pl.Int64, strict=False)
         grouping = Grouping(name, "period", key, shared, noun, is_ordered=True)
@@ -144,6 +144,6 @@ def _memories(correlations: Callable[[int], Floats], rows: int) -> Array:
 
 
 def _as_duration(seconds: float) -> str:
-    if seconds >= _DAY:
-        return "one day" if seconds == _DAY else f"{seconds / _DAY:,.0f} days"
+    if seconds >= DAY:
+        return "one day" if seconds == DAY else f"{seconds / DAY:,.0f} days"
     return f"{seconds / 3600:g} hours" if seconds >= 3600 else str(timedelta(seconds=seconds))
