@@ -2,30 +2,37 @@ site_name: imbalance-plugin
 theme: readthedocs
 
 nav:
-  - index.md
-  - tutorial.md
-  - columns.md
-  - auditing.md
-  - gate.md
-  - slices.md
-  - sampling-bias.md
-  - splitting.md
-  - splitting-by-time.md
-  - resampling.md
-  - sampling.md
-  - strategies.md
-  - weights.md
-  - metrics.md
-  - remedies.md
-  - many-classes.md
-  - scale.md
-  - dask.md
-  - plugins.md
-  - migrating.md
-  - codes.md
-  - performance.md
-  - architecture.md
-  - api.md
+  - Start:
+      - index.md
+      - tutorial.md
+  - Check data:
+      - auditing.md
+      - slices.md
+      - gate.md
+      - sampling-bias.md
+  - Split and sample:
+      - splitting.md
+      - splitting-by-time.md
+      - sampling.md
+  - Train and measure:
+      - remedies.md
+      - resampling.md
+      - strategies.md
+      - weights.md
+      - metrics.md
+      - many-classes.md
+  - Scale and extend:
+      - scale.md
+      - dask.md
+      - plugins.md
+      - migrating.md
+  - Reference:
+      - reference/columns.md
+      - reference/codes.md
+      - reference/api.md
+  - The project:
+      - performance.md
+      - architecture.md
 
 validation:
   omitted_files: warn

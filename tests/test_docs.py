@@ -13,7 +13,7 @@ import imbalance_plugin as imb
 from imbalance_plugin.errors import REFUSALS
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 # These files pair a code with its message before they warn.
 _MAKE_WARNINGS = ("assignment", "smote_family")
@@ -22,7 +22,9 @@ _MAKE_WARNINGS = ("assignment", "smote_family")
 @pytest.mark.slow
 @pytest.mark.usefixtures("fresh_registry")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_snippets_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -66,7 +68,7 @@ def warning_codes():
 
 
 def test_the_table_of_codes_has_each_code_with_its_kinds():
-    page = (ROOT / "docs" / "codes.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "codes.md").read_text("utf-8")
     rows = re.findall(r"^\| \[`(\w+)`\]\(.+?\) \| (.+?) \| .+ \| .+ \|$", page, re.MULTILINE)
     kinds = {
         "finding": set(imb.checks().filter(plugin="builtin_checks")["name"]),

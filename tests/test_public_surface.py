@@ -88,7 +88,7 @@ def test_names_and_signatures_are_the_pinned_ones():
 
 
 def test_each_public_name_is_in_the_api_reference():
-    page = (PINNED.parent.parent / "docs" / "api.md").read_text("utf-8")
+    page = (PINNED.parent.parent / "docs" / "reference" / "api.md").read_text("utf-8")
     shown = [line.rpartition(".")[2] for line in page.splitlines() if line.startswith(":::")]
     assert sorted(shown) == sorted(name for _, name, _ in public_names())
 

@@ -1,7 +1,7 @@
 """What the words in a column's name propose that it is. Only this package may import the module.
 
 A hint matters only where the values cannot tell: a customer number looks like any other number.
-docs/columns.md lists those places.
+docs/reference/columns.md lists those places.
 """
 
 from __future__ import annotations
