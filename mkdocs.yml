@@ -9,6 +9,7 @@ nav:
       - auditing.md
       - slices.md
       - gate.md
+      - running-a-gate.md
       - sampling-bias.md
   - Split and sample:
       - splitting.md
