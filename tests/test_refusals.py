@@ -199,7 +199,7 @@ def test_a_renamed_label_is_refused_and_a_class_that_the_part_lacks_is_not():
 
 @pytest.mark.parametrize("method", ["metrics", "thresholds", "best_threshold"])
 def test_scores_that_fall_with_the_default_class(method):
-    table = blobs(900, 100).with_columns(y=1 - pl.col("y"))
+    table = blobs(900, 100).with_columns(x0=-pl.col("x0"))
     call = getattr(table.imbalance, method)
     with refused("falling_scores"):
         call("y", score="x0")

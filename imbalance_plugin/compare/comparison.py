@@ -102,7 +102,8 @@ class Comparison:
         ``score_`` for each, the ``prediction``, and the target. The scores are calibrated, as those
         of `fit` are, so a threshold that is chosen on them holds for the fitted model. A row that a
         candidate was not tested on has null for its fold and scores. If rows are related,
-        ``imb_group`` numbers their groups, and the metrics' intervals count those.
+        ``imb_group`` numbers their groups, and the metrics' intervals count those. If the
+        positive class is not 1 or True, ``imb_positive`` names it, and the metrics read that too.
 
         Examples
         --------

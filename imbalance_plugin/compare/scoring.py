@@ -18,6 +18,7 @@ from imbalance_plugin.estimators.tuned_classifier import TunedClassifier
 from imbalance_plugin.metrics import measures
 from imbalance_plugin.metrics.class_calibration import ClassCalibration
 from imbalance_plugin.metrics.clusters import GROUP
+from imbalance_plugin.metrics.predictions import POSITIVE
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
 from imbalance_plugin.table.names import unused_name
 
@@ -184,6 +185,8 @@ class Scoring:
             shared[WEIGHT] = spread(self._weights).fill_null(0)
         if groups is not None:
             shared[GROUP] = spread(groups[self._tested])
+        if self._positive is not None and classes[self._positive] != 1:
+            shared[POSITIVE] = classes.new_from_index(self._positive, len(labels))
         tables: list[pl.DataFrame] = []
         for (model, remedy), each in outcomes.items():
             probabilities = np.empty((0, len(classes)))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.errors import ImbalanceError, listed, quoted
@@ -41,6 +41,8 @@ def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) ->
     is_flag = set(found) <= {0, 1} or set(found) <= {-1, 1}
     if positive is None and is_flag:
         positive = True if classes.dtype == pl.Boolean else 1
+        if len(found) == 2 and _is_score_of_rare_zeros(rows):
+            positive = found[0]
     elif positive is None and len(found) == 2:
         is_second = (rows["actual"] == classes.tail(1)).to_numpy()
         positive = found[rarer_class(is_second.astype(np.int64), rows["weight"].to_numpy())]
@@ -132,14 +134,7 @@ def _refuse_falling(
 
     It takes clear evidence to doubt a 1 or a True, and none to doubt the rarer of other labels.
     """
-    scores, is_hit = rows["score"].to_numpy(), rows["hit"].to_numpy()
-    kinds = scores[is_hit], scores[~is_hit]
-    hits, misses = (np.sort(each[:: len(each) // _RANKED_ROWS + 1]) for each in kinds)
-    if not (pairs := len(hits) * len(misses)):
-        return
-    auc = (misses.searchsorted(hits) + misses.searchsorted(hits, "right")).sum() / (2 * pairs)
-    by_chance = NormalDist(0.5, math.sqrt((len(hits) + len(misses) + 1) / (12 * pairs)))
-    is_clear = auc < _CLEARLY_FALLING and by_chance.cdf(auc) < BEYOND_CHANCE
+    auc, is_clear = _direction(rows["score"].to_numpy(), rows["hit"].to_numpy())
     if is_clear or (auc < 0.5 and not is_flag):
         one = quoted(positive)
         predictions.caller.refuse(
@@ -148,3 +143,25 @@ def _refuse_falling(
             f"AUC of {auc:.2f}), so it seems to be the score of the other class. Pass the label "
             f"that it rises with as positive=. If it is just a bad score, pass positive={one}.",
         )
+
+
+def _is_score_of_rare_zeros(rows: pl.DataFrame) -> bool:
+    """Return whether 1 is the commoner label, and the scores clearly rise with the other one.
+
+    `compare` takes the rarer class to be positive, so its models give such scores.
+    """
+    is_one = (rows["actual"].cast(pl.Int8) == 1).to_numpy()
+    if rarer_class(is_one.astype(np.int64), rows["weight"].to_numpy()) == 1:
+        return False
+    return _direction(rows["score"].to_numpy(), is_one)[1]
+
+
+def _direction(scores: Floats, is_hit: Mask) -> tuple[float, bool]:
+    """Return the ROC AUC of a sample of the rows, and whether the scores clearly fall with hits."""
+    kinds = scores[is_hit], scores[~is_hit]
+    hits, misses = (np.sort(each[:: len(each) // _RANKED_ROWS + 1]) for each in kinds)
+    if not (pairs := len(hits) * len(misses)):
+        return 0.5, False
+    auc = (misses.searchsorted(hits) + misses.searchsorted(hits, "right")).sum() / (2 * pairs)
+    by_chance = NormalDist(0.5, math.sqrt((len(hits) + len(misses) + 1) / (12 * pairs)))
+    return auc, auc < _CLEARLY_FALLING and by_chance.cdf(auc) < BEYOND_CHANCE

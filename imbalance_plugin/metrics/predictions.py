@@ -47,6 +47,9 @@ from imbalance_plugin.table.table import FrameTable
 # A judgement: a class whose outputs are null five points more often than the others' is refused.
 _UNEVEN = 0.05
 
+POSITIVE = "imb_positive"
+"""The column in which a comparison's predictions name the class that their score is for."""
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -167,7 +170,13 @@ class Predictions:
         if self.class_scores:
             matched = self.class_scores.matched(frame, self.target)
             return replace(self, class_scores=matched)._with_clusters(frame)
-        return self._with_clusters(frame)
+        return self._with_recorded_positive(frame)._with_clusters(frame)
+
+    def _with_recorded_positive(self, frame: AnyFrame) -> Predictions:
+        if self.positive is not None or POSITIVE not in self.schema:
+            return self
+        found = frame.lazy().select(pl.col(POSITIVE).unique()).collect().to_series()
+        return replace(self, positive=found.item()) if len(found) == 1 else self
 
     def _with_clusters(self, frame: AnyFrame) -> Predictions:
         if self.group is not None:

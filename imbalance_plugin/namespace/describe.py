@@ -109,7 +109,7 @@ class DescribeMethods(Methods[Frame]):
         by: Names | None = None,
         kinds: Kinds | None = None,
     ) -> Frame:
-        """Show each column's inferred kind, the reason, and the rules that new rows will obey.
+        """Show each column's inferred kind, the reason, and the rules learned for new rows.
 
         Resampling, the audit, profiles, detectors and `compare` all read columns this way. The
         rules are those of the classes that a resample would grow, or without a target, of all rows.

@@ -88,7 +88,8 @@ class MetricMethods(Methods[Frame]):
             order of the sorted labels. The first two figures are then means over the classes.
         positive
             The label that the score rises with. By default it is True or 1 for Boolean, 0/1 and
-            -1/1 labels, and the rarer of any other two.
+            -1/1 labels, unless the other label is rarer and the scores clearly rise with it. Of
+            any other two labels, it is the rarer.
         weight
             The column of row weights. By default it is ``sample_weight``, if the frame has one.
             Weights that only balance the classes are left out with a warning, and those that
@@ -97,8 +98,8 @@ class MetricMethods(Methods[Frame]):
             Columns whose groups are measured apart.
         group
             Columns that name whose row each is, such as a customer's id. Intervals then count
-            those groups, and not rows; no other figure changes. By default we look for an entity
-            or a day whose rows agree in their label. ``False`` treats the rows as independent.
+            those groups, and not rows; no other figure changes. By default the groups are inferred
+            from rows whose labels or errors agree. ``False`` treats the rows as independent.
         intervals
             Adds 95% intervals after ``balanced_accuracy``, ``average_precision``, ``roc_auc`` and
             ``brier``, in columns whose names end in ``_low`` and ``_high``.

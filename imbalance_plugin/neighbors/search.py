@@ -69,7 +69,8 @@ def nearest_neighbors(
         By default the search is exact, unless ``resample`` was given ``approximate=True``.
     rng
         Breaks ties for the last place at random, so that no row is chosen far more often than its
-        equals. Without it, they go to the earlier row.
+        equals. Without it, the earlier of two rows wins if their computed distances are equal.
+        Rounding can tell apart two distances that are equal on paper.
 
     Examples
     --------
