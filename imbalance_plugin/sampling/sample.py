@@ -40,7 +40,7 @@ def sample(
 ) -> Frame:
     request = SampleRequest.of(frame.collect_schema(), target, chance, reweight, **options)
     if target is not None and chance is None and not reweight:
-        return splits.sample(frame, target, **options)
+        return splits.sample(frame, target, **{**options, "seed": request.split.seed})
     if isinstance(frame, pl.DataFrame):
         return _sampled(frame, request)
     name = step_name("sample", target, request.split.seed)

@@ -192,3 +192,11 @@ def test_a_draw_that_reaches_further_than_expected_is_still_right(monkeypatch):
     expected = TABLE.imbalance.sample(**options)
     monkeypatch.setattr("imbalance_plugin.sampling.chances._LIKELY_ODDS", 0.1)
     assert_frame_equal(TABLE.imbalance.sample(**options), expected)
+
+
+@pytest.mark.parametrize("target", ["y", None])
+@pytest.mark.parametrize("options", [{}, {"chance": "size"}, {"reweight": True}], ids=str)
+def test_with_a_key_the_seed_is_0_by_default(frame, target, options):
+    rows = pl.DataFrame({"id": range(500), "y": [0, 0, 0, 0, 1] * 100, "size": [1, 2] * 250})
+    drawn = frame(rows).imbalance.sample(target, n=50, key="id", **options).lazy().collect()
+    assert drawn.equals(rows.imbalance.sample(target, n=50, key="id", seed=0, **options))
