@@ -7,11 +7,11 @@ import platform
 
 import polars as pl
 
-from imbalance_plugin import lazy
 from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.lazy import polars_api
 from imbalance_plugin.neighbors import kernels
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _REQUIRED = ["polars", "numpy", "scikit-learn", "scipy", "pyarrow", "pluggy", "threadpoolctl"]
 _OPTIONAL = ["altair", "dask", "pandas", "imbalanced-learn"]
@@ -31,7 +31,7 @@ def show_versions() -> None:
         "python": platform.python_version(),
         "platform": platform.platform(),
         "threads": pl.thread_pool_size(),
-        "lazy steps": "streamed" if lazy.CAN_STREAM else "held in memory",
+        "lazy steps": "streamed" if polars_api.CAN_STREAM else "held in memory",
         "search kernel": _kernel(),
         **{package: _version(package) for package in [*_REQUIRED, *_OPTIONAL]},
     }

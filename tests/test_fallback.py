@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin import lazy
+from imbalance_plugin.lazy import polars_api, steps
 from tests.tables import blobs, in_batches, source, warned
 
 TABLE = (
@@ -69,8 +69,8 @@ print(*(warning.message.code for warning in caught))
 @pytest.fixture
 def fall_back(monkeypatch):
     def switch():
-        monkeypatch.setattr(lazy, "CAN_STREAM", False)
-        lazy._warn_of_fallback.cache_clear()
+        monkeypatch.setattr(polars_api, "CAN_STREAM", False)
+        steps._warn_of_fallback.cache_clear()
         return warned("lazy_in_memory")
 
     return switch

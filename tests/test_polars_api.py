@@ -1,4 +1,4 @@
-"""What `lazy.py` assumes of Polars' unstable APIs, tested without our code.
+"""What the package `lazy` assumes of Polars' unstable APIs, tested without our code.
 
 Run this first against a new Polars. A failure names the assumption that no longer holds.
 """
