@@ -29,10 +29,10 @@ from imbalance_plugin.options import whole_number
 from imbalance_plugin.table.names import existing, known_values, series
 from imbalance_plugin.table.ranks import ordinals, values_at
 from imbalance_plugin.table.table import Table, merged
+from imbalance_plugin.table.time_units import nanoseconds_in_tick
 
 CutPoints = Sequence[float | Decimal | date | time | timedelta]
 
-_NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "day": 86_400 * 10**9}
 _EPOCH = datetime(1970, 1, 1)
 
 # Each comparison with an edge takes a column of memory, so with more edges than this we use a
@@ -157,8 +157,7 @@ def _position(name: str, dtype: pl.DataType, cut: object) -> Fraction:
             return Fraction(str(cut)) * int(10 ** getattr(dtype, "scale", 0))
         expected = "finite numbers. The first and the last bin are open already"
     elif (elapsed := _elapsed(dtype, cut)) is not None:
-        unit = "day" if dtype == pl.Date else getattr(dtype, "time_unit", "ns")
-        return Fraction(elapsed // timedelta(microseconds=1) * 1000, _NANOSECONDS[unit])
+        return Fraction(elapsed // timedelta(microseconds=1) * 1000, nanoseconds_in_tick(dtype))
     elif dtype in (pl.Date, pl.Datetime):
         expected = "dates or datetimes, with a time zone only if the column has one"
     else:

@@ -22,17 +22,15 @@ from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.table.names import column, quotient
 from imbalance_plugin.table.table import FrameTable, Table
+from imbalance_plugin.table.time_units import DAY, HOUR
 
 Every = str | timedelta | float | None
 Moment = date | str | float
 """How a user names a period: by any moment in it, in any form that its time column may have."""
 
-DAY = 86_400
-"""The seconds in a day."""
-
 _MOST_PERIODS = 12  # As many as a chart by period shows well.
 _DAY = timedelta(days=1)
-_WEEK_DAYS, _DAY_HOURS = 7, 24
+_WEEK_DAYS, _DAY_HOURS = 7, 24  # The days in a week, and the hours in a day.
 _EPOCH = datetime(2001, 1, 1)  # A Monday, so that weeks start at 0 too.
 _UTC_OFFSET = re.compile(r":.*(Z|[-+]\d\d(:?\d\d)?)$")
 _WITHIN_A_DAY = ("1s", "5s", "15s", "1m", "5m", "15m", "30m", "1h", "2h", "6h", "12h")
@@ -105,7 +103,7 @@ class Clock:
         if self.zone not in (None, "UTC"):
             local = self._as_datetimes(starts).dt.replace_time_zone(None)
             starts = local.dt.epoch("s").to_numpy()
-        hours = np.asarray(starts // (DAY / _DAY_HOURS), np.int64)
+        hours = np.asarray(starts // HOUR, np.int64)
         weekdays = hours // _DAY_HOURS % _WEEK_DAYS
         if not self.is_within_a_day:
             return [weekdays]

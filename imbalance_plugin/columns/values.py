@@ -10,13 +10,12 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.dtypes import TEXT, as_matrix
+from imbalance_plugin.table.time_units import ticks_per_second
 
 LARGEST = 1e300
 """Infinity is saved as this, so that JSON can hold it and a gap between two values is finite."""
 LARGEST_AVERAGED = 1e100
 """A larger number counts as infinite in a mean, so that a sum of squares cannot overflow."""
-
-_TICKS_A_SECOND = {"ns": 1e9, "us": 1e6, "ms": 1e3}
 
 
 def as_floats(column: pl.Series) -> Floats:
@@ -35,7 +34,7 @@ def as_floats(column: pl.Series) -> Floats:
     physical = column.to_physical() if dtype.is_temporal() else column
     numbers = (physical if dtype == pl.Float64 else physical.cast(pl.Float64)).to_numpy()
     if isinstance(dtype, pl.Datetime | pl.Duration | pl.Time):
-        return np.asarray(numbers / _TICKS_A_SECOND[getattr(dtype, "time_unit", "ns")])
+        return np.asarray(numbers / ticks_per_second(dtype))
     return numbers
 
 

@@ -11,8 +11,8 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.columns.schema.times import as_datetime
+from imbalance_plugin.table.time_units import DAY
 
 _MICROSECONDS_A_DAY = DAY * 10**6
 _DAYS_A_YEAR = 365.2425

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
-from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.drift.history import A_FEW, History
 from imbalance_plugin.drift.limits import usual_rows
 from imbalance_plugin.drift.periods import PeriodCounts
+from imbalance_plugin.table.time_units import DAY
 
 # No row comes a year of days late. One that is dated so far from all others has a wrong date.
 _IMPLAUSIBLE_PERIODS = 366

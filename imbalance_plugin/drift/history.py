@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
-from imbalance_plugin.columns.periods import DAY, Clock
+from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.privacy import MANY_LEVELS, are_common
 from imbalance_plugin.drift.limits import usual_rows
 from imbalance_plugin.drift.measure import Measurements
@@ -20,6 +20,7 @@ from imbalance_plugin.drift.statistics.duplicates import Repeats
 from imbalance_plugin.drift.statistics.levels import HashBucket, Level, NewValues
 from imbalance_plugin.drift.statistics.missing import Nulls
 from imbalance_plugin.errors import ImbalanceError
+from imbalance_plugin.table.time_units import DAY
 
 A_FEW = 0.25
 """Up to this part of a period's rows may come late. An extract from 02:00 brings a twelfth."""

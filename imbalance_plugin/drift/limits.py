@@ -17,11 +17,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.drift.series import PeriodSeries
 from imbalance_plugin.drift.statistic import Limit, Statistic
 from imbalance_plugin.drift.statistics.levels import Level
 from imbalance_plugin.drift.statistics.volume import RowCount
+from imbalance_plugin.table.time_units import DAY, HOUR
 
 _ERRORS = 4.5  # Chance passes so many standard errors in one of 150,000 figures.
 # The parties of hotel_rates give a design effect of up to 4. In a period of many more rows than
@@ -39,7 +39,7 @@ _LEVEL_PERIODS = 11
 _SEASON_GAIN = 0.05
 _TREND_AGREEMENT = 0.85  # Of noise over four weeks, so many differences agree in under 1%.
 _LONGEST_TREND = 10  # A trend is followed for up to this many lengths of the history.
-_WEEK, _HOUR = 7, 3600  # In days, and in seconds.
+_WEEK = 7  # In days.
 
 
 class ControlLimits:
@@ -178,7 +178,7 @@ class ControlLimits:
         found = np.zeros((2, len(self.scales)))
         moments = np.asarray(starts, float)
         if self._clock and self._clock.is_within_a_day:  # A clock change moves the hours by one.
-            moments = np.add.outer(moments, [-_HOUR, 0, _HOUR]).ravel()
+            moments = np.add.outer(moments, [-HOUR, 0, HOUR]).ravel()
         for cycle, slots in enumerate(self._slots(moments)):
             lines = self._chosen == cycle
             effects = self._seasons[cycle][lines]

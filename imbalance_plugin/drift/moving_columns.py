@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from imbalance_plugin.arrays import Floats, Mask
-from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.columns.schema.times import is_calendar_part
 from imbalance_plugin.drift.series import PeriodSeries
 from imbalance_plugin.drift.statistics.levels import Level, arrivals
 from imbalance_plugin.drift.statistics.numbers import Constant, Quantile
+from imbalance_plugin.table.time_units import DAY
 
 # A week's number changes on 14% of the days, and three incidents in four months make 5%.
 _OFTEN = 0.1

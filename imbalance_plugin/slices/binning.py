@@ -17,8 +17,8 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.slices.conditions import Condition
+from imbalance_plugin.table.time_units import DAY, HOUR, ticks_per_second
 
 FEWEST_ROWS = 5
 """A slice needs this many sampled rows, and as many outside: the usual least count of a cell."""
@@ -30,7 +30,6 @@ _QUANTILE_ROWS = 10_000  # So many rows place a cut to within half a percentile.
 # How the chance of a false finding is divided among a column's conditions. Any division is valid.
 # Ranges with two ends are 25 times as many as the others, and must not use it all up.
 _SHARE_OF_MISSING, _SHARE_OF_TWO_ENDS = 0.1, 0.25
-_TICKS_A_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 @dataclass(frozen=True)
@@ -213,8 +212,8 @@ def _rounded(cuts: pl.Series) -> pl.Series:
 def _on_the_clock(cuts: pl.Series) -> pl.Series:
     """Lower times to the whole days, hours, minutes or seconds that still keep most apart."""
     dtype, ticks = cuts.dtype, cuts.to_physical()
-    second = _TICKS_A_SECOND[getattr(dtype, "time_unit", "ns")]
-    steps = [DAY * second, 3600 * second, 60 * second, second]
+    second = ticks_per_second(dtype)
+    steps = [DAY * second, HOUR * second, 60 * second, second]
     if dtype == pl.Duration:  # Polars' SQL has no negative interval.
         ticks, steps = ticks.filter(ticks >= 0), [*steps, math.ceil(second / 10**6)]
     for step in steps:

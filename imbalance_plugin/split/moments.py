@@ -17,8 +17,7 @@ import polars as pl
 from imbalance_plugin.arrays import Words
 from imbalance_plugin.columns.schema.times import TimeAxis
 from imbalance_plugin.table.ranks import ordinals
-
-_NANOSECONDS = {"d": 86_400 * 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+from imbalance_plugin.table.time_units import nanoseconds_in_tick
 
 
 def kind_of(dtype: pl.DataType) -> str | None:
@@ -28,11 +27,6 @@ def kind_of(dtype: pl.DataType) -> str | None:
     if dtype.is_numeric():
         return "numbers"
     return "durations" if dtype == pl.Duration else "times of day" if dtype == pl.Time else None
-
-
-def nanoseconds_in_tick(dtype: pl.DataType) -> int:
-    """Return the length of the smallest step of a temporal dtype."""
-    return _NANOSECONDS["d" if dtype == pl.Date else getattr(dtype, "time_unit", "ns")]
 
 
 def converted(moments: pl.Series, source: TimeAxis, onto: TimeAxis, *, round_up: bool) -> Words:

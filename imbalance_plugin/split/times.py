@@ -17,7 +17,7 @@ from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.split.classes import Classes, cross_table
 from imbalance_plugin.split.gaps import label_time, require_gap_fits
 from imbalance_plugin.split.groups import GroupValues
-from imbalance_plugin.split.moments import converted, kind_of, nanoseconds_in_tick
+from imbalance_plugin.split.moments import converted, kind_of
 from imbalance_plugin.split.request import SplitRequest
 from imbalance_plugin.split.rules import Reader, lacks_id
 from imbalance_plugin.split.sizes import CrossTable
@@ -25,6 +25,7 @@ from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.names import column, series, unused_name
 from imbalance_plugin.table.ranks import count_reached, from_ordinals, ordinals, values_at
 from imbalance_plugin.table.table import FrameTable, Table, merged
+from imbalance_plugin.table.time_units import nanoseconds_in_tick
 
 _DELAY_ADVICE = (
     "A column or an expression in gap= must give the moment at which each row's label became "

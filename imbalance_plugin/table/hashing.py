@@ -16,10 +16,10 @@ import polars as pl
 from imbalance_plugin.arrays import Words
 from imbalance_plugin.settings import CACHED_VALUES
 from imbalance_plugin.table.names import series
+from imbalance_plugin.table.time_units import nanoseconds_in_tick
 
 # Stands for null. Any fixed value would do, and this is SplitMix64's increment.
 _NULL = np.uint64(0x9E3779B97F4A7C15)
-_NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
 _FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 
 
@@ -68,7 +68,7 @@ def _words(values: pl.Series) -> Words:
         whole = values.to_physical().cast(pl.Int64, wrap_numerical=True)
         words = (whole.fill_null(0) if whole.has_nulls() else whole).to_numpy().view(np.uint64)
         if isinstance(dtype, pl.Datetime | pl.Duration):
-            words = words * _NANOSECONDS[dtype.time_unit]
+            words = words * nanoseconds_in_tick(dtype)
     elif dtype.is_nested():
         words = _text_words(values.to_frame("value").to_struct().struct.json_encode())
     else:

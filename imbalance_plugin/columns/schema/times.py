@@ -27,18 +27,18 @@ from imbalance_plugin.columns.texts import PLACEHOLDER
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.table.names import column, column_code
 from imbalance_plugin.table.table import Table
+from imbalance_plugin.table.time_units import DAY, HOUR, TICKS_PER_SECOND
 
 TimeForm = Literal[
     "date", "datetime", "time of day", "yyyymmdd", "s", "ms", "us", "ns", "ambiguous text"
 ]
 
-_TICKS_PER_SECOND: dict[TimeForm, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_YEAR = 365.25 * 86_400
+_YEAR = 365.25 * DAY  # In seconds.
 # Under a name that says "time", a count of seconds from 1990 to 2049 is one.
 _EPOCH_RANGE = (20 * _YEAR, 80 * _YEAR)
 # Under any other name it must start in 2005 or later, and span from an hour to 15 years. Ten-digit
 # ids and large amounts start lower, at 1e9, or lie closer together, or spread further.
-_UNNAMED_EPOCH_START, _UNNAMED_EPOCH_SPANS = 35 * _YEAR, (3600, 15 * _YEAR)
+_UNNAMED_EPOCH_START, _UNNAMED_EPOCH_SPANS = 35 * _YEAR, (HOUR, 15 * _YEAR)
 _YYYYMMDD_RANGE = (1800_00_00, 2200_00_00)
 _FIRST_ROWS = 8  # These only save time.
 _LONGEST_DATE = 64  # Characters. Cutting longer text saves work, and it matches no pattern.
@@ -128,12 +128,12 @@ class TimeAccumulator:
         is_named = is_time or name_hints.is_time(name)
         if not is_named and proposal(name):  # An id may well look like 20190101.
             return None
-        if not forms <= _TICKS_PER_SECOND.keys():
+        if not forms <= TICKS_PER_SECOND.keys():
             return "yyyymmdd" if forms == {"yyyymmdd"} else None
         least, most = _UNNAMED_EPOCH_SPANS
         is_evident = self.first >= _UNNAMED_EPOCH_START and least <= self.last - self.first <= most
         if is_named or is_evident:
-            return next(unit for unit in _TICKS_PER_SECOND if unit in forms)
+            return next(unit for unit in TICKS_PER_SECOND if unit in forms)
         return None
 
 
@@ -143,7 +143,7 @@ def _of_numbers(numbers: Floats) -> TimeAccumulator:
         return TimeAccumulator(has_others=len(numbers) > 0)
     is_date = _are_yyyymmdd(numbers)
     found = TimeAccumulator(frozenset(["yyyymmdd"] if is_date.any() else []))
-    for unit, ticks in _TICKS_PER_SECOND.items():
+    for unit, ticks in TICKS_PER_SECOND.items():
         seconds = numbers / ticks
         fits = (seconds >= _EPOCH_RANGE[0]) & (seconds <= _EPOCH_RANGE[1])
         if fits.any():
@@ -295,8 +295,8 @@ def time_axis(table: Table, name: str, option: str = "time") -> TimeAxis:
         return TimeAxis(
             name, values.cast(pl.Date), pl.Date(), None if form == "date" else timedelta(1)
         )
-    if form in _TICKS_PER_SECOND:
-        ticks = _TICKS_PER_SECOND[form]
+    if form in TICKS_PER_SECOND:
+        ticks = TICKS_PER_SECOND[form]
         return TimeAxis(name, values, pl.Datetime("us"), timedelta(seconds=1), ticks, is_utc=True)
     return TimeAxis(name, values, pl.Datetime("us"), is_utc="offset" in seen.forms)
 

@@ -10,12 +10,13 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.columns.periods import DAY, Clock
+from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.schema.times import as_datetime
 from imbalance_plugin.drift.expressions import Defect, ExpressionStatistic, SamplingCounter
 from imbalance_plugin.drift.series import PeriodSeries
 from imbalance_plugin.drift.statistic import Cause, Field, Statistic, Wording, field_of
 from imbalance_plugin.drift.statistics.numbers import Largest
+from imbalance_plugin.table.time_units import DAY
 
 _YEAR_IN_DAYS = 365
 _ONE_MOMENT = 0.99  # The mean resultant length of times that lie within about half an hour.

@@ -15,13 +15,13 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Array, Floats
-from imbalance_plugin.columns.periods import DAY
 from imbalance_plugin.columns.schema.times import as_datetime
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.samples import CodedSample, comparable_values
 from imbalance_plugin.related.sources.base import Context, GroupSource, Proposal
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.table.names import column
+from imbalance_plugin.table.time_units import DAY, HOUR
 
 # Neighbors must correlate this well, in the label and in two features. Episodes and moving windows
 # give 0.8 or more, and a label that is drawn from a seasonal rate seldom reaches 0.3.
@@ -146,4 +146,4 @@ def _memories(correlations: Callable[[int], Floats], rows: int) -> Array:
 def _as_duration(seconds: float) -> str:
     if seconds >= DAY:
         return "one day" if seconds == DAY else f"{seconds / DAY:,.0f} days"
-    return f"{seconds / 3600:g} hours" if seconds >= 3600 else str(timedelta(seconds=seconds))
+    return f"{seconds / HOUR:g} hours" if seconds >= HOUR else str(timedelta(seconds=seconds))
