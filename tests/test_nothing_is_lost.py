@@ -267,7 +267,7 @@ def test_a_file_that_grows_between_two_parts_is_refused(tmp_path, options, first
     stable = scan.imbalance.split("y", key="id", stable=True, seed=0)
     train.collect(), stable[0].collect()
     TABLE.write_csv(file)
-    with pytest.raises(imb.ImbalanceError, match="has changed since this split first read it"):
+    with pytest.raises(imb.ImbalanceError, match="has changed since this split"):
         test.collect()
     expected = TABLE.imbalance.split("y", key="id", stable=True, seed=0)[1]
     assert stable[1].collect()["id"].equals(expected["id"])

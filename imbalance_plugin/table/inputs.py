@@ -87,9 +87,9 @@ class FixedInput:
             return None
         if self._listing and file_scans(_plan_of(self._listing[0])) != self._listing[1]:
             raise ImbalanceError(
-                "Files were added to the input of this split, or removed from it, after the split "
-                "was made, so its parts could overlap. Scan and split it again, or pass "
-                "stable=True."
+                "Files were added to the input of this split or quarantine, or removed from it, "
+                "after it was made, so its parts could overlap. Scan the input again and repeat "
+                "the call. A split with stable=True is not affected."
             )
         if self._stamps is None:
             return Stamps.of(self._scans)
@@ -109,8 +109,9 @@ class FixedInput:
             return
         if self._lasting:
             raise ImbalanceError(
-                f"The file {file} has changed since this split first read it, so its parts "
-                "could overlap. Scan and split it again, or pass stable=True."
+                f"The file {file} has changed since this split or quarantine first read it, so its "
+                "parts could overlap. Scan the input again and repeat the call. A split with "
+                "stable=True is not affected."
             )
         raise ImbalanceError(
             f"The file {file} changed while the query ran, so its result may mix old "
@@ -124,9 +125,9 @@ class FixedInput:
                 self._stamps = Stamps.of(self._scans)
             if self._stamps is None or self._snapshot is not None:
                 raise ImbalanceError(
-                    "The parts of this split share one read of their input, which lives in this "
-                    "process, so they cannot be pickled. Collect them first, or write the input to "
-                    "a local file and split a scan of that."
+                    "The parts of this split or quarantine share one read of their input, which "
+                    "lives in this process, so they cannot be pickled. Collect them first, or "
+                    "write the input to a local file and scan that."
                 )
         return {**vars(self), "_lock": None}
 
