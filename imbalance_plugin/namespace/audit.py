@@ -48,8 +48,9 @@ class AuditMethods(Methods[Frame]):
     ) -> Report:
         """Find imbalance, sampling bias and leaks, and say what to do about each.
 
-        A statistical finding needs both a significant test, Holm-corrected at 1% across the
-        report, and a minimum effect size (``floors``). A LazyFrame is read at once, in bounded
+        A finding that has a ``p_value`` needs both a significant test, Holm-corrected at 1% across
+        the report, and a minimum effect size (``floors``). Other findings rest on fixed rules or
+        on control limits, which that level does not cover. A LazyFrame is read at once, in bounded
         memory.
 
         Parameters
@@ -221,7 +222,7 @@ class AuditMethods(Methods[Frame]):
         null, a negative or absurd number, blank text, a repeated id or the like, where the
         reference has had none. Of copies, the first stays. The other options are those of `check`.
 
-        Each row is in exactly one part, in its old order. On a LazyFrame, the rows are sorted once,
+        Each row is in exactly one part, in its old order. On a LazyFrame, the rows are judged once,
         when the first part is collected and before any row flows.
 
         Parameters

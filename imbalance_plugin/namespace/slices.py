@@ -32,8 +32,9 @@ class SliceMethods(Methods[Frame]):
         """Find where a class is far more or less common, or where rows differ from a reference.
 
         A slice is a condition on one or two columns. The search corrects for its own size, for
-        weights and for related rows, so pure noise gives any slice at most 1% of the time. A large
-        table is searched on a sample, and each slice is then counted in all rows.
+        weights and for related rows, and is designed to give any slice in at most 1% of tables of
+        pure noise. A large table is searched on a sample, and each slice is then counted in all
+        rows.
 
         Parameters
         ----------

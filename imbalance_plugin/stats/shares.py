@@ -18,7 +18,7 @@ from imbalance_plugin.arrays import Array
 from imbalance_plugin.stats.share_intervals import wilson_bound
 
 ALPHA = 0.01
-"""The chance that a report on clean data holds any statistical finding is at most this."""
+"""The level at which a report's tests are corrected. Findings with no p-value are not covered."""
 
 BEYOND_CHANCE = 0.001
 """A test stops a call only if chance would give its result more seldom than this."""
