@@ -29,6 +29,14 @@ nav:
       - migrating.md
   - Reference:
       - reference/columns.md
+      - reference/checks.md
+      - reference/report.md
+      - reference/gate.md
+      - reference/profiles.md
+      - reference/slices.md
+      - reference/weights.md
+      - reference/lazy.md
+      - reference/dask.md
       - reference/codes.md
       - reference/api.md
   - The project:

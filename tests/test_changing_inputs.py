@@ -136,6 +136,13 @@ def test_a_folder_can_be_partitioned_onto_itself(tmp_path, name, through_a_link)
     assert pl.read_parquet(folder).equals(STEPS[name](TABLE))
 
 
+def test_a_sink_through_a_symbolic_link_to_the_input_is_complete(tmp_path):
+    TABLE.write_parquet(file := tmp_path / "in.parquet")
+    (link := tmp_path / "link.parquet").symlink_to(file)
+    STEPS["with_weights"](pl.scan_parquet(file)).sink_parquet(link)
+    assert pl.read_parquet(link).equals(STEPS["with_weights"](TABLE))
+
+
 @pytest.mark.parametrize("is_deferred", [False, True])
 def test_a_partitioned_sink_elsewhere_makes_no_copy(tmp_path, monkeypatch, is_deferred):
     monkeypatch.setattr(inputs, "Spool", None)

@@ -48,6 +48,17 @@ def test_each_bad_row_gets_its_first_reason_and_the_first_copy_stays(frame):
     assert bad["imb_reason"].to_list() == REASONS
 
 
+@pytest.mark.parametrize("value", ["partner", None])
+def test_a_value_that_the_baseline_has_accepted_is_no_longer_set_aside(value):
+    first, second = (
+        day(n).with_columns(where(row < 20, "source", value)) for n in (DAYS, DAYS + 1)
+    )
+    assert parts(first)[1].height == 20
+    accepted = baseline().update(first.imbalance.profile("y", time="at"))
+    for rows in (first, second):
+        assert parts(rows, reference=accepted, period=rows["at"][0])[1].is_empty()
+
+
 def test_healthy_nights_lose_no_row(frame):
     for number in range(DAYS, DAYS + 4):
         good, bad = parts(frame(day(number)))
