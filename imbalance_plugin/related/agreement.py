@@ -41,23 +41,31 @@ class Agreement:
 
 
 def agreement(groups: Ints, classes: Ints) -> Agreement:
-    """Test rows, given each one's group and class as numbers from 0. Each row weighs the same."""
+    """Test rows, given each one's group and class as numbers from 0. Each row weighs the same.
+
+    A row whose group is -1 is left out.
+    """
+    if groups.min(initial=0) < 0:
+        groups, classes = groups[groups >= 0], classes[groups >= 0]
     class_rows, sizes = np.bincount(classes), np.bincount(groups)
     tested = np.flatnonzero((class_rows >= _FEWEST_CLASS_ROWS) & (class_rows < len(classes)))
-    is_paired = sizes[groups] > 1
-    if not len(tested) or not is_paired.any():
+    paired_sizes = sizes.compress(sizes > 1)
+    if not len(tested) or not len(paired_sizes):
         return Agreement()
-    if np.count_nonzero(class_rows) == 2:  # One class mirrors the other.
+    width, rates = len(class_rows), class_rows / len(classes)
+    if np.count_nonzero(class_rows) == 2:  # One class mirrors the other, so the rarer will do.
         tested = tested[[class_rows[tested].argmin()]]
+        in_class = np.flatnonzero(classes == tested[0])
+        groups, classes = groups[in_class], classes[in_class]
 
     # Sum the products of two rows' deviations over all pairs in a group, over its size less 1.
-    width, rates = len(class_rows), class_rows[tested] / len(classes)
-    cells, rows = _counted(groups[is_paired] * width + classes[is_paired])
+    rates, is_paired = rates[tested], sizes[groups] > 1
+    cells, rows = _counted((groups * width + classes).compress(is_paired))
     both = np.bincount(cells % width, rows * (rows - 1) / (sizes[cells // width] - 1), width)[
         tested
     ]
     one = np.bincount(cells % width, rows, width)[tested]
-    paired_rows, variances = rows.sum(), rates * (1 - rates)
+    paired_rows, variances = paired_sizes.sum(), rates * (1 - rates)
     products = (both - 2 * rates * one + rates**2 * paired_rows) / 2
     correlations = products / (paired_rows / 2 * variances)
 
@@ -66,7 +74,7 @@ def agreement(groups: Ints, classes: Ints) -> Agreement:
     is_strong = correlations >= np.minimum(_STRONG_CORRELATION, by_lift)
     if not is_large.any():
         return Agreement(float(correlations.max()))
-    p_values = np.where(is_large, _p_values(products, rates, sizes[sizes > 1]), 1)
+    p_values = np.where(is_large, _p_values(products, rates, paired_sizes), 1)
     best = np.lexsort((-correlations, p_values, ~is_strong | (p_values > FALSE_ALARMS)))[0]
     p_value = min(1.0, float(p_values[best]) * len(tested))
     return Agreement(
@@ -76,7 +84,7 @@ def agreement(groups: Ints, classes: Ints) -> Agreement:
 
 def _counted(numbers: Ints) -> tuple[Ints, Ints]:
     """Return the distinct numbers and their counts. Counting beats sorting, if they are dense."""
-    if numbers.max() > 8 * len(numbers):
+    if numbers.max(initial=0) > 8 * len(numbers):
         return np.unique(numbers, return_counts=True)
     counts = np.bincount(numbers)
     return np.flatnonzero(counts), counts[counts > 0]

@@ -116,8 +116,8 @@ def find_duplicates(table: Table, labels: RowLabels, but: Collection[str] = ()) 
 
 def _probes(first: pl.DataFrame, names: Sequence[str], rows: int) -> list[str]:
     """Choose columns that are sure to be compared, until they should tell all rows apart."""
-    variety = {}
-    for name in sorted(names[:_PROBED_COLUMNS], key=lambda name: not first.schema[name].is_float()):
+    variety, schema = {}, first.schema
+    for name in sorted(names[:_PROBED_COLUMNS], key=lambda name: not schema[name].is_float()):
         values = series(first, name).drop_nulls()
         if not is_measurable(values.dtype) or proposal(name) or _may_be_times(values):
             continue
@@ -155,8 +155,8 @@ def _sample(
     draw = functools.partial(
         _draw, labels, row_hash(table.schema, hashed, ignore_spelling=True), kept, shares
     )
-    rows = pl.concat(table.select([*labels.columns, *hashed]).map_batches(draw))
-    rows = _distinct(rows).sort("stratum", "hash")
+    parts = list(table.select([*labels.columns, *hashed]).map_batches(draw))
+    rows = _distinct(pl.concat(parts)) if len(parts) > 1 else parts[0]
     return rows.with_columns(share=pl.Series(shares[rows["stratum"].to_numpy()]))
 
 
@@ -187,7 +187,7 @@ def _repeats(sample: pl.DataFrame, labels: RowLabels) -> Floats:
 
 
 def _beyond_chance(table: Table, labels: RowLabels, columns: tuple[str, ...]) -> EqualRows | None:
-    sample = _sample(table, labels, columns, columns)
+    sample = _sample(table, labels, columns, columns).sort("stratum", "hash")
     repeats, counts = _repeats(sample, labels), labels.strata.counts
     if repeats.max() < LEAST_SHARE:
         return None

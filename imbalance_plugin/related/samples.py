@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Array, Floats, Ints
 from imbalance_plugin.columns.dtypes import TEXT, has_order, is_measurable
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.related.labels import RowLabels
@@ -76,8 +76,10 @@ class CodedSample:
     @cached_property
     def codes(self) -> Ints:
         """A line of codes for each column. Those of numbers are in order, and null is -1."""
-        lines = [dense_ranks(series(self.rows, name), text_in_order=False) for name in self.names]
-        return np.array(lines, np.int64).reshape(-1, len(self))
+        lines = np.empty((len(self.names), len(self)), np.int64)
+        for line, name in zip(lines, self.names, strict=True):
+            line[:] = dense_ranks(series(self.rows, name), text_in_order=False)
+        return lines
 
     def coded(self, keys: Sequence[pl.Expr]) -> Ints:
         """Number the values of each expression in their order."""
@@ -107,19 +109,31 @@ class CodedSample:
         """The places of the rows in an order that looks random, and follows from their values."""
         hashes = np.zeros(len(self), np.uint64)
         for codes in (*self.codes, self.classes):
-            hashes = (hashes ^ codes.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+            hashes ^= codes.view(np.uint64)
+            hashes *= np.uint64(0x9E3779B97F4A7C15)
             hashes ^= hashes >> np.uint64(29)
+        # With each row's place in the low bits, a plain sort is stable, and many times faster.
+        bits = len(self).bit_length()
+        order = np.sort(hashes >> bits << bits | np.arange(len(self), dtype=np.uint64))
         # Equal rows have equal hashes, and must not stay next to each other.
-        return hashes.argsort(kind="stable")[random_stream("shuffle", 0).permutation(len(self))]
+        order = order[random_stream("shuffle", 0).permutation(len(self))]
+        return (order & (2**bits - 1)).astype(np.int64)
+
+
+def group_sizes(groups: Ints) -> Ints:
+    """Count the rows that have each code. Those with -1 are in no group."""
+    return np.bincount(groups + 1)[1:]
 
 
 def dense_ranks(values: pl.Series, *, text_in_order: bool = True) -> Ints:
-    """Number the distinct values in their order, from 0. Null is -1.
+    """Number the distinct values in their order, from 0. Null and NaN are -1.
 
     This is ``rank("dense")``, several times faster for the text and the counts that repeat.
     """
-    if values.dtype.is_float() and np.isnan(values.to_numpy()).any():
-        values = values.fill_nan(None)
+    dtype = values.dtype
+    if dtype.is_float():
+        numbers = values.to_numpy()
+        return np.where(np.isnan(numbers), -1, _ranks_of_numbers(numbers))
     if values.has_nulls():
         ranks, is_known = np.full(len(values), -1), values.is_not_null()
         ranks[is_known.to_numpy()] = dense_ranks(
@@ -128,20 +142,28 @@ def dense_ranks(values: pl.Series, *, text_in_order: bool = True) -> Ints:
         return ranks
     if not len(values):
         return np.empty(0, np.int64)
-    values = values.cast(pl.String) if values.dtype in (pl.Categorical, pl.Enum) else values
-    physical = values.to_physical()
-    if physical.dtype.is_float() or physical.dtype in _NUMPY_INTEGERS:
-        numbers = physical.to_numpy()
-        if numbers.dtype.kind != "f" and int(numbers.max()) - int(numbers.min()) < 4 * len(numbers):
-            offsets = numbers.astype(np.int64) - numbers.min().astype(np.int64)
-            return np.asarray(((np.bincount(offsets) > 0).cumsum() - 1)[offsets])
-        return np.unique(numbers, return_inverse=True)[1]
-    places = np.unique(values.hash().to_numpy(), return_inverse=True)[1]
-    if not (text_in_order or has_order(values.dtype)) or values.dtype.is_nested():
+    if isinstance(dtype, _NUMPY_INTEGERS):
+        return _ranks_of_numbers(values.to_numpy())
+    if dtype.is_temporal():
+        return _ranks_of_numbers(values.to_physical().to_numpy())
+    values = values.cast(pl.String) if isinstance(dtype, pl.Categorical | pl.Enum) else values
+    places = _ranks_of_numbers(values.hash().to_numpy())
+    if not (text_in_order or has_order(values.dtype)) or dtype.is_nested():
         return places
     examples = np.empty(places.max() + 1, np.int64)
     examples[places] = np.arange(len(places))
     return np.asarray(values.gather(examples).rank("dense").to_numpy().astype(np.int64)[places] - 1)
+
+
+def _ranks_of_numbers(numbers: Array) -> Ints:
+    """Whole numbers that lie close together are counted, and any others sorted."""
+    if numbers.dtype.kind != "f" and int(numbers.max()) - int(numbers.min()) < 4 * len(numbers):
+        offsets = numbers.astype(np.int64) - numbers.min().astype(np.int64)
+        return np.asarray(((np.bincount(offsets) > 0).cumsum() - 1)[offsets])
+    order, ranks = numbers.argsort(), np.zeros(len(numbers), np.int64)
+    ordered = numbers[order]
+    ranks[order[1:]] = (ordered[1:] != ordered[:-1]).cumsum()
+    return ranks
 
 
 def comparable_values(schema: pl.Schema, name: str) -> pl.Expr:
@@ -194,10 +216,10 @@ class SampleDrawer:
 
     def shows_groups(self, codes: Ints) -> bool:
         """Return whether groups with these codes repeat often enough in the uniform sample."""
-        sizes = np.bincount(codes[codes >= 0])
-        return bool(
-            self.uniform.share == 1 or sizes[sizes > 1].sum() >= _ENOUGH_PAIRED * sizes.sum()
-        )
+        if self.uniform.share == 1:
+            return True
+        sizes = group_sizes(codes)
+        return bool(np.count_nonzero(sizes == 1) <= (1 - _ENOUGH_PAIRED) * sizes.sum())
 
     def of_groups(self, key: pl.Expr | None, codes: Ints) -> Callable[[], CodedSample] | None:
         """Ask for a sample in which groups repeat, given their ``codes`` in the uniform sample.

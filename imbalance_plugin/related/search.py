@@ -16,7 +16,7 @@ from imbalance_plugin.related.duplicates import EqualRows, find_duplicates
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.groups import RelatedGroups
 from imbalance_plugin.related.labels import RowLabels
-from imbalance_plugin.related.samples import CodedSample, SampleDrawer
+from imbalance_plugin.related.samples import CodedSample, SampleDrawer, group_sizes
 from imbalance_plugin.related.signs import pairs_within
 from imbalance_plugin.related.sources import COLUMN_SOURCES, SOURCES
 from imbalance_plugin.related.sources.base import Context, GroupSource, Proposal
@@ -93,7 +93,7 @@ def _confirmed(sources: Sequence[GroupSource], level: float) -> list[Proposal]:
     """Return the proposals whose labels agree and that are no ordinary feature, best first."""
     proposals = [each for source in sources for each in source.proposals()]
     proposals = [each for each in proposals if _can_be_split(each.groups)]
-    tested = [(each, _agreement(each.sample, each.groups)) for each in proposals]
+    tested = [(each, agreement(each.groups, each.sample.classes)) for each in proposals]
     agreeing = [pair for pair in tested if pair[1].p_value <= level]
     agreeing.sort(key=lambda pair: _preference(pair[0], pair[1].correlation))
     confirmed = []
@@ -102,7 +102,7 @@ def _confirmed(sources: Sequence[GroupSource], level: float) -> list[Proposal]:
             continue
         if (evidence := _evidence(each, each.sample, each.groups, found)) is not None:
             groups = _groups_in(each.sample, each)
-            count = each.sample.table_groups(np.bincount(groups[groups >= 0]))[0]
+            count = each.sample.table_groups(group_sizes(groups))[0]
             grouping = replace(
                 each.grouping, evidence=tuple(evidence), count=count, correlation=found.correlation
             )
@@ -118,13 +118,9 @@ def _evidence(
     return evidence if found.is_strong or len(evidence or ()) > 1 else None
 
 
-def _agreement(sample: CodedSample, groups: Ints) -> Agreement:
-    return agreement(groups[groups >= 0], sample.classes[groups >= 0])
-
-
 def _preference(proposal: Proposal, correlation: float) -> tuple[float, bool, bool]:
     """Sort by how much a split of single rows would leak. Of equals, times and floats go last."""
-    grouping, sizes = proposal.grouping, np.bincount(proposal.groups[proposal.groups >= 0])
+    grouping, sizes = proposal.grouping, group_sizes(proposal.groups)
     paired = sizes[sizes > 1].sum() / len(proposal.groups)
     leak = correlation * paired * (_NAMED_LEAD if grouping.is_named else 1)
     is_float = proposal.sample.rows.schema[grouping.column].is_float()
@@ -132,7 +128,7 @@ def _preference(proposal: Proposal, correlation: float) -> tuple[float, bool, bo
 
 
 def _can_be_split(groups: Ints) -> bool:
-    sizes = np.bincount(groups[groups >= 0])
+    sizes = group_sizes(groups)
     if np.count_nonzero(sizes > 1) < FEWEST_GROUPS:
         return False
     most = max(_LARGEST_SHARE, _LARGEST_AMONG_FEW / np.count_nonzero(sizes))
@@ -212,6 +208,7 @@ def _should_widen(inner: Proposal, outer: Proposal) -> bool:
     is_first[np.unique(inner_groups, return_index=True)[1]] = True
     places = np.sort(sample.shuffled[is_first])
     sample, groups = sample.take(places), outer.groups[places]
-    if not _can_be_split(groups) or (found := _agreement(sample, groups)).p_value > FALSE_ALARMS:
+    if not _can_be_split(groups):
         return False
-    return _evidence(outer, sample, groups, found) is not None
+    found = agreement(groups, sample.classes)
+    return found.p_value <= FALSE_ALARMS and _evidence(outer, sample, groups, found) is not None

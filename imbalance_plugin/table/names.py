@@ -151,6 +151,12 @@ def known_values(schema: pl.Schema, name: str) -> pl.Expr:
     return nan_as_null(column(name), schema[name])
 
 
+def known_series(frame: pl.DataFrame, name: str) -> pl.Series:
+    """As `known_values`, for a frame that is at hand."""
+    values = series(frame, name)
+    return values.fill_nan(None) if values.dtype.is_float() else values
+
+
 def with_computed(
     frame: Frame,
     name: str,

@@ -24,6 +24,7 @@ from imbalance_plugin.lazy import streamed, to_bytes, write_exactly
 from imbalance_plugin.settings import capacity
 
 CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+_SURE_TO_FIT = 2**24  # Bytes. Importing Polars takes more, so the limits need not be read.
 
 
 class Spool:
@@ -97,6 +98,8 @@ def survives_ipc(dtype: object) -> bool:
 
 
 def require_memory(needed_bytes: float, what: str, remedy: str) -> None:
+    if needed_bytes < _SURE_TO_FIT:
+        return
     memory = min(_memory_limits(), default=math.inf)
     if needed_bytes > memory:
         raise ImbalanceError(
@@ -125,6 +128,7 @@ def detached(rows: pl.DataFrame) -> pl.DataFrame:
     copyable = [
         name
         for name, dtype in rows.schema.items()
-        if not (dtype.is_numeric() or dtype.is_temporal()) and survives_ipc(dtype)
+        if (dtype in (pl.String, pl.Binary) or dtype.is_nested() or dtype.is_extension())
+        and survives_ipc(dtype)
     ]
     return rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[copyable])))) if copyable else rows

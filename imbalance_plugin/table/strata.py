@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import AnyFrame, Frame, by_position
-from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.names import known_series, known_values
 from imbalance_plugin.table.table import Table
 
 # Up to here, one comparison for each stratum is faster than a join or a sort.
@@ -40,14 +40,13 @@ class Strata:
     @classmethod
     def of(cls, frame: AnyFrame, columns: Sequence[str]) -> Strata:
         """Count the strata in one pass over those columns."""
-        keys = _keys(frame.collect_schema(), columns)
-        names = [key.meta.output_name() for key in keys]
-        if isinstance(frame, pl.DataFrame) and len(keys) == 1:
-            table = _value_counts(frame.select(keys).to_series())
+        if isinstance(frame, pl.DataFrame) and len(columns) == 1:
+            table = _value_counts(known_series(frame, columns[0]).alias("key0"))
         else:
-            table = frame.lazy().group_by(keys).len().collect()
+            table = frame.lazy().group_by(_keys(frame.collect_schema(), columns)).len().collect()
+        names = table.columns[:-1]
         table = table.sort(names, nulls_last=True)
-        return cls(tuple(columns), table.drop("len"), table["len"].to_numpy().astype(np.int64))
+        return cls(tuple(columns), table[names], table["len"].to_numpy().astype(np.int64))
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -59,17 +58,17 @@ class Strata:
 
     def codes(self, batch: pl.DataFrame) -> Ints:
         """Return the code of each row's stratum."""
-        keys = batch.select(_keys(batch.schema, self.columns))
         dtype = np.min_scalar_type(len(self))
-        if keys.width == 1 and len(self) <= _FEW_STRATA:
+        if len(self.columns) == 1 and len(self) <= _FEW_STRATA:
             codes, matched = np.zeros(batch.height, dtype), 0
-            values, known = keys.to_series(), self.keys.to_series()
+            values, known = known_series(batch, self.columns[0]), self.keys.to_series()
             for code in range(len(self)):
                 match = values.eq_missing(known.slice(code, 1))
                 matched += int(match.sum())
                 if code:
                     codes += match.to_numpy().view(np.uint8) * np.uint8(code)
         else:
+            keys = batch.select(_keys(batch.schema, self.columns))
             found = keys.join(
                 self.keys.with_row_index("code"),
                 on=keys.columns,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Literal
 
 from imbalance_plugin.columns.schema import name_hints
@@ -10,6 +11,7 @@ IdentifierHint = Literal["identifier", "likely identifier", "possible identifier
 """How strongly a name proposes an identifier: ``user_id``, ``schoolid`` and ``review_num``."""
 
 
+@functools.lru_cache(maxsize=1024)  # One call asks about each column several times.
 def proposal(name: str) -> IdentifierHint | None:
     if name_hints.ends_in_id(name):
         return "identifier"

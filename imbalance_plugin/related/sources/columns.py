@@ -20,7 +20,12 @@ from imbalance_plugin.columns.schema.proposals import (
 from imbalance_plugin.columns.texts import PLACEHOLDER
 from imbalance_plugin.related.agreement import FALSE_ALARMS, agreement, neighbors_differ
 from imbalance_plugin.related.grouping import Grouping
-from imbalance_plugin.related.samples import CodedSample, comparable_values, has_fractions
+from imbalance_plugin.related.samples import (
+    CodedSample,
+    comparable_values,
+    group_sizes,
+    has_fractions,
+)
 from imbalance_plugin.related.signs import signs_of
 from imbalance_plugin.related.sources.base import Confirm, KeySource
 from imbalance_plugin.table.names import series
@@ -68,9 +73,7 @@ class Columns(KeySource):
         may_be_respelled = is_text and 2 * codes.max() > len(codes)  # Each spelling may be unique.
         if may_be_respelled or not (is_amount or sampler.shows_groups(codes)):
             return False
-        groups = _without_default(codes)
-        known = groups >= 0
-        return agreement(groups[known], sampler.uniform.classes[known]).p_value > FALSE_ALARMS
+        return agreement(_without_default(codes), sampler.uniform.classes).p_value > FALSE_ALARMS
 
     def _unlikeliness(self, place: int) -> tuple[bool, bool]:
         name = self.context.sampler.uniform.names[place]
@@ -151,10 +154,10 @@ def _entity_key(sample: CodedSample, name: str, codes: Ints) -> pl.Expr:
 
 
 def _default(codes: Ints) -> int | None:
-    sizes = np.bincount(codes[codes >= 0])
-    second, first = np.partition(sizes, -2)[-2:]
-    is_default = first >= max(_DEFAULT_SHARE * len(codes), _DEFAULT_LEAD * second)
-    return int(sizes.argmax()) if is_default else None
+    sizes = group_sizes(codes)
+    if (most := sizes.max()) < _DEFAULT_SHARE * len(codes):
+        return None
+    return int(sizes.argmax()) if most >= _DEFAULT_LEAD * np.partition(sizes, -2)[-2] else None
 
 
 def _without_default(codes: Ints) -> Ints:

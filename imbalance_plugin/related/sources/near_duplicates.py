@@ -81,7 +81,7 @@ class NearDuplicates(GroupSource):
         ][:_MOST_COLUMNS]
         self._samples: list[Callable[[], CodedSample]] = []
         if self._names and (all_values := _values(uniform.rows, self._names)).shape[1] > 1:
-            self._all_values = all_values
+            self._sorted_values = np.sort(all_values, axis=0)
             # A random sample loses the small clusters, and one region shows too few large ones.
             self._samples = [*self._region(), lambda: uniform]
 
@@ -96,12 +96,13 @@ class NearDuplicates(GroupSource):
         # Each column in turn narrows the rows that the ones before it left.
         values, inside = _values(uniform.rows, names), pl.lit(True)
         for place, name in enumerate(names):
-            if not np.isfinite(values[:, place]).any():
+            own = values[:, place]
+            if not np.isfinite(own).any():
                 continue
             half = share ** (1 / len(names)) / 2
-            low, high = np.nanquantile(values[:, place], [0.5 - half, 0.5 + half])
+            low, high = np.quantile(np.sort(own[~np.isnan(own)]), [0.5 - half, 0.5 + half])
             inside &= known_values(schema, name).cast(pl.Float64).is_between(low, high)
-            values = values[(values[:, place] >= low) & (values[:, place] <= high)]
+            values = values.compress((own >= low) & (own <= high), axis=0)
         return [sampler.where(inside, share)]
 
     def proposals(self) -> Iterator[Proposal]:
@@ -111,7 +112,7 @@ class NearDuplicates(GroupSource):
                 sample = sample.take(np.sort(sample.shuffled[:_ROWS]))
             if len(sample) < 2 * _FEWEST_CLUSTERS:
                 continue
-            points = _ranked(_values(sample.rows, self._names), self._all_values)
+            points = _ranked(_values(sample.rows, self._names), self._sorted_values)
             searched = [
                 (
                     _jump(sample, points[:, columns], space, len(space) < len(self._names)),
@@ -152,20 +153,24 @@ def _is_counter(sample: CodedSample, name: str, levels: int) -> bool:
 def _values(rows: pl.DataFrame, names: Sequence[str]) -> Floats:
     """Return a line of floats for each row, with NaN for null. An embedding is cut short."""
     blocks = [
-        as_matrix(values)[:, :_MOST_COLUMNS]
+        as_matrix(values).T[:_MOST_COLUMNS]
         if is_embedding(values.dtype)
-        else values.cast(pl.Float64).to_numpy()[:, None]
+        else values.cast(pl.Float64).to_numpy()
         for values in map(functools.partial(series, rows), names)
     ]
-    return np.hstack(blocks)
+    return np.vstack(blocks).T  # Each column is contiguous, which suits sorting.
 
 
 def _ranked(values: Floats, among: Floats | None) -> Floats:
-    """Replace each value by its rank from 0 to 1, ``among`` other rows or its own. NaN is last."""
-    ranks = np.empty_like(values)
+    """Replace each value by its rank from 0 to 1, in its own column or ``among`` sorted ones.
+
+    NaN is last.
+    """
+    ranks = np.empty(values.shape)
     for place, own in enumerate(values.T):
-        ordered = np.sort(own if among is None else among[:, place])
-        ranks[:, place] = ordered.searchsorted(own) / len(ordered)
+        order = own.argsort()  # Sorted values are found several times faster.
+        ordered = own[order] if among is None else among[:, place]
+        ranks[order, place] = ordered.searchsorted(own[order]) / len(ordered)
     return ranks
 
 
@@ -212,16 +217,25 @@ def _jump(
 def _clustered_columns(points: Floats) -> Ints:
     """Return the columns in which rows that are next to each other in one column are close too."""
     best, most = np.empty(0, int), 0.0
-    by_chance = (np.abs(np.diff(points, axis=0)) < _CLOSE).mean(axis=0) + 1 / len(points)
-    for place, values in enumerate(points.T):
-        is_close = np.abs(np.diff(points[values.argsort(kind="stable")], axis=0)) < _CLOSE
-        # Twice as often as by chance, and by five standard errors.
-        excess = is_close.mean(axis=0) - by_chance
-        stands_out = excess > np.maximum(by_chance, 5 * np.sqrt(by_chance / len(points)))
+    by_chance = _share_of_close_steps(points) + 1 / len(points)
+    # Twice as often as by chance, and by five standard errors.
+    least_excess = np.maximum(by_chance, 5 * np.sqrt(by_chance / len(points)))
+    # Ranks in a sample stay distinct in 16 bits, which NumPy sorts by radix.
+    orders = (points.T * (2**16 - 1)).astype(np.uint16).argsort(kind="stable")
+    for place, order in enumerate(orders):
+        excess = _share_of_close_steps(points.take(order, axis=0)) - by_chance
+        stands_out = excess > least_excess
         stands_out[place] = False
         if (total := float(excess[stands_out].sum())) > most:
             best, most = np.union1d(np.flatnonzero(stands_out), [place]), total
     return best
+
+
+def _share_of_close_steps(points: Floats) -> Floats:
+    """Return, for each column, how often a row is close to the one before it."""
+    steps = points[1:] - points[:-1]
+    close = np.flatnonzero(np.abs(steps, out=steps) < _CLOSE)
+    return np.bincount(close % points.shape[1], minlength=points.shape[1]) / len(steps)
 
 
 def _connected(points: Floats, radius: float) -> Ints:
