@@ -6,6 +6,7 @@ nav:
       - index.md
       - tutorial.md
   - Check data:
+      - measuring.md
       - auditing.md
       - slices.md
       - gate.md
@@ -28,7 +29,14 @@ nav:
       - plugins.md
       - migrating.md
   - Reference:
+      - reference/glossary.md
+      - reference/promises.md
+      - reference/limits.md
+      - reference/conventions.md
       - reference/columns.md
+      - reference/related-rows.md
+      - reference/splits.md
+      - reference/sampling.md
       - reference/checks.md
       - reference/report.md
       - reference/gate.md

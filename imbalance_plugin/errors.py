@@ -64,7 +64,7 @@ class PluginError(ImbalanceError):
 
 
 class ImbalanceWarning(UserWarning):
-    """The result is right, but may surprise you. ``code`` names the cause.
+    """The call went on, but its result may surprise you. ``code`` names the cause.
 
     If it comes from ``check``, ``finding`` is the `Finding` behind it, and otherwise None.
     """

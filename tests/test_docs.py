@@ -52,6 +52,17 @@ def test_the_table_of_strategies_has_the_true_needs_and_defaults(name):
         assert f"`{option.name}={option.default!r}`".replace("'", '"') in row
 
 
+def test_each_promise_names_tests_that_exist():
+    page = (ROOT / "docs" / "reference" / "promises.md").read_text("utf-8")
+    promises = re.split(r"^## \d+\. ", page, flags=re.MULTILINE)[1:]
+    assert len(promises) == 11
+    for promise in promises:
+        named = re.findall(r"`([\w/]+\.py)::(\w+)`", promise)
+        assert named, promise
+        for file, test in named:
+            assert f"def {test}(" in (ROOT / "tests" / file).read_text("utf-8")
+
+
 def warning_codes():
     """Find each text in the source that stands first in a call to warn, or before a message."""
     for file in [*ROOT.glob("imbalance_plugin/**/*.py"), *ROOT.glob("hooks/**/*.py")]:

@@ -56,9 +56,10 @@ class SplitMethods(Methods[Frame]):
             The share of the rows that go to test, or their number.
         group
             Columns whose rows stay together, such as a customer. Shares and sizes come as close
-            as the groups allow. A row whose group is null is a group of its own. By default,
-            copies stay together, and so do the rows of an entity or a day if their labels agree.
-            ``False`` divides single rows.
+            as the groups allow. A row whose group is null is a group of its own. By default
+            the groups are inferred: duplicates stay together, and so do the rows of an entity or a
+            period if their labels agree. That can miss a group, so name it if you know it. Pass
+            ``False`` to divide single rows.
         time
             Test follows train in this column, and no timestamp is cut. With ``group``, test rows
             whose group is in train are left out.
