@@ -22,7 +22,10 @@ nav:
       - strategies.md
       - weights.md
       - metrics.md
+      - thresholds.md
       - many-classes.md
+      - anomalies.md
+      - scikit-learn.md
   - Scale and extend:
       - scale.md
       - dask.md
@@ -45,6 +48,12 @@ nav:
       - reference/weights.md
       - reference/lazy.md
       - reference/dask.md
+      - reference/compare.md
+      - reference/metrics.md
+      - reference/resampling.md
+      - reference/new-rows.md
+      - reference/strategies.md
+      - reference/plugins.md
       - reference/codes.md
       - reference/api.md
   - The project:

@@ -44,7 +44,7 @@ def test_snippets_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsy
 
 @pytest.mark.parametrize("name", imb.strategies().filter(plugin="builtin_strategies")["name"])
 def test_the_table_of_strategies_has_the_true_needs_and_defaults(name):
-    page = (ROOT / "docs" / "strategies.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "strategies.md").read_text("utf-8")
     (row,) = [line for line in page.splitlines() if line.startswith(f"| `{name}` |")]
     strategy = imb.strategy(name)
     assert f"| {strategy.needs} |" in row

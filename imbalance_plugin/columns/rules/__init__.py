@@ -1,4 +1,4 @@
-"""Integrity constraints, which we call rules: real rows obey them, and new rows must too.
+"""Integrity constraints, which we call rules: patterns of real rows that new rows should keep.
 
 `discovery` is the entry point. It learns each class's rules from a sample (`evidence`): the values
 that one column may take (`domains`), and the relations between columns (`dependencies` and
