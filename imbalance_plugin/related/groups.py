@@ -72,7 +72,7 @@ class RelatedGroups:
         ]
         if grouping and grouping.others:
             others = listed(dict.fromkeys(each.column for each in grouping.others), most=3)
-            said.append(f"Rows agree by {others} too, which this divides.")
+            said.append(f"Rows that are related by {others} agree too, but may be on both sides.")
         caller.warn("related_rows", " ".join([*said, self._choices()]))
 
     def refuse_stable(self, caller: Caller) -> None:
