@@ -39,7 +39,10 @@ def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) ->
         labels.check_classes(predictions.target, classes, counts, predictions.caller, "score")
     found, positive = classes.to_list(), predictions.positive
     is_flag = set(found) <= {0, 1} or set(found) <= {-1, 1}
-    if positive is None and is_flag:
+    is_recorded = predictions.recorded_positive is not None
+    if is_recorded:
+        positive = predictions.recorded_positive
+    elif positive is None and is_flag:
         positive = True if classes.dtype == pl.Boolean else 1
         if len(found) == 2 and _is_score_of_rare_zeros(rows):
             positive = found[0]
@@ -48,7 +51,7 @@ def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) ->
         positive = found[rarer_class(is_second.astype(np.int64), rows["weight"].to_numpy())]
     rows = rows.with_columns(hit=_is_positive(rows["actual"], classes, positive, predictions))
     if predictions.positive is None:
-        _refuse_falling(rows, predictions, positive, is_flag=is_flag)
+        _refuse_falling(rows, predictions, positive, is_expected=is_flag or is_recorded)
     return rows.drop("actual")
 
 
@@ -128,14 +131,15 @@ def _is_positive(
 
 
 def _refuse_falling(
-    rows: pl.DataFrame, predictions: Predictions, positive: Any, *, is_flag: bool
+    rows: pl.DataFrame, predictions: Predictions, positive: Any, *, is_expected: bool
 ) -> None:
     """Refuse scores that are lower in the class that we took to be positive.
 
-    It takes clear evidence to doubt a 1 or a True, and none to doubt the rarer of other labels.
+    It takes clear evidence to doubt a class that ``is_expected``: a 1, a True, or the one that a
+    comparison recorded. It takes none to doubt the rarer of other labels.
     """
     auc, is_clear = _direction(rows["score"].to_numpy(), rows["hit"].to_numpy())
-    if is_clear or (auc < 0.5 and not is_flag):
+    if is_clear or (auc < 0.5 and not is_expected):
         one = quoted(positive)
         predictions.caller.refuse(
             "falling_scores",

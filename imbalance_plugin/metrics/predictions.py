@@ -76,6 +76,7 @@ class Predictions:
     resampled_by: str | None
     called: str = "This frame"
     class_scores: ClassScores | None = None
+    recorded_positive: Any = None  # From the column `POSITIVE`, once `ready`.
 
     @classmethod
     def checked(
@@ -176,7 +177,7 @@ class Predictions:
         if self.positive is not None or POSITIVE not in self.schema:
             return self
         found = frame.lazy().select(pl.col(POSITIVE).unique()).collect().to_series()
-        return replace(self, positive=found.item()) if len(found) == 1 else self
+        return replace(self, recorded_positive=found.item()) if len(found) == 1 else self
 
     def _with_clusters(self, frame: AnyFrame) -> Predictions:
         if self.group is not None:
