@@ -117,7 +117,7 @@ class CodedSample:
         order = np.sort(hashes >> bits << bits | np.arange(len(self), dtype=np.uint64))
         # Equal rows have equal hashes, and must not stay next to each other.
         order = order[random_stream("shuffle", 0).permutation(len(self))]
-        return (order & (2**bits - 1)).astype(np.int64)
+        return np.asarray(order & (2**bits - 1), np.int64)
 
 
 def group_sizes(groups: Ints) -> Ints:

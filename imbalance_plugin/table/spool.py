@@ -22,6 +22,7 @@ import polars as pl
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.lazy import streamed, to_bytes, write_exactly
 from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.names import column
 
 CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
 _SURE_TO_FIT = 2**24  # Bytes. Importing Polars takes more, so the limits need not be read.
@@ -125,10 +126,13 @@ def _memory_limits() -> Iterator[int]:
 
 def detached(rows: pl.DataFrame) -> pl.DataFrame:
     """Copy text out of its batch, whose buffers a few chosen rows would otherwise keep alive."""
-    copyable = [
+    schema = rows.schema
+    # Adding a character copies plain text. Other dtypes take a far slower trip through Arrow IPC.
+    texts = [(column(name) + " ").str.head(-1) for name in schema if schema[name] == pl.String]
+    others = [
         name
-        for name, dtype in rows.schema.items()
-        if (dtype in (pl.String, pl.Binary) or dtype.is_nested() or dtype.is_extension())
-        and survives_ipc(dtype)
+        for name, dtype in schema.items()
+        if (dtype == pl.Binary or dtype.is_nested() or dtype.is_extension()) and survives_ipc(dtype)
     ]
-    return rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[copyable])))) if copyable else rows
+    rows = rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[others])))) if others else rows
+    return rows.with_columns(texts) if texts else rows
