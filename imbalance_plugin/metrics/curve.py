@@ -20,6 +20,7 @@ from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.errors import ImbalanceError, listed, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.predictions import Predictions, weight_unit
+from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 
 _RANKED_ROWS = 5000  # This many of each class give the ROC AUC to about 0.01.
@@ -74,10 +75,11 @@ def curve(rows: pl.DataFrame, predictions: Predictions, **running: pl.Expr) -> p
     """
     score, per_group = pl.col("score"), predictions.per_group
     running |= weight_sums(1, "tp", "fp")
+    ordered = rows[stable_order(-rows["score"].to_numpy())].lazy()
+    if predictions.groups:
+        ordered = ordered.sort(list(predictions.groups), descending=True, maintain_order=True)
     return (
-        rows.lazy()
-        .with_columns(pl.col("weight") / weight_unit(rows))
-        .sort(*predictions.groups, "score", descending=True, maintain_order=True)
+        ordered.with_columns(pl.col("weight") / weight_unit(rows))
         .select(
             *predictions.groups,
             score,

@@ -32,7 +32,7 @@ def find_error_clusters(
     grouping = None
     if candidates:
         outcome = unused_name("outcome", table.schema)
-        rows = table.with_columns([_outcome(frame, target, is_wrong, scores).alias(outcome)])
+        rows = _with_outcome(table, target, is_wrong, scores, outcome)
         if duplicates is not None:  # Each set counts once, so that it cannot pose as an entity.
             keys = duplicates.keys(table.schema)
             rows = FrameTable(rows.frame.filter(keys.is_first_distinct() | keys.is_null()))
@@ -56,16 +56,18 @@ def _are_tied_scores(
     return bool(keys.collect().item())
 
 
-def _outcome(frame: AnyFrame, target: str, is_wrong: pl.Expr, scores: pl.Expr) -> pl.Expr:
+def _with_outcome(
+    table: FrameTable, target: str, is_wrong: pl.Expr, scores: pl.Expr, name: str
+) -> FrameTable:
     """Number the rows by label, by error, and by whether the score is above its class's median.
 
-    The result is null for a row that lacks its label or an output.
+    The new column is null for a row that lacks its label or an output.
     """
-    label = known_values(frame.collect_schema(), target)
-    rows = frame.lazy().select(label=label, score=scores).drop_nulls("label")
+    label = known_values(table.schema, target)
+    rows = table.frame.lazy().select(label=label, score=scores).drop_nulls("label")
     classes = rows.group_by("label").agg(pl.median("score")).sort("label").collect()
-    number, median = (
-        label.replace_strict(classes["label"], values, default=None)
-        for values in (pl.int_range(classes.height, eager=True), classes["score"])
-    )
-    return 4 * number + 2 * is_wrong.cast(pl.Int64) + (scores > median).cast(pl.Int64)
+    numbers = pl.int_range(classes.height, eager=True)
+    numbered = label.replace_strict(classes["label"], numbers, default=None).alias(name)
+    is_high = scores > pl.lit(classes["score"]).gather(pl.col(name))
+    outcome = 4 * pl.col(name) + 2 * is_wrong.cast(pl.Int64) + is_high.cast(pl.Int64)
+    return table.with_columns([numbered]).with_columns([outcome.alias(name)])

@@ -10,6 +10,7 @@ counted among them. Where it would shrink, it is left as it is.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import polars as pl
@@ -205,7 +206,7 @@ def _half_width(variance: pl.Expr, cubes: pl.Expr, most: pl.Expr) -> pl.Expr:
     rises toward that end. ``most`` is the furthest that one more row could move the figure.
     """
     harm = _HARM * most
-    growth = ((cubes + harm.pow(3)) / (variance + harm.pow(2))).fill_nan(0).clip(0)
+    growth = ((cubes + harm.pow(3)) / (variance + harm.pow(2))).replace(math.nan, 0).clip(0)
     half = Z**2 * growth / 2
     return half + (Z**2 * variance + half.pow(2)).sqrt()
 

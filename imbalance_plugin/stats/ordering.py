@@ -1,0 +1,22 @@
+"""Put many numbers in order, faster than the stable sorts of NumPy and Polars do."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from imbalance_plugin.arrays import Array, Ints
+
+
+def stable_order(values: Array) -> Ints:
+    """Return ``values.argsort(kind="stable")`` for numbers of which none is NaN.
+
+    NumPy uses vector instructions only for its unstable sort, which is then some four times as
+    fast. A second such sort puts equal values back in their first order.
+    """
+    order = values.argsort()
+    ordered = values[order]
+    is_new = ordered[1:] != ordered[:-1]
+    if is_new.all():
+        return order
+    offsets = np.append(0, is_new.cumsum()) * len(values)
+    return np.asarray(np.sort(offsets + order) - offsets)
