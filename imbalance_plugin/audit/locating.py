@@ -118,9 +118,8 @@ def _located(
             # A row with no value cannot show damage to values, and so is no evidence against it.
             judged &= marks.rows | known_values(subject.schema, finding.column).is_not_null()
         if found := _slice_of(subject, marks, judged, {*damaged, *own, finding.column}):
-            (inside,) = count(
-                subject.table, [found.slice.expression(subject.schema) & period], None
-            )
+            rows = found.slice.expression(subject.schema) & period
+            (inside,) = count(subject.table, [rows], columns_read(subject.schema, rows), None)
             return replace(
                 finding,
                 slice=found.shown_sql,

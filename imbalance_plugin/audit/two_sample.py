@@ -51,7 +51,7 @@ class StandardizedShift:
 
 @dataclass(frozen=True)
 class DistributionGap:
-    """The ``distance`` of two whole distributions, and how to say where it lies.
+    """The ``distance`` of two whole distributions.
 
     ``effect`` is the part of it that neither chance in many levels nor rounding explains, and
     ``at_most`` is the upper end of its interval.
@@ -61,7 +61,6 @@ class DistributionGap:
     effect: float
     at_most: float
     p_value: float
-    words: str
 
 
 def mean_shift(current: Column, reference: Column) -> list[StandardizedShift]:
@@ -163,19 +162,22 @@ def distribution_gap(current: Column, reference: Column) -> DistributionGap:
     if are_numbers(current, reference):
         is_exact = all(numbers.is_exact for numbers in same_precision(current, reference))
         # Thinned curves are a little apart even where their rows are alike.
-        by_chance, words = 0.0 if is_exact else PRECISION, _widest_gap(current, reference)
+        by_chance = 0.0 if is_exact else PRECISION
         effect = found if found > by_chance else 0.0
     else:
         table = cells(current, reference)
         shares = (table.current + table.reference) / (current.rows + reference.rows)
         by_chance = float(np.sqrt(shares * (1 - shares).clip(0) * variance).sum() / 2)
         effect = math.sqrt(max(found**2 - by_chance**2, 0))
-        words = f"{percent(found)} of the rows would need another value to match"
     p_value = min(1.0, 2 * math.exp(-2 * max(found - by_chance, 0) ** 2 / variance))
-    return DistributionGap(found, effect, found + stats.Z * math.sqrt(variance) / 2, p_value, words)
+    return DistributionGap(found, effect, found + stats.Z * math.sqrt(variance) / 2, p_value)
 
 
-def _widest_gap(current: Column, reference: Column) -> str:
+def where_they_differ(current: Column, reference: Column) -> str:
+    """Say what makes the distance: the widest gap between numbers, or the share of other levels."""
+    if not are_numbers(current, reference):
+        share = percent(distance(current, reference))
+        return f"{share} of the rows would need another value to match"
     values, current_shares, reference_shares = cumulative_shares(current, reference)
     gaps = np.abs(current_shares - reference_shares)
     line, at = np.unravel_index(gaps.argmax(), gaps.shape)

@@ -48,21 +48,20 @@ class ExpressionCounter(RowCounter):
         shape = len(statistics), plan.periods.count
         self._weights, self._totals = np.zeros(shape), np.zeros(shape)
         self._totals[[each.aggregate != "mean" for each in statistics]] = np.nan
+        # Each field is converted once, however many statistics read it.
+        names: dict[Any, str] = {}
+        self._inputs: list[pl.Expr] = []
+        self._terms: list[pl.Expr] = []
+        for place, each in enumerate(statistics):
+            key = each.column, each.path, type(each).values
+            if key not in names:
+                names[key] = str(len(names))
+                self._inputs.append(each.values(plan.schema, plan.periods.clock).alias(names[key]))
+            self._terms.append(each.expression(pl.col(names[key])).alias(str(place)))
 
     def add(self, batch: PlacedRows) -> None:
         rows, places, weights, _ = batch
-        # Each field is converted once, however many statistics read it.
-        inputs: dict[Any, pl.Expr] = {}
-        terms = []
-        for each in self.statistics:
-            key = each.column, each.path, type(each).values
-            if key not in inputs:
-                inputs[key] = each.values(rows.schema, self.plan.periods.clock)
-                inputs[key] = inputs[key].alias(str(len(inputs)))
-            terms.append(each.expression(pl.col(inputs[key].meta.output_name())))
-        evaluated = rows.select(inputs.values()).select(
-            term.alias(str(at)) for at, term in enumerate(terms)
-        )
+        evaluated = rows.select(self._inputs).select(self._terms)
         periods, totals, known = _aggregated(evaluated, self.statistics, places, weights)
         self._weights[:, periods] += known
         self._combine(totals, periods)

@@ -18,6 +18,7 @@ from imbalance_plugin.columns.values import (
     level_codes,
 )
 from imbalance_plugin.stats.design_effect import effective_size
+from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.table.names import series
 
 CODED_LEVELS = 11
@@ -95,7 +96,7 @@ class PeriodSample:
 
     @cached_property
     def _by_period(self) -> list[Ints]:
-        shuffled = np.argsort(self.keys, kind="stable")
+        shuffled = stable_order(self.keys)
         order = shuffled[np.argsort(self.periods[shuffled].astype(np.int16), kind="stable")]
         ends = self.periods[order].searchsorted(np.arange(len(self.chances)))
         return [*np.split(order, ends)[1:-1], shuffled]

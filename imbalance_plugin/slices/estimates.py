@@ -23,7 +23,6 @@ from imbalance_plugin.slices.significance import Marker, critical_deviate
 from imbalance_plugin.stats.design_effect import student_factor
 from imbalance_plugin.stats.share_intervals import WeightSums, share_at_least, wilson_bound
 from imbalance_plugin.table.exact_sums import STREAMED_DIGITS
-from imbalance_plugin.table.names import columns_read
 from imbalance_plugin.table.table import Table
 from imbalance_plugin.threads import one_blas_thread
 
@@ -41,10 +40,11 @@ class Count:
     weight: float
 
 
-def count(table: Table, conditions: Sequence[pl.Expr], weights: RowWeights | None) -> list[Count]:
-    """Count the rows that meet each condition, in one pass."""
+def count(
+    table: Table, conditions: Sequence[pl.Expr], names: Sequence[str], weights: RowWeights | None
+) -> list[Count]:
+    """Count the rows that meet each condition, in one pass over the columns with these names."""
     weight = None if weights is None else weights.relative(table.schema)
-    names = [name for each in conditions for name in columns_read(table.schema, each)]
     table = table.select([*dict.fromkeys([*names, *([weights.column] if weights else [])])])
     sums = sum(table.map_batches(functools.partial(_sums, list(conditions), weight)))
     return [
@@ -56,7 +56,9 @@ def count(table: Table, conditions: Sequence[pl.Expr], weights: RowWeights | Non
 def _sums(conditions: list[pl.Expr], weight: pl.Expr | None, batch: pl.DataFrame) -> Floats:
     figures = [each.sum() for each in conditions]
     figures += figures if weight is None else [(weight * each).sum() for each in conditions]
-    sums = batch.select(each.cast(pl.Float64).alias(str(at)) for at, each in enumerate(figures))
+    named = (each.cast(pl.Float64).alias(str(at)) for at, each in enumerate(figures))
+    # A lazy query works out once what several conditions have in common.
+    sums = batch.lazy().select(named).collect(engine="in-memory")
     return np.array(sums.row(0)).reshape(2, -1)
 
 
@@ -94,7 +96,7 @@ def _interval(
     flattered, plain = _flattered_deviate(found, risk), critical_deviate(math.log(risk))
     below, above = (flattered, plain) if found.direction == MORE else (plain, flattered)
     ends = _at_least("part", "rest", below).alias("low"), 1 - _at_least("rest", "part", above)
-    low, high = pl.DataFrame([sums]).select(ends).row(0)
+    low, high = pl.LazyFrame([sums]).select(ends).collect(engine="in-memory").row(0)
     return min(low, share), max(high, share)
 
 

@@ -162,7 +162,8 @@ class ClassSearch:
             inside = each.expression(table.schema)
             kinds = label.eq_missing(pl.lit(classes.slice(stratum, 1)).first()), label.is_not_null()
             conditions += [inside, *(side & rows for side in (inside, ~inside) for rows in kinds)]
-        counts = iter(count(table, conditions, self.request.weights))
+        names = [target, *(name for each, _ in shown for name in each.columns)]
+        counts = iter(count(table, conditions, names, self.request.weights))
 
         counted = []
         for (stratum, marker, result), (each, is_withheld) in zip(found, shown, strict=True):
@@ -274,7 +275,8 @@ def _shares(
 ) -> list[tuple[int, float]]:
     """Return the rows of each slice, and its share of the table's weight."""
     insides = [each.expression(table.schema) for each in slices]
-    *counts, outside = count(table, [*insides, ~insides[0]], weights)
+    names = [name for each in slices for name in each.columns]
+    *counts, outside = count(table, [*insides, ~insides[0]], names, weights)
     return [(each.rows, each.weight / (counts[0].weight + outside.weight)) for each in counts]
 
 

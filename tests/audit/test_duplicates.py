@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from benchmarks.audit_simulation import DEPENDENT_COLUMNS
+from imbalance_plugin.audit.checks.duplicates import possible_copies
 from tests.audit.cases import codes, found, labelled, with_noise
 
 BOTH = {"duplicate_rows", "conflicting_labels"}
@@ -146,3 +147,16 @@ def test_customers_who_face_the_same_prices_are_not_duplicates():
     table = table.with_columns(customer_id=pl.int_range(pl.len()) // 10)
     assert not BOTH & {*codes(table.imbalance.audit("y"))}
     assert found(pl.concat([table, table.head(200)]), "duplicate_rows")
+
+
+@pytest.mark.parametrize("name", ["amount", "word"])
+def test_the_possible_copies_of_some_rows_include_nulls_and_other_spellings(name):
+    frame = pl.DataFrame(
+        {
+            "flag": [True] * 6,
+            "amount": [0.0, -0.0, None, float("nan"), 2.0, 3.0],
+            "word": ["a", " A", None, None, "b", "c"],
+        }
+    )
+    found = possible_copies(frame, frame[[0, 2]], ["flag", name]).collect()
+    assert found.equals(frame.head(4))

@@ -24,6 +24,7 @@ from imbalance_plugin.audit.two_sample import (
     distribution_gap,
     level_shifts,
     mean_shift,
+    where_they_differ,
     wild_values,
 )
 from imbalance_plugin.columns.dtypes import TEXT
@@ -204,7 +205,8 @@ def _judge(subject: Subject, current: Column, reference: Column) -> Iterator[Fin
         )
     elif gap.effect > gap_floor:
         p_value = gap.p_value
-        words = f"is at a distance of {gap.distance:.2f} from the reference: {gap.words}"
+        where = where_they_differ(current, reference)
+        words = f"is at a distance of {gap.distance:.2f} from the reference: {where}"
         shift = max(shifts, key=lambda each: abs(each.difference), default=None)
     else:
         return

@@ -6,7 +6,7 @@ and a pair is found even if only one of its rows was sampled.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,6 +16,7 @@ import polars as pl
 from imbalance_plugin.arrays import Array
 from imbalance_plugin.audit.judgement import violation_findings
 from imbalance_plugin.audit.reference import SummaryCheck
+from imbalance_plugin.columns.dtypes import is_measurable
 from imbalance_plugin.errors import counted, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.phrases import every_column_but, percent
@@ -31,6 +32,7 @@ from imbalance_plugin.related.duplicates import LEAST_SHARE, is_compared, is_con
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import column_code, known_values, series
+from imbalance_plugin.table.samples import GLANCED_ROWS
 
 # A judgement: one row is worth a note if it makes up this share of the table, and this many rows.
 _LARGE_SHARE, _MIN_REPEATS = 0.1, 20
@@ -203,12 +205,27 @@ def rows_with_hashes(frame: AnyFrame, hashed: pl.Expr, wanted: pl.Series, *keys:
     return rows.group_by(pl.all()).agg(rows=pl.len().cast(pl.Int64)).collect()
 
 
+def possible_copies(frame: AnyFrame, rows: pl.DataFrame, columns: Sequence[str]) -> pl.LazyFrame:
+    """Keep the rows of a frame that may equal one of ``rows`` in these columns, in any spelling.
+
+    Only the column that varies most is compared, which is far faster than hashing them all.
+    """
+    first = rows.head(GLANCED_ROWS)
+    scalars = [name for name in columns if is_measurable(rows.schema[name])]
+    if not scalars:
+        return frame.lazy()
+    name = max(scalars, key=lambda name: series(first, name).n_unique())
+    hashed = row_hash(rows.schema, [name], ignore_spelling=True)
+    return frame.lazy().filter(hashed.is_in(rows.select(hashed)["hash"].implode()))
+
+
 def duplicates(subject: Subject, columns: tuple[str, ...]) -> Duplicates:
     hashed = row_hash(subject.schema, columns)
     target = subject.options.target
     label = (pl.lit(0) if target is None else known_values(subject.schema, target)).alias("label")
-    sampled = subject.sample().rows.select(hashed, label)
-    source = subject.sample().rows if sampled.height == subject.labelled else subject.frame
+    rows = subject.sample().rows
+    sampled, is_whole = rows.select(hashed, label), rows.height == subject.labelled
+    source = rows if is_whole else possible_copies(subject.frame, rows, columns)
     found = rows_with_hashes(source, hashed, sampled["hash"], label).drop_nulls("label")
     counts = sampled.join(
         found.with_columns(every=pl.col("rows").sum().over("hash")),

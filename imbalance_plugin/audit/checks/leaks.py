@@ -21,9 +21,11 @@ from imbalance_plugin.options import random_stream
 from imbalance_plugin.phrases import percent
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.related.samples import dense_ranks
 from imbalance_plugin.stats import shares as stats
+from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.stats.shares import Share
-from imbalance_plugin.table.names import name_code, nan_as_null, series
+from imbalance_plugin.table.names import name_code, series
 
 _FOLDS = 5  # The usual number for cross-validation.
 # A bin that straddles the border of two classes then costs at most 3% of one class's recall.
@@ -216,32 +218,31 @@ def _out_of_fold(values: pl.Series, is_code: bool, classes: Array, folds: Array)
     """Predict the class of each row from a lookup table that was fitted on the other folds."""
     unordered = is_code or is_category(values.dtype)
     ranks = value_ranks(values)
-    order = np.argsort(ranks, kind="stable")
+    order = stable_order(ranks)
     ranks, classes, folds = ranks[order], classes[order], folds[order]
     count = int(classes.max()) + 1
     bin_each_value = unordered and ranks[-1] <= len(ranks) / 2
 
     guesses = np.empty_like(classes)
     for fold in range(_FOLDS):
-        held_out = folds == fold
-        known, labels = ranks[~held_out], classes[~held_out]
+        held_out, learned = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+        known, labels = ranks[learned], classes[learned]
         weights = 1 / np.bincount(labels)[labels]
-        is_first = np.diff(known, prepend=-1) > 0
+        firsts = np.flatnonzero(np.diff(known, prepend=-1) > 0)
         if bin_each_value:
-            bins = np.arange(is_first.sum())
+            bins = np.arange(len(firsts))
         else:
-            bins = ((np.cumsum(weights) - weights)[is_first] * _BINS_PER_CLASS + 1e-6).astype(int)
-        cells = bins[np.cumsum(is_first) - 1] * count + labels
+            bins = ((np.cumsum(weights) - weights)[firsts] * _BINS_PER_CLASS + 1e-6).astype(int)
+        cells = bins.repeat(np.diff(firsts, append=len(known))) * count + labels
         votes = np.bincount(cells, weights, (bins[-1] + 1) * count).reshape(-1, count)
-        seen = known[is_first]
-        nearest = np.searchsorted((seen[1:] + seen[:-1]) / 2, ranks[held_out])
-        guesses[order[held_out]] = votes.argmax(axis=1)[bins[nearest]]
+        # A row takes the bin of the nearest value, so two bins meet halfway between their values.
+        lasts = np.flatnonzero(bins[1:] != bins[:-1])
+        borders = (known[firsts[lasts]] + known[firsts[lasts + 1]]) / 2
+        nearest = np.append(bins[lasts], bins[-1])[borders.searchsorted(ranks[held_out])]
+        guesses[order[held_out]] = votes.argmax(axis=1)[nearest]
     return guesses
 
 
 def value_ranks(values: pl.Series) -> Array:
     """Number the distinct values in order, from 1. Null is 0."""
-    if is_category(values.dtype):
-        values = values.cast(pl.String)
-    rank = nan_as_null(pl.first(), values.dtype).rank("dense").fill_null(0)
-    return values.to_frame("value").select(rank).to_series().to_numpy().astype(np.int64)
+    return dense_ranks(values) + 1

@@ -89,6 +89,8 @@ class _Marker:
 def _strongest_marker(subject: Subject, name: str) -> _Marker | None:
     sample, floors = subject.sample(), subject.options.floors
     values = series(sample.rows, name).gather(sample.independent)
+    if values.n_unique() > len(values) - _MIN_ROWS + 1:  # No value can be common.
+        return None
     ranks, classes = value_ranks(values), sample.classes[sample.independent]
     totals = np.bincount(ranks)
     common = np.flatnonzero(totals >= _MIN_ROWS)

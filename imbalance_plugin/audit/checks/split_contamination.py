@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import polars as pl
 
@@ -12,6 +12,7 @@ from imbalance_plugin.audit.baselines import class_clustering
 from imbalance_plugin.audit.checks.duplicates import (
     compared_columns,
     duplicates,
+    possible_copies,
     rows_with_hashes,
 )
 from imbalance_plugin.columns import provenance
@@ -276,20 +277,34 @@ def _divided_groups(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> 
         )
 
 
+class _LookUp(NamedTuple):
+    """The hashes of the sampled test rows that this frame has too, and the numbers of test rows."""
+
+    known: pl.Series
+    sampled: int
+    total: int
+
+
+def _look_up(subject: Subject, names: tuple[str, ...]) -> _LookUp:
+    """Look for a sample of the test rows in this frame, by their values in these columns."""
+    assert subject.options.test is not None
+    ours, theirs = _both(subject, subject.options.test, names)
+    drawn = sample_rows(FrameTable(theirs), names, seed=subject.options.seed)
+    hashed = row_hash(drawn.rows.schema, names, ignore_spelling=True)
+    hashes = drawn.rows.select(hashed)["hash"]
+    found = rows_with_hashes(possible_copies(ours, drawn.rows, names), hashed, hashes)
+    return _LookUp(hashes.filter(hashes.is_in(found["hash"].implode())), len(hashes), drawn.total)
+
+
 def _equal_rows(
     subject: Subject, test: AnyFrame, names: Sequence[str], shared: Sequence[str]
 ) -> Iterator[Finding]:
-    ours, theirs = _both(subject, test, names)
-    drawn = sample_rows(FrameTable(theirs), names, seed=subject.options.seed)
-    rows, total = drawn.rows, drawn.total
-    if rows.height < total:
-        subject.note(f"looked up a sample of {rows.height:,} of the {total:,} test rows")
-    hashed = row_hash(rows.schema, names, ignore_spelling=True)
-    hashes = rows.select(hashed)["hash"]
-    is_known = hashes.is_in(rows_with_hashes(ours, hashed, hashes)["hash"].implode())
+    known, sampled, total = subject.shared(_look_up, tuple(names))
+    if sampled < total:
+        subject.note(f"looked up a sample of {sampled:,} of the {total:,} test rows")
     # Two entities with the same attributes can share all their rows.
     size = 1.0 if subject.options.target is None else subject.shared(class_clustering)[0]
-    across = Share(int(is_known.sum()), rows.height, design_effect=size)
+    across = Share(len(known), sampled, design_effect=size)
 
     own = subject.shared(duplicates, tuple(names))
     repeated = (own.agreeing + own.conflicting > 0)[subject.sample().proportional]
@@ -333,11 +348,12 @@ def _divides_duplicates(subject: Subject, test: AnyFrame, shared: Sequence[str])
     if related is None or related.duplicates is None:
         return None
     floor, equal = subject.options.floors["split_contamination"], related.duplicates
-    keys = equal.keys(table.schema)
     if grouping := named_groups(table.schema, subject.options.group) or related.grouping:
         groups = grouping.keys(table)
         if _share_divided(subject, test, grouping.columns, groups) < floor:
             # Equal rows that link too many whole groups are left divided by any split.
             related = RelatedGroups(grouping, equal)
             return _share_divided(subject, test, related.columns, related.keys(table)) >= floor
-    return _share_divided(subject, test, equal.columns, keys) >= floor
+    known, sampled, _ = subject.shared(_look_up, equal.columns)
+    by_chance = known.is_in(pl.Series(equal.common, dtype=pl.UInt64).implode())
+    return bool((~by_chance).sum() / sampled >= floor)
