@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from imbalance_plugin.arrays import Ints
+from imbalance_plugin.arrays import Array, Ints
 from imbalance_plugin.columns import labels as label_rules
 from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed, quoted
 from imbalance_plugin.resample.parts import training_strata
 from imbalance_plugin.resample.request import ResampleRequest
-from imbalance_plugin.table.strata import Strata
+from imbalance_plugin.table.strata import Strata, spans
 
 _KEPT = "kept as they are. To leave them out, filter them away first."
 
@@ -64,12 +63,24 @@ class Naming:
 
 @dataclass(frozen=True)
 class ClassSizes:
-    """The strata of the input, the groups that may be resampled, and the wanted sizes."""
+    """The strata of the input, the groups that may be resampled, and the wanted sizes.
+
+    The groups are kept as arrays, since an object for each of thousands would keep Python's garbage
+    collector busy. `group` describes one of them.
+
+    Attributes
+    ----------
+    firsts, lengths
+        The first stratum of each group, and the number of its classes.
+    sizes
+        How many rows each stratum must end with.
+    """
 
     strata: Strata
-    groups: list[Group]
+    firsts: Ints
+    lengths: Ints
     sizes: list[int]
-    """How many rows each stratum must end with."""
+    names: Naming
 
     @classmethod
     def of(
@@ -81,7 +92,9 @@ class ClassSizes:
         change.
         """
         trains = training_strata(strata, parts)
-        training = Strata(strata.columns, strata.keys.filter(trains), strata.counts[trains])
+        training = strata
+        if parts:
+            training = Strata(strata.columns, strata.keys.filter(trains), strata.counts[trains])
         fewest = 2 if request.goal.counts is None else 1  # counts= needs no second class.
         found = checked_labels(
             training, request.caller, warn, _KEPT, are_bins=bool(request.bins), fewest=fewest
@@ -91,7 +104,7 @@ class ClassSizes:
         *by_values, labels = (column.to_list() for column in strata.keys)
         keys = zip(*by_values, strict=True) if by_values else [()] * len(labels)
         counts = strata.counts.tolist()
-        groups, skipped, sizes, end = [], [], counts.copy(), 0
+        firsts, lengths, skipped, sizes, end = [], [], [], counts.copy(), 0
         named = request.goal.named
         known: dict[tuple[Any, ...], list[int]] = {}  # Many small groups have the same counts.
         for key, members in itertools.groupby(keys):
@@ -105,8 +118,9 @@ class ClassSizes:
             group = Group(first, key, tuple(labels[first:last]), counts[first:last], [], names)
             if (case := (group.labels, *group.counts)) not in known:
                 known[case] = request.goal.sizes(group.labels, group.counts, group.name)
-            sizes[first:last] = group.sizes = known[case]
-            groups.append(group)
+            sizes[first:last] = known[case]
+            firsts.append(first)
+            lengths.append(last - first)
             if named:
                 _warn_of_absent(group, named, warn)
         if skipped:
@@ -116,7 +130,7 @@ class ClassSizes:
                 f"classes and passed unchanged: {', '.join(map(names.of_group, skipped[:5]))}"
                 f"{' and more' if len(skipped) > 5 else ''}. Use coarser groups, or pass counts=.",
             )
-        return cls(strata, groups, sizes)
+        return cls(strata, np.array(firsts, np.int64), np.array(lengths, np.int64), sizes, names)
 
     @property
     def added_rows(self) -> int:
@@ -126,16 +140,38 @@ class ClassSizes:
         """Return the strata that must gain rows."""
         return np.flatnonzero(np.greater(self.sizes, self.strata.counts))
 
+    def group(self, index: int) -> Group:
+        first = int(self.firsts[index])
+        own = slice(first, first + int(self.lengths[index]))
+        *by_values, labels = self._keys
+        key, counts = tuple(values[first] for values in by_values), self.strata.counts[own].tolist()
+        return Group(first, key, tuple(labels[own]), counts, self.sizes[own], self.names)
+
+    def strata_of(self, groups: Ints) -> Ints:
+        """Return the strata of the groups at these indices."""
+        return spans(self.firsts[groups], self.lengths[groups])
+
+    def per_group(self, combine: np.ufunc, values: Array) -> Array:
+        """Reduce a value for each stratum to one for each group, as by ``np.add``."""
+        return combine.reduceat(values[self._members], self.lengths.cumsum() - self.lengths)
+
     def name(self, stratum: int) -> str:
-        group = self.groups[bisect.bisect(self.groups, stratum, key=lambda each: each.first) - 1]
+        group = self.group(int(self.firsts.searchsorted(stratum, "right")) - 1)
         return group.name(stratum - group.first)
 
     def group_numbers(self) -> Ints:
         """Number the group of each stratum from 1. A stratum that passes unchanged has 0."""
         numbers = np.zeros(len(self.strata), np.int64)
-        for number, group in enumerate(self.groups, 1):
-            numbers[group.strata] = number
+        numbers[self._members] = np.arange(1, len(self.firsts) + 1).repeat(self.lengths)
         return numbers
+
+    @cached_property
+    def _keys(self) -> list[list[Any]]:
+        return [column.to_list() for column in self.strata.keys]
+
+    @cached_property
+    def _members(self) -> Ints:
+        return spans(self.firsts, self.lengths)
 
 
 def checked_labels(
@@ -155,10 +191,9 @@ def checked_labels(
     column = strata.keys.to_series(-1)
     unlabelled = int(strata.counts[column.is_null().to_numpy()].sum()) if column.has_nulls() else 0
     labelled = int(strata.counts.sum()) - unlabelled
-    distinct: pl.Series = column.drop_nulls().unique().sort()
     if not are_bins:
         label_rules.check_classes(target, column, strata.counts, caller, "rebalance", warn)
-    labels = distinct.to_list()
+    labels = [label for label in column.unique().sort().to_list() if label is not None]
     if not labels:
         raise ImbalanceError(
             f"Column {target!r} has no labelled rows, so there is nothing to rebalance. "

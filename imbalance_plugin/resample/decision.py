@@ -73,7 +73,6 @@ class _Job(NamedTuple):
     checker: EditChecker
     strata: Ints
     rows: Ints | None
-    groups: Sequence[Group]
 
 
 def decide(
@@ -96,7 +95,9 @@ def decide(
     keyed = KeyedDraws(source.table, request, class_sizes) if request.key else None
     jobs = itertools.chain(
         _jobs_of_small_classes(small, request, class_sizes, held, keyed, encoding, warn),
-        _jobs_of_groups(large, source, request, held, keyed, encoding, warn),
+        _jobs_of_groups(
+            list(map(class_sizes.group, large)), source, request, held, keyed, encoding, warn
+        ),
     )
     for job in jobs:
         try:
@@ -110,8 +111,6 @@ def decide(
             raise PluginError(
                 f"The strategy {request.strategy_name!r} broke its contract: {error}"
             ) from None
-        for group in job.groups:
-            check_drastic_changes(group, sizes.tolist(), request.caller, warn)
         if len(chosen) and not request.reweight:
             if _are_unequal(their_classes, weights, sizes):
                 refuse_dropped_weights(request, warn)
@@ -123,8 +122,7 @@ def decide(
             mask[slice(start, start + len(kept)) if rows is None else rows] = kept
             if len(chosen):
                 weighted.append((chosen + start if rows is None else rows[chosen], weights))
-    for group in small:
-        check_drastic_changes(group, group.sizes, request.caller, warn)
+    check_drastic_changes(class_sizes, np.append(large, small), final_sizes, request.caller, warn)
     recipes.close()
     stay = (
         None
@@ -142,28 +140,26 @@ def _are_unequal(classes: Ints, weights: Floats, sizes: Ints) -> bool:
     return bool((weights != typical[classes]).any())
 
 
-def _small_and_large_groups(
-    strategy: Strategy, class_sizes: ClassSizes
-) -> tuple[list[Group], list[Group]]:
-    """Divide the groups that may change into those for `edits_at_once` and those for `edits`."""
+def _small_and_large_groups(strategy: Strategy, class_sizes: ClassSizes) -> tuple[Ints, Ints]:
+    """Return the indices of the groups for `edits_at_once`, and of those for `edits`."""
+    groups = np.arange(len(class_sizes.firsts))
     if strategy.effect not in ("grow", "shrink"):
-        return [], class_sizes.groups
-    groups = [group for group in class_sizes.groups if group.sizes != group.counts]
+        return groups[:0], groups
+    counts, sizes = class_sizes.strata.counts, np.array(class_sizes.sizes)
+    groups = groups[class_sizes.per_group(np.logical_or, counts != sizes)]
     # A subclass that overrides only `edits` must not get its parent's `edits_at_once`.
     definers = [vars(each) for each in type(strategy).__mro__]
     is_offered = "edits_at_once" in next(each for each in definers if "edits" in each)
     if len(groups) < MANY_GROUPS or not is_offered or strategy.needs == "batches":
-        return [], groups
-    counts, sizes = class_sizes.strata.counts, np.array(class_sizes.sizes)
+        return groups[:0], groups
     too_large = (counts != sizes) & ((counts > strategy.small_class) | (sizes > _CHUNK_ROWS))
-    # Any strata between two of these groups do not change, so they cannot make one too large.
-    is_large = np.logical_or.reduceat(too_large, [group.first for group in groups])
-    small, large = (list(itertools.compress(groups, marks)) for marks in (~is_large, is_large))
-    return (small, large) if len(small) >= MANY_GROUPS else ([], groups)
+    is_large = class_sizes.per_group(np.logical_or, too_large)[groups]
+    small, large = groups[~is_large], groups[is_large]
+    return (small, large) if len(small) >= MANY_GROUPS else (groups[:0], groups)
 
 
 def _jobs_of_small_classes(
-    groups: Sequence[Group],
+    groups: Ints,
     request: ResampleRequest,
     class_sizes: ClassSizes,
     held: Held | None,
@@ -172,12 +168,11 @@ def _jobs_of_small_classes(
     warn: Warn,
 ) -> Iterator[_Job]:
     """Yield calls of `edits_at_once`, each on about `_CHUNK_ROWS` rows."""
-    if not groups:
+    if not len(groups):
         return
     counts, sizes = class_sizes.strata.counts, np.array(class_sizes.sizes)
-    firsts, is_small = [group.first for group in groups], np.zeros(len(counts), bool)
-    is_small[spans(np.array(firsts), np.array([len(group.counts) for group in groups]))] = True
-    changing = np.flatnonzero(is_small & (sizes != counts))
+    members = class_sizes.strata_of(groups)
+    changing = members[sizes[members] != counts[members]]
     starts, rng = class_sizes.strata.starts, random_stream("small classes", *request.seed)
     if held is not None:
         order = np.argsort(held.strata, kind="stable").astype(np.uint32)
@@ -202,7 +197,7 @@ def _jobs_of_small_classes(
         spared = np.zeros(len(strata), bool)
         checker = EditChecker(request.strategy, classes, classes.classes, encoding, spared)
         yield _Job(
-            functools.partial(request.strategy.edits_at_once, classes), checker, strata, rows, ()
+            functools.partial(request.strategy.edits_at_once, classes), checker, strata, rows
         )
 
 
@@ -243,7 +238,7 @@ def _jobs_of_groups(
         )
         checker = EditChecker(strategy, group, classes, encoding, spared.copy())
         edits = _strategy_for(group, request, warn).edits
-        yield _Job(functools.partial(edits, task), checker, strata, rows, [group])
+        yield _Job(functools.partial(edits, task), checker, strata, rows)
 
 
 def _strategy_for(group: Group, request: ResampleRequest, warn: Warn) -> Strategy:

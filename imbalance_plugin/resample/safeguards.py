@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import polars as pl
 
+from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.row_weights import WEIGHT
 from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.columns.texts import check_numbers_as_text
 from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
-from imbalance_plugin.resample.class_sizes import Group
+from imbalance_plugin.resample.class_sizes import ClassSizes, Group
 from imbalance_plugin.resample.request import ResampleRequest
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.table.spool import require_memory
@@ -72,24 +75,39 @@ def refuse_dropped_weights(request: ResampleRequest, warn: Warn) -> None:
     )
 
 
-def check_drastic_changes(group: Group, sizes: Sequence[int], caller: Caller, warn: Warn) -> None:
-    """Refuse to lose a class. Warn if a tiny class grows steeply, or if few rows remain at all."""
-    for code, size in enumerate(sizes):
-        if not size and group.sizes[code]:
-            caller.refuse(
-                "class_lost",
-                f"No row is left of {group.name(code)}, which had {group.counts[code]:,}. Use a "
-                "gentler strategy, or grow the class first.",
-                warn,
-            )
-    if any(map(is_steep, group.counts, sizes)):
-        warn("steep_growth", functools.partial(_steep_growth_in_group, group, sizes))
-    if 2 * sum(sizes) < sum(group.counts) and max(sizes) < FEW_ROWS:
-        warn("heavy_loss", functools.partial(_heavy_loss, group, sizes))  # Often in every group.
+def check_drastic_changes(
+    class_sizes: ClassSizes, groups: Ints, sizes: Ints, caller: Caller, warn: Warn
+) -> None:
+    """Refuse to lose a class. Warn if a tiny class grows steeply, or if few rows remain at all.
+
+    ``groups`` has the indices of the groups to check, and ``sizes`` has each stratum's final size.
+    """
+    counts, per_group = class_sizes.strata.counts, class_sizes.per_group
+    for stratum in np.flatnonzero((sizes == 0) & (sizes != class_sizes.sizes)).tolist():
+        caller.refuse(
+            "class_lost",
+            f"No row is left of {class_sizes.name(stratum)}, which had {counts[stratum]:,}. Use a "
+            "gentler strategy, or grow the class first.",
+            warn,
+        )
+
+    # Thousands of groups may warn, so only the few messages that are shown get written.
+    def message(describe: Callable[[Group, list[int]], str], index: int) -> str:
+        group = class_sizes.group(index)
+        return describe(group, sizes[group.strata].tolist())
+
+    grows_steeply = per_group(np.logical_or, is_steep(counts, sizes))
+    for index in groups[grows_steeply[groups]].tolist():
+        warn("steep_growth", functools.partial(message, _steep_growth_in_group, index))
+    loses_most = per_group(np.add, 2 * sizes - counts) < 0
+    ends_small = per_group(np.maximum, sizes) < FEW_ROWS
+    for index in groups[(loses_most & ends_small)[groups]].tolist():
+        warn("heavy_loss", functools.partial(message, _heavy_loss, index))
 
 
-def is_steep(count: int, size: int) -> bool:
-    return count < FEW_ROWS and size > _STEEP_GROWTH * count
+def is_steep(count: int | Ints, size: int | Ints) -> Any:
+    """Return whether a tiny class grows to many times its rows, for one class or for an array."""
+    return (count < FEW_ROWS) & (size > _STEEP_GROWTH * count)
 
 
 def steep_growth(name: str, count: int, size: int, remedy: str) -> str:
