@@ -20,8 +20,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints, Mask, Words
-from imbalance_plugin.columns.rules.domains import Domain
+from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.columns.rules.domains import Domain, is_ordinary
 from imbalance_plugin.columns.rules.evidence import (
     MAX_VIOLATIONS,
     MIN_SUPPORT,
@@ -69,19 +69,25 @@ def _passing_columns(
         values = evidence.at(tested[:size], columns)
         return np.asarray(violations(slice(size), values, columns).sum(axis=0, dtype=np.int32))
 
+    def by_chance(size: int) -> Ints:
+        if shuffled is not None:
+            return count(shuffled, size)
+        return count(np.concatenate([rows[-(total // 2) :][:size], rows[:size]]), size)
+
     total = len(rows)
     for size in (size for size in _STAGES if size < total):
         # Allow twice the share and two more, so that a true rule seldom fails by bad luck.
         columns = columns[count(rows, size) <= 2 + 2 * share * size]
+        if size > _STAGES[0] and len(columns):
+            columns = columns[by_chance(size) > 0]
         if not len(columns):
             return columns
-        shuffled = np.roll(rows, total // 2) if shuffled is None else shuffled
-        if size > _STAGES[0]:
-            columns = columns[count(shuffled, size) > 0]
-    shuffled = np.roll(rows, total // 2) if shuffled is None else shuffled
-    violated, tries = count(rows, total), len(evidence.names) ** 2
-    is_real = is_significant(violated, count(shuffled, total), total, tries)
-    return np.asarray(columns[(violated <= share * total) & is_real])
+    violated = count(rows, total)
+    is_rare = violated <= share * total
+    if not len(columns := columns[is_rare]):
+        return columns
+    tries = len(evidence.names) ** 2
+    return np.asarray(columns[is_significant(violated[is_rare], by_chance(total), total, tries)])
 
 
 @dataclass(frozen=True)
@@ -109,7 +115,7 @@ def functional_dependencies(
     for at in repeating.tolist():
         column, domain = evidence.values[at], domains.get(names[at], Domain())
         keys[at] = np.unique(column, return_inverse=True)[1]
-        keys[at][np.isnan(column) | np.isin(column, domain.point_masses)] = -1
+        keys[at][~is_ordinary(column, domain.point_masses)] = -1
         has_levels[at] |= domain.closed_set is not None
         columns = repeating if evidence.is_interpolated[at] else changing
         dependents[at] = _dependents(evidence, in_class, keys[at], columns[columns != at])
@@ -174,15 +180,16 @@ class SeenCombination:
     """
 
     columns: tuple[str, ...]
-    seen: Words = field(compare=False)
+    seen: pl.Series = field(compare=False)
 
     @classmethod
     def of(cls, columns: Sequence[str], column: ColumnGetter) -> SeenCombination:
-        return cls(tuple(columns), np.unique(row_hashes([column(name) for name in columns])))
+        hashes = pl.Series(row_hashes([column(name) for name in columns]))
+        return cls(tuple(columns), hashes.unique())
 
     def holds(self, column: ColumnGetter) -> Mask:
         made = pl.Series(row_hashes([column(name) for name in self.columns]))
-        return made.is_in(pl.Series(self.seen).implode()).to_numpy()
+        return made.is_in(self.seen.implode()).to_numpy()
 
 
 @dataclass(frozen=True)

@@ -224,7 +224,7 @@ class _RuleFinder:
         elif len(np.unique(column[in_class & ~np.isnan(column)])) == len(known):
             return Domain(point_masses=codes, placeholders=codes)
         distinct = column[self._distinct]
-        is_ordinary = ~np.isnan(distinct) & ~np.isin(distinct, point_masses)
+        is_ordinary = domains.is_ordinary(distinct, point_masses)
         of_class, of_table = distinct[is_ordinary & is_own], distinct[is_ordinary]
         if not len(of_class):
             return Domain(point_masses=point_masses, placeholders=codes)
@@ -243,7 +243,7 @@ class _RuleFinder:
     def _with_range(self, name: str, domain: Domain) -> Domain:
         """Add the range of the ordinary values, so that no new value drifts toward a point mass."""
         column, masses = self._all.column(name), domain.point_masses
-        if not masses or not len(others := column[~np.isnan(column) & ~np.isin(column, masses)]):
+        if not masses or not len(others := column[domains.is_ordinary(column, masses)]):
             return domain
         least, greatest = float(others.min()), float(others.max())
         low = least if min(masses) < least else -math.inf

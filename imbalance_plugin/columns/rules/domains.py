@@ -17,6 +17,8 @@ all classes.
 from __future__ import annotations
 
 import math
+import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -95,6 +97,14 @@ class Domain:
     ordinary_range: tuple[float, float] = (-math.inf, math.inf)
 
 
+def is_ordinary(values: Floats, point_masses: tuple[float, ...]) -> Mask:
+    """Mark the values that are neither null nor a point mass."""
+    marks = ~np.isnan(values)
+    for value in point_masses:  # There are so few that this is faster than `np.isin`.
+        marks &= values != value
+    return marks
+
+
 def has_decimals(values: Floats, decimals: Ints | int, is_float32: Mask | bool) -> Mask:
     """Mark the values that have at most this many decimals, if their precision can show it."""
     with np.errstate(over="ignore", invalid="ignore"):
@@ -119,7 +129,7 @@ def grid_of(of_class: Floats, of_table: Floats) -> Grid | None:
     added to its own, and the two count equally.
     """
     # The first rows are enough to tell whether the class has many distinct values.
-    if len(np.unique(of_class[: 16 * _ENOUGH_VALUES])) < _ENOUGH_VALUES:
+    if len(set(of_class[: 16 * _ENOUGH_VALUES].tolist())) < _ENOUGH_VALUES:
         if len(np.unique(of_table)) < MIN_SUPPORT:
             return None
         of_class = np.column_stack([np.resize(of_class, len(of_table)), of_table]).ravel()
@@ -129,7 +139,7 @@ def grid_of(of_class: Floats, of_table: Floats) -> Grid | None:
             if decimals
             else of_class == np.rint(of_class)
         )
-        if fits.mean() >= 1 - MAX_VIOLATIONS:
+        if np.count_nonzero(fits) / len(fits) >= 1 - MAX_VIOLATIONS:
             ticks = np.rint(of_class[fits] * 10.0**decimals)
             if (largest := np.abs(ticks).max()) >= 2**62:
                 return None
@@ -140,12 +150,13 @@ def grid_of(of_class: Floats, of_table: Floats) -> Grid | None:
     return None
 
 
-def _precisions(values: Floats) -> list[tuple[int, bool]]:
-    """Return each number of decimals that is worth trying, fewest first, with `is_float32`."""
+def _precisions(values: Floats) -> Iterator[tuple[int, bool]]:
+    """Yield each number of decimals that is worth trying, fewest first, with `is_float32`."""
+    yield 0, False
     first, is_float32 = values[:SCREENING_ROWS, None], bool(fits_float32(values).all())
     # This only shortlists, so its limit is loose. `grid_of` checks all values.
     fits = has_decimals(first, np.arange(1, MAX_DECIMALS + 1), is_float32).mean(axis=0) > 0.8
-    return [(0, False), *((int(place) + 1, is_float32) for place in np.flatnonzero(fits))]
+    yield from ((int(place) + 1, is_float32) for place in np.flatnonzero(fits))
 
 
 def _step(ticks: Ints, rows: int) -> tuple[int, int]:
@@ -156,7 +167,7 @@ def _step(ticks: Ints, rows: int) -> tuple[int, int]:
     """
     runs = ticks[: len(ticks) // _ENOUGH_VALUES * _ENOUGH_VALUES].reshape(-1, _ENOUGH_VALUES)
     proposed = np.gcd.reduce(np.diff(runs[:SCREENING_ROWS]), axis=1)
-    for step in np.unique(np.append(proposed, np.gcd.reduce(np.diff(ticks))))[::-1].tolist():
+    for step in sorted({*proposed.tolist(), int(np.gcd.reduce(np.diff(ticks)))}, reverse=True):
         if step > 1:
             remainders = ticks % step
             origin = int(np.sort(remainders)[len(remainders) // 2])
@@ -188,7 +199,9 @@ def closed_set_of(of_class: Floats, of_table: Floats, grid: Grid | None) -> Floa
     if grid is not None:  # Drop the values of other classes that are off this class's grid.
         snapped = values.copy()
         grid.snap(snapped)
-        values = values[np.isclose(snapped, values, 1e-7, 0) | np.isin(values, class_values)]
+        is_kept = np.abs(snapped - values) <= 1e-7 * np.abs(values)
+        is_kept[values.searchsorted(class_values)] = True
+        values = values[is_kept]
     # A set that fills its grid says no more than the grid does.
     return values if grid is None or len(values) < np.ptp(values) / grid.spacing + 0.5 else None
 
@@ -226,7 +239,7 @@ def spikes(column: Floats) -> list[float]:
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     found = []
     for at in np.flatnonzero(counts >= max(_SPIKE_ROWS, _SPIKE_SHARE * counts.sum())).tolist():
-        beside = np.append(counts[max(at - 2, 0) : at], counts[at + 1 : at + 3])
-        if len(beside) and counts[at] >= _SPIKE_RATIO * np.median(beside):
+        beside = counts[max(at - 2, 0) : at].tolist() + counts[at + 1 : at + 3].tolist()
+        if beside and counts[at] >= _SPIKE_RATIO * statistics.median(beside):
             found.append(float(values[at]))
     return found

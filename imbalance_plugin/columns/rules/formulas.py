@@ -157,7 +157,9 @@ def _standardized(matrix: Floats) -> tuple[Floats, Floats]:
         centered = matrix - first[:, [first.shape[1] // 2]]  # The median of the first rows.
         scales = np.abs(centered).mean(axis=1)
         scales[~(scales > 0)] = np.inf
-        scaled = np.nan_to_num(np.vstack([centered / scales[:, None], np.ones(matrix.shape[1])]))
+        scaled = np.vstack([centered / scales[:, None], np.ones(matrix.shape[1])])
+    if not np.isfinite(scaled).all():
+        scaled = np.nan_to_num(scaled)
     scaled /= np.sqrt(np.einsum("ij,ij->j", scaled, scaled))
     return scaled, scales
 
@@ -177,7 +179,7 @@ def _predictable_columns(matrix: Floats, wanted: Mask) -> dict[int, Floats]:
         nulls, kept[worst] = nulls - missing[worst], False
     if not (wanted & kept).any():
         return {}
-    scaled, _ = _standardized(matrix[kept][:, nulls == 0])
+    scaled, _ = _standardized(matrix[kept].compress(nulls == 0, axis=1))
     gram = scaled @ scaled.T
     # An exact formula makes the matrix singular, so a tiny ridge is added.
     inverse = np.linalg.inv(gram + np.diag(1e-9 * gram.diagonal() + 1e-12))
@@ -219,7 +221,7 @@ def _formulas_in(
 def _sparse_fit(result: Floats, terms: Floats) -> Floats:
     """Regress ``result`` on as few ``terms`` as possible, and return a weight for each, or 0."""
     matrix = np.vstack([terms, result])
-    matrix = matrix[:, ~np.isnan(matrix).any(axis=0)]
+    matrix = matrix.compress(~np.isnan(matrix).any(axis=0), axis=1)
     if matrix.shape[1] < len(matrix) + _SPARE_ROWS:
         return np.zeros(len(terms))
     scaled, scales = _standardized(matrix)
@@ -227,17 +229,19 @@ def _sparse_fit(result: Floats, terms: Floats) -> Floats:
 
     def solve(used: Mask) -> tuple[Floats, float]:
         """Return the weights of the ``used`` terms, and the squared error that they leave."""
-        weights, own = np.zeros(len(used)), gram[np.ix_(used, used)]
+        weights, own = np.zeros(len(used)), gram[used][:, used]
         weights[used] = np.linalg.solve(own + 1e-13 * np.diag(own.diagonal() + 1), products[used])
         return weights, float(np.square(weights @ scaled - wanted)[rows].sum())
 
     used, rows = np.ones(len(scaled), bool), np.ones(len(wanted), bool)
+    last_kept = int(_KEPT_IN_A_FIT * (len(wanted) - 1))
     # Refit without the rows that fit worst. A few rounds are enough to shed the exceptions.
     for _ in range(4):
-        gram, products = scaled[:, rows] @ scaled[:, rows].T, scaled[:, rows] @ wanted[rows]
+        kept = scaled.compress(rows, axis=1)
+        gram, products = kept @ kept.T, kept @ wanted[rows]
         weights, least = solve(used)
         errors = np.abs(weights @ scaled - wanted)
-        rows = errors <= max(np.quantile(errors, _KEPT_IN_A_FIT), 1e-7)
+        rows = errors <= max(np.partition(errors, last_kept)[last_kept], 1e-7)
     # Backward elimination: a term stays only if the squared error would double without it.
     for at in np.argsort(np.abs(weights[:-1]).round(6), kind="stable"):
         used[at] = False
@@ -260,14 +264,27 @@ def _best_formula(
         is_interpolated = evidence.is_interpolated[evidence.names.index(name)]
         return not is_interpolated, not is_total, -names.index(name)
 
+    if len(names) < 2:
+        return None
+    relative_error = _relative_error(evidence, names)
     # To save time, only the likeliest few results are tried.
-    for result in sorted(names, key=rank)[:4] if len(names) > 1 else ():
+    for result in sorted(names, key=rank)[:4]:
         terms = [name for name in names if name != result]
         weights = np.array([relation[name] / -relation[result] for name in terms])
         for formula in _roundings(evidence, result, terms, weights, is_product):
-            if checked := _verified(evidence, formula, steps):
+            if checked := _verified(
+                evidence, replace(formula, relative_error=relative_error), steps
+            ):
                 return checked
     return None
+
+
+def _relative_error(evidence: Evidence, names: Sequence[str]) -> float:
+    """Return the floating-point error that a formula among these columns may have."""
+    first = np.nan_to_num([evidence.column(name)[:_FIRST_LOOK_ROWS] for name in names])
+    is_float32 = (fits_float32(first).all(axis=1) & (first != np.floor(first)).any(axis=1)).any()
+    # Both limits are well above the rounding error of a float32, or of a float64.
+    return 1e-6 if is_float32 else 1e-9
 
 
 def _roundings(
@@ -303,10 +320,10 @@ def _verified(evidence: Evidence, formula: Formula, steps: Mapping[str, float]) 
     for name, weight in zip(formula.terms, formula.weights, strict=True):
         if allowed and not formula.is_product:  # Each term may have been rounded on its own.
             allowed += min(steps.get(name, 0) * abs(weight), steps[formula.result]) / 2
-    first = np.nan_to_num([column(name)[:_FIRST_LOOK_ROWS] for name in formula.columns])
-    is_float32 = (fits_float32(first).all(axis=1) & (first != np.floor(first)).any(axis=1)).any()
-    # Both limits are well above the rounding error of a float32, or of a float64.
-    formula = replace(formula, relative_error=1e-6 if is_float32 else 1e-9)
+    # Most formulas have more violations in the first rows than all rows together may have.
+    first = formula.residuals(lambda name: column(name)[:_FIRST_LOOK_ROWS])
+    if np.count_nonzero(np.isfinite(first) & (first > allowed)) > MAX_VIOLATIONS * len(evidence):
+        return None
     residuals = formula.residuals(column)
     known = np.isfinite(residuals)
     rows, violated = int(known.sum()), np.count_nonzero(residuals[known] > allowed)
