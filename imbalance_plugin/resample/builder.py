@@ -86,6 +86,21 @@ class Builder:
         places: Ints = set_numbers.argsort(kind="stable").argsort()
         return rows[places]
 
+    @property
+    def free_columns(self) -> list[str]:
+        """The continuous features that no closed set or learned relation restricts."""
+        restricted = {
+            name
+            for rule_set in self.rule_sets
+            for name in (
+                *rule_set.inherited,
+                *(name for each in rule_set.constraints for name in each.columns),
+                *(name for name, each in rule_set.domains.items() if each.closed_set is not None),
+            )
+        }
+        names = self.encoding.numbers if self.encoding else ()
+        return [n for n in names if self.inferred[n].kind == "continuous" and n not in restricted]
+
     def _synthetic(
         self, recipes: pl.DataFrame, columns: Sequence[str], set_number: int
     ) -> pl.DataFrame:

@@ -17,6 +17,8 @@ from imbalance_plugin.table.samples import sample_positions
 
 # A sample of this size gives the share of duplicates to within about 2 points, 19 times in 20.
 _SAMPLED_ROWS = 2000
+# Some duplicates are normal. Past half, the strategy acts mostly as random oversampling.
+_MOST_DUPLICATES = 0.5
 
 
 def warn_of_duplicates(
@@ -25,20 +27,22 @@ def warn_of_duplicates(
     """Warn if over half of the synthetic rows equal a real row in these columns."""
     if not recipes.are_synthetic:
         return
-    columns = list(dict.fromkeys(columns))
-    new = pl.concat(builder.rows(part, columns) for part in _sample(recipes))
-    real = builder.parents[columns]
-    share = new.hash_rows().is_in(real.hash_rows().implode()).sum() / new.height
-    # Some duplicates are normal. Past half, the strategy acts mostly as random oversampling.
-    if share > 0.5:
-        about = "About " if new.height < recipes.synthetic_rows else ""
-        rows = counted(recipes.synthetic_rows, "synthetic row")
-        warn(
-            "copied_rows",
-            f"{about}{share:.0%} of the {rows} have exactly the features of a real row of their "
-            "class, so they are no more than copies. That happens when the features have few "
-            "distinct values. Add numeric features, or use oversample or with_weights.",
-        )
+    sample = _sample(recipes)
+    # A duplicate is equal in every column, so a single one often shows that there are few.
+    for compared in filter(None, [builder.free_columns[:1], list(dict.fromkeys(columns))]):
+        new = pl.concat(builder.rows(part, compared) for part in sample)
+        real = builder.parents[compared]
+        share = new.hash_rows().is_in(real.hash_rows().implode()).sum() / new.height
+        if share <= _MOST_DUPLICATES:
+            return
+    about = "About " if new.height < recipes.synthetic_rows else ""
+    rows = counted(recipes.synthetic_rows, "synthetic row")
+    warn(
+        "copied_rows",
+        f"{about}{share:.0%} of the {rows} have exactly the features of a real row of their "
+        "class, so they are no more than copies. That happens when the features have few "
+        "distinct values. Add numeric features, or use oversample or with_weights.",
+    )
 
 
 def _sample(recipes: Recipes) -> list[pl.DataFrame]:
