@@ -164,16 +164,14 @@ def check_classes(
     strict this is: counting only warns of variants, and rebalancing also refuses placeholders and
     amounts.
     """
-    table = pl.DataFrame({"label": labels, "rows": counts}).cast({"rows": pl.Float64})
-    distinct, rows = table.drop_nulls().group_by("label").sum().sort("label")
-    rows = rows.round().cast(pl.Int64)
+    distinct, rows = _rows_of_each_label(labels, pl.Series(counts))
     advice = binning_advice(target, labels.dtype)
     require_categorical(target, distinct, int(rows.sum()), advice, caller, warn)
     if use == "rebalance" and (reason := _why_amounts(target, distinct, rows)):
         caller.refuse("numeric_target", reason, warn)
     if labels.dtype not in _FREE_TEXT and not labels.dtype.is_signed_integer():
         return
-    sizes = dict(zip(distinct, rows, strict=True))
+    sizes = dict(zip(distinct.to_list(), rows.to_list(), strict=True))
     if use == "rebalance" and (found := placeholder_labels(sizes, labels.dtype)):
         caller.refuse("placeholder_labels", " ".join(about_placeholders(target, found)), warn)
     if alike := variants(sizes, labels.dtype):
@@ -183,6 +181,18 @@ def check_classes(
             (warn or caller.warn)("label_variants", message)
         else:
             caller.refuse("label_variants", message, warn)
+
+
+def _rows_of_each_label(labels: pl.Series, counts: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Return the sorted distinct labels, without null, and the whole number of rows of each."""
+    are_whole = counts.dtype.is_integer()
+    table = pl.DataFrame(
+        [labels.alias("label"), counts.cast(pl.Int64 if are_whole else pl.Float64).alias("rows")]
+    )
+    if labels.has_nulls() or counts.has_nulls() or labels.n_unique() < len(labels):
+        table = table.drop_nulls().group_by("label").sum()
+    distinct, rows = table.sort("label")
+    return distinct, rows if are_whole else rows.round().cast(pl.Int64)
 
 
 def has_fractions(labels: pl.Series) -> bool:

@@ -65,9 +65,16 @@ def checked_labels(y: Any, table: Any, *, fractions: bool = False) -> Labels:
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise ImbalanceError("Input y contains NaN or infinity. Drop those rows first.")
     check_consistent_length(table, labels)
-    if not (fractions and labels.dtype.kind == "f"):
+    # scikit-learn's check sorts all labels, which is slow, so it is skipped where it must pass.
+    if not (_are_integers_or_text(labels) or (fractions and labels.dtype.kind == "f")):
         check_classification_targets(labels)
     return np.asarray(labels)
+
+
+def _are_integers_or_text(labels: Labels) -> bool:
+    return (
+        set(map(type, labels)) == {str} if labels.dtype == object else labels.dtype.kind in "biuU"
+    )
 
 
 def without_decimals(labels: Labels) -> Labels:

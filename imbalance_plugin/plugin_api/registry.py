@@ -159,7 +159,17 @@ def is_built_in(kind: Offer, name: str) -> bool:
 def create(kind: Offer, name: str, options: Mapping[str, Any]) -> Any:
     """Call the factory of this name with these options, or raise if it does not take them."""
     factory = _factory(kind, name)
-    signature = inspect.signature(factory)
+    try:
+        return factory(**options)
+    except TypeError:
+        # Reading a signature is slow, so the options are checked only once the call has failed.
+        _check_options(kind, name, inspect.signature(factory), options)
+        raise
+
+
+def _check_options(
+    kind: Offer, name: str, signature: inspect.Signature, options: Mapping[str, Any]
+) -> None:
     try:
         signature.bind(**options)
     except TypeError as error:
@@ -168,7 +178,6 @@ def create(kind: Offer, name: str, options: Mapping[str, Any]) -> Any:
             raise ImbalanceError(f"The {kind} {name!r} is {error}.") from None
         hint = suggestion(unknown[0], [*signature.parameters, *OWN_OPTIONS[kind]])
         raise ImbalanceError(f"The {kind} {name!r} has no option {unknown[0]!r}. {hint}") from None
-    return factory(**options)
 
 
 def _listing(kind: Offer, **traits: pl.DataType) -> pl.DataFrame:

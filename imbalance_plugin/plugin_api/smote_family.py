@@ -108,14 +108,15 @@ def interpolate(
     >>> df.imbalance.resample("y", FromSafeRows())["y"].sum()
     80
     """
-    reach = np.broadcast_to(reach, neighbors.shape).ravel()
+    reaches = np.broadcast_to(reach, neighbors.shape).ravel() if np.ndim(reach) else None
     k = neighbors.shape[1]
     for chosen in task.spread(len(seeds), total, weights):
         if not k:
             yield Copy(seeds[chosen])
             continue
         pairs = chosen * k + task.rng.integers(k, size=len(chosen), dtype=np.int32)
-        steps = task.rng.random(len(chosen)) * reach[pairs]
+        steps = task.rng.random(len(chosen))
+        steps *= reach if reaches is None else reaches[pairs]
         yield Blend(seeds[chosen], neighbors.ravel()[pairs], steps)
 
 

@@ -81,16 +81,17 @@ class ResampleRequest:
     @property
     def working_schema(self) -> pl.Schema:
         """The schema that this step hands to the next."""
-        added = provenance_columns.SCHEMA if self.adds_provenance else {}
-        return pl.Schema({**self.schema, **added})
+        if not self.adds_provenance:
+            return self.schema
+        return pl.Schema({**self.schema, **provenance_columns.SCHEMA})
 
     @property
     def result_schema(self) -> pl.Schema:
         """The schema that the user gets, if this is the last step."""
         schema = self.working_schema
-        if self.bins:
-            del schema[self.target]
-        return schema
+        if not self.bins:
+            return schema
+        return pl.Schema({name: dtype for name, dtype in schema.items() if name != self.target})
 
 
 def checked_requests(
