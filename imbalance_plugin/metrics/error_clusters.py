@@ -3,6 +3,10 @@
 The search for related rows tests whether the classes of some column agree within groups. Here that
 column is each row's *outcome*: its label, together with how the model fared on it. So a patient
 counts as one cluster if its labels agree, and also if the model is too high on all of its rows.
+
+Groupings can cross, as the routes and the days of flights do, and an interval can count only one.
+A model gives like scores to a route because it has learned that route, which is no error. So the
+grouping that counts is the one whose labels agree most, given what the model said.
 """
 
 from __future__ import annotations
@@ -13,15 +17,24 @@ import polars as pl
 
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.related.duplicates import EqualRows, find_duplicates
+from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.groups import RelatedGroups
 from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.related.search import find_groups
 from imbalance_plugin.table.names import known_values, unused_name
 from imbalance_plugin.table.table import FrameTable
 
+_SCORE_BANDS = 10  # Deciles, as in the goodness-of-fit test of Hosmer and Lemeshow.
+
 
 def find_error_clusters(
-    frame: AnyFrame, target: str, *, is_wrong: pl.Expr, scores: pl.Expr, but: Collection[str]
+    frame: AnyFrame,
+    target: str,
+    *,
+    predicted: pl.Expr,
+    is_wrong: pl.Expr,
+    scores: pl.Expr,
+    but: Collection[str],
 ) -> RelatedGroups | None:
     """Return the related rows among some scored ones. No column in ``but`` can be their group."""
     table = FrameTable(frame)
@@ -38,7 +51,29 @@ def find_error_clusters(
             rows = FrameTable(rows.frame.filter(keys.is_first_distinct() | keys.is_null()))
         rows = rows.select([*candidates, outcome])
         grouping = find_groups(rows, RowLabels.of(rows, outcome), None)
+    if grouping and grouping.others:
+        residuals = _residuals(table.schema, target, predicted, scores)
+        rivals = (grouping, *grouping.others)
+        grouping = max(rivals, key=lambda each: _clustered_variance(table, each, residuals))
     return RelatedGroups(grouping, duplicates) if grouping or duplicates else None
+
+
+def _residuals(schema: pl.Schema, target: str, predicted: pl.Expr, scores: pl.Expr) -> pl.Expr:
+    """Return whether a row has the commonest label, less the share of rows with like outputs."""
+    label = known_values(schema, target)
+    is_commonest = (label == label.drop_nulls().mode().sort().first()).cast(pl.Float64)
+    band = scores.rank("min") * _SCORE_BANDS // pl.len()
+    return is_commonest - is_commonest.mean().over(predicted.alias("label"), band.alias("band"))
+
+
+def _clustered_variance(table: FrameTable, grouping: Grouping, residuals: pl.Expr) -> float:
+    """Return the variance of the residuals' sum, if these groups are the clusters."""
+    rows = table.frame.lazy().select(group=grouping.keys(table), residual=residuals)
+    sums = rows.group_by("group").agg(
+        total=pl.sum("residual"), alone=pl.col("residual").pow(2).sum()
+    )
+    squares = pl.when(pl.col("group").is_null()).then("alone").otherwise(pl.col("total").pow(2))
+    return float(sums.select(squares.sum()).collect().item())
 
 
 def _are_tied_scores(

@@ -203,7 +203,7 @@ class Predictions:
             self.caller.warn("selective_labels", message, SamplingBiasWarning)
 
     def _with_inferred_clusters(self, frame: AnyFrame) -> Predictions:
-        is_wrong, scores = pl.lit(False), pl.lit(0.0)
+        predicted, is_wrong, scores = pl.lit(0), pl.lit(False), pl.lit(0.0)
         if self.prediction is not None:
             actual, predicted = (
                 known_values(self.schema, name).cast(self.label_dtype)
@@ -216,7 +216,12 @@ class Predictions:
             scores = self.class_scores.of_own_class(self.schema, self.target)
         # Rows with equal outputs agree in their errors without being one entity.
         found = find_error_clusters(
-            frame, self.target, is_wrong=is_wrong, scores=scores, but=self._named_columns
+            frame,
+            self.target,
+            predicted=predicted,
+            is_wrong=is_wrong,
+            scores=scores,
+            but=self._named_columns,
         )
         if found is None:
             return replace(self, group=())

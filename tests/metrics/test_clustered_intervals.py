@@ -207,3 +207,25 @@ def test_errors_are_found_with_labels_of_any_dtype_and_with_nulls(dtype):
 def test_an_empty_frame_has_no_clusters():
     rows = patients_with_alike_errors().clear()
     assert rows.imbalance.class_report("y", "p").is_empty()
+
+
+@pytest.mark.parametrize("frame", [pl.DataFrame, pl.LazyFrame])
+@pytest.mark.parametrize("output", [{"score": "score"}, {"prediction": "guess"}])
+def test_9_of_crossing_groups_the_one_that_the_model_has_not_learned_counts(frame, output):
+    rng = np.random.default_rng(0)
+    route, day = (each.ravel() for each in np.indices((120, 30)))
+    known, storm = rng.normal(-1.5, 1, 120)[route], rng.normal(0, 1, 30)[day]
+    rows = pl.DataFrame(
+        {
+            "route_id": route,
+            "day": np.datetime64("2024-01-01") + day,
+            "y": rng.random(len(day)) < expit(known + storm),
+            "score": expit(known + rng.normal(0, 0.05, len(day))),
+        }
+    ).with_columns(guess=pl.col("score") > 0.3)
+
+    def measured(**options):
+        return collect(frame(rows).imbalance.metrics("y", intervals=True, **output, **options))
+
+    assert_frame_equal(measured(), measured(group="day"))
+    assert not measured().equals(measured(group="route_id"))
