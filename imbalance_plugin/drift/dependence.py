@@ -75,8 +75,9 @@ def _strengths(ranks: Array, cells: Array, lines: Ints, is_signed: Mask) -> tupl
         known.sum(axis=1, keepdims=True), 1
     )
     centered *= known
-    squares = centered**2
+    squares, in_both = centered**2, np.zeros(len(lines))
     for part in np.array_split(np.arange(len(lines)), 1 + len(lines) * size // _CELLS_AT_ONCE):
+        in_both[part] = np.vecdot(*known[lines[part].T])
         signed, plain = part[is_signed[part]], part[~is_signed[part]]
         values[signed] = _correlations(
             *(each[lines[signed].T] for each in (centered, squares, known))
@@ -86,7 +87,7 @@ def _strengths(ranks: Array, cells: Array, lines: Ints, is_signed: Mask) -> tupl
     # A flag that few rows have tells no more than those few.
     counts = _counts(cells, _CODES)[:, :_NULL]
     telling = np.minimum(counts.sum(axis=1), 2 * (counts.sum(axis=1) - counts.max(axis=1)))
-    return values, telling[lines].min(axis=1).astype(float)
+    return values, np.minimum(telling[lines].min(axis=1), in_both)
 
 
 def _correlations(values: Array, squares: Array, known: Array) -> Floats:

@@ -64,6 +64,16 @@ def test_a_pair_that_no_longer_goes_together_is_named(given, change, now):
     assert [evidence["reference"], evidence["correlation"]] == pytest.approx([0.8, now], abs=0.06)
 
 
+def test_a_pair_is_not_judged_on_the_few_rows_that_have_both_values(given):
+    # Each column is known in half of the rows, and both in only three, where they run opposite.
+    apart = classes(1).with_columns(
+        c=pl.when(row < 3).then(row - 1.0).when(row % 2 == 0).then("c"),
+        d=pl.when(row < 3).then(1.0 - row).when(row % 2 == 1).then("d"),
+    )
+    report = gate(apart, given(classes(0)))
+    assert "dependence_shift" not in {each.code for each in report.findings}
+
+
 def test_labels_that_are_joined_to_the_wrong_rows_are_named(given):
     report = gate(classes(1).with_columns(pl.col("y").shuffle(0)), given(classes(0)))
     assert told(report) == [("warning", "dependence_shift", "y")]
