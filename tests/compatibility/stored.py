@@ -28,6 +28,7 @@ NUMBERS = ["a", "b"]
 ALLOWED = ("stable_decimal_id", "weights_dropped")
 HAS_PROFILES = hasattr(imb, "Profile")
 HAS_HISTORIES = hasattr(imb.Report, "passed")
+HAS_SLICES = hasattr(imb.Imbalance, "slices")
 SPLITTER_SEED = "seed" if "seed" in inspect.signature(Splitter).parameters else "random_state"
 
 
@@ -93,6 +94,18 @@ def history():
     return rows.imbalance.profile("y", time="day", segments=["shop", "flag"])
 
 
+def long_history():
+    """A profile with a time zone, groups that it found itself, and more days than it keeps."""
+    rng = np.random.default_rng(4)
+    customers = rng.integers(0, 400, 122 * 20)
+    rows = pl.DataFrame(
+        {"customer_id": customers, "a": rng.normal(size=len(customers)), "y": customers % 4 == 0}
+    )
+    day = pl.lit(datetime(2024, 1, 1, 12)) + pl.duration(days=pl.int_range(pl.len()) // 20)
+    rows = rows.with_columns(day=day.dt.replace_time_zone("Europe/Paris"))
+    return rows.imbalance.profile("y", time="day")
+
+
 def reports():
     """Reports with each part that 0.3.0 added: histories, repeated findings and test rows."""
     broken = night(15).with_columns(pl.col("count") * 100, order_id=None, b=None).head(150)
@@ -102,6 +115,38 @@ def reports():
         "with no target": broken.drop("y").imbalance.audit(reference=night(3).drop("y")),
         "of a split": rows.head(180).imbalance.audit("y", test=rows.tail(90)),
     }
+
+
+def guarded_night(number):
+    """A night with the columns that version 3 of the format began to guard."""
+    rng = np.random.default_rng(100 + number)
+    return night(number).with_columns(
+        town=pl.format("town {}", pl.Series(rng.integers(0, 300, 240))),
+        device=pl.struct(system=pl.Series(rng.choice(["ios", "web"], 240))),
+        items=pl.int_ranges(1 + pl.col("count")),
+    )
+
+
+def restated_history():
+    """A profile with each part that version 3 added. Its first day is gone, and one was rerun."""
+
+    def profile(rows):
+        return rows.imbalance.profile("y", time="day", kinds={"shop": "category"})
+
+    whole = profile(pl.concat(map(guarded_night, range(16))))
+    return whole.update(profile(guarded_night(7).head(230))).without([date(2024, 1, 1)])
+
+
+def forecast():
+    """A profile whose periods lay ahead of the clock when it was made."""
+    rows = pl.concat(map(night, range(2)))
+    return rows.with_columns(pl.col("day").dt.offset_by("200y")).imbalance.profile("y", time="day")
+
+
+def report_with_slices():
+    """A report with each part that 0.4.0 added: slices, weighted shares and broken rules."""
+    rows = pl.concat(map(night, range(4)))
+    return rows.imbalance.audit("y", rules={"few": pl.col("count") < 9})
 
 
 def keys():
@@ -343,8 +388,13 @@ def save_files(folder):
         (folder / "profiles_in_use.json").write_text(json.dumps(used, indent=1) + "\n")
     if HAS_HISTORIES:
         history().to_json(folder / "profile_history_with_levels.json")
+        long_history().to_json(folder / "profile_long_history.json")
         for name, made in reports().items():
             made.to_json(folder / f"report_{name.replace(' ', '_')}.json")
+    if HAS_SLICES:
+        restated_history().to_json(folder / "profile_restated_history.json")
+        forecast().to_json(folder / "profile_forecast.json")
+        report_with_slices().to_json(folder / "report_with_slices.json")
 
 
 def save_pickles(folder):

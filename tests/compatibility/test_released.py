@@ -22,6 +22,7 @@ from tests.compatibility import stored
 
 COMMITS = {"0.1.0": "80f93b9", "0.2.0": "db09395", "0.3.0": "b8b160b"}
 HERE = Path(__file__).parent
+RELEASES = [*COMMITS, "0.4.0"]  # Today's code makes the pickles of the last one.
 
 pytestmark = pytest.mark.filterwarnings("ignore::imbalance_plugin.ImbalanceWarning")
 
@@ -48,19 +49,33 @@ def allow_other_intervals(content):
             allow_other_intervals(value)
 
 
-@pytest.fixture(params=COMMITS)
-def release(request):
-    return request.param
+def files(pattern):
+    """Run a test on each stored file that matches."""
+    found = sorted(HERE.glob(pattern))
+    assert found
+    return pytest.mark.parametrize("file", found, ids=lambda f: f"{f.parent.name}/{f.stem}")
 
 
+@pytest.mark.parametrize("release", RELEASES)
 def test_stable_splits_give_the_released_parts(release):
     with imb.allow("stable_decimal_id"):
         parts = stored.stable_parts()
     assert parts == json.loads((HERE / release / "stable_parts.json").read_text())
 
 
-@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
-def test_released_profiles_load_whole_and_measure_as_they_did(release, subtests):
+@files("*/profile_*.json")
+def test_a_released_profile_loads_whole(file):
+    profile, old = imb.Profile.from_json(file), json.loads(file.read_text())
+    # Saving it anew could withhold further values, so look at what was loaded.
+    whole = written(dataclasses.replace(summary_of(profile), is_withheld=True))
+    old["format_version"] = max(old["format_version"], 2)  # Version 1 is never written.
+    assert_holds(json.loads(whole), old, "profile")
+    assert imb.Profile.from_json(profile.to_json()) == profile
+    assert f"{old['rows']:,} rows" in repr(profile)
+
+
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_released_profiles_measure_as_they_did(release, subtests):
     in_use = json.loads((HERE / release / "profiles_in_use.json").read_text())
     assert len(in_use) == 4
     for name, behavior in in_use.items():
@@ -68,16 +83,10 @@ def test_released_profiles_load_whole_and_measure_as_they_did(release, subtests)
             file = HERE / release / f"profile_{name.replace(' ', '_')}.json"
             profile = imb.Profile.from_json(file)
             assert_holds(stored.behavior("Profile", profile), behavior, name)
-            # Saving it anew would withhold its rare values, so look at what was loaded.
-            whole = written(dataclasses.replace(summary_of(profile), is_withheld=True))
-            old = {**json.loads(file.read_text()), "format_version": 2}
-            assert_holds(json.loads(whole), old, name)
-            assert imb.Profile.from_json(profile.to_json()) == profile
 
 
-@pytest.mark.parametrize("name", ["profile_history", "profile_history_with_levels"])
-def test_a_released_history_loads_whole_gates_and_grows(name):
-    file = HERE / "0.3.0" / f"{name}.json"
+@files("*/profile_history*.json")
+def test_a_released_history_gates_and_grows(file):
     profile, tonight = imb.Profile.from_json(file), stored.night(15)
     assert_holds(json.loads(profile.to_json()), json.loads(file.read_text()), "history")
     assert told(gate(tonight, profile)) == []
@@ -93,16 +102,31 @@ def test_a_released_history_loads_whole_gates_and_grows(name):
     assert told(gate(tonight, grown)) == [("error", "stale_rows", "day")]
 
 
-def test_a_profile_of_version_1_gates_as_a_table_with_no_history():
-    profile = imb.Profile.from_json(HERE / "0.2.0" / "profile_sum.json")
+@files("*/profile_restated_history.json")
+def test_a_profile_of_version_3_guards_text_structs_and_lists(file):
+    profile, tonight = imb.Profile.from_json(file), stored.guarded_night(16)
+    assert told(gate(tonight, profile)) == []
+    for column, change in {
+        "town": pl.format(" {}", "town"),
+        "device": pl.struct(system=pl.lit(None, pl.String)),
+        "items": pl.col("items").list.head(0),
+    }.items():
+        report = gate(tonight.with_columns(change.alias(column)), profile)
+        assert told(report) == [("error", "covariate_shift", column)]
+    damaged = tonight.with_columns(pl.when(pl.int_range(pl.len()) >= 3).then("a"))
+    _, bad = damaged.imbalance.quarantine("y", reference=profile)
+    assert bad["imb_reason"].to_list() == ["covariate_shift:a"] * 3
+
+
+@files("*/profile_sum.json")
+def test_a_released_profile_with_no_history_gates(file):
+    profile = imb.Profile.from_json(file)
     assert told(gate(stored.table(1), profile)) == []
     broken = stored.table(1).with_columns(pl.col("a") * 100)
     assert told(gate(broken, profile)) == [("error", "covariate_shift", "a")]
 
 
-@pytest.mark.parametrize(
-    "file", sorted(HERE.glob("*/report*.json")), ids=lambda file: f"{file.parent.name}/{file.stem}"
-)
+@files("*/report*.json")
 def test_a_released_report_loads_whole_and_can_be_shown(file):
     report = imb.Report.from_json(file)
     assert_holds(json.loads(report.to_json()), json.loads(file.read_text("utf-8")), "report")
@@ -110,10 +134,12 @@ def test_a_released_report_loads_whole_and_can_be_shown(file):
     assert report.findings[0].code in report.to_html()
 
 
+@pytest.mark.parametrize("release", RELEASES)
 def test_report_json_keeps_each_released_key_and_value(release):
     old = json.loads((HERE / release / "report.json").read_text("utf-8"))
     new = json.loads(stored.report().to_json())
     assert len(old["findings"]) >= 2
+    old["version"] = imb.__version__
     # Since 0.3.0, a class rate that is off fivefold is an error, and so comes first.
     gross = next(each for each in old["findings"] if each["code"] == "prevalence_mismatch")
     gross["severity"] = "error"
@@ -158,6 +184,7 @@ def released_pickles(release, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("release", COMMITS)
 def test_released_pickles_load_and_behave_as_they_did(released_pickles, release, subtests):
     holds_rows = release in ("0.1.0", "0.2.0")
     for name, (data, behavior) in released_pickles.items():
