@@ -9,6 +9,7 @@ do lie on segments where columns are coarse or depend on each other, so the test
 - The class must have far more segments than another class, which stands for the real rows.
 
 The rows that are examined are a small sample, but their neighbors are sought in the whole class.
+A class without segments can still be given away by its fractions, as `between_levels.py` explains.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ from imbalance_plugin.columns.schema.proposals import proposal
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.search import nearest_neighbors
+from imbalance_plugin.related.between_levels import share_between_levels, whole_scales
 from imbalance_plugin.related.segments import Segments, find_segments
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import series
@@ -56,12 +58,16 @@ _SCREENED_ROWS, _TESTED_ROWS = 16, 128
 
 @dataclass(frozen=True)
 class Interpolation:
-    """The share of the examined rows that lie on a segment, in a class and in its control."""
+    """The share of the examined rows that look interpolated, in a class and in its control.
+
+    They lie on a segment between two rows, or else between the levels of a scale.
+    """
 
     label: Any
     share: float
     control_label: Any
     control_share: float
+    is_on_segments: bool = True
 
 
 def find_interpolation(
@@ -96,22 +102,61 @@ def find_interpolation(
     suspects = suspects[np.argsort(-sizes[suspects], kind="stable")[:_MOST_CLASSES]]
     if not len(suspects):
         return None
+    found = _by_segments(table, other_part, target, columns, sizes, suspects)
+    return found or _by_levels(table, target, columns, sizes, suspects)
 
+
+def _by_segments(
+    table: Table,
+    other_part: Table | None,
+    target: str,
+    columns: Sequence[str],
+    sizes: Ints,
+    suspects: Ints,
+) -> Interpolation | None:
     # A few rows clear nearly every real class. Of the others, the likeliest is tested in full.
+    strata, _ = table.once(count_strata, (target,))
     examine = functools.partial(_segments_by_class, table, other_part, target, columns)
     counts = np.zeros(len(strata))
     counts[suspects] = [each.count(_LEAST_BITS) for each in examine(suspects, _SCREENED_ROWS)]
     if not counts.any():
         return None
     suspect = int(counts.argmax())
-    controls = np.flatnonzero(sizes >= max(_FEWEST_ROWS, _LEAST_CONTROL_SIZE * sizes[suspect]))
-    control = min(controls[controls != suspect], key=lambda at: (counts[at], -sizes[at]))
+    control = min(_controls(sizes, suspect), key=lambda at: (counts[at], -sizes[at]))
     pair = np.array([suspect, control])
     tested, real = examine(pair, _TESTED_ROWS)
     if not _is_far_more(tested.count(_LEAST_BITS), len(tested), real.count(_LEAST_BITS), len(real)):
         return None
     label, control_label = strata.keys.to_series().gather(pair)
     return Interpolation(label, tested.share(_LEAST_BITS), control_label, real.share(_LEAST_BITS))
+
+
+def _by_levels(
+    table: Table, target: str, columns: Sequence[str], sizes: Ints, suspects: Ints
+) -> Interpolation | None:
+    columns = [name for name in columns if not table.schema[name].is_integer()]
+    if len(columns) < 2:
+        return None
+    largest = np.argsort(-sizes, kind="stable")[:_MOST_CLASSES]
+    drawn = np.zeros_like(sizes)
+    drawn[[*largest, *suspects]] = _TESTED_ROWS
+    sample = sample_strata(table, columns, [target], drawn)
+    numbers, labels = _numbers(sample.rows, columns), table.once(count_strata, (target,))[0].keys
+    for control in largest.tolist():
+        if not (scales := whole_scales(numbers[sample.strata == control])):
+            continue
+        for suspect in suspects.tolist():
+            share = share_between_levels(numbers[sample.strata == suspect], scales)
+            if share and control in _controls(sizes, suspect):
+                label, control_label = labels.to_series().gather([suspect, control])
+                return Interpolation(label, share, control_label, 0.0, is_on_segments=False)
+    return None
+
+
+def _controls(sizes: Ints, suspect: int) -> list[int]:
+    """Return the other classes that are large enough to stand for the real rows."""
+    least = max(_FEWEST_ROWS, _LEAST_CONTROL_SIZE * sizes[suspect])
+    return [at for at in np.flatnonzero(sizes >= least).tolist() if at != suspect]
 
 
 def _has_similar_size(sizes: Ints) -> Mask:

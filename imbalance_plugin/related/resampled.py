@@ -79,9 +79,14 @@ def by_values(
             table, target, but=(*targets, *but), labels=labels, other_part=other_part
         )
         if found is not None:
+            sign = (
+                "lie between two other rows of their class"
+                if found.is_on_segments
+                else "have fractions in columns that otherwise hold only a few whole numbers"
+            )
             return (
                 f"seems to hold rows that SMOTE made: about {found.share:.0%} of the rows of class "
-                f"{quoted(found.label)} lie between two other rows of their class, against "
+                f"{quoted(found.label)} {sign}, against "
                 f"{found.control_share:.0%} in class {quoted(found.control_label)}"
             )
     return None

@@ -306,3 +306,35 @@ def test_interpolated_rows_are_found_under_a_target_that_looks_like_a_pattern():
     grown = RAW.imbalance.smote("y", seed=0).rename({"y": "^a.*$"})
     with refused(CODE):
         grown.imbalance.split("^a.*$")
+
+
+def rated_rows(rare_ratings):
+    """Two equal classes with three ratings from 1 to 5. A function changes those of class 1."""
+    rng = np.random.default_rng(0)
+    ratings = rng.integers(1, 6, (600, 3)).astype(float)
+    ratings[300:] = rare_ratings(ratings[300:], rng)
+    rows = pl.DataFrame(ratings, schema=["a", "b", "c"])
+    rows = rows.with_columns(x=rng.normal(size=600), y=np.arange(600) // 300)
+    return rows.sample(fraction=1, shuffle=True, seed=0)
+
+
+@pytest.mark.parametrize("frame", [pl.DataFrame, pl.LazyFrame])
+def test_a_separate_step_in_each_column_shows_in_the_ratings(frame):
+    def stepped(ratings, rng):
+        return ratings + rng.random(ratings.shape) * (rng.permutation(ratings) - ratings)
+
+    with pytest.raises(imb.ImbalanceError, match=r"class 1 have fractions in columns"):
+        frame(rated_rows(stepped)).imbalance.split("y")[0].lazy().collect()
+
+
+@pytest.mark.parametrize(
+    "real_fractions",
+    [
+        lambda ratings, rng: np.where(rng.random(ratings.shape) < 0.3, 3.14, ratings),  # Imputed.
+        lambda ratings, rng: rng.integers(1, 6, (3, *ratings.shape)).mean(axis=0),  # Three raters.
+        lambda ratings, rng: ratings + rng.random(ratings.shape) * [1, 0, 0],  # One finer column.
+        lambda ratings, rng: rng.lognormal(3, 1, ratings.shape),  # Amounts on another scale.
+    ],
+)
+def test_real_fractions_in_one_class_are_not_taken_for_interpolation(real_fractions):
+    assert rated_rows(real_fractions).imbalance.split("y", group=False)[1].height == 120
