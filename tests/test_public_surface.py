@@ -11,6 +11,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import imbalance_plugin as imb
 from imbalance_plugin.plugin_api import registry
 
@@ -103,6 +105,21 @@ def test_each_method_of_the_namespace_has_an_example():
     for owner in (imb.Imbalance, imb.ImbalanceExpr):
         for name, method in inspect.getmembers(owner, inspect.isfunction):
             assert name.startswith("_") or ">>>" in method.__doc__, name
+
+
+@pytest.mark.parametrize(("name", "taken_from"), [("check", "audit"), ("quarantine", "check")])
+def test_a_gate_takes_every_option_of_the_method_that_it_builds_on(name, taken_from):
+    own, taken = (inspect.signature(getattr(imb.Imbalance, n)) for n in (name, taken_from))
+    assert set(taken.parameters.values()) < set(own.parameters.values())
+
+
+@pytest.mark.parametrize("name", ["check", "distribution", "profile", "split"])
+def test_dask_has_the_defaults_of_the_namespace(name):
+    function = getattr(importlib.import_module("imbalance_plugin.dask"), name)
+    local = inspect.signature(getattr(imb.Imbalance, name)).parameters
+    for option in inspect.signature(function).parameters.values():
+        if option.name not in ("source", "output", "overwrite", "storage_options", "client"):
+            assert option.default == local[option.name].default, option.name
 
 
 def test_no_two_classes_share_a_name():

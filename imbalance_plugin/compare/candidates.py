@@ -50,7 +50,7 @@ class Candidate:
 
     @property
     def has_remedy(self) -> bool:
-        """Whether it has one of ours, or is a user's model that resamples."""
+        """Whether it uses one of our remedies, or is a user's model that resamples."""
         parts = self.estimator.get_params().values()
         return self.remedy != NOTHING or any(
             isinstance(part, ResampledClassifier) or hasattr(part, "fit_resample") for part in parts
@@ -77,8 +77,9 @@ def list_candidates(
 ) -> list[Candidate]:
     """Return the candidates, simplest first.
 
-    None learns the levels of the ``group``, even if it is a feature: new groups have other levels,
-    and a saved model must not know the old ones. Plugins are looked up here, and not in a worker.
+    No candidate learns the levels of the ``group``, even if it is a feature. New groups have other
+    levels, and a saved model must not hold the old ones. Plugins are looked up here, and not in a
+    worker.
     """
     kinds = columns.kinds
     if candidates is None:
@@ -143,7 +144,7 @@ def _resampling(remedy: object, columns: ModelColumns, seed: int) -> Resampling 
 
 
 def _named(items: object) -> dict[str, Any]:
-    """Name each of one item, a list or a dict of them. Objects of one class are numbered."""
+    """Give names to one item, a list or a dict of items. Objects of one class are numbered."""
     if isinstance(items, Mapping):
         return {str(name): item for name, item in items.items()}
     named: dict[str, Any] = {}

@@ -36,25 +36,27 @@ _METRIC_NAMES = {"roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What each remedy is worth on one table. Print it for the leaks, the scores and the advice.
+    """The result of `compare`. Print it to see the possible leaks, the scores and the advice.
 
     Attributes
     ----------
     table
-        A row for each ``model`` and ``remedy``, best first, with its mean scores, its ``seconds``
-        and the number of ``folds`` that it ran. Those that were dropped early come last. ``gain``
-        is how much better its ``metric`` is than that of the plain model in ``against``, on the
-        same folds. Unless it was dropped, ``gain_low``, ``gain_high`` and ``p_value`` allow for
-        the overlap of the folds and for the number of candidates. ``error`` says why a candidate
-        failed, and ``warning`` holds the first thing that it warned of.
+        A row for each ``model`` and ``remedy``, best first, with its mean scores, the ``seconds``
+        that it took and the number of ``folds`` that it ran. Candidates that were dropped early
+        come last. ``gain`` is the improvement in ``metric`` over the model named in ``against``
+        with no remedy, on the same folds. ``gain_low``, ``gain_high`` and ``p_value`` are corrected
+        for the overlap of the folds and for the number of candidates. A dropped candidate has none
+        of the three. ``error`` says why a candidate failed, and ``warning`` holds its first
+        warning.
     advice
         The conclusion, in a few sentences.
     winner
-        The ``(model, remedy)`` to use: the simplest that is not really beaten.
+        The ``(model, remedy)`` to use. It is the simplest candidate that no other one clearly
+        beats.
     leaks
         The audit's findings that may be leaks, which would make every score too good.
     metric
-        The column of the table that decides.
+        The column of the table that decides the winner.
     """
 
     table: pl.DataFrame
@@ -63,7 +65,7 @@ class Comparison:
     leaks: tuple[Finding, ...]
     metric: str
     _models: Mapping[tuple[str, str], TunedClassifier]
-    # Pickles need these defaults.
+    # Pickles of earlier releases need these defaults.
     _training: tuple[Any, ...] | None = None  # The arguments of a model's fit.
     _about_rows: tuple[str, ...] = ()
     _weight: WeightOption = None
@@ -73,10 +75,11 @@ class Comparison:
 
     @property
     def importances(self) -> pl.DataFrame:
-        """Each ``column`` that the winner reads, and its ``importance``, largest first.
+        """The permutation ``importance`` of each ``column`` that the winner uses, largest first.
 
-        That is the held-out ``metric`` that the winner loses when the column is shuffled. Columns
-        that hold the same information share it, and a value near 0 may be noise of either sign.
+        A column's importance is how much worse the winner's held-out ``metric`` gets when that
+        column is shuffled. Columns that hold the same information share their importance, and a
+        value near 0 may be noise of either sign.
 
         Examples
         --------
@@ -95,15 +98,19 @@ class Comparison:
 
     @property
     def predictions(self) -> pl.DataFrame:
-        """The held-out scores: a row for each input row and each candidate.
+        """The held-out scores, with a row for each input row and each candidate.
 
-        It has the number of the ``row``, the ``model`` and ``remedy``, the ``fold``, the weights as
-        ``sample_weight`` if there were any, the ``score`` of the positive class or else a
-        ``score_`` for each, the ``prediction``, and the target. The scores are calibrated, as those
-        of `fit` are, so a threshold that is chosen on them holds for the fitted model. A row that a
-        candidate was not tested on has null for its fold and scores. If rows are related,
-        ``imb_group`` numbers their groups, and the metrics' intervals count those. If the
+        The columns are the number of the input ``row``, the ``model``, the ``remedy``, the
+        ``fold``, the ``score`` of the positive class, the ``prediction`` and the target. With more
+        than two classes, each has a column such as ``score_cat`` instead of ``score``. The fold and
+        the scores are null where a candidate was not tested on a row.
+
+        If the rows have weights, they are in ``sample_weight``. If some rows are related,
+        ``imb_group`` numbers their groups, and the intervals of the metrics allow for them. If the
         positive class is not 1 or True, ``imb_positive`` names it, and the metrics read that too.
+
+        The scores are calibrated in the same way as those of `fit`, so a threshold that you choose
+        on them also applies to the fitted model.
 
         Examples
         --------
@@ -146,15 +153,16 @@ class Comparison:
         model, remedy
             A row of the table, by default the winner's.
         calibrate
-            Makes ``predict_proba`` give true probabilities, which are learned on held-out rows.
-            Without it, a remedy inflates those of the rare classes.
+            Whether to calibrate ``predict_proba`` on held-out rows. Without calibration, a remedy
+            inflates the probabilities of the rare classes.
         rows
-            The frame to train on, by default the one that was compared. A comparison that was
-            pickled holds no rows, and needs it.
+            The frame to train on. By default it is the one that was compared. A comparison that was
+            pickled holds no rows, so you must then pass them.
         metric, beta, min_recall, min_precision, costs, budget, confidence
-            Choose the threshold on held-out scores, as in `best_threshold`. Give ``budget`` as a
-            fraction, since a number counts the held-out training rows. With more than two classes
-            there is no threshold, and only ``metric`` applies: ``"f1"`` or ``"balanced_accuracy"``.
+            The goal for which the threshold is chosen on held-out scores, as in `best_threshold`.
+            Give ``budget`` as a fraction, because an int would be a number of training rows. With
+            more than two classes there is no threshold, and you can pass only ``metric``, as
+            ``"f1"`` or ``"balanced_accuracy"``.
 
         Examples
         --------
@@ -253,7 +261,7 @@ class Comparison:
             return "\n".join(line.rstrip() for line in str(table).splitlines())
 
     def _notes(self) -> list[str]:
-        """Tell each error and warning once, with the candidates that gave it."""
+        """List each error and warning once, with the candidates that gave it."""
         return [
             f"{kind.capitalize()} from {', '.join(names)}: {text}"
             for kind in ("error", "warning")

@@ -1,4 +1,4 @@
-"""Score the winner on the latest rows, since folds that mix all times hide a model that ages."""
+"""Score the winner on the latest rows, since folds that mix all times hide drift."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from imbalance_plugin.table.names import series
 # As many rows are tested as in a default fold. They are cut into parts to get a standard error.
 _LATEST, _PARTS = 0.2, 5
 _FEWEST_ROWS = 20  # Of each class on each side, so that every part has a few.
-# These are judgements. A drop is told if it costs this share of the lead over guessing, and is
+# These are judgements. A drop is reported if it costs this share of the lead over guessing, and is
 # significant at this level.
 _LOST_SHARE, _ALPHA = 0.25, 0.01
 
@@ -46,7 +46,7 @@ def about_latest(
     by_fold: Floats,
     scores_of: Callable[[Ints, list[Ints]], Floats],
 ) -> str | None:
-    """Say so if the winner loses much of its lead over guessing on the latest rows.
+    """Return a note if the winner loses much of its lead over guessing on the latest rows.
 
     ``scores_of`` trains it on some rows, and gives its score on each of some parts of the others.
     """

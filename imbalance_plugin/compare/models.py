@@ -269,7 +269,7 @@ class Encoded(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.model_.decision_function(self._encoded(X))
 
     def unknown_values(self, X: pl.DataFrame) -> dict[str, tuple[int, float]]:
-        """Count, by column, the rows that tell the model nothing, beside their training share."""
+        """Count each column's rows with values unknown to the model, and their training share."""
         if self._unknown_shares is None:
             return {}
         shares = self._unknown_shares

@@ -34,7 +34,7 @@ _SCHEMA = pl.Schema(
 _LEAST_RARE_ROWS = 20
 # A judgement: real outcomes are seldom predicted with an average precision and a ROC AUC this high.
 _NEARLY_PERFECT = {"average_precision": 0.97, "roc_auc": 0.99}
-# A column is named if it matters this much, beside the one that matters most. A few are named.
+# A column is named if it has this share of the largest importance. Only a few are named.
 _LEAST_IMPORTANCE, _MOST_NAMED = 0.05, 5
 
 ABOUT_DROPPED = (
@@ -155,7 +155,7 @@ def about_importances(important: pl.DataFrame, metric: Metric) -> str:
 
 
 def doubt(outcome: CandidateScores, columns: Sequence[str]) -> str | None:
-    """Question a score that is nearly perfect. No check of single columns finds a leak in two."""
+    """Return a caution for a nearly perfect score, since the audit misses leaks in two columns."""
     if any(outcome.by_fold(name).mean() < least for name, least in _NEARLY_PERFECT.items()):
         return None
     them = f"It rests on {listed(columns)}. " if columns else ""
@@ -190,7 +190,7 @@ def about_left_out(columns: Sequence[str]) -> str:
 
 
 def about_leaks(leaks: Sequence[Finding], used: Collection[str]) -> str:
-    """Say whether the possible leaks reach the scores."""
+    """Say whether the possible leaks affect the scores."""
     if any(leak.column in used for leak in leaks):
         return "Look into the possible leaks first, since a leak can make any score too good."
     return f"The models here do not see {listed(dict.fromkeys(leak.column for leak in leaks))}."

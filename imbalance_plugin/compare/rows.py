@@ -34,7 +34,7 @@ _EVEN_SHARE = 0.4
 
 @dataclass(frozen=True)
 class Rows:
-    """What a model is fitted to. ``weights_optional`` if only a sample brought the weights."""
+    """The training data. ``weights_optional`` is true if the weights only undo our sampling."""
 
     frame: pl.DataFrame
     labels: Labels

@@ -44,7 +44,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class CandidateScores:
-    """The outcome of a candidate on the first few ``folds``, and what its trials cost and said.
+    """The outcome of a candidate on the first few ``folds``, with its time, error and warning.
 
     Unless it failed, ``by_class`` has each metric by fold and class, with NaN where a fold lacks
     the class. Each tested row has the model's own ``scores`` and a ``predicted`` class.
@@ -208,7 +208,7 @@ class Scoring:
         return pl.concat(tables)
 
     def _first(self, rows: int) -> tuple[Ints, Ints, Floats | None]:
-        """Return the fold, the class and the weight of the first so many tested rows."""
+        """Return the fold, the class and the weight of each of the first ``rows`` tested rows."""
         weights = None if self._weights is None else self._weights[:rows]
         return self._folds[:rows], self._actual[:rows], weights
 

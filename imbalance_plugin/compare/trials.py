@@ -118,7 +118,7 @@ class Race:
                 running = hopeful
 
     def _advance(self, candidates: Sequence[Candidate], folds: int) -> Iterator[None]:
-        """Run these candidates until each has had so many folds, and score them."""
+        """Run these candidates up to the given number of folds, and score them."""
         jobs = [(each, at) for each in candidates for at in range(len(self._trials[each]), folds)]
         # Processes, since each trial records its own warnings, which threads would share.
         trials = Parallel(self.n_jobs, backend="loky", return_as="generator")(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any
 
 import polars as pl
 from distributed import Client
@@ -14,6 +14,7 @@ from imbalance_plugin.audit.request import NamedRules
 from imbalance_plugin.columns.bins import CutPoints
 from imbalance_plugin.columns.choice import Features, Kinds
 from imbalance_plugin.columns.periods import Moment
+from imbalance_plugin.columns.roles import GroupOption
 from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.dask._table import ClusterTable, Locations
 from imbalance_plugin.describe.distribution import ClassCounter, with_shares
@@ -70,7 +71,7 @@ def check(
     reference: Profile | AnyFrame | None = None,
     features: Features | None = None,
     kinds: Kinds | None = None,
-    group: Names | Literal[False] | None = None,
+    group: GroupOption = None,
     weight: WeightOption = None,
     classes: Iterable[Any] | None = None,
     expected: Mapping[Any, float] | None = None,
@@ -127,7 +128,7 @@ def profile(
     segments: Names | None = None,
     time: str | None = None,
     every: str | timedelta | float | None = None,
-    group: Names | Literal[False] | None = None,
+    group: GroupOption = None,
     weight: WeightOption = None,
     storage_options: Mapping[str, Any] | None = None,
     client: Client | None = None,

@@ -1,8 +1,10 @@
+"""The methods of ``df.imbalance`` that audit a table, gate it and profile it."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.namespace.base import Methods, forwards
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from imbalance_plugin.audit.request import NamedRules
     from imbalance_plugin.columns.choice import Features, Kinds
     from imbalance_plugin.columns.periods import Moment
+    from imbalance_plugin.columns.roles import GroupOption
     from imbalance_plugin.columns.row_weights import WeightOption
     from imbalance_plugin.plugin_api.check import Check
     from imbalance_plugin.profile.profile import Profile
@@ -31,7 +34,7 @@ class AuditMethods(Methods[Frame]):
         segments: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
-        group: Names | Literal[False] | None = None,
+        group: GroupOption = None,
         weight: WeightOption = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
@@ -48,9 +51,10 @@ class AuditMethods(Methods[Frame]):
     ) -> Report:
         """Find imbalance, sampling bias and leaks, and say what to do about each.
 
-        A finding that has a ``p_value`` needs both a significant test, Holm-corrected at 1% across
-        the report, and a minimum effect size (``floors``). Other findings rest on fixed rules or
-        on control limits, which that level does not cover. A LazyFrame is read at once, in bounded
+        A finding that has a ``p_value`` is reported only if its test is significant and its effect
+        is large enough to matter (see ``floors``). The tests of a report are corrected together by
+        Holm's method, at a level of 1%. That level does not cover the other findings, which rest on
+        fixed rules or on control limits. A LazyFrame is read when you call the method, in bounded
         memory.
 
         Parameters
@@ -58,53 +62,64 @@ class AuditMethods(Methods[Frame]):
         target
             The column of class labels. Without one, only the checks that need no label run.
         features
-            The columns by which rows are compared. Leaks are sought in every column regardless.
+            The columns on which rows are compared. The audit looks for leaks in all columns,
+            whatever you pass here.
         kinds
-            Overrules the kind of a column, as in ``{"price": "continuous"}``. See `features`.
+            Overrides the inferred kind of some columns, as in ``{"price": "continuous"}``.
+            `features` lists the kinds.
         segments
-            Columns whose values are compared with each other, and with ``reference``.
+            Columns that divide the rows into segments, such as a region. The segments are compared
+            with each other, and with those of ``reference``.
         time
-            A Date, Datetime or numeric column along which to look for drift.
+            The column of times along which to look for drift. It may hold dates, datetimes, ISO
+            text or numbers.
         every
-            The length of a period: ``"1w"``, ``"1mo"`` or a ``timedelta``, or a number for a
-            numeric ``time``. By default there are 12 periods at most.
+            The length of a period: a duration such as ``"1w"`` or ``"1mo"``, a ``timedelta``, or a
+            number if ``time`` holds numbers. By default, the length is chosen to give at most 12
+            periods.
         group
-            Columns such as a customer's id, whose rows are not independent evidence. By default
-            the tests allow for an entity or a day whose rows agree. ``False`` looks for none.
+            Columns that identify groups of related rows, such as a customer's id. The tests allow
+            for the fact that such rows are not independent. By default the groups are inferred.
+            Pass ``False`` to treat the rows as independent.
         weight
-            The column of row weights, which count in every share and distance. By default
-            ``sample_weight``, here and in a ``reference``, unless it just balances the classes.
-            ``False`` uses none.
+            The column of row weights, which are used in shares and distances. By default it is
+            ``sample_weight``, both in this frame and in ``reference``, unless those weights only
+            balance the classes. Pass ``False`` to use no weights.
         classes
-            The labels that must occur, and the only ones that may.
+            The complete list of labels. A listed label that is absent is a finding, and so is a
+            label that is not listed.
         expected
             The share of each class in the population, as in ``{"fraud": 0.002}``.
         reference
-            A `Profile`, or rows, that stand for the population. It need not hold the target. A
-            Profile brings its own ``features``, ``segments``, ``group`` and history. Rows give a
-            history if they have the column ``time``.
+            A frame or a `Profile` that represents the population. It does not need the target
+            column. A profile supplies its own ``features``, ``segments``, ``group`` and history. A
+            frame supplies a history if it has the column ``time``.
         test
-            The held-out rows, which should share nothing with this frame.
+            The held-out rows. The audit checks that they share no rows or groups with this frame.
         rules
-            Boolean expressions that every row must satisfy, as a list or as a dict that names
-            them. A broken one is the error ``broken_rule``. Null breaks no rule.
+            Boolean expressions that every row must satisfy, as a list or as a dict that names them.
+            A rule that is false in some row gives the error ``broken_rule``. A null result does not
+            break a rule.
         period
-            The period that this run is for, as any moment in it. Rows of another period are
-            ``stale_rows``, and it is no fault if the reference already holds this one.
+            The period that this run should cover, given as any moment within it. Rows of another
+            period give the finding ``stale_rows``. The reference may already hold this period, as
+            it does in a rerun.
         max_ratio
-            The largest class over the smallest, past which imbalance is an error.
+            The highest acceptable ratio of the largest class to the smallest. A higher ratio is an
+            error.
         min_count
-            The number of rows under which a class is an error.
+            The fewest rows that a class may have. A smaller class is an error.
         floors
-            The smallest effect worth a finding, by code, as in ``{"label_drift": 2}``, or for one
-            column, as in ``{"covariate_shift:amount": 0.5}``.
+            The smallest effect size that is reported. Set it for a code, as in ``{"label_drift":
+            2}``, or for a code and a column, as in ``{"covariate_shift:amount": 0.5}``.
         ignore
-            The codes of checks to leave out, or for one column, ``"code:column"``.
+            The codes of the checks to skip. To skip a check for one column only, pass
+            ``"code:column"``.
         checks
-            Further `Check` objects. One replaces the registered check of its class. The code of
-            any other is its class name in snake case.
+            Additional `Check` objects to run. An instance of a registered check's class replaces
+            that check. Any other check takes its class name, in snake case, as its code.
         seed
-            Fixes the samples and folds.
+            The seed of the samples and folds that the checks draw.
 
         Returns
         -------
@@ -133,7 +148,7 @@ class AuditMethods(Methods[Frame]):
         segments: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
-        group: Names | Literal[False] | None = None,
+        group: GroupOption = None,
         weight: WeightOption = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
@@ -148,22 +163,26 @@ class AuditMethods(Methods[Frame]):
         checks: Iterable[Check] = (),
         seed: int | None = 0,
     ) -> Frame:
-        """Pass the frame through, but warn or raise on what `audit` would find.
+        """Return the frame unchanged, but warn or raise if it has the faults that `audit` finds.
 
-        It runs the checks that need only the target, and those whose inputs are named here. On a
-        LazyFrame that happens at each collect, before any row flows, so a failed gate leaves an
-        existing sink file as it was. The other options are those of `audit`.
+        This is the *gate* of a pipeline. It runs the checks that need only the target, and the
+        checks whose inputs you pass, such as ``reference``. On a LazyFrame the checks run at each
+        collect, before any row is written, so a failed gate leaves an existing output file as it
+        was. The options that are not described here are those of `audit`.
 
         Parameters
         ----------
         target
             The column of class labels. Without one, only the checks that need no label run.
         fail_on
-            What raises besides errors: ``"warning"``, or a list of codes. A check that is named
-            here runs even without ``features``. With ``[]`` nothing raises, and errors only warn.
+            The findings that raise an error. By default, those with the severity error do. Pass
+            ``"warning"`` to raise on warnings too, or a list of codes to raise on those too. A
+            check that you list runs even without ``features``. With ``[]`` nothing raises, and
+            errors are issued as warnings.
         on_report
-            A function that gets the `Report` of each run, passed or failed, before any warning or
-            error. Each warning also has its ``finding``.
+            A function that is called with the `Report` of each run, whether it passed or failed. It
+            is called before any warning or error is issued. Each warning also carries its finding,
+            in the attribute ``finding``.
 
         Returns
         -------
@@ -173,8 +192,8 @@ class AuditMethods(Methods[Frame]):
         Raises
         ------
         CheckError
-            If a finding fails the gate, a check crashes, or a comparison cannot run. Its
-            ``report`` has every finding.
+            If a finding fails the gate, a check crashes, or a comparison cannot run. The error's
+            ``report`` holds all findings.
 
         Examples
         --------
@@ -201,7 +220,7 @@ class AuditMethods(Methods[Frame]):
         segments: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
-        group: Names | Literal[False] | None = None,
+        group: GroupOption = None,
         weight: WeightOption = None,
         classes: Iterable[Any] | None = None,
         expected: Mapping[Any, float] | None = None,
@@ -216,33 +235,36 @@ class AuditMethods(Methods[Frame]):
         checks: Iterable[Check] = (),
         seed: int | None = 0,
     ) -> tuple[Frame, Frame]:
-        """Set the bad rows aside, and let the gate judge the rest.
+        """Separate the bad rows from the good ones, and then run `check` on the good ones.
 
-        A row is bad if it breaks one of ``rules``, or a constraint of the ``reference``: it has a
-        null, a negative or absurd number, blank text, a repeated id or the like, where the
-        reference has had none. Of copies, the first stays. The other options are those of `check`.
+        A row is bad if it breaks one of ``rules``, or if it has a defect that the ``reference`` has
+        never had. Such defects include a null, a negative or extreme number, blank text and a
+        repeated id. Of several duplicate rows, the first is kept as good. The options that are not
+        described here are those of `check`.
 
-        Each row is in exactly one part, in its old order. On a LazyFrame, the rows are judged once,
-        when the first part is collected and before any row flows.
+        Each row goes to exactly one of the two parts, and rows keep their order. On a LazyFrame,
+        the rows are divided once, when the first part is collected and before any row is written.
 
         Parameters
         ----------
         target
             The column of class labels, if there is one.
         max_share
-            The largest share of the rows, or of one class, that may be set aside.
+            The largest share of the rows, or of any one class, that may be set aside.
 
         Returns
         -------
         tuple of Frame
-            The good rows, and the bad ones. Those have a further column ``imb_reason``, with the
-            first ``"code:column"`` or ``"broken_rule:name"`` that the row breaks.
+            The good rows and the bad rows. The bad rows have an additional column, ``imb_reason``.
+            It names the first check that the row failed, as ``"code:column"`` or
+            ``"broken_rule:name"``.
 
         Raises
         ------
         CheckError
-            With ``too_many_bad_rows`` if more than ``max_share`` would go, since the rest would be
-            a biased sample. Also if the good rows fail the gate.
+            If the good rows fail the gate. It is also raised, with the finding
+            ``too_many_bad_rows``, if more than ``max_share`` of the rows are bad, because the rest
+            would be a biased sample.
 
         Examples
         --------
@@ -262,39 +284,46 @@ class AuditMethods(Methods[Frame]):
         segments: Names | None = None,
         time: str | None = None,
         every: str | timedelta | float | None = None,
-        group: Names | Literal[False] | None = None,
+        group: GroupOption = None,
         weight: WeightOption = None,
     ) -> Profile:
-        """Summarize the table in a few kilobytes, to pass as ``reference=`` in place of its rows.
+        """Summarize the table in a small `Profile`, which can replace its rows as a ``reference``.
 
-        The profile holds the class counts, every column's name and type, each feature's
-        distribution, and which columns go together. It holds no row, and saves no value that only
-        a few rows have. A LazyFrame is read at once, in bounded memory.
+        The profile holds the class counts, the name and dtype of each column, the distribution of
+        each feature, and the associations between columns. It holds no rows, and values that only a
+        few rows have are withheld when it is saved. A LazyFrame is read when you call the method,
+        in bounded memory.
 
         Parameters
         ----------
         target
             The column of class labels, if there is one.
         features
-            The columns to summarize. By default, all but identifiers and dates.
+            The columns whose distributions are summarized. By default, those that `features` does
+            not list as ``carried``.
         kinds
-            Overrules the kind of a column, as in ``{"name": "carried"}``. See `features`.
+            Overrides the inferred kind of some columns, as in ``{"name": "carried"}``. `features`
+            lists the kinds.
         segments
-            Columns such as a region, whose shares a gate then compares one value at a time.
+            Columns that divide the rows into segments, such as a region. A gate then compares the
+            share of each segment.
         time
-            A Date, Datetime or numeric column. The profile then keeps a history of the latest 120
-            periods, or of 672 if they are shorter than a day. From 14 on, a gate counts only what
-            is beyond their own differences.
+            The column of times. It may hold dates, datetimes, ISO text or numbers. With it, the
+            profile keeps a history of the latest 120 periods, or of the latest 672 if a period is
+            shorter than a day. Once the history has 14 periods, a gate reports only changes that
+            exceed the usual variation between them.
         every
-            The length of a period, by default a day: ``"1h"``, ``"1w"`` or a ``timedelta``, or a
-            number for a numeric ``time``. Make it as long as the time between two runs of the gate.
+            The length of a period: a duration such as ``"1h"`` or ``"1w"``, a ``timedelta``, or a
+            number if ``time`` holds numbers. By default it is one day. Choose the time between two
+            runs of the gate.
         group, weight
             As in `audit`.
 
         Returns
         -------
         Profile
-            Save it with ``to_json``, and add profiles up with ``+`` or ``update``.
+            Save it with ``to_json``. Combine two profiles with ``+``, or with ``update`` if the
+            second should replace some periods of the first.
 
         Examples
         --------

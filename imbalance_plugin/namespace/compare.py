@@ -1,3 +1,5 @@
+"""The methods of ``df.imbalance`` that compare remedies and score anomalies."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
@@ -40,45 +42,59 @@ class CompareMethods(Methods[Frame]):
         seed: int | None = None,
         n_jobs: int | None = None,
     ) -> Comparison:
-        """Cross-validate remedies, and say which one, if any, really helps.
+        """Cross-validate remedies for imbalance, and say which one, if any, really helps.
 
-        Encoding and resampling are learned inside each training fold, so no score is flattered.
+        A *remedy* is a treatment such as class weights or SMOTE. Encoding and resampling are fitted
+        inside each training fold, so they cannot leak into the scores.
 
         Parameters
         ----------
         target
             The column of class labels.
         model
-            A scikit-learn classifier, ``"logistic_regression"`` or ``"gradient_boosting"``; or a
-            list or a dict of several, simplest first. By default, those two.
+            The model to try the remedies on: a scikit-learn classifier, ``"logistic_regression"``
+            or ``"gradient_boosting"``. To try several, pass a list or a dict that names them, with
+            the simplest first. By default, the two built-in models are tried.
         candidates
-            A list, or a dict that names them, simplest first. ``"class_weights"`` and strategies
-            are tried on each model. ``"naive_bayes"``, detectors and classifiers stand alone.
-            Doing nothing is always tried. A name such as ``"random_under+weights"`` tries a
-            strategy with the weights of ``reweight=True``. Those that you name run on every fold.
-            A default one is dropped once it can no longer turn out clearly better.
+            The remedies to try, as a list or as a dict that names them, with the simplest first.
+            ``"class_weights"`` and resampling strategies are tried with each model. A name such as
+            ``"random_under+weights"`` tries a strategy with the weights of ``reweight=True``.
+            ``"naive_bayes"``, anomaly detectors and classifiers are tried on their own. Each model
+            is also tried with no remedy. The candidates that you name run on every fold, whereas a
+            default candidate is dropped once it can no longer turn out clearly better.
         features
-            Names or selectors. By default: those of `features`, a date's place in the calendar,
-            and the words of free text. A pipeline with its own encoder gets every column but the
-            target, the group and the weights.
+            Names or selectors of the columns that the models use. By default, they use the features
+            that `features` lists, the position of each date in the calendar, and the words of free
+            text. A pipeline that has its own encoder gets every column except the target, the group
+            and the weights.
         kinds
-            Overrules how columns are read, such as ``{"store": "category"}``. See `features`.
+            Overrides the inferred kind of some columns, as in ``{"store": "category"}``. `features`
+            lists the kinds.
         positive
-            Of two classes, the one that the scores are for. By default the rarer, by weight.
+            With two classes, the class that the scores refer to. By default it is the rarer one,
+            counted by weight if there are weights.
         weight
-            As in `metrics`. Weights count in fitting too, and only their proportions matter.
+            As in `metrics`. The weights are also used to fit the models. Only their proportions
+            matter.
         group, time, gap, k
             As in `folds`.
         metric
-            What decides: ``"average_precision"``, ``"roc_auc"``, ``"balanced_accuracy"``,
-            ``"f1"`` or ``"brier"``.
+            The metric that decides the winner: ``"average_precision"``, ``"roc_auc"``,
+            ``"balanced_accuracy"``, ``"f1"`` or ``"brier"``.
         max_rows
-            A larger table is compared on a sample of this many rows, which favors the rare classes
-            and has weights that restore their shares. `Comparison.fit` still uses all rows.
+            If the table has more rows than this, the comparison uses a sample of this size. The
+            sample favors the rare classes, and is weighted to restore their true shares.
+            `Comparison.fit` still uses all rows.
         seed
-            Fixes the result. By default one is drawn at this call.
+            Makes the result reproducible. By default, a random seed is drawn when you call the
+            method.
         n_jobs
-            How many processes fit models; -1 is one for each core. By default, one.
+            The number of processes that fit models, or -1 for one on each core. By default it is 1.
+
+        Returns
+        -------
+        Comparison
+            Print it to see the scores and the advice. Its ``fit`` trains the winner.
 
         Examples
         --------
@@ -103,30 +119,34 @@ class CompareMethods(Methods[Frame]):
         seed: int | None = None,
         **options: Any,
     ) -> Frame:
-        """Append how unlike the majority class each row is. Higher is more unusual.
+        """Add an anomaly score, which is higher the more a row differs from the largest class.
 
         Parameters
         ----------
         target
-            The column of class labels. The detector learns from the largest class alone, and from
-            a sample of 100,000 rows if it has more.
+            The column of class labels. The detector learns from the largest class only. If that
+            class has over 100,000 rows, it learns from a sample of that size.
         detector
             ``"robust_z"``, ``"isolation_forest"``, ``"autoencoder"``, a plugin's name, or a
             `Detector` object.
         fit_on
-            The frame to learn from, so that this one needs no labels. By default it is this one,
-            and each row is scored by a detector that did not learn from it.
+            The frame that the detector learns from. This frame then needs no labels. By default,
+            the detector learns from this frame, and each row is scored by a detector that did not
+            learn from that row.
         features
-            Names or selectors. By default: all but identifiers, dates and nested columns. An
-            embedding, which is an Array of floats, is a feature.
+            Names or selectors of the columns that the detector uses. By default, it uses those that
+            `features` does not list as ``carried``. That includes embeddings, which are Arrays of
+            floats.
         kinds
-            Overrules how columns are read, such as ``{"store": "category"}``. See `features`.
+            Overrides the inferred kind of some columns, as in ``{"store": "category"}``. `features`
+            lists the kinds.
         name
             The name of the new column.
         seed
-            Fixes the result. By default one is drawn at this call.
+            Makes the result reproducible. By default, a random seed is drawn when you call the
+            method.
         **options
-            Go to the detector, such as ``trees=300``.
+            Options of the detector, such as ``trees=300``.
 
         Examples
         --------

@@ -38,7 +38,7 @@ class DescribeMethods(Methods[Frame]):
             Columns to group by. Each group is counted separately.
         bins
             For a target of numbers or times: a list of cut points, or a number of quantile bins.
-            Bins are numbered from 0, and each holds its upper edge.
+            Bins are numbered from 0, and each includes its upper edge.
         weight
             The column that says how many rows each one stands for. By default it is
             ``sample_weight``, if there is one. Pass False to leave weights out.
@@ -46,12 +46,12 @@ class DescribeMethods(Methods[Frame]):
         Returns
         -------
         Frame
-            The ``by`` columns, the target, ``count``, ``share``, and ``ratio``: the largest
-            class over this one. With ``bins``, the target holds each bin's number, ``lower`` and
-            ``upper`` follow it, and the bins come in their order. With lists, ``share`` is the
-            share of the rows that have the label. Weights change none of these. They add
-            ``weighted_share`` and its 95% interval, ``weighted_share_low`` and
-            ``weighted_share_high``.
+            A row for each class, with the ``by`` columns, the target, ``count``, ``share`` and
+            ``ratio``. The ratio is the size of the largest class divided by the size of this one.
+            With ``bins``, the bins come in order, the target holds each bin's number, and ``lower``
+            and ``upper`` hold its edges. With lists of labels, ``share`` is the share of the rows
+            that have the label. Weights do not change these columns. They add ``weighted_share``
+            and its 95% interval, ``weighted_share_low`` and ``weighted_share_high``.
 
         Examples
         --------
@@ -87,11 +87,12 @@ class DescribeMethods(Methods[Frame]):
         Returns
         -------
         Frame
-            ``rows``, ``classes``, ``null_labels``, the ``majority`` and ``minority`` labels,
-            ``imbalance_ratio`` (largest class over smallest), ``entropy`` (1 is even),
-            ``imbalance_degree``, and ``level``: ``balanced`` below a ratio of 1.5, ``mild``
-            below 4, ``moderate`` up to 99, and ``extreme`` above. Weights add
-            ``weighted_ratio``: the total weight of the heaviest class over that of the lightest.
+            The columns ``rows``, ``classes``, ``null_labels``, ``majority``, ``minority``,
+            ``imbalance_ratio``, ``entropy``, ``imbalance_degree`` and ``level``. The ratio is the
+            size of the largest class divided by that of the smallest. The entropy is 1 if all
+            classes are equally large. The level is ``balanced`` for a ratio below 1.5, ``mild``
+            below 4, ``moderate`` up to 99, and ``extreme`` above that. Weights add
+            ``weighted_ratio``, which is the same ratio for the classes' total weights.
 
         Examples
         --------
@@ -109,10 +110,11 @@ class DescribeMethods(Methods[Frame]):
         by: Names | None = None,
         kinds: Kinds | None = None,
     ) -> Frame:
-        """Show each column's inferred kind, the reason, and the rules learned for new rows.
+        """Show each column's inferred kind, the reason for it, and the rules learned for it.
 
         Resampling, the audit, profiles, detectors and `compare` all read columns this way. The
-        rules are those of the classes that a resample would grow, or without a target, of all rows.
+        rules are those that resampling would learn for the classes that it adds rows to. Without a
+        target, they are learned from all rows.
 
         Parameters
         ----------
@@ -129,9 +131,9 @@ class DescribeMethods(Methods[Frame]):
         Returns
         -------
         Frame
-            A row for each other column: its name in ``column``, its ``kind`` and the ``reason``.
-            The kinds are ``embedding``, ``carried``, ``category``, ``discrete``, ``whole`` and
-            ``continuous``.
+            A row for each column other than ``target`` and ``by``, with its name in ``column``, its
+            ``kind`` and the ``reason``. The kinds are ``embedding``, ``carried``, ``category``,
+            ``discrete``, ``whole`` and ``continuous``.
 
         Examples
         --------
@@ -161,7 +163,8 @@ class DescribeMethods(Methods[Frame]):
         by
             Columns that define segments. Each segment gets its own bar or line.
         time
-            A Date, Datetime or numeric column along which to draw the shares.
+            The column of times along which to draw the shares. It may hold dates, datetimes, ISO
+            text or numbers.
         every
             The length of a period, as in `audit`.
         weight

@@ -21,7 +21,7 @@ class ImbalanceExpr:
         self._expr = expr
 
     def share(self) -> pl.Expr:
-        """The share of the labelled rows that are in each row's class.
+        """Return, for each row, the share of the labelled rows that are in its class.
 
         Examples
         --------
@@ -32,7 +32,7 @@ class ImbalanceExpr:
         return expressions.share(self._expr)
 
     def is_minority(self) -> pl.Expr:
-        """Whether each row's class has less than an equal share of the rows.
+        """Return whether each row's class is smaller than the average class.
 
         Examples
         --------
@@ -42,7 +42,9 @@ class ImbalanceExpr:
         return expressions.is_minority(self._expr)
 
     def ratio(self, classes: Iterable[Any] | None = None) -> pl.Expr:
-        """The largest class over the smallest: one value, null with fewer than two classes.
+        """Return the size of the largest class divided by that of the smallest.
+
+        The result is a single value. It is null if there are fewer than two classes.
 
         Parameters
         ----------
@@ -66,7 +68,7 @@ class ImbalanceExpr:
         Parameters
         ----------
         min_count
-            The fewest rows with which a class stays as it is.
+            The number of rows that a class needs in order to keep its own label.
         other
             The label of the merged class. If the column's dtype can hold it, the dtype is kept.
             Otherwise the result is text.
@@ -82,7 +84,7 @@ class ImbalanceExpr:
         return expressions.lump(self._expr, min_count, other)
 
     def weight(self, scheme: Scheme = "balanced", *, beta: float | None = None) -> pl.Expr:
-        """The weight of each row's class, as in ``class_weights``.
+        """Return the weight of each row's class, with the options of ``class_weights``.
 
         Examples
         --------
@@ -95,16 +97,17 @@ class ImbalanceExpr:
     def correct_prior(self, *, trained: float, actual: float) -> pl.Expr:
         """Turn a probability learned on rebalanced rows into one for the real class shares.
 
-        This suits logistic regression. After trees on oversampled rows, it can understate the risk
-        several times over, so use ``with_probability`` on held-out rows instead. A value outside 0
-        to 1 is no probability, and gives null.
+        The correction works well for logistic regression. For trees that were trained on
+        oversampled rows, it can understate the probability several times over, so use
+        ``with_probability`` with held-out rows instead. A value outside the range from 0 to 1 gives
+        null.
 
         Parameters
         ----------
         trained
             The share of the positive class in the rows that the model learned from.
         actual
-            Its share where the model is used.
+            The share of the positive class in the rows that the model will score.
 
         Examples
         --------

@@ -1,3 +1,5 @@
+"""The methods of ``df.imbalance`` that measure predictions and choose thresholds."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping
@@ -21,9 +23,9 @@ class MetricMethods(Methods[Frame]):
     def confusion(
         self, target: str, prediction: str, *, weight: WeightOption = None, by: Names | None = None
     ) -> Frame:
-        """Count each pair of ``actual`` and ``predicted`` label, even those that never occur.
+        """Count the rows for each pair of an ``actual`` and a ``predicted`` label.
 
-        The parameters are those of `metrics`.
+        Pairs that never occur are listed with a count of 0. The parameters are those of `metrics`.
 
         Examples
         --------
@@ -70,7 +72,7 @@ class MetricMethods(Methods[Frame]):
         group: GroupOption = None,
         intervals: bool = False,
     ) -> Frame:
-        """Measure predictions, scores or both, in one row for each group.
+        """Compute the metrics of predictions, scores or both, in one row for each ``by`` group.
 
         Parameters
         ----------
@@ -78,31 +80,35 @@ class MetricMethods(Methods[Frame]):
             The column of true labels. Rows with a null label, prediction or score are left out,
             with a warning.
         prediction
-            The column of predicted labels. It gives ``accuracy``, ``baseline_accuracy`` (always
-            guessing the majority), ``balanced_accuracy``, ``macro_`` and ``weighted_`` precision,
-            recall and F1, ``g_mean`` and ``mcc``.
+            The column of predicted labels. It gives ``accuracy``, ``baseline_accuracy`` (that of
+            always guessing the largest class), ``balanced_accuracy``, the macro and weighted
+            averages of precision, recall and F1 (such as ``macro_f1`` and ``weighted_f1``),
+            ``g_mean`` and ``mcc``.
         score
-            The column of scores. It gives ``average_precision`` and ``roc_auc``, and ``brier``
-            and ``log_loss``, which are null unless every score lies between 0 and 1. For a score
-            of each class, pass a dict from each label to its column, or an Array column in the
-            order of the sorted labels. The first two figures are then means over the classes.
+            The column of scores. It gives ``average_precision``, ``roc_auc``, ``brier`` and
+            ``log_loss``. The last two are null unless every score lies between 0 and 1. If each
+            class has its own score, pass a dict from each label to its column, or an Array column
+            in the order of the sorted labels. ``average_precision`` and ``roc_auc`` are then means
+            over the classes.
         positive
-            The label that the score rises with. By default it is True or 1 for Boolean, 0/1 and
-            -1/1 labels, unless the other label is rarer and the scores clearly rise with it. Of
-            any other two labels, it is the rarer.
+            The label that a high score stands for. By default it is the rarer of the two labels.
+            The exceptions are Boolean labels, 0 and 1, and -1 and 1. For those it is True or 1,
+            unless the other label is rarer and the scores clearly rise with it.
         weight
             The column of row weights. By default it is ``sample_weight``, if the frame has one.
-            Weights that only balance the classes are left out with a warning, and those that
-            might do so are refused. ``False`` uses no weights.
+            Weights that only balance the classes would distort the metrics, so by default they are
+            left out with a warning, and weights that might be of that kind are refused. Pass
+            ``False`` to use no weights.
         by
-            Columns whose groups are measured apart.
+            Columns to group by. Each group is measured separately.
         group
-            Columns that name whose row each is, such as a customer's id. Intervals then count
-            those groups, and not rows; no other figure changes. By default the groups are inferred
-            from rows whose labels or errors agree. ``False`` treats the rows as independent.
+            Columns that identify groups of related rows, such as a customer's id. The intervals
+            allow for the fact that such rows are not independent, and no other figure changes. By
+            default the groups are inferred from rows whose labels or errors agree. Pass ``False``
+            to treat the rows as independent.
         intervals
-            Adds 95% intervals after ``balanced_accuracy``, ``average_precision``, ``roc_auc`` and
-            ``brier``, in columns whose names end in ``_low`` and ``_high``.
+            Whether to add 95% intervals for ``balanced_accuracy``, ``average_precision``,
+            ``roc_auc`` and ``brier``. Their columns end in ``_low`` and ``_high``.
 
         Examples
         --------
@@ -125,14 +131,15 @@ class MetricMethods(Methods[Frame]):
         weight: WeightOption = None,
         by: Names | None = None,
     ) -> Frame:
-        """Say what each threshold would flag. The parameters are those of `metrics`.
+        """List the precision and recall of each threshold. The parameters are those of `metrics`.
 
         Returns
         -------
         Frame
-            A row for each distinct score, highest first: the ``by`` columns, ``threshold``,
-            ``flagged`` (the number of rows that score at least as high, whatever they weigh),
-            ``precision``, ``recall`` and ``lift`` (the precision over that of guessing).
+            A row for each distinct score, highest first, with the ``by`` columns, ``threshold``,
+            ``flagged``, ``precision``, ``recall`` and ``lift``. ``flagged`` is the number of rows
+            whose score is at least the threshold, regardless of their weights. ``lift`` is the
+            precision divided by that of random guessing.
 
         Examples
         --------
@@ -158,32 +165,36 @@ class MetricMethods(Methods[Frame]):
         weight: WeightOption = None,
         group: GroupOption = None,
     ) -> float:
-        """Return the best score at or above which to call a row positive; of equals, the highest.
+        """Return the best threshold. Rows whose score is at least this high count as positive.
 
-        Choose it on rows that the model did not learn from, and measure it on yet others.
+        If several thresholds are equally good, the highest is returned. Choose the threshold on
+        rows that the model did not learn from, and evaluate it on a third set of rows.
 
         Parameters
         ----------
         target, score, positive, weight, group
-            As in `metrics`. Only ``confidence`` counts groups.
+            As in `metrics`. ``group`` matters only if you pass ``confidence``.
         metric
-            What to make the most of: ``"f1"``, ``"balanced_accuracy"`` or ``"mcc"``.
+            The metric to maximize: ``"f1"``, ``"balanced_accuracy"`` or ``"mcc"``. With no other
+            goal, it is F1.
         beta
-            Makes the F-score hold recall this many times as important as precision.
+            Maximize the F-beta score, which treats recall as ``beta`` times as important as
+            precision.
         min_recall, min_precision
-            A floor. One alone asks for the most of the other measure. Together, or beside
-            another metric or ``costs``, they limit the choice.
+            The lowest acceptable recall or precision. If you pass only one of them, the other
+            measure is maximized. If you pass both, or also pass ``metric`` or ``costs``, they
+            restrict the thresholds to choose from.
         costs
-            The cost of each error, such as ``{"fp": 1, "fn": 20}``. A cost that differs by row
-            is a column's name or an expression. If it is cheapest to call no row positive, the
-            result is infinity.
+            The cost of a false positive and of a false negative, as in ``{"fp": 1, "fn": 20}``. The
+            total cost is then minimized. For a cost that differs by row, pass a column name or an
+            expression. If it is cheapest to flag no row at all, the result is infinity.
         budget
-            The most rows to flag, ties included. An int counts rows, and a float is a fraction of
-            them; weights do not count. With the default ``metric`` and no ``costs``, it asks for
-            the most recall.
+            The largest number of rows to flag, including rows with tied scores. An int is a number
+            of rows, and a float is a fraction of them. Weights are not counted. Without ``metric``
+            or ``costs``, recall is maximized within the budget.
         confidence
-            How surely the floors must hold on new rows, such as 0.95. If these rows cannot
-            support that, the error says what they can.
+            The confidence, such as 0.95, with which ``min_recall`` and ``min_precision`` must hold
+            on new rows. If these rows cannot support that, the error says what they do support.
 
         Examples
         --------
@@ -200,7 +211,10 @@ class MetricMethods(Methods[Frame]):
     def plot_confusion(
         self, target: str, prediction: str, *, weight: WeightOption = None
     ) -> alt.LayerChart:
-        """Draw the confusion matrix, shaded within each true class so that rare ones show.
+        """Draw the confusion matrix. This needs the ``plot`` extra.
+
+        Each cell is shaded by its share of the true class, so that rare classes are visible. The
+        parameters are those of `metrics`.
 
         Examples
         --------
@@ -212,7 +226,9 @@ class MetricMethods(Methods[Frame]):
     def plot_precision_recall(
         self, target: str, score: str, *, positive: Any = None, weight: WeightOption = None
     ) -> alt.LayerChart:
-        """Draw precision against recall at every threshold, above the level of guessing.
+        """Draw the precision-recall curve. This needs the ``plot`` extra.
+
+        A line marks the precision of random guessing. The parameters are those of `metrics`.
 
         Examples
         --------
@@ -232,23 +248,23 @@ class MetricMethods(Methods[Frame]):
         by: Names | None = None,
         group: GroupOption = None,
     ) -> Frame:
-        """Set predicted probabilities beside how often their rows turned out positive.
+        """Compare predicted probabilities with the observed share of positive rows, in bins.
 
         Parameters
         ----------
         target, score, positive, weight, by, group
             As in `metrics`.
         n_bins
-            The most bins of scores. They are smallest where the rare class is, and tied scores
-            share one.
+            The largest number of bins. The bins are narrowest where the scores of the rare class
+            lie. Rows with equal scores fall into the same bin.
 
         Returns
         -------
         Frame
-            A row for each bin, lowest first: the ``by`` columns, ``count`` (of rows, or their
-            total weight), ``predicted`` (the mean score), ``observed`` (the share of positives),
-            and its 95% interval, from ``observed_low`` to ``observed_high``. With a score for
-            each class, each has its own bins, and the target follows the ``by`` columns.
+            A row for each bin, lowest first: the ``by`` columns, ``count`` (of rows, or their total
+            weight), ``predicted`` (the mean score), ``observed`` (the share of positives), and its
+            95% interval, from ``observed_low`` to ``observed_high``. If each class has its own
+            score, it also has its own bins, and a column named like the target gives the class.
 
         Examples
         --------
@@ -269,7 +285,10 @@ class MetricMethods(Methods[Frame]):
         by: Names | None = None,
         group: GroupOption = None,
     ) -> alt.LayerChart:
-        """Draw the bins of `calibration`, beside the line on which true probabilities lie.
+        """Draw the bins of `calibration`. This needs the ``plot`` extra.
+
+        Well calibrated probabilities lie on the diagonal. The parameters are those of
+        `calibration`.
 
         Examples
         --------
@@ -288,20 +307,24 @@ class MetricMethods(Methods[Frame]):
         weight: WeightOption = None,
         name: str = "probability",
     ) -> Frame:
-        """Add the chance that each row is positive. It never falls as the score rises.
+        """Add the calibrated probability that each row is positive.
+
+        The mapping from scores to probabilities is learned on ``fit_on``. With a single column of
+        scores, a higher score never gets a lower probability.
 
         Parameters
         ----------
         target, positive, weight
-            As in `metrics`, for the rows of ``fit_on``. This frame needs neither column.
+            As in `metrics`. They refer to ``fit_on``, so this frame needs no labels or weights.
         score
-            The column of scores, in both frames. They may lie in any range. With a score for each
-            class, as in `metrics`, the probabilities add up to 1. An Array gives an Array, and a
-            dict gives a column for each label, such as ``probability_cat``.
+            The column of scores, which both frames must have. The scores may lie in any range. If
+            each class has its own score, as in `metrics`, a row's probabilities add up to 1. An
+            Array of scores then gives an Array, and a dict gives a column for each label, such as
+            ``probability_cat``.
         fit_on
-            Labelled rows that the model did not learn from. Their classes must be as common as
-            they really are, or ``weight`` must make them so. Unweighted classes of exactly equal
-            size are refused, because undersampling leaves them so.
+            Labelled rows that the model did not learn from. Their class shares, after weighting,
+            must be the real ones. Unweighted classes of exactly equal size are refused, because
+            they are a sign of undersampling.
         name
             The name of the new column.
 
@@ -327,10 +350,10 @@ class MetricMethods(Methods[Frame]):
     ) -> Frame:
         """Estimate how common the positive class is in rows that have scores and no labels.
 
-        The estimate assumes that each class scores as it does in ``fit_on``, and that only their
-        shares have changed. Scores that contradict that are refused, or with ``by`` give null for
-        their group. The interval allows for a small shift of the scores that the rows cannot rule
-        out.
+        The estimate assumes that the scores of each class are distributed as in ``fit_on``, and
+        that only the class shares have changed. If the scores contradict that assumption, the call
+        is refused. With ``by``, such a group gets null instead. The interval allows for a shift of
+        the scores that is too small to detect.
 
         Parameters
         ----------
@@ -341,12 +364,13 @@ class MetricMethods(Methods[Frame]):
         fit_on
             Labelled rows that the model did not learn from. Their class shares do not matter.
         weight
-            As in `metrics`, for this frame. Unless it is ``False``, a ``sample_weight`` in
-            ``fit_on`` counts too.
+            As in `metrics`, for this frame. A ``sample_weight`` in ``fit_on`` is used too, unless
+            you pass ``False``.
         by
-            Columns of this frame whose groups are estimated apart.
+            Columns of this frame to group by. Each group gets its own estimate.
         group
-            As in `metrics`, for the rows of ``fit_on``, and for this frame's if it has the columns.
+            As in `metrics`. It applies to ``fit_on``, and also to this frame if it has those
+            columns.
 
         Returns
         -------

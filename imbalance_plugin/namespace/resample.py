@@ -61,11 +61,12 @@ class ResampleMethods(Methods[Frame]):
         seed: int | None = None,
         **options: Any,
     ) -> Frame:
-        """Change the class sizes. Split first, and resample the training part alone.
+        """Add or remove rows to change the class sizes.
 
-        The rows that stay keep their order and their values, except for ``sample_weight``. New rows
-        follow them. If a column marks a split, as that of `with_split` or a flag ``is_test`` does,
-        only the training rows change. The unfiltered result of `with_fold` is refused.
+        Split first, and resample only the training part. The rows that are kept have their original
+        order and values, except for ``sample_weight``. New rows come after them. If a column marks
+        a split, as that of `with_split` or a flag ``is_test`` does, only the training rows are
+        resampled. The result of `with_fold` is refused until you filter it to the training rows.
 
         Parameters
         ----------
@@ -74,13 +75,16 @@ class ResampleMethods(Methods[Frame]):
         strategy
             A name from ``imb.strategies()``, a `Strategy` object or a `Chain`.
         balance
-            The wanted ratio of the smallest class to the largest: above 0, and by default 1.
+            The ratio of the smallest class to the largest that the result should have. It must be
+            above 0, and is 1 by default.
         counts
-            Instead of ``balance``: one size for every class, or ``{label: size}`` for some.
+            An alternative to ``balance``: one size for every class, or ``{label: size}`` for some
+            of them.
         features
             Names or selectors of the columns that are used for distances and are interpolated. A
-            new row copies the others from its nearer parent. By default, all are used except
-            identifiers, dates and nested columns other than embeddings. `features` shows which.
+            new row is made from real rows, its *parents*, and copies all other columns from the
+            nearer one. By default, the features are the columns that `features` does not list as
+            ``carried``.
         kinds
             Overrides the inferred kind of a column, as in ``{"price": "continuous"}``. That kind
             then decides which values a new row may hold, in place of the learned rules.
@@ -89,30 +93,33 @@ class ResampleMethods(Methods[Frame]):
             new rows must satisfy as well as the learned rules. Each applies only to the new rows
             whose parents satisfy it.
         by
-            Columns within whose groups sizes are set and neighbors are found.
+            Columns to group by. Each group is resampled separately, with neighbors from that group
+            only.
         key
-            Columns that identify each row, for ``"random_under"`` and ``"random_over"``. The
-            choice then follows the keys and the seed, which is 0 by default. The order of the rows
-            does not matter, and new rows displace as few old ones as exact counts allow.
+            Columns that identify each row, for ``"random_under"`` and ``"random_over"``. The choice
+            of rows then depends on their keys and the seed, and not on their order. When rows are
+            added to the table, the earlier choice changes as little as exact counts allow.
         bins
             Cut points for a target of numbers or times, whose bins then serve as classes. A bin
-            holds its upper edge, and ``counts`` names bins by number, from 0. A new row's target
+            includes its upper edge, and ``counts`` names bins by number, from 0. A new row's target
             is interpolated like a feature, and stays in its bin.
         reweight
-            Add the column ``sample_weight``, or rescale the one that is there, so that each class
-            of each ``by`` group weighs what it did in the input. Without it, a ``sample_weight``
-            that is there is rescaled so that each class weighs in proportion to its new size.
+            Whether to add or rescale the column ``sample_weight`` so that each class, in each
+            ``by`` group, keeps the total weight that it had in the input. Otherwise an existing
+            ``sample_weight`` is rescaled so that each class's total is proportional to its new
+            size.
         scale
-            Standardize the features before measuring distances.
+            Whether to standardize the features before distances are measured.
         approximate
-            Let large neighbor searches miss about 2% of the true neighbors, to save time.
+            Whether large neighbor searches may miss about 2% of the true neighbors, to save time.
         provenance
-            Append ``imb_origin``, ``imb_source``, ``imb_neighbor`` and ``imb_step``, which say
-            where each row came from.
+            Whether to add the columns ``imb_origin``, ``imb_source``, ``imb_neighbor`` and
+            ``imb_step``, which say where each row came from.
         seed
-            Fixes the result. By default one is drawn at this call.
+            Makes the result reproducible. By default, a random seed is drawn when you call the
+            method. With ``key``, the default is 0.
         **options
-            Passed to the strategy, such as ``k_neighbors=5``.
+            Options of the strategy, such as ``k_neighbors=5``.
 
         Examples
         --------
@@ -165,21 +172,23 @@ class ResampleMethods(Methods[Frame]):
     def batches(
         self, target: str, batch_size: int, *, n_batches: int | None = None, seed: int | None = None
     ) -> pyarrow.RecordBatchReader:
-        """Give class-balanced Arrow batches for a training loop.
+        """Return class-balanced Arrow batches for a training loop.
 
-        Each class is drawn in a random order without repeats, and reshuffled when it runs out.
-        A LazyFrame is collected at this call.
+        The rows of each class are drawn in a random order without repeats, and are shuffled again
+        when they run out. A LazyFrame is collected when you call the method.
 
         Parameters
         ----------
         target
             The column of class labels. Rows where it is null are left out, with a warning.
         batch_size
-            The rows in each batch. Its classes differ in size by one row at most.
+            The number of rows in each batch. The classes in a batch differ in size by at most one
+            row.
         n_batches
-            By default, enough for one pass over the largest class.
+            The number of batches. By default there are enough for one pass over the largest class.
         seed
-            Fixes the result. By default one is drawn at this call.
+            Makes the result reproducible. By default, a random seed is drawn when you call the
+            method.
 
         Examples
         --------

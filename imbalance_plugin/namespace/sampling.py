@@ -31,24 +31,26 @@ class SamplingMethods(Methods[Frame]):
         bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> Frame:
-        """Sample rows without replacement, with equal or given chances. They keep their order.
+        """Draw a sample without replacement, with equal or given chances. Rows keep their order.
 
         Parameters
         ----------
         target
-            Stratifies the sample: each class is within one row of its share, as in `split`. A
-            ``chance`` is then relative to the other rows of the class.
+            The column or columns to stratify by. Each class then gets its share of the sample to
+            within one row, as in `split`, and a ``chance`` is relative to the other rows of the
+            same class.
         n, fraction
-            The size of the sample, in rows or as a share. Pass one of them.
+            The size of the sample, as a number of rows or as a share of them. Pass one of the two.
         chance
-            A column or an expression of numbers, 0 or more. A row's chance to be drawn is in
-            proportion to it, up to 1. It cannot be used with ``group`` or ``stable``.
+            A column or an expression of numbers that are 0 or more. A row's probability of being
+            drawn is proportional to its number, but at most 1. This cannot be combined with
+            ``group`` or ``stable``.
         reweight
-            Add the column ``sample_weight``, or multiply the one that is there, with the inverse
-            of each row's chance. Weighted totals then estimate those of the input, so a chance of
-            0 is refused.
+            Whether to weigh each row by the inverse of its probability, so that weighted totals
+            estimate those of the input. The weights go into the column ``sample_weight``, or
+            multiply it if it exists. A ``chance`` of 0 is then refused.
         group, key, stable, bins, seed
-            As in `split`, but with ``key`` the seed is 0 by default.
+            As in `split`, except that the seed is 0 by default if you pass ``key``.
 
         Examples
         --------
@@ -76,35 +78,40 @@ class SamplingMethods(Methods[Frame]):
     ) -> Frame:
         """Shrink some classes and repeat others, until each has its share of a total size.
 
-        Each class meets its total to within the size of one row, and its rows appear equally often,
-        give or take one. Rows that stay are in order, and their repeats follow, so shuffle before
-        you train. If a column names parts, as that of `with_split` does, only the training rows
-        are mixed and counted.
+        Each class reaches its total to within the size of one row. The rows of a class are repeated
+        equally often, give or take one. The rows that are kept come first, in their original order,
+        and the repeats follow, so shuffle the result before you train on it. If a column marks a
+        split, as that of `with_split` does, only the training rows are counted and mixed.
 
         Parameters
         ----------
         target
-            The column of class labels, or several whose combinations are the classes. Rows where
-            one is null stay as they are, and count toward ``n``.
+            The column of class labels, or several columns whose combinations are the classes. Rows
+            with a null label are kept as they are, and count toward ``n``.
         n
-            The wanted total of ``size``. By default, that of the input.
+            The total ``size`` that the result should have. By default it is that of the input.
         size
-            A column of numbers, 0 or more, such as a count of tokens. By default each row is 1.
+            The column that holds each row's size, such as a count of tokens. Sizes must be 0 or
+            more. By default each row has the size 1.
         shares
-            ``{label: share}``, with tuples for several columns. Classes that it leaves out divide
-            what remains of 1, in proportion to their totals.
+            The share of each class, as ``{label: share}``. With several target columns, the labels
+            are tuples. Classes that you leave out divide the remaining share in proportion to their
+            totals.
         temperature
-            Instead of ``shares``: each is in proportion to ``total ** (1 / temperature)``, so 1
-            keeps them as they are. With neither, all classes get equal totals.
+            An alternative to ``shares``. Each share is then proportional to ``total ** (1 /
+            temperature)``, so a temperature of 1 keeps the shares as they are. If you pass neither
+            option, all classes get equal totals.
         max_repeats
-            How often a row may appear. If a class falls short, the others make up the total.
+            The largest number of times that a row may appear. If a class then falls short of its
+            total, the other classes make up the difference.
         key
             Columns that identify each row, as in `resample`.
         reweight
-            Add or rescale ``sample_weight``, so that each class keeps its total weight, as in
-            `resample`.
+            Whether to add or rescale ``sample_weight`` so that each class keeps its total weight,
+            as in `resample`.
         seed
-            Fixes the result. By default one is drawn at this call, or it is 0 with ``key``.
+            Makes the result reproducible. By default, a random seed is drawn when you call the
+            method. With ``key``, the default is 0.
 
         Examples
         --------

@@ -31,10 +31,10 @@ class SliceMethods(Methods[Frame]):
     ) -> pl.DataFrame:
         """Find where a class is far more or less common, or where rows differ from a reference.
 
-        A slice is a condition on one or two columns. The search corrects for its own size, for
-        weights and for related rows, and is designed to give any slice in at most 1% of tables of
-        pure noise. A large table is searched on a sample, and each slice is then counted in all
-        rows.
+        A *slice* is a condition on one or two columns. The search corrects for the number of
+        conditions that it tries, for weights and for related rows. It is designed to report a slice
+        in at most 1% of tables that hold only noise. A large table is searched on a sample, and
+        each slice that is found is then counted in all rows.
 
         Parameters
         ----------
@@ -42,13 +42,16 @@ class SliceMethods(Methods[Frame]):
             The column of class labels, or a Boolean expression, such as one that marks a model's
             errors. The expression's own columns are not searched.
         reference
-            A frame of the rows that these should resemble. A target is then one more column.
+            A frame that represents the population. The search then looks for slices that are more
+            or less common here than there, and treats ``target`` as an ordinary column.
         positive
-            The class to look for. By default it is the smaller of two, or each but the largest.
+            The class to look for. By default it is the smaller of two classes. With more classes,
+            each one except the largest is searched for.
         features
             Names or selectors of the columns to search.
         kinds
-            Overrides the kind of some columns, such as ``{"zone": "category"}``.
+            Overrides the inferred kind of some columns, as in ``{"zone": "category"}``. `features`
+            lists the kinds.
         weight
             The column that says how many rows each one stands for. By default it is
             ``sample_weight``, if there is one. Pass False to count each row once.
@@ -56,7 +59,7 @@ class SliceMethods(Methods[Frame]):
             Columns whose rows belong together, such as those of one patient. By default the groups
             are inferred. Pass False to treat the rows as independent.
         n
-            The most slices to return.
+            The largest number of slices to return.
 
         Returns
         -------

@@ -1,3 +1,5 @@
+"""The methods of ``df.imbalance`` that split a table into parts or folds."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping
@@ -50,39 +52,45 @@ class SplitMethods(Methods[Frame]):
         Parameters
         ----------
         target
-            The column of class labels, several such columns, or one column of lists of labels.
-            Null is one more stratum.
+            What to stratify by: the column of class labels, several such columns, or one column of
+            lists of labels. Rows with a null label form a stratum of their own.
         test_size
             The share of the rows that go to test, or their number.
         group
-            Columns whose rows stay together, such as a customer. Shares and sizes come as close
-            as the groups allow. A row whose group is null is a group of its own. By default
-            the groups are inferred: duplicates stay together, and so do the rows of an entity or a
-            period if their labels agree. That can miss a group, so name it if you know it. Pass
-            ``False`` to divide single rows.
+            Columns that identify groups of related rows, such as a customer's id. Each group stays
+            in one part, so the sizes and class shares are only as exact as the groups allow. A row
+            whose group is null is a group of its own. By default the groups are inferred:
+            duplicates stay together, and so do the rows of an entity or a period if their labels
+            agree. That can miss a group, so name it if you know it. Pass ``False`` to treat the
+            rows as independent.
         time
-            Test follows train in this column, and no timestamp is cut. With ``group``, test rows
-            whose group is in train are left out.
+            The column of times. The test rows are then later than the training rows, and rows with
+            the same time stay together. With ``group``, a test row is left out if its group also
+            occurs in the training part.
         at
             With ``time``, the rows from this moment on go to test, such as ``"2025-03-01"``. It
             takes the place of ``test_size``.
         gap
-            Leaves out the training rows this close to test: ``"7d"``, a timedelta, or a number
-            if ``time`` holds numbers. It may also be a column or an expression with the moment at
-            which each row's label became known. Train then has only labels known before test.
+            With ``time``, training rows that lie within this distance of the test part are left
+            out. Pass a duration such as ``"7d"``, a ``timedelta``, or a number if ``time`` holds
+            numbers. You may instead pass a column or an expression with the moment at which each
+            row's label became known. The training part then has only the labels that were known
+            before the test part begins.
         key
             Columns that identify each row. The parts then do not depend on the order of the
             rows.
         stable
-            Keeps each row in its part when rows are added, at the price of exact counts. It
-            needs ``seed``, and ``key`` or ``group``. The order of the key's columns, and of
-            the parts in `with_split`, must stay the same too.
+            Whether each row must stay in its part when rows are added to the table. The sizes of
+            the parts are then approximate. This needs ``seed``, and either ``key`` or ``group``.
+            Keep the key's columns in the same order from run to run, and likewise the parts of
+            `with_split`.
         bins
-            Stratifies a target of numbers or times by bins: a number of quantile bins, or a list
-            of cut points. A bin holds its upper edge, so ``[0]`` parts zero from the rest. With
-            several targets, a dict gives each column its bins.
+            Stratifies a target of numbers or times by bins. Pass a number of quantile bins, or a
+            list of cut points. A bin includes its upper edge, so ``[0]`` separates zero from the
+            positive values. With several targets, pass a dict with the bins of each column.
         seed
-            Fixes the result. By default one is drawn at this call.
+            Makes the result reproducible. By default, a random seed is drawn when you call the
+            method.
 
         Examples
         --------
@@ -108,7 +116,9 @@ class SplitMethods(Methods[Frame]):
         bins: int | CutPoints | Mapping[str, int | CutPoints] | None = None,
         seed: int | None = None,
     ) -> Frame:
-        """Add an Enum column with each row's part. It is null where ``time`` leaves a row out.
+        """Add an Enum column that names each row's part, such as train, validation or test.
+
+        The column is null for rows that a split by ``time`` leaves out.
 
         Parameters
         ----------
@@ -147,8 +157,9 @@ class SplitMethods(Methods[Frame]):
         Parameters
         ----------
         k
-            The number of folds. With ``time``, the rows are cut into ``k + 1`` windows. Each but
-            the first is tested once, against all that came before it.
+            The number of folds. With ``time``, the rows are divided into ``k + 1`` consecutive
+            windows. Each window after the first is the test part of one fold, whose training part
+            is all earlier rows.
         target, group, time, gap, key, stable, bins, seed
             As in `split`.
 
@@ -179,8 +190,9 @@ class SplitMethods(Methods[Frame]):
     ) -> Frame:
         """Add a column with the fold, from 0 to ``k - 1``, in which `folds` tests each row.
 
-        With ``time``, it is null for rows that are never tested: the first window, and rows whose
-        group was seen earlier. Take the training parts of such folds from `folds`.
+        With ``time``, the column is null for rows that are never tested: those of the first window,
+        and those whose group occurred earlier. Use `folds` to get the training parts in that case,
+        since they must not include later folds.
 
         Parameters
         ----------

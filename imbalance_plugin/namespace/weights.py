@@ -1,3 +1,5 @@
+"""The methods of ``df.imbalance`` that weigh rows and compare them with a reference."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping
@@ -28,12 +30,13 @@ class WeightMethods(Methods[Frame]):
         target
             The column of class labels.
         scheme
-            ``"balanced"`` gives each class the same total, and rows a mean of 1. ``"majority"``
-            does the same with the largest class at 1. ``"effective"`` is gentler: it supposes
-            that each further row of a class adds less.
+            ``"balanced"`` gives each class the same total weight, and makes the mean weight of a
+            row 1. ``"majority"`` also gives equal totals, but gives the largest class the weight 1.
+            ``"effective"`` corrects less. It uses the effective number of samples (Cui et al.,
+            2019), which assumes that each further row of a class adds less information.
         beta
-            For ``"effective"``, by default 0.999. Near 0 all classes weigh the same, and near 1
-            they are balanced.
+            The parameter of ``"effective"``, by default 0.999. Near 0, all classes get the same
+            weight. Near 1, the weights approach balanced ones.
 
         Examples
         --------
@@ -59,39 +62,41 @@ class WeightMethods(Methods[Frame]):
         weight: WeightOption = None,
         name: str = "sample_weight",
     ) -> Frame:
-        """Append a weight for each row: to balance the classes, or to correct a biased sample.
+        """Add a weight for each row, either to balance the classes or to correct a biased sample.
 
-        With ``expected``, ``margins`` or ``reference``, the weights have a mean of 1 and make the
-        rows stand for a population. The classes are then not balanced.
+        By default the weights balance the classes. With ``expected``, ``margins`` or ``reference``,
+        they make the rows represent a population instead, and have a mean of 1.
 
         Parameters
         ----------
         target
-            The column of class labels. Where it is null, so is the weight. ``margins`` and
-            ``reference`` need none.
+            The column of class labels. A row with a null label gets a null weight. ``margins`` and
+            ``reference`` work without a target.
         scheme, beta
             How to balance the classes, as in `class_weights`.
         expected
-            ``{label: share}``: the class shares that the weighted rows must have. Classes that
-            are left out share the remainder.
+            The class shares that the weighted rows must have, as ``{label: share}``. Classes that
+            you leave out divide the remaining share.
         margins
-            ``{column: {level: share}}``: the shares that they must have in other columns.
+            The shares that the weighted rows must have in other columns, as ``{column: {level:
+            share}}``.
         reference
-            A frame or a `Profile` of the population. The features that both sides have come to
-            look like its own, and so do the class shares if it holds ``target``. With a frame,
-            pairs of features that still differ in some slice are matched too. Where
-            ``expected`` or ``margins`` gives the shares of a column, those count instead.
+            A frame or a `Profile` of the population. The weights match the distribution of each
+            feature that both sides have. They also match the class shares, if the reference has
+            ``target``. With a frame, pairs of features that still differ in some slice are matched
+            too. Shares that you give in ``expected`` or ``margins`` take precedence over those of
+            the reference.
         features, kinds
             The columns to match to ``reference``, and how to read them, as in `features`.
         max_weight
             The largest weight allowed. A limit gives steadier estimates, but leaves some bias.
         bins
-            Cut points that make classes of a numeric target. A bin holds its upper edge, and
+            Cut points that turn a numeric target into classes. A bin includes its upper edge, and
             ``expected`` names bins by number, from 0.
         weight
-            The weights to start from, such as a survey's, which keep their proportions as far as
-            they can. By default ``sample_weight``, which a ``reference`` may have too. ``False``
-            uses none.
+            The column of weights to start from, such as a survey's design weights. Their
+            proportions are kept as far as possible. By default it is ``sample_weight``, both in
+            this frame and in ``reference``. Pass ``False`` to start from equal weights.
         name
             The name of the new column. It replaces an earlier ``sample_weight``.
 
@@ -125,17 +130,18 @@ class WeightMethods(Methods[Frame]):
         features, kinds
             The columns to compare, and how to read them, as in `features`.
         weight
-            The column of row weights. By default ``sample_weight``, here and in the reference.
-            ``False`` uses none.
+            The column of row weights. By default it is ``sample_weight``, both in this frame and in
+            the reference. Pass ``False`` to use no weights.
 
         Returns
         -------
         DataFrame or LazyFrame
-            A row for each ``column`` that both sides have, furthest first. ``distance`` runs from
-            0 to 1. For numbers it is the largest gap between the cumulative shares, and for
-            categories the share of rows that would have to change level. Null counts as a value.
-            ``uncovered`` is the share of the reference in levels, or beyond the range, where this
-            frame has no row. No weight can mend that part.
+            A row for each ``column`` that both sides have, with the largest ``distance`` first. The
+            distance runs from 0 to 1. For numbers it is the Kolmogorov-Smirnov statistic, the
+            largest gap between the two cumulative distributions. For categories it is the total
+            variation distance, the share of rows that would have to change level. Null counts as a
+            value. ``uncovered`` is the share of the reference that lies in levels or ranges where
+            this frame has no rows. Weights cannot correct that part.
 
         Examples
         --------
@@ -156,8 +162,8 @@ class WeightMethods(Methods[Frame]):
     ) -> alt.LayerChart:
         """Draw each feature's distance from a reference. This needs the ``plot`` extra.
 
-        The options are those of `differences`. With weights, the chart shows each distance
-        before and after weighting. It holds the 30 furthest features.
+        The options are those of `differences`. The chart shows the 30 features with the largest
+        distances. With weights, it shows each distance before and after weighting.
 
         Examples
         --------

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _SCHEMA = pl.Schema({"column": pl.String, "distance": pl.Float64, "uncovered": pl.Float64})
 
-_MUCH = 0.1  # Fewer rows than this share can hide only a small distance.
+_LARGE_HASHED_SHARE = 0.1  # Hash buckets with fewer of the rows can hide only a small distance.
 _MOST_COLUMNS = 30  # As many as fit on a screen.
 _LEAST_AXIS = 0.1  # So that differences by chance do not fill the chart.
 _COLORS = {"unweighted": "#c2410c", "weighted": "#1d4ed8"}
@@ -159,7 +159,10 @@ def reference_summary(reference: Reference, caller: Caller) -> Summary:
 
 
 def _is_rough(column: Column) -> bool:
-    return column.levels is not None and sum(column.levels.buckets) > _MUCH * column.rows
+    """Return whether a profile knows many of a category's rows only by their hash buckets."""
+    return (
+        column.levels is not None and sum(column.levels.buckets) > _LARGE_HASHED_SHARE * column.rows
+    )
 
 
 def _is_unlisted(column: Column) -> bool:

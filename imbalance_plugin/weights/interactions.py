@@ -127,7 +127,7 @@ class PairFinder:
 
 
 def _covered(columns: Iterable[BinnedColumn], is_current: Mask) -> Mask:
-    """Mark the rows whose values both sides have. The others are a matter of single columns."""
+    """Mark the rows whose values both sides have. The others are reported column by column."""
     is_covered = np.ones(len(is_current), bool)
     for column, side in itertools.product(columns, (is_current, ~is_current)):
         has_rows = np.bincount(column.codes[side], minlength=column.bins) > 0
@@ -138,7 +138,7 @@ def _covered(columns: Iterable[BinnedColumn], is_current: Mask) -> Mask:
 
 
 def _axis(column: BinnedColumn, found: Sequence[Condition], bins: int) -> Axis:
-    """Divide a column into its commonest levels or equal parts, and where the slices end."""
+    """Bin a column by its commonest levels or by quantiles, and also at the slices' edges."""
     ordinary = column.ordinary_bins
     named = {value for each in found for value in each.values}
     places = [at for at, value in enumerate(column.values) if value in named]

@@ -1,9 +1,9 @@
-"""Find the weights nearest to even under which a sample has given shares in several columns.
+"""Find the most uniform weights that give a sample the wanted shares in several columns.
 
 A row's weight is the exponential of a sum, with one part for each column. The shares are met where
-a convex function of those parts is least, and Newton's method finds that point. For categories
-this gives the weights of raking (Deming and Stephan, 1940). With numbers and a penalty it is
-entropy balancing (Hainmueller, 2012).
+a convex function of those parts has its minimum, and Newton's method finds that point. For
+categories this gives the weights of raking (Deming and Stephan, 1940). With numbers and a penalty
+it is entropy balancing (Hainmueller, 2012).
 """
 
 from __future__ import annotations

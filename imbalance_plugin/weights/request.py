@@ -141,7 +141,7 @@ def _binned(
 
 @dataclass(frozen=True)
 class Margin:
-    """The share that each level of a column should have, and the option that says so."""
+    """The share that each level of a column should have, and the option that gave the shares."""
 
     option: str
     column: str
@@ -149,7 +149,7 @@ class Margin:
 
     @property
     def goals(self) -> Floats:
-        """The named shares, then the remainder, which all other levels have between them."""
+        """The shares of the named levels, followed by the total share of all other levels."""
         remainder = 1 - sum(self.shares.values())
         return np.array([*self.shares.values(), remainder if remainder > EXACT else 0])
 

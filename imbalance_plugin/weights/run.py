@@ -39,7 +39,7 @@ _CLOSE_ENOUGH = 1e-6  # A gap in a share that is below this is the solver's roun
 # A judgement: weights that miss by five points are refused. That is the gap in a known share, the
 # part of the reference that has no rows here, or the distance that is left in a feature.
 _UNMATCHED = 0.05
-# The user who set max_weight= hears of a smaller distance, since raising it would remove that.
+# With max_weight=, a smaller distance is reported too, since a higher limit would remove it.
 _UNMATCHED_IF_CAPPED = 0.02
 _LARGE_DESIGN_EFFECT = 2  # Half of the rows' information is lost.
 _LEAST_UNCOVERED = 0.01  # A smaller part of the reference moves no share by more than a point.
@@ -323,7 +323,7 @@ def _check_match(
     max_weight: float,
     caller: Caller,
 ) -> bool:
-    """Warn of features that still differ, and return whether there are none.
+    """Warn of features that still differ. Return True if there are none.
 
     Differences that chance or the uncovered rows explain do not count.
     """

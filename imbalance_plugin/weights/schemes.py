@@ -32,7 +32,7 @@ class Weighting:
         return cls(scheme, _BETA if beta is None else float(proportion("beta", beta)))
 
     def of_sizes(self, size: pl.Expr, once: pl.Expr) -> pl.Expr:
-        """Weigh each class ``size``. Sizes may repeat, and ``once`` picks one of each class."""
+        """Weigh each class by its ``size``. If sizes repeat, ``once`` keeps one per class."""
         size = size.cast(pl.Float64)
         classes = size.filter(once).count()
         if self.scheme == "balanced":
