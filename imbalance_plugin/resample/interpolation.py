@@ -339,8 +339,8 @@ class IntegerColumn:
     """Exact interpolation of integers, Decimals and times.
 
     Values are held as whole numbers of the column's smallest unit, counted from its least value.
-    Only the distance from a parent passes through a float, so large values stay exact. Results keep
-    to the steps of the ``grid``, and are clipped to ``bounds``, or else to the range of ``values``.
+    Only the distance from a parent passes through a float, so large values stay exact. Results are
+    rounded to the ``grid``, and clipped to ``bounds``, or else to the range of ``values``.
     """
 
     def __init__(self, values: pl.Series, bounds: pl.Series | None, grid: Grid | None) -> None:
@@ -357,6 +357,11 @@ class IntegerColumn:
         self._span = high - low
         self._per_unit = 10.0 ** getattr(values.dtype, "scale", 0)
         self._step = max(1, round(grid.spacing * self._per_unit)) if grid else 1
+        self._origin: int | None = None
+        # A grid is learned from floats, which must be exact for its origin to be trusted.
+        if grid and 1 < self._step <= self._span and max(-low, high) / self._per_unit < 2**53:
+            origin = grid.origin * 10 ** getattr(values.dtype, "scale", 0) // 10**grid.decimals
+            self._origin = (origin - low) % self._step
         if self._span < 2**61:
             integers = (physical.cast(self._wide) - self._least).fill_null(0)
             self._integers = integers.cast(pl.Int64).to_numpy()
@@ -364,7 +369,7 @@ class IntegerColumn:
             self._integers = np.array([0 if n is None else n - low for n in physical], object)
 
     def interpolate(self, source: Ints, neighbor: Ints, step: Floats) -> pl.Series:
-        start, end = self._integers[source], self._integers[neighbor]
+        start, end = self._integers.take(source), self._integers.take(neighbor)
         # Start from the nearer parent, so that rounding a huge gap cannot overshoot the other.
         far = step > 0.5
         distance = (end - start).astype(np.float64) * (step - far)
@@ -374,6 +379,9 @@ class IntegerColumn:
         return self._added(self._integers[source], offset * self._per_unit)
 
     def _added(self, start: NDArray[Any], distance: Floats) -> pl.Series:
+        if self._origin is not None:  # A parent may be one of the few values off the grid.
+            excess = (start - self._origin) % self._step
+            start, distance = start - excess, distance + excess.astype(np.float64)
         distance = np.rint(distance / self._step) * self._step
         distance = distance.clip(-2.0 * self._span, 2.0 * self._span)
         if start.dtype == object:

@@ -167,6 +167,16 @@ def test_a_step_in_any_dtype(dtype, unit):
     assert not made.is_in(steps(counts).implode()).all()
 
 
+@pytest.mark.parametrize("strategy", ["smote", "rose"])
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Int32, pl.Decimal(9, 2), pl.Decimal(38, 18)])
+def test_a_parent_off_the_step_has_children_on_it(dtype, strategy):
+    amounts = 5 + 25 * np.random.default_rng(0).integers(-500, 5000, size=1600)
+    table = blobs(1200, 400)
+    amounts[np.flatnonzero(table["y"] == 1)[:3]] = [10_011, 20_022, 30_033]
+    made = new_rows(table.with_columns(v=pl.Series(amounts).cast(dtype)), strategy)["v"]
+    assert (made.cast(pl.Int64) % 25).unique().to_list() == [5]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_independent_columns_get_no_rule(seed):
     rng = np.random.default_rng(seed)
