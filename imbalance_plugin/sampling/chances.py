@@ -23,7 +23,7 @@ import polars as pl
 from imbalance_plugin.arrays import Array, Floats, Ints, Mask, Words
 from imbalance_plugin.errors import ImbalanceError, counted
 from imbalance_plugin.table.bottom_k import BottomK, RandomNumbers, RandomOrder
-from imbalance_plugin.table.exact_sums import added_sums, exact_sums, subtotal
+from imbalance_plugin.table.exact_sums import exact_sums, subtotal
 from imbalance_plugin.table.table import Table
 
 # With a `d` of at least this, the error of Pareto sampling is below 0.01% of a chance.
@@ -185,7 +185,8 @@ def _interval_among(values: Floats, total_below: float, size: int) -> float:
 
 def _sums_by_power(table: Table, chances: Chances) -> pl.DataFrame:
     """Return the ``rows`` and ``total`` of the positive values, by stratum and power of two."""
-    sums = added_sums(table.map_batches(functools.partial(_batch_sums, chances)), ["code"])
+    parts = table.map_batches(functools.partial(_batch_sums, chances))
+    sums = pl.concat(parts).group_by("code", "power").sum().sort("code", "power")
     power = pl.col("power")
     if bad := int(sums.filter(power.is_null() | (power >= _LARGEST_VALUE))["rows"].sum()):
         raise ImbalanceError(
@@ -198,7 +199,12 @@ def _sums_by_power(table: Table, chances: Chances) -> pl.DataFrame:
 
 def _batch_sums(chances: Chances, batch: pl.DataFrame) -> pl.DataFrame:
     codes, values = chances.of(batch)
-    return exact_sums(pl.LazyFrame({"code": codes, "weight": values}), ["code"]).collect()
+    rows = pl.LazyFrame({"code": codes, "weight": values})
+    if chances.codes is None:  # Grouping by one key is faster than by two.
+        sums = exact_sums(rows, []).with_columns(code=0)
+    else:
+        sums = exact_sums(rows, ["code"])
+    return sums.select("code", "power", "rows", "units").collect()
 
 
 def _values_of_powers(chances: Chances, powers: Floats, batch: pl.DataFrame) -> pl.DataFrame:
