@@ -22,6 +22,8 @@ _SYMBOLS = r"[\p{Sc}%\s]"  # Currency signs, percent signs and spaces.
 _SYMBOLS_AND_COMMAS = r"[\p{Sc}%\s,]"
 _THOUSANDS_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 _DECIMAL_COMMA = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+$"
+# Every number, however it is formatted, matches this. It only saves time on columns of words.
+_MAY_BE_A_NUMBER = r"^[^A-DF-Za-df-z]*\d[^A-DF-Za-df-z]*$|(?i)^[^a-z]*(inf|infinity|nan)[^a-z]*$"
 _CODE = r"^(0\d+|[A-Z]\d+(\.\d+)?)$"  # Such as the postal code 02134, or the diagnosis V45.
 # A judgement: a column of numbers may have notes such as "<5" in up to a fifth of its cells.
 _MIN_NUMBER_SHARE = 0.8
@@ -66,6 +68,8 @@ def why_numbers_as_text(frame: pl.DataFrame, name: str, *, saved: bool = False) 
     A message that may be ``saved`` shows only the shapes of the cells that it gives as examples.
     """
     if frame.schema[name] != pl.String or proposes_postal_codes(name):
+        return None
+    if not series(frame, name).str.contains(_MAY_BE_A_NUMBER).any():
         return None
     cells, unparsed = series(frame, name).count(), _unparsed_cells(frame, name)
     unparsed_values = unparsed.filter(~unparsed.str.contains(PLACEHOLDER))
