@@ -117,7 +117,7 @@ def interpolate(
         pairs = chosen * k + task.rng.integers(k, size=len(chosen), dtype=np.int32)
         steps = task.rng.random(len(chosen))
         steps *= reach if reaches is None else reaches[pairs]
-        yield Blend(seeds[chosen], neighbors.ravel()[pairs], steps)
+        yield Blend(seeds.take(chosen), neighbors.take(pairs), steps)
 
 
 def plain_smote(task: Task, code: int, k_neighbors: int, *, because: str) -> Iterator[Blend | Copy]:

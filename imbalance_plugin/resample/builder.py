@@ -210,7 +210,7 @@ class Builder:
 
 def _finite_ends(values: pl.Series) -> pl.Series:
     """Return the least and the greatest finite value, or no values if there is none."""
-    if values.dtype.is_float():
-        values = values.filter(np.isfinite(values.to_numpy()))
+    if values.dtype.is_float() and not (is_finite := np.isfinite(values.to_numpy())).all():
+        values = values.filter(is_finite)
     places = [place for place in (values.arg_min(), values.arg_max()) if place is not None]
     return values[np.array(places, np.int64)]

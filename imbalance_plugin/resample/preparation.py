@@ -107,7 +107,7 @@ def _rule_sets(
     names, sample = list(with_rules), source.sample(held)
     # Rules must not be learned from rows outside the resampled groups, such as test rows.
     is_fresh = (class_sizes.group_numbers() > 0)[sample.strata] & ~np.isin(
-        sample.numbers, held.numbers[own]
+        sample.numbers, held.numbers[own], assume_unique=True
     )
     rows = pl.concat([held.frame[names][own], sample.frame[names].filter(is_fresh)])
     strata = np.append(held.strata[own], sample.strata[is_fresh])

@@ -30,6 +30,7 @@ from imbalance_plugin.columns.rules.evidence import (
     Evidence,
     is_significant,
     row_hashes,
+    tally,
 )
 
 # Candidates are screened on this many rows in turn, to save time. Most fail on the first few.
@@ -260,14 +261,14 @@ def conditional_zeros(evidence: Evidence) -> Iterator[ConditionalZero]:
     with_zeros = repeating[(evidence.values[repeating] == 0).sum(axis=1) >= MIN_SUPPORT]
     levels = min(_MAX_LEVELS, _MAX_CONDITIONS // len(evidence.names) + 1)
     for at, column in enumerate(evidence.values if len(with_zeros) else ()):
-        common = [0.0]
+        common, columns = [0.0], with_zeros[with_zeros != at]
         if evidence.has_levels[at]:
-            values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+            values, counts = tally(column)
             common += values[np.argsort(-counts, kind="stable")[:levels]].tolist()
         for value in (None, *dict.fromkeys(common)):
             rows = np.flatnonzero(np.isnan(column) if value is None else column == value)
             if len(rows) >= MIN_SUPPORT:
-                columns, anywhere = with_zeros[with_zeros != at], np.arange(len(rows))
+                anywhere = np.arange(len(rows))
                 found = _passing_columns(evidence, is_not_zero, rows, columns, shuffled=anywhere)
                 for each in found:
                     yield ConditionalZero(evidence.names[at], value, evidence.names[each])

@@ -11,7 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -37,6 +37,7 @@ from imbalance_plugin.columns.rules.evidence import (
     Evidence,
     distinct_rows,
     float_values,
+    tally,
 )
 from imbalance_plugin.columns.rules.formulas import Formula, formulas
 from imbalance_plugin.columns.schema.inference import InferredColumn
@@ -159,9 +160,10 @@ class _RuleFinder:
         )
         features = [column for column, kind in zip(matrix, kinds, strict=True) if kind != "carried"]
         self._distinct = distinct_rows(features)
+        self._tally = cache(lambda at: tally(matrix[at]))
         self._placeholders: dict[str, tuple[float, ...]] = {}
-        for at in np.flatnonzero(is_interpolated & (self._all.repeats > 1)):
-            numbers, counts = np.unique(matrix[at][~np.isnan(matrix[at])], return_counts=True)
+        for at in np.flatnonzero(is_interpolated & (self._all.repeats > 1)).tolist():
+            numbers, counts = self._tally(at)
             if len(codes := numbers[placeholder_marks(numbers, counts)]):
                 self._placeholders[self._all.names[at]] = tuple(codes.tolist())
 
@@ -218,9 +220,8 @@ class _RuleFinder:
         codes = self._placeholders.get(name, ())
         known, point_masses = self._inferred[name].values, codes
         if known is None:
-            point_masses = tuple(
-                {*codes, *domains.spikes(column[in_class]), *domains.spikes(column)}
-            )
+            in_table = domains.spikes(*self._tally(at))
+            point_masses = tuple({*codes, *domains.spikes(*tally(column[in_class])), *in_table})
         elif len(np.unique(column[in_class & ~np.isnan(column)])) == len(known):
             return Domain(point_masses=codes, placeholders=codes)
         distinct = column[self._distinct]

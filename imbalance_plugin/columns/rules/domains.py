@@ -30,6 +30,7 @@ from imbalance_plugin.columns.rules.evidence import (
     MIN_ROWS,
     MIN_SUPPORT,
     SCREENING_ROWS,
+    tally,
 )
 
 # A float64 has about 16 digits. With more decimals, too few are left to tell a grid from rounding.
@@ -182,8 +183,8 @@ def closed_set_of(of_class: Floats, of_table: Floats, grid: Grid | None) -> Floa
     The class's own values are used if they are closed. A small class seldom shows that, so the
     table's values are tried next.
     """
-    class_values, class_counts = np.unique(of_class, return_counts=True)
-    values, counts = np.unique(of_table, return_counts=True)
+    class_values, class_counts = tally(of_class)
+    values, counts = tally(of_table)
     # The values that occur once in the whole sample, and do so in this class.
     unseen = np.count_nonzero(counts[values.searchsorted(class_values)] == 1)
     allowed = _CLOSED_IF_SPARSE if _is_sparse(values, counts, grid) else _CLOSED
@@ -234,9 +235,8 @@ def _are_clock_times(values: Floats) -> bool:
     )
 
 
-def spikes(column: Floats) -> list[float]:
-    """Return the values that are common, and far more common than the two on each side."""
-    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+def spikes(values: Floats, counts: Ints) -> list[float]:
+    """Return the values of a `tally` that are common, and far more so than the two on each side."""
     found = []
     for at in np.flatnonzero(counts >= max(_SPIKE_ROWS, _SPIKE_SHARE * counts.sum())).tolist():
         beside = counts[max(at - 2, 0) : at].tolist() + counts[at + 1 : at + 3].tolist()

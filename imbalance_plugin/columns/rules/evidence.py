@@ -64,6 +64,11 @@ def float_values(values: pl.Series) -> Floats:
     return np.where(np.isinf(floats), np.nan, floats) if np.isinf(floats).any() else floats
 
 
+def tally(column: Floats) -> tuple[Floats, Ints]:
+    """Return the sorted distinct values of a column, without NaN, and the count of each."""
+    return np.unique(column[~np.isnan(column)], return_counts=True)
+
+
 def row_hashes(columns: Sequence[Floats] | Floats) -> Words:
     """Return a hash of each row's values in these columns."""
     state = np.zeros(len(columns[0]), np.uint64)

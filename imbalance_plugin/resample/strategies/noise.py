@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imbalance_plugin.columns.rules.domains import spikes
+from imbalance_plugin.columns.rules.evidence import tally
 from imbalance_plugin.errors import counted
 from imbalance_plugin.neighbors.encoding import inverse
 from imbalance_plugin.plugin_api.smote_family import class_neighbors
@@ -73,7 +74,7 @@ class Mgs(BuiltIn):
                 warn_of_copies(task, code)
             # A spike, such as an excess of zeros, is copied, so leave it out of the covariance.
             for column in numbers.T:
-                if found := spikes(column[rows]):
+                if found := spikes(*tally(column[rows])):
                     column[rows[np.isin(column[rows], found)]] = np.nan
             size = around.shape[1]
             step = max(1, _HELD_NUMBERS // (size * max(1, columns)))
