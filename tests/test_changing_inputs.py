@@ -91,7 +91,9 @@ def changing(patch, moment, change):
     moment=st.sampled_from(["while planning", "while rows flow"]),
 )
 def test_any_step_sink_and_change(name, sink, is_deferred, change, moment):
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+    # After a query has raised, Polars' writers may still create files while the folder is removed.
+    scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with scratch as folder, pytest.MonkeyPatch.context() as patch:
         root = Path(folder)
         file = ten_files(root / "in") / "00000003.parquet"
         (root / "out").mkdir()
