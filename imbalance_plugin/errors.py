@@ -9,7 +9,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -31,6 +31,8 @@ REFUSALS = (
 )
 """The codes of the refusals that rest on a judgement, which `allow` can overrule."""
 
+MOST_LISTED = 5
+"""A message lists at most this many items if each takes several words."""
 _MAX_CASES_SHOWN = 3  # More sentences than this make a warning too long to read.
 _PACKAGE_NAMES = {"polars": "Polars", "pyarrow": "PyArrow", "numpy": "NumPy", "scipy": "SciPy"}
 # For each file, the warnings shown so far. Python's default filter shows each only once.
@@ -186,9 +188,13 @@ def _text(message: Message) -> str:
 
 def listed(values: Iterable[object], most: int = 10) -> str:
     """Quote values for a message, cutting a long list short."""
-    values = list(values)
-    shown = ", ".join(quoted(value) for value in values[:most])
-    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+    return shortened(list(values), most, quoted)
+
+
+def shortened(items: Sequence[Any], most: int, phrase: Callable[[Any], str]) -> str:
+    """Put the first few items into words, and say how many more there are."""
+    shown = ", ".join(map(phrase, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
 def quoted(value: object) -> str:

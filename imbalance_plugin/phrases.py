@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from imbalance_plugin.columns.values import LARGEST
-from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.errors import MOST_LISTED, counted, listed, quoted, shortened
 
 WITHHELD = "one value, which a report may not name,"
 
@@ -48,10 +48,9 @@ def shown_value(value: float, dtype: pl.DataType) -> str:
     return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
 
 
-def class_sizes(counts: Mapping[Any, int], most: int = 5, *, noun: str = "row") -> str:
+def class_sizes(counts: Mapping[Any, int], most: int = MOST_LISTED, *, noun: str = "row") -> str:
     """Format class sizes as ``'a' (1 row), 'b' (12 rows)``."""
-    shown = [f"{quoted(label)} ({counted(n, noun)})" for label, n in list(counts.items())[:most]]
-    return ", ".join(shown) + (f" and {len(counts) - most:,} more" if len(counts) > most else "")
+    return shortened(list(counts), most, lambda c: f"{quoted(c)} ({counted(counts[c], noun)})")
 
 
 def segment_name(value: object) -> str:

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 FEW_ROWS = 50
 """Fewer rows than this are too few to learn from: a share of them is known only to ±14 points."""
 
+INNER_FOLDS = 5
+"""The folds of our own cross-fitting. It is the customary number, and it affects results."""
+
 CACHED_VALUES = 2**15
 """NumPy loops work on this many values at a time: 256 KiB, which fits in a CPU cache."""
 

@@ -35,6 +35,7 @@ from imbalance_plugin.options import fixed_seed, random_stream
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.detector import Detector
 from imbalance_plugin.related.features import infer_features
+from imbalance_plugin.settings import INNER_FOLDS
 from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import new_column
@@ -46,8 +47,6 @@ from imbalance_plugin.table.table import FrameTable, other_frame
 MOST_NORMAL_ROWS = 100_000
 # A judgement: with fewer normal rows, holding some out would cost more than the bias it removes.
 FEWEST_TO_DIVIDE = 20
-# The usual number for cross-fitting. Each detector sees 80% of the normal rows.
-_FOLDS = 5
 # Rows scored at a time, to bound memory. It affects only the last bits of a score.
 _BLOCK_ROWS = 2**15
 
@@ -164,13 +163,13 @@ class _Scoring:
         rng = random_stream("detector", self.seed)
         sizes = np.where(np.arange(len(strata)) == majority, MOST_NORMAL_ROWS, 0)
         sample = sample_strata(table, inferred.features, [self.target], sizes, seed=self.seed)
-        normal, folds = sample.rows, _folds(pl.Series(sample.positions), _FOLDS)
+        normal, folds = sample.rows, _folds(pl.Series(sample.positions), INNER_FOLDS)
         check_numbers_as_text(normal, self.choice.guessed(inferred.features), self.caller)
         options = {"target": self.target, "detector": type(self.detector).__name__}
         log_step("with_anomaly_score", options, self.seed, {"normal_rows": normal.height})
         parts = [normal]
         if fit_on is None and normal.height >= FEWEST_TO_DIVIDE:
-            parts = [normal.filter(folds != fold) for fold in range(_FOLDS)]
+            parts = [normal.filter(folds != fold) for fold in range(INNER_FOLDS)]
         return [Scorer(self.detector, part, inferred.of_kind("category"), rng) for part in parts]
 
     def _majority(self, strata: Strata) -> int:

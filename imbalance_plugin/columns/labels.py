@@ -15,7 +15,7 @@ import polars as pl
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.schema.proposals import proposes_codes
 from imbalance_plugin.columns.texts import is_missing_mark
-from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed
+from imbalance_plugin.errors import MOST_LISTED, Caller, ImbalanceError, Warn, counted, listed
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.table.names import column_code, existing, nan_as_null
 
@@ -26,7 +26,6 @@ _MANY_CLASSES = 50  # Up to this many values may be classes, however small the t
 _MANY_AMOUNTS = 20  # More distinct numbers than this may be amounts, if most of them are rare.
 _RARE_ROWS = 10  # A number with fewer rows than this is rare.
 _MAX_SCALE_STEPS = 10  # A rating from 0 to 5 in half stars has this many steps.
-MAX_VARIANTS_SHOWN = 5  # More sets of spellings make a message too long to read.
 _FREE_TEXT = (pl.String, pl.Categorical)
 
 
@@ -264,7 +263,7 @@ def _plain_spelling(label: str) -> str:
 
 
 def _about_variants(target: str, found: list[list[str]]) -> str:
-    shown = found[:MAX_VARIANTS_SHOWN]
+    shown = found[:MOST_LISTED]
     more = f"; and {len(found) - len(shown):,} more sets" if found != shown else ""
     return (
         f"Column {target!r} has labels that differ only in case, spacing or punctuation, and each "

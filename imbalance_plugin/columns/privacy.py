@@ -27,6 +27,7 @@ CROWD = 5
 """The fewest rows, and the fewest entities, that a saved value must have."""
 MANY_LEVELS = 50
 """A column with more levels than this could be a list of people."""
+# Judgements: among that many levels, a saved one needs this many rows, and this share of them.
 _ROWS_AMONG_MANY = 20
 SHARE_AMONG_MANY = 0.01
 BUCKETS = 32

@@ -16,8 +16,8 @@ from sklearn.model_selection import KFold
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns.encoding import places_among
 from imbalance_plugin.columns.privacy import may_learn, short_hashes
+from imbalance_plugin.settings import INNER_FOLDS
 
-_FOLDS = 5  # The usual number for cross-validation.
 # The strongest words also get a flag each, since a score blurs one decisive word with the rest of
 # its text. This bounds the width of the matrix.
 _MOST_FLAGS = 16
@@ -45,7 +45,7 @@ class WordEncoder:
             return np.empty((len(values), 0))
 
         vectors, scores = self._tf_idf(present), np.empty_like(targets)
-        folds = KFold(min(_FOLDS, len(codes)), shuffle=True, random_state=0)
+        folds = KFold(min(INNER_FOLDS, len(codes)), shuffle=True, random_state=0)
         for train, test in folds.split(targets):
             scores[test] = vectors[test] @ _slopes(vectors[train], targets[train])
         self._slopes = _slopes(vectors, targets)

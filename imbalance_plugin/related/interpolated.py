@@ -26,6 +26,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.choice import ADDED_COLUMNS
 from imbalance_plugin.columns.schema.proposals import proposal
+from imbalance_plugin.columns.values import LARGEST_AVERAGED
 from imbalance_plugin.lazy import AnyFrame, batches
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.neighbors.search import nearest_neighbors
@@ -44,7 +45,6 @@ _SIMILAR_SIZE = 0.05  # ADASYN misses the size of the largest class by a few per
 # A judgement: no oversampler grows a class to over three times the size of every other.
 _LEAST_CONTROL_SIZE = 1 / 3
 _MOST_COLUMNS, _MOST_CLASSES = 32, 32  # These only bound the time.
-_LARGEST_VALUE = 1e100  # The squares of larger values could overflow.
 
 # The rest were set with benchmarks/resampled_rows.py. Real tables with highly correlated columns,
 # such as abalone, pass the test with 14 bits, and none does with 16.
@@ -294,5 +294,5 @@ def _numbers(rows: pl.DataFrame, columns: Sequence[str]) -> Floats:
     """Return these columns as a matrix, with NaN for a value that is missing or too large."""
     values = {str(at): series(rows, name).cast(pl.Float64) for at, name in enumerate(columns)}
     numbers = pl.DataFrame(values).to_numpy(order="c", writable=True)
-    numbers[np.abs(numbers) > _LARGEST_VALUE] = np.nan
+    numbers[np.abs(numbers) > LARGEST_AVERAGED] = np.nan
     return numbers

@@ -11,7 +11,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
 from imbalance_plugin.columns import labels
-from imbalance_plugin.errors import counted, listed, quoted
+from imbalance_plugin.errors import MOST_LISTED, counted, listed, quoted
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.related.groups import RelatedGroups
@@ -27,7 +27,6 @@ from imbalance_plugin.table.keys import require_unique
 from imbalance_plugin.table.names import column_code, series
 from imbalance_plugin.table.table import Table, merged
 
-_SHOWN = 5
 _GREAT_SURPRISE = math.log(1e6)  # A nightly job tries anew each night.
 _NOTABLE = 0.1  # Groups and timestamps rarely divide evenly. Say so when a size is this far off.
 
@@ -304,5 +303,5 @@ def _is_whole(name: str, batch: pl.DataFrame) -> bool:
 
 
 def _several(phrases: list[str], separator: str) -> str:
-    more = f"{separator}and {len(phrases) - _SHOWN:,} more" if len(phrases) > _SHOWN else ""
-    return separator.join(phrases[:_SHOWN]) + more
+    more = len(phrases) - MOST_LISTED
+    return separator.join(phrases[:MOST_LISTED] + ([f"and {more:,} more"] if more > 0 else []))

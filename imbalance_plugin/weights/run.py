@@ -15,7 +15,14 @@ from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.choice import Kinds
 from imbalance_plugin.columns.labels import Use
 from imbalance_plugin.columns.row_weights import RowWeights, weight_in_force
-from imbalance_plugin.errors import Caller, ImbalanceError, SamplingBiasWarning, counted, listed
+from imbalance_plugin.errors import (
+    MOST_LISTED,
+    Caller,
+    ImbalanceError,
+    SamplingBiasWarning,
+    counted,
+    listed,
+)
 from imbalance_plugin.lazy import AnyFrame, Frame, step_name
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import are_categories, distance, uncovered
@@ -45,7 +52,6 @@ _LARGE_DESIGN_EFFECT = 2  # Half of the rows' information is lost.
 _LEAST_UNCOVERED = 0.01  # A smaller part of the reference moves no share by more than a point.
 _NEVER_CHANCE = 0.25  # A judgement: so large an uncovered part is reported however few the rows.
 _KOLMOGOROV = 1.63  # The critical value of the Kolmogorov-Smirnov test at a level of 1%.
-_MOST_NAMED = 5  # The columns that one message lists.
 
 
 def class_weights(
@@ -382,6 +388,6 @@ def _clearly_uncovered(current: Column, population: Column) -> float:
 def _by_column(values: Mapping[str, float], spec: str) -> str:
     """Format a figure for each column, largest first: ``12.0% in 'age', 3.1% in 'city'``."""
     names = sorted(values, key=lambda name: -values[name])
-    shown = ", ".join(f"{values[name]:{spec}} in {name!r}" for name in names[:_MOST_NAMED])
-    more = len(names) - _MOST_NAMED
+    shown = ", ".join(f"{values[name]:{spec}} in {name!r}" for name in names[:MOST_LISTED])
+    more = len(names) - MOST_LISTED
     return f"{shown} and less in {more:,} more" if more > 0 else shown

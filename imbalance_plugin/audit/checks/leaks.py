@@ -22,12 +22,12 @@ from imbalance_plugin.phrases import percent
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.related.samples import dense_ranks
+from imbalance_plugin.settings import INNER_FOLDS
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import name_code, series
 
-_FOLDS = 5  # The usual number for cross-validation.
 # A bin that straddles the border of two classes then costs at most 3% of one class's recall.
 _BINS_PER_CLASS = 32
 _MAX_CLASSES = 100  # The table of votes grows with the square of the number of classes.
@@ -150,14 +150,14 @@ def predictors(subject: Subject, columns: Sequence[str], floor: float) -> Iterat
     if not columns:
         return
     sample, independent = subject.sample(), subject.shared(_independent_rows)
-    usable = np.flatnonzero(np.bincount(sample.classes[independent]) >= _FOLDS)[:_MAX_CLASSES]
+    usable = np.flatnonzero(np.bincount(sample.classes[independent]) >= INNER_FOLDS)[:_MAX_CLASSES]
     if len(usable) < len(subject.counts):
         subject.note(
-            f"used {len(usable):,} of the {len(subject.counts):,} classes: those with {_FOLDS} "
-            f"independent rows, and {_MAX_CLASSES} at most"
+            f"used {len(usable):,} of the {len(subject.counts):,} classes: those with "
+            f"{INNER_FOLDS} independent rows, and {_MAX_CLASSES} at most"
         )
     if len(usable) < 2:
-        subject.skip(f"It needs two classes with {_FOLDS} independent rows each.")
+        subject.skip(f"It needs two classes with {INNER_FOLDS} independent rows each.")
         return
     folds = _Folds.of(subject, independent, usable)
     found = [each for name in columns if (each := folds.score(subject, name)).skill >= floor]
@@ -204,7 +204,7 @@ class _Folds:
         if (rank >= most).any():
             subject.note(f"scored each column on a sample of at most {most:,} rows of each class")
         keep = np.isin(classes, usable) & (rank < most)
-        return cls(shuffled[keep], np.searchsorted(usable, classes[keep]), rank[keep] % _FOLDS)
+        return cls(shuffled[keep], np.searchsorted(usable, classes[keep]), rank[keep] % INNER_FOLDS)
 
     def score(self, subject: Subject, name: str) -> Prediction:
         values = series(subject.sample().rows, name).gather(self.positions)
@@ -224,7 +224,7 @@ def _out_of_fold(values: pl.Series, is_code: bool, classes: Array, folds: Array)
     bin_each_value = unordered and ranks[-1] <= len(ranks) / 2
 
     guesses = np.empty_like(classes)
-    for fold in range(_FOLDS):
+    for fold in range(INNER_FOLDS):
         held_out, learned = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
         known, labels = ranks[learned], classes[learned]
         weights = 1 / np.bincount(labels)[labels]

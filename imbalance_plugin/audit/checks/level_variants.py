@@ -10,7 +10,7 @@ from imbalance_plugin.audit.checks.disclosure import may_report
 from imbalance_plugin.audit.reference import reference_column
 from imbalance_plugin.columns import labels
 from imbalance_plugin.columns.dtypes import TEXT
-from imbalance_plugin.errors import counted, listed
+from imbalance_plugin.errors import MOST_LISTED, counted, listed
 from imbalance_plugin.phrases import percent
 from imbalance_plugin.plugin_api.check import Check, Finding
 from imbalance_plugin.plugin_api.subject import Subject
@@ -44,7 +44,7 @@ def _finding(
     """Describe the sets of ``variants``, each of which starts with its commonest spelling."""
     sampled = subject.sample().rows.height
     share = sum(counts[level] for spellings in variants for level in spellings) / sampled
-    shown = variants[: labels.MAX_VARIANTS_SHOWN]
+    shown = variants[:MOST_LISTED]
     levels = [level for spellings in shown for level in spellings]
     values = pl.Series(levels).cast(subject.schema[name])
     allowed = may_report(subject, name, values, [counts[level] for level in levels])
