@@ -109,8 +109,9 @@ class Comparison:
         ``imb_group`` numbers their groups, and the intervals of the metrics allow for them. If the
         positive class is not 1 or True, ``imb_positive`` names it, and the metrics read that too.
 
-        The scores are calibrated in the same way as those of `fit`, so a threshold that you choose
-        on them also applies to the fitted model.
+        The scores are calibrated in the same way as those of `fit`. At a threshold that you choose
+        on them, the fitted model flags about the same share of similar rows. Its recall is often
+        higher with ``time=``, since the early folds learn from few rows.
 
         Examples
         --------

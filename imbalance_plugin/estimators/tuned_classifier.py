@@ -32,6 +32,7 @@ from imbalance_plugin.estimators.fitting import (
 from imbalance_plugin.estimators.folding import Folding  # Older pickles look for it here too.
 from imbalance_plugin.estimators.parameters import KeepsAllowed, with_allowed
 from imbalance_plugin.estimators.sampler import label_series
+from imbalance_plugin.estimators.score_scale import QuantileMap, with_later_periods
 from imbalance_plugin.metrics.class_calibration import ClassCalibration
 from imbalance_plugin.metrics.clusters import GROUP
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, best_threshold, tuned_threshold
@@ -79,6 +80,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
     folds = TUNING_FOLDS
     goal: Mapping[str, Any] | None = None
     class_factors_: Floats | None = None
+    _to_fold_scale: QuantileMap | None = None
 
     def __init__(
         self,
@@ -133,7 +135,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         if self.target not in self.features:  # It would look like a group that gives the label.
             frame = frame[[name for name in frame.columns if name != self.target]]
         self.train(frame, labels, weights)
-        self.tune(frame, labels, weights, held_out)
+        self.tune(frame, labels, weights, held_out, rescale=True)
         self.profile_ = self._profile(frame, labels, weights)
         return self
 
@@ -143,7 +145,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         self.estimator_ = fitted(self.estimator, self.inputs(frame), labels, weights)
         self.classes_ = self.estimator_.classes_
         self.threshold_: float | None = None
-        self.class_factors_ = self._calibration = None
+        self.class_factors_ = self._calibration = self._to_fold_scale = None
         return self
 
     @with_allowed
@@ -153,13 +155,20 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         labels: Labels,
         weights: Floats | None,
         held_out: Floats | None = None,
+        *,
+        rescale: bool = False,
     ) -> Self:
-        """Learn the calibration and the decision of a trained model, from out-of-fold scores."""
+        """Learn the calibration and the decision of a trained model, from out-of-fold scores.
+
+        ``rescale`` allows for the different scale of folds by time, and fits most folds once more.
+        """
         self._require_positive()
         needs_groups = held_out is None or (self.goal or {}).get("confidence") is not None
         folding = self._with_related(frame, labels) if needs_groups else self.folding
         if held_out is None:
             held_out = self._held_out_scores(folding, frame, labels, weights)
+        if rescale and folding.time and held_out is not None:
+            self._to_fold_scale = self._fold_scale(folding, frame, labels, weights, held_out)
         scores = self._training_scores(frame) if held_out is None else held_out
         scored = ~np.isnan(scores[:, 0])
         scores, weights = scores[scored], weights_at(weights, scored)
@@ -169,6 +178,8 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             warn = Caller.find().warn if len(self.classes_) == 2 else lambda *_: None
             self._calibration = ClassCalibration(scores, actual, weights, warn)
             scores = self._calibration.probabilities(scores)
+        elif self._to_fold_scale is not None:  # The decision will meet the estimator's own scores.
+            scores = self._to_fold_scale.inverse().of(scores)
         if (index := self._positive_index) is None:
             if self._calibration is not None or hasattr(self.estimator, "predict_proba"):
                 self.class_factors_ = tuned_factors(actual, scores, self.metric, weights)
@@ -188,7 +199,11 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         if not (rows := self._checked_inputs(X)).height:
             return np.empty((0, len(self.classes_)))
         scores = class_scores(self.estimator_, rows, self.classes_)
-        return scores if self._calibration is None else self._calibration.probabilities(scores)
+        if self._calibration is None:
+            return scores
+        if self._to_fold_scale is not None:
+            scores = self._to_fold_scale.of(scores)
+        return self._calibration.probabilities(scores)
 
     def predict(self, X: Any) -> Labels:
         """Return the class of each row, by ``threshold_`` or by ``class_factors_``."""
@@ -289,16 +304,46 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         self, folding: Folding, frame: pl.DataFrame, labels: Labels, weights: Floats | None
     ) -> Floats | None:
         """Return out-of-fold scores, or None if no folds give scores for two classes."""
+        for folds in self._possible_folds(folding, frame, labels):
+            scores = self._scores_in(folds, frame, labels, weights)
+            if len(np.unique(labels[~np.isnan(scores[:, 0])])) > 1:
+                return scores
+        return None
+
+    def _fold_scale(
+        self,
+        folding: Folding,
+        frame: pl.DataFrame,
+        labels: Labels,
+        weights: Floats | None,
+        held_out: Floats,
+    ) -> QuantileMap | None:
+        """Learn how the estimator's scores translate to the ``held_out`` ones of folds by time."""
+        folds = next(self._possible_folds(folding, frame, labels))
+        keys = _group_keys(folding, frame)
+        groups = np.arange(frame.height) if keys is None else keys.to_numpy()
+        own = self._scores_in(with_later_periods(folds, groups), frame, labels, weights)
+        latest = folds[-1][1]
+        own[latest] = held_out[latest]  # The last fold has learned from all other periods already.
+        both = ~np.isnan(own[:, 0]) & ~np.isnan(held_out[:, 0])
+        if not both.any():
+            return None
+        return QuantileMap.between(own[both], held_out[both], weights_at(weights, both))
+
+    def _scores_in(
+        self,
+        folds: Sequence[tuple[Ints, Ints]],
+        frame: pl.DataFrame,
+        labels: Labels,
+        weights: Floats | None,
+    ) -> Floats:
+        """Train on each fold, and score its test rows. Other rows get NaN."""
         rows = self.inputs(frame)
 
         def fit(train: Ints) -> Any:
             return fitted(self.estimator, rows[train], labels[train], weights_at(weights, train))
 
-        for folds in self._possible_folds(folding, frame, labels):
-            scores = held_out_scores(fit, rows, labels, folds)
-            if len(np.unique(labels[~np.isnan(scores[:, 0])])) > 1:
-                return scores
-        return None
+        return held_out_scores(fit, rows, labels, folds)
 
     def _possible_folds(
         self, folding: Folding, frame: pl.DataFrame, labels: Labels
@@ -332,10 +377,8 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
 
     def _rows_for_goal(self, folding: Folding, frame: pl.DataFrame, scored: Mask) -> pl.DataFrame:
         """Return the scored rows, which ``costs`` may read, with any groups as ``imb_group``."""
-        keys, group = folding.keys(frame)
-        if group:
-            numbers = keys.select(group_key(keys.schema, group)).to_series()
-            frame = frame.with_columns(numbers.alias(GROUP))
+        if (keys := _group_keys(folding, frame)) is not None:
+            frame = frame.with_columns(keys.alias(GROUP))
         return frame.filter(scored)
 
     def _threshold_for_goal(
@@ -352,6 +395,12 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             weight=False if weights is None else weight,
             group=None,
         )
+
+
+def _group_keys(folding: Folding, frame: pl.DataFrame) -> pl.Series | None:
+    """Return a number for each row's group, or None if the folds have no groups."""
+    keys, group = folding.keys(frame)
+    return keys.select(group_key(keys.schema, group)).to_series() if group else None
 
 
 def _count_nulls(values: pl.Series) -> int:
