@@ -139,6 +139,9 @@ def _dependents(evidence: Evidence, in_class: Mask, key: Ints, columns: Ints) ->
     first, second = _agreeing_rows(key if len(columns) else key[:0])
     if len(first) < MIN_SUPPORT:
         return []
+    # Shuffling cannot make a nearly constant column differ often, as a row is in two pairs at most.
+    most_differences, tries = 2 * evidence.off_median[columns], len(evidence.names) ** 2
+    columns = columns[is_significant(0, most_differences, len(first), tries)]
 
     def differ(cases: slice, values: Floats, places: Ints) -> Mask:
         partners = evidence.at(first[cases], places)

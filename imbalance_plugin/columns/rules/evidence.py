@@ -139,8 +139,18 @@ class Evidence:
     @cached_property
     def repeats(self) -> Ints:
         """For each column, the number of rows that repeat the value of an earlier row."""
-        ordered = np.sort(self.values, axis=1)
-        return np.asarray(np.count_nonzero(ordered[:, 1:] == ordered[:, :-1], axis=1))
+        return np.asarray(np.count_nonzero(self._sorted[:, 1:] == self._sorted[:, :-1], axis=1))
+
+    @cached_property
+    def off_median(self) -> Ints:
+        """For each column, the number of rows that have another value than its median."""
+        known = np.count_nonzero(~np.isnan(self.values), axis=1)
+        medians = np.take_along_axis(self._sorted, known[:, None] // 2, axis=1)  # NaN sorts last.
+        return np.asarray(known - np.count_nonzero(self.values == medians, axis=1))
+
+    @cached_property
+    def _sorted(self) -> Floats:
+        return np.sort(self.values, axis=1)
 
     @cached_property
     def _rows(self) -> Floats:
