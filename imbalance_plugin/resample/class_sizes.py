@@ -193,7 +193,8 @@ def checked_labels(
     labelled = int(strata.counts.sum()) - unlabelled
     if not are_bins:
         label_rules.check_classes(target, column, strata.counts, caller, "rebalance", warn)
-    labels = [label for label in column.unique().sort().to_list() if label is not None]
+    distinct = column if strata.keys.width == 1 else column.unique().sort()
+    labels = [label for label in distinct.to_list() if label is not None]
     if not labels:
         raise ImbalanceError(
             f"Column {target!r} has no labelled rows, so there is nothing to rebalance. "

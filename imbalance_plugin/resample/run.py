@@ -55,7 +55,8 @@ def _result(frame: Frame, target: str, requests: list[ResampleRequest]) -> Frame
 
 
 def _in_memory(frame: pl.DataFrame, requests: list[ResampleRequest]) -> pl.DataFrame:
-    frame, inferred = frame.with_columns(requests[0].extra_columns), None
+    extra_columns, inferred = requests[0].extra_columns, None
+    frame = frame.with_columns(extra_columns) if extra_columns else frame.clone()
     with requests[0].caller.gathering() as warn:
         for request in requests:
             plan = ResamplePlan.of(FrameTable(frame), request, warn, None, inferred)
