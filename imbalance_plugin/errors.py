@@ -41,10 +41,10 @@ _allowed: ContextVar[frozenset[str]] = ContextVar("allowed", default=frozenset()
 
 
 class ImbalanceError(ValueError):
-    """The input or an option cannot give a right result.
+    """The call was stopped, because its input or an option cannot give a correct result.
 
-    If that rests on a judgement, ``code`` names it, and `allow` overrules it. For a plain mistake,
-    ``code`` is None.
+    If the input is only probably wrong, the error is a *refusal*. Its ``code`` then names the
+    cause, and you can pass that code to `allow` to go on. For any other error, ``code`` is None.
     """
 
     code: str | None = None
@@ -66,9 +66,10 @@ class PluginError(ImbalanceError):
 
 
 class ImbalanceWarning(UserWarning):
-    """The call went on, but its result may surprise you. ``code`` names the cause.
+    """The call succeeded, but its result may surprise you. ``code`` names the cause.
 
-    If it comes from ``check``, ``finding`` is the `Finding` behind it, and otherwise None.
+    If the warning comes from ``check``, its ``finding`` is the `Finding` behind it. Otherwise that
+    is None.
     """
 
     finding: Any = None

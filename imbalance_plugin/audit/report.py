@@ -59,7 +59,7 @@ class Report:
     target
         The column of labels, or None.
     rows
-        The number of rows, with those that have no label.
+        The number of rows, including those that have no label.
     classes
         The number of rows in each class, largest first.
     weighted_shares
@@ -67,8 +67,9 @@ class Report:
     findings
         What was found, worst first.
     sampling_bias
-        Whether the rows are like ``expected`` and ``reference``: ``"differs"``, ``"consistent"``
-        if every interval lies inside its floor, or else ``"undetermined"``.
+        Whether the rows resemble ``expected`` and ``reference``. It is ``"differs"`` if a finding
+        shows sampling bias, and ``"consistent"`` if the confidence interval of every difference
+        lies within its floor. Otherwise it is ``"undetermined"``.
     skipped
         For each check that did not run, the reason.
     notes
@@ -78,9 +79,10 @@ class Report:
     shifts
         The shares of the most shifted features beside the reference's, which the page draws too.
     histories
-        Each unusual statistic over the past periods, with tonight's figure.
+        The past figures of each unusual statistic, and its current figure.
     version, options
-        The release that made the report, and the arguments of the call. A table is only named.
+        The release that made the report, and the arguments of the call. An argument that is a table
+        is recorded without its rows.
     """
 
     target: str | None
@@ -153,7 +155,8 @@ class Report:
         Raises
         ------
         ImbalanceError
-            If it is cut short, damaged, no report, over 64 MB, or from a newer release.
+            If the JSON is truncated or damaged, is not a report, is over 64 MB, or has the format
+            of a newer release.
 
         Examples
         --------

@@ -1,4 +1,4 @@
-"""The public face of a profile, and how it prints."""
+"""The public class `Profile`, and its printed form."""
 
 from __future__ import annotations
 
@@ -26,14 +26,16 @@ _WIDEST = 30
 
 
 class Profile:
-    """A small summary of a table, which stands in for it wherever ``reference=`` is taken.
+    """A small summary of a table, which you can pass as ``reference=`` in place of its rows.
 
-    Make one with ``df.imbalance.profile``. ``a + b`` stands for the rows of both tables, and
-    ``sum(profiles)`` works too. A sum joins the histories, merges a period that both have, and
-    refuses one whose rows are there twice. To replace such a period, use `update`.
+    Make one with ``df.imbalance.profile``. ``a + b`` summarizes the rows of both tables, and
+    ``sum(profiles)`` works too. A sum joins the two histories, and merges the parts of a period
+    that both have. It is refused if that would count the same rows twice. To replace a period, use
+    `update`.
 
-    It holds no row. As it is saved or pickled, it pools each level that only a few rows or
-    entities have, and rounds each such number. Labels and segments are always named.
+    A profile holds no rows. When it is saved or pickled, levels that only a few rows or entities
+    have are pooled, and such numbers are rounded. Class labels and segments are always saved by
+    name.
 
     Examples
     --------
@@ -48,18 +50,19 @@ class Profile:
 
     @property
     def rows(self) -> int:
-        """The number of rows that it stands for."""
+        """The number of rows that the profile summarizes."""
         return self._summary.rows + self._summary.restated_rows
 
     def update(self, other: Profile) -> Profile:
         """Return a new profile in which the periods of ``other`` replace those held here.
 
-        Use it for a rerun, a restatement or labels that came late. Periods that are new are added.
-        Either profile may lack the target. A few late rows of a period, which come beside a whole
-        period, do not replace it.
+        Use it for a rerun, for corrected rows, or for labels that came late. Periods that are new
+        are added. Either profile may lack the target. If ``other`` has a whole period and a few
+        late rows of another one, those few rows do not replace their period.
 
-        The summaries of whole columns cannot be subtracted from, so they keep the first delivery of
-        each period. A gate with a history does not rest on them.
+        Only the history is replaced. Rows cannot be subtracted from the summaries of whole columns,
+        so those keep the first delivery of each period. A gate with a history does not depend on
+        them.
 
         Examples
         --------
@@ -78,9 +81,9 @@ class Profile:
     def without(self, periods: Moment | Iterable[Moment]) -> Profile:
         """Return a new profile whose history lacks these periods, such as those of an incident.
 
-        Name each by a moment in it: a date, a datetime, its ISO text, or a number for a numeric
-        ``time``. One that the history lacks is passed over. As in `update`, the summaries of whole
-        columns stay as they are.
+        Name each period by any moment within it: a date, a datetime, ISO text, or a number if
+        ``time`` holds numbers. A period that is not in the history is ignored. As in `update`, the
+        summaries of whole columns do not change.
 
         Examples
         --------
@@ -91,7 +94,7 @@ class Profile:
         return Profile(restating.without(self._summary, periods if several else [periods]))  # type: ignore[arg-type, list-item]
 
     def limits(self) -> pl.DataFrame:
-        """Return what the gate expects of the next period, if that has the usual number of rows.
+        """Return the gate's control limits for the next period, at the usual number of rows.
 
         Returns
         -------
@@ -129,7 +132,8 @@ class Profile:
         Raises
         ------
         ImbalanceError
-            If it is cut short, damaged, no profile, over 64 MB, or from a newer release.
+            If the JSON is truncated or damaged, is not a profile, is over 64 MB, or has the format
+            of a newer release.
 
         Examples
         --------
