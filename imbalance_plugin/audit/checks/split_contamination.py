@@ -31,9 +31,17 @@ from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.related.search import find_groups
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
-from imbalance_plugin.table.names import column, count_rows, selected, series, unused_name
+from imbalance_plugin.table.names import (
+    collected,
+    column,
+    count_rows,
+    selected,
+    series,
+    unused_name,
+)
 from imbalance_plugin.table.samples import sample_rows
-from imbalance_plugin.table.table import FrameTable, shards
+from imbalance_plugin.table.stacked import StackedTable
+from imbalance_plugin.table.table import FrameTable, Table, shards
 
 _ODDS_FLOOR = 1.25  # Smaller excesses of equal rows come from a part's being unlike the whole.
 _MOSTLY = 0.25  # A split of single rows divides far more, and a shifted border far fewer.
@@ -71,11 +79,11 @@ class SplitContamination(Check):
             subject.note("compared no rows, since test shares no feature with this frame")
 
 
-def _both(subject: Subject, test: AnyFrame, names: Sequence[str]) -> list[pl.LazyFrame]:
+def _both(subject: Subject, test: AnyFrame, names: Sequence[str]) -> list[AnyFrame]:
     """Select these columns of this frame and of the test frame, in dtypes that both can take."""
     ours, theirs = subject.schema, test.collect_schema()
     return [
-        frame.lazy().select(
+        frame.select(
             canonical(schema, name, _common_dtype(ours[name], theirs[name])) for name in names
         )
         for frame, schema in ((subject.frame, ours), (test, theirs))
@@ -125,7 +133,7 @@ def _names_the_same_rows(subject: Subject, test: AnyFrame, name: str) -> bool:
     ids = column(name).cast(pl.Int64, strict=False)
     counts_up = ids.min().is_in([0, 1]) & (ids.max() - ids.min() + 1 == pl.len())
     sides = _both(subject, test, [name])
-    return not all(side.select(counts_up).collect().item() for side in sides)
+    return not all(collected(side.select(counts_up)).item() for side in sides)
 
 
 def _ids_by_chance(subject: Subject, name: str) -> float:
@@ -142,10 +150,12 @@ def _shared_keys(
     subject: Subject, test: AnyFrame, names: tuple[str, ...], noun: str, tolerated: float = 0
 ) -> Iterator[Finding]:
     ours, theirs = (
-        side.select(
+        side.lazy()
+        .select(
             normalized_id(side.collect_schema(), name).alias(f"key{i}")
             for i, name in enumerate(names)
-        ).drop_nulls()
+        )
+        .drop_nulls()
         for side in _both(subject, test, names)
     )
     keys = ours.collect_schema().names()
@@ -205,11 +215,11 @@ def _share_before_the_end(subject: Subject, test: AnyFrame, time: str) -> float:
         else rows
         for rows in _both(subject, test, [time])
     )
-    last = ours.select(pl.first().max()).collect().to_series().alias("last")
-    return float(theirs.select((pl.first() < pl.lit(last).first()).mean()).collect().item() or 0)
+    last = collected(ours.select(pl.first().max())).to_series().alias("last")
+    return float(collected(theirs.select((pl.first() < pl.lit(last).first()).mean())).item() or 0)
 
 
-def _joined(subject: Subject, test: AnyFrame, shared: tuple[str, ...]) -> tuple[FrameTable, str]:
+def _joined(subject: Subject, test: AnyFrame, shared: tuple[str, ...]) -> tuple[Table, str]:
     """Return both frames as one table, and its column of labels. Test rows may lack a label."""
     target = subject.options.target
     if target is not None and target in test.collect_schema():
@@ -219,10 +229,10 @@ def _joined(subject: Subject, test: AnyFrame, shared: tuple[str, ...]) -> tuple[
         sides = [
             side.with_columns(pl.lit(0).alias(target)) for side in _both(subject, test, shared)
         ]
-    return FrameTable(pl.concat(sides, parallel=False)), target  # Else the second piles up.
+    return StackedTable([FrameTable(side) for side in sides]), target
 
 
-def _related(subject: Subject, shared: tuple[str, ...]) -> tuple[FrameTable, RelatedGroups | None]:
+def _related(subject: Subject, shared: tuple[str, ...]) -> tuple[Table, RelatedGroups | None]:
     """Search both frames together, as a default split of their rows would."""
     test, target = subject.options.test, subject.options.target
     assert test is not None
@@ -233,7 +243,7 @@ def _related(subject: Subject, shared: tuple[str, ...]) -> tuple[FrameTable, Rel
     if target is not None and subject.options.looks_for_tie:
         searched = table
         if label != target:  # Only this frame has labels.
-            ours = _both(subject, test, shared)[0]
+            ours = _both(subject, test, shared)[0].lazy()
             own_labels = selected(subject.frame, [target]).lazy()
             searched = FrameTable(pl.concat([ours, own_labels], how="horizontal"))
             labels = RowLabels.of(searched, target)
