@@ -26,6 +26,8 @@ _MANY_CLASSES = 50  # Up to this many values may be classes, however small the t
 _MANY_AMOUNTS = 20  # More distinct numbers than this may be amounts, if most of them are rare.
 _RARE_ROWS = 10  # A number with fewer rows than this is rare.
 _MAX_SCALE_STEPS = 10  # A rating from 0 to 5 in half stars has this many steps.
+_IN_QUOTES = re.compile(r"""(["'])(.+)\1""")
+_WHOLE_WITH_DECIMALS = re.compile(r"(-?\d+)\.0+")
 _FREE_TEXT = (pl.String, pl.Categorical)
 
 
@@ -257,8 +259,12 @@ def variants(labels: Iterable[object], dtype: pl.DataType) -> list[list[str]]:
 def _plain_spelling(label: str) -> str:
     """Normalize case, spaces, quotes and closing punctuation. Marks as in ``A+`` are kept."""
     text = " ".join(label.split())
-    text = re.sub(r"""^(["'])(.+)\1$""", r"\2", text.rstrip(".,; ")).rstrip(".,; ") or text
-    text = re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+    bare = text.rstrip(".,; ")
+    if in_quotes := _IN_QUOTES.fullmatch(bare):
+        bare = in_quotes[2].rstrip(".,; ")
+    text = bare or text
+    if whole := _WHOLE_WITH_DECIMALS.fullmatch(text):
+        text = whole[1]
     return text.casefold() if len(text) > 1 else text  # "a" and "A" may be two classes.
 
 

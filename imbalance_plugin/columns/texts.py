@@ -72,14 +72,15 @@ def why_numbers_as_text(frame: pl.DataFrame, name: str, *, saved: bool = False) 
     if not series(frame, name).str.contains(_MAY_BE_A_NUMBER).any():
         return None
     cells, unparsed = series(frame, name).count(), _unparsed_cells(frame, name)
-    unparsed_values = unparsed.filter(~unparsed.str.contains(PLACEHOLDER))
-    words = unparsed_values.filter(~_are_formatted_numbers(unparsed_values))
-    known = cells - len(unparsed) + len(unparsed_values)
-    if known - len(words) < max(1, _MIN_NUMBER_SHARE * known):
+    levels = unparsed.alias("text").value_counts()  # Each text is then matched only once.
+    levels = levels.filter(~pl.col("text").str.contains(PLACEHOLDER))
+    words = levels.filter(~_are_formatted_numbers(levels["text"]))
+    known = cells - len(unparsed) + int(levels["count"].sum())
+    if known - int(words["count"].sum()) < max(1, _MIN_NUMBER_SHARE * known):
         return None
     values = series(frame, name).unique()
     # A short scale such as 9, 10, 11 and "other" is a category. A conversion would lose a level.
-    if len(values) <= _FEW_LEVELS and (words != name).any():
+    if len(values) <= _FEW_LEVELS and (words["text"] != name).any():
         return None
     # In a column of diagnoses, as few as one value in 100 may have a letter.
     codes = values.str.contains(_CODE).sum()

@@ -67,11 +67,13 @@ class Periods:
         return [] if self.clock is None else [self.clock.time]
 
     def of(self, rows: pl.DataFrame) -> Ints:
-        if self.clock is None:
+        is_whole_table = -np.inf in self.starts and np.ptp(self.places) == 0
+        if self.clock is None or is_whole_table:
             return np.full(rows.height, self.places[-1])
-        moments = rows.select(self.clock.moments(rows.schema)).to_series().to_numpy()
-        # NaN sorts last, so a row with no time lands past an added start at infinity.
-        found = np.append(self.starts, np.inf).searchsorted(moments, "right")
+        moments = rows.select(self.clock.moments(rows.schema).fill_null(np.inf)).to_series()
+        # A row with no time lands past an added start at infinity.
+        starts = pl.Series(np.append(self.starts, np.inf))
+        found = starts.search_sorted(moments, side="right").to_numpy()
         return np.asarray(np.append(-1, self.places)[found])
 
 
@@ -148,8 +150,8 @@ def _counted(
         totals += np.bincount(codes, minlength=len(totals))
         if clock is not None:
             times = {"start": clock.starts(schema), "moment": clock.moments(schema)}
-            cells = rows.select(pl.Series("class", codes), **times).group_by("start", "class")
-            new = cells.agg(
+            cells = _of_latest_periods(rows.select(pl.Series("class", codes), **times), most)
+            new = cells.group_by("start", "class").agg(
                 rows=pl.len().cast(pl.Float64), first=pl.min("moment"), last=pl.max("moment")
             )
             lines = _latest(pl.concat([lines, new]), most)
@@ -157,6 +159,13 @@ def _counted(
 
 
 def _latest(lines: pl.DataFrame, most: int) -> pl.DataFrame:
-    start = pl.col("start")
-    lines = lines.filter(start.is_null() | (start.rank("dense", descending=True) <= most))
-    return lines.group_by("start", "class").agg(pl.sum("rows"), pl.min("first"), pl.max("last"))
+    cells = _of_latest_periods(lines, most).group_by("start", "class")
+    return cells.agg(pl.sum("rows"), pl.min("first"), pl.max("last"))
+
+
+def _of_latest_periods(lines: pl.DataFrame, most: int) -> pl.DataFrame:
+    """Keep the lines whose ``start`` is among so many of the latest, or is null."""
+    starts = np.unique(lines["start"].drop_nulls().to_numpy())
+    if len(starts) <= most:
+        return lines
+    return lines.filter((pl.col("start") >= starts[-most]).fill_null(True))

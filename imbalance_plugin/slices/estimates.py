@@ -54,12 +54,11 @@ def count(
 
 
 def _sums(conditions: list[pl.Expr], weight: pl.Expr | None, batch: pl.DataFrame) -> Floats:
+    """Return a line with the rows of each condition, and one with their weight."""
     figures = [each.sum() for each in conditions]
-    figures += figures if weight is None else [(weight * each).sum() for each in conditions]
-    named = (each.cast(pl.Float64).alias(str(at)) for at, each in enumerate(figures))
-    # A lazy query works out once what several conditions have in common.
-    sums = batch.lazy().select(named).collect(engine="in-memory")
-    return np.array(sums.row(0)).reshape(2, -1)
+    figures += [] if weight is None else [(weight * each).sum() for each in conditions]
+    sums = batch.select(each.cast(pl.Float64).alias(str(at)) for at, each in enumerate(figures))
+    return np.array([sums.row(0)[: len(conditions)], sums.row(0)[-len(conditions) :]])
 
 
 def class_interval(found: Found, marker: Marker, share: float, risk: float) -> tuple[float, float]:
@@ -95,15 +94,20 @@ def _interval(
 
     flattered, plain = _flattered_deviate(found, risk), critical_deviate(math.log(risk))
     below, above = (flattered, plain) if found.direction == MORE else (plain, flattered)
-    ends = _at_least("part", "rest", below).alias("low"), 1 - _at_least("rest", "part", above)
-    low, high = pl.LazyFrame([sums]).select(ends).collect(engine="in-memory").row(0)
+    line = pl.DataFrame([sums])
+    low, high = _at_least(line, "part", "rest", below), 1 - _at_least(line, "rest", "part", above)
     return min(low, share), max(high, share)
 
 
-def _at_least(part: str, rest: str, deviate: float) -> pl.Expr:
-    bound = functools.partial(wilson_bound, level=2 * NormalDist().cdf(deviate) - 1)
+def _at_least(sums: pl.DataFrame, part: str, rest: str, deviate: float) -> float:
+    def bound(inside: pl.Expr, outside: pl.Expr) -> pl.Expr:
+        # Wilson's formula reads each count many times, so work them out first.
+        inside, outside = map(pl.lit, sums.select(inside=inside, outside=outside))
+        return wilson_bound(inside, outside, level=2 * NormalDist().cdf(deviate) - 1)
+
     sides = WeightSums.named(part), WeightSums.named(rest)
-    return share_at_least(*sides, pl.col(f"{rest}_unseen"), pl.col("effect"), bound)
+    low = share_at_least(*sides, pl.col(f"{rest}_unseen"), pl.col("effect"), bound)
+    return float(sums.select(low).item())
 
 
 def _flattered_deviate(found: Found, risk: float) -> float:

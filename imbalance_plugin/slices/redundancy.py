@@ -7,7 +7,7 @@ only if its rows differ from what that model expects.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,9 +21,14 @@ _PRIOR_ROWS = 0.1  # Added to each count, so that a bin with no marked row has f
 
 @dataclass
 class _Term:
-    """An effect on the log odds for each bin. If it is of a range, it falls away from that."""
+    """An effect on the log odds for each bin. If it is of a range, it falls away from that.
+
+    ``total`` and ``hits`` weigh all rows of each bin, and the marked ones.
+    """
 
     codes: Ints
+    total: Floats
+    hits: Floats
     effects: Floats
     range: Part | None = None
     direction: int = 1
@@ -44,9 +49,9 @@ class Explanation:
         for part in candidate.parts:
             column = part.column
             if column.is_ordered and part.stop <= column.ordinary_bins:
-                effects = np.zeros(column.bins)
-                self._terms.append(_Term(column.codes, effects, part, candidate.direction))
-        self._terms.insert(0, _Term(candidate.rows().view(np.uint8), np.zeros(2)))
+                term = self._term(column.codes, column.bins)
+                self._terms.append(replace(term, range=part, direction=candidate.direction))
+        self._terms.insert(0, self._term(candidate.rows(), 2))
         self._expected = None
 
     def surprise(self, rows: Mask, direction: int) -> float:
@@ -65,6 +70,11 @@ class Explanation:
             2 * (special.kl_div(hits, expected) + special.kl_div(misses, expected_misses)).sum()
         )
 
+    def _term(self, codes: Ints | Mask, bins: int) -> _Term:
+        places = codes.astype(np.intp)  # NumPy would convert them at each use.
+        total, hits = (np.bincount(places, each, bins) for each in (self._mass, self._hits))
+        return _Term(places, total, hits, np.zeros(bins))
+
     def _fitted(self) -> Floats:
         for _ in range(_ROUNDS):
             for term in self._terms:
@@ -73,8 +83,9 @@ class Explanation:
 
     def _update(self, term: _Term) -> None:
         """Move each bin's odds by the ratio of its observed odds to its expected ones."""
-        by_row = self._mass, self._hits, self._mass * self._odds / (1 + self._odds)
-        total, hits, expected = (np.bincount(term.codes, x, len(term.effects)) for x in by_row)
+        by_row = self._mass * self._odds / (1 + self._odds)
+        total, hits = term.total, term.hits
+        expected = np.bincount(term.codes, by_row, len(term.effects))
         observed_odds = (hits + _PRIOR_ROWS) / (total - hits + _PRIOR_ROWS)
         expected_odds = (expected + _PRIOR_ROWS) / (total - expected + _PRIOR_ROWS)
         effects = term.effects + np.log(observed_odds / expected_odds)

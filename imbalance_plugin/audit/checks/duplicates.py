@@ -224,9 +224,12 @@ def duplicates(subject: Subject, columns: tuple[str, ...]) -> Duplicates:
     target = subject.options.target
     label = (pl.lit(0) if target is None else known_values(subject.schema, target)).alias("label")
     rows = subject.sample().rows
-    sampled, is_whole = rows.select(hashed, label), rows.height == subject.labelled
-    source = rows if is_whole else possible_copies(subject.frame, rows, columns)
-    found = rows_with_hashes(source, hashed, sampled["hash"], label).drop_nulls("label")
+    sampled = rows.select(hashed, label)
+    source: AnyFrame = sampled
+    if rows.height < subject.labelled:
+        source = possible_copies(subject.frame, rows, columns).select(hashed, label)
+    found = rows_with_hashes(source, pl.col("hash"), sampled["hash"], pl.col("label"))
+    found = found.drop_nulls("label")
     counts = sampled.join(
         found.with_columns(every=pl.col("rows").sum().over("hash")),
         on=["hash", "label"],

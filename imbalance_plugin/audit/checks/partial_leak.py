@@ -89,7 +89,7 @@ class _Marker:
 def _strongest_marker(subject: Subject, name: str) -> _Marker | None:
     sample, floors = subject.sample(), subject.options.floors
     values = series(sample.rows, name).gather(sample.independent)
-    if values.n_unique() > len(values) - _MIN_ROWS + 1:  # No value can be common.
+    if not _may_have_a_common_value(values):
         return None
     ranks, classes = value_ranks(values), sample.classes[sample.independent]
     totals = np.bincount(ranks)
@@ -134,6 +134,13 @@ def _strongest_marker(subject: Subject, name: str) -> _Marker | None:
     value = value.fill_nan(None) if value.dtype.is_float() else value
     p_value = min(1.0, float(p_values[best]) * np.count_nonzero(hits >= _MIN_ROWS))
     return _Marker(name, value, bool(differs), int(marked[best]), p_value)
+
+
+def _may_have_a_common_value(values: pl.Series) -> bool:
+    """Rule out a measurement by its sorted hashes, which take far less time than its ranks."""
+    values = values.fill_nan(None) if values.dtype.is_float() else values
+    hashes = np.sort(values.hash().to_numpy())
+    return bool((hashes[_MIN_ROWS - 1 :] == hashes[: 1 - _MIN_ROWS]).any())
 
 
 def _in_a_tail(ranks: Array, in_class: Array, candidates: Array) -> Array:
