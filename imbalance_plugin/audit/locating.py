@@ -1,19 +1,18 @@
 """Say in which slice the trouble behind a gate's finding lies, such as the rows of one source.
 
 The rows to blame are marked, and the search finds where the marks gather. Marks can gather by
-nature too, as large amounts do in some shops. So a slice is named only if the other rows look as
-they usually do.
+nature too, as large amounts do in some shops, so `blame.py` judges each slice that is found.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from imbalance_plugin.audit.blame import Marks, is_to_blame
 from imbalance_plugin.audit.causes import is_searched
 from imbalance_plugin.audit.judgement import in_period
 from imbalance_plugin.audit.reference import reference_column
@@ -46,25 +45,8 @@ _OF_LABELS = ("prevalence_mismatch", "unexpected_class", "null_labels")
 _OF_REPEATS = ("duplicate_rows", "broken_key", "row_count")
 
 _CANDIDATES = 2  # The best slice may be one where marks are natural.
-_LARGEST_SLICE = 0.9  # Trouble in more of the rows than this is trouble in the whole table.
-# The share of the excess of marks that may lie outside a slice. A pair must leave less, or else the
-# trouble is in one of its parts.
-_LEFT_OUTSIDE = {1: 0.25, 2: 0.1}
 _DAILY_DISTANCE = 0.15  # A healthy day of the tables of benchmarks/gate.py is seldom further off.
 _SURGE = 2  # A level is to blame if its share is so many times the reference's.
-
-
-@dataclass(frozen=True)
-class _Marks:
-    """The ``rows`` to blame, and the share of rows that are ``usual`` to be like them.
-
-    Damage in a slice moves a distribution by no more than the slice's share of the rows. So the
-    slice must have at least the ``least_size``.
-    """
-
-    rows: pl.Expr
-    usual: float = 0.0
-    least_size: float = 0.0
 
 
 def with_slices(
@@ -141,7 +123,7 @@ def _with_lost_level(subject: Subject, finding: Finding) -> Finding:
 
 def _marks(
     subject: Subject, finding: Finding, violation: Violation | None, period: pl.Expr
-) -> Iterator[_Marks]:
+) -> Iterator[Marks]:
     """Yield ways to mark the rows to blame, starting with the one that should miss fewest."""
     statistic = None if violation is None else violation.statistic
     # The rows beyond an extreme's limit are only the worst of those in another unit.
@@ -156,10 +138,10 @@ def _marks(
             yield from _unusual_values(subject.schema, series(rows.filter(rows[own]), name), known)
     if finding.rows is not None:
         is_share = violation is not None and isinstance(statistic, RowShare) and violation.is_high
-        yield _Marks(finding.rows, violation.limit.usual if violation and is_share else 0.0)
+        yield Marks(finding.rows, violation.limit.usual if violation and is_share else 0.0)
 
 
-def _unusual_values(schema: pl.Schema, values: pl.Series, known: Column) -> Iterator[_Marks]:
+def _unusual_values(schema: pl.Schema, values: pl.Series, known: Column) -> Iterator[Marks]:
     """Mark the values whose share has risen most clearly over their share of the reference."""
     from scipy import special
 
@@ -201,11 +183,11 @@ def _unusual_values(schema: pl.Schema, values: pl.Series, known: Column) -> Iter
     surprise = special.rel_entr(shares, usual) + special.rel_entr(1 - shares, 1 - usual)
     best = int(np.where(shares > usual, surprise, 0).argmax())
     if shares[best] > usual[best]:
-        yield _Marks(tests[best], float(usual[best]), distance - _DAILY_DISTANCE)
+        yield Marks(tests[best], float(usual[best]), distance - _DAILY_DISTANCE, name)
 
 
 def _slice_of(
-    subject: Subject, marks: _Marks, judged: pl.Expr, but: Collection[str | None]
+    subject: Subject, marks: Marks, judged: pl.Expr, but: Collection[str | None]
 ) -> CountedSlice | None:
     name = unused_name("marked", subject.schema)
     table: Table = subject.table.with_columns(
@@ -220,7 +202,8 @@ def _slice_of(
     search = replace(search, kinds={n: _kind(table.schema[n], k) for n, k in search.kinds.items()})
     for widths in ([1, 2], [1]):
         found = search.slices([1], wanted=[MORE], widths=widths)
-        if (best := next((x for x in found if _explains(x, marks)), None)) or not found:
+        best = next((x for x in found if is_to_blame(subject, x, marks)), None)
+        if best or not found:
             return best
     return None
 
@@ -228,13 +211,3 @@ def _slice_of(
 def _kind(dtype: pl.DataType, inferred: Kind) -> Kind:
     """Take codes and ids for levels. A range of amounts is seldom where damage comes from."""
     return "carried" if dtype.is_float() and inferred == "continuous" else "category"
-
-
-def _explains(found: CountedSlice, marks: _Marks) -> bool:
-    """Return whether the rows outside a slice are marked about as often as is usual."""
-    rest = 1 - found.size
-    excess = found.size * found.share + rest * found.expected - marks.usual
-    left = rest * abs(found.expected - marks.usual)
-    by_chance = 2 * math.sqrt(marks.usual * rest * found.size / found.rows)
-    allowed = _LEFT_OUTSIDE[len(found.slice.conditions)] * excess + by_chance
-    return marks.least_size <= found.size <= _LARGEST_SLICE and left <= allowed

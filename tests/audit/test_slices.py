@@ -63,6 +63,29 @@ def test_a_source_whose_amounts_are_always_large_is_not_blamed_for_a_change_in_a
     assert (finding.column, finding.slice) == ("amount", None)
 
 
+@pytest.mark.parametrize("as_profile", [False, True])
+@pytest.mark.parametrize("share_in_town", [0.3, 0.5, 0.8])
+def test_a_bias_in_all_rows_is_not_blamed_on_the_slice_where_such_rows_gather(
+    as_profile, share_in_town
+):
+    rng = np.random.default_rng(0)
+    in_town = rng.random(20_000) < share_in_town
+    census = pl.DataFrame(
+        {"area": np.where(in_town, "town", "village"), "income": rng.normal(1.2 * in_town)}
+    )
+    chance = np.where(census["income"] > census["income"].median(), 0.3, 0.1)
+    survey = census.filter(rng.random(20_000) < chance)
+    report = survey.imbalance.audit(reference=census.imbalance.profile() if as_profile else census)
+    assert {x.column: x.slice for x in told(report, "covariate_shift")}["income"] is None
+
+
+def test_a_reference_frame_shows_a_mild_change_in_one_source():
+    reference = pl.concat(map(nights.day, range(3)))
+    rows = nights.day(3).with_columns(pl.when(APP).then(pl.col("amount") * 2).otherwise("amount"))
+    finding = nights.first_finding(rows, reference)
+    assert (finding.column, finding.slice) == ("amount", "\"source\" = 'app'")
+
+
 def test_a_source_that_is_lost_or_sent_twice(references, tonight):
     for rows in (tonight.filter(~APP), pl.concat([tonight, tonight.filter(APP)])):
         assert nights.first_finding(rows, references["history"]).slice == "\"source\" = 'app'"
