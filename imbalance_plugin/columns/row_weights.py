@@ -69,6 +69,23 @@ def weight_column(schema: pl.Schema, weight: WeightOption, target: str | None) -
     return weight
 
 
+def weight_for_other(option: str, schema: pl.Schema, weight: WeightOption) -> WeightOption:
+    """Return what ``weight`` means for a second table, which was passed as ``option``.
+
+    A named column counts there too. If that table lacks it, its ``sample_weight`` is the default.
+    """
+    if not isinstance(weight, str):
+        return weight
+    if weight not in schema:
+        return None
+    if not is_number(schema[weight]):
+        raise ImbalanceError(
+            f"The weight {weight!r} is {schema[weight]} in {option}=. Cast it to numbers there, "
+            "or drop it to count each of those rows once."
+        )
+    return weight
+
+
 def weight_in_force(
     table: Table, weight: WeightOption, target: str | None, caller: Caller
 ) -> RowWeights | None:

@@ -15,7 +15,12 @@ from scipy import special
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.roles import GroupOption, group_key, grouping, number_column
-from imbalance_plugin.columns.row_weights import WeightOption, weight_column, weight_in_force
+from imbalance_plugin.columns.row_weights import (
+    WeightOption,
+    weight_column,
+    weight_for_other,
+    weight_in_force,
+)
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import ImbalanceError, SamplingBiasWarning, counted, listed, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame
@@ -49,9 +54,9 @@ def estimate_shares(
 ) -> Frame:
     schema, fit_on = frame.collect_schema(), other_frame("fit_on", fit_on)
     # The class shares of fit_on do not matter, so its weights need no judgement.
-    labelled_weight = weight_column(
-        fit_on.collect_schema(), False if weight is False else None, target
-    )
+    its_schema = fit_on.collect_schema()
+    its_weight = weight_for_other("fit_on", its_schema, weight)
+    labelled_weight = weight_column(its_schema, its_weight, target)
     labelled = Predictions.of_fit_on(
         fit_on, target, score, positive=positive, weight=labelled_weight or False, group=group
     )

@@ -85,6 +85,7 @@ class AuditMethods(Methods[Frame]):
             The column of row weights, which are used in shares and distances. By default it is
             ``sample_weight``, both in this frame and in ``reference``, unless those weights only
             balance the classes. Pass ``False`` to use no weights.
+            A column that you name also weights a reference frame that has it.
         classes
             The complete list of labels. A listed label that is absent is a finding, and so is a
             label that is not listed.

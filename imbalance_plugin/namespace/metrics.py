@@ -364,8 +364,8 @@ class MetricMethods(Methods[Frame]):
         fit_on
             Labelled rows that the model did not learn from. Their class shares do not matter.
         weight
-            As in `metrics`, for this frame. A ``sample_weight`` in ``fit_on`` is used too, unless
-            you pass ``False``.
+            As in `metrics`. ``fit_on`` is weighted by its own column of that name, or else by its
+            ``sample_weight``.
         by
             Columns of this frame to group by. Each group gets its own estimate.
         group

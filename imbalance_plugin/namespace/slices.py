@@ -54,7 +54,8 @@ class SliceMethods(Methods[Frame]):
             lists the kinds.
         weight
             The column that says how many rows each one stands for. By default it is
-            ``sample_weight``, if there is one. Pass False to count each row once.
+            ``sample_weight``, if there is one. Pass False to count each row once. A ``reference``
+            is weighted by its own column of that name, or else by its ``sample_weight``.
         group
             Columns whose rows belong together, such as those of one patient. By default the groups
             are inferred. Pass False to treat the rows as independent.

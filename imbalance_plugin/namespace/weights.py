@@ -97,6 +97,7 @@ class WeightMethods(Methods[Frame]):
             The column of weights to start from, such as a survey's design weights. Their
             proportions are kept as far as possible. By default it is ``sample_weight``, both in
             this frame and in ``reference``. Pass ``False`` to start from equal weights.
+            A column that you name also weights a reference frame that has it.
         name
             The name of the new column. It replaces an earlier ``sample_weight``.
 
@@ -132,6 +133,7 @@ class WeightMethods(Methods[Frame]):
         weight
             The column of row weights. By default it is ``sample_weight``, both in this frame and in
             the reference. Pass ``False`` to use no weights.
+            A column that you name also weights a reference frame that has it.
 
         Returns
         -------

@@ -13,7 +13,7 @@ import polars as pl
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kind, Kinds
 from imbalance_plugin.columns.dtypes import comparable, dtype_name, is_embedding, is_measurable
 from imbalance_plugin.columns.periods import Clock
-from imbalance_plugin.columns.row_weights import WEIGHT, RowWeights, WeightOption
+from imbalance_plugin.columns.row_weights import RowWeights, WeightOption, weight_for_other
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.profile import Profile, summary_of
@@ -42,7 +42,7 @@ class Reference:
     choice
         The features of the current frame.
     weight
-        The option for a frame. Only its ``sample_weight`` can count.
+        The option as it applies to a frame. A profile was weighted when it was made.
     """
 
     source: Profile | AnyFrame
@@ -86,7 +86,8 @@ class Reference:
         unwanted = {*excluded, *(kinds or ())}  # A column in kinds= is a candidate, or carried.
         wanted = {*choice.candidates, *(name for name in picked if name not in unwanted)}
         names = tuple(name for name in offered if name in wanted and name != choice.target)
-        its_weight = weight if weight is False or (weight == WEIGHT and WEIGHT in schema) else None
+        is_frame = not isinstance(source, Profile)
+        its_weight = weight_for_other("reference", schema, weight) if is_frame else None
         reference = cls(source, schema, names, choice, its_weight, Caller.find())
         if choice.target is not None:
             reference.require_comparable(choice.target)

@@ -16,6 +16,7 @@ from imbalance_plugin.columns.row_weights import (
     WEIGHT,
     WeightOption,
     weight_column,
+    weight_for_other,
     weight_in_force,
 )
 from imbalance_plugin.errors import Caller, ImbalanceError, listed, quoted
@@ -207,10 +208,9 @@ def _against_reference(
             f"The reference lacks {listed(unlike)}, or holds another type there, so that is left "
             "out. Give both sides the same names and types.",
         )
-    is_settled = options.weight is False or (options.weight == WEIGHT and WEIGHT in other.schema)
     weights = weight_in_force(
         other,
-        options.weight if is_settled else None,
+        weight_for_other("reference", other.schema, options.weight),
         target if target in shared else None,
         options.caller,
     )

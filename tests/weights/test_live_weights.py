@@ -237,3 +237,43 @@ def test_a_resampled_classifier_hands_on_unequal_chances():
     with imb.allow("weights_dropped"):
         model.fit(WHOLE["x0", "x1"], WHOLE["y"])
     assert model.predict_proba(WHOLE["x0", "x1"])[:, 1].mean() == pytest.approx(0.03, abs=0.006)
+
+
+def _people(old_weight):
+    """Return rows of which half are old, and in which each old row has this weight."""
+    old = pl.int_range(2000, eager=True) % 2 == 0
+    return pl.DataFrame({"old": old}).with_columns(w=pl.when("old").then(old_weight).otherwise(1.0))
+
+
+@pytest.mark.parametrize("other_columns", [{}, {W: 1.0}])
+def test_a_named_weight_counts_in_the_reference_too(frame, other_columns):
+    census = frame(_people(3.0).with_columns(**other_columns))
+    alike, unlike = frame(_people(3.0)).imbalance, frame(_people(1.0)).imbalance
+    options = {"reference": census, "weight": "w"}
+    weighted = collect(unlike.with_weights(**options))
+    assert weighted.filter("old")[W].sum() / weighted[W].sum() == pytest.approx(0.75, abs=0.005)
+    assert collect(unlike.differences(**options))["distance"].to_list() == pytest.approx([0.25])
+    assert unlike.audit(**options, group=False).sampling_bias == "differs"
+    assert not any(each.bias for each in alike.audit(**options, group=False).findings)
+    assert not unlike.slices(**options, group=False).is_empty()
+    assert alike.slices(**options, group=False).is_empty()
+
+
+def test_a_reference_without_the_named_weight_uses_its_default_or_none():
+    survey, census = _people(3.0).imbalance, _people(3.0)
+    for reference, distance in ((census.rename({"w": W}), 0), (census.drop("w"), 0.25)):
+        assert survey.differences(reference, weight="w")[0, "distance"] == pytest.approx(distance)
+    with pytest.raises(imb.ImbalanceError, match="'w' is String in reference="):
+        survey.differences(census.cast({"w": pl.String}), weight="w")
+
+
+def test_a_named_weight_counts_in_the_labelled_rows_of_estimate_shares():
+    rows = blobs(1500, 500, gap=1.2).select("y", score=pl.nth(0).rank() / 2001)
+    labelled = rows.with_columns(w=pl.col("score") + 0.1)
+    named, default = (
+        rows.drop("y")
+        .with_columns((pl.col("score") + 0.1).alias(name))
+        .imbalance.estimate_shares("y", "score", fit_on=labelled.rename({"w": name}), weight=name)
+        for name in ("w", W)
+    )
+    assert named.equals(default)
