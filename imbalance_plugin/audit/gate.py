@@ -95,10 +95,11 @@ class Gate:
         options = dataclasses.replace(self.request.options, **changes)
         return dataclasses.replace(self, request=dataclasses.replace(self.request, options=options))
 
-    def judge(self, table: Table) -> None:
-        """Warn of what the checks find, or raise."""
+    def judge(self, table: Table, explain: Callable[[Report], Report] | None = None) -> None:
+        """Warn of what the checks find, or raise. ``explain`` may first reword the findings."""
         outcome = inspect_table(table, self.request, self.skipped)
         report, caller = outcome.report, self.request.caller
+        report = report if explain is None else explain(report)
         # The gate cannot vouch for what it failed to look at.
         comparisons = filter(self._is_comparison, outcome.impossible)
         needed = {*outcome.crashed, *self.codes, *comparisons}

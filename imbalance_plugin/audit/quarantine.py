@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,9 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.audit.gate import Gate, with_marks_of
+from imbalance_plugin.audit.removal import REASON, main_reasons, with_removal_named
 from imbalance_plugin.audit.row_constraints import Requirement, first_broken, row_constraints
-from imbalance_plugin.errors import ImbalanceError, counted, quoted
+from imbalance_plugin.errors import ImbalanceError, quoted
 from imbalance_plugin.lazy import Frame, by_position, deferred, step_name
 from imbalance_plugin.options import number
 from imbalance_plugin.phrases import percent
@@ -24,10 +26,7 @@ from imbalance_plugin.table.names import refuse_clash
 from imbalance_plugin.table.strata import rows_where
 from imbalance_plugin.table.table import FrameTable
 
-REASON = "imb_reason"
-
 _CODE = "too_many_bad_rows"
-_MOST_REASONS = 3  # A message names so many, and its evidence has them all.
 
 
 def quarantine(
@@ -88,7 +87,9 @@ def _sorted(frame: Frame, gate: Gate, max_share: float) -> _Sorting:
         gate.with_options(quarantine_findings=(excess,)).judge(table)
     else:
         enforced = frozenset(each.statistic for each in constraints if each.statistic)
-        gate.with_options(enforced=enforced, rules={}).judge(FrameTable(sorting.good(frame)))
+        gate = gate.with_options(enforced=enforced, rules={})
+        explain = functools.partial(with_removal_named, gate, table, sorting.bad(frame.lazy()))
+        gate.judge(FrameTable(sorting.good(frame)), explain if broken.any() else None)
     return sorting
 
 
@@ -120,12 +121,11 @@ def _too_many(
     )
     totals = counts.filter(pl.col("rows") > 0).group_by("reason").sum()
     reasons = dict(totals.sort("rows", "reason", descending=[True, False]).iter_rows())
-    named = [f"{reason} ({counted(n)})" for reason, n in list(reasons.items())[:_MOST_REASONS]]
     return Finding(
         severity="error",
         column=subject.target if about else None,
         message=f"{bad:,} of the {rows:,} {whose} ({percent(bad / rows)}) would be set aside, "
-        f"which is over max_share={max_share:g}. The main reasons are {', '.join(named)}.",
+        f"which is over max_share={max_share:g}. The main reasons are {main_reasons(reasons)}.",
         remedy="Mend the source, since the rows that are left would be a biased sample. To go on "
         "without them even so, raise max_share=.",
         evidence={"count": bad, "rows": rows, "share": bad / rows, "reasons": reasons, **about},

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from tests.drift.orders import DAYS, amount, baseline, day, row, where
+from tests.drift.orders import DAYS, amount, baseline, baseline_of, day, row, where
 from tests.tables import collect, source, warned
 
 TONIGHT = day(DAYS)
@@ -153,3 +153,45 @@ def test_a_failure_spares_the_output_and_a_changed_file_is_refused(tmp_path):
 def test_bad_input_gets_a_clear_error(rows, options, message):
     with pytest.raises(imb.ImbalanceError, match=message):
         parts(rows, **options)
+
+
+def with_a_partner(number):
+    return day(number).with_columns(where(row % 50 == 0, "source", "partner"))
+
+
+def test_a_source_whose_rows_are_all_set_aside_is_not_said_to_be_missing(frame):
+    known, rows = baseline_of(with_a_partner), with_a_partner(DAYS)
+    is_partner = pl.col("source") == "partner"
+    count = rows.filter(is_partner).height
+    broken = frame(rows.with_columns(where(is_partner | (row == 1), "amount", -amount)))
+    with pytest.raises(imb.CheckError, match=f"set aside {count} rows that arrived") as caught:
+        parts(broken, reference=known)
+    assert caught.value.report.findings[0].evidence["reasons"] == {"covariate_shift:amount": count}
+    assert "did not arrive" not in str(caught.value)
+    assert "ignore='covariate_shift:source'" in str(caught.value)
+    assert parts(broken, reference=known, ignore="covariate_shift:source")[1].height == count + 1
+
+    absent = rows.filter(~is_partner).with_columns(where(row == 1, "amount", -amount))
+    with pytest.raises(imb.CheckError, match="did not arrive") as caught:
+        parts(frame(absent), reference=known)
+    assert "set aside" not in str(caught.value)
+
+    with pytest.raises(imb.CheckError, match="among those set aside for covariate_shift:source"):
+        parts(frame(rows.with_columns(where(is_partner, "source", None))), reference=known)
+
+
+def test_too_few_rows_are_put_down_to_those_set_aside():
+    rows = TONIGHT.with_columns(where(row % 3 > 0, "amount", -amount))
+    with pytest.raises(imb.CheckError, match=r"row_count: .* because quarantine set aside"):
+        parts(rows, max_share=1)
+
+
+@pytest.mark.parametrize("method", ["check", "quarantine"])
+def test_the_advice_for_a_real_change_lets_every_row_pass(method):
+    rows = TONIGHT.with_columns(amount * 200)
+    run = getattr(rows.imbalance, method)
+    with pytest.raises(imb.CheckError, match=r"baseline.update\(profile\), and run .* period="):
+        run("y", reference=baseline())
+    accepted = baseline().update(rows.imbalance.profile("y", time="at"))
+    result = run("y", reference=accepted, period=rows["at"][0])
+    assert_frame_equal(result if method == "check" else result[0], rows)
