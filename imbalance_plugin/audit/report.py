@@ -44,7 +44,10 @@ _BAR = 30
 VERDICTS = {
     "differs": "The rows are not like the population. Resampling does not cure that.",
     "consistent": "Any difference from the population is too small to matter.",
-    "undetermined": "To tell, it takes enough rows, and expected= or a matching reference=.",
+    "undetermined": (
+        "To test for it, pass the true class shares as expected=, or rows of the population as "
+        "reference=. If you did, there were too few rows, or no columns to compare."
+    ),
 }
 
 _DRAWN_CLASSES = 30  # More bars would not fit beside the findings.

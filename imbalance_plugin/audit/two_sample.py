@@ -177,7 +177,7 @@ def where_they_differ(current: Column, reference: Column) -> str:
     """Say what makes the distance: the widest gap between numbers, or the share of other levels."""
     if not are_numbers(current, reference):
         share = percent(distance(current, reference))
-        return f"{share} of the rows would need another value to match"
+        return f"{share} of the rows would have to change their value to match the reference"
     values, current_shares, reference_shares = cumulative_shares(current, reference)
     gaps = np.abs(current_shares - reference_shares)
     line, at = np.unravel_index(gaps.argmax(), gaps.shape)

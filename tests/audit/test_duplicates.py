@@ -138,7 +138,7 @@ def test_the_figures_tell_copies_from_rows_that_are_equal_by_chance(columns, err
     assert table.filter(finding.rows).height == repeats
     assert f"of the rows ({repeats:,}) repeat another row" in finding.message
     assert finding.evidence["count_beyond_chance"] == pytest.approx(120, abs=error)
-    assert f"but not about {finding.evidence['count_beyond_chance']} of them" in finding.message
+    assert f"About {finding.evidence['count_beyond_chance']} of them" in finding.message
 
 
 def test_customers_who_face_the_same_prices_are_not_duplicates():

@@ -52,8 +52,8 @@ _REMEDY = (
     ".imbalance.with_weights(reference=...). Resampling the classes does not cure this."
 )
 _BY_PERIOD = (
-    "If every period differs a little, learn by how much: make the reference a profile with time=, "
-    f"of {FEWEST_PERIODS} periods or more."
+    "If the data always varies a little over time, use a profile made with time= as the reference, "
+    f"with {FEWEST_PERIODS} periods or more. The check then allows for that variation."
 )
 
 
@@ -151,8 +151,8 @@ def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -
     for current, _ in compared.values() if options.group else ():
         if FEW_ROWS <= current.rows < _FEWEST_GROUPS * current.design_effect:
             subject.skip(
-                f"Nearly all rows are in a few groups of {listed(options.group)}, so they tell "
-                f"less than {_FEWEST_GROUPS} independent rows would."
+                f"Nearly all rows are in a few groups of {listed(options.group)}, so they count "
+                f"as fewer than {_FEWEST_GROUPS} independent rows, which is too few to compare."
             )
 
 

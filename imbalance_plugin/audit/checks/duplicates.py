@@ -97,11 +97,11 @@ def _message(subject: Subject, evidence: dict[str, Any], predicate: str) -> str:
         message += ", beyond what chance explains."
     else:
         message += (
-            f". Chance may explain some, but not about {excess:,} of them, or "
-            f"{percent(excess / size)} of the rows."
+            f". About {excess:,} of them ({percent(excess / size)} of the rows) are beyond what "
+            "chance explains."
         )
     if (total := evidence["count_in_all_classes"]) > affected:
-        message += f" Over all classes, {counted(total)} {predicate}, by chance or not."
+        message += f" Over all classes, {counted(total)} {predicate}, including chance matches."
     return message
 
 

@@ -153,8 +153,8 @@ def predictors(subject: Subject, columns: Sequence[str], floor: float) -> Iterat
     usable = np.flatnonzero(np.bincount(sample.classes[independent]) >= INNER_FOLDS)[:_MAX_CLASSES]
     if len(usable) < len(subject.counts):
         subject.note(
-            f"used {len(usable):,} of the {len(subject.counts):,} classes: those with "
-            f"{INNER_FOLDS} independent rows, and {_MAX_CLASSES} at most"
+            f"used {len(usable):,} of the {len(subject.counts):,} classes: it tests up to "
+            f"{_MAX_CLASSES} classes, and each needs at least {INNER_FOLDS} independent rows"
         )
     if len(usable) < 2:
         subject.skip(f"It needs two classes with {INNER_FOLDS} independent rows each.")

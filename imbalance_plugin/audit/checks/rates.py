@@ -42,7 +42,8 @@ class LabelDrift(Check):
         if periods < 2 and has_history:
             return
         if periods < 2:
-            subject.skip(f"Column {time!r} spans {counted(periods, 'period')}, and it takes two.")
+            span = counted(periods, "period")
+            subject.skip(f"Column {time!r} spans {span}, and the check needs at least two.")
             return
         if undated := subject.labelled - int(table.totals[:, 0].sum()):
             subject.note(f"left out {counted(undated)} with no {time!r}")

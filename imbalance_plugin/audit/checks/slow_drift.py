@@ -41,7 +41,8 @@ class SlowDrift(SummaryCheck):
                 f"{statistic.text(first, wording)} in the baseline's first weeks to "
                 f"{statistic.text(latest, wording)}, which is {multiple(drift.ratio)} that.",
                 remedy="Find out whether the change is real, and whether models that learned from "
-                "the earlier rows still hold. If so, start a new baseline from recent rows.",
+                "the earlier rows still hold. If the change is real, start a new baseline from "
+                "recent rows.",
                 evidence={
                     "statistic": statistic.topic,
                     "figure": latest,
