@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 # A run that is shorter than this ends before anyone wonders about it, and shows no bar.
 _PROGRESS_DELAY_SECONDS = 2
+# A judgement: one thread takes this many rows through a tree in well under a millisecond.
+_FEW_ROWS_TO_PREDICT = 1000
 _WORKER = "imbalance-worker"
 
 
@@ -109,6 +111,17 @@ def stop_if_interrupted() -> None:
 def one_openmp_thread() -> Iterator[None]:
     """Hold scikit-learn, once imported, to one thread. The limit is this thread's alone."""
     with _blas.single_threaded(), _pools_of("openmp").limit(limits=1):
+        yield
+
+
+@contextmanager
+def threads_to_predict(rows: int) -> Iterator[None]:
+    """Hold scikit-learn to one thread if it has only a few rows to predict.
+
+    Boosting wakes its threads once for each tree, and waits for the last of them. For a few rows
+    that costs more than the prediction, and far more on a busy machine.
+    """
+    with _pools_of("openmp").limit(limits=1) if rows < _FEW_ROWS_TO_PREDICT else nullcontext():
         yield
 
 

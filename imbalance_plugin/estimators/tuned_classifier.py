@@ -40,6 +40,7 @@ from imbalance_plugin.profile.profile import Profile, for_a_model, summary_of
 from imbalance_plugin.profile.run import profile
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import unused_name
+from imbalance_plugin.threads import threads_to_predict
 
 # Each inner fold costs one more fit. With three, each model still trains on two thirds of the rows.
 TUNING_FOLDS = 3
@@ -198,7 +199,8 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         """Return a score for each of ``classes_``. It ranks the rows, and may be no probability."""
         if not (rows := self._checked_inputs(X)).height:
             return np.empty((0, len(self.classes_)))
-        scores = class_scores(self.estimator_, rows, self.classes_)
+        with threads_to_predict(rows.height):
+            scores = class_scores(self.estimator_, rows, self.classes_)
         if self._calibration is None:
             return scores
         if self._to_fold_scale is not None:
@@ -218,7 +220,8 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             return self.class_scores(X)
         if not (rows := self._checked_inputs(X)).height:
             return np.empty((0, len(self.classes_)))
-        return self.estimator_.predict_proba(rows)
+        with threads_to_predict(rows.height):
+            return self.estimator_.predict_proba(rows)
 
     def inputs(self, X: Any) -> pl.DataFrame:
         """Select the estimator's columns. It decides for itself which extra ones it must have."""

@@ -11,6 +11,7 @@ from sklearn.feature_selection import RFECV
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import imbalance_plugin as imb
 from imbalance_plugin.compare import models
@@ -190,3 +191,20 @@ def test_oversampling_a_long_tail_is_left_to_those_who_name_it():
     assert "smote" not in result.table["remedy"]
     assert "Not tried: 'random_over', 'smote'" in str(result)
     assert len(result.fit(remedy="random_over").classes_) == 7
+
+
+@pytest.mark.parametrize("calibrate", [True, False])
+def test_only_a_large_batch_is_predicted_on_several_threads(calibrate, monkeypatch):
+    table, seen = blobs(1800, 200), []
+    model, original = compare(table).fit(calibrate=calibrate), LogisticRegression.predict_proba
+
+    def noting_threads(self, X):
+        pools = (each for each in threadpool_info() if each["user_api"] == "openmp")
+        seen.append(min(each["num_threads"] for each in pools))
+        return original(self, X)
+
+    monkeypatch.setattr(LogisticRegression, "predict_proba", noting_threads)
+    with threadpool_limits(2, "openmp"):
+        model.predict_proba(table[:1])
+        model.predict_proba(table)
+    assert seen == [1, 2]
