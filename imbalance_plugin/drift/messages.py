@@ -14,8 +14,8 @@ from imbalance_plugin.drift.statistics.levels import Level
 from imbalance_plugin.errors import counted
 
 ACCEPT = (
-    "If the change is real, add these rows to the baseline with baseline.update(profile), and run "
-    "them again with period=."
+    "If the data has changed for good, add these rows to the baseline with "
+    "baseline.update(profile), and run them again with period=."
 )
 
 
