@@ -32,6 +32,7 @@ _SCHEMA = pl.Schema(
 
 # With fewer rows outside the largest class, a fold's score is too coarse for a t-test.
 _LEAST_RARE_ROWS = 20
+_LUMPED_BELOW = 20  # A class of this size has 4 rows in each of the default folds.
 # A judgement: real outcomes are seldom predicted with an average precision and a ROC AUC this high.
 _NEARLY_PERFECT = {"average_precision": 0.97, "roc_auc": 0.99}
 # A column is named if it has this share of the largest importance. Only a few are named.
@@ -54,7 +55,7 @@ class Results:
         self.by_guessing = by_guessing
         self.outcomes, self.folds, self.metric = outcomes, len(folds), metric
         sign = DIRECTIONS[metric].sign
-        scored = [each for each, outcome in outcomes.items() if outcome.by_class]
+        scored = [each for each, outcome in outcomes.items() if outcome.figures]
         self.dropped = [each for each in scored if outcomes[each].folds < len(folds)]
         by_fold = {each: sign * outcomes[each].by_fold(metric) for each in scored}
         self.paired_scores = PairedScores(
@@ -78,7 +79,7 @@ class Results:
                 "error": outcome.error,
                 "warning": outcome.warning,
             }
-            row |= {name: outcome.by_fold(name).mean() for name in outcome.by_class}
+            row |= {name: outcome.by_fold(name).mean() for name in METRICS if outcome.figures}
             if candidate in self.dropped and (
                 found := gains_so_far(candidate, self.outcomes, self.metric)
             ):
@@ -109,18 +110,20 @@ class Results:
         return max(low, 0), high
 
 
-def conclusion(results: Results, sizes: Mapping[Any, int]) -> tuple[Candidate | None, str]:
+def conclusion(
+    results: Results, sizes: Mapping[Any, int], never_learned: Sequence[Any]
+) -> tuple[Candidate | None, str]:
     """Return the winner and the advice, given the sizes of the classes that were tried."""
     scored, winner = results.paired_scores.by_candidate, results.paired_scores.winner
     smallest = list(sizes.items())[-1]
-    if sum(sizes.values()) - max(sizes.values()) < _LEAST_RARE_ROWS or results.folds < 2:
+    if _rare_rows(sizes) < _LEAST_RARE_ROWS or results.folds < 2:
         said = [_too_few(*smallest, results.folds), *_failed_models(results)]
         return next(iter(scored or results.outcomes)), " ".join(said)
     if winner is None:
         return None, (
             f"No candidate could be scored by {results.metric}. The table's error column says why."
         )
-    said = [*_failed_models(results), *_verdict(results, winner, smallest)]
+    said = [*_failed_models(results), *_verdict(results, winner, sizes)]
     low, high = results.interval(winner)
     said.append(
         f"The winner's {metric_name(results.metric)} lies between {low:.3f} and {high:.3f}, where "
@@ -128,11 +131,45 @@ def conclusion(results: Results, sizes: Mapping[Any, int]) -> tuple[Candidate | 
     )
     if not results.beats_guessing(winner):
         said.append("It is not clearly better than guessing: look for better features.")
-    if len(sizes) > 2 and smallest[1] < results.folds:
-        said.append("To merge the smallest classes, use pl.col(target).imbalance.lump(20).")
+    if len(sizes) > 2:
+        said += _about_small_classes(sizes, never_learned, results.folds)
     if failed := len(results.outcomes) - len(scored) - len(results.dropped):
         said.append(f"{counted(failed, 'candidate')} could not be scored.")
     return winner, " ".join(said)
+
+
+def _rare_rows(sizes: Mapping[Any, int]) -> int:
+    """Count the rows outside the largest class."""
+    return sum(sizes.values()) - max(sizes.values())
+
+
+def _about_small_classes(
+    sizes: Mapping[Any, int], never_learned: Sequence[Any], folds: int
+) -> list[str]:
+    """Say which of several classes the score tells little about, and what to do about them."""
+    said = []
+    if small := sum(rows < FEW_ROWS for rows in sizes.values()):
+        have, them = ("has", "it") if small == 1 else ("have", "one of them")
+        said.append(
+            f"Of the {len(sizes)} classes, {small} {have} fewer than {FEW_ROWS} rows, so a gain "
+            f"in {them} alone would not show. To see each class, run class_report on the "
+            "predictions."
+        )
+    if never_learned:
+        said.append(
+            f"No fold both trains and tests on {listed(never_learned, most=4)}. Such a class has "
+            "all its rows in one group or period, and it lowers the score."
+        )
+    *_, (_, next_rows), (label, rows) = sizes.items()
+    if rows < folds and next_rows < _LUMPED_BELOW:
+        said.append(
+            f"To merge the smallest classes, use pl.col(target).imbalance.lump({_LUMPED_BELOW})."
+        )
+    elif rows < folds:  # `lump` would only rename it.
+        said.append(
+            f"Class {quoted(label)} has only {counted(rows)}: merge it with another, or drop it."
+        )
+    return said
 
 
 def _failed_models(results: Results) -> list[str]:
@@ -205,7 +242,7 @@ def _too_few(label: Any, rows: int, folds: int) -> str:
     )
 
 
-def _verdict(results: Results, winner: Candidate, smallest: tuple[Any, int]) -> list[str]:
+def _verdict(results: Results, winner: Candidate, sizes: Mapping[Any, int]) -> list[str]:
     """Say who wins, and why those that score higher do not."""
     paired_scores = results.paired_scores
     name = metric_name(results.metric)
@@ -213,7 +250,7 @@ def _verdict(results: Results, winner: Candidate, smallest: tuple[Any, int]) -> 
     def score(candidate: Candidate) -> str:
         return f"{abs(paired_scores.mean(candidate)):.3f}"
 
-    label, rows = smallest
+    label, rows = list(sizes.items())[-1]
     if winner in paired_scores.gains:
         gain = paired_scores.gains[winner]
         said = [
@@ -228,7 +265,7 @@ def _verdict(results: Results, winner: Candidate, smallest: tuple[Any, int]) -> 
             said.append("No remedy was tried: list some in candidates=, or leave that option out.")
     else:
         opening = "Do nothing about the imbalance:"
-        if rows < FEW_ROWS:
+        if _rare_rows(sizes) < FEW_ROWS:
             opening = (
                 f"Too few rows to tell: class {quoted(label)} has {counted(rows)}, so only a large "
                 "gain would show. Do nothing for now:"

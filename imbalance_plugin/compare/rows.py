@@ -50,6 +50,15 @@ class Rows:
         """The place of each row's label among ``classes``."""
         return np.searchsorted(self.classes, self.labels)
 
+    def never_learned(self, folds: Sequence[tuple[Ints, Ints]]) -> list[Any]:
+        """Return the classes that are tested only in folds that do not train on them."""
+        tested, learned = set[int](), set[int]()
+        for fold in folds:
+            train, test = (set(np.unique(self.codes[part]).tolist()) for part in fold)
+            tested |= test
+            learned |= train & test
+        return list(self.classes[sorted(tested - learned)].tolist())
+
 
 def usable_rows(
     frame: pl.DataFrame, target: str, weight: WeightOption, caller: Caller

@@ -185,11 +185,11 @@ def compare(
 
     outcomes = race.run()
     results = Results(outcomes, folds, metric, scoring.by_guessing(metric))
-    winner, advice = conclusion(results, sizes)
+    winner, advice = conclusion(results, sizes, tried.never_learned(folds))
     if results.dropped:
         notes.append(ABOUT_DROPPED)
     said, losses = [advice], pl.DataFrame(schema=importances.SCHEMA)
-    if winner is not None and outcomes[winner].by_class:
+    if winner is not None and outcomes[winner].figures:
         losses = importances.importances(race, winner, outcomes[winner], folding.seed)
     if winner in results.paired_scores.by_candidate and winner and results.beats_guessing(winner):
         important = important_columns(losses)
@@ -208,7 +208,7 @@ def compare(
     def held_out(name: tuple[str, str]) -> Floats | None:
         """Return the scores that a model's own folds would give, if the comparison has them."""
         outcome = by_name.get(name)
-        if is_sampled or not outcome or not outcome.by_class or outcome.folds < len(all_folds):
+        if is_sampled or not outcome or not outcome.figures or outcome.folds < len(all_folds):
             return None
         return scoring.held_out(outcome)
 
@@ -243,7 +243,7 @@ def _on_latest_rows(
         if scores is None:
             return np.full(len(parts), np.nan)
         weights = weights_at(race.rows.weights, test)
-        return race.scoring.of_parts(outcome, race.metric, parts, scores, weights)
+        return race.scoring.of_parts(outcome, race.metric, parts, scores, weights, as_folds=True)
 
     return about_latest(order, race.rows, results, outcome.by_fold(race.metric), scores_of)
 

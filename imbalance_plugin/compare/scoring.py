@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -11,6 +12,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Array, Floats, Ints
 from imbalance_plugin.columns.row_weights import WEIGHT
+from imbalance_plugin.compare.pooling import fold_by_fold, pooled
 from imbalance_plugin.compare.rows import Rows
 from imbalance_plugin.estimators.decisions import chosen_classes, recall_and_f1, tuned_factors
 from imbalance_plugin.estimators.fitting import weights_at
@@ -46,35 +48,24 @@ class Trial:
 class CandidateScores:
     """The outcome of a candidate on the first few ``folds``, with its time, error and warning.
 
-    Unless it failed, ``by_class`` has each metric by fold and class, with NaN where a fold lacks
-    the class. Each tested row has the model's own ``scores`` and a ``predicted`` class.
+    Unless it failed, ``figures`` takes a number of first folds, and gives each metric for each of
+    them. Each tested row has the model's own ``scores`` and a ``predicted`` class.
     """
 
     folds: int
     seconds: float
     error: str | None = None
     warning: str | None = None
-    by_class: Mapping[str, Floats] = field(default_factory=dict)
+    figures: Callable[[int], Mapping[str, Floats]] | None = None
     scores: Floats | None = None
     predicted: Ints | None = None
     calibration: ClassCalibration | None = None
 
     def by_fold(self, metric: str, folds: int | None = None) -> Floats:
-        """Return the mean over the classes in each fold, or in each of the first ``folds``."""
-        if not self.by_class:
+        """Return a figure for each fold, or for the first ``folds``. Their mean is the score."""
+        if self.figures is None:
             return np.full(self.folds, np.nan)
-        return _mean_over_classes(self.by_class[metric][:folds])
-
-
-def _mean_over_classes(figures: Floats) -> Floats:
-    """Average each row. A class that a fold lacks counts with its mean over the other folds.
-
-    Leaving it out would overrate a model, since the rarest classes are also the hardest.
-    """
-    figures = figures[:, ~np.isnan(figures).all(axis=0)]
-    return np.asarray(
-        np.where(np.isnan(figures), np.nanmean(figures, axis=0), figures).mean(axis=1)
-    )
+        return self.figures(folds or self.folds)[metric]
 
 
 class Scoring:
@@ -112,8 +103,12 @@ class Scoring:
                 others = ~own if len(np.unique(actual[~own])) > 1 else np.ones_like(own)
                 tuning = actual[others], probabilities[others], weights_at(weights, others)
                 predicted[own] = chosen_classes(probabilities[own], *self._rule(*tuning))
-        by_class = self._measured(folds, actual, weights, probabilities, predicted, METRICS)
-        return CandidateScores(*spent, by_class, scores, predicted, calibration)
+        measure = functools.partial(
+            self._measured, actual, weights, probabilities, predicted, METRICS
+        )
+        combine = pooled if self._positive is None else fold_by_fold
+        figures = functools.cache(lambda first: combine(measure, folds[folds < first]))
+        return CandidateScores(*spent, figures, scores, predicted, calibration)
 
     def of_parts(
         self,
@@ -122,10 +117,13 @@ class Scoring:
         parts: Sequence[Ints],
         scores: Floats,
         weights: Floats | None,
+        *,
+        as_folds: bool = False,
     ) -> Floats:
         """Measure new scores of some ``parts`` of the rows, with a candidate's own calibration.
 
-        ``scores`` and ``weights`` have the rows of all parts, one part after another.
+        ``scores`` and ``weights`` have the rows of all parts, one part after another. Each part is
+        measured on its own, unless they are to be combined ``as_folds`` are.
         """
         assert outcome.calibration is not None
         assert outcome.scores is not None
@@ -135,8 +133,12 @@ class Scoring:
             held_out = outcome.calibration.probabilities(outcome.scores)
             predicted = chosen_classes(probabilities, *self._rule(known, held_out, known_weights))
         numbers = np.arange(len(parts)).repeat(list(map(len, parts)))
-        rows = numbers, self._rows.codes[np.concatenate(parts)], weights
-        return _mean_over_classes(self._measured(*rows, probabilities, predicted, [metric])[metric])
+        actual = self._rows.codes[np.concatenate(parts)]
+        measure = functools.partial(
+            self._measured, actual, weights, probabilities, predicted, [metric]
+        )
+        combine = pooled if as_folds and self._positive is None else fold_by_fold
+        return combine(measure, numbers)[metric]
 
     def held_out(self, outcome: CandidateScores) -> Floats:
         """Return a candidate's own scores in the order of the rows, with NaN if none was given."""
@@ -150,11 +152,13 @@ class Scoring:
         totals = np.bincount(self._actual, self._weights, len(self._rows.classes))
         shares = totals / (totals.sum() or 1)
         rates = shares if self._positive is None else shares[[self._positive]]
+        tested = max(1, np.count_nonzero(shares))  # The means leave out a class without test rows.
+        share = 1 / tested if self._positive is None else rates[0]
         figures = {
-            "average_precision": rates.mean(),
+            "average_precision": share,
             "roc_auc": 0.5,
-            "balanced_accuracy": 1 / len(shares),
-            "f1": rates.mean() if self._positive is None else 2 * rates[0] / (1 + rates[0]),
+            "balanced_accuracy": 1 / tested,
+            "f1": share if self._positive is None else 2 * share / (1 + share),
             "brier": (rates * (1 - rates)).mean(),
         }
         return float(figures[metric])
@@ -223,25 +227,27 @@ class Scoring:
 
     def _measured(
         self,
-        parts: Ints,
         actual: Ints,
         weights: Floats | None,
         probabilities: Floats,
         predicted: Ints | None,
         metrics: Sequence[Metric],
+        sets: Sequence[Ints],
     ) -> dict[str, Floats]:
-        """Return at least these ``metrics``, each by part and class."""
+        """Return at least these ``metrics``, each by class for each of some ``sets`` of rows."""
+        rows, parts = np.concatenate(sets), np.arange(len(sets)).repeat(list(map(len, sets)))
+        actual, weights = actual[rows], weights_at(weights, rows)
         count, figures = len(self._rows.classes), {}
         classes = list(range(count)) if self._positive is None else [self._positive]
         if predicted is not None:
             # Each class of each part gets a number of its own, so that one count serves all parts.
             first, cells = parts * count, (parts[-1] + 1) * count
-            recall, f1 = recall_and_f1(first + actual, first + predicted, weights, cells)
+            recall, f1 = recall_and_f1(first + actual, first + predicted[rows], weights, cells)
             figures["balanced_accuracy"] = recall.reshape(-1, count)
             figures["f1"] = f1.reshape(-1, count)[:, classes]
         if set(metrics) - set(DECISION_METRICS):
             tables = [
-                _of_class(parts, actual == at, probabilities[:, at], weights) for at in classes
+                _of_class(parts, actual == at, probabilities[rows, at], weights) for at in classes
             ]
             for name in ("average_precision", "roc_auc", "brier"):
                 figures[name] = np.column_stack([table[name].to_numpy() for table in tables])

@@ -17,11 +17,12 @@ from tests.tables import blobs
 def test_weighted_scores_equal_a_cross_validation_by_hand(sizes):
     table = blobs(*sizes).with_columns(w=(pl.col("x1") * 0.7).exp())
     table = table.with_columns(pl.col("w") / pl.col("w").mean())
-    expected = []
+    expected, held_out = [], []
     for train, test in table.imbalance.folds("y", 3, seed=0):
         scale = StandardScaler().fit(train["x0", "x1"]).transform
         model = LogisticRegression().fit(scale(train["x0", "x1"]), train["y"], train["w"])
         chances = model.predict_proba(scale(test["x0", "x1"]))
+        held_out.append(test.with_columns(p=chances))
         measures = metrics.average_precision_score, metrics.roc_auc_score, metrics.brier_score_loss
         expected += [
             [each(test["y"] == c, chances[:, c], sample_weight=test["w"]) for each in measures]
@@ -30,6 +31,9 @@ def test_weighted_scores_equal_a_cross_validation_by_hand(sizes):
     ours = compare(table, weight="w", k=3).table["average_precision", "roc_auc", "brier"].row(0)
     # Calibration moves the probabilities a little, and with two classes it keeps their order.
     by_hand = np.mean(expected, axis=0)
+    if len(sizes) > 2:  # The folds are pooled.
+        y, p, w = (each.to_numpy() for each in pl.concat(held_out)["y", "p", "w"])
+        by_hand[0] = metrics.average_precision_score(y[:, None] == range(3), p, sample_weight=w)
     assert ours[:2] == pytest.approx(by_hand[:2], abs=1e-9 if len(sizes) == 2 else 0.01)
     assert ours[2] == pytest.approx(by_hand[2], abs=0.005)
 
