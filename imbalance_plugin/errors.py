@@ -27,7 +27,7 @@ REFUSALS = (
     *("balancing_weights", "raking_not_converged", "uncovered"),
     *("reference_not_matched", "features_left_out"),
     *("null_predictions", "unknown_predictions", "falling_scores", "not_probabilities"),
-    *("related_rows", "resampled_rows", "score_shift", "no_majority"),
+    *("related_rows", "resampled_rows", "score_shift", "no_majority", "unmatched_scores"),
 )
 """The codes of the refusals that rest on a judgement, which `allow` can overrule."""
 

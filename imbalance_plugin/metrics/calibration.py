@@ -199,9 +199,13 @@ def _with_probabilities(
 
 def _class_probabilities(frame: AnyFrame, fit_on: AnyFrame, labelled: Predictions) -> pl.Expr:
     """Return an Array of probabilities that add up to 1, or null where a score is missing."""
-    assert labelled.class_scores is not None
-    rows, each = class_rows(fit_on, labelled), labelled.class_scores.each(frame.collect_schema())
-    called = replace(labelled, score=labelled.class_scores.called)
+    scores = labelled.class_scores
+    assert scores is not None
+    rows, each = class_rows(fit_on, labelled), scores.each(frame.collect_schema())[: scores.size]
+    if scores.unseen:  # The result has only the model's own classes.
+        rows = rows.filter(pl.col("place") < scores.size)
+        rows = rows.with_columns(pl.col("scores").arr.head(scores.size, as_array=True))
+    called = replace(labelled, score=scores.called)
     with labelled.caller.gathering() as warn:
         fitted = as_matrix(rows["scores"]), rows["place"].to_numpy(), rows["weight"].to_numpy()
         calibration = ClassCalibration(*fitted, warn)

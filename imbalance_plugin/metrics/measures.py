@@ -374,7 +374,8 @@ def _refuse_other_labels(table: pl.DataFrame, predictions: Predictions) -> None:
         f"In {counted(rows)}, the prediction in {name!r} is no label of {target!r}, so it counts "
         f"as wrong. Those predictions are {listed(unknown_values)}, and the labels are "
         f"{listed(actual)}. If they stand for the same classes, map one column to the other's "
-        "values with replace_strict."
+        "values with replace_strict. If you merged rare classes for training, merge the same "
+        "labels here."
     )
     if _stand_in_for_a_label(unknown, table):
         caller.refuse("unknown_predictions", message)

@@ -9,13 +9,11 @@ import polars as pl
 
 from imbalance_plugin.columns import labels
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.metrics.class_scores import ROUNDING
 from imbalance_plugin.metrics.clusters import CLUSTER, totals_by
 from imbalance_plugin.metrics.predictions import Predictions, joined, ratio, weight_unit
 from imbalance_plugin.metrics.score_intervals import WITH_INTERVALS
 from imbalance_plugin.table.names import aggregated
-
-# Probabilities that were rounded to two digits still add up to 1 within this much for each class.
-_ROUNDING = 0.005
 
 
 def class_rows(frame: AnyFrame, predictions: Predictions) -> pl.DataFrame:
@@ -106,7 +104,7 @@ def _log_loss(rows: pl.DataFrame, groups: list[str], count: int) -> pl.LazyFrame
         *groups,
         weight,
         loss=-weight * pl.col("score").clip(sys.float_info.epsilon).log(),
-        is_probability=in_range & ((scores.sum() - 1).abs() <= _ROUNDING * count),
+        is_probability=in_range & ((scores.sum() - 1).abs() <= ROUNDING * count),
     )
     loss = pl.when(pl.col("is_probability").all()).then(ratio(pl.sum("loss"), pl.sum("weight")))
     return aggregated(

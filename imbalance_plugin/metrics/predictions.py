@@ -25,6 +25,7 @@ from imbalance_plugin.columns.schema.split_markers import find_split_markers, is
 from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, SamplingBiasWarning, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
+from imbalance_plugin.log import log_step
 from imbalance_plugin.metrics.class_scores import ClassScores, Score
 from imbalance_plugin.metrics.clusters import CLUSTER, GROUP
 from imbalance_plugin.metrics.error_clusters import find_error_clusters
@@ -49,6 +50,7 @@ _UNEVEN = 0.05
 
 POSITIVE = "imb_positive"
 """The column in which a comparison's predictions name the class that their score is for."""
+_OF_A_COMPARISON = {"row", "model", "remedy", "fold"}  # The first columns of its predictions.
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,7 @@ class Predictions:
         refuse_to_score(self.caller, self._resampled(frame), self.called)
         self._warn_of_selective_labels(frame)
         if self.class_scores:
-            matched = self.class_scores.matched(frame, self.target)
+            matched = self.class_scores.matched(frame, self.target, self.caller)
             return replace(self, class_scores=matched)._with_clusters(frame)
         return self._with_recorded_positive(frame)._with_clusters(frame)
 
@@ -225,6 +227,11 @@ class Predictions:
         )
         if found is None:
             return replace(self, group=())
+        counted_as_one = {
+            "groups": found.grouping and f"rows that {found.grouping.shared}",
+            "duplicates": found.duplicates is not None,
+        }
+        log_step("intervals", {"target": self.target}, None, counted_as_one)
         clusters = found.keys(FrameTable(frame))
         if self.groups:  # A group of ``by`` that is one day asks about the rows of that day.
             by = [known_values(self.schema, name) for name in self.groups.values()]
@@ -265,8 +272,10 @@ class Predictions:
         def count(condition: pl.Expr) -> int:
             return int(table.select(rows.filter(condition).sum()).item())
 
+        # A comparison leaves rows untested by their time, fold or class, whatever their errors.
+        is_by_design = self.schema.keys() >= _OF_A_COMPARISON
         for key, source in (("actual", self.target), (alias, name)):
-            if key == alias and (uneven := _uneven_nulls(table, alias, rows)):
+            if key == alias and not is_by_design and (uneven := _uneven_nulls(table, alias, rows)):
                 self.caller.refuse(
                     "null_predictions",
                     f"Column {source!r} is null in {uneven}, so figures that leave those rows out "

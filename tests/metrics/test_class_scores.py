@@ -119,6 +119,59 @@ def test_mistakes_are_explained(rows, options, message):
         rows.imbalance.metrics("y", **options)
 
 
+@pytest.mark.parametrize(("gone", "new"), [(0, 99), (11, -1), (3, 8.5)])
+def test_an_array_is_refused_if_one_class_has_left_and_another_has_come(frame, gone, new):
+    rows = scored(600, shares=[1 / 12] * 12).filter(pl.col("y") != gone)
+    rows = rows.with_columns(y=2 * pl.col("y"))
+    rows = pl.concat([rows, rows.head(1).with_columns(y=pl.lit(int(2 * new), pl.Int64))])
+    with refused("unmatched_scores"):
+        collect(frame(rows).imbalance.metrics("y", score="p"))
+
+
+@pytest.mark.parametrize("shares", [(0.8, 0.2), (0.7, 0.2, 0.07, 0.03), [1 / 12] * 12])
+def test_an_array_in_another_order_is_refused(shares):
+    rows = scored(900, shares=shares).with_columns(pl.col("p").arr.reverse())
+    with refused("unmatched_scores"):
+        rows.imbalance.calibration("y", "p")
+
+
+def test_poor_scores_in_the_right_order_are_measured():
+    rows = scored(600, shares=[1 / 12] * 12)
+    for seed in range(20):
+        rows.with_columns(pl.col("y").shuffle(seed)).imbalance.metrics("y", score="p")
+    # The model takes every row of class 3 for class 4, and knows little of the true class 4.
+    mistaken = pl.col("y").replace({4: 3, 3: 4})
+    rows.with_columns(
+        y=pl.when(pl.col("y") == 3).then(pl.int_range(600) % 2 + 3).otherwise(mistaken)
+    ).imbalance.metrics("y", score="p")
+
+
+def test_a_class_that_the_model_never_saw_has_a_score_of_zero(frame):
+    known = scored(400).cast({"y": pl.String})
+    rows = pl.concat([known, known.head(2).with_columns(y=pl.lit("eel"))])
+    with warned("unmatched_scores"):
+        found = collect(frame(rows).imbalance.metrics("y", score=COLUMNS))
+    padded = rows.with_columns(p=np.pad(rows["p"].to_numpy(), [(0, 0), (0, 1)]))
+    assert found.row(0) == pytest.approx(by_scikit_learn(padded))
+    with warned("unmatched_scores"):
+        calibrated = known.imbalance.with_probability("y", COLUMNS, fit_on=rows)
+    assert_frame_equal(calibrated, known.imbalance.with_probability("y", COLUMNS, fit_on=known))
+    with refused("unmatched_scores"):  # The other scores do not add up to 1.
+        known.imbalance.metrics("y", score={n: f"p_{n}" for n in LABELS[:3]})
+
+
+def test_the_rows_that_a_comparison_by_time_never_tests_are_left_out():
+    early = pl.int_range(600) < 60
+    table = blobs(480, 120).sample(fraction=1, shuffle=True, seed=0).with_row_index("t")
+    table = table.with_columns(y=pl.when(early).then(1).otherwise("y"))
+    options = {"model": "logistic_regression", "candidates": [], "k": 2, "seed": 0}
+    held_out = table.imbalance.compare("y", time="t", **options).predictions
+    with warned("null_predictions"):
+        found = held_out.imbalance.metrics("y", "prediction")
+    tested = held_out.drop_nulls("fold")
+    assert found["accuracy"][0] == metrics.accuracy_score(tested["y"], tested["prediction"])
+
+
 def test_a_class_that_no_row_has_is_left_out_of_the_means():
     rows = scored(400).filter(pl.col("y") != "dog")
     each = [metrics.roc_auc_score(rows["y"] == n, rows[f"p_{n}"]) for n in LABELS[:3]]
