@@ -41,13 +41,14 @@ def nightly_job(day, extract, folder, *, accept=False):
         on_report=lambda report: report.to_html(folder / f"{day}.html"),
     )
     try:
-        good.sink_parquet(published, mkdir=True)  # A failure leaves an earlier file as it was.
+        baseline = baseline.update(profile_of(good))  # The gate runs here, before any write.
     except imb.CheckError as error:
         print(error)
         return False
+    good.sink_parquet(published, mkdir=True)
     bad.sink_parquet(quarantined, mkdir=True)
     # The baseline is saved last, so a job that dies half way can simply be run again.
-    baseline.update(profile_of(pl.scan_parquet(published))).to_json(folder / "baseline.json")
+    baseline.to_json(folder / "baseline.json")
     reasons = pl.read_parquet(quarantined)["imb_reason"]
     print(
         f"Published, and set aside {len(reasons)}: {dict(reasons.value_counts(sort=True).rows())}"

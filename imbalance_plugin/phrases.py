@@ -30,7 +30,9 @@ def times(ratio: Any) -> str:
 
 
 def multiple(ratio: float) -> str:
-    """Format a ratio as ``60 times`` or ``1/60 of``."""
+    """Format a ratio as ``60 times``, ``52% of`` or ``1/60 of``."""
+    if 0.1 < round(ratio, 2) < 1:
+        return f"{ratio:.0%} of"
     return f"{times(ratio)} times" if ratio > 1 else f"1/{times(1 / ratio)} of"
 
 

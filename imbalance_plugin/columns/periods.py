@@ -93,6 +93,13 @@ class Clock:
         """Return whether both have periods of one length, however that is written."""
         return (self.is_calendar, self.length) == (other.is_calendar, other.length)
 
+    def agrees_with(self, other: Clock, starts: Floats) -> bool:
+        """Return whether these periods of a clock in another zone begin when its own do."""
+        if self.zone == other.zone:
+            return True
+        rows = self._as_datetimes(starts).to_frame(self.time)
+        return np.array_equal(rows.select(self.starts(rows.schema)).to_series(), starts)
+
     def slots(self, starts: Floats) -> list[Ints]:
         """Return the place of each period in each cycle that a table may follow."""
         if not self.is_calendar:  # The numbers may count days or hours.

@@ -7,9 +7,11 @@ person on call should read that once.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from imbalance_plugin.drift.statistic import Cause, Violation
+from imbalance_plugin.drift.series import PeriodSeries
+from imbalance_plugin.drift.statistic import NEARLY, Cause, Violation
 from imbalance_plugin.drift.statistics.duplicates import Repeats
 from imbalance_plugin.drift.statistics.missing import Nulls
 from imbalance_plugin.drift.statistics.numbers import GeometricMean
@@ -25,7 +27,21 @@ _OF_THE_MIX = {
     Cause.MISSING_ROWS,
     Cause.TIME_OF_DAY,
 }
-_NEARLY = 0.2  # Two figures within this part of each other are taken to have one cause.
+
+
+def with_lost_rows_blamed(
+    violations: Sequence[Violation], periods: PeriodSeries, history: PeriodSeries
+) -> list[Violation]:
+    """In a period that lacks rows, what their loss can explain is drift, and not damage."""
+    kept = {each.at: each.ratio for each in violations if each.cause == Cause.MISSING_ROWS}
+    return [
+        replace(each, cause=Cause.DRIFT)
+        if each.at in kept
+        and each.cause < Cause.NEW_VALUES
+        and each.statistic.may_follow_from_lost_rows(each, kept[each.at], periods, history)
+        else each
+        for each in violations
+    ]
 
 
 def rank(violation: Violation) -> tuple[int, float]:
@@ -45,7 +61,7 @@ def explains(cause: Violation, effect: Violation, links: Links) -> bool:
     if cause.at != effect.at:
         return False
     if isinstance(cause.statistic, Nulls) and isinstance(effect.statistic, Nulls):
-        return math.isclose(cause.figure, effect.figure, rel_tol=_NEARLY)
+        return math.isclose(cause.figure, effect.figure, rel_tol=NEARLY)
     if effect.cause == Cause.DUPLICATES:  # Rows also become equal when a column loses its values.
         return cause.cause != Cause.DAMAGED_ROWS or isinstance(cause.statistic, Repeats)
     if isinstance(effect.statistic, Repeats) and cause.cause == Cause.EXTRA_ROWS:
@@ -64,7 +80,7 @@ def are_swapped(first: Violation, second: Violation) -> bool:
     return all(
         isinstance(one.statistic, GeometricMean)
         and one.statistic != other.statistic
-        and other.limit.least_seen / (1 + _NEARLY) < one.figure
-        and one.figure < other.limit.most_seen * (1 + _NEARLY)
+        and other.limit.least_seen / (1 + NEARLY) < one.figure
+        and one.figure < other.limit.most_seen * (1 + NEARLY)
         for one, other in ((first, second), (second, first))
     )

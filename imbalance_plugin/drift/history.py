@@ -120,6 +120,14 @@ class History(PeriodSeries):
         is_gone = self.earliest in starts
         return replace(kept, earliest=kept.starts.min(initial=math.inf)) if is_gone else kept
 
+    def replacing(self, earlier: History, is_inherited: Callable[[Statistic], bool]) -> History:
+        """Take over some series, and all marks, of the earlier deliveries of its periods."""
+        held = earlier._spread_over(self.starts)
+        series = {key: figures for key, figures in held.series.items() if is_inherited(key)}
+        pairs = zip(held.marks, self.marks, strict=True)
+        marks = tuple(tuple(dict.fromkeys(old + new)) for old, new in pairs)
+        return replace(self, series={**self.series, **series}, marks=marks)
+
     def late_parts(self, other: History) -> Mask:
         """Mark the other's periods that are a few late rows, which came with a whole period."""
         few = A_FEW * np.minimum(self.rows_at(other.starts), other.rows.max(initial=0))

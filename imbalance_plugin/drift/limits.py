@@ -69,7 +69,11 @@ class ControlLimits:
         latest = _filled(adjusted)[:, -1]
         allowed = self._allowed(rows[-1], np.full(len(latest), rows[-1]))
         gaps = latest - self._levels[:, -1]
-        self.has_changed = accepts_latest & ((gaps < -allowed[0] / 2) | (gaps > allowed[1] / 2))
+        is_odd = (gaps < -allowed[0] / 2) | (gaps > allowed[1] / 2)
+        away = latest[:, None] - self._levels
+        is_outside = ((away < -allowed[0][:, None]) | (away > allowed[1][:, None])).all(axis=1)
+        follows = np.array([each.follows_odd_periods for each in statistics])
+        self.has_changed = accepts_latest & is_odd & (follows | is_outside)
         self.knows_latest = np.isfinite(scaled[:, -1])
         self._latest = np.where(self.has_changed, latest, self._levels[:, -1])
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from imbalance_plugin.drift.series import PeriodSeries
-from imbalance_plugin.drift.statistic import Violation, Wording
+from imbalance_plugin.drift.statistic import Cause, Violation, Wording
 from imbalance_plugin.drift.statistics.levels import Level
 from imbalance_plugin.errors import counted
 
@@ -46,6 +46,8 @@ class Messages:
         sentences = [self.sentence(first)]
         if first in gone and len(gone) > 1:
             sentences.append(f"{counted(len(gone) - 1, 'other value')} did not come either.")
+        elif gone and first.cause == Cause.NEW_VALUES:  # The new value may be its new name.
+            sentences.append(f"Also, {gone[0].statistic.clause(gone[0], self.wording)}.")
         if others := {each.at for each in violations} - {first.at}:
             sentences.append(f"It is unusual in {counted(len(others), 'more period')} too.")
         return " ".join(sentences)

@@ -16,6 +16,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.drift.series import PeriodSeries
 from imbalance_plugin.drift.statistic import (
+    NEARLY,
     PARTS,
     Cause,
     Limit,
@@ -75,6 +76,13 @@ class RowShare(Statistic):
     def diagnose(self, violation: Violation, periods: PeriodSeries, history: PeriodSeries) -> Cause:
         is_new = violation.is_high and violation.limit.usual < violation.figure / 4
         return Cause.DAMAGED_ROWS if self.is_defect and is_new else self.cause
+
+    def may_follow_from_lost_rows(
+        self, violation: Violation, kept: float, periods: PeriodSeries, history: PeriodSeries
+    ) -> bool:
+        """The share has risen, but there are no more such rows than a whole period may have."""
+        most = violation.limit.most_seen * (1 + NEARLY)
+        return violation.is_high and violation.figure * kept <= most
 
     def breaks_constraint(
         self, history: PeriodSeries, figure: float, rows: float, design_effect: float

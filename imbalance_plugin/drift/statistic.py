@@ -29,6 +29,9 @@ KINDS: dict[str, type[Statistic]] = {}
 PARTS = 10_000
 """Any figure but an amount is saved as a whole number of these parts of 1."""
 
+NEARLY = 0.2
+"""Two figures within this part of each other are taken to have one cause."""
+
 
 class Cause(IntEnum):
     """What a violation points to. An earlier cause can explain a later one, and is told first."""
@@ -147,6 +150,9 @@ class Statistic:
     tolerance, margin
         Its limits lie ``tolerance`` times as far out as the large past deviations do, but no more
         than ``margin`` beyond them.
+    follows_odd_periods
+        Whether the latest period is an accepted change once it lies half way to a limit, since the
+        next such period may well cross it. Otherwise it must lie outside the limits.
     deviation
         The standard deviation of one row on that scale, which gives the sampling error.
     fewest_rows
@@ -172,6 +178,7 @@ class Statistic:
     floor: ClassVar[float] = 0
     tolerance: ClassVar[float] = 4.5  # Tuned on three of the tables of benchmarks/gate.py.
     margin: ClassVar[float] = math.inf
+    follows_odd_periods: ClassVar[bool] = True
     deviation: ClassVar[float] = 1
     fewest_rows: ClassVar[int] = 5
     side: ClassVar[Literal["both", "above", "below"]] = "both"
@@ -266,6 +273,12 @@ class Statistic:
     ) -> Cause | None:
         """Return what the violation points to, or None if the period's other figures excuse it."""
         return self.cause
+
+    def may_follow_from_lost_rows(
+        self, violation: Violation, kept: float, periods: PeriodSeries, history: PeriodSeries
+    ) -> bool:
+        """Return whether the part ``kept`` of a usual period's rows could have such a figure."""
+        return False
 
     def effect(self, violation: Violation, history: PeriodSeries) -> float:
         """Return the change in standard deviations, to compare with the user's ``floors``."""

@@ -12,6 +12,7 @@ import polars as pl
 
 import imbalance_plugin.drift.statistics  # noqa: F401 (It registers the statistics.)
 from imbalance_plugin.arrays import Ints, Mask
+from imbalance_plugin.drift.causes import with_lost_rows_blamed
 from imbalance_plugin.drift.expressions import Extreme
 from imbalance_plugin.drift.limits import ControlLimits
 from imbalance_plugin.drift.measure import Measurements
@@ -93,7 +94,8 @@ def find_violations(
             if is_fault and (cause := each.diagnose(found, current, history)):
                 yield replace(found, cause=cause)
 
-    return [found for at in range(len(spans)) for found in of_period(at)]
+    violations = [found for at in range(len(spans)) for found in of_period(at)]
+    return with_lost_rows_blamed(violations, current, history)
 
 
 def _lags_behind_a_change(limits: ControlLimits) -> Mask:

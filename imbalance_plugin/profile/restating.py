@@ -9,8 +9,9 @@ import numpy as np
 
 from imbalance_plugin.columns.periods import Moment
 from imbalance_plugin.drift.history import History
+from imbalance_plugin.drift.statistic import Statistic
 from imbalance_plugin.drift.statistics.missing import Nulls
-from imbalance_plugin.drift.statistics.relations import Pair
+from imbalance_plugin.drift.statistics.relations import ClassMean, Pair
 from imbalance_plugin.errors import ImbalanceError
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.frequent_items import FrequentItems
@@ -34,6 +35,7 @@ def updated(summary: Summary, other: Summary) -> Summary:
     """Let the other's periods replace those that are held. Pool only its rows of new periods."""
     for each in (summary, other):
         _history(each, "update")
+    unknown_target = None if summary.target in other.outlines else summary.target
     summary, other = aligned(_with_target_of(summary, other), _with_target_of(other, summary))
     history, incoming = _history(summary, "update"), _history(other, "update")
     if not history.rows_at(incoming.starts).any():
@@ -44,9 +46,15 @@ def updated(summary: Summary, other: Summary) -> Summary:
 
     summary = _with_late_labels(summary, other, incoming)
     new_part = _thinned(other, round(incoming.rows[held == 0].sum()), summary.relations)
+    # A rerun that lacks the labels says nothing of them, so those that have come stay.
+    incoming = incoming.replacing(history, lambda key: _rests_on(key, unknown_target))
     kept = replace(summary, history=history.without(incoming.starts))
     both = kept + replace(new_part, history=incoming)
     return replace(both, restated_rows=rows - both.rows)
+
+
+def _rests_on(statistic: Statistic, target: str | None) -> bool:
+    return target is not None and (target in statistic.columns or isinstance(statistic, ClassMean))
 
 
 def _history(summary: Summary, method: str) -> History:

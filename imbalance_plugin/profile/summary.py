@@ -441,11 +441,12 @@ def _require_alike(first: Summary, second: Summary) -> None:
                 "cannot be added. Make both with the same options."
             )
     one, other = clocks
-    if one and other and one.zone != other.zone:
+    if one and other and second.history and not one.agrees_with(other, second.history.starts):
         raise ImbalanceError(
-            f"Column {one.time!r} has the time zone {one.zone!r} in one profile and {other.zone!r} "
-            "in the other, so their periods differ. Give it one zone with dt.convert_time_zone "
-            "before you make the profiles."
+            f"Column {one.time!r} has the time zone {one.zone!r} in the first profile and "
+            f"{other.zone!r} in the second, so their periods begin at different moments. Make the "
+            f"second from rows that went through dt.convert_time_zone({one.zone or 'UTC'!r}), or "
+            "make a new baseline in the new zone."
         )
 
 

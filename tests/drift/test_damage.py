@@ -210,3 +210,20 @@ def test_weights_do_not_count_against_the_unweighted_profile_of_a_model():
     trained_on = for_a_model(weighted(0).imbalance.profile("y", weight=False))
     for rows in (weighted(1), weighted(1).drop("sample_weight")):
         assert verdict(rows, reloaded(trained_on)) == []
+
+
+@pytest.mark.parametrize("hours", [3, 12])
+def test_a_file_that_is_cut_short_is_not_blamed_on_its_column_of_hours(hours):
+    def hourly(number):
+        rows = day(number, 240)
+        return rows.with_columns(hour=row * 24 // rows.height)
+
+    past, cut = baseline_of(hourly, range(21)), hourly(21).filter(pl.col("hour") < hours)
+    assert verdict(cut, past) == [("row_count", None)]
+    assert first_finding(cut.with_columns(amount * 100), past).column == "amount"
+
+
+def test_a_renamed_value_is_told_with_the_one_that_is_gone():
+    finding = first_finding(day(DAYS).with_columns(source.replace("app", "mobile")))
+    assert "has a new or rare value" in finding.message
+    assert "is 'app' in no row" in finding.message

@@ -17,6 +17,7 @@ from tests.drift.orders import (
     baseline_of,
     date_of,
     day,
+    profile,
     row,
     source,
     verdict,
@@ -146,3 +147,18 @@ def test_the_gate_is_as_sharp_in_december_as_in_february():
     assert months[2].stopped >= 0.9
     assert months[12].stopped >= months[2].stopped - 0.03  # One of December's 36 breakages.
     assert sum(each.false_alarms for each in months.values()) <= 1
+
+
+def test_a_quiet_day_that_passed_does_not_let_a_shorter_one_pass():
+    low = baseline().limits().filter(statistic="rows")["low"].item()
+    quiet = day(DAYS).sample(round(1.02 * low), seed=0)
+    assert verdict(quiet) == []
+    short = day(DAYS + 1).sample(round(0.9 * low), seed=0)
+    assert verdict(short, baseline().update(profile(quiet))) == [("row_count", None)]
+
+
+def test_a_holiday_lets_short_days_pass_only_while_it_is_the_latest():
+    holiday, short = (day(number).gather_every(2) for number in (DAYS, DAYS + 2))
+    accepted = baseline().update(profile(holiday))
+    assert verdict(short, accepted) == []
+    assert verdict(short, accepted.update(profile(day(DAYS + 1)))) == [("row_count", None)]

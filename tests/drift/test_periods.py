@@ -259,3 +259,35 @@ def test_a_few_rows_are_late_before_a_whole_period_and_too_few_after_it():
     assert verdict(pl.concat([TONIGHT.gather_every(40), day(DAYS + 1)])) == []
     rows = pl.concat([TONIGHT, day(DAYS + 1).gather_every(40)])
     assert verdict(rows) == [("row_count", None)]
+
+
+def test_a_rerun_without_the_labels_keeps_those_that_have_come():
+    retried = reloaded(baseline().update(profile(day(55).drop("y"), None)))
+    before, after = (
+        {
+            key: each[55]
+            for key, each in summary_of(side).history.series.items()
+            if key.column == "y"
+        }
+        for side in (baseline(), retried)
+    )
+    assert len(after) >= 3
+    assert after == before
+    again = retried.update(profile(day(55)))
+    assert summary_of(again).counts_of("y") == summary_of(baseline()).counts_of("y")
+
+
+def test_a_delivery_that_was_replaced_is_still_known_under_a_new_date():
+    corrected = reloaded(baseline().update(profile(day(55)[3:])))
+    for rows in (day(55), day(55)[3:]):
+        assert verdict(rows.with_columns(at + timedelta(1)), corrected) == [STALE]
+    assert verdict(day(55), corrected, period=date_of(55)) == []
+
+
+def test_another_zone_joins_a_baseline_only_if_its_periods_begin_at_the_same_moments():
+    in_utc = TONIGHT.with_columns(at.dt.replace_time_zone("UTC"))
+    assert verdict(in_utc) == []
+    assert baseline().update(profile(in_utc)) == baseline().update(profile(TONIGHT))
+    in_tokyo = in_utc.with_columns(at.dt.convert_time_zone("Asia/Tokyo"))
+    with pytest.raises(imb.ImbalanceError, match=r"convert_time_zone\('UTC'\)"):
+        baseline().update(profile(in_tokyo))

@@ -195,3 +195,15 @@ def test_the_advice_for_a_real_change_lets_every_row_pass(method):
     accepted = baseline().update(rows.imbalance.profile("y", time="at"))
     result = run("y", reference=accepted, period=rows["at"][0])
     assert_frame_equal(result if method == "check" else result[0], rows)
+
+
+def test_a_value_that_is_too_rare_to_be_saved_is_not_set_aside_as_new():
+    def night(number, rows=1):
+        is_rare = (row < rows) & (number in (20, 40, DAYS))
+        return day(number, 200).with_columns(where(is_rare, "source", "phone"))
+
+    past = baseline_of(night)
+    assert "phone" not in past.to_json()
+    assert parts(night(DAYS), reference=past)[1].is_empty()
+    with pytest.raises(imb.CheckError, match="new or rare value in 60 rows"):
+        parts(night(DAYS, 60), reference=past)

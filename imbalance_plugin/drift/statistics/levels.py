@@ -112,6 +112,8 @@ class Level(RowShare, RowStatistic):
     def advice(self, violation: Violation) -> str:
         if violation.figure:
             return self.remedy
+        if isinstance(self.detail, bool):
+            return "Look at how the column is computed, and for a filter that dropped those rows."
         return (
             "Look for a feed that did not arrive, a filter that dropped it, or a new name for it."
         )
@@ -152,7 +154,12 @@ class NewValues(RowShare, RowStatistic):
         return False
 
     def is_constraint(self, history: PeriodSeries) -> bool:
-        """Text is a closed set if it has had no new value. A count may always grow."""
+        """Text is a closed set if it has had no new value. A count may always grow.
+
+        If the history has values that are too rare to name, a new one cannot be told from them.
+        """
+        if (self.read(history) > 0).any():
+            return False
         levels = history.levels.get(str(self.column), [])
         is_text = bool(levels) and isinstance(levels[0], str)
         return is_text and len(levels) <= MANY_LEVELS and self.has_been_zero(history)

@@ -302,6 +302,13 @@ class GeometricMean(_Shape, Amount):
                 return Cause.DRIFT if is_large else None
         return Cause.WHOLE_COLUMN if is_large else Cause.DRIFT
 
+    def may_follow_from_lost_rows(
+        self, violation: Violation, kept: float, periods: PeriodSeries, history: PeriodSeries
+    ) -> bool:
+        """The rows that are left have ordinary values, as the hours of a file cut at noon do."""
+        low, high = (history.typical(self.sibling(Quantile, share)) for share in (0.05, 0.95))
+        return bool(low <= periods.figures(self.sibling(Quantile, 0.5))[violation.at] <= high)
+
     def name(self, wording: Wording) -> str:
         return f"the geometric mean of {self.field_name}"
 

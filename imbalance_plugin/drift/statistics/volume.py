@@ -27,6 +27,7 @@ class RowCount(Statistic):
         2.5,
         0.6,
     )  # Volume is the first sign of a lost file, so it is watched closely.
+    follows_odd_periods = False  # A quiet day that passed must not let a shorter file pass next.
     deviation = 0  # The past periods show the sampling error, and a fixed panel has none.
     fewest_rows = 0
 
