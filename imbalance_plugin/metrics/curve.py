@@ -61,7 +61,9 @@ def rarer_class(codes: Ints, weights: Floats | None) -> int:
 
     Weights that about balance the classes do not count. Of equal classes, it is the second.
     """
-    rows, totals = np.bincount(codes, minlength=2), np.bincount(codes, weights, minlength=2)
+    classes = codes == 0, codes == 1
+    rows = [np.count_nonzero(each) for each in classes]
+    totals = rows if weights is None else [weights[each].sum() for each in classes]
     fewer = int(rows[1] <= rows[0])
     return 1 - fewer if totals[1 - fewer] < (1 - _BALANCED) * totals[fewer] else fewer
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -325,7 +325,7 @@ def with_batch(
         counts = np.bincount((values - least).astype(np.intp), weights).astype(float)
         distinct, counts, seen = least + np.flatnonzero(counts), counts[counts > 0], len(values)
     elif weights is None and (step := _step(so_far, len(values))) > 1:
-        sample = _one_of_every(step, values)
+        sample = values.take(_one_of_every(step, len(values)))
         distinct, counts = _counted(np.append(sample, [least, most]), None)
         counts, seen = counts * (len(values) / counts.sum()), len(sample)
     else:
@@ -348,10 +348,11 @@ def _step(so_far: QuantileSketch | None, rows: int) -> int:
     return min(int(so_far.count // _ROWS_A_STEP), _LONGEST_STEP, rows // _FEWEST_SAMPLED)
 
 
-def _one_of_every(step: int, values: Floats) -> Floats:
-    """Draw one value from each run of ``step``. A fixed stride could fall in with a pattern."""
-    starts = np.arange(0, len(values) - step + 1, step)
-    return np.take(values, starts + np.random.default_rng(0).integers(step, size=len(starts)))
+@lru_cache(maxsize=4)  # The columns of a batch mostly ask for the same places.
+def _one_of_every(step: int, rows: int) -> Ints:
+    """Draw one place from each run of ``step``. A fixed stride could fall in with a pattern."""
+    starts = np.arange(0, rows - step + 1, step)
+    return starts + np.random.default_rng(0).integers(step, size=len(starts))
 
 
 def _counted(values: Floats, weights: Floats | None) -> tuple[Floats, Floats]:

@@ -64,7 +64,7 @@ class Runs:
         """Add up counts by bin, along the last axis, into counts by condition."""
         below = np.zeros((*by_bin.shape[:-1], by_bin.shape[-1] + 1))
         np.cumsum(by_bin, axis=-1, out=below[..., 1:])
-        return below[..., self.stops] - below[..., self.starts]
+        return below.take(self.stops, axis=-1) - below.take(self.starts, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)

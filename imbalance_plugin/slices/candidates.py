@@ -119,7 +119,7 @@ class SliceScan:
         """Return the marked rows in each bin, and below them the unmarked ones."""
         weights, marked = self._marker.relative_weights, self._marked
         rows = np.bincount(codes, weights, bins)
-        hits = np.bincount(codes[marked], None if weights is None else weights[marked], bins)
+        hits = np.bincount(codes.take(marked), None if weights is None else weights[marked], bins)
         return np.array([hits, np.maximum(rows - hits, 0)], float)
 
     def _has_fit_size(self, inside: Floats, signs: Array, *, may_be_most: bool = False) -> Mask:
@@ -189,9 +189,15 @@ class SliceScan:
         rows, others = np.nonzero(overall >= _PROMISING)
         if not len(rows):
             return
-        scores, signs = self._pair_scores(
-            inside[:, rows, others], a.alone[:, rows], b.alone[:, others]
+        counts = (
+            inside.reshape(2, -1).take(rows * len(b.runs) + others, axis=1),
+            a.alone.take(rows, axis=1),
+            b.alone.take(others, axis=1),
         )
+        signs = self._pair_directions(*counts)
+        kept = np.flatnonzero(signs)  # The scores take longer, and only these can use theirs.
+        rows, others, signs = rows[kept], others[kept], signs[kept]
+        scores = self._pair_scores(*(each.take(kept, axis=1) for each in counts))
         net = scores - a.fine.costs[rows] - b.fine.costs[others]
         for direction in self._wanted:
             is_open = (signs == direction) & (scores >= _PROMISING)
@@ -205,17 +211,21 @@ class SliceScan:
                 # One that shared bins with this would be improved into the same slice.
                 is_open &= a.fine.apart_from(row)[rows] & b.fine.apart_from(other)[others]
 
-    def _pair_scores(self, inside: Floats, first: Floats, second: Floats) -> tuple[Floats, Array]:
+    def _pair_scores(self, inside: Floats, first: Floats, second: Floats) -> Floats:
         """Score pairs by how they differ from the rest of the table, and of each of their parts.
 
-        The harmonic mean of the three statistics is high only if all are. The direction is 0
-        unless all three agree on it.
+        The harmonic mean of the three statistics is high only if all are.
         """
         wholes = self._totals, first, second
-        signs = sum(directions(*inside, *whole) for whole in wholes)
         inverses = sum(1 / (g_statistic(*inside, *whole) + 1e-9) for whole in wholes)
+        return np.asarray(len(wholes) / inverses)
+
+    def _pair_directions(self, inside: Floats, first: Floats, second: Floats) -> Array:
+        """Return the direction in which pairs differ in all three ways, or else 0."""
+        wholes = self._totals, first, second
+        signs = sum(directions(*inside, *whole) for whole in wholes)
         signs = np.sign(signs) * (np.abs(signs) == len(wholes))
-        return np.asarray(len(wholes) / inverses), signs * self._has_fit_size(inside, signs)
+        return np.asarray(signs * self._has_fit_size(inside, signs))
 
     def _improved(self, seed: SliceCandidate) -> SliceCandidate:
         """Hold one condition, move an end of the other to where it is best, and swap."""
@@ -227,10 +237,8 @@ class SliceScan:
         for _ in range(2 * _TURNS):
             runs = free.column.runs.near(free.start, free.stop, free.column.ordinary_bins)
             by_bin = cells[:, held.start : held.stop].sum(axis=1)
-            inside = runs.totals(by_bin)
-            scores, signs = self._pair_scores(
-                inside, by_bin.sum(axis=1), runs.totals(cells.sum(axis=1))
-            )
+            counts = runs.totals(by_bin), by_bin.sum(axis=1), runs.totals(cells.sum(axis=1))
+            scores, signs = self._pair_scores(*counts), self._pair_directions(*counts)
             best = np.where(signs == seed.direction, scores - 2 * runs.costs, -np.inf).argmax()
             before, free = free, Part.of(free.column, runs, int(best))
             unmoved = unmoved + 1 if free == before else 0

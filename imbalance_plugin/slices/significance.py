@@ -166,5 +166,5 @@ def critical_deviate(log_p: float) -> float:
     return float(-special.ndtri_exp(log_p - math.log(2)))
 
 
-def _x_log_x(counts: Any) -> Array:
-    return np.asarray(counts * np.log(np.maximum(counts, _TINY)))
+def _x_log_x(counts: Any) -> Any:
+    return counts * np.log(np.maximum(counts, _TINY))

@@ -7,6 +7,7 @@ total weight, both in the cuts and in the score, so a rare class counts as much 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -20,13 +21,14 @@ from imbalance_plugin.columns.dtypes import is_category, is_measurable
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.phrases import percent
 from imbalance_plugin.plugin_api.check import Check, Finding
-from imbalance_plugin.plugin_api.subject import Subject
+from imbalance_plugin.plugin_api.subject import ClassSample, Subject
 from imbalance_plugin.related.samples import dense_ranks
 from imbalance_plugin.settings import INNER_FOLDS
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import name_code, series
+from imbalance_plugin.threads import parallel_map
 
 # A bin that straddles the border of two classes then costs at most 3% of one class's recall.
 _BINS_PER_CLASS = 32
@@ -160,12 +162,16 @@ def predictors(subject: Subject, columns: Sequence[str], floor: float) -> Iterat
         subject.skip(f"It needs two classes with {INNER_FOLDS} independent rows each.")
         return
     folds = _Folds.of(subject, independent, usable)
-    found = [each for name in columns if (each := folds.score(subject, name)).skill >= floor]
+    scored = parallel_map(functools.partial(folds.score, sample, subject.identifiers), columns)
+    found = [each for each in scored if each.skill >= floor]
     subject.tested([each.p_value for each in found] + [1] * (len(columns) - len(found)))
     if found and len(independent) < sample.rows.height:
         shuffled = random_stream("shuffle", subject.options.seed).permutation(sample.rows.height)
         folds = _Folds.of(subject, shuffled, usable)
-        found = [replace(folds.score(subject, each.column), independent=each) for each in found]
+        found = [
+            replace(folds.score(sample, subject.identifiers, each.column), independent=each)
+            for each in found
+        ]
     yield from sorted((each for each in found if each.skill >= floor), key=lambda p: -p.skill)
 
 
@@ -206,9 +212,9 @@ class _Folds:
         keep = np.isin(classes, usable) & (rank < most)
         return cls(shuffled[keep], np.searchsorted(usable, classes[keep]), rank[keep] % INNER_FOLDS)
 
-    def score(self, subject: Subject, name: str) -> Prediction:
-        values = series(subject.sample().rows, name).gather(self.positions)
-        guesses = _out_of_fold(values, name in subject.identifiers, self.classes, self.folds)
+    def score(self, sample: ClassSample, identifiers: Sequence[str], name: str) -> Prediction:
+        values = series(sample.rows, name).gather(self.positions)
+        guesses = _out_of_fold(values, name in identifiers, self.classes, self.folds)
         sizes = np.bincount(self.classes)
         hits = np.bincount(self.classes[guesses == self.classes], minlength=len(sizes))
         return Prediction(name, hits, np.bincount(guesses, minlength=len(sizes)), sizes)

@@ -247,11 +247,11 @@ class _Shape(SampleStatistic):
     @staticmethod
     def measure(statistics: Sequence[Any], sample: PeriodSample, periods: range) -> Measured:
         names = list(dict.fromkeys(each.column for each in statistics))
-        lines = np.array([sample.places[name] for name in names])[:, None]
+        lines = np.array([sample.places[name] for name in names], np.intp)
         kinds = {(type(each), each.detail): each for each in statistics}
         found: dict[Any, list[Any]] = {key: [] for key in kinds}
         for period in periods:
-            values = sample.values[lines, sample.fair(period)]
+            values = sample.values.take(np.sort(sample.fair(period)), axis=1)[lines]
             ordered = np.sort(values if values.size else np.full((len(names), 1), np.nan))
             known = np.count_nonzero(ordered == ordered, axis=1)
             for key, each in kinds.items():
