@@ -176,8 +176,7 @@ def check_classes(
     if use == "rebalance" and (found := placeholder_labels(sizes, labels.dtype)):
         caller.refuse("placeholder_labels", " ".join(about_placeholders(target, found)), warn)
     if alike := variants(sizes, labels.dtype):
-        commonest_first = [sorted(each, key=lambda label: -sizes[label]) for each in alike]
-        message = _about_variants(target, commonest_first)
+        message = _about_variants(target, alike, sizes)
         if use == "count":
             (warn or caller.warn)("label_variants", message)
         else:
@@ -239,9 +238,11 @@ def about_placeholders(target: str, found: Mapping[Any, int]) -> tuple[str, str]
     )
 
 
-def warn_of_variants(target: str, labels: pl.Series, warn: Warn) -> None:
+def warn_of_variants(target: str, labels: pl.Series, counts: pl.Series, warn: Warn) -> None:
+    """Warn of variants, and suggest the commonest spelling, given the rows of each label."""
     if labels.dtype in _FREE_TEXT and (alike := variants(labels.unique().sort(), labels.dtype)):
-        warn("label_variants", _about_variants(target, alike))
+        sizes = dict(zip(*_rows_of_each_label(labels, counts), strict=True))
+        warn("label_variants", _about_variants(target, alike, sizes))
 
 
 def variants(labels: Iterable[object], dtype: pl.DataType) -> list[list[str]]:
@@ -268,9 +269,9 @@ def _plain_spelling(label: str) -> str:
     return text.casefold() if len(text) > 1 else text  # "a" and "A" may be two classes.
 
 
-def _about_variants(target: str, found: list[list[str]]) -> str:
-    shown = found[:MOST_LISTED]
-    more = f"; and {len(found) - len(shown):,} more sets" if found != shown else ""
+def _about_variants(target: str, found: list[list[str]], sizes: Mapping[Any, int]) -> str:
+    shown = [sorted(each, key=lambda label: -sizes[label]) for each in found[:MOST_LISTED]]
+    more = f"; and {len(found) - len(shown):,} more sets" if len(found) > len(shown) else ""
     return (
         f"Column {target!r} has labels that differ only in case, spacing or punctuation, and each "
         f"counts as its own class: {'; '.join(listed(alike) for alike in shown)}{more}. If they "

@@ -219,11 +219,14 @@ def about_sample(sizes: Mapping[Any, int], sampled: Mapping[Any, int], whole_gro
     )
 
 
-def about_left_out(columns: Sequence[str]) -> str:
-    return (
-        f"Not used as features: {listed(columns, most=30)}. df.imbalance.features() says why, and "
-        "features= chooses the columns."
-    )
+def about_left_out(columns: Sequence[str], group: str | None) -> str:
+    said = [f"{group!r} is not a feature, because it groups the folds."] * (group in columns)
+    if others := [name for name in columns if name != group]:
+        said.append(
+            f"Not used as features: {listed(others, most=30)}. df.imbalance.features() says why, "
+            "and features= chooses the columns."
+        )
+    return " ".join(said)
 
 
 def about_leaks(leaks: Sequence[Finding], used: Collection[str]) -> str:

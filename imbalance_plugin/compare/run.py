@@ -153,7 +153,7 @@ def compare(
         targets, sizes, numbers = targets[drawn], sampled, numbers[drawn]
     left_out = [name for name in columns.inferred.columns if name not in (*read, *set_aside)]
     if features is None and left_out:
-        notes.append(about_left_out(left_out))
+        notes.append(about_left_out(left_out, _entity(found)))
     if time is not None and 2 < (periods := _count_times(tried.frame, time)) <= k:
         k = periods - 1
         notes.append(f"Column {time!r} has {periods} different times, which give {k} folds.")

@@ -148,7 +148,7 @@ class ClassCounter:
             first = largest_first(added.lazy(), self.groups).collect()
         if self.weight is not None:
             first = weighted_sums.checked(first, self.weight)
-        labels.warn_of_variants(self.target, first["label"], self.caller.warn)
+        labels.warn_of_variants(self.target, first["label"], first["count"], self.caller.warn)
         return counter._with_limits(first.lazy())
 
     def _collected_counts(self, piece: AnyFrame) -> pl.DataFrame:

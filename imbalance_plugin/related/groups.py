@@ -66,10 +66,10 @@ class RelatedGroups:
                 )
         kept = [f"each {grouping.noun}"] if grouping else []
         kept += ["each set of equal rows"] if self.duplicates else []
-        said = [
-            self.described(),
-            f"So {' and '.join(kept)} stay{'s' * (len(kept) == 1)} on one side.",
-        ]
+        stay = f"{' and '.join(kept)} stay{'s' * (len(kept) == 1)}"
+        if grouping and grouping.kind == "near duplicates" and self.duplicates:
+            stay = "equal and nearly equal rows stay"
+        said = [self.described(), f"So {stay} on one side."]
         if grouping and grouping.others:
             others = listed(dict.fromkeys(each.column for each in grouping.others), most=3)
             said.append(f"Rows that are related by {others} agree too, but may be on both sides.")

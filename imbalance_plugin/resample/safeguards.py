@@ -131,8 +131,11 @@ def _steep_growth_in_group(group: Group, sizes: Sequence[int]) -> str:
 
 def _heavy_loss(group: Group, sizes: Sequence[int]) -> str:
     smallest = group.counts.index(min(group.counts))
+    spread = f"in classes of {listed(sizes)}"
+    if len(set(sizes)) == 1:
+        spread = f"{sizes[0]:,} in each of {len(sizes):,} classes"
     return (
-        f"Only {sum(sizes):,} of {counted(sum(group.counts))} remain, in classes of "
-        f"{listed(sizes)}, because {group.name(smallest)} had {group.counts[smallest]:,}. Grow the "
+        f"Only {sum(sizes):,} of {counted(sum(group.counts))} remain, {spread}, because "
+        f"{group.name(smallest)} had {group.counts[smallest]:,}. Grow the "
         "small classes instead, leave that class out, or ask to keep more rows."
     )

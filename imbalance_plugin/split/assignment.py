@@ -130,8 +130,10 @@ def _warn(
 ) -> None:
     """``trained`` counts each stratum in the training part of each fold that goes by time."""
     for name, key in zip(classes.targets, classes.strata.keys, strict=True):
-        found = pl.Series(classes.members[2]) if classes.is_multilabel else key
-        labels.warn_of_variants(name, found, request.caller.warn)
+        found, counts = key, classes.strata.counts
+        if classes.is_multilabel:
+            found, counts = pl.Series(classes.members[2]), classes.by_class(counts[:, None])[:, 0]
+        labels.warn_of_variants(name, found, pl.Series(counts), request.caller.warn)
     messages = [
         ("class_missing_from_part", _missing_classes(request, classes, placed, trained)),
         ("size_moved", _moved_size(request, classes.rows, placed.sum(axis=0).tolist())),
@@ -167,7 +169,10 @@ def _missing_classes(
     elif request.stable:
         remedy = "stable=True ignores the labels. Leave it out to stratify."
     elif request.group:
-        remedy = "Too few groups hold such a class. Use fewer parts, or collect more groups."
+        remedy = (
+            "Such a class lies in too few groups. Merge it with others, collect more groups, or "
+            "pass group=False if the same groups will recur."
+        )
     else:
         merge = "use fewer bins" if classes.bins else "merge the small classes with lump()"
         remedy = f"Collect more rows, ask for fewer or larger parts, or {merge}."
@@ -196,7 +201,8 @@ def _moved_size(request: SplitRequest, rows: int, found: list[int]) -> str | Non
         if request.gap is not None:
             moved[:-1] = [False] * (len(sizes) - 1)
         whole = "each group" if request.time is None else "each timestamp"
-        cause = f"so that {whole} stays whole. Finer ones would come closer."
+        finer = "Smaller groups" if request.time is None else "Finer timestamps"
+        cause = f"so that {whole} stays whole. {finer} would come closer."
     else:
         moved = [
             size != goal and (len(sizes) == 2 or abs(size - rows * share) >= 1)

@@ -193,6 +193,8 @@ def test_overlap_follows_the_gap_and_survives_infinity():
     assert found(far, "minority_overlap")[0].evidence["safe"] > 0.97
     assert found(blobs(900, 100, gap=0), "minority_overlap")[0].evidence["safe"] < 0.03
     assert not found(blobs(100, 100), "minority_overlap")
+    judged = found(blobs(300, 30, 2, gap=8), "minority_overlap")
+    assert [each.evidence["label"] for each in judged] == [1]
 
 
 def test_no_dtype_or_name_crashes_a_check(frame):

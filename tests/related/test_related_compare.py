@@ -30,7 +30,7 @@ def test_the_number_of_an_entity_is_no_feature():
     with warned("related_rows"):
         result = compared(rows, "logistic_regression")
     assert result.table["roc_auc"][0] < 0.65
-    assert "Not used as features: 'subject'" in str(result)
+    assert "'subject' is not a feature, because it groups the folds" in str(result)
     with warned("related_rows"):
         named = compared(rows, "logistic_regression", kinds={"subject": "whole"})
     assert named.table["roc_auc"][0] > 0.95

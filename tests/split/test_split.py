@@ -43,6 +43,14 @@ def test_null_is_a_stratum(frame):
     assert (test.height, test["y"].null_count()) == (14, 4)
 
 
+def test_counts_and_splits_suggest_the_commonest_spelling():
+    table = pl.DataFrame({"y": ["Audi"] * 40 + ["SUZUKI"] * 10 + ["Suzuki"] * 30})
+    for method in (table.imbalance.split, table.imbalance.distribution):
+        with warned("label_variants") as messages:
+            method("y")
+        assert "replace({'SUZUKI': 'Suzuki'})" in messages["label_variants"]
+
+
 def test_label_variants_warn(frame):
     with warned("label_variants"):
         collect(frame(pl.DataFrame({"y": ["no", "No "] * 10})).imbalance.split("y")[0])

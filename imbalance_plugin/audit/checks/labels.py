@@ -25,7 +25,7 @@ from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import ALPHA
-from imbalance_plugin.table.names import known_values, name_code
+from imbalance_plugin.table.names import column_code, known_values, name_code
 
 _MISSING_CLASS_REMEDY = "Look for a filter or join that dropped it, or a label that was renamed."
 
@@ -359,9 +359,12 @@ class TooFewMinority(Check):
             if size < FEW_ROWS
         )
         limits: list[tuple[Severity, int, int, str]] = [
-            ("error", 0, required, f"min_count={required}"),
-            ("info" if is_foreseen else "warning", required, FEW_ROWS, str(FEW_ROWS)),
+            ("error", 0, required, f"min_count={required} {noun}s"),
+            ("info" if is_foreseen else "warning", required, FEW_ROWS, f"{FEW_ROWS} {noun}s"),
         ]
+        merge = ""
+        if len(sizes) > 2:
+            merge = f", or merge small classes: {column_code(subject.target)}.imbalance.lump(20)"
         for severity, low, high, limit in limits:
             small = {label: n for label, n in reversed(sizes.items()) if low <= n < high}
             if small:
@@ -369,10 +372,10 @@ class TooFewMinority(Check):
                 yield Finding(
                     severity=severity,
                     column=subject.target,
-                    message=f"{counted(len(small), 'class')} {have} fewer {noun}s than {limit}: "
+                    message=f"{counted(len(small), 'class')} {have} fewer than {limit}: "
                     f"{class_sizes(small, noun=noun)}. Any score for so few {noun}s is mostly "
                     "noise.",
-                    remedy="Collect more rows, or merge small classes. Resampling adds no "
+                    remedy=f"Collect more rows{merge}. Resampling adds no "
                     f"information. Score on .imbalance.folds({subject.target!r}), not one split.",
                     evidence={"labels": [*small], "counts": [*small.values()], "limit": high},
                 )

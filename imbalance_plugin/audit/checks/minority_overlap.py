@@ -57,6 +57,11 @@ class MinorityOverlap(Check):
         if not features or proportional.sum() <= _NEIGHBORS:
             subject.skip(f"It needs a feature, and more than {_NEIGHBORS} rows.")
             return
+        # So few rows cannot fill a neighborhood, so they look scattered wherever they lie.
+        if tiny := [code for code in small if sizes[code] <= _NEIGHBORS]:
+            subject.note(f"left out the classes with {_NEIGHBORS} rows or fewer")
+            if not (small := small[len(tiny) :]):
+                return
         if len(small) > _MAX_CLASSES:
             subject.note(f"looked at the {_MAX_CLASSES} smallest classes")
             small = small[:_MAX_CLASSES]
