@@ -158,7 +158,7 @@ def _about_small_classes(
     if never_learned:
         said.append(
             f"No fold both trains and tests on {listed(never_learned, most=4)}. Such a class has "
-            "all its rows in one group or period, and it lowers the score."
+            "one row, or all its rows in one group or period, and it lowers the score."
         )
     *_, (_, next_rows), (label, rows) = sizes.items()
     if rows < folds and next_rows < _LUMPED_BELOW:

@@ -152,7 +152,7 @@ class Scoring:
         totals = np.bincount(self._actual, self._weights, len(self._rows.classes))
         shares = totals / (totals.sum() or 1)
         rates = shares if self._positive is None else shares[[self._positive]]
-        tested = max(1, np.count_nonzero(shares))  # The means leave out a class without test rows.
+        tested = int(np.count_nonzero(shares)) or 1  # The means leave out an untested class.
         share = 1 / tested if self._positive is None else rates[0]
         figures = {
             "average_precision": share,

@@ -145,8 +145,10 @@ class ClassScores:
             "that the model never saw, with a score of 0 in every row. If the model knows it, add "
             "its column. If you merged it into another class for training, do that here too."
         )
-        report = caller.warn if add_up and rows <= _MOST_UNSEEN * labelled else caller.refuse
-        report("unmatched_scores", message)
+        if add_up and rows <= _MOST_UNSEEN * labelled:
+            caller.warn("unmatched_scores", message)
+        else:
+            caller.refuse("unmatched_scores", message)
 
     def place(self, labels: pl.Expr) -> pl.Expr:
         """Return which score belongs to each of these labels."""

@@ -11,10 +11,12 @@ grouping that counts is the one whose labels agree most, given what the model sa
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
+from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.related.duplicates import EqualRows, find_duplicates
 from imbalance_plugin.related.grouping import Grouping
@@ -25,6 +27,8 @@ from imbalance_plugin.table.names import known_values, unused_name
 from imbalance_plugin.table.table import FrameTable
 
 _SCORE_BANDS = 10  # Deciles, as in the goodness-of-fit test of Hosmer and Lemeshow.
+# Judgements: a prediction equals the label twice as often as by chance, and in ten more rows.
+_RIGHT_MORE_OFTEN, _FEWEST_RIGHT = 2, 10
 
 
 def find_error_clusters(
@@ -35,13 +39,19 @@ def find_error_clusters(
     is_wrong: pl.Expr,
     scores: pl.Expr,
     but: Collection[str],
+    no_groups: Collection[str],
 ) -> RelatedGroups | None:
-    """Return the related rows among some scored ones. No column in ``but`` can be their group."""
+    """Return the related rows among some scored ones.
+
+    ``but`` has the model's outputs. Neither those nor the columns in ``no_groups`` can be a group.
+    """
     table = FrameTable(frame)
     duplicates = find_duplicates(table, RowLabels.of(table, target))
     if duplicates is not None and _are_tied_scores(frame, target, duplicates, but):
         duplicates = None
-    candidates = [name for name in table.schema if name not in (target, *but)]
+    candidates = [name for name in table.schema if name not in (target, *but, *no_groups)]
+    guesses = _other_predictions(frame, target, candidates)
+    candidates = [name for name in candidates if name not in guesses]
     grouping = None
     if candidates:
         outcome = unused_name("outcome", table.schema)
@@ -56,6 +66,30 @@ def find_error_clusters(
         rivals = (grouping, *grouping.others)
         grouping = max(rivals, key=lambda each: _clustered_variance(table, each, residuals))
     return RelatedGroups(grouping, duplicates) if grouping or duplicates else None
+
+
+def _other_predictions(frame: AnyFrame, target: str, names: Sequence[str]) -> list[str]:
+    """Return the columns that often equal the label, as predictions that the call did not name do.
+
+    Rows with the same prediction agree in their label without being one entity.
+    """
+    schema = frame.collect_schema()
+    is_text = schema[target] in TEXT
+    if not (is_text or schema[target].is_integer()):
+        return []
+    alike = [n for n in names if (schema[n] in TEXT if is_text else schema[n].is_integer())]
+    if not alike:
+        return []
+    dtype = pl.String() if is_text else pl.Int128()
+    label = known_values(schema, target).cast(dtype)
+
+    def is_prediction(name: str) -> pl.Expr:
+        values = known_values(schema, name).cast(dtype, strict=False)
+        by_chance = (values == label.shuffle(seed=0)).sum()
+        return (values == label).sum() > _RIGHT_MORE_OFTEN * by_chance + _FEWEST_RIGHT
+
+    rows = frame.lazy().select(is_prediction(name).alias(str(at)) for at, name in enumerate(alike))
+    return list(itertools.compress(alike, rows.collect().row(0)))
 
 
 def _residuals(schema: pl.Schema, target: str, predicted: pl.Expr, scores: pl.Expr) -> pl.Expr:

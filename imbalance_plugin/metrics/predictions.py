@@ -141,6 +141,10 @@ class Predictions:
         return pl.get_index_type() if self.weight is None else pl.Float64
 
     @property
+    def _is_of_a_comparison(self) -> bool:
+        return self.schema.keys() >= _OF_A_COMPARISON
+
+    @property
     def _named_columns(self) -> list[str]:
         """The model's outputs, the weights, and the columns of ``by``."""
         names = (self.prediction, self.score, self.weight, *self.groups.values())
@@ -224,6 +228,8 @@ class Predictions:
             is_wrong=is_wrong,
             scores=scores,
             but=self._named_columns,
+            # A comparison has searched its own table, and its numbering of the rows is no time.
+            no_groups=_OF_A_COMPARISON if self._is_of_a_comparison else (),
         )
         if found is None:
             return replace(self, group=())
@@ -273,7 +279,7 @@ class Predictions:
             return int(table.select(rows.filter(condition).sum()).item())
 
         # A comparison leaves rows untested by their time, fold or class, whatever their errors.
-        is_by_design = self.schema.keys() >= _OF_A_COMPARISON
+        is_by_design = self._is_of_a_comparison
         for key, source in (("actual", self.target), (alias, name)):
             if key == alias and not is_by_design and (uneven := _uneven_nulls(table, alias, rows)):
                 self.caller.refuse(

@@ -172,6 +172,16 @@ def test_the_rows_that_a_comparison_by_time_never_tests_are_left_out():
     assert found["accuracy"][0] == metrics.accuracy_score(tested["y"], tested["prediction"])
 
 
+def test_neither_predictions_nor_a_comparisons_row_numbers_are_groups(frame):
+    rows = scored(900, shares=[1 / 20] * 20).sort("y")
+    expected = rows.imbalance.metrics("y", score="p", intervals=True, group=False)
+    guessed = rows.with_columns(predicted=pl.col("p").arr.arg_max())
+    numbered = rows.with_row_index("row").with_columns(model=0, remedy=0, fold=0)
+    for each in (guessed, guessed.cast({"y": pl.Int8}), numbered):
+        found = collect(frame(each).imbalance.metrics("y", score="p", intervals=True))
+        assert_frame_equal(found, expected)
+
+
 def test_a_class_that_no_row_has_is_left_out_of_the_means():
     rows = scored(400).filter(pl.col("y") != "dog")
     each = [metrics.roc_auc_score(rows["y"] == n, rows[f"p_{n}"]) for n in LABELS[:3]]
