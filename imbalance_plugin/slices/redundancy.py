@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from imbalance_plugin.arrays import Floats, Ints, Mask
+from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.slices.candidates import Part, SliceCandidate
 from imbalance_plugin.slices.significance import Marker
 
@@ -27,8 +27,8 @@ class _Term:
     """
 
     codes: Ints
-    total: Floats
-    hits: Floats
+    total: Array
+    hits: Array
     effects: Floats
     range: Part | None = None
     direction: int = 1
