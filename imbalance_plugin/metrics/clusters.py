@@ -88,4 +88,5 @@ def effects_on_mean(lines: pl.LazyFrame, keys: Sequence[str]) -> pl.DataFrame:
 
 def totals_by(lines: pl.LazyFrame, keys: Sequence[str], **sums: pl.Expr) -> pl.LazyFrame:
     """Aggregate by key in a fixed order, so that no last digit changes between runs."""
-    return lines.group_by(keys, maintain_order=True).agg(**sums)
+    totals = lines.group_by(keys, maintain_order=True).agg(**sums).collect(engine="in-memory")
+    return totals.rechunk().lazy()  # The chunks vary with the threads, and a later sum with them.

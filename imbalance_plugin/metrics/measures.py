@@ -239,7 +239,7 @@ def _clustered_cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:
     as_predicted = table.select(*keys, label="predicted", fp=total * ~right)
     lines = pl.concat([as_actual, as_predicted], how="diagonal").lazy()
     sums = {name: pl.sum(name) for name in ("tp", "fp", "fn")}
-    return totals_by(lines, [*keys, "label"], **sums).collect(engine="in-memory").lazy()
+    return totals_by(lines, [*keys, "label"], **sums)
 
 
 def _most_of_others(values: pl.Expr) -> pl.Expr:

@@ -229,3 +229,9 @@ def test_9_of_crossing_groups_the_one_that_the_model_has_not_learned_counts(fram
 
     assert_frame_equal(measured(), measured(group="day"))
     assert not measured().equals(measured(group="route_id"))
+
+
+def test_clustered_intervals_are_the_same_to_the_last_digit_on_each_run():
+    rows = customers(300, 4)
+    runs = {figures(rows, group="customer_id", weight="w").row(0) for _ in range(20)}
+    assert len(runs) == 1
