@@ -14,7 +14,9 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.audit.gate import Gate, with_marks_of
 from imbalance_plugin.audit.removal import REASON, main_reasons, with_removal_named
 from imbalance_plugin.audit.row_constraints import Requirement, first_broken, row_constraints
-from imbalance_plugin.errors import ImbalanceError, quoted
+from imbalance_plugin.drift.shares import RowShare
+from imbalance_plugin.drift.statistic import Statistic
+from imbalance_plugin.errors import ImbalanceError, counted, quoted
 from imbalance_plugin.lazy import Frame, by_position, deferred, step_name
 from imbalance_plugin.options import number
 from imbalance_plugin.phrases import percent
@@ -121,16 +123,26 @@ def _too_many(
     )
     totals = counts.filter(pl.col("rows") > 0).group_by("reason").sum()
     reasons = dict(totals.sort("rows", "reason", descending=[True, False]).iter_rows())
+    commonest = int(counts["rows"].to_numpy().argmax())
     return Finding(
         severity="error",
         column=subject.target if about else None,
         message=f"{bad:,} of the {rows:,} {whose} ({percent(bad / rows)}) would be set aside, "
-        f"which is over max_share={max_share:g}. The main reasons are {main_reasons(reasons)}.",
+        f"which is over max_share={max_share:g}. The main reasons are {main_reasons(reasons)}."
+        + _what_is_wrong(constraints[commonest].statistic, counts["rows"][commonest]),
         remedy="Mend the source, since the rows that are left would be a biased sample. To go on "
         "without them even so, raise max_share=.",
         evidence={"count": bad, "rows": rows, "share": bad / rows, "reasons": reasons, **about},
         rows=pl.any_horizontal(each.rows for each in constraints).alias("rows"),
     )
+
+
+def _what_is_wrong(statistic: Statistic | None, rows: int) -> str:
+    """Return a sentence to append, where a reason names only the column."""
+    if statistic is None or statistic.column is None:
+        return ""
+    state = statistic.state if isinstance(statistic, RowShare) else "is far outside its usual range"
+    return f" Column {statistic.field_name} {state} in {counted(rows)}."
 
 
 class _SharedSorting:

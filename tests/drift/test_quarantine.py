@@ -89,6 +89,7 @@ def test_too_many_bad_rows_stop_the_job(frame):
         "too_many_bad_rows",
         pytest.approx(0.1, abs=0.001),
     )
+    assert f"Column 'amount' is negative in {finding.evidence['count']} rows." in finding.message
     assert parts(frame(rows), max_share=0.2)[1].height == rows.filter(finding.rows).height
 
 
