@@ -25,7 +25,7 @@ from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import FrameTable
 from imbalance_plugin.weights.matching import AnyTerm, Match
 from imbalance_plugin.weights.raking import Constraint, Placement, capped, rake, rounded
-from imbalance_plugin.weights.request import Margin
+from imbalance_plugin.weights.request import UNKNOWN, Margin
 
 # Log weights are rounded to a step, so that even a large table has few different ones. The fine
 # step only drops rounding errors. The coarse one changes a weight by at most 0.05%.
@@ -89,7 +89,7 @@ class Raking:
         self._offsets = np.where(labelled, 0, -np.inf)
         for margin, codes in zip(margins, self._codes, strict=True):
             codes[labelled] = margin.codes(levels[margin.column])
-            self._offsets[margin.goals[codes] == 0] = -np.inf
+            self._offsets[(margin.goals[codes] == 0) & (codes != UNKNOWN)] = -np.inf
         kept = strata.counts[np.isfinite(self._offsets)].sum()
         if not kept:
             raise ImbalanceError("Every row is in a level whose share is 0, so no weight is left.")
@@ -171,7 +171,7 @@ class Raking:
 
     def _constraints(self, strata: Ints) -> list[Constraint]:
         return [
-            Constraint(Placement(codes[strata]), margin.goals)
+            _constraint(codes[strata], margin.goals)
             for margin, codes in zip(self._margins, self._codes, strict=True)
         ]
 
@@ -184,6 +184,11 @@ class Raking:
     ) -> Iterator[tuple[pl.DataFrame, Ints]]:
         for batch in batches(rows, self._columns(terms)):
             yield batch, self._strata.codes(batch)
+
+
+def _constraint(codes: Ints, goals: Floats) -> Constraint:
+    known = codes != UNKNOWN
+    return Constraint(Placement(codes * known), goals, known=None if known.all() else known)
 
 
 def _columns_of(terms: Sequence[AnyTerm]) -> list[str]:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.threads import stop_if_interrupted
 
 _MOST_STEPS = 100  # Newton's method needs far fewer, unless the goals cannot be met.
@@ -68,14 +68,21 @@ class Placement:
 
 @dataclass(frozen=True)
 class Constraint:
-    """The share that each cell should have. With a ridge ``penalty``, it is met only roughly."""
+    """The share that each cell should have. With a ridge ``penalty``, it is met only roughly.
+
+    If it is not known in which cell some rows belong, the shares are those among the ``known``.
+    """
 
     placement: Placement
     goals: Floats
     penalty: float = 0.0
+    known: Mask | None = None
 
     def reached(self, mass: Floats) -> Floats:
         """Return the share that each cell has, given each row's share of the total weight."""
+        if self.known is not None:
+            counted = mass * self.known
+            mass = counted / (counted.sum() or 1) * mass.sum()
         return self.placement.totals(mass, len(self.goals))
 
 
@@ -178,6 +185,10 @@ def _matrix(constraint: Constraint) -> Any:
 
     cells, onward = constraint.placement.cells, constraint.placement.onward
     rows, shape = np.arange(len(cells)), (len(cells), len(constraint.goals))
+    if (known := constraint.known) is not None:
+        # A row that is spread over the cells as the goals are brings no cell nearer to its goal.
+        spread = sparse.csr_array(~known[:, None] * 1.0) @ sparse.csr_array(constraint.goals[None])
+        return sparse.csr_array((known * 1.0, (rows, cells)), shape) + spread
     if onward is None:
         return sparse.csr_array((np.ones(len(cells)), (rows, cells)), shape)
     inside = onward > 0

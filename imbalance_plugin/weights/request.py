@@ -31,6 +31,9 @@ Frames = TypeVar("Frames", bound=pl.DataFrame | pl.LazyFrame)
 
 _ONE_CLASS = "imbalance: one class"
 
+UNKNOWN = -1
+"""The code of a null that has no share of its own in a margin."""
+
 
 @dataclass(frozen=True)
 class WeightRequest:
@@ -141,11 +144,15 @@ def _binned(
 
 @dataclass(frozen=True)
 class Margin:
-    """The share that each level of a column should have, and the option that gave the shares."""
+    """The share that each level of a column should have, and the option that gave the shares.
+
+    ``row`` is what a message calls a row that gets a weight.
+    """
 
     option: str
     column: str
     shares: dict[Any, float]
+    row: str = "labelled row"
 
     @property
     def goals(self) -> Floats:
@@ -154,17 +161,24 @@ class Margin:
         return np.array([*self.shares.values(), remainder if remainder > EXACT else 0])
 
     def codes(self, levels: pl.Series) -> Ints:
-        """Give each stratum its level's place in ``goals``, or raise if the two do not match."""
+        """Give each stratum its level's place in ``goals``, or raise if the two do not match.
+
+        A null is a missing answer, and so `UNKNOWN`. It counts as a level only if it is given a
+        share, or if no other level is left to take the remainder.
+        """
         found = levels.unique(maintain_order=True).to_list()
         places = {level: place for place, level in enumerate(self.shares)}
         present = set(found)
         if absent := [key for key, share in self.shares.items() if share and key not in present]:
             raise ImbalanceError(
-                f"{self.option}= gives a share to {listed(absent)}, which no labelled row has in "
+                f"{self.option}= gives a share to {listed(absent)}, which no {self.row} has in "
                 f"{self.column!r}, and no weight can make up for missing rows. The values found "
                 f"are {listed(found, most=30)}."
             )
         unnamed, remainder = [level for level in found if level not in places], self.goals[-1]
+        if None in unnamed and len(found) > 1 and (len(unnamed) > 1 or not remainder):
+            unnamed.remove(None)
+            places[None] = UNKNOWN
         if unnamed and not remainder:
             raise ImbalanceError(
                 f"{self.option}= leaves no share for {listed(unnamed)}, found in {self.column!r}. "
@@ -175,7 +189,7 @@ class Margin:
                 f"The shares in {self.option} add up to {1 - remainder:g}, and {self.column!r} has "
                 "no other value to take the rest. Make them add up to 1."
             )
-        return np.array([places.get(level, len(places)) for level in levels], np.int64)
+        return np.array([places.get(level, len(self.shares)) for level in levels], np.int64)
 
 
 def checked_margins(
@@ -184,6 +198,11 @@ def checked_margins(
     """Return the known shares of the segments, then those of the classes."""
     if not isinstance(margins, Mapping | None):
         raise ImbalanceError(f"margins= must be {{column: {{level: share}}}}; got {margins!r}.")
+    if pairs := [name for name in margins or () if isinstance(name, tuple)]:
+        raise ImbalanceError(
+            f"Each key of margins= must be one column; got {pairs[0]!r}. Pass a table of the "
+            f"combinations as reference=, with their counts or shares in {WEIGHT!r}."
+        )
     wanted = [
         (f"margins[{name!r}]", label_column(schema, name, "margins"), levels)
         for name, levels in (margins or {}).items()
@@ -196,7 +215,8 @@ def checked_margins(
                 f"expected= and margins= both give shares for {target!r}. Keep one."
             )
         wanted.append(("expected", target, expected))
+    row = "row" if target is None else "labelled row"
     return [
-        Margin(option, name, keys_from_text(option, known_shares(option, levels), schema[name]))
-        for option, name, levels in wanted
+        Margin(option, name, keys_from_text(option, known_shares(option, given), schema[name]), row)
+        for option, name, given in wanted
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -167,7 +168,7 @@ def _fit_to_reference(
     raking = Raking(strata, labelled, margins, max_weight, start)
     if plan.kinds:
         current = summarize(rows, plan)
-        _check_coverage(current, population, caller)
+        _check_coverage(current, population, caller, has_all_rows=bool(labelled.all()))
         terms = [
             term_for(column, population.columns[name]) for name, column in current.columns.items()
         ]
@@ -263,25 +264,45 @@ def _check_outcome(outcome: Raked, max_weight: float, caller: Caller) -> None:
         )
 
 
-def _check_coverage(current: Summary, population: Summary, caller: Caller) -> None:
+def _check_coverage(
+    current: Summary, population: Summary, caller: Caller, *, has_all_rows: bool
+) -> None:
     """Warn of rows that only the reference has, and of those that only this frame has."""
     pairs = [(column, population.columns[name]) for name, column in current.columns.items()]
     if lacking := {a.name: share for a, b in pairs if (share := _clearly_uncovered(a, b))}:
+        rows = "row" if has_all_rows else "labelled row"
         _warn_or_refuse(caller, refuses=max(lacking.values()) >= _UNMATCHED)(
             "uncovered",
-            "This frame has no rows in the levels or the range of part of the reference: "
-            f"{_by_column(lacking, '.1%')}. No weight can fix that, so the weights represent only "
-            "the rest. Check that both spell the values alike. Then collect such rows, or narrow "
-            "the reference.",
+            f"Part of the reference has values that no {rows} of this frame has: "
+            f"{_by_column(lacking, '.1%')}.{_examples(lacking, current, population)} Weights can "
+            "represent only the rest. Check that both spell the values alike. Then collect such "
+            "rows, or narrow the reference.",
         )
     if extra := {a.name: share for a, b in pairs if (share := _clearly_uncovered(b, a))}:
+        nulls = [a.name for a, b in pairs if a.name in extra and a.nulls and not b.nulls]
+        remedy = (
+            f"To keep the rows that are null in {listed(nulls)}, fill those nulls, or give the "
+            "shares of the other values as margins=."
+            if nulls
+            else "Check that both spell and scale the values alike."
+        )
         caller.warn(
             "not_in_reference",
-            "The reference has no rows in the levels or the range of part of this frame: "
-            f"{_by_column(extra, '.1%')}. The weights push those rows toward 0. Check that both "
-            "spell and scale the values alike.",
+            "Part of this frame has values that no row of the reference has: "
+            f"{_by_column(extra, '.1%')}. The weights push those rows toward 0. {remedy}",
             SamplingBiasWarning,
         )
+
+
+def _examples(lacking: Mapping[str, float], current: Summary, population: Summary) -> str:
+    """Name the levels that the frame lacks, in the column where they matter most."""
+    name = max(lacking, key=lacking.__getitem__)
+    present, reference = current.columns[name].levels, population.columns[name]
+    if present is None or reference.levels is None:
+        return ""
+    absent = [level for level in reference.levels.counts if level not in present.counts]
+    named = list(itertools.compress(absent, reference.may_name(absent)))
+    return f" In {name!r} it lacks {listed(named)}." if named else ""
 
 
 def _check_slices(uncovered: Mapping[str, float], caller: Caller) -> None:
