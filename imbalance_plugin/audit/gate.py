@@ -75,7 +75,7 @@ class Gate:
                 f"on_report= must be a function that takes the report; got {on_report!r}. For "
                 "example: on_report=lambda report: report.to_json('report.json')."
             )
-        request = AuditRequest.of(schema, target, **options)
+        request = AuditRequest.of(schema, target, True, **options)
         if is_quarantine:
             request = dataclasses.replace(request, named=request.named | {"quarantine"})
         chosen = known_codes("fail_on", fail_on, ["error", "warning", *request.checks])

@@ -254,6 +254,8 @@ def feature_pairs(subject: Subject) -> dict[str, tuple[Column, Column]]:
     """
     reference, pairs = subject.shared(reference_summary), {}
     for name, current in subject.shared(whole_scan).summary.columns.items():
+        if name == reference.target and not current.has_values:
+            continue  # The rows have not been labelled yet.
         if name in reference_of(subject).features:
             known = reference.columns[name]
             if not (current.has_values or reference_of(subject).matches(name)):

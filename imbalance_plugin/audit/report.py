@@ -43,10 +43,10 @@ _BAR = 30
 
 VERDICTS = {
     "differs": "The rows are not like the population. Resampling does not cure that.",
-    "consistent": "Any difference from the population is too small to matter.",
+    "consistent": "In what was compared, any difference is too small to matter.",
     "undetermined": (
         "To test for it, pass the true class shares as expected=, or rows of the population as "
-        "reference=. If you did, there were too few rows, or no columns to compare."
+        "reference=."
     ),
 }
 
@@ -255,7 +255,7 @@ def _as_text(report: Report) -> str:
             about = f", about {columns}" if columns else ""
             lines.append(wrapped(f"{len(rest):,} more in .findings{about}.", "  + "))
         blocks.append(lines)
-    verdict = f"Sampling bias: {report.sampling_bias}. {VERDICTS[report.sampling_bias]}"
+    verdict = f"Sampling bias: {report.sampling_bias}. {about_verdict(report)}"
     blocks.append([wrapped(verdict, "")])
     if notes := note_lines(report):
         blocks.append(["Notes:", *(wrapped(note, "  - ") for note in notes)])
@@ -264,6 +264,20 @@ def _as_text(report: Report) -> str:
             [f"Skipped: {counted(len(report.skipped), 'check')}. The reasons are in .skipped."]
         )
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def about_verdict(report: Report) -> str:
+    """Say what the verdict means, and what it does not cover."""
+    options = report.options or {}
+    reference = options.get("reference")
+    if report.sampling_bias == "undetermined" and (reference or options.get("expected")):
+        return "There were too few rows to rule it out, or some columns could not be compared."
+    if report.sampling_bias == "consistent" and reference == "Profile":
+        return (
+            f"{VERDICTS['consistent']} A profile has no rows, so combinations of columns were not "
+            "searched."
+        )
+    return VERDICTS[report.sampling_bias]
 
 
 def title(report: Report) -> str:
@@ -337,7 +351,7 @@ def _as_page(report: Report, *, whole: bool) -> str:
         whole=whole,
         page_title=title(report),
         headline=headline(report),
-        verdict=VERDICTS[report.sampling_bias],
+        verdict=about_verdict(report),
         classes=shown_classes(report, _DRAWN_CLASSES),
         sections=sections(report),
         slice_charts=_slice_charts(report),

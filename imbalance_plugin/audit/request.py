@@ -81,8 +81,15 @@ class AuditRequest:
     call: Mapping[str, Any]
 
     @classmethod
-    def of(cls, schema: pl.Schema, target: str | None, **given: Unpack[Arguments]) -> AuditRequest:
-        options = _options(schema, target, given)
+    def of(
+        cls,
+        schema: pl.Schema,
+        target: str | None,
+        is_gate: bool = False,
+        /,
+        **given: Unpack[Arguments],
+    ) -> AuditRequest:
+        options = _options(schema, target, given, is_gate=is_gate)
         registered = registry.factories("check")
         checks: dict[str, Any] = {**registered, **given_checks(given.get("checks"), registered)}
         columns = [*schema, *(options.population.columns if options.population else ())]
@@ -127,7 +134,9 @@ class AuditRequest:
         return replace(options, time=clock.time, every=clock.every)
 
 
-def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOptions:
+def _options(
+    schema: pl.Schema, target: str | None, given: Arguments, *, is_gate: bool
+) -> AuditOptions:
     if target is not None:
         target = labels.label_column(schema, target)
     for option in _OF_LABELS if target is None else ():
@@ -161,8 +170,16 @@ def _options(schema: pl.Schema, target: str | None, given: Arguments) -> AuditOp
     )
     segments, reference = segment_columns(schema, given.get("segments"), target), None
     if source is not None:
+        # A nightly job leaves out the target because its labels arrive late.
+        is_nightly = is_gate or stored.history is not None or stored.is_of_a_model
         reference = Reference.checked(
-            source, choice, features=features, kinds=kinds, weight=weight, excluded=excluded
+            source,
+            choice,
+            features=features,
+            kinds=kinds,
+            weight=weight,
+            excluded=excluded,
+            with_its_target=not is_nightly,
         )
         for name in segments:
             reference.require_comparable(name)

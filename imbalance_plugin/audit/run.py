@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib
 import itertools
 import math
@@ -16,7 +17,7 @@ from imbalance_plugin.audit.report import Report, Verdict, plain
 from imbalance_plugin.audit.request import AuditRequest, floors_of
 from imbalance_plugin.columns.row_weights import weight_in_force
 from imbalance_plugin.describe.distribution import ClassCounter
-from imbalance_plugin.errors import PluginError
+from imbalance_plugin.errors import PluginError, listed
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
@@ -78,11 +79,12 @@ def skip_reasons(request: AuditRequest, inputs: Iterable[str]) -> dict[str, str]
 def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, str]) -> Inspection:
     """Run each check that is not ``left_out`` for a reason."""
     target = request.options.target
-    weights = weight_in_force(table, request.options.weight, target, request.caller)
+    true_shares = functools.partial(_true_shares, request)
+    weights = weight_in_force(table, request.options.weight, target, request.caller, true_shares)
     if (population := request.options.population) and population.frame is not None:
         # A check would take a refusal of these weights for its own crash.
         its_target = target if target in population.schema else None
-        weight_in_force(FrameTable(population.frame), population.weight, its_target, request.caller)
+        weight_in_force(population.rows(), population.weight, its_target, request.caller)
     subject = Subject(table, request.options, tally_table(table, target), weights)
     guarded = any(
         _trait(check, "_guards_classes")
@@ -143,12 +145,18 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
         for each in kept
         if each.column in logs[each.code].histories and not each.repeats
     )
+    verdict = _verdict(kept, logs.values(), request, bool(crashed))
+    for code, log in logs.items() if verdict == "undetermined" else ():
+        if log.unsettled:
+            names = listed(dict.fromkeys(log.unsettled))
+            note = f"needs more rows to rule out a difference in {names}"
+            notes.setdefault(code, []).append(note)
     has_classes = classes and "target" in request.named
     report = Report(
         target=subject.options.target,
         rows=subject.rows,
         findings=kept,
-        sampling_bias=_verdict(kept, logs.values(), request, bool(crashed)),
+        sampling_bias=verdict,
         skipped=skipped | impossible,
         notes=notes,
         classes=subject.counts if has_classes else {},
@@ -165,6 +173,14 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
         weighted_shares=_weighted_shares(subject) if has_classes else None,
     )
     return Inspection(report, crashed, tuple(impossible))
+
+
+def _true_shares(request: AuditRequest) -> Mapping[Any, float]:
+    """Return the class shares of the population, as far as the call gives them."""
+    options = request.options
+    if options.expected is not None or options.population is None:
+        return options.expected or {}
+    return options.population.class_shares(str(options.target))
 
 
 def _weighted_shares(subject: Subject) -> dict[Any, float] | None:

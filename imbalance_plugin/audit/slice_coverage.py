@@ -19,7 +19,6 @@ from imbalance_plugin.slices.binning import FEWEST_ROWS
 from imbalance_plugin.slices.samples import can_stack
 from imbalance_plugin.slices.tables import CountedSlice, reference_slices
 from imbalance_plugin.stats import shares as stats
-from imbalance_plugin.table.table import FrameTable
 
 _MOST_SLICES = 5  # As many as `print` shows of one code.
 
@@ -27,7 +26,6 @@ _MOST_SLICES = 5  # As many as `print` shows of one code.
 def uneven_slices(subject: Subject) -> Iterator[Finding]:
     """Yield a finding for each slice whose share is far from its share of the reference."""
     reference, pairs = reference_of(subject), subject.shared(feature_pairs)
-    assert reference.frame is not None
     known = subject.shared(reference_summary)
     # A column that the user has accepted as shifted, or that moves with time, differs anyway.
     accepted = {name for name in pairs if f"covariate_shift:{name}" in subject.options.ignore}
@@ -41,7 +39,7 @@ def uneven_slices(subject: Subject) -> Iterator[Finding]:
     )
     if not request.columns:
         return
-    other = FrameTable(reference.frame)
+    other = reference.rows()
     target = subject.options.target if subject.options.target in reference.schema else None
     weights = weight_in_force(other, reference.weight, target, reference.caller.silent())
     for each in reference_slices(subject.table, request, other, weights):

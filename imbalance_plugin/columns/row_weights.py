@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -28,6 +29,9 @@ WEIGHT = "sample_weight"
 
 WeightOption = str | Literal[False] | None
 
+TrueShares = Callable[[], Mapping[Any, float]]
+"""Gives the class shares of the population, or none. It may read rows, so it is called late."""
+
 # Weights that change the ratio of the classes by under 1% change no figure by more than that.
 _NEGLIGIBLE = math.log(1.01)
 # In a random part of their table, balanced weights give totals that differ by chance. They differ
@@ -36,6 +40,9 @@ _STANDARD_ERRORS = 3
 # Survey weights vary within a class, and may well even the classes out a little. So such weights
 # are doubted only if they leave less than this share of the imbalance, and at least halve it.
 _MUCH_MORE_EVEN = 0.4
+# Weights that match a label as one of the features leave its share off by a percent or two of
+# itself. This allows for that, and is far inside the audit's floor of 25%.
+_SAME_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -87,11 +94,16 @@ def weight_for_other(option: str, schema: pl.Schema, weight: WeightOption) -> We
 
 
 def weight_in_force(
-    table: Table, weight: WeightOption, target: str | None, caller: Caller
+    table: Table,
+    weight: WeightOption,
+    target: str | None,
+    caller: Caller,
+    true_shares: TrueShares = dict,
 ) -> RowWeights | None:
     """Check the weights, and return them unless there are none or they only balance the classes.
 
-    A row without a label needs no weight.
+    A row without a label needs no weight. Weights that give the classes their ``true_shares`` are
+    sampling weights, however even those shares are.
     """
     name = weight_column(table.schema, weight, target)
     if name is None:
@@ -110,7 +122,8 @@ def weight_in_force(
         is_constant=pl.max("heaviest") <= pl.min("lightest") * (1 + 1e-6),
     )
     classes = classes.filter(pl.col("total") > 0).sort("rows", "total", descending=True)
-    return None if classes.height > 1 and _are_class_weights(classes, target, caller) else weights
+    only_balance = classes.height > 1 and _are_class_weights(classes, target, caller, true_shares)
+    return None if only_balance else weights
 
 
 def _sums(name: str, target: str | None, piece: AnyFrame) -> pl.DataFrame:
@@ -121,7 +134,12 @@ def _sums(name: str, target: str | None, piece: AnyFrame) -> pl.DataFrame:
     return exact_sums(rows, ["label"], **others).collect()
 
 
-def _are_class_weights(classes: pl.DataFrame, target: str, caller: Caller) -> bool:
+def _are_class_weights(
+    classes: pl.DataFrame,
+    target: str,
+    caller: Caller,
+    true_shares: TrueShares,
+) -> bool:
     """Return whether the weights only balance the classes, and refuse if that is unclear.
 
     ``classes`` has the ``rows`` and the ``total`` weight of each class, largest class first.
@@ -135,7 +153,7 @@ def _are_class_weights(classes: pl.DataFrame, target: str, caller: Caller) -> bo
         are_more_even = by_weight < by_rows - _NEGLIGIBLE
     else:
         are_more_even = by_weight < min(_MUCH_MORE_EVEN * by_rows, by_rows - math.log(2))
-    if not are_more_even:
+    if not are_more_even or _have_shares(classes, true_shares()):
         return False
 
     if_representative = f"If they say how many rows each one stands for, pass weight={WEIGHT!r}."
@@ -156,6 +174,15 @@ def _are_class_weights(classes: pl.DataFrame, target: str, caller: Caller) -> bo
         f"for training, they distort every figure: pass weight=False. {if_representative}",
     )
     return False
+
+
+def _have_shares(classes: pl.DataFrame, shares: Mapping[Any, float]) -> bool:
+    """Return whether some shares are known, and the classes have them by weight."""
+    found = dict(classes.select("label", pl.col("total") / pl.sum("total")).iter_rows())
+    return bool(shares) and all(
+        abs(found.get(label, 0) - share) <= _SAME_SHARE * min(share, 1 - share)
+        for label, share in shares.items()
+    )
 
 
 def is_amount(values: pl.Expr) -> pl.Expr:

@@ -38,7 +38,13 @@ from imbalance_plugin.related.resampled import (
 )
 from imbalance_plugin.slices.binning import FEWEST_ROWS
 from imbalance_plugin.slices.conditions import can_be_named
-from imbalance_plugin.slices.missing_labels import REMEDY, about_unlabelled, unlabelled_slice
+from imbalance_plugin.slices.missing_labels import (
+    REMEDY,
+    about_unlabelled,
+    is_made_up_for,
+    unlabelled_slices,
+    weighted_share,
+)
 from imbalance_plugin.slices.samples import searched_columns
 from imbalance_plugin.slices.tables import SliceRequest
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
@@ -204,7 +210,10 @@ class Predictions:
         )
         columns = tuple(filter(can_be_named, searched_columns(choice, left_out)))
         request = SliceRequest(choice, columns, None, self.group, 1)
-        if found := unlabelled_slice(FrameTable(frame), request):
+        for found in unlabelled_slices(FrameTable(frame), request):
+            share = weighted_share(frame, self.target, self.weight, found) if self.weight else None
+            if is_made_up_for(share, found):
+                continue
             message = f"{about_unlabelled(self.target, found)} {REMEDY}"
             self.caller.warn("selective_labels", message, SamplingBiasWarning)
 

@@ -79,7 +79,7 @@ class WeightMethods(Methods[Frame]):
             you leave out divide the remaining share.
         margins
             The shares that the weighted rows must have in other columns, as ``{column: {level:
-            share}}``.
+            share}}``. They hold among the rows that are not null in that column.
         reference
             A frame or a `Profile` of the population. The weights match the distribution of each
             feature that both sides have. They also match the class shares, if the reference has

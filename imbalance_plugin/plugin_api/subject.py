@@ -95,6 +95,7 @@ class Log:
 
     The HTML report draws all ``rates``, and the ``shifts`` and ``histories`` of those columns that
     end up with a finding. ``violations`` has the control limit, if any, behind a column's finding.
+    ``unsettled`` has the columns whose difference from the population may be past the floor.
     """
 
     p_values: list[float] = field(default_factory=list)
@@ -105,6 +106,7 @@ class Log:
     shifts: dict[str | None, Callable[[], dict[str, Any]]] = field(default_factory=dict)
     histories: dict[str | None, Callable[[], dict[str, Any]]] = field(default_factory=dict)
     violations: dict[str | None, Violation] = field(default_factory=dict)
+    unsettled: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
@@ -16,6 +17,7 @@ from imbalance_plugin.columns.periods import Clock
 from imbalance_plugin.columns.row_weights import RowWeights, WeightOption, weight_for_other
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.profile.cross_tables import as_rows
 from imbalance_plugin.profile.profile import Profile, summary_of
 from imbalance_plugin.profile.run import ProfileRequest
 from imbalance_plugin.profile.scan import SummaryPlan
@@ -62,13 +64,18 @@ class Reference:
         kinds: Kinds | None,
         weight: WeightOption,
         excluded: Iterable[str | None] = (),
+        with_its_target: bool = True,
     ) -> Reference:
-        """Check the option. ``choice`` is what the other arguments gave for the current frame."""
+        """Check the option. ``choice`` is what the other arguments gave for the current frame.
+
+        ``with_its_target`` makes a profile's target a feature, if the call does not name it.
+        """
         if isinstance(given, Profile):
             source: Profile | AnyFrame = given
             summary = summary_of(given)
             schema = summary.schema
-            offered = [name for name in schema if name != summary.target]
+            with_its_target &= summary.target in choice.candidates
+            offered = [name for name in schema if name != summary.target or with_its_target]
         else:
             source = other_frame("reference", given, or_profile=True)
             schema = source.collect_schema()
@@ -96,6 +103,15 @@ class Reference:
     @property
     def frame(self) -> AnyFrame | None:
         return None if isinstance(self.source, Profile) else self.source
+
+    def rows(self) -> FrameTable:
+        """Return the rows of a frame, or those that a table of counts stands for."""
+        assert self.frame is not None
+        return FrameTable(as_rows(self.frame, self.weight, self.choice.schema))
+
+    def class_shares(self, target: str) -> dict[Any, float]:
+        """Return the share of each label. It is empty if the reference lacks the column."""
+        return self.summary().shares_of(target) if self.matches(target) else {}
 
     @property
     def columns(self) -> list[str]:
@@ -154,7 +170,9 @@ class Reference:
             its_choice, segments, grouped, self.weight, self.caller, time, every, looks_for_tie
         )
         read = request.summary if whole else request.columns
-        return read(FrameTable(self.source)).without_unique_levels()
+        # A history counts the rows that each period delivered, whatever they stand for.
+        table = self.rows() if time is None else FrameTable(self.source)
+        return read(table).without_unique_levels()
 
     @property
     def stored_numbers(self) -> set[str]:

@@ -155,6 +155,12 @@ class Summary:
         levels = self.columns[name].as_kind("category").levels
         return {} if levels is None or levels.rest else levels.counts
 
+    def shares_of(self, name: str) -> dict[Any, float]:
+        """Return the share of each label among the labelled rows. It is empty if not known."""
+        counts = self.counts_of(name)
+        total = sum(counts.values())
+        return {label: count / total for label, count in counts.items()}
+
     def crossing(self, first: str, second: str) -> FrequentItems | None:
         if (pairs := self.crossings.get((second, first))) is not None:
             return replace(pairs, counts={pair[::-1]: n for pair, n in pairs.counts.items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,8 @@ from imbalance_plugin.columns.dtypes import is_category, is_measurable
 from imbalance_plugin.columns.roles import GroupOption, grouping
 from imbalance_plugin.columns.row_weights import (
     WEIGHT,
+    RowWeights,
+    TrueShares,
     WeightOption,
     weight_column,
     weight_for_other,
@@ -22,7 +25,9 @@ from imbalance_plugin.columns.row_weights import (
 from imbalance_plugin.errors import Caller, ImbalanceError, listed, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.options import whole_number
+from imbalance_plugin.profile.cross_tables import as_rows
 from imbalance_plugin.profile.profile import Profile
+from imbalance_plugin.profile.scan import SummaryPlan, summarize
 from imbalance_plugin.slices.conditions import can_be_named
 from imbalance_plugin.slices.samples import can_stack, other_columns, searched_columns
 from imbalance_plugin.slices.tables import (
@@ -90,7 +95,14 @@ class _SliceOptions:
     n: int
     caller: Caller
 
-    def request(self, table: Table, target: str | None, but: Sequence[str] = ()) -> SliceRequest:
+    def request(
+        self,
+        table: Table,
+        target: str | None,
+        but: Sequence[str] = (),
+        *,
+        true_shares: TrueShares = dict,
+    ) -> SliceRequest:
         """Check the options. The columns ``but`` are left out, unless ``features=`` names them."""
         schema = table.schema
         group = grouping(schema, "group", self.group, target)
@@ -108,7 +120,7 @@ class _SliceOptions:
         return SliceRequest(
             choice,
             tuple(filter(can_be_named, columns)),
-            weight_in_force(table, self.weight, target, self.caller),
+            weight_in_force(table, self.weight, target, self.caller, true_shares),
             None if self.group is None else group,
             self.n,
             () if self.group is not None else tuple(other_columns(choice, excluded)),
@@ -187,11 +199,14 @@ def _against_reference(
             "slices needs the rows of the reference, and a Profile holds only summaries. Pass the "
             "frame that it was made from, or use differences() to compare single columns."
         )
-    other = FrameTable(other_frame("reference", reference))
+    given = other_frame("reference", reference)
+    its_weight = weight_for_other("reference", given.collect_schema(), options.weight)
+    other = FrameTable(as_rows(given, its_weight, table.schema))
     if not count_rows(other.frame):
         raise ImbalanceError("reference= has no rows. Look for a filter or join that emptied it.")
     target = None if target is None else labels.label_column(table.schema, target)
-    request = options.request(table, target)
+    true_shares = functools.partial(_class_shares, other, target, its_weight)
+    request = options.request(table, target, true_shares=true_shares)
     names = [*request.columns, *([target] if target and can_be_named(target) else [])]
     names = [name for name in names if is_measurable(table.schema[name])]
     shared = [name for name in names if can_stack(table.schema, other.schema, name)]
@@ -210,13 +225,23 @@ def _against_reference(
         )
     weights = weight_in_force(
         other,
-        weight_for_other("reference", other.schema, options.weight),
+        its_weight,
         target if target in shared else None,
         options.caller,
     )
     others = tuple(name for name in request.others if can_stack(table.schema, other.schema, name))
     request = replace(request, columns=tuple(shared), others=others)
     return _as_frame(reference_slices(table, request, other, weights))
+
+
+def _class_shares(table: FrameTable, target: str | None, weight: WeightOption) -> dict[Any, float]:
+    """Return the weighted share of each label. It is empty if the table lacks the target."""
+    if target is None or target not in table.schema:
+        return {}
+    name = weight_column(table.schema, weight, target)
+    weights = None if name is None else RowWeights(name, 1.0)
+    plan = SummaryPlan({target: "category"}, weights=weights)
+    return summarize(table.frame, plan).shares_of(target)
 
 
 def _as_frame(found: Sequence[CountedSlice]) -> pl.DataFrame:

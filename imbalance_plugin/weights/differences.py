@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
@@ -81,7 +82,8 @@ class DifferenceRequest:
     def weights(self, frame: AnyFrame, population: Summary) -> RowWeights | None:
         """Return the frame's weights. Only a profile's target can reveal class weights."""
         target = population.target if self.reference.matches(str(population.target)) else None
-        return weight_in_force(FrameTable(frame), self.weight, target, self.caller)
+        true_shares = functools.partial(self.reference.class_shares, str(target))
+        return weight_in_force(FrameTable(frame), self.weight, target, self.caller, true_shares)
 
     def table(
         self, frame: AnyFrame, population: Summary, weights: RowWeights | None

@@ -302,6 +302,12 @@ def _term_of_levels(reference: Column) -> Term:
     return Term(reference.name, cells, np.array(counts, float) / reference.typical_weight)
 
 
+def term_of_values(column: str, counts: Mapping[Any, float], nulls: float, others: float) -> Term:
+    """Lay out a cell for each of these values, beside those for null and for all other values."""
+    cells = LevelCells({value: cell for cell, value in enumerate(counts, _FIRST)})
+    return Term(column, cells, np.array([nulls, others, *counts.values()], float))
+
+
 def _knots(values: Floats, counts: Floats, rows: float) -> Floats:
     """Put knots at evenly spaced quantiles. Their number grows with the cube root of the rows."""
     if not len(values):

@@ -13,7 +13,6 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns import labels
-from imbalance_plugin.columns.choice import Kinds
 from imbalance_plugin.columns.labels import Use
 from imbalance_plugin.columns.row_weights import RowWeights, weight_in_force
 from imbalance_plugin.errors import (
@@ -35,6 +34,7 @@ from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import known_values, with_computed
 from imbalance_plugin.table.strata import Strata
 from imbalance_plugin.table.table import FrameTable
+from imbalance_plugin.weights.codes import code_terms
 from imbalance_plugin.weights.differences import no_shared_features, reference_summary
 from imbalance_plugin.weights.fitting import Raked, RakedWeights, Raking
 from imbalance_plugin.weights.interactions import PairFinder
@@ -174,9 +174,19 @@ def _fit_to_reference(
         ]
         sample = raking.sample(rows, terms)
         match = raking.match(sample, terms)
+        its_rows = _reference_rows(request)
+        if codes := code_terms(
+            terms,
+            sample,
+            capped(match.logs, max_weight),
+            population,
+            reference=its_rows,
+            declared=reference.choice.kinds,
+        ):
+            match = raking.match(sample, [*terms, *codes])
         uncovered_slices = {}
-        if reference.frame is not None and len(terms) > 1:
-            pairs = _pair_finder(request, sample, plan.kinds)
+        if its_rows is not None and len(terms) > 1:
+            pairs = PairFinder(sample, *its_rows, plan.kinds)
             while more := pairs.next_terms(capped(match.logs, max_weight)):
                 match = raking.match(sample, [*match.terms, *more])
             uncovered_slices = pairs.uncovered
@@ -189,15 +199,17 @@ def _fit_to_reference(
     return weights
 
 
-def _pair_finder(request: WeightRequest, sample: pl.DataFrame, kinds: Kinds) -> PairFinder:
+def _reference_rows(request: WeightRequest) -> tuple[FrameTable, RowWeights | None] | None:
+    """Return the reference's rows and their weights, unless it is a profile."""
     reference = request.reference
     assert reference is not None
-    assert reference.frame is not None
-    table = FrameTable(reference.frame)
+    if reference.frame is None:
+        return None
+    table = reference.rows()
     target = request.target if request.target in reference.schema else None
     # The reference's summary has judged its weights already, and has warned of them if need be.
     weights = weight_in_force(table, reference.weight, target, request.caller.silent())
-    return PairFinder(sample, table, weights, kinds)
+    return table, weights
 
 
 def _class_margin(request: WeightRequest, summary: Summary, strata: Strata) -> list[Margin]:
@@ -271,10 +283,11 @@ def _check_coverage(
     pairs = [(column, population.columns[name]) for name, column in current.columns.items()]
     if lacking := {a.name: share for a, b in pairs if (share := _clearly_uncovered(a, b))}:
         rows = "row" if has_all_rows else "labelled row"
+        examples = _examples(lacking, current, population)
         _warn_or_refuse(caller, refuses=max(lacking.values()) >= _UNMATCHED)(
             "uncovered",
             f"Part of the reference has values that no {rows} of this frame has: "
-            f"{_by_column(lacking, '.1%')}.{_examples(lacking, current, population)} Weights can "
+            f"{_by_column(lacking, '.1%')}.{examples} Weights can "
             "represent only the rest. Check that both spell the values alike. Then collect such "
             "rows, or narrow the reference.",
         )
@@ -302,7 +315,7 @@ def _examples(lacking: Mapping[str, float], current: Summary, population: Summar
         return ""
     absent = [level for level in reference.levels.counts if level not in present.counts]
     named = list(itertools.compress(absent, reference.may_name(absent)))
-    return f" In {name!r} it lacks {listed(named)}." if named else ""
+    return f" Those of {name!r} include {listed(named)}." if named else ""
 
 
 def _check_slices(uncovered: Mapping[str, float], caller: Caller) -> None:

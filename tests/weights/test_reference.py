@@ -82,7 +82,7 @@ def test_classes_follow_the_reference_unless_known_shares_overrule_it():
         "y", reference=census, expected={True: 0.3}, margins={"town": {"a": 0.4}}
     )
     assert share(result, "y") == pytest.approx(0.3, abs=1e-9)
-    assert share(result, pl.col("town") == "a") == pytest.approx(0.4, abs=1e-9)
+    assert share(result.drop_nulls("town"), pl.col("town") == "a") == pytest.approx(0.4, abs=1e-9)
     assert share(result, pl.col("debt") == 0) == pytest.approx(0.6, abs=0.02)
 
 

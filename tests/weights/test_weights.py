@@ -162,7 +162,8 @@ def test_a_large_design_effect_warns():
         ({"expected": {0: 1}}, "no share for 1"),
         ({"expected": {0: 0.5, 1: 0.5}, "scheme": "majority"}, "one or the other"),
         ({"margins": {"regoin": {"north": 1}}}, "Did you mean 'region'"),
-        ({"margins": {"region": {"north": 0.5, "south": 0.5}}}, "no share for None"),
+        ({"margins": {"region": {"north": 1}}}, "no share for 'south'"),
+        ({"margins": {("region", "y"): {("north", 1): 0.5}}}, "must be one column"),
     ],
 )
 def test_bad_options_are_explained(options, message):

@@ -37,6 +37,7 @@ from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.distance import (
+    are_categories,
     cells,
     uncovered,
 )
@@ -67,6 +68,7 @@ class CovariateShift(SummaryCheck):
         if not subject.shared(reference_summary).rows:
             subject.skip("The reference has no rows.")
             return
+        _note_unnamed_target(subject)
         broken = {x.column: x for x in violation_findings(subject, "covariate_shift")}
         if subject.shared(history_of) is not None:
             yield from broken.values()
@@ -119,13 +121,20 @@ def only_moved_on(subject: Subject, current: Column, reference: Column) -> bool:
     )
 
 
+def _note_unnamed_target(subject: Subject) -> None:
+    target = subject.shared(reference_summary).target
+    if target in subject.options.choice.candidates and target not in reference_of(subject).features:
+        subject.note(f"left out the profile's target {target!r}, which this call does not name")
+
+
 def _note_limits(subject: Subject, compared: dict[str, tuple[Column, Column]]) -> None:
     reference, options = reference_of(subject), subject.options
-    known = subject.shared(reference_summary).columns
+    summary = subject.shared(reference_summary)
+    known = summary.columns
     unlike = [
         name
         for name in reference.features
-        if name not in compared and known[name].kind != "carried"
+        if name not in compared and known[name].kind != "carried" and name != summary.target
     ]
     lacking = [name for name in options.choice.candidates if name not in reference.schema]
     pooled = [name for name, pair in compared.items() if _hides_much(subject, *pair)]
@@ -191,10 +200,18 @@ def _judge(subject: Subject, current: Column, reference: Column) -> Iterator[Fin
         subject.note(f"left out {current.name!r}, which holds dates or new identifiers")
         return
     subject.tested([gap.p_value, *(shift.p_value for shift in shifts)])
-    subject.compared(
-        gap.at_most < gap_floor
-        and all(abs(shift.difference) + stats.Z * shift.error < floor for shift in shifts)
+    is_close = gap.at_most < gap_floor and all(
+        abs(shift.difference) + stats.Z * shift.error < floor for shift in shifts
     )
+    subject.compared(is_close)
+    if not is_close:
+        subject.log.unsettled.append(current.name)
+    elif _differs_as_codes(subject, current, reference):
+        subject.compared(False)
+        subject.note(
+            f"compared {current.name!r} as an amount, but the shares of its single values differ. "
+            f"If they are codes, pass kinds={{{current.name!r}: 'category'}}"
+        )
 
     shift = min(large, key=lambda each: (each.p_value, -abs(each.difference)), default=None)
     gap_p_value = gap.p_value if gap.effect > gap_floor else 1.0
@@ -225,6 +242,18 @@ def _judge(subject: Subject, current: Column, reference: Column) -> Iterator[Fin
         p_value=p_value,
         bias=True,
     )
+
+
+def _differs_as_codes(subject: Subject, current: Column, reference: Column) -> bool:
+    """Return whether whole numbers that are alike as amounts would differ as categories."""
+    numbers = reference.numbers
+    if reference.levels is not None or numbers is None or not (numbers.whole and numbers.repeats):
+        return False
+    sides = current.as_kind("category"), reference.as_kind("category")
+    if current.name in subject.options.choice.kinds or not are_categories(*sides):
+        return False
+    gap = distribution_gap(*sides)
+    return gap.effect > subject.options.floors["covariate_distance"] and gap.p_value < stats.ALPHA
 
 
 def _evidence(shift: StandardizedShift | None) -> dict[str, Any]:

@@ -58,6 +58,8 @@ class PrevalenceMismatch(Check):
             accounted = not baseline.complete or np.isclose(current.hits.sum(), current.rows, 1e-12)
             within = stats.fold_change(baseline.odds_interval[possible]) < floor
             subject.compared(accounted and within.all())
+            if not within.all():
+                subject.log.unsettled.append(subject.target)
 
             tested = np.ones(len(ratios), bool)
             if baseline.complete and accounted and len(tested) == 2:

@@ -19,8 +19,14 @@ from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.related.groups import RelatedGroups
 from imbalance_plugin.slices import samples
 from imbalance_plugin.slices.binning import FEWEST_ROWS
-from imbalance_plugin.slices.missing_labels import REMEDY, about_unlabelled, unlabelled_slice
-from imbalance_plugin.slices.tables import ClassSearch, smaller_classes
+from imbalance_plugin.slices.missing_labels import (
+    REMEDY,
+    about_unlabelled,
+    is_made_up_for,
+    unlabelled_slices,
+    weighted_share,
+)
+from imbalance_plugin.slices.tables import ClassSearch, CountedSlice, smaller_classes
 from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import FrameTable
 
@@ -100,26 +106,41 @@ class SelectiveLabels(Check):
     def findings(self, subject: Subject) -> Iterator[Finding]:
         if subject.rows - subject.labelled < FEWEST_ROWS:
             return
-        if (found := unlabelled_slice(subject.table, slice_request(subject, 1))) is None:
-            return
         # As for null_labels, it is no news if the reference lacks about as many.
         known = reference_column(subject, subject.target)
         is_new = not known or 1 - subject.labelled / subject.rows > 2 * known.nulls / (
             known.rows or 1
         )
-        yield Finding(
-            severity="warning" if is_new else "info",
-            column=subject.target,
-            slice=found.shown_sql,
-            message=about_unlabelled(subject.target, found),
-            remedy=REMEDY,
-            evidence={
-                **slice_evidence(found),
-                "share": found.share,
-                "share_interval": found.interval,
-                "share_elsewhere": found.expected,
-            },
-            p_value=found.p_value,
-            bias=is_new,
-            rows=found.slice.expression(subject.schema).alias("rows"),
-        )
+        for found in unlabelled_slices(subject.table, slice_request(subject, _LISTED_SLICES)):
+            message, remedy = about_unlabelled(subject.target, found), REMEDY
+            if is_corrected := _is_corrected(subject, found):
+                message += " The weights let the labelled rows stand for the others."
+                remedy = "Use the weights in every figure, and label more of that slice if you can."
+            is_bias = is_new and not is_corrected
+            yield Finding(
+                severity="warning" if is_bias else "info",
+                column=subject.target,
+                slice=found.shown_sql,
+                message=message,
+                remedy=remedy,
+                evidence={
+                    **slice_evidence(found),
+                    "share": found.share,
+                    "share_interval": found.interval,
+                    "share_elsewhere": found.expected,
+                },
+                p_value=found.p_value,
+                bias=is_bias,
+                rows=found.slice.expression(subject.schema).alias("rows"),
+            )
+
+
+def _is_corrected(subject: Subject, found: CountedSlice) -> bool:
+    """Return whether the weights of the labelled rows make up for a slice's missing labels."""
+    frame, reference = subject.table.frame, subject.options.population
+    if subject.weights is None or frame is None:
+        return False
+    share = weighted_share(frame, subject.target, subject.weights.column, found)
+    # The weights may aim at the reference's share of the slice, which other checks compare.
+    is_compared = reference is not None and {*found.slice.columns} <= {*reference.shared_features}
+    return bool(share and is_compared) or is_made_up_for(share, found)
