@@ -68,4 +68,7 @@ def _losses(
         scores = np.vstack([raw_scores(model, stack, rows) for stack in stacks])
     repeated = None if weights is None else np.tile(weights, len(variants))
     figures = race.scoring.of_parts(outcome, race.metric, [test] * len(variants), scores, repeated)
+    if len(rows.classes) > 2 and race.metric in ("average_precision", "f1") and figures[0] > 0:
+        # One fold overstates these, so its losses are scaled to the score of the pooled folds.
+        figures = figures * outcome.by_fold(race.metric).mean() / figures[0]
     return np.asarray(DIRECTIONS[race.metric].sign * (figures[0] - figures[1:]))

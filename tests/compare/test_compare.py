@@ -46,9 +46,11 @@ def test_the_defaults_on_a_raw_frame_of_every_dtype():
 @pytest.mark.parametrize("sizes", [(60, 240), (200, 60, 40)])
 def test_scores_equal_a_cross_validation_by_hand(sizes):
     table, expected = blobs(*sizes), []
+    held_out = []
     for train, test in table.imbalance.folds("y", 3, seed=0):
         model = make_pipeline(StandardScaler(), LogisticRegression())
         chances = model.fit(train.drop("y"), train["y"]).predict_proba(test.drop("y"))
+        held_out.append(test.with_columns(p=chances))
         for label in [0] if len(sizes) == 2 else range(3):
             pair = test["y"] == label, chances[:, label]
             expected.append(
@@ -57,6 +59,9 @@ def test_scores_equal_a_cross_validation_by_hand(sizes):
     ours = compare(table, k=3).table.select("average_precision", "brier").row(0)
     # Calibration moves the probabilities a little, and with two classes it keeps their order.
     by_hand = np.mean(expected, axis=0)
+    if len(sizes) > 2:  # The folds are pooled.
+        y, p = (each.to_numpy() for each in pl.concat(held_out)["y", "p"])
+        by_hand[0] = metrics.average_precision_score(y[:, None] == range(3), p)
     assert ours[0] == pytest.approx(by_hand[0], abs=1e-9 if len(sizes) == 2 else 0.01)
     assert ours[1] == pytest.approx(by_hand[1], abs=0.002)
 

@@ -36,6 +36,14 @@ def test_the_scores_are_those_of_all_held_out_rows():
     assert "No fold both trains and tests on 6, 7." in result.advice
 
 
+def test_no_column_is_worth_more_than_the_whole_score():
+    table = towns(0).with_columns(x=pl.col("y") % 2 + pl.col("column_0") / 10)
+    result = compare(table, group="zip", k=5)
+    column, importance = result.importances.row(0)
+    assert column == "x"
+    assert 0 < importance < result.table["average_precision"].item()
+
+
 def test_noise_scores_what_guessing_does():
     result = compare(towns(0), group="zip", k=5)
     assert "guessing gets 0.125" in result.advice
