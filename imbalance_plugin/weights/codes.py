@@ -14,6 +14,7 @@ import polars as pl
 
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.row_weights import RowWeights
+from imbalance_plugin.columns.values import as_floats
 from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.scan import SummaryPlan, summarize
 from imbalance_plugin.profile.summary import Summary
@@ -72,9 +73,8 @@ def _compared(values: pl.Series, weights: Floats, reference: Column) -> tuple[Te
 
     assert reference.levels is not None
     known = reference.levels.counts
-    rows = pl.DataFrame({"value": values, "weight": weights}).filter(pl.col("weight") > 0)
-    levels, places = np.unique(rows["value"].to_numpy(), return_inverse=True)
-    mass, squares = (np.bincount(places, rows["weight"].to_numpy() ** power) for power in (1, 2))
+    levels, places = np.unique(as_floats(values)[weights > 0], return_inverse=True)
+    mass, squares = (np.bincount(places, weights[weights > 0] ** power) for power in (1, 2))
     theirs = np.array([known.get(level, 0) for level in levels.tolist()], float)
     if (is_shared := theirs > 0).sum() < 2:
         return None, 1.0

@@ -178,6 +178,17 @@ def test_numbered_areas_are_matched_one_by_one(areas):
         assert result.imbalance.audit(reference=people).sampling_bias == "consistent"
 
 
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Decimal(5, 0), pl.Int128])
+@pytest.mark.parametrize("areas", [60, 300])
+def test_numbered_areas_may_have_any_numeric_dtype_and_nulls(dtype, areas):
+    people = pl.DataFrame({"area": np.random.default_rng(0).integers(areas, size=20_000)})
+    people = without_some(people.cast(dtype), "area", pl.lit(0.1))
+    is_shy = pl.col("area").cast(pl.Int64) % 2 == 0
+    result = drawn(people, is_shy, 0.15, 0.45).imbalance.with_weights(reference=people)
+    assert share(result, is_shy) == pytest.approx(0.5, abs=0.04)
+    assert share(result, pl.col("area").is_null()) == pytest.approx(0.1, abs=0.01)
+
+
 def test_an_amount_in_whole_numbers_keeps_its_smooth_weights():
     people = pl.DataFrame({"age": np.random.default_rng(0).integers(18, 90, 20_000)})
     survey = people.filter(pl.col("age") / 150 > luck(people))

@@ -247,7 +247,7 @@ def _judge(subject: Subject, current: Column, reference: Column) -> Iterator[Fin
 def _differs_as_codes(subject: Subject, current: Column, reference: Column) -> bool:
     """Return whether whole numbers that are alike as amounts would differ as categories."""
     numbers = reference.numbers
-    if reference.levels is not None or numbers is None or not (numbers.whole and numbers.repeats):
+    if reference.levels is not None or numbers is None or not (numbers.whole and numbers.is_exact):
         return False
     sides = current.as_kind("category"), reference.as_kind("category")
     if current.name in subject.options.choice.kinds or not are_categories(*sides):
