@@ -147,7 +147,7 @@ def test_a_quiet_day_with_no_positive_is_usual_for_a_small_table():
 
 def test_a_change_that_is_accepted_once_is_usual_from_then_on():
     cents = [day(n).with_columns(amount * 100) for n in range(DAYS, DAYS + 4)]
-    assert "add their profile to the baseline" in gate(cents[0]).findings[0].remedy
+    assert "add these rows to the baseline" in gate(cents[0]).findings[0].remedy
     grown = baseline()
     for last, following in itertools.pairwise(cents):
         grown = reloaded(grown + last.imbalance.profile("y", time="paid_at"))
