@@ -32,6 +32,9 @@ class Methods(Generic[Frame]):
         self._frame: Frame = frame
 
 
+_signature = functools.cache(inspect.signature)
+
+
 def forwards(module: str) -> Callable[[Method], Method]:
     """Make a method call the function of the same name in ``module``, imported at the first call.
 
@@ -43,7 +46,7 @@ def forwards(module: str) -> Callable[[Method], Method]:
         @functools.wraps(method)
         def call(self: Methods[Any], *arguments: Any, **options: Any) -> Any:
             method(self, *arguments, **options)  # Its body is empty. This checks the arguments.
-            bound = inspect.signature(method).bind(self, *arguments, **options)
+            bound = _signature(method).bind(self, *arguments, **options)
             bound.apply_defaults()
             given = dict(zip([*bound.arguments][1:], bound.args[1:], strict=False)) | bound.kwargs
             function = getattr(

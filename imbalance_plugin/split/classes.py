@@ -39,7 +39,8 @@ class Classes:
             if name not in request.bins and key.dtype != pl.List:
                 rows = int(strata.counts[key.is_not_null().to_numpy()].sum())
                 advice = BINS_ADVICE if has_order(key.dtype) else "Name another target."
-                distinct = key.drop_nulls().unique().sort()
+                distinct = key.drop_nulls()
+                distinct = distinct.unique().sort() if len(request.targets) > 1 else distinct
                 labels.require_categorical(name, distinct, rows, advice, request.caller)
         return cls(request.targets, bins, strata)
 

@@ -62,8 +62,11 @@ class Strata:
         if len(self.columns) == 1 and len(self) <= _FEW_STRATA:
             codes, matched = np.zeros(batch.height, dtype), 0
             values, known = known_series(batch, self.columns[0]), self.keys.to_series()
+            # The operator starts no query, which matters in a small call, but cannot match null.
+            is_plain = not (values.has_nulls() or known.has_nulls() or values.dtype.is_nested())
             for code in range(len(self)):
-                match = values.eq_missing(known.slice(code, 1))
+                key = known.slice(code, 1)
+                match = values == key if is_plain else values.eq_missing(key)
                 matched += int(match.sum())
                 if code:
                     codes += match.to_numpy().view(np.uint8) * np.uint8(code)
