@@ -86,7 +86,9 @@ def _other_predictions(frame: AnyFrame, target: str, names: Sequence[str]) -> li
     def is_prediction(name: str) -> pl.Expr:
         values = known_values(schema, name).cast(dtype, strict=False)
         by_chance = (values == label.shuffle(seed=0)).sum()
-        return (values == label).sum() > _RIGHT_MORE_OFTEN * by_chance + _FEWEST_RIGHT
+        is_often_right = (values == label).sum() > _RIGHT_MORE_OFTEN * by_chance + _FEWEST_RIGHT
+        # Patient 1 may well have the label 1 in all rows, but most other ids are no label at all.
+        return is_often_right & (values.is_in(label.unique().implode()).mean() > 0.5)
 
     rows = frame.lazy().select(is_prediction(name).alias(str(at)) for at, name in enumerate(alike))
     return list(itertools.compress(alike, rows.collect().row(0)))

@@ -235,3 +235,13 @@ def test_clustered_intervals_are_the_same_to_the_last_digit_on_each_run():
     rows = customers(300, 4)
     runs = {figures(rows, group="customer_id", weight="w").row(0) for _ in range(20)}
     assert len(runs) == 1
+
+
+def test_an_id_that_equals_its_own_label_is_still_a_group():
+    rows = customers(60, 30).select(
+        y=(pl.col("y") | (pl.col("customer_id") == 0)).cast(pl.Int64),
+        p=pl.col("p").cast(pl.Int64),
+        customer_id=pl.col("customer_id") + 1,  # Customer 1 has the label 1.
+    )
+    expected = rows.imbalance.class_report("y", "p", group="customer_id")
+    assert_frame_equal(rows.imbalance.class_report("y", "p"), expected)
