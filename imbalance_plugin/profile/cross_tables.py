@@ -27,6 +27,7 @@ _MOST_ROWS = 100_000
 _MOST_DIMENSIONS = 16  # One more column of two values would make over _MOST_ROWS cells.
 _WELL_FILLED = 0.25  # A sample of 50 rows that fills this much of its grid nearly always repeats.
 _SURE_REPEATS = 7  # A sample that should have so many equal pairs has none once in 1,000 times.
+_LEVEL_DECIMALS = 3  # A judgement: a level, such as a dose of 0.125, has no more decimals.
 _COUNT_NAMES = ("count", "len", "n", "proportion", "share")  # As Polars and dplyr name them.
 _PERCENT = range(98, 103)  # Whole numbers with such a total are rounded percentages.
 
@@ -100,9 +101,11 @@ def _are_dimensions(cells: pl.DataFrame) -> bool:
 
 def _are_levels(values: pl.Series) -> bool:
     """Tell a list of levels, such as ages, from measurements that happen not to repeat."""
-    if not values.dtype.is_numeric() or len(values) <= MOST_VALUES:
+    if not values.dtype.is_numeric():
         return not values.dtype.is_temporal()
     numbers = as_floats(values)
     numbers = numbers[np.isfinite(numbers)]
+    if len(values) <= MOST_VALUES:  # The tolerance allows for levels that are stored as float32.
+        return np.allclose(numbers, numbers.round(_LEVEL_DECIMALS), rtol=1e-7, atol=0)
     is_whole = len(numbers) and (numbers == np.rint(numbers)).all()
     return bool(is_whole and len(numbers) >= _WELL_FILLED * np.ptp(numbers))

@@ -127,6 +127,7 @@ def test_a_weighted_sample_is_not_taken_for_a_table():
     samples = [
         census(300),
         pl.DataFrame({"income": rng.choice(10**6, 200, replace=False)}),
+        pl.DataFrame({"height": rng.normal(170, 10, 12)}),
         pl.DataFrame({"person": np.arange(400) // 2, "wave": [1, 2] * 200}).hstack(
             census(400).select("sex")
         ),
@@ -134,6 +135,13 @@ def test_a_weighted_sample_is_not_taken_for_a_table():
     for rows in samples:
         rows = rows.with_columns(sample_weight=pl.Series(rng.integers(500, 900, rows.height)))
         assert as_rows(rows, None, rows.columns) is rows
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Decimal(6, 3)])
+def test_a_few_round_numbers_are_the_levels_of_a_table(dtype):
+    doses = pl.Series([0.1, 0.125, 2.7]).cast(dtype)
+    table = pl.DataFrame({"dose": doses, "sample_weight": [10, 20, 30]})
+    assert as_rows(table, None, ["dose"]).height == 60
 
 
 def test_counts_under_another_name_are_refused():
