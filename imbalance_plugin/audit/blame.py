@@ -12,13 +12,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from imbalance_plugin.columns.row_weights import weight_in_force
 from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.slices.binning import FEWEST_ROWS
 from imbalance_plugin.slices.estimates import count
 from imbalance_plugin.slices.tables import CountedSlice
 from imbalance_plugin.table.names import known_values
-from imbalance_plugin.table.table import FrameTable
 
 _LARGEST_SLICE = 0.9  # Trouble in more of the rows than this is trouble in the whole table.
 # The share of the excess of marks that may lie outside a slice. A pair must leave less, or else the
@@ -79,9 +77,7 @@ def _reference_shares(
     names = [marks.column, *found.slice.columns]
     if any(reference.schema.get(name) != schema[name] for name in names):
         return None
-    table = FrameTable(reference.frame)
-    target = subject.options.target if subject.options.target in reference.schema else None
-    weights = weight_in_force(table, reference.weight, target, reference.caller.silent())
+    table, weights = reference.weighted_rows(subject.options.target, reference.caller.silent())
     is_inside, marked = found.slice.expression(schema).fill_null(False), marks.rows.fill_null(False)
     judged = marked | known_values(schema, marks.column).is_not_null()
     conditions = [side & rows for rows in (judged, marked) for side in (is_inside, ~is_inside)]

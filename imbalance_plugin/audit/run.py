@@ -83,8 +83,7 @@ def inspect_table(table: Table, request: AuditRequest, left_out: Mapping[str, st
     weights = weight_in_force(table, request.options.weight, target, request.caller, true_shares)
     if (population := request.options.population) and population.frame is not None:
         # A check would take a refusal of these weights for its own crash.
-        its_target = target if target in population.schema else None
-        weight_in_force(population.rows(), population.weight, its_target, request.caller)
+        population.weighted_rows(target, request.caller)
     subject = Subject(table, request.options, tally_table(table, target), weights)
     guarded = any(
         _trait(check, "_guards_classes")

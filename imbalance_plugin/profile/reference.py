@@ -14,7 +14,12 @@ import polars as pl
 from imbalance_plugin.columns.choice import FeatureChoice, Features, Kind, Kinds
 from imbalance_plugin.columns.dtypes import comparable, dtype_name, is_embedding, is_measurable
 from imbalance_plugin.columns.periods import Clock
-from imbalance_plugin.columns.row_weights import RowWeights, WeightOption, weight_for_other
+from imbalance_plugin.columns.row_weights import (
+    RowWeights,
+    WeightOption,
+    weight_for_other,
+    weight_in_force,
+)
 from imbalance_plugin.errors import Caller, ImbalanceError
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.profile.cross_tables import as_rows
@@ -108,6 +113,13 @@ class Reference:
         """Return the rows of a frame, or those that a table of counts stands for."""
         assert self.frame is not None
         return FrameTable(as_rows(self.frame, self.weight, self.choice.schema))
+
+    def weighted_rows(
+        self, target: str | None, caller: Caller
+    ) -> tuple[FrameTable, RowWeights | None]:
+        """Return those rows and their weights, which are judged by ``target`` if it is there."""
+        table, its_target = self.rows(), target if target in self.schema else None
+        return table, weight_in_force(table, self.weight, its_target, caller)
 
     def class_shares(self, target: str) -> dict[Any, float]:
         """Return the share of each label. It is empty if the reference lacks the column."""

@@ -205,11 +205,8 @@ def _reference_rows(request: WeightRequest) -> tuple[FrameTable, RowWeights | No
     assert reference is not None
     if reference.frame is None:
         return None
-    table = reference.rows()
-    target = request.target if request.target in reference.schema else None
     # The reference's summary has judged its weights already, and has warned of them if need be.
-    weights = weight_in_force(table, reference.weight, target, request.caller.silent())
-    return table, weights
+    return reference.weighted_rows(request.target, request.caller.silent())
 
 
 def _class_margin(request: WeightRequest, summary: Summary, strata: Strata) -> list[Margin]:
