@@ -34,12 +34,13 @@ Verdict = Literal["differs", "consistent", "undetermined"]
 
 Made = TypeVar("Made", Finding, "Report")
 
+# The version of the JSON format that `to_json` writes.
 FORMAT_VERSION = 1
 
 # These keep a printed report to about one screen.
 _PRINTED_CLASSES = 12
-_MOST_FINDINGS = 5
-_BAR = 30
+_MOST_FINDINGS = 5  # The findings that are printed in each section.
+_BAR = 30  # The characters in the bar of the largest class.
 
 VERDICTS = {
     "differs": "The rows are not like the population. Resampling does not cure that.",

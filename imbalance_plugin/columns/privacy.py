@@ -27,8 +27,9 @@ CROWD = 5
 """The fewest rows, and the fewest entities, that a saved value must have."""
 MANY_LEVELS = 50
 """A column with more levels than this could be a list of people."""
-# Judgements: among that many levels, a saved one needs this many rows, and this share of them.
+# A judgement: among that many levels, a saved one needs this many rows.
 _ROWS_AMONG_MANY = 20
+# A judgement: it also needs this share of all rows.
 SHARE_AMONG_MANY = 0.01
 BUCKETS = 32
 """Levels that are not named are counted in so many hash buckets. Saved profiles depend on it."""

@@ -15,7 +15,7 @@ from imbalance_plugin.columns.schema.times import as_datetime
 from imbalance_plugin.table.time_units import DAY
 
 _MICROSECONDS_A_DAY = DAY * 10**6
-_DAYS_A_YEAR = 365.2425
+_DAYS_A_YEAR = 365.2425  # The mean length of a Gregorian year.
 # With less history, some season has never been seen, and the place in the year is only a trend.
 # This leaves room for a year of monthly dates, which spans 334 days.
 _LEAST_DAYS_FOR_SEASONS = 330

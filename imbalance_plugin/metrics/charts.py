@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _MOST_CLASSES = 50  # At 40 pixels for each, a larger matrix fits on no screen.
 _RECALL_STEPS = 500  # About one for each pixel of the chart's width.
 _MOST_GROUPS = 10  # The default palette has this many colors.
+# The ticks of a square-root axis, which are closer together among the small probabilities.
 _TICKS = (0, 0.001, 0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1)
 
 

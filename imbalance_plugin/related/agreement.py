@@ -1,4 +1,4 @@
-"""The one test: do the labels within groups agree more often than chance explains?
+"""Test whether the labels within groups agree more often than chance explains.
 
 The measure is the intraclass correlation of each class against the rest: the correlation between
 two rows of one group in whether they belong to that class (Fleiss and Cuzick, 1979).
@@ -19,7 +19,8 @@ FALSE_ALARMS = 0.002
 # From the larger correlation on, a split of single rows inflates a forest's ROC AUC by 0.05 or so.
 # Pupils in a school often have less. Below the smaller one, no score moves.
 _STRONG_CORRELATION, _LEAST_CORRELATION = 0.05, 0.01
-# In a very rare class the correlation stays low, even if a neighbor makes it many times likelier.
+# A very rare class has a low correlation even if one row of it makes the rest of its group many
+# times likelier to be in it. A judgement: a lift of this factor counts as agreement too.
 _LEAST_LIFT = 3
 # A class with fewer rows cannot show agreement, and only adds to the number of tests.
 _FEWEST_CLASS_ROWS = 5
@@ -29,9 +30,9 @@ _CLEARLY = 2.33
 
 @dataclass(frozen=True)
 class Agreement:
-    """The intraclass correlation of the class with the clearest one, and its p-value.
+    """The intraclass correlation of the class that agrees most clearly, and its p-value.
 
-    The p-value allows for the number of classes, and is 1 if the correlation is slight.
+    The p-value is corrected for the number of classes, and is 1 if the correlation is negligible.
     """
 
     correlation: float = 0.0
@@ -41,9 +42,9 @@ class Agreement:
 
 
 def agreement(groups: Ints, classes: Ints) -> Agreement:
-    """Test rows, given each one's group and class as numbers from 0. Each row weighs the same.
+    """Test whether labels agree within groups, given each row's group and class as numbers from 0.
 
-    A row whose group is -1 is left out.
+    All rows have the same weight. A row whose group is -1 is left out.
     """
     if groups.min(initial=0) < 0:
         groups, classes = groups[groups >= 0], classes[groups >= 0]
@@ -53,12 +54,13 @@ def agreement(groups: Ints, classes: Ints) -> Agreement:
     if not len(tested) or not len(paired_sizes):
         return Agreement()
     width, rates = len(class_rows), class_rows / len(classes)
-    if np.count_nonzero(class_rows) == 2:  # One class mirrors the other, so the rarer will do.
+    if np.count_nonzero(class_rows) == 2:  # Both classes give the same result, so test the rarer.
         tested = tested[[class_rows[tested].argmin()]]
         in_class = np.flatnonzero(classes == tested[0])
         groups, classes = groups[in_class], classes[in_class]
 
-    # Sum the products of two rows' deviations over all pairs in a group, over its size less 1.
+    # For each pair of rows in a group, multiply their deviations from the class's rate, and divide
+    # by the group's size minus 1. ``products`` is the sum over all pairs.
     rates, is_paired = rates[tested], sizes[groups] > 1
     cells, rows = _counted((groups * width + classes).compress(is_paired))
     both = np.bincount(cells % width, rows * (rows - 1) / (sizes[cells // width] - 1), width)[
@@ -91,9 +93,10 @@ def _counted(numbers: Ints) -> tuple[Ints, Ints]:
 
 
 def _p_values(products: Floats, rates: Floats, sizes: Ints) -> Floats:
-    """Return the chance of such sums among independent labels.
+    """Return the p-value of each sum of ``products``, if the labels were independent.
 
-    A rare class makes the sum skewed, so a gamma distribution matches its first three cumulants.
+    A rare class makes the sum skewed, so it is approximated by a gamma distribution with the same
+    first three cumulants.
     """
     from scipy import special
 
@@ -103,7 +106,7 @@ def _p_values(products: Floats, rates: Floats, sizes: Ints) -> Floats:
     of_pairs, of_triples = weights**3 @ pairs, weights**3 @ (2 * pairs * (sizes - 2))
     skews = (of_pairs * thirds**2 + of_triples * variances**3) / spreads**3
     shapes = 4 / np.maximum(skews, 1e-3) ** 2
-    scores = (products - weights.max() / 2) / spreads  # Less half a step, since it counts pairs.
+    scores = (products - weights.max() / 2) / spreads  # With a continuity correction.
     return np.asarray(special.gammaincc(shapes, np.maximum(0, shapes + scores * np.sqrt(shapes))))
 
 
@@ -121,7 +124,7 @@ def neighbors_differ(groups: Ints, in_class: np.ndarray) -> bool:
     variances = rows[1:] * rows[:-1] * shares * (1 - shares) / (pair_rows - 1)
     is_mixed = variances > 0
     squares = (hits[1:] - rows[1:] * shares)[is_mixed] ** 2 / variances[is_mixed]
-    # One step from all of one class to all of the other is a cut point, so no pair counts for more
-    # than a clear difference does. Overlapping pairs make the variance of each 3, and not 2.
+    # A single step from all of one class to all of the other is only a threshold in a feature, so
+    # each pair's statistic is capped. The pairs overlap, which gives each a variance of 3, not 2.
     excess = np.minimum(squares, 2 * _CLEARLY**2).sum() - len(squares)
     return bool(len(squares) > 2 and excess > _CLEARLY * math.sqrt(3 * len(squares)))

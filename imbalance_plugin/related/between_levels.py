@@ -13,7 +13,7 @@ from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
 from imbalance_plugin.settings import FEW_ROWS
 
-# A mean that fills the gaps, or one of a few raters, gives only a few different fractions.
+# A judgement: an imputed mean, or the mean of a few raters, gives fewer distinct fractions.
 _FEWEST_FRACTIONS = 20
 _FEWEST_COLUMNS = 2  # A judgement: one column may have been recorded more finely for one class.
 # Real rows stay on the levels, and so does a new row whose parents agree. A class that was measured
@@ -22,7 +22,7 @@ _LEAST_ON_LEVELS = 0.2
 
 
 def whole_scales(real: Floats) -> dict[int, Floats]:
-    """Return the levels of each column that has only a few, all of them whole, by its position."""
+    """Return the levels of each column that holds only a few whole numbers, by its position."""
     is_known = ~np.isnan(real)
     is_whole = (is_known.sum(axis=0) >= FEW_ROWS) & ~(np.floor(real) < real).any(axis=0)
     levels = {at: np.unique(real[is_known[:, at], at]) for at in np.flatnonzero(is_whole).tolist()}

@@ -1,7 +1,8 @@
-"""Find out whether a table holds more equal rows than chance explains.
+"""Find out whether a table holds more duplicates than chance explains.
 
-Rows are sampled by a hash of their values, so a row's duplicates come with it and the order of the
-rows changes nothing. A few varied columns are read first, since they clear most tables.
+Rows are sampled by a hash of their values, so a row is sampled together with its duplicates, and
+the order of the rows does not matter. A few columns with many values are read first, since they are
+enough to show that most tables have no duplicates.
 """
 
 from __future__ import annotations
@@ -35,15 +36,17 @@ LEAST_SHARE = 0.01
 _CLASS_ROWS, _FEWEST_CLASS_ROWS, _SAMPLED_CELLS = 2**13, 2**8, 2**21
 _MOST_TIMES = 100  # More repeats of one row add no evidence.
 _MAY_BE_AN_ID = 0.9  # A column with a larger share of distinct values may be left uncompared.
-_SPARE_VARIETY = 1e4  # So many combinations a row make chance repeats far rarer than LEAST_SHARE.
+# With this many possible combinations for each row, chance repeats are far below LEAST_SHARE.
+_SPARE_VARIETY = 1e4
 _MOST_PROBES, _PROBED_COLUMNS = 12, 40  # These only bound the time.
 
 
 @dataclass(frozen=True)
 class EqualRows:
-    """Rows that are equal in some ``columns``.
+    """The duplicates of a table: rows that are equal in these ``columns``.
 
-    ``share`` of all rows repeat another. The rows whose hash is ``common`` do so by chance.
+    ``share`` is the share of all rows that repeat another. ``common`` has the hashes of the rows
+    that repeat by chance.
     """
 
     columns: tuple[str, ...]
@@ -54,7 +57,7 @@ class EqualRows:
         return row_hash(schema, self.columns, ignore_spelling=True)
 
     def keys(self, schema: pl.Schema) -> pl.Expr:
-        """Give equal rows one value, and null to those that are equal by chance."""
+        """Return a key that equal rows share. It is null for rows that are equal by chance."""
         common = pl.Series(self.common, dtype=pl.UInt64).implode()
         return pl.when(~self.hashes(schema).is_in(common)).then(self.hashes(schema))
 
@@ -69,14 +72,20 @@ def is_compared(column: InferredColumn) -> bool:
 
 
 def is_content(dtype: pl.DataType) -> bool:
-    """Return whether ``features`` cannot name this dtype, so that leaving it out was no choice."""
+    """Return whether a column of this dtype is compared although it is not a feature.
+
+    ``features=`` cannot name such a column, so the user did not choose to leave it out.
+    """
     return not (is_measurable(dtype) or is_embedding(dtype))
 
 
 def row_hash(
     schema: pl.Schema, columns: Sequence[str], *, ignore_spelling: bool = False
 ) -> pl.Expr:
-    """Hash some columns of each row. The spelling of text is its case and its outer white space."""
+    """Hash these columns of each row.
+
+    ``ignore_spelling`` ignores case and surrounding white space in text.
+    """
     parts = [canonical(schema, name, schema[name]) for name in columns]
     if ignore_spelling:
         parts = [
@@ -87,20 +96,21 @@ def row_hash(
 
 
 def canonical(schema: pl.Schema, name: str, dtype: pl.DataType) -> pl.Expr:
-    """Select a column so that it matches one of another frame, which has this dtype."""
+    """Select a column so that it can be compared with a column of this dtype in another frame."""
     wanted = pl.String() if dtype in (pl.Categorical, pl.Enum) else dtype
     return known_values(schema, name).cast(wanted, strict=False)
 
 
 def find_duplicates(table: Table, labels: RowLabels, but: Collection[str] = ()) -> EqualRows | None:
-    """Return the duplicates, if a class has enough. The columns ``but`` are not compared."""
+    """Return the duplicates, or None if no class has enough. The columns in ``but`` are ignored."""
     schema, set_aside = table.schema, {*labels.columns, *ADDED_COLUMNS, *but}
     choice = FeatureChoice.checked(
         schema, target=labels.columns[0], features=None, kinds=None, excluded=set_aside
     )
     if not choice.candidates or not labels.rows:
         return None
-    # Duplicates are equal in any few columns too. The margin covers the sample's error.
+    # Duplicates are equal in any subset of the columns, so a few columns can rule them out. The
+    # factor of 4 allows for sampling error.
     probes = _probes(table.once(glance), choice.candidates, labels.rows)
     if probes and _repeats(_sample(table, labels, probes, ()), labels).max() < LEAST_SHARE / 4:
         return None
@@ -115,7 +125,10 @@ def find_duplicates(table: Table, labels: RowLabels, but: Collection[str] = ()) 
 
 
 def _probes(first: pl.DataFrame, names: Sequence[str], rows: int) -> list[str]:
-    """Choose columns that are sure to be compared, until they should tell all rows apart."""
+    """Choose a few columns for the first check, with enough values to tell all rows apart.
+
+    Columns that may be ids or times are skipped, since the full check may not compare them.
+    """
     variety, schema = {}, first.schema
     for name in sorted(names[:_PROBED_COLUMNS], key=lambda name: not schema[name].is_float()):
         values = series(first, name).drop_nulls()
@@ -149,7 +162,11 @@ def _shares(labels: RowLabels, cells: int) -> Floats:
 def _sample(
     table: Table, labels: RowLabels, hashed: Sequence[str], kept: Sequence[str]
 ) -> pl.DataFrame:
-    """Give distinct rows their ``hash``, ``stratum``, ``share`` and ``times``, and ``kept``."""
+    """Sample the distinct rows by their hash.
+
+    The result has each row's ``hash``, its ``stratum``, the ``share`` of that stratum that was
+    sampled, the ``times`` that it occurs, and its values in the ``kept`` columns.
+    """
     cells = row_cells(table.once(glance)[list(kept)]) if kept else 1
     shares = _shares(labels, cells)
     draw = functools.partial(
@@ -205,7 +222,7 @@ def _beyond_chance(table: Table, labels: RowLabels, columns: tuple[str, ...]) ->
     is_many = (observed - expected) / sampled >= LEAST_SHARE
     if not (is_many & (p_values <= BEYOND_CHANCE / len(counts))).any():
         return None
-    # A row that chance alone repeats very often would be a group that no part could take.
+    # Rows that chance repeats very often are not kept together, as they could overfill a part.
     by_chance = chance.by_values / sample["share"].to_numpy()
     common = sample["hash"].filter(by_chance >= _MOST_TIMES / 10)
     return EqualRows(columns, float(repeats @ counts / counts.sum()), tuple(common))

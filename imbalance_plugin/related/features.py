@@ -20,9 +20,9 @@ def infer_features(
     every_column: bool = False,
     values: Mapping[Question, ValueAccumulator] | None = None,
 ) -> InferredSchema:
-    """Infer the schema, and carry the column whose values are the table's groups.
+    """Infer the schema, and make the column that holds the table's groups a carried column.
 
-    A model will meet new groups, so what it learns about the old ones is of no use.
+    A model will be used on new groups, so that column is of no use as a feature.
     """
     inferred = infer_schema(table, choice, every_column, values)
     possible = [name for name in choice.guessed(inferred.features) if _may_be_group(inferred[name])]
@@ -34,6 +34,6 @@ def infer_features(
 
 
 def _may_be_group(column: InferredColumn) -> bool:
-    """Return whether it could be an id. A measurement is an attribute, and stays a feature."""
+    """Return whether the column could be a group's id. A continuous measurement could not."""
     has_enough = column.values is None or len(column.values) >= FEWEST_GROUPS
     return column.kind in ("category", "discrete", "whole") and has_enough

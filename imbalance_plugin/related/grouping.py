@@ -54,7 +54,7 @@ class Grouping:
 
     @property
     def is_named(self) -> bool:
-        """Whether it is an entity whose name says that it is one."""
+        """Whether the groups are entities, and the column's name suggests so too."""
         is_identifier = proposal(self.column) in ("identifier", "likely identifier")
         return self.kind == "entity" and (is_identifier or proposes_entity(self.column))
 

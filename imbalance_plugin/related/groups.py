@@ -1,4 +1,4 @@
-"""What a search found, as one key for each set of rows that stays together, and in words."""
+"""The result of a search for related rows: the keys that keep them together, and the messages."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from imbalance_plugin.related.duplicates import EqualRows
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.table.table import Table
 
-# Duplicates may merge at most this share of the groups into one, or a part could not get its share.
+# A judgement: a merged group holds at most this share of the groups, or it could overfill a part.
 _LARGEST_MERGER = 0.1
 
 
@@ -31,7 +31,7 @@ class RelatedGroups:
         return list(dict.fromkeys(name for names in found for name in names))
 
     def keys(self, table: Table) -> pl.Expr:
-        """Give the rows that stay together one value. A row with null stands alone."""
+        """Return a key that is equal for rows that must stay together, and null for a lone row."""
         if self.duplicates is None:
             assert self.grouping is not None
             return self.grouping.keys(table)
@@ -53,7 +53,7 @@ class RelatedGroups:
         return " ".join(said)
 
     def announce(self, caller: Caller) -> None:
-        """Say what is kept together, or refuse if two entities have an equal claim."""
+        """Warn which rows are kept together, or refuse if two named entities cross each other."""
         grouping = self.grouping
         if grouping and grouping.is_named:
             for rival in [each for each in grouping.others if each.is_named][:1]:
@@ -76,7 +76,7 @@ class RelatedGroups:
         caller.warn("related_rows", " ".join([*said, self._choices()]))
 
     def refuse_stable(self, caller: Caller) -> None:
-        """Refuse to divide related rows, where parts that may never move cannot follow them."""
+        """Refuse ``stable=True``, whose fixed parts cannot keep related rows together."""
         grouping = self.grouping
         if grouping and grouping.kind == "entity":
             keep = f"Pass group={grouping.column!r}"

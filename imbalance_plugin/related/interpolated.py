@@ -49,8 +49,9 @@ _MOST_COLUMNS, _MOST_CLASSES = 32, 32  # These only bound the time.
 # The rest were set with benchmarks/resampled_rows.py. Real tables with highly correlated columns,
 # such as abalone, pass the test with 14 bits, and none does with 16.
 _LEAST_BITS = 16
-_LEAST_RATIO = 4  # Of the two classes' shares. Real classes with many segments differ up to 2.5.
-_NEIGHBORS = 64  # In each of two metrics.
+# The least ratio of the two classes' shares of rows on segments. Real classes reach 2.5.
+_LEAST_RATIO = 4
+_NEIGHBORS = 64  # The neighbors that are searched, by raw and again by standardized distance.
 # Nine real tables in ten have no segment in the screened rows. The tested rows can show a class of
 # which a tenth is interpolated.
 _SCREENED_ROWS, _TESTED_ROWS = 16, 128
@@ -114,7 +115,8 @@ def _by_segments(
     sizes: Ints,
     suspects: Ints,
 ) -> Interpolation | None:
-    # A few rows clear nearly every real class. Of the others, the likeliest is tested in full.
+    # A few rows are enough to rule out nearly every real class. Of the classes that remain, the one
+    # with most segments is tested on more rows.
     strata, _ = table.once(count_strata, (target,))
     examine = functools.partial(_segments_by_class, table, other_part, target, columns)
     counts = np.zeros(len(strata))
@@ -168,7 +170,7 @@ def _has_similar_size(sizes: Ints) -> Mask:
 
 
 def _ends_the_table(labels: Table, strata: Strata) -> Mask:
-    """Mark the class, if any, in a long run of which the table ends."""
+    """Mark the class that all of the table's last `_LONG_RUN` rows belong to, if there is one."""
     rows = int(strata.counts.sum())
     last = strata.codes(labels.take(np.arange(rows - _LONG_RUN, rows), strata.columns))
     return np.asarray(np.bincount(last, minlength=len(strata)) == _LONG_RUN)
@@ -219,7 +221,7 @@ def _segments_by_class(
     classes: Ints,
     rows: int,
 ) -> list[Segments]:
-    """Draw so many rows from each of these classes, and find the best segment through each."""
+    """Draw ``rows`` rows from each of these classes, and find the best segment through each."""
     strata, _ = table.once(count_strata, (target,))
     sizes = np.zeros_like(strata.counts)
     is_held = strata.counts[classes].sum() * len(columns) <= MOST_SAMPLED_CELLS
@@ -230,7 +232,7 @@ def _segments_by_class(
     searches, pools = [], []
     for code in classes.tolist():
         own, ranks = numbers[sample.strata == code], sample.ranks[sample.strata == code]
-        # Tools append their rows, so a quarter of the rows are the last ones, and the rest random.
+        # Oversamplers append their rows, so examine the last rows (a quarter) and random ones.
         ranks[-(rows // 4) :] = -1
         queries = own[np.argsort(ranks, kind="stable")[:rows]]
         label = strata.keys.to_series().slice(code, 1)
@@ -246,7 +248,10 @@ def _segments_by_class(
 
 @dataclass(frozen=True)
 class _Search:
-    """A class's one ``label``, its rows that are examined, and the weights that standardize it."""
+    """The neighbor search in one class.
+
+    ``queries`` are the rows that are examined, and ``weights`` standardize the columns.
+    """
 
     label: pl.Series
     queries: Floats

@@ -19,7 +19,8 @@ from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.names import known_values
 from imbalance_plugin.table.table import Table
 
-# A column that has nearly as many values as the combinations is kept nearly whole by them.
+# A judgement: if a column has this many values for each combination of the named columns, then
+# keeping the combinations whole keeps nearly all of its own groups whole too.
 _NEARLY_AS_MANY = 0.9
 
 
@@ -50,7 +51,7 @@ def groups_to_keep(
     but: Collection[str] = (),
     key: Sequence[str] = (),
 ) -> RelatedGroups | None:
-    """Return the related rows, or None if the ``named`` group, if any, is all there is to keep."""
+    """Return the related rows to keep together, or None if there are none beyond ``named``."""
     if not named:
         if related := find_related(table, labels, but, key=key):
             related.announce(caller)
@@ -86,7 +87,7 @@ def groups_to_keep(
 def _warn_of_divided_entity(
     table: Table, named: Sequence[str], found: Grouping, caller: Caller
 ) -> None:
-    """Say so if one of several columns is an entity by itself, which the combinations divide."""
+    """Warn if one of the named columns is an entity that their combinations would split up."""
     entities = [each for each in (found, *found.others) if each.column in named]
     if not entities:
         return

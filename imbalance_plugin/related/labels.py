@@ -44,7 +44,7 @@ class RowLabels:
 
 
 def glance(table: Table) -> pl.DataFrame:
-    """Return some first rows. They may save work, and must never decide."""
+    """Return the table's first rows. Use them only to save work, never to decide a result."""
     return next(iter(table.map(_first_rows)))
 
 

@@ -1,8 +1,8 @@
-"""Know rows that were resampled, and refuse to test on them.
+"""Detect resampled rows, and refuse to test a model on them.
 
-There are three kinds of evidence. Provenance columns say so. The very frame that ``resample``
-returned has a *mark*, which no frame that is derived from it inherits. And interpolated rows show
-in their values. Each ``by_`` function returns its evidence as the end of a sentence, or None.
+There are three kinds of evidence: provenance columns, values that look interpolated, and a *mark*.
+The mark is an attribute of the frame object that ``resample`` returned, so a frame that is derived
+from it has none. Each ``by_`` function returns its evidence as the end of a sentence, or None.
 
 The results of ``with_split`` and ``with_fold`` have a mark too, which names their new column.
 """
@@ -31,18 +31,18 @@ class _Mark(NamedTuple):
 
 
 def mark(frame: AnyFrame, strategy: str) -> None:
-    """Note on this very frame that a strategy resampled it."""
+    """Record on this frame object that a strategy resampled it."""
     vars(frame)[_MARK] = _Mark(resampled_by=strategy)
 
 
 def mark_parts(frame: Frame, column: str) -> Frame:
-    """Note on this very frame that a column divides it into parts or folds, and return it."""
+    """Record on this frame object that a column marks its parts or folds, and return the frame."""
     vars(frame)[_MARK] = _Mark(part_column=column)
     return frame
 
 
 def mark_of(frame: AnyFrame) -> str | None:
-    """Return the strategy that made this very frame, if one did."""
+    """Return the name of the strategy that made this frame object, or None."""
     return _mark_on(frame).resampled_by
 
 
@@ -93,7 +93,7 @@ def by_values(
 
 
 def by_anything(given: AnyFrame, rows: pl.DataFrame, target: str) -> str | None:
-    """Seek each kind of evidence for the frame that was ``given``, whose ``rows`` are at hand."""
+    """Return the first evidence of any kind. ``rows`` is the ``given`` frame, collected."""
     table = FrameTable(rows)
     return by_provenance(table) or by_mark(mark_of(given)) or by_values(table, table, [target])
 

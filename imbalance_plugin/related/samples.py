@@ -1,7 +1,8 @@
-"""The rows that a search looks at, with each column coded once as small integers.
+"""The samples in which related rows are sought, with each column encoded as small integers.
 
-A uniform sample shows large groups. Small ones hardly repeat in it, so they are sampled whole, by
-the hash of their value. All such further samples are drawn together, in one pass over the table.
+A uniform sample of rows shows large groups. It seldom has two rows of a small group, so small
+groups are sampled whole, by the hash of their value. All those further samples are drawn together,
+in one pass over the table.
 """
 
 from __future__ import annotations
@@ -26,11 +27,11 @@ from imbalance_plugin.table.table import Table
 
 # These bound the memory of a wide table's samples.
 _MOST_CELLS, _FEWEST_ROWS, _MOST_GROUP_SAMPLES = 2**21, 2**11, 16
-# The uniform sample will do if this share of its rows have another of their group in it.
+# A judgement: the uniform sample is enough if this share of its rows share a group with another.
 _ENOUGH_PAIRED = 0.5
 _NUMPY_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
-# A column is taken to be unique if no value repeats, though this many would if a tenth of the rows
-# had a twin. That misses such twins once in 150 tables.
+# A column with no repeats in the sample is taken to be unique, provided that this many would be
+# expected if a tenth of the rows came in pairs. That misses such pairs once in 150 tables.
 _EXPECTED_REPEATS = 5
 
 
@@ -63,19 +64,23 @@ class CodedSample:
         return replace(self, rows=self.rows[places], classes=self.classes[places])
 
     def table_groups(self, sizes: Ints) -> tuple[int, float]:
-        """Estimate the table's groups from the sampled ones: their number, and a typical size."""
+        """Estimate the number of groups in the table, and the size of the median row's group."""
         sizes = np.sort(sizes[sizes > 0])
         of_middle_row = float(sizes[sizes.cumsum().searchsorted(sizes.sum() / 2)])
         if self.has_whole_groups:
             return round(len(sizes) / self.share), of_middle_row
-        # The sample has that share of a row's companions. Chao's estimator adds the unseen groups.
+        # Chao's estimator adds the groups that the sample missed. Sizes are scaled up, since the
+        # sample has only its share of the other rows in each group.
         once, twice = np.count_nonzero(sizes == 1), np.count_nonzero(sizes == 2)
         unseen = (1 - self.share) * once * (once - 1) / (2 * (twice + 1))
         return round(len(sizes) + unseen), 1 + (of_middle_row - 1) / self.share
 
     @cached_property
     def codes(self) -> Ints:
-        """A line of codes for each column. Those of numbers are in order, and null is -1."""
+        """A matrix with a row of codes for each column.
+
+        Numbers keep their order, and null is -1.
+        """
         lines = np.empty((len(self.names), len(self)), np.int64)
         for line, name in zip(lines, self.names, strict=True):
             line[:] = dense_ranks(series(self.rows, name), text_in_order=False)
@@ -97,7 +102,7 @@ class CodedSample:
         return np.array([schema[n].is_numeric() or schema[n].is_temporal() for n in self.names])
 
     def ranks(self, columns: Ints) -> Floats:
-        """Return a line for each of these columns, with the mean rank of each value from 0 to 1."""
+        """Return the mid-ranks of these columns, scaled from 0 to 1, with a row for each column."""
         lines = np.empty((len(columns), len(self)))
         for line, codes in zip(lines, self.codes[columns] + 1, strict=True):
             counts = np.bincount(codes)
@@ -106,7 +111,7 @@ class CodedSample:
 
     @cached_property
     def shuffled(self) -> Ints:
-        """The places of the rows in an order that looks random, and follows from their values."""
+        """The row indices in a pseudo-random order that depends only on the rows' values."""
         hashes = np.zeros(len(self), np.uint64)
         for codes in (*self.codes, self.classes):
             hashes ^= codes.view(np.uint64)
@@ -156,7 +161,7 @@ def dense_ranks(values: pl.Series, *, text_in_order: bool = True) -> Ints:
 
 
 def _ranks_of_numbers(numbers: Array) -> Ints:
-    """Whole numbers that lie close together are counted, and any others sorted."""
+    """Return dense ranks: by counting for integers in a narrow range, and otherwise by sorting."""
     if numbers.dtype.kind != "f" and int(numbers.max()) - int(numbers.min()) < 4 * len(numbers):
         offsets = numbers.astype(np.int64) - numbers.min().astype(np.int64)
         return np.asarray(((np.bincount(offsets) > 0).cumsum() - 1)[offsets])
@@ -222,9 +227,10 @@ class SampleDrawer:
         return bool(np.count_nonzero(sizes == 1) <= (1 - _ENOUGH_PAIRED) * sizes.sum())
 
     def of_groups(self, key: pl.Expr | None, codes: Ints) -> Callable[[], CodedSample] | None:
-        """Ask for a sample in which groups repeat, given their ``codes`` in the uniform sample.
+        """Request a sample in which groups repeat, given their ``codes`` in the uniform sample.
 
-        Without a ``key``, the uniform sample must do. Return None if there is nothing to find.
+        Return a function that gives the sample, or None if the values are unique or too many
+        samples were requested. Without a ``key``, that sample is the uniform one.
         """
         known, share = np.count_nonzero(codes >= 0), self.uniform.share
         if codes.max() + 1 >= known and (share == 1 or known * share / 20 >= _EXPECTED_REPEATS):
@@ -236,7 +242,10 @@ class SampleDrawer:
         return self.where(key.is_not_null() & in_sampled_groups(key, share), share)
 
     def where(self, condition: pl.Expr, share: float) -> Callable[[], CodedSample]:
-        """Ask for the rows that meet a condition. Calling the result draws all that were asked."""
+        """Request the rows that meet a condition, and return a function that gives them.
+
+        The first call of any such function draws all pending requests in one pass.
+        """
         self._requests.append((condition, share))
         return functools.partial(self._answer, len(self._requests) - 1)
 

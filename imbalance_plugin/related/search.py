@@ -23,15 +23,18 @@ from imbalance_plugin.related.sources.base import Context, GroupSource, Proposal
 from imbalance_plugin.related.sources.columns import FEWEST_GROUPS
 from imbalance_plugin.table.table import FrameTable, Table
 
-_FEWEST_ROWS = 40  # Fewer cannot show agreement at the level of FALSE_ALARMS in 20 pairs.
+# Fewer rows make under 20 pairs, too few to show agreement at the level of FALSE_ALARMS.
+_FEWEST_ROWS = 40
 _MOST_CONFIRMED = 30  # The proposals that agree best are examined. This only bounds the time.
 # A group with over a fifth of the rows cannot fit a test part. Among a few groups, it may have
 # nearly twice its even share.
 _LARGEST_SHARE, _LARGEST_AMONG_FEW = 0.2, 1.75
-# One grouping lies inside another if this share of its pairs do. It crosses it below a half.
+# Judgements: one grouping is nested in another if the other keeps this share of its pairs of rows
+# together. Two groupings cross if each keeps under half of the other's pairs together.
 _NESTED, _CROSSING = 0.99, 0.5
 _NAMED_LEAD = 3  # A judgement: users expect a named entity, unless it leaks far less than another.
-_MOSTLY_NESTED = 0.8  # Near duplicates join a few neighboring entities by chance.
+# A judgement: a looser limit, since clusters of near duplicates join a few entities by chance.
+_MOSTLY_NESTED = 0.8
 
 
 def find_related(
@@ -64,7 +67,7 @@ def find_groups(
     key: Sequence[str] = (),
     sources: Sequence[type[GroupSource]] = SOURCES,
 ) -> Grouping | None:
-    """Do the rest of `find_related`, given the duplicates. Each set of those counts as one row."""
+    """Return the best grouping, if any. Each set of ``duplicates`` counts as one row."""
     unusable = {*labels.columns, *ADDED_COLUMNS}
     names = [
         n
@@ -113,13 +116,16 @@ def _confirmed(sources: Sequence[GroupSource], level: float) -> list[Proposal]:
 def _evidence(
     proposal: Proposal, sample: CodedSample, groups: Ints, found: Agreement
 ) -> Sequence[str] | None:
-    """Return why groups whose labels agree are related, or None. Weak agreement takes two signs."""
+    """Return the evidence that the groups are related, or None. Weak agreement needs two signs."""
     evidence = proposal.confirm(sample, groups, found.class_number)
     return evidence if found.is_strong or len(evidence or ()) > 1 else None
 
 
 def _preference(proposal: Proposal, correlation: float) -> tuple[float, bool, bool]:
-    """Sort by how much a split of single rows would leak. Of equals, times and floats go last."""
+    """Return a sort key that puts first the grouping that a split of rows would leak most.
+
+    In a tie, times and float columns come last.
+    """
     grouping, sizes = proposal.grouping, group_sizes(proposal.groups)
     paired = sizes[sizes > 1].sum() / len(proposal.groups)
     leak = correlation * paired * (_NAMED_LEAD if grouping.is_named else 1)
@@ -148,7 +154,7 @@ def _only_names_classes(classes: Ints, groups: Ints) -> bool:
 
 
 def _chosen(confirmed: Sequence[Proposal]) -> Grouping | None:
-    """Take the best grouping, and widen it to each one around it whose labels still agree."""
+    """Choose the best grouping, or a coarser one that contains it and whose labels still agree."""
     if not confirmed:
         return None
     best = next((each for each in confirmed if _explains(each, confirmed[0])), confirmed[0])
@@ -156,7 +162,7 @@ def _chosen(confirmed: Sequence[Proposal]) -> Grouping | None:
     while outer := next((each for each in rest if _should_widen(best, each)), None):
         rest.remove(outer)
         best = outer
-    # A grouping inside this one is kept with it, and one around it is no news.
+    # Report only the groupings that cross this one, and not those that are nested with it.
     others = [
         each.grouping
         for each in rest
@@ -167,10 +173,10 @@ def _chosen(confirmed: Sequence[Proposal]) -> Grouping | None:
 
 
 def _explains(period: Proposal, other: Proposal) -> bool:
-    """Return whether a run in time is why the groups of another proposal agree.
+    """Return whether autocorrelation in time explains why another proposal's groups agree.
 
-    A slow reading takes each of its values for a while, and so looks like an entity. Unlike a real
-    one, it returns to that value in other periods.
+    A slowly changing measurement keeps each value for a while, and so looks like an entity. Unlike
+    a real entity, the same value comes back in other periods.
     """
     if period.grouping.kind != "period" or other.grouping.is_named:
         return False
@@ -186,7 +192,7 @@ def _groups_in(sample: CodedSample, proposal: Proposal) -> Ints:
 
 
 def _share_inside(inner: Proposal, outer: Proposal) -> float:
-    """Return the share of the pairs in a group of ``inner`` that are in one of ``outer`` too."""
+    """Return the share of the pairs of rows grouped by ``inner`` that ``outer`` groups too."""
     first, second = _groups_in(inner.sample, outer)[pairs_within(inner.sample, inner.groups)]
     return float(np.mean((first == second) & (first >= 0)))
 
@@ -196,7 +202,7 @@ def _should_widen(inner: Proposal, outer: Proposal) -> bool:
         return False
     share = _share_inside(inner, outer)
     if inner.grouping.kind == "near duplicates" and outer.grouping.kind != "period":
-        # A column is exact, and a user can name it. It wins if it gives about the same groups.
+        # Prefer a column that gives about the same groups: it is exact, and a user can name it.
         agrees_as_well = outer.grouping.correlation >= inner.grouping.correlation
         return share >= (_CROSSING if agrees_as_well else _MOSTLY_NESTED)
     if share < _NESTED:

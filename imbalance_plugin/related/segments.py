@@ -20,7 +20,7 @@ _PAIRS = 12
 _LEAST_AGREEMENT = 0.8
 # The relative error of a value that was stored as Float32, with room for the arithmetic before it.
 _ROUNDING = 1e-6
-_MOST_DIGITS = 12  # After the point. Float64 has about 16 in all.
+_MOST_DIGITS = 12  # The most decimals that are looked for. A Float64 has about 16 digits in all.
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class Segments:
         return len(self.bits)
 
     def share(self, least_bits: float) -> float:
-        """Return the share of the rows that have so much evidence."""
+        """Return the share of the rows with at least this much evidence."""
         return float((self.bits >= least_bits).mean())
 
     def count(self, least_bits: float) -> int:
-        """Count the segments that have so much evidence. Parallel ones count once."""
+        """Count the segments with at least this much evidence. Parallel ones count once."""
         order = np.argsort(-self.bits, kind="stable")[: (self.bits >= least_bits).sum()]
         kept: list[int] = []
         for at in order:

@@ -26,14 +26,20 @@ _EXPLAINED, _ATTRIBUTES = 0.6, 2
 # this share of what any two groups do. Of five equal bands, neighbors are 1 apart, and any two
 # have a mean squared distance of 4, which gives 0.25.
 _SMOOTH = 0.35
-_FEW_PAIRS = 10  # A column must differ in so many pairs of neighboring groups to tell anything.
+# A judgement: a column is evidence only if it differs in this many pairs of neighboring groups.
+_FEW_PAIRS = 10
 # Rows are sorted if they form at most twice as many runs as groups, as two appended files do.
 _RUNS_A_GROUP = 2
 
 
 @dataclass(frozen=True)
 class Signs:
-    """The columns that form a key with the groups or are alike within them, and the row order."""
+    """The signs that groups are entities.
+
+    ``key`` is a column that forms a unique key with the group, as a visit number does with a
+    patient. ``attributes`` are the columns that are nearly constant within a group. ``is_sorted``
+    says whether each group's rows are adjacent.
+    """
 
     key: str | None
     attributes: list[str]
@@ -75,7 +81,7 @@ def signs_of(sample: CodedSample, groups: Ints, column: str) -> Signs:
 
 
 def pairs_within(sample: CodedSample, groups: Ints) -> Ints:
-    """Return random pairs of rows in one group, as an array of row numbers with two lines."""
+    """Return random pairs of rows that share a group, as row numbers of shape (2, pairs)."""
     return _pairs(sample, groups)[0]
 
 

@@ -19,7 +19,7 @@ from imbalance_plugin.slices.significance import Marker, log_p_value
 from imbalance_plugin.stats.shares import ALPHA
 from imbalance_plugin.threads import one_blas_thread
 
-MORE, LESS = 1, -1
+MORE, LESS = 1, -1  # The directions in which a slice can differ from the other rows.
 
 LOG_ALPHA = math.log(ALPHA / 2)
 """The level of the search. Its tests are approximate, so it uses only half of what is promised."""

@@ -37,7 +37,7 @@ _POOL = 256
 _ROUNDS = 200
 _PATIENCE = 3
 _RESTARTS = 4
-_GOLDEN = (5**0.5 - 1) / 2
+_GOLDEN = (5**0.5 - 1) / 2  # The fractional part of the golden ratio.
 # A squared gap in one class costs at most 1, so a missing class outweighs it, and an empty part
 # outweighs thousands of missing classes.
 _LACKING_CLASS, _EMPTY_PART = 10.0, 1e5

@@ -39,6 +39,7 @@ _EPOCH_RANGE = (20 * _YEAR, 80 * _YEAR)
 # Under any other name it must start in 2005 or later, and span from an hour to 15 years. Ten-digit
 # ids and large amounts start lower, at 1e9, or lie closer together, or spread further.
 _UNNAMED_EPOCH_START, _UNNAMED_EPOCH_SPANS = 35 * _YEAR, (HOUR, 15 * _YEAR)
+# A judgement: a number is read as YYYYMMDD only in the years 1800 to 2199.
 _YYYYMMDD_RANGE = (1800_00_00, 2200_00_00)
 _FIRST_ROWS = 8  # These only save time.
 _LONGEST_DATE = 64  # Characters. Cutting longer text saves work, and it matches no pattern.

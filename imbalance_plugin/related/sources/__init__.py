@@ -1,4 +1,4 @@
-"""The sources of related rows. Of two that find the same groups, the earlier names them."""
+"""The sources of related rows. If two find the same groups, the one listed first is reported."""
 
 from imbalance_plugin.related.sources.base import GroupSource
 from imbalance_plugin.related.sources.columns import Columns

@@ -35,21 +35,24 @@ FEWEST_GROUPS = 5
 SEVERAL_GROUPS = 10
 """Fewer groups than this may well be regions or shifts, so they need two signs of an entity."""
 
-# An identifier's name is a sign if its groups are many and small. These pairs of the fewest groups
-# and their most rows leave out countries and merchants, and take in schools and accounts.
+# A name like an identifier's is a sign of an entity if the groups are many and small. Each pair is
+# the fewest groups and the most rows in a typical one. They are judgements, which leave out
+# countries and merchants, and take in schools and accounts.
 _MANY_AND_SMALL = ((20, 19), (50, 100), (1000, np.inf))
-_MANY_SMALL_CODES = (200, 19)  # Without a name, it takes more groups than a list of jobs has.
+# A judgement: without such a name, there must be more groups than a list of job codes has.
+_MANY_SMALL_CODES = (200, 19)
 # One value with this share of the rows, and five times as many as the next, is a default.
 _DEFAULT_SHARE, _DEFAULT_LEAD = 0.05, 5
-_ROWS_A_GROUP = 1.9  # Pairs, of which a few lack a row.
-# Labels that agree this well are the group's own, even if the groups are numbered by their label.
+_ROWS_A_GROUP = 1.9  # The least mean size of a group. It admits pairs, a few of which lack a row.
+# A judgement: if this share of a class lies in groups that hold no other class, the label belongs
+# to the group, even if the groups are numbered in the order of their labels.
 _OWN_LABEL = 0.9
 
 
 class Columns(KeySource):
     def keys(self) -> Iterator[tuple[Grouping, pl.Expr | None, Ints]]:
         sample, schema = self.context.sampler.uniform, self.context.schema
-        # Only so many columns of a large table get a sample of their own, so ask for ids first.
+        # Only a limited number of columns get a sample of their own, so likely ids go first.
         for place in sorted(range(len(sample.names)), key=self._unlikeliness):
             name, codes = sample.names[place], sample.codes[place]
             is_other = name in self.context.time_forms or is_embedding(schema[name])
@@ -68,7 +71,7 @@ class Columns(KeySource):
             yield grouping, None if is_amount else exact if is_exact else key, own
 
     def _is_plainly_unrelated(self, name: str, codes: Ints, is_amount: bool) -> bool:
-        """Test the exact values first, which clears most columns before any expression is built."""
+        """Return whether a quick test of the exact values already rules out this column."""
         sampler, is_text = self.context.sampler, self.context.schema[name] in TEXT
         may_be_respelled = is_text and 2 * codes.max() > len(codes)  # Each spelling may be unique.
         if may_be_respelled or not (is_amount or sampler.shows_groups(codes)):
@@ -96,7 +99,7 @@ def entity_evidence(
     sizes = np.bincount(known)
     signs = signs_of(sample, groups, grouping.column)
     evidence = signs.clauses(order_is_evidence=order_is_evidence)
-    # An amount can sort a table or form a key too, but then the label follows it smoothly.
+    # An amount can also sort a table or form a key, but the label then changes smoothly with it.
     by_layout_alone = not signs.clauses(order_is_evidence=False) or (
         signs.key and len(evidence) == 1
     )
@@ -104,7 +107,7 @@ def entity_evidence(
         hits = np.bincount(known, in_class)
         is_pure = hits[hits == sizes].sum() >= _OWN_LABEL * hits.sum()
         evidence = evidence if signs.key and is_pure else []
-    # A measurement repeats a few of its values too, and its rows are then alike by that value.
+    # A measurement repeats a few values by chance, so require about two rows in each group.
     is_whole = sample.has_whole_groups or sample.share == 1
     if is_whole and len(known) < _ROWS_A_GROUP * np.count_nonzero(sizes) and not grouping.is_named:
         return None

@@ -17,7 +17,7 @@ from imbalance_plugin.related.samples import CodedSample, comparable_values
 from imbalance_plugin.related.sources.base import Confirm, KeySource
 from imbalance_plugin.related.sources.columns import SEVERAL_GROUPS
 
-_DAYS_IN_A_MONTH = 31
+_DAYS_IN_A_MONTH = 31  # In the longest month.
 
 
 class Days(KeySource):
@@ -27,7 +27,7 @@ class Days(KeySource):
             form = self.context.time_forms.get(name)
             if form and form != "time of day":
                 key, is_ordered = as_day(name, schema[name], form), form != "ambiguous text"
-            # Fewer values are rather the days of a month or of a week.
+            # A column with fewer values more likely holds the day of the month or of the week.
             elif not form and proposes_day_numbers(name) and levels > _DAYS_IN_A_MONTH:
                 key, is_ordered = comparable_values(schema, name), schema[name] not in TEXT
             else:
@@ -41,7 +41,10 @@ class Days(KeySource):
 
 
 def _differ_from_day_to_day(sample: CodedSample, days: Ints, class_number: int) -> list[str] | None:
-    """A trend or a season makes the rows of a day agree too, but no more than with the next day."""
+    """Confirm the days as groups if the class's rate jumps from one day to the next.
+
+    A trend or a season also makes the rows of a day agree, but then neighboring days are alike.
+    """
     known = days >= 0
     are_enough = np.count_nonzero(np.bincount(days[known]) > 1) >= SEVERAL_GROUPS
     in_class = sample.classes[known] == class_number

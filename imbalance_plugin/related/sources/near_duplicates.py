@@ -27,8 +27,8 @@ from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.table import Table
 
 _ROWS, _FIRST_QUERIES, _MOST_COLUMNS = 2000, 160, 24  # These bound the time to a few milliseconds.
-# A cluster has at most 31 rows of the sample, and a fortieth of them. Fewer and larger clusters
-# are honest structure, which new rows will share.
+# Judgements: a cluster has at most 31 rows of the sample, and at most a fortieth of it. Larger
+# clusters are real structure in the data, which new rows will share.
 _LARGEST_CLUSTER, _FEWEST_CLUSTERS = 31, 40
 # With a jump of 3 in 5% of the rows, and labels that differ by 3.5 standard errors across it, one
 # of 145 independent tables passed, and copies with noise of 0.05 deviations were found.
@@ -36,7 +36,8 @@ _JUMP, _TIGHT_SHARE, _CLEARLY = 3, 0.05, 3.5
 # The label must agree this much better inside the jump, as a correlation. A label that follows
 # the features smoothly gains under 0.1, since only the rows near its border can differ.
 _LEAST_GAIN = 0.2
-# Rows that are alike in only some columns, as one flight is on two days, are often no duplicates.
+# A judgement: the gain must be larger if rows are close in only some columns, since such rows are
+# often not duplicates. One flight on two days is an example.
 _LEAST_GAIN_IN_PART = 0.5
 _CLOSE = 0.02  # In ranks. Noise of 0.02 deviations leaves nine in ten pairs this close.
 _LINKS = 10  # Linking each row to so many neighbors connects even a large cluster.
@@ -45,7 +46,7 @@ _REGION_COLUMNS = 4  # A box in more columns is wider in each, so it cuts fewer 
 
 @dataclass(frozen=True, eq=False)
 class NearDuplicateClusters(Grouping):
-    """Rows that a chain of steps, each at most ``radius`` long, connects in the ``space``."""
+    """Single-linkage clusters, with links of up to ``radius`` in the columns ``space``."""
 
     space: tuple[str, ...] = ()
     radius: float = 0.0
@@ -60,7 +61,7 @@ class NearDuplicateClusters(Grouping):
         points = _ranked(_values(rows, self.space), None)
         hashes = rows.select(self.key).to_series()
         firsts = hashes.arg_unique().to_numpy()
-        firsts = firsts[hashes.gather(firsts).arg_sort().to_numpy()]  # The order cannot matter.
+        firsts = firsts[hashes.gather(firsts).arg_sort().to_numpy()]  # Ignore the row order.
         clusters = _connected(points[firsts], self.radius)
         # Each cluster is named by one of its rows, so that it keeps its name as the table grows.
         _, named_by, places = np.unique(clusters, return_index=True, return_inverse=True)
@@ -82,7 +83,8 @@ class NearDuplicates(GroupSource):
         self._samples: list[Callable[[], CodedSample]] = []
         if self._names and (all_values := _values(uniform.rows, self._names)).shape[1] > 1:
             self._sorted_values = np.sort(all_values, axis=0)
-            # A random sample loses the small clusters, and one region shows too few large ones.
+            # A uniform sample breaks up small clusters, and one region holds too few large ones, so
+            # both samples are tried.
             self._samples = [*self._region(), lambda: uniform]
 
     def _region(self) -> list[Callable[[], CodedSample]]:
@@ -127,7 +129,7 @@ class NearDuplicates(GroupSource):
                 return
 
     def _spaces(self, points: Floats) -> Iterator[tuple[Sequence[str], Ints]]:
-        """Yield all columns, and then those in which rows cluster, as they do in a map's two."""
+        """Yield all columns, and then the subset in which rows cluster, such as coordinates."""
         yield self._names, np.arange(points.shape[1])
         if points.shape[1] == len(self._names) > 2:
             columns = _clustered_columns(points)
@@ -151,7 +153,7 @@ def _is_counter(sample: CodedSample, name: str, levels: int) -> bool:
 
 
 def _values(rows: pl.DataFrame, names: Sequence[str]) -> Floats:
-    """Return a line of floats for each row, with NaN for null. An embedding is cut short."""
+    """Return these columns as a float matrix, with NaN for null. Long embeddings are truncated."""
     blocks = [
         as_matrix(values).T[:_MOST_COLUMNS]
         if is_embedding(values.dtype)
@@ -175,27 +177,31 @@ def _ranked(values: Floats, among: Floats | None) -> Floats:
 
 
 def _tight_clusters(points: Floats, asked: Ints) -> tuple[Ints, Ints, Ints, Floats]:
-    """Find which of some rows are in a tight cluster, unless too few are.
+    """Find the ``asked`` rows that are in a tight cluster. If too few are, none is returned.
 
-    Return those rows, the nearest neighbor of each, its first one past the jump, and that distance.
+    Return those rows, the nearest neighbor of each, its first neighbor beyond the jump in distance,
+    and the distance to that neighbor.
     """
     k = min(_LARGEST_CLUSTER, len(points) // _FEWEST_CLUSTERS)
     neighbors, distances = nearest_neighbors(points, k, of=asked, approximate=False)
     jumps = distances[:, 1:] > _JUMP * distances[:, :-1]
     rows = np.flatnonzero(jumps.any(axis=1))
     rows = rows if len(rows) >= _TIGHT_SHARE * len(asked) else rows[:0]
-    past = k - 1 - jumps[rows, ::-1].argmax(axis=1)  # The last jump: two rows may be close inside.
+    # Take the last jump, since two rows may be especially close within a cluster.
+    past = k - 1 - jumps[rows, ::-1].argmax(axis=1)
     return asked[rows], neighbors[rows, 0], neighbors[rows, past], distances[rows, past]
 
 
 def _jump(
     sample: CodedSample, points: Floats, space: Sequence[str], is_part: bool
 ) -> tuple[int, float]:
-    """Test whether labels agree far more often inside the jumps than past them (McNemar's test).
+    """Test whether labels agree more within tight clusters than just outside (McNemar's test).
 
-    Return by how many rows they do, or 0, and a radius that ends well inside those jumps.
+    Return the net number of rows that agree only within, or 0 if that is not significant. Also
+    return a radius that is well below the distance to the next cluster.
     """
-    # Two columns may be a code and its price. A place on a map has two with fractions.
+    # Two columns may only be a code and its price, so require fractions in both, as coordinates
+    # have.
     if points.shape[1] == 2 and not all(has_fractions(series(sample.rows, n)) for n in space):
         return 0, 0.0
     every_row, classes = np.arange(len(points)), sample.classes
@@ -205,7 +211,7 @@ def _jump(
     inside, outside = (classes[rows] == classes[others] for others in (nearest, beyond))
     gained, lost = np.count_nonzero(inside & ~outside), np.count_nonzero(outside & ~inside)
     differ_by_chance = 1 - np.square(np.bincount(classes) / len(classes)).sum()
-    # Two rows of a cluster often tell the same, which doubles the variance.
+    # Two rows of a cluster often give the same evidence, which doubles the variance.
     gain = _LEAST_GAIN_IN_PART if is_part else _LEAST_GAIN
     least = max(gain * differ_by_chance * len(rows), _CLEARLY * np.sqrt(2 * (gained + lost)))
     if gained - lost <= least:
@@ -215,7 +221,11 @@ def _jump(
 
 
 def _clustered_columns(points: Floats) -> Ints:
-    """Return the columns in which rows that are next to each other in one column are close too."""
+    """Return the columns in which rows cluster together.
+
+    The rows are sorted by each column in turn. Another column clusters with that one if consecutive
+    rows are then close in it far more often than by chance.
+    """
     best, most = np.empty(0, int), 0.0
     by_chance = _share_of_close_steps(points) + 1 / len(points)
     # Twice as often as by chance, and by five standard errors.

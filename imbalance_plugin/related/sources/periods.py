@@ -26,12 +26,14 @@ from imbalance_plugin.table.time_units import DAY, HOUR
 # Neighbors must correlate this well, in the label and in two features. Episodes and moving windows
 # give 0.8 or more, and a label that is drawn from a seasonal rate seldom reaches 0.3.
 _ALIKE, _ALIKE_FEATURES = 0.5, 2
-# A correlation has faded at a quarter of its start. One that lasts for over a tenth of the rows is
-# a trend, which the model will meet in new rows too.
+# Judgements: the *memory* is the lag at which the autocorrelation has fallen to a quarter of its
+# first value. A memory of over a tenth of the rows is a trend, which new rows will show too.
 _FADED, _LONGEST_MEMORY = 0.25, 0.1
 # Only rows near the edge of a period have neighbors in another part. With periods this many times
 # as long as the memory, those inflate the ROC AUC of noise by about 0.02.
 _MEMORIES_A_PERIOD = 16
+# A judgement: periods are shortened until there are this many, so that a split has enough to
+# divide.
 _FEWEST_PERIODS = 8
 _MOST_AXES, _MOST_FEATURES = 3, 64  # These only bound the time.
 
@@ -52,7 +54,7 @@ class RunsInTime(GroupSource):
         ]
 
     def _samples(self, name: str) -> list[Callable[[], CodedSample]]:
-        """A uniform sample shows a long memory, and all rows of one span of time a short one."""
+        """Request a uniform sample for long memories, and one span of time for short ones."""
         sampler = self.context.sampler
         uniform = sampler.uniform
         if uniform.share == 1:
