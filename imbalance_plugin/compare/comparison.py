@@ -176,6 +176,11 @@ class Comparison:
         from sklearn import base
 
         one_of("calibrate", calibrate, [True, False])
+        if not (isinstance(model, str | None) and isinstance(remedy, str | None)):
+            raise ImbalanceError(
+                "model= and remedy= must be names from the comparison's table. To train on "
+                "another frame, pass it as rows=."
+            )
         if self.winner is None:
             raise ImbalanceError(f"There is no winner to fit. {self.advice}")
         model = model or self.winner[0]

@@ -212,3 +212,9 @@ def test_a_candidates_name_stays_text_in_the_chart():
     assert "/script>" in spec
     assert "</script>" not in spec
     assert "<!--" not in spec
+
+
+def test_a_frame_in_the_place_of_the_models_name_is_sent_to_rows():
+    table = blobs(60, 30, gap=2)
+    with pytest.raises(imb.ImbalanceError, match="pass it as rows="):
+        compare(table).fit(table)
