@@ -1,7 +1,8 @@
-"""Judge the periods of a table by the periods before them.
+"""Compare each new period of a table with the periods before it, as a control chart does.
 
-A `statistic.Statistic` says how to measure one figure and how to word it. `measure.py` measures
-them all in each period, and `history.py` keeps the figures. `limits.py` is the one rule that says
-which figures are usual, and `violations.py` applies it to the periods that `delivery.py` finds in a
-table. `causes.py` tells causes from their effects, and `messages.py` puts them into words.
+A `statistic.Statistic` says how to measure one figure, such as a share of nulls, and how to
+describe it. `measure.py` measures all statistics in each period, and `history.py` stores the
+figures. `limits.py` computes their control limits. `delivery.py` finds the periods in a new table,
+and `violations.py` checks them against the limits. `causes.py` separates causes from their effects,
+and `messages.py` writes the messages.
 """

@@ -1,7 +1,7 @@
-"""Tell which violations are only effects of another.
+"""Find the violations that are only effects of another violation.
 
-An airport that is missing also changes the number of rows, the carriers and the distances. The
-person on call should read that once.
+If one airport's flights are missing, the number of rows, the carriers and the distances all change.
+The report should name that one cause.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _OF_THE_MIX = {
 def with_lost_rows_blamed(
     violations: Sequence[Violation], periods: PeriodSeries, history: PeriodSeries
 ) -> list[Violation]:
-    """In a period that lacks rows, what their loss can explain is drift, and not damage."""
+    """Reclassify as drift the violations that a period's missing rows can explain."""
     kept = {each.at: each.ratio for each in violations if each.cause == Cause.MISSING_ROWS}
     return [
         replace(each, cause=Cause.DRIFT)
@@ -50,9 +50,10 @@ def rank(violation: Violation) -> tuple[int, float]:
         return violation.cause, -violation.limit.usual
     if violation.cause == Cause.WHOLE_COLUMN and not isinstance(violation.statistic, GeometricMean):
         return violation.cause, -math.inf
-    if isinstance(violation.statistic, Repeats):  # A default in place of an id repeats too.
+    if isinstance(violation.statistic, Repeats):
+        # A default value in place of an id also shows as repeats, so rank these last.
         return violation.cause, 0
-    # Two levels mirror each other, and the smaller one tells it better.
+    # If a column has two levels, both shares change. The rarer level is the more informative.
     smaller_first = 1 - violation.limit.usual / 100 if violation.statistic.topic == "level" else 1
     return violation.cause, -violation.excess * smaller_first
 

@@ -19,9 +19,11 @@ from imbalance_plugin.drift.limits import usual_rows
 from imbalance_plugin.drift.periods import PeriodCounts
 from imbalance_plugin.table.time_units import DAY
 
-# No row comes a year of days late. One that is dated so far from all others has a wrong date.
+# A judgement: a row that is dated this many periods from all others has a wrong date. Periods that
+# are shorter than a day count as days here, so the margin is at least a year.
 _IMPLAUSIBLE_PERIODS = 366
-_TELLS_ITS_HOURS = 20  # So many rows cover four fifths of their period, 93 times in 100.
+# This many rows at random times span four fifths of their period, 93 times in 100.
+_ROWS_TO_SPAN_PERIOD = 20
 
 
 class TimeBounds(NamedTuple):
@@ -39,14 +41,17 @@ class TimeBounds(NamedTuple):
         earliest = first - _IMPLAUSIBLE_PERIODS * max(clock.length, DAY * clock.is_calendar)
         if not clock.is_calendar:
             return cls(earliest, math.inf)
-        # Version 2 saved no leads, but its periods lay at least as far ahead as they still do.
+        # Format version 2 saved no leads. The last period's lead today is a lower bound on them.
         lead = max(0, history.starts[-1] - time.time(), *(DAY * x for x in history.leads.values()))
         return cls(earliest, time.time() + lead + DAY)
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """How the parts of a table, one for each start in its counts, make up the periods to judge.
+    """The assignment of a table's rows to the periods that are judged.
+
+    A *part* is the rows of one period of the clock. Small or incomplete parts are judged together
+    with another part.
 
     Attributes
     ----------
@@ -65,7 +70,7 @@ class Delivery:
 
     @classmethod
     def of(cls, counts: PeriodCounts, history: History, period: float | None = None) -> Delivery:
-        """``period`` is the start of the period that the run is for, if the caller named it."""
+        """Assign the parts. ``period`` is the start of the run's period, if the caller named it."""
         parts = _Parts(counts, history)
         is_stale = parts.stale() if period is None else parts.other_than(period)
         is_misdated = parts.is_future | parts.is_ancient
@@ -100,7 +105,7 @@ def _main_starts(starts: Floats, rows: Floats) -> tuple[float, ...]:
 
 
 class _Parts:
-    """The rows of a table by the start of their period, beside what the history holds of each."""
+    """A table's rows in each period, compared with the rows that the history has for it."""
 
     def __init__(self, counts: PeriodCounts, history: History) -> None:
         assert history.clock is not None
@@ -113,7 +118,7 @@ class _Parts:
         else:
             limits = np.tile([rows.max(initial=0), 0, math.inf], (len(rows), 1))
         self.usual, self._low, self._high = limits.reshape(-1, 3).T
-        # A few stray rows of a period do not make the history hold it.
+        # The history does not count as holding a period of which it has only a few stray rows.
         self.is_held = (rows <= 2 * self._held) | (self._held >= self.usual / 2)
         self.is_few = rows <= A_FEW * np.where(self.is_held, self._held, self.usual)
         bounds = TimeBounds.of(history)
@@ -124,7 +129,7 @@ class _Parts:
             self.is_future |= self.is_few & (starts > main + margin)
 
     def stale(self) -> Mask:
-        """Mark the periods that the history holds or precedes, unless their rows just came late."""
+        """Mark the periods that are already in the history or older, except for late rows."""
         history, rows = self._history, self._rows
         if not (history.is_delivered and history.is_long_enough):
             return np.zeros(len(rows), bool)
@@ -132,12 +137,12 @@ class _Parts:
         is_old = self.is_held | (self._starts < first)
         fits = (self._held + rows <= self._high) & (rows != self._held)
         is_stale = is_old & ~self.is_few & ~(fits & (self._starts >= last))
-        # Rows that come late come with new ones.
+        # Late rows arrive together with new ones. Without new rows, all old periods are stale.
         has_new_rows = rows[~is_old].sum() > A_FEW**2 * rows[is_old].sum()
         return np.asarray(is_stale if has_new_rows else is_old)
 
     def other_than(self, period: float) -> Mask:
-        """Mark the parts that belong neither to this period nor to its extract."""
+        """Mark the parts that are not this period, the rest of its extract, or a few late rows."""
         is_other = self._starts != period
         if is_other.all():
             return np.asarray(is_other)
@@ -152,27 +157,26 @@ class _Parts:
         return np.asarray(is_stray & ~is_late)
 
     def whole(self, is_wrong: Mask) -> Mask:
-        """Mark the new periods that are judged by themselves."""
+        """Mark the new periods that are complete, and so are judged on their own."""
         is_new = ~self.is_held & ~is_wrong
         is_whole = is_new & ~self.is_few & (self._rows >= self._low)
         if not is_whole.any():
             return np.asarray(is_whole)
         first, last = np.flatnonzero(is_whole)[[0, -1]]
         is_whole[first:last] = is_new[first:last]
-        # The times of its rows tell better than their number whether a period is whole.
+        # The span of a period's times shows better than its row count whether it is complete.
         opens, closes = self._first - self._starts, self._last - self._starts
         covers = closes - opens > max(0.8 * (closes[last] - opens[last]), self._length / 4)
-        covers[:last] = False  # Late rows of an earlier period come from all its hours too.
-        is_whole |= is_new & covers & (self._rows >= _TELLS_ITS_HOURS)
+        covers[:last] = False  # Late rows also span their whole period, so ignore earlier periods.
+        is_whole |= is_new & covers & (self._rows >= _ROWS_TO_SPAN_PERIOD)
         end = np.flatnonzero(is_new)[-1]
-        if (
-            first != end and opens[first] > closes[end]
-        ):  # The extract runs from one hour to the same.
+        # An extract such as 02:00 to 02:00 cuts both its first period and its last.
+        if first != end and opens[first] > closes[end]:
             is_whole[[first, end]] = False
         return np.asarray(is_whole)
 
     def absent(self, is_new: Mask) -> list[float]:
-        """Return a period from each gap between the new ones, if the history has no gaps."""
+        """Return the first period of each gap between the new ones, if the history has no gaps."""
         history, starts = self._history, self._starts[is_new]
         steps = np.diff(history.starts[history.span]) if history.is_long_enough else [math.inf]
         if history.clock is None or not history.is_delivered or max(steps) > 1.5 * self._length:

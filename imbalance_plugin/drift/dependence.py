@@ -1,4 +1,4 @@
-"""Measure on a sample how strongly two columns go together: by rank correlation or Cramér's V."""
+"""Measure the association of two columns in a sample, by rank correlation or Cramér's V."""
 
 from __future__ import annotations
 
@@ -24,9 +24,10 @@ def strengths(
     number: int = 0,
     most: int | None = None,
 ) -> tuple[Floats, Floats]:
-    """Measure pairs in a period, or in one class of it, and say how many rows each rests on.
+    """Return the strength of each pair of columns, and the number of rows behind it.
 
-    A pair with the target is measured on equally many rows of the two largest classes.
+    The pairs are measured in one period, or in the class with this ``number`` in it. A pair that
+    includes the target is measured on equally many rows of the two largest classes.
     """
     values, rows = np.full(len(keys), np.nan), np.zeros(len(keys))
     with_target = np.array([key.column == sample.target for key in keys], bool)
@@ -49,7 +50,7 @@ def strengths(
 
 
 def _coded(values: Floats, is_category: Mask) -> tuple[Array, Array]:
-    """Give each value a rough rank in its column, and one of a few cells. Null has its own cell."""
+    """Return coarse ranks for correlations, and bins for Cramér's V. Null has its own bin."""
     ranks = np.zeros(values.shape, np.uint8)
     ranks[is_category] = values[is_category]
     if values.shape[1]:
@@ -84,14 +85,17 @@ def _strengths(ranks: Array, cells: Array, lines: Ints, is_signed: Mask) -> tupl
         )
         if len(plain):
             values[plain] = _cramers_v(*cells[lines[plain].T])
-    # A flag that few rows have tells no more than those few.
+    # A nearly constant column is only as informative as the few rows in which it differs.
     counts = _counts(cells, _CODES)[:, :_NULL]
     telling = np.minimum(counts.sum(axis=1), 2 * (counts.sum(axis=1) - counts.max(axis=1)))
     return values, np.minimum(telling[lines].min(axis=1), in_both)
 
 
 def _correlations(values: Array, squares: Array, known: Array) -> Floats:
-    """Each array holds the lines of the first columns, and then those of the second."""
+    """Return each pair's correlation, over the rows in which both values are known.
+
+    Each array has the shape (2, pairs, rows).
+    """
     rows = np.maximum(np.vecdot(*known), 1)
     sums = np.vecdot(values, known[::-1])
     spreads = np.vecdot(squares, known[::-1]) - sums**2 / rows
@@ -102,7 +106,7 @@ def _correlations(values: Array, squares: Array, known: Array) -> Floats:
 
 
 def _cramers_v(first: Array, second: Array) -> Floats:
-    """Measure each line of one array against that of the other, less the bias (Bergsma, 2013)."""
+    """Return Cramér's V for each pair of rows of the arrays, corrected for bias (Bergsma, 2013)."""
     tables = _counts(first * np.uint8(_CODES) + second, _CODES**2).reshape(-1, _CODES, _CODES)
     tables = tables[:, :_NULL, :_NULL]
     across, down = tables.sum(axis=2), tables.sum(axis=1)

@@ -26,7 +26,7 @@ from imbalance_plugin.drift.statistic import Limit, Statistic, Violation, field_
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.table.names import nan_as_null
 
-# So many rows give a share to within 0.7 points, which is finer than any floor.
+# This many rows give a share a standard error of at most 0.7 percentage points.
 _SAMPLED_ROWS_A_PERIOD = 5000
 _COMBINE = {"mean": np.add, "max": np.fmax, "min": np.fmin}
 
@@ -149,7 +149,7 @@ class ExpressionStatistic(RowStatistic):
         return nan_as_null(*field_of(self, schema))
 
     def expression(self, values: pl.Expr) -> pl.Expr:
-        """Give each row's term, from that row alone. A row whose term is null is left out."""
+        """Return the value to aggregate for each row, from that row alone. Nulls are left out."""
         return values
 
     def on(self, schema: pl.Schema, history: PeriodSeries) -> pl.Expr:
@@ -169,7 +169,7 @@ class RowCondition(RowShare, ExpressionStatistic):
 
 
 class Defect(RowCondition):
-    """The share of rows that are malformed in some way. Fewer of them are no fault."""
+    """The share of rows that are malformed in some way. Only a rise is a violation."""
 
     side = "above"
     is_defect = True
@@ -189,14 +189,15 @@ class Extreme(ExpressionStatistic):
     fewest_hits: ClassVar[int] = 1
 
     def bound(self, limit: Limit, history: PeriodSeries) -> float:
-        """Return the value beyond which a row is to blame."""
+        """Return the value beyond which a row counts as an outlier."""
         return limit.high if self.aggregate == "max" else limit.low
 
     def accepts(self, violation: Violation, history: PeriodSeries) -> bool:
         return violation.is_high != (self.aggregate == "max")
 
     def effect(self, violation: Violation, history: PeriodSeries) -> float:
-        return math.sqrt(2 * (violation.hits or 0) / violation.rows)  # That of a share from none.
+        # About the effect size of a share that rises from 0 to that of the outliers.
+        return math.sqrt(2 * (violation.hits or 0) / violation.rows)
 
     def rows_behind(
         self, violation: Violation, schema: pl.Schema, history: PeriodSeries

@@ -1,4 +1,4 @@
-"""The statistics of a table's latest periods, as something that can be added up and restated."""
+"""The statistics of a table's latest periods. Histories can be added, and periods replaced."""
 
 from __future__ import annotations
 
@@ -27,9 +27,11 @@ A_FEW = 0.25
 
 # Four months of days, or four weeks of hours, which shows each hour of the week four times.
 _MOST_PERIODS, _MOST_SHORT_PERIODS = 120, 4 * 7 * 24
-_MARKED_ROWS = 20  # Fewer rows may be equal by chance, and their checksum could name them.
+# A smaller period gets no checksum: it could match by chance, or reveal the rows.
+_MARKED_ROWS = 20
 _MOST_ROWS_OF_ONE = 100  # A cautious bound on one person's rows in one period.
-# Marks lie from here to twice this. Format version 2 has smaller ones, made by a hash of Polars.
+# Checksums lie from this value to twice it. Those of format version 2 came from Polars' own hash,
+# and are smaller.
 _LEAST_MARK = 2**30
 
 Marks = tuple[tuple[int, ...], ...]
@@ -50,11 +52,11 @@ class History(PeriodSeries):
     marked
         The columns that make up the latest checksums.
     leads
-        By start, the days by which a period lay ahead of the clock when it was measured, if any.
+        For each period that was in the future when it was measured, the days by which it was.
     earliest
-        The first start that it has ever held.
+        The start of the earliest period that it has ever held.
     is_delivered
-        Whether new rows come as further periods. Those that a model scores need not.
+        Whether new rows are expected to be later periods. It is False for a model's history.
     """
 
     marks: Marks
@@ -80,11 +82,11 @@ class History(PeriodSeries):
         return bool((self.rows >= FEWEST_ROWS).sum() >= FEWEST_PERIODS)
 
     def rows_at(self, starts: Floats) -> Floats:
-        """Return the rows that it holds of each of these periods."""
+        """Return the number of rows that the history has in each of these periods."""
         return np.append(self.rows, 0)[self._places(starts)]
 
     def pooled(self) -> History:
-        """Return all its rows as one period, with the statistics that are judged in that form."""
+        """Return the history as a single period, with only the statistics that need no history."""
         rows = self.rows[:, None]
         series = {
             key: key.merged(figures[:, None], rows)
@@ -121,7 +123,10 @@ class History(PeriodSeries):
         return replace(kept, earliest=kept.starts.min(initial=math.inf)) if is_gone else kept
 
     def replacing(self, earlier: History, is_inherited: Callable[[Statistic], bool]) -> History:
-        """Take over some series, and all marks, of the earlier deliveries of its periods."""
+        """Return this history, with the checksums and ``is_inherited`` series of ``earlier``.
+
+        Use it when these periods replace an earlier delivery of the same periods.
+        """
         held = earlier._spread_over(self.starts)
         series = {key: figures for key, figures in held.series.items() if is_inherited(key)}
         pairs = zip(held.marks, self.marks, strict=True)
@@ -129,15 +134,15 @@ class History(PeriodSeries):
         return replace(self, series={**self.series, **series}, marks=marks)
 
     def late_parts(self, other: History) -> Mask:
-        """Mark the other's periods that are a few late rows, which came with a whole period."""
+        """Mark the other history's periods that hold only a few late rows."""
         few = A_FEW * np.minimum(self.rows_at(other.starts), other.rows.max(initial=0))
         return np.asarray(other.rows <= few)
 
     def on_calendar(self, wanted: Clock | None = None) -> History:
-        """Convert a history that 0.3.0 made from dates that were kept as numbers.
+        """Convert a history that 0.3.0 made from dates that were stored as numbers.
 
         By default its periods were one unit long, which for a timestamp is a second or less. Such
-        periods tell nothing, so they give way to those of the ``wanted`` clock.
+        periods are useless, so they are dropped, and the ``wanted`` clock is used instead.
         """
         if self.clock is None or self.clock.is_calendar or not len(self.starts):
             return self
@@ -149,7 +154,7 @@ class History(PeriodSeries):
         return replace(self, clock=clock, starts=starts, earliest=starts[0])
 
     def keeping(self, is_kept: Callable[[Statistic], bool]) -> History:
-        """Drop the other series. The shares of their levels become unlisted."""
+        """Keep only these series. A dropped level's share is added to the unlisted share."""
         series = {key: figures for key, figures in self.series.items() if is_kept(key)}
         for key, figures in self.series.items():
             rest = NewValues(key.column)
@@ -158,13 +163,14 @@ class History(PeriodSeries):
         return replace(self, series=series)
 
     def rounded(self) -> History:
-        """Keep the digits that matter. An amount is then no row's exact value either."""
+        """Round each series for saving, which also hides any one row's exact value."""
         return replace(self, series={key: key.rounded(self) for key in self.series})
 
     def withheld(self, one_person: Mapping[str, float], group: Collection[str]) -> History:
-        """Forget a column's amounts and buckets in each period that holds only a few people.
+        """Remove a column's amounts and hash buckets from each period that has only a few people.
 
-        ``one_person`` counts the rows of all periods, so a period's own groups tell more.
+        ``one_person`` is the most rows that a person has in all periods together. That overstates
+        the rows in one period, so the period's own number of groups is used if it is known.
         """
         distinct = (self.rows * (1 - self.figures(Repeats(name))) for name in group)
         people = np.fmax.reduce([self.rows / _MOST_ROWS_OF_ONE, *distinct])
@@ -200,7 +206,7 @@ def marks_of(measured: Measurements) -> Marks:
 
 
 def _refuse_twice(first: History, second: History, both: History, at: int) -> None:
-    """Raise if two parts of a period are the same delivery, or two deliveries of all its rows."""
+    """Raise if adding these two parts of a period would count its rows twice."""
     assert both.clock is not None
     if _hold_the_same_rows(first, second, at):
         fault = "hold the same rows for the period {}, so a sum would count them twice"
@@ -218,7 +224,8 @@ def _are_too_many(both: History, at: int, smaller_part: float) -> bool:
     if not both.is_long_enough or smaller_part <= A_FEW * both.rows[at]:
         return False
     limit = usual_rows(both)(both.starts[at])
-    # Where volume varies widely, two parts of nearly one size and a record sum tell the same.
+    # Where volume varies widely, a double load may stay within the limit. So two parts of nearly
+    # equal size, each large enough to be a whole period, are held to 1.5 times the usual rows.
     are_twins = smaller_part > 0.49 * both.rows[at] and smaller_part > limit.least_seen
     return bool(both.rows[at] > (1.5 * limit.usual if are_twins else limit.high))
 
@@ -229,6 +236,6 @@ def _hold_the_same_rows(first: History, second: History, at: int) -> bool:
         return bool(one and other)
     if min(*one, *other) >= _LEAST_MARK or first.rows[at] != second.rows[at]:
         return False
-    # A mark of version 2 cannot be made again, so the figures that count every row must tell.
+    # A checksum of format version 2 cannot be recomputed, so compare the exact shares instead.
     counted = [key for key in first.series if isinstance(key, Nulls | Level)]
     return not any(abs(key.read(first)[at] - key.read(second)[at]) > 1 / PARTS for key in counted)

@@ -1,9 +1,10 @@
-"""The one rule that says which figures of a statistic are usual: a robust control limit.
+"""Robust control limits, which decide whether a statistic's new figure is unusual.
 
 On the statistic's scale, each past figure is split into a trend, a seasonal effect, a level and a
-residual. A new figure is usual if it lies near some level that the statistic has had, once its own
-season is allowed for. "Near" is a multiple of the larger residuals, combined with the sampling
-error. All parts are medians or order statistics, so a few odd periods change none of them.
+residual. A new figure is within the limits if it lies near any level that the statistic has had,
+after adjusting for its season. "Near" is a multiple of the larger residuals, or of the sampling
+error if that allows more. All parts are medians or order statistics, so a few outlying periods
+change none of them.
 
 A history of one period has no residuals, and the rule is then a two-sample z-test.
 """
@@ -23,29 +24,31 @@ from imbalance_plugin.drift.statistics.levels import Level
 from imbalance_plugin.drift.statistics.volume import RowCount
 from imbalance_plugin.table.time_units import DAY, HOUR
 
-_ERRORS = 4.5  # Chance passes so many standard errors in one of 150,000 figures.
-# The parties of hotel_rates give a design effect of up to 4. In a period of many more rows than
-# this, a party is a small part, and what looks like one is a real difference between periods.
+_STANDARD_ERRORS = 4.5  # A normal figure is off by this many standard errors once in 150,000 times.
+# Group bookings in the table hotel_rates give a design effect of up to 4. In a period with far more
+# rows than the second number, one group matters little, so extra variation is taken to be real.
 _MOST_DESIGN_EFFECT, _PARTY_ROWS = 4, 150
-# On each side, this share of the periods may be odd without widening the limit. That is room for
-# the public holidays, a monthly peak or three incidents in four months.
+# On each side, this share of the periods may be outliers without widening the limit. That leaves
+# room for public holidays, a monthly peak or three incidents in four months.
 _ODD_SHARE, _FEWEST_ODD = 0.06, 2
-# A history of under three weeks has seen little, and gets wider limits.
+# A judgement: a history of under three weeks has seen little variation, so it gets wider limits.
 _BRIEF_DAYS, _WIDER_IF_BRIEF = 21, 1.5
-# A level is the median of so many periods, or of a week of shorter ones. A change that lasts for
-# over half of that is a new level, and a shorter one is odd.
+# A level is the running median of this many periods, or of a week if they are shorter than a day. A
+# change that lasts over half of that window is a new level, and a shorter one is an outlier.
 _LEVEL_PERIODS = 11
-# A season must cut the residuals by this much, on the log scale. Noise seldom does.
+# A seasonal cycle must reduce the mean log residual by this much, which noise seldom does.
 _SEASON_GAIN = 0.05
-_TREND_AGREEMENT = 0.85  # Of noise over four weeks, so many differences agree in under 1%.
+# The share of differences that must have one sign. Four weeks of noise reach it under 1% of the
+# time.
+_TREND_AGREEMENT = 0.85
 _LONGEST_TREND = 10  # A trend is followed for up to this many lengths of the history.
 _WEEK = 7  # In days.
 
 
 class ControlLimits:
-    """The limits of several statistics, each of which is a line in all the arrays here.
+    """The control limits of several statistics. Each array has a row for each statistic.
 
-    With ``accepts_latest``, an odd latest period is a change that the user has accepted.
+    With ``accepts_latest``, an outlying latest period is taken for a change that the user accepted.
     """
 
     def __init__(
@@ -97,8 +100,9 @@ class ControlLimits:
         sides = [_spreads(statistics, each, self._floors) for each in (-residuals, residuals)]
         self._spreads = np.array(sides) * (_WIDER_IF_BRIEF if is_brief else 1)
         self._design_effect = _design_effect(statistics, self._past, residuals, self._typical_rows)
-        # The hours of a day share its weather, so a few days do not show what each hour may be.
-        # Nor do four weeks for an amount: held to its hour, it stopped 7% of the flights' hours.
+        # The hours of one day are correlated, as by the weather, so a few days cannot give each
+        # hour its own limits. For an amount, even four weeks cannot: such limits stopped 7% of the
+        # hours in the flights table.
         self._keeps_to_season = np.array(
             [is_daily or x.column is None or not (is_brief or x.is_amount) for x in statistics]
         )
@@ -106,10 +110,11 @@ class ControlLimits:
     def excesses(
         self, figures: Floats, starts: Sequence[float], rows: float, support: Floats
     ) -> Floats:
-        """Return how far out each figure is, as a multiple of the distance that is allowed.
+        """Return each figure's distance from its nearest level, divided by the allowed distance.
 
-        The figures are those of one period with so many ``rows``, which lie in the periods with
-        these ``starts``. Each rests on its ``support`` of independent rows.
+        A result above 1 is outside the limits. The figures come from one judged period with this
+        many ``rows``, which covers the clock's periods with these ``starts``. ``support`` is the
+        effective sample size of each figure.
         """
         pairs = zip(self.scales, figures, strict=True)
         scaled = np.array([scale.forward(figure) for scale, figure in pairs], float)[:, None]
@@ -152,7 +157,8 @@ class ControlLimits:
             is_alike &= in_slot
         if not low <= figure <= high or math.isnan(figure):
             seen = past[is_alike]
-        else:  # It lies between two levels, of which the one named is the usual.
+        else:
+            # The figure may lie between two levels, so show only the past on the usual side of it.
             seen = past[is_alike & ((past < figure) == (usual < figure))]
         seen = seen if len(seen) else np.array([usual])
         return Limit(
@@ -161,27 +167,32 @@ class ControlLimits:
 
     def _allowed(self, rows: float, support: Floats) -> Floats:
         """Return how far below and above a level each figure may lie."""
-        if len(self._starts) > 1:  # A large period may be so because of one large party.
+        if len(self._starts) > 1:
+            # A large period may hold one large group, so its extra rows are no further evidence.
             support = support * min(1, self._typical_rows / max(rows, 1))
         variance = self._design_effect / np.maximum(support, 1e-9) + 1 / self._all_rows
         errors = self._deviations * np.sqrt(variance)
         between = self._spreads * self._widening(np.array([rows]))[:, 0]
-        allowed = np.maximum(between, _ERRORS * errors)
+        allowed = np.maximum(between, _STANDARD_ERRORS * errors)
         return np.asarray(np.maximum(allowed, np.maximum(self._floors, 1e-9)))
 
     def _widening(self, rows: Floats) -> Floats:
-        """A small period differs more by chance. The power is low, since some spread is real."""
+        """Return the factors by which small periods get wider limits.
+
+        The exponent is 1/4 and not 1/2, since only part of the variation is sampling error.
+        """
         factors = np.maximum(1, self._typical_rows / np.maximum(rows, 1)) ** 0.25
         return np.where(self._deviations[:, None] > 0, factors, 1)
 
     def _offsets(self, starts: Sequence[float], *, in_any_season: bool = False) -> Floats:
         """Return the least and the most that season and trend add in the periods with these starts.
 
-        Without a start, or in a slot that the history lacks, any season is possible.
+        Without a start, or in a slot of the cycle that the history lacks, any season is possible.
         """
         found = np.zeros((2, len(self.scales)))
         moments = np.asarray(starts, float)
-        if self._clock and self._clock.is_within_a_day:  # A clock change moves the hours by one.
+        if self._clock and self._clock.is_within_a_day:
+            # Daylight saving time can shift a pattern by an hour.
             moments = np.add.outer(moments, [-HOUR, 0, HOUR]).ravel()
         for cycle, slots in enumerate(self._slots(moments)):
             lines = self._chosen == cycle
@@ -192,7 +203,7 @@ class ControlLimits:
                 is_known = np.isfinite(own).all(axis=1) & self._keeps_to_season[lines]
                 ends = np.where(is_known, [own.min(axis=1), own.max(axis=1)], ends)
             found[:, lines] = np.nan_to_num(ends)
-        # Growth may go on, or stop.
+        # The trend may continue or stop, so the limits allow for both.
         longest = _LONGEST_TREND * np.ptp(self._starts)
         time = np.clip(max(starts, default=self._starts[-1]) - self._starts[-1], -longest, longest)
         change = self._slopes * time
@@ -216,10 +227,10 @@ def usual_rows(history: PeriodSeries) -> Callable[[float], Limit]:
 def _design_effect(
     statistics: Sequence[Statistic], past: Floats, residuals: Floats, rows: float
 ) -> float:
-    """Estimate how many rows tell as much as one, from how much the shares of common levels vary.
+    """Estimate the design effect, from how much the shares of common levels vary between periods.
 
-    Rows may come in parties, as when one group books many rooms. One party moves many shares at
-    once, also those whose own past has been calm.
+    Rows may come in groups, as when one party books many rooms. One group moves many shares at
+    once, including those that have been steady so far.
     """
     shares = _medians(np.sort(past))
     is_common = [isinstance(each, Level) for each in statistics] & (np.abs(shares - 0.5) < 0.45)
@@ -231,9 +242,10 @@ def _design_effect(
 
 
 def _trend(values: Floats, starts: Floats) -> Floats:
-    """Return each line's slope, or 0 unless nearly all its differences over some weeks agree.
+    """Return each statistic's slope, or 0 unless nearly all its lagged differences have one sign.
 
-    A step touches only a third of those differences, and so is no trend.
+    The lag is a whole number of weeks. A single step affects at most half of those differences, so
+    it does not count as a trend.
     """
     lag = _WEEK * max(1, len(starts) // 4 // _WEEK)
     if len(starts) < 3 * lag:
@@ -246,14 +258,14 @@ def _trend(values: Floats, starts: Floats) -> Floats:
 def _seasons(
     values: Floats, cycles: list[Ints], noise: Floats
 ) -> tuple[Ints, list[Floats], Floats, Floats]:
-    """Choose each line's cycle by leave-one-out cross-validation.
+    """Choose each statistic's seasonal cycle by leave-one-out cross-validation.
 
-    Return the choices, each cycle's effects by slot, and the effect on each period: as fitted, and
-    as fitted without that period.
+    Return the chosen cycles, each cycle's effects by slot, the fitted effect on each period, and
+    the same effect when it is fitted without that period.
     """
 
     def loss(residuals: Floats) -> Floats:
-        # The logarithm keeps a few odd periods from deciding.
+        # The logarithm keeps a few outliers from dominating the loss.
         logs = np.log(np.hypot(residuals, noise[:, None] + 1e-12))
         return np.asarray(np.nansum(logs, axis=1) / np.isfinite(values).sum(axis=1).clip(1))
 
@@ -270,9 +282,9 @@ def _seasons(
 
 
 def _slot_medians(values: Floats, slots: Ints) -> tuple[Floats, Floats]:
-    """Return the median of each slot, and for each period that of the others in its slot.
+    """Return the median of each slot, and for each period, its slot's median without it.
 
-    The medians end with a slot of NaN, which stands for any later one.
+    The medians have an extra last slot of NaN, which stands for any slot that was not seen.
     """
     order, sizes = np.argsort(slots, kind="stable"), np.bincount(slots)
     places = np.empty(len(slots), np.int64)
@@ -296,7 +308,11 @@ def _running_medians(values: Floats, window: int) -> Floats:
 
 
 def _residuals(values: Floats, levels: Floats, window: int) -> Floats:
-    """Subtract the levels. The last periods may begin one that the median has yet to see."""
+    """Subtract the levels from the values.
+
+    The last few periods may start a new level that the running median does not show yet. Those that
+    are much nearer to the latest value are measured from that value instead.
+    """
     residuals, recent = values - levels, slice(-(window // 3 + 1), -1)
     from_latest = values[:, recent] - values[:, -1:]
     is_nearer = np.abs(from_latest) < np.abs(residuals[:, recent]) / 2
@@ -307,14 +323,17 @@ def _residuals(values: Floats, levels: Floats, window: int) -> Floats:
 def _spreads(statistics: Sequence[Statistic], residuals: Floats, floors: Floats) -> Floats:
     """Return how far above its level each statistic may lie, going by its past residuals."""
     tolerances, margins = np.array([(each.tolerance, each.margin) for each in statistics]).T
-    # An incident lies far beyond any limit, and leaves the room for odd periods to the others.
-    is_incident = residuals > 2 * np.maximum(tolerances * _large(residuals), floors)[:, None]
-    large = _large(np.where(is_incident, np.nan, residuals))
+    # Residuals far beyond the limit are incidents. Drop them first, so that they do not use up the
+    # allowance for outliers.
+    is_incident = (
+        residuals > 2 * np.maximum(tolerances * _trimmed_maximum(residuals), floors)[:, None]
+    )
+    large = _trimmed_maximum(np.where(is_incident, np.nan, residuals))
     return np.asarray(np.minimum(tolerances * large, large + margins))
 
 
-def _large(residuals: Floats) -> Floats:
-    """Return each line's largest residual once the odd ones are set aside, or 0."""
+def _trimmed_maximum(residuals: Floats) -> Floats:
+    """Return each statistic's largest residual after trimming the outliers, and at least 0."""
     counts = np.isfinite(residuals).sum(axis=1)
     odd = np.maximum(_FEWEST_ODD, (_ODD_SHARE * counts).astype(np.int64))
     return np.asarray(np.fmax(_at(np.sort(residuals), (counts - 1 - odd).clip(0)), 0))

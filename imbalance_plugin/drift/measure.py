@@ -1,7 +1,7 @@
-"""Measure statistics in each period of a table, for a profile's history and for a gate alike.
+"""Measure statistics in each period of a table, both for a profile's history and for the gate.
 
 A `RowStatistic` is counted as the rows stream by, and its counters add up over batches and pieces.
-What takes a sort, or two columns at once, is a `SampleStatistic`.
+A statistic that needs a sort, or two columns at once, is a `SampleStatistic`.
 """
 
 from __future__ import annotations
@@ -34,10 +34,10 @@ Measured = Iterator[tuple[Statistic, Any, Any]]
 
 @dataclass(frozen=True, eq=False)
 class Measurements(PeriodSeries):
-    """Figures that were just measured, with their ``support`` in effective rows.
+    """Newly measured figures. ``support`` has the effective sample size of each.
 
-    ``checksums`` tell whether a period holds the same rows as another. The ``exact`` statistics
-    are shares that counted every row once.
+    ``checksums`` show whether two periods hold the same rows. The ``exact`` statistics are shares
+    that counted every row once.
     """
 
     support: Mapping[Statistic, Floats]
@@ -52,7 +52,7 @@ class Measurements(PeriodSeries):
         return replace(self, series=series, support=support)
 
     def with_undated(self, share: float) -> Measurements:
-        """Give each period the table's share of rows with no time, which may belong to any."""
+        """Add the table's share of rows with no time to every period, as they may belong to any."""
         if self.clock is None:
             return self
         return self.including(iter([(KINDS["nulls"](self.clock.time), share, self.rows)]))
@@ -112,7 +112,7 @@ class MeasurePlan:
         return list(dict.fromkeys([*own, *self.marked, *self.periods.columns, *weighed]))
 
     def count(self, table: Table) -> Tally:
-        """Count in a pass of its own."""
+        """Count the statistics in a separate pass over the table."""
         return functools.reduce(Tally.merge, table.map(self._count_piece))
 
     def _count_piece(self, piece: AnyFrame) -> Tally:
@@ -138,7 +138,7 @@ class RowCounter(ABC):
         self.statistics, self.plan = statistics, plan
 
     def is_exact(self, statistic: Any) -> bool:
-        """Return whether a share times its rows is a true count."""
+        """Return whether the share times the number of rows is an exact count."""
         return self.plan.weights is None
 
     @abstractmethod
@@ -151,7 +151,7 @@ class RowCounter(ABC):
 
     @abstractmethod
     def measured(self, rows_per_weight: Floats) -> Measured:
-        """Return the figures, given the effective rows that a unit of weight is worth."""
+        """Yield the figures. ``rows_per_weight`` converts weights to effective sample sizes."""
 
 
 class Tally:
@@ -164,7 +164,8 @@ class Tally:
                 groups[each.counter].append(each)
         self._plan = plan
         self._counters = [counter(own, plan) for counter, own in groups.items()]
-        # Lines for the rows, their weights, the squares of those, and the checksum.
+        # For each period: the row count, the sum of weights, the sum of their squares, the
+        # checksum.
         self._sums = np.zeros((4, plan.periods.count))
 
     def add(self, rows: pl.DataFrame) -> None:
@@ -205,5 +206,5 @@ class Tally:
 
 
 def share(part: Any, whole: Any) -> Floats:
-    """Divide, and give 0 for no part of nothing."""
+    """Return ``part / whole``, where 0 / 0 is 0."""
     return np.asarray(part / np.where(whole > 0, whole, 1))

@@ -21,7 +21,7 @@ ACCEPT = (
 
 @dataclass(frozen=True)
 class Messages:
-    """Words violations of a ``history``, given the name of each judged period, or None."""
+    """Writes the messages for violations. ``periods`` has each judged period's name, or None."""
 
     history: PeriodSeries
     wording: Wording
@@ -41,12 +41,13 @@ class Messages:
         return f"{sentence} {statistic.comment(violation)}".strip()
 
     def message(self, violations: Sequence[Violation]) -> str:
-        """Word the first of some violations that have one cause, and count the others."""
+        """Describe the first of some violations that have one cause, and count the others."""
         first, gone = violations[0], _gone(violations)
         sentences = [self.sentence(first)]
         if first in gone and len(gone) > 1:
             sentences.append(f"{counted(len(gone) - 1, 'other value')} did not come either.")
-        elif gone and first.cause == Cause.NEW_VALUES:  # The new value may be its new name.
+        elif gone and first.cause == Cause.NEW_VALUES:
+            # The new value may be the missing level under a new name.
             sentences.append(f"Also, {gone[0].statistic.clause(gone[0], self.wording)}.")
         if others := {each.at for each in violations} - {first.at}:
             sentences.append(f"It is unusual in {counted(len(others), 'more period')} too.")
@@ -71,7 +72,7 @@ class Messages:
         return evidence | first.statistic.evidence(first, self.wording)
 
     def chart(self, violation: Violation) -> dict[str, Any]:
-        """Give the page a statistic's past ``periods``, its ``usual`` range, and ``tonight``."""
+        """Return a chart's data: the past ``periods``, the ``usual`` range and the new figure."""
         statistic, history = violation.statistic, self.history
         assert history.clock is not None
 

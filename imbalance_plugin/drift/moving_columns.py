@@ -17,15 +17,17 @@ from imbalance_plugin.table.time_units import DAY
 
 # A week's number changes on 14% of the days, and three incidents in four months make 5%.
 _OFTEN = 0.1
-_SOME_YEARS = 500 * DAY  # So much later, the year, the quarter and the month all differ.
-# Levels take turns if so many, each with this share of a period's rows, have come and stayed.
+_SOME_YEARS = 500 * DAY  # After this long, the year, the quarter and the month have all changed.
+# A judgement: a column's levels turn over if this many new ones have appeared and stayed, each
+# reaching this share of a period's rows.
 _ARRIVALS, _ARRIVING_SHARE = 2, 0.05
 _PASSING_ARRIVALS = 4  # More than the three incidents that a history should survive.
-_SURELY_ABSENT = 12  # Chance misses a level that should have had so many rows once in 100,000.
+# A level that is expected in this many rows is absent by chance under once in 100,000 times.
+_SURELY_ABSENT = 12
 
 
 def moving_columns(history: PeriodSeries, latest: float) -> set[str]:
-    """Return the columns whose values say nothing of rows that run up to the moment ``latest``."""
+    """Return the columns whose past values cannot be used to judge rows up to ``latest``."""
     if not len(history.rows):
         return set()
     names = {each.column for each in history.series if isinstance(each, Level | Constant)}
@@ -48,7 +50,9 @@ def _follows_the_time(history: PeriodSeries, name: str, latest: float) -> bool:
     if len(changes) >= _OFTEN * len(starts) / clock.periods_a_day:
         return True
     levels = history.levels.get(name, [])
-    if not clock.is_calendar:  # Only its name can then tell a year from a currency.
+    if not clock.is_calendar:
+        # Without dates, only the column's name can distinguish a year from a constant such as a
+        # currency.
         return bool(levels) and is_calendar_part(name, levels)
     if len(changes):
         before, after = _months(starts[changes] - DAY), _months(starts[changes + 1] + DAY)
@@ -75,7 +79,7 @@ def _months(seconds: Any) -> Any:
 
 
 def _names_a_past_time(value: Any, then: float, now: float) -> bool:
-    """Return whether a value names the year, quarter or month of ``then``, and that is over."""
+    """Return whether a value names the year, quarter or month of ``then``, which has ended."""
     if isinstance(value, bool):
         return False
     now = min(now, then + _SOME_YEARS)
@@ -85,7 +89,7 @@ def _names_a_past_time(value: Any, then: float, now: float) -> bool:
 
 
 def _calendar_words(months: int) -> list[set[str]]:
-    """Return the ways to write the year, the quarter and the month, so many months after 1970."""
+    """Return the spellings of the year, quarter and month, ``months`` after January 1970."""
     year, month = 1970 + months // 12, 1 + months % 12
     names = {calendar.month_name[month].lower(), calendar.month_abbr[month].lower()}
     return [

@@ -38,9 +38,10 @@ class NotableClasses:
 
 @dataclass(frozen=True)
 class Periods:
-    """Which period each row belongs to, as a number, or -1 for none.
+    """Maps each row to the number of its period, or to -1 for none.
 
-    ``places`` gives that for the rows from each of ``starts`` on, and then for those with no time.
+    ``places`` has that number for the rows from each of ``starts`` on. Its last entry is for the
+    rows with no time.
     """
 
     clock: Clock | None
@@ -54,7 +55,7 @@ class Periods:
 
     @property
     def mixes_starts(self) -> bool:
-        """Whether the rows of one of these periods may belong to several of the clock's."""
+        """Whether one of these periods may combine several periods of the clock."""
         own = self.places[:-1]
         return self.clock is not None and (len(set(own)) < len(own) or -np.inf in self.starts)
 
@@ -123,7 +124,7 @@ class PeriodCounts:
         return float(self.counts[-1].sum() / max(self.totals.sum(), 1))
 
     def periods(self, places: Ints | None = None) -> Periods:
-        """By default, each period stands alone, and a row with no time is in none."""
+        """Return the `Periods`. By default none is merged, and rows with no time are left out."""
         alone = np.append(np.arange(len(self.starts)), -1)
         return Periods(self.clock, self.starts, alone if places is None else places)
 
@@ -164,7 +165,7 @@ def _latest(lines: pl.DataFrame, most: int) -> pl.DataFrame:
 
 
 def _of_latest_periods(lines: pl.DataFrame, most: int) -> pl.DataFrame:
-    """Keep the lines whose ``start`` is among so many of the latest, or is null."""
+    """Keep the rows whose ``start`` is null, or is one of the ``most`` latest."""
     starts = np.unique(lines["start"].drop_nulls().to_numpy())
     if len(starts) <= most:
         return lines

@@ -27,11 +27,11 @@ CODED_LEVELS = 11
 
 @dataclass(frozen=True, eq=False)
 class PeriodSample:
-    """Rows of each period and class, and of the whole table, which counts as the period -1.
+    """A sample of each period and class, and of the whole table, which counts as period -1.
 
-    Each row has a random ``key`` from 0 to 1. ``chances`` has a line for each period, and a column
-    for each class. The rows whose key is under such a chance are a fair sample of that class in
-    that period, or for column 0 of all its rows.
+    Each row has a random ``key`` from 0 to 1. ``chances`` is a matrix of sampling probabilities, by
+    period and class. The rows whose key is below such a probability are a uniform sample of that
+    class in that period. Column 0 is for all of the period's rows.
     """
 
     rows: pl.DataFrame
@@ -50,7 +50,7 @@ class PeriodSample:
 
     @cached_property
     def values(self) -> Floats:
-        """A line for each column, with NaN for null. A category's levels are numbered in order."""
+        """A float matrix with a row for each column. Null is NaN, and levels are sorted codes."""
         lines = np.empty((self.rows.width, self.rows.height))
         for name, at in self.places.items():
             column = series(self.rows, name)
@@ -61,7 +61,7 @@ class PeriodSample:
         return lines
 
     def marks(self, name: str, level: Any) -> Mask:
-        """Mark the rows that have a level."""
+        """Mark the rows in which this column has this level."""
         if level in (common := self._common_levels.get(name, [])):
             return np.asarray(self.values[self.places[name]] == common.index(level) + 1)
         return np.asarray(level_codes(series(self.rows, name), [level]) == 1)
@@ -80,9 +80,10 @@ class PeriodSample:
         return np.array([name in self.categories for name in self.places], bool)
 
     def fair(self, period: int = -1, number: int = 0) -> Ints:
-        """Return the places of a fair sample of a period, or of the class with this number in it.
+        """Return the indices of a uniform sample of a period, or of the class ``number`` in it.
 
-        They come in random order. Rows with weights are drawn again to make them equal.
+        They come in random order. Weighted rows are resampled systematically, so that the result
+        needs no weights.
         """
         rows = self._by_period[period]
         rows = rows[self.keys[rows] < self.chances[period, number]]

@@ -14,11 +14,11 @@ from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.columns.periods import Clock
 
 FEWEST_ROWS = 5
-"""A period with fewer rows is counted, and tells nothing else. No share of it means anything."""
+"""In a period with fewer rows, only the row count is used, as a share would be too noisy."""
 FEWEST_PERIODS = 14
-"""It takes two of each weekday to tell how periods differ."""
+"""The fewest periods that show how periods vary: two of each weekday."""
 FEWEST_FIGURES = FEWEST_PERIODS - 4
-"""A statistic is judged once it has so many figures. A few periods may be too small for one."""
+"""A statistic is judged once it has this many figures. A few periods may be too small for one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class PeriodSeries:
 
     @property
     def is_pooled(self) -> bool:
-        """Whether it is a whole table as one period, and so shows nothing of how periods differ."""
+        """Whether it holds a whole table as one period, and so cannot show how periods vary."""
         return len(self.rows) == 1
 
     def figures(self, statistic: Any) -> Floats:

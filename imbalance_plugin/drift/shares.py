@@ -1,7 +1,7 @@
-"""What all statistics that are a share of rows have in common, and when one is a constraint.
+"""The base class of the statistics that are a share of rows, and their constraints.
 
-A *constraint* is a share of malformed rows that has always been zero, so that a few rows break it.
-Its mirror image is a kind of row that has always come, and is now gone.
+A *constraint* is a share of malformed rows that has always been zero, so a few such rows violate
+it. The opposite is checked too: a kind of row that every period had, and that is now missing.
 """
 
 from __future__ import annotations
@@ -29,9 +29,9 @@ from imbalance_plugin.errors import counted
 from imbalance_plugin.phrases import percent
 
 FEWEST_HITS = 3
-"""So many rows break a constraint. One or two are the stray faults that any source has."""
+"""The fewest rows that violate a constraint. Any source has one or two stray faults."""
 
-# A table has some hundred constraints, of which a few are at risk on any one night.
+# The significance level of one constraint. It is low because a table has some hundreds of them.
 _BY_CHANCE = 1e-5
 # A constraint survives a past incident in up to one period in this many, as in 2 of 56.
 _PERIODS_AN_INCIDENT = 25
@@ -57,7 +57,8 @@ class RowShare(Statistic):
     state: ClassVar[str]
     must_persist: ClassVar[bool] = False
     deviation = 0.5
-    margin = 0.45  # However widely a share has swung, a further 40 points are too many.
+    # On the angular scale. However much a share has varied, about 40 points more is a violation.
+    margin = 0.45
     floor = 0.07  # From none to 0.5% of the rows, or from 50% to 57%.
 
     def matching(self, schema: pl.Schema, history: PeriodSeries) -> pl.Expr | None:
@@ -65,7 +66,7 @@ class RowShare(Statistic):
         raise NotImplementedError
 
     def rounded(self, periods: PeriodSeries) -> Floats:
-        """Only none is 0, and only all is 1."""
+        """Round the shares for saving, but never to exactly 0 or 1 unless they were so."""
         figures = periods.figures(self)
         is_part = (figures > 0) & (figures < 1 - 1e-12)
         return np.where(is_part, figures.clip(1 / PARTS, 1 - 1 / PARTS), figures).round(4)
@@ -80,7 +81,7 @@ class RowShare(Statistic):
     def may_follow_from_lost_rows(
         self, violation: Violation, kept: float, periods: PeriodSeries, history: PeriodSeries
     ) -> bool:
-        """The share has risen, but there are no more such rows than a whole period may have."""
+        """Return whether the share rose while the count of such rows stayed in its usual range."""
         most = violation.limit.most_seen * (1 + NEARLY)
         return violation.is_high and violation.figure * kept <= most
 
@@ -91,7 +92,7 @@ class RowShare(Statistic):
             return False
         past = self._known_past(history)
         if self.is_defect and not past.any():
-            # Under no change, each such row falls among the new rows with this chance.
+            # If nothing has changed, each such row is among the new rows with this probability.
             chance = rows / (rows + self.rows_seen(history, rows))
             hits = round(figure * rows)
             return hits >= FEWEST_HITS and chance ** (hits / design_effect) < _BY_CHANCE
@@ -103,7 +104,7 @@ class RowShare(Statistic):
         return bool((1 - min(np.quantile(others, 0.1), others[-1])) ** rows < _BY_CHANCE)
 
     def rows_seen(self, history: PeriodSeries, rows: float) -> float:
-        """Return how many past rows vouch for a constraint, against so many new ones."""
+        """Return how many past rows support a constraint, when tested on ``rows`` new ones."""
         return float(history.rows[np.isfinite(self.past(history))].sum())
 
     def is_constraint(self, history: PeriodSeries) -> bool:

@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from imbalance_plugin.drift.series import FEWEST_PERIODS, PeriodSeries
 from imbalance_plugin.drift.statistic import Statistic
 
-# The gap between the first weeks and the latest must be this many times the usual difference from
-# one period to the next. Of noise, the medians of so many periods differ by about half of that.
+# The change from the first weeks to the latest must be this many times the median difference
+# between consecutive periods. With noise alone, it is about half of that median difference.
 _CLEAR_OF_NOISE = 5
 
 
@@ -47,7 +47,7 @@ def slow_drifts(
         start = np.median(scaled[: 2 * week])
         change = levels[-1] - start
         noise = np.median(np.abs(np.diff(scaled)))
-        # A step is a change that was stopped and then accepted.
+        # A single step is not slow drift: the gate stopped it, and the user then accepted it.
         is_gradual = np.abs(np.diff(levels)).max() < abs(change) / 2
         is_clear = abs(change) > max(each.floor, _CLEAR_OF_NOISE * noise)
         if is_gradual and is_clear and (scaled[-1] - start) / change > 1 / 2:

@@ -1,4 +1,4 @@
-"""What the gate needs to know of a statistic: how to measure, judge, rank and word it.
+"""The base class `Statistic`: how the gate measures, judges, ranks and describes one figure.
 
 To add one, write a subclass with a ``topic`` in a module of `statistics/`. Profiles then save it,
 and the gate, ``quarantine`` and ``Profile.limits`` use it.
@@ -27,14 +27,17 @@ KINDS: dict[str, type[Statistic]] = {}
 """Each class of statistic, by its topic."""
 
 PARTS = 10_000
-"""Any figure but an amount is saved as a whole number of these parts of 1."""
+"""Figures other than amounts are saved as whole multiples of 1 / PARTS."""
 
 NEARLY = 0.2
-"""Two figures within this part of each other are taken to have one cause."""
+"""A judgement: two figures within this relative distance are taken to have one cause."""
 
 
 class Cause(IntEnum):
-    """What a violation points to. An earlier cause can explain a later one, and is told first."""
+    """The likely cause of a violation.
+
+    An earlier one can explain a later, and is reported first.
+    """
 
     EXTRA_ROWS = auto()
     WHOLE_COLUMN = auto()
@@ -59,7 +62,7 @@ class Field:
 
 
 class Scale(NamedTuple):
-    """A rising function under which equal distances mean equal changes, and its inverse."""
+    """An increasing transformation that makes changes comparable in size, and its inverse."""
 
     forward: Callable[[Any], Any]
     inverse: Callable[[Any], Any]
@@ -133,11 +136,12 @@ class Wording:
 
 @dataclass(frozen=True)
 class Statistic:
-    """One figure of each period, about a ``column``, or with None about whole rows.
+    """A figure that is measured in each period, for one ``column``, or for whole rows if None.
 
-    The ``detail`` tells apart the statistics of one class and column, as a level does. The ``path``
-    leads to a field of a Struct. A subclass of `measure.RowStatistic` or `measure.SampleStatistic`
-    says how to measure the figure. Any other derives it from those in `read`.
+    ``detail`` distinguishes statistics of the same class and column, such as the shares of
+    different levels. ``path`` leads to a field of a Struct. A subclass of `measure.RowStatistic` or
+    `measure.SampleStatistic` says how to measure the figure. Any other subclass computes its figure
+    from measured ones, in `read`.
 
     Attributes
     ----------
@@ -214,7 +218,10 @@ class Statistic:
         return periods.figures(self)
 
     def merged(self, figures: Floats, rows: Floats) -> Floats:
-        """Combine two parts of each period. A part must have half the rows to count alone."""
+        """Combine two parts of each period, weighted by their rows.
+
+        If one part has no figure, the other's is used only if that part has at least half the rows.
+        """
         known = np.where(np.isnan(figures), 0, rows)
         total = known.sum(axis=0)
         mean = np.nansum(figures * (known / np.maximum(total, 1)), axis=0)
@@ -228,15 +235,15 @@ class Statistic:
 
     @property
     def needs_no_history(self) -> bool:
-        """Whether its figure in a whole table is of use, so that any profile saves it."""
+        """Whether the figure is useful for a whole table, so that every profile saves it."""
         return self.is_defect
 
     def judged_as(self, history: PeriodSeries) -> Sequence[Statistic]:
-        """Return what to judge for this saved statistic: itself, nothing, or others it gives."""
+        """Return the statistics to judge for this saved one: itself, none, or derived ones."""
         return [self]
 
     def past(self, history: PeriodSeries) -> Floats:
-        """Return its figures in the history, as they were on arrival."""
+        """Return its figures in the history, as each was when its period was new."""
         return self.read(history)
 
     def reliable_past(self, history: PeriodSeries) -> Floats:
@@ -249,7 +256,7 @@ class Statistic:
 
     @property
     def basis(self) -> Statistic:
-        """The measured statistic whose rows it rests on."""
+        """The measured statistic whose sample size applies to this one."""
         return self
 
     def scale(self, history: PeriodSeries) -> Scale:
@@ -259,25 +266,25 @@ class Statistic:
         return self.floor
 
     def accepts(self, violation: Violation, history: PeriodSeries) -> bool:
-        """Return whether a figure outside the limits is no fault even so."""
+        """Return whether this violation is harmless, such as a fall in the share of defects."""
         return self.side == ("below" if violation.is_high else "above")
 
     def breaks_constraint(
         self, history: PeriodSeries, figure: float, rows: float, design_effect: float
     ) -> bool:
-        """Return whether a figure does what has never happened, even if within the limits."""
+        """Return whether a figure violates a constraint, which it can do within the limits too."""
         return False
 
     def diagnose(
         self, violation: Violation, periods: PeriodSeries, history: PeriodSeries
     ) -> Cause | None:
-        """Return what the violation points to, or None if the period's other figures excuse it."""
+        """Return the likely cause, or None if the period's other figures show it to be harmless."""
         return self.cause
 
     def may_follow_from_lost_rows(
         self, violation: Violation, kept: float, periods: PeriodSeries, history: PeriodSeries
     ) -> bool:
-        """Return whether the part ``kept`` of a usual period's rows could have such a figure."""
+        """Return whether keeping only the share ``kept`` of a period could explain the figure."""
         return False
 
     def effect(self, violation: Violation, history: PeriodSeries) -> float:
@@ -319,11 +326,11 @@ class Statistic:
         return f"{figure:.2f}"
 
     def shown(self, figure: float, violation: Violation) -> float:
-        """Return a figure as a report may hold it."""
+        """Return a figure, rounded so that a report may show it."""
         return figure
 
     def clause(self, violation: Violation, wording: Wording) -> str:
-        """Say what happened, in words that a comparison with the usual can follow."""
+        """Describe what happened, in a clause to which the usual range can be appended."""
         figure = self.text(self.shown(violation.figure, violation), wording)
         return f"{self.name(wording)} is {figure}"
 

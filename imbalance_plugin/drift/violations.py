@@ -43,9 +43,10 @@ def judged_statistics(history: PeriodSeries, target: str | None, latest: float) 
 def without_history(
     statistics: Sequence[Statistic], reference: PeriodSeries, keys: Collection[str]
 ) -> list[Statistic]:
-    """Keep what one sample can judge: the defects that it lacks, and those of identifiers.
+    """Keep the statistics that can be judged against a single reference sample.
 
-    Any other difference between two samples is for the tests of their distributions.
+    Those are the defects that the reference lacks, the defects of identifiers, and repeats. Any
+    other difference is left to the two-sample tests of the distributions.
     """
     return [
         each
@@ -99,7 +100,10 @@ def find_violations(
 
 
 def _lags_behind_a_change(limits: ControlLimits) -> Mask:
-    """Mark the statistics that have yet to see a change which their column has been allowed."""
+    """Mark the statistics with no figure in the latest period, if their column changed in it.
+
+    Their limits do not reflect that accepted change yet.
+    """
     changed = {each.column for each in np.array(limits.statistics, object)[limits.has_changed]}
     is_affected = [bool(changed.intersection(each.columns)) for each in limits.statistics]
     return np.asarray(~limits.knows_latest & is_affected)

@@ -27,13 +27,14 @@ from imbalance_plugin.table.hashing import hashed
 from imbalance_plugin.table.names import column, known_values
 
 _ROW_COST = 4  # About how many times as long a row takes to hash as a key.
-_PERIOD_BITS = 15  # That holds the number of any period, and leaves 49 bits for the hash.
+_PERIOD_BITS = 15  # Enough bits for the number of any period, which leaves 49 for the hash.
 
 
 class RepeatCounter(RowCounter):
-    """Keeps a hash of each row's key and period, and sorts those at the end.
+    """Counts repeats by keeping a hash of each row's key and period, and sorting them at the end.
 
-    Of a large table it keeps a part of the keys, each with all its rows. That has the same share.
+    In a large table it samples the keys, and keeps all rows of each sampled key. That preserves the
+    share of repeats.
     """
 
     def __init__(self, statistics: Sequence[Repeats], plan: MeasurePlan) -> None:
@@ -58,7 +59,7 @@ class RepeatCounter(RowCounter):
             self._hashes[each].append(hashes << np.uint64(_PERIOD_BITS) | places.astype(np.uint64))
 
     def _chance_of(self, statistic: Repeats) -> float:
-        """Whole rows take long to hash, so fewer of those are kept."""
+        """Return the share of the keys to sample. It is lower for whole rows, which hash slowly."""
         return self._chance / (1 if statistic.column else _ROW_COST)
 
     def _kept(self, statistic: Repeats, keys: pl.DataFrame, row_hashes: Words | None) -> Mask:
@@ -67,7 +68,7 @@ class RepeatCounter(RowCounter):
         if name is not None:
             is_kept = keys.select(known_values(keys.schema, name).is_not_null())[:, 0].to_numpy()
         if chance < 1:
-            # The hash of Polars changes between releases, so it may not choose the keys.
+            # Polars' hash changes between its releases, so the sample is drawn with our own.
             hashes = (
                 hashed(keys, keys.columns, "repeats") if name or row_hashes is None else row_hashes
             )
@@ -124,14 +125,14 @@ class Repeats(RowShare, RowStatistic):
         return ~key.is_first_distinct() & key.is_not_null()
 
     def rows_seen(self, history: PeriodSeries, rows: float) -> float:
-        """Repeats are pairs of rows, so a small table says little of a large one."""
+        """Discount a smaller reference, since the share of chance repeats grows with the rows."""
         return super().rows_seen(history, rows) * min(1, float(history.rows.max()) / rows)
 
     def accepts(self, violation: Violation, history: PeriodSeries) -> bool:
         if not history.is_pooled:
             return not violation.is_high
-        # Values that repeat by chance do so in proportion to the rows. Among the ids of entities,
-        # the share depends on how the two tables were drawn.
+        # The share of chance repeats grows with the number of rows. If repeats are common, as with
+        # the ids of customers, their share depends on how each table was drawn, and is not judged.
         usual = violation.limit.usual
         allowed = (usual + 1 / history.rows[0]) * max(1, violation.rows / history.rows[0])
         return bool(usual > self.floor or violation.figure <= 2 * allowed)
@@ -162,7 +163,8 @@ class RepeatedRows(Repeats):
 class Twins(RowShare):
     """The share of rows that equal some other row. It is counted along with `RepeatedRows`.
 
-    Where parties make many equal rows, only a double load gives every row a twin.
+    It shows a double load in a table that normally has many duplicates, because only a double load
+    makes this share 1.
     """
 
     topic = "twins"

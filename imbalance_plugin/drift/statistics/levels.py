@@ -1,4 +1,4 @@
-"""The levels of a category: the share of each, new ones, and the mix of those without a name."""
+"""Statistics of a category: each level's share, new levels, and the mix of unlisted levels."""
 
 from __future__ import annotations
 
@@ -30,12 +30,13 @@ from imbalance_plugin.drift.statistics.numbers import Quantile
 from imbalance_plugin.table.names import known_values, series
 
 WARM_UP = 7
-"""A level that first comes within so many periods is not new. It may come once a week."""
+"""A level that first appears within this many periods is not new, as it may occur only weekly."""
 
-# A level with this share of the rows, such as one of three airports, shapes the other columns.
+# A judgement: a level with this share of the rows, such as one of three airports, is a source of
+# data. Losing it changes the other columns too.
 _SOURCE_SHARE = 0.1
-# A real new level, such as a new shop, may begin with up to this share and not stop the gate.
-_A_NEW_SHOP = 0.04
+# A judgement: a real new level, such as a new shop, may start with up to this share and still pass.
+_NEW_LEVEL_SHARE = 0.04
 
 
 class LevelShareCounter(RowCounter):
@@ -72,7 +73,7 @@ class LevelShareCounter(RowCounter):
 
 
 class Level(RowShare, RowStatistic):
-    """The share of the level ``detail``. Of a count or a code, only its absence is a fault."""
+    """The share of the level ``detail``. In a numeric column, only its absence is a violation."""
 
     topic = "level"
     counter = LevelShareCounter
@@ -80,12 +81,12 @@ class Level(RowShare, RowStatistic):
     floor = 0.1  # From none to 1% of the rows, or from 50% to 60%.
 
     def read(self, periods: PeriodSeries) -> Floats:
-        """A level without a figure had no rows wherever all other levels were listed."""
+        """Return the shares. A missing one is 0 in a period that had no unlisted levels."""
         figures, unlisted = periods.figures(self), periods.figures(self.sibling(NewValues))
         return np.where(np.isnan(figures) & (unlisted == 0), 0.0, figures)
 
     def judged_as(self, history: PeriodSeries) -> Sequence[Statistic]:
-        """A small level among many, such as one product or one aircraft, may come and go."""
+        """Skip a rare level among many, such as one product, since it may come and go."""
         is_among_many = len(history.levels[str(self.column)]) > MANY_LEVELS
         return [] if is_among_many and history.typical(self) < SHARE_AMONG_MANY else [self]
 
@@ -95,7 +96,7 @@ class Level(RowShare, RowStatistic):
     def breaks_constraint(
         self, history: PeriodSeries, figure: float, rows: float, design_effect: float
     ) -> bool:
-        """If it has all the rows, the other levels are gone, and each of those is judged itself."""
+        """Check only for a level that is gone. If one has all rows, the others are reported."""
         return not figure and super().breaks_constraint(history, figure, rows, design_effect)
 
     def diagnose(self, violation: Violation, periods: PeriodSeries, history: PeriodSeries) -> Cause:
@@ -139,7 +140,7 @@ class NewValues(RowShare, RowStatistic):
         return [] if _is_number(self, history) else [self]
 
     def past(self, history: PeriodSeries) -> Floats:
-        """Add each listed level to the period in which it first came."""
+        """Return the unlisted shares, plus each listed level's share in its first period."""
         figures = self.read(history).copy()
         for first, shares in arrivals(history, str(self.column)):
             figures[first] += shares[first]
@@ -148,15 +149,16 @@ class NewValues(RowShare, RowStatistic):
     def breaks_constraint(
         self, history: PeriodSeries, figure: float, rows: float, design_effect: float
     ) -> bool:
-        if figure >= _A_NEW_SHOP and round(figure * rows) >= FEWEST_HITS:
+        if figure >= _NEW_LEVEL_SHARE and round(figure * rows) >= FEWEST_HITS:
             is_closed = self.is_constraint(history) and not (self.reliable_past(history) > 0).any()
             return is_closed or (figure == 1 and super().breaks_constraint(history, 1, rows, 1))
         return False
 
     def is_constraint(self, history: PeriodSeries) -> bool:
-        """Text is a closed set if it has had no new value. A count may always grow.
+        """Return whether the column is text with a closed set of levels, so a new one is a fault.
 
-        If the history has values that are too rare to name, a new one cannot be told from them.
+        A numeric column never is, since a count can always reach a new value. Nor is a column with
+        levels too rare to list, since a new level cannot be distinguished from those.
         """
         if (self.read(history) > 0).any():
             return False
@@ -178,7 +180,7 @@ def arrivals(history: PeriodSeries, name: str) -> list[tuple[int, Floats]]:
 
 
 def _is_number(statistic: Statistic, history: PeriodSeries) -> bool:
-    """Return whether the column is a number, whose quantiles tell of its changes."""
+    """Return whether the column is numeric, so that its quantiles are checked instead."""
     return statistic.sibling(Quantile, 0.5) in history.series
 
 
@@ -224,7 +226,7 @@ class BucketDistance(Statistic):
     side = "above"
     # Replacing all of 200 equally common levels moves about a fifth of the rows to other buckets.
     floor = 0.1
-    deviation = 0.3  # That of the distance between two samples of one mix.
+    deviation = 0.3  # That of the distance between two samples from one distribution.
     fewest_rows = MANY_LEVELS
     cause = Cause.DRIFT
     remedy = NewValues.remedy
@@ -237,7 +239,10 @@ class BucketDistance(Statistic):
         return np.asarray(self._distances(history, history).min(axis=0))
 
     def current(self, periods: PeriodSeries, history: PeriodSeries) -> Floats:
-        """An accepted change is the latest period, so the distance from that one counts too."""
+        """Return the distance to the nearest past mix, including that of the latest period.
+
+        The latest period counts because it may be a change that the user accepted.
+        """
         return np.asarray(self._distances(periods, history, latest_too=True).min(axis=0))
 
     def _distances(
@@ -247,7 +252,8 @@ class BucketDistance(Statistic):
         known = np.array([history.known(each) for each in buckets])
         if not known.size:
             return np.full((1, len(periods.rows)), np.nan)
-        # The mix of each fortnight is usual, so that an accepted change does not blur them all.
+        # Compare with the median mix of each 14 periods, since one median over the whole history
+        # would blur the mixes before and after an accepted change.
         parts = np.array_split(known, max(1, known.shape[1] // (2 * WARM_UP)), axis=1)
         mixes = [np.median(part, axis=1) for part in parts] + [known[:, -1]] * latest_too
         shares = np.array([periods.figures(each) for each in buckets])

@@ -17,7 +17,9 @@ from imbalance_plugin.drift.statistic import Cause, Field, Statistic, Violation,
 class Nulls(Defect):
     topic = "nulls"
     state = "is null"
-    margin = 0.3  # A third of the rows null must stop, even after a stormy month of flights.
+    # Nulls in a third of the rows must stop the gate, even after a month with many cancelled
+    # flights.
+    margin = 0.3
     must_persist = True
     concerns_values = False
     may_drift = True

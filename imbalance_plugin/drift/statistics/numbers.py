@@ -1,4 +1,4 @@
-"""The values of a number: its malformed rows, its extremes, and the shape of the rest."""
+"""Statistics of a numeric column: its malformed rows, its extremes and its distribution."""
 
 from __future__ import annotations
 
@@ -44,7 +44,8 @@ OTHER_UNIT = 1.5
 _BAND = 0.04
 _TAIL_ROWS = 500  # With fewer rows, under five of them lie beyond the 99th percentile.
 _FEW_STEPS = 10  # In a narrower range, one step is over a third of a standard deviation.
-# The preferred numbers R10 (ISO 3). An extreme is one row's value, so it is rounded out to these.
+# The preferred numbers R10 (ISO 3). An extreme is one row's value, so for privacy it is rounded
+# outward to these.
 _GRID = np.array([1, 1.25, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8, 10])
 
 
@@ -71,7 +72,7 @@ class Zeros(_NumberCondition):
         return values == 0
 
     def is_constraint(self, history: PeriodSeries) -> bool:
-        """Among negative and positive numbers, 0 is one more value."""
+        """Return whether a 0 is a fault. It is not in a column that usually has negative values."""
         is_signed = self.sibling(Negatives) in history.series and history.typical(
             self.sibling(Negatives)
         )
@@ -118,7 +119,8 @@ class Largest(Extreme):
     topic = "largest"
     aggregate = "max"
     values = as_number
-    floor = math.log(5)  # On the benchmark's tables, a healthy record is seldom five times as far.
+    # In the benchmark's tables, a valid new extreme is seldom five times the usual one.
+    floor = math.log(5)
     cause = Cause.DAMAGED_ROWS
     remedy = "Look for rows in another unit, such as cents, or for a code that means 'missing'."
 
@@ -129,7 +131,7 @@ class Largest(Extreme):
 
     @property
     def needs_no_history(self) -> bool:
-        return True  # It bounds the rows that quarantine lets through.
+        return True  # Quarantine needs it to find outliers.
 
     def rounded(self, periods: PeriodSeries) -> Floats:
         return self._outward(periods.figures(self))
@@ -145,13 +147,14 @@ class Largest(Extreme):
         """Return the size below which the scale is linear, and above which it is logarithmic."""
         ends = [np.abs(history.known(self.sibling(kind))) for kind in (Largest, Smallest)]
         typical = max((float(np.median(each)) for each in ends if len(each)), default=0)
-        if not typical:  # Most periods have only zeros, and the few other values tell little.
+        if not typical:
+            # Most periods have only zeros, so the few other values give just a rough size.
             return 10 * max((each.max(initial=0) for each in ends), default=0) or 1.0
         size = history.typical(self.sibling(GeometricMean))
         return size if size > 0 else typical
 
     def bound(self, limit: Limit, history: PeriodSeries) -> float:
-        """Blame the rows that are twice as far out as any usual one, unless the limit is nearer."""
+        """Return twice the most extreme usual value, or the control limit if that is nearer."""
         if limit.has_trend or history.is_pooled:
             return super().bound(limit, history)
         scale, sign = self.scale(history), 1 if self.aggregate == "max" else -1
@@ -206,10 +209,10 @@ class Amount(Statistic):
         spread = np.nanstd(figures) if np.isfinite(figures).any() else 0
         # Figures that differ only by rounding errors may all be one person's value.
         steps = np.where(spread > 1e-9 * np.abs(figures), spread / 10, 0)
-        return _to_a_part_of(figures, np.minimum(np.abs(figures) / 200, steps))
+        return _rounded_by_step(figures, np.minimum(np.abs(figures) / 200, steps))
 
     def scale(self, history: PeriodSeries) -> Scale:
-        """Count standard deviations near the usual figure, and their logarithm far from it."""
+        """Return a scale in standard deviations, which turns logarithmic far from the median."""
         center, spread = history.typical(self), self.spread(history)
         return Scale(
             lambda values: np.arcsinh((values - center) / spread),
@@ -229,13 +232,13 @@ class Amount(Statistic):
         return shown_value(figure, wording.dtypes.get(str(self.column), pl.Float64()))
 
     def shown(self, figure: float, violation: Violation) -> float:
-        """Keep the digits that tell the figure from the usual. It is then no row's exact value."""
+        """Round a figure to hide any row's exact value, but keep it distinct from the usual one."""
         gap = abs(violation.figure - violation.limit.usual)
         return on_grid(figure, min(gap / 20, abs(figure) / 100) or gap / 20)
 
 
 class _Shape(SampleStatistic):
-    """A figure of the sorted sample of a feature that is a number. One sort gives them all."""
+    """A statistic of a numeric feature's sorted sample. All of them share one sort."""
 
     @classmethod
     def of_field(cls, field: Field) -> Sequence[Self]:
@@ -263,7 +266,10 @@ class _Shape(SampleStatistic):
             yield each, figures, rows
 
     def of_sorted(self, ordered: Floats, known: Any) -> tuple[Any, Any]:
-        """Return the figure of each line, and its rows. The ``known`` values come first in it."""
+        """Return the figure and its sample size for each row of ``ordered``.
+
+        Each row holds one column's sorted values: first the ``known`` ones, and then NaN.
+        """
         raise NotImplementedError
 
 
@@ -272,7 +278,8 @@ class GeometricMean(_Shape, Amount):
 
     topic = "size"
     floor = math.log(1.13)  # A tax or a fee of 20% must show, and a usual price rise must not.
-    deviation = 0.3  # The past periods show the error of a column that varies more than this.
+    # For a column that varies more, the spread of the past periods sets the limits.
+    deviation = 0.3
     may_drift = True
 
     def of_sorted(self, ordered: Floats, known: Any) -> tuple[Any, Any]:
@@ -288,9 +295,10 @@ class GeometricMean(_Shape, Amount):
     def diagnose(
         self, violation: Violation, periods: PeriodSeries, history: PeriodSeries
     ) -> Cause | None:
-        """All values have changed by one factor only if the quantiles have moved by as much.
+        """Report a change of unit only if the quartiles have moved by about the same factor.
 
-        A small change that is not of that kind comes from an ordinary change in the mix of rows.
+        If they have not, a large change is drift. A small one is ignored, since it comes from an
+        ordinary change in the mix of rows.
         """
         change = math.log(violation.ratio)
         is_large = abs(change) > math.log(OTHER_UNIT)
@@ -305,7 +313,7 @@ class GeometricMean(_Shape, Amount):
     def may_follow_from_lost_rows(
         self, violation: Violation, kept: float, periods: PeriodSeries, history: PeriodSeries
     ) -> bool:
-        """The rows that are left have ordinary values, as the hours of a file cut at noon do."""
+        """Return whether the median is still an ordinary value, as in a file cut off at noon."""
         low, high = (history.typical(self.sibling(Quantile, share)) for share in (0.05, 0.95))
         return bool(low <= periods.figures(self.sibling(Quantile, 0.5))[violation.at] <= high)
 
@@ -334,8 +342,10 @@ class Quantile(_Shape, Amount):
     """The value that has the share ``detail`` of the rows below it."""
 
     topic = "quantile"
-    floor = 0.7  # In standard deviations. New schedules move a quartile of the flights by half.
-    deviation = 1.5  # Of a normal column, the median has 1.25 and the 95th percentile 2.1.
+    # In standard deviations. In the flights table, a new schedule moves a quartile by 0.5.
+    floor = 0.7
+    # For a normal column, it is 1.25 for the median and 2.1 for the 95th percentile.
+    deviation = 1.5
 
     @classmethod
     def of_field(cls, field: Field) -> Sequence[Self]:
@@ -349,7 +359,7 @@ class Quantile(_Shape, Amount):
 
     def rounded(self, periods: PeriodSeries) -> Floats:
         low, high = (periods.figures(self.sibling(Quantile, share)) for share in (0.05, 0.95))
-        return _to_a_part_of(periods.figures(self), (high - low) / 100)
+        return _rounded_by_step(periods.figures(self), (high - low) / 100)
 
     def judged_as(self, history: PeriodSeries) -> Sequence[Statistic]:
         return [self] if self.spread(history) > 0 and not _is_a_small_count(self, history) else []
@@ -387,7 +397,7 @@ class Constant(_Shape):
 
 
 def _is_a_small_count(statistic: Statistic, history: PeriodSeries) -> bool:
-    """Return whether a column has a few whole values, between which its quantiles leap."""
+    """Return whether a column has only a few whole values, so that its quantiles jump."""
     low, high = (history.typical(statistic.sibling(Quantile, share)) for share in (0.05, 0.95))
     return (
         high - low < _FEW_STEPS
@@ -396,8 +406,11 @@ def _is_a_small_count(statistic: Statistic, history: PeriodSeries) -> bool:
     )
 
 
-def _to_a_part_of(figures: Floats, steps: Floats) -> Floats:
-    """Round to the largest power of ten within each step, or without one to three digits."""
+def _rounded_by_step(figures: Floats, steps: Floats) -> Floats:
+    """Round each figure to a multiple of the largest power of ten that is at most its step.
+
+    A figure without a positive step is rounded to three significant digits.
+    """
     steps = np.where(steps > 0, steps, np.abs(figures) / 100)
     powers = np.floor(np.log10(np.where(steps > 1e-300, steps, 1)))
     # Dividing by a whole power of ten gives the float that is shortest to write.

@@ -1,4 +1,4 @@
-"""What no column shows alone: how two go together, and where a rare class lies."""
+"""Statistics of two columns: their association, and a feature's mean within a rare class."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _WEAKEST = 0.2  # By the usual rule of thumb, a weaker correlation is negligible
 
 
 class Pair(SampleStatistic):
-    """How strongly a column goes with the column ``detail``. Losing half of that is a fault."""
+    """The association of a column with the column ``detail``. Losing half of it is a violation."""
 
     cause = Cause.RELATION
     fewest_rows = FEWEST_IN_CLASS
@@ -49,7 +49,11 @@ class Pair(SampleStatistic):
         return zip(statistics, figures, rows, strict=True)
 
     def judged_as(self, history: PeriodSeries) -> Sequence[Statistic]:
-        """A profile that was added lacks a pair just where it was weak, so gaps mislead."""
+        """Judge the pair only if it is strong, and was measured in nearly all periods.
+
+        A profile omits its weak pairs. So in a sum of profiles, the periods that have a figure
+        overstate the pair's strength.
+        """
         is_complete = len(history.known(self)) >= 0.9 * history.is_substantial.sum()
         return [self] if is_complete and abs(history.typical(self)) >= _WEAKEST else []
 
@@ -137,7 +141,7 @@ class ClassMean(SampleStatistic, Amount):
 def class_values(
     sample: PeriodSample, statistics: Sequence[ClassMean]
 ) -> Iterator[tuple[list[ClassMean], int, Floats]]:
-    """Yield each class's statistics, its number, and a line of values for each of them."""
+    """Yield each class's statistics, its number, and a matrix with a row for each statistic."""
     for number, label in enumerate(sample.labels, start=1):
         own = [each for each in statistics if each.detail[0] == label]
         lines = [
@@ -151,7 +155,7 @@ def class_values(
 
 
 def class_moments(values: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the count, mean and variance of the finite values in each line."""
+    """Return the count, mean and variance of the finite values in each row of a matrix."""
     known = np.abs(values) < LARGEST_AVERAGED
     counts = known.sum(axis=1)
     means = np.where(known, values, 0).sum(axis=1) / np.maximum(counts, 1)

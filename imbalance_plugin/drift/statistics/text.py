@@ -1,4 +1,4 @@
-"""The form of text, which shows damage without naming any value."""
+"""Statistics of the form of text, which show damage without revealing any value."""
 
 from __future__ import annotations
 
@@ -85,14 +85,14 @@ class MissingWords(_TextDefect):
         return values.str.contains(PLACEHOLDER) & (values.str.len_bytes() > 0)
 
     def judged_as(self, history: PeriodSeries) -> Sequence[Statistic]:
-        """A word such as "Unspecified" that the history lists is a level, and is judged as one."""
+        """Skip a column whose history lists a placeholder such as "Unspecified" as a level."""
         levels = pl.Series(map(str, history.levels.get(str(self.column), [])), dtype=pl.String)
         is_a_level = levels.str.contains(PLACEHOLDER).any()
         return [] if is_a_level and not self.path else [self]
 
 
 class _TextStyle(_OfText):
-    """A figure that stands in for the levels of text, where most of those have no series."""
+    """A statistic that is judged in place of the levels, if most rows have an unlisted level."""
 
     counter = SamplingCounter
     roles: ClassVar[Collection[str]] = ("category", "identifier", "text")
@@ -121,7 +121,10 @@ class SmallLetters(Capitals):
 
 
 class RisingEnds(Capitals):
-    """Other words have other ends, so this shows a renaming that keeps their length and case."""
+    """The share of values whose first character sorts before their last.
+
+    It reveals values that were renamed without a change of length or case.
+    """
 
     topic = "ends"
     roles = ("category", "text")
@@ -136,7 +139,7 @@ class MeanLength(_TextStyle):
 
     topic = "length"
     is_amount = True
-    floor = 1.2  # A counter gains one digit at a time.
+    floor = 1.2  # Just over 1, since a counter may gain one digit.
 
     @classmethod
     def of_field(cls, field: Field) -> Sequence[Self]:

@@ -18,7 +18,7 @@ from imbalance_plugin.drift.statistic import Cause, Field, Statistic, Wording, f
 from imbalance_plugin.drift.statistics.numbers import Largest
 from imbalance_plugin.table.time_units import DAY
 
-_YEAR_IN_DAYS = 365
+_YEAR_IN_DAYS = 365  # Only a rough scale, so leap years do not matter.
 _ONE_MOMENT = 0.99  # The mean resultant length of times that lie within about half an hour.
 
 
@@ -112,7 +112,7 @@ class Cosine(ExpressionStatistic):
             return []
         length = np.hypot(history.known(self), history.known(self.sibling(Sine)))
         if not len(length) or (self.column != clock.time and np.median(length) > _ONE_MOMENT):
-            return []  # It stamps the period as a whole, like the time of its load.
+            return []  # The times are nearly all equal, as a time of loading is, so skip them.
         return [self.sibling(MeanHour), self.sibling(ResultantLength)]
 
 
@@ -151,10 +151,10 @@ class ResultantLength(Statistic):
 
 
 class MeanHour(ResultantLength):
-    """The circular mean of the time of day, in hours from 12 before the usual one to 12 after."""
+    """The circular mean of the time of day, in hours, kept within 12 hours of the usual mean."""
 
     topic = "hour"
-    floor = 1.5  # A clock change moves the day by an hour.
+    floor = 1.5  # Daylight saving time shifts the mean by an hour, which must pass.
     deviation = 3  # In hours, that of times which are spread over a working day.
 
     def past(self, history: PeriodSeries) -> Floats:

@@ -12,22 +12,24 @@ from imbalance_plugin.drift.series import PeriodSeries
 from imbalance_plugin.drift.statistic import Cause, Scale, Statistic, Violation, Wording
 from imbalance_plugin.errors import counted
 
-# Counts below this vary mostly by chance, and larger ones by a factor. It is the inverse square of
-# the 20% by which the days of a shop or a hotel differ.
+# Counts below this vary mostly by Poisson noise, and larger ones in proportion to their size. It is
+# 1 / 0.2**2, where 20% is how much the days of a shop or a hotel differ.
 _KNEE = 25
 _HOLIDAY = 1.5  # Public holidays take up to a third of New York's flights.
 
 
 class RowCount(Statistic):
-    """Its scale evens out the variance of a negative binomial count (Anscombe, 1948)."""
+    """The number of rows in a period.
+
+    Its scale stabilizes the variance of a negative binomial count (Anscombe, 1948).
+    """
 
     topic = "rows"
     floor = math.log(1.25)  # The manual's default for row_count.
-    tolerance, margin = (
-        2.5,
-        0.6,
-    )  # Volume is the first sign of a lost file, so it is watched closely.
-    follows_odd_periods = False  # A quiet day that passed must not let a shorter file pass next.
+    # The row count is the first sign of a lost file, so its limits are tight.
+    tolerance, margin = 2.5, 0.6
+    # A quiet day that passed must not lower the limit for the next day.
+    follows_odd_periods = False
     deviation = 0  # The past periods show the sampling error, and a fixed panel has none.
     fewest_rows = 0
 
@@ -44,7 +46,7 @@ class RowCount(Statistic):
         )
 
     def floor_in(self, history: PeriodSeries) -> float:
-        """A table that has quiet periods may have one at any time, as on a public holiday."""
+        """Return a wider floor if the history has quiet periods, since a holiday can be any day."""
         quiet, usual = np.quantile(history.rows[history.span], [0.1, 0.5])
         factor = min(_HOLIDAY, math.exp(self.floor) * usual / quiet)
         forward = self.scale(history).forward
