@@ -1,1 +1,1 @@
-"""A small summary of a table that stands in for its rows, and how far another is from it."""
+"""Profiles: small summaries that stand in for a table, and the distances between two of them."""

@@ -1,4 +1,4 @@
-"""What a profile knows of one column, and what it knows of that column in two tables together."""
+"""The summary of one column in a profile, and how two such summaries are added."""
 
 from __future__ import annotations
 
@@ -34,23 +34,23 @@ from imbalance_plugin.stats.design_effect import (
 
 Part = TypeVar("Part", FrequentItems, QuantileSketch, "SquaredWeights")
 
-_DIGITS = 6  # Rounding a correlation so keeps the order of summing out of a saved profile.
+_DIGITS = 6  # Correlations are rounded, so that the order of summing cannot change a saved profile.
 
 
 @dataclass(frozen=True)
 class Clustering:
-    """The makings of a column's design effects. By default, rows are independent.
+    """The inputs to a column's design effects. By default, rows are independent.
 
     Attributes
     ----------
     group_size
         The size of the average row's group.
     correlation
-        How alike two rows of a group are, from 0 to 1.
+        The intraclass correlation: how alike two rows of a group are, from 0 to 1.
     by_level
         The same for each level, null included. A level that is not here has ``correlation``.
     are_people
-        Whether a group may be one person, as a day is not.
+        Whether a group may be one person. It is False for groups such as days.
     """
 
     group_size: float = 1.0
@@ -77,7 +77,7 @@ class Clustering:
         return np.array([self.by_level.get(level, self.correlation) for level in levels])
 
     def joined(self, other: Clustering, part: float) -> Clustering:
-        """Stand for two tables, of which the ``other`` has this part of the rows."""
+        """Combine the clustering of two tables. ``part`` is the other's share of all rows."""
         if not self.by_level and not other.by_level:
             return self
         # They may share all their groups, so take the largest size that this could give.
@@ -93,7 +93,7 @@ class Clustering:
 
 
 def correlation_of_numbers(numbers: Floats, groups: Array) -> float:
-    """Return the highest correlation among the values' own, and those of lying below a quartile."""
+    """Return the highest intraclass correlation of the values, or of being below a quartile."""
     finite = np.abs(numbers) < LARGEST_AVERAGED
     numbers, groups = numbers[finite], groups[finite]
     if not len(numbers):
@@ -105,7 +105,7 @@ def correlation_of_numbers(numbers: Floats, groups: Array) -> float:
 
 @dataclass(frozen=True)
 class SquaredWeights:
-    """The sum of the ``squares`` of all weights, the same ``by_level``, and the ``heaviest``."""
+    """The sum of the squared weights, in all and for each level, and the largest weight."""
 
     squares: float
     by_level: Mapping[Any, float]
@@ -177,7 +177,7 @@ class Column:
 
     @property
     def typical_weight(self) -> float:
-        """How many of these rows tell as much as one of equal weight (Kish, 1965)."""
+        """The design effect of the weights: rows divided by effective sample size (Kish, 1965)."""
         if not (self.weighing and self.weighing.squares and self.rows):
             return 1.0
         return self.rows / effective_size(self.rows, self.weighing.squares)
@@ -187,7 +187,11 @@ class Column:
         return self.clustering.design_effect * self.typical_weight
 
     def design_effects(self, levels: Sequence[Any], *, are_classes: bool = False) -> Array:
-        """Give that of each level's share. Rows that a class lacks would weigh as its others do."""
+        """Return the design effect of each level's share.
+
+        With ``are_classes``, the rows that a class might gain are assumed to weigh as its present
+        rows do.
+        """
         effects = self.clustering.design_effects(levels)
         if self.weighing is None:
             return effects
@@ -261,7 +265,7 @@ class Column:
         )
 
     def thinned(self, rows: int, values: int) -> Column:
-        """Keep so many rows, of which ``values`` are not null, with the same distribution."""
+        """Scale the counts down to ``rows`` rows, of which ``values`` are not null."""
         part = values / (self.rows - self.nulls) if values else 0
         weighing = self.weighing and replace(
             self.weighing,
@@ -278,7 +282,10 @@ class Column:
         )
 
     def for_rows(self, rows: float) -> Column:
-        """Guess at so many other rows. Their levels are pooled, since nobody has counted them."""
+        """Extrapolate to ``rows`` rows that were never read.
+
+        Their levels are unknown, so pooled.
+        """
         nulls = round(rows * self.nulls / self.rows) if self.rows else rows
         if nulls == rows:
             return Column(self.name, self.dtype, self.kind, rows, rows, weighing=self.weighing)
@@ -291,12 +298,12 @@ class Column:
 
     @property
     def one_person(self) -> float:
-        """The most that the rows of one person may weigh."""
+        """An upper estimate of the total weight of one person's rows."""
         return max(self.one_group, self._heaviest * self.sharing.rows_each)
 
     @property
     def one_group(self) -> float:
-        """The same, as far as the table's groups tell."""
+        """The same as `one_person`, but estimated from the table's groups alone."""
         return self._heaviest * self._people.design_effect
 
     @property
@@ -333,7 +340,7 @@ class Column:
         rows, nulls = self.rows + other.rows, self.nulls + other.nulls
         weighing = _added(self.weighing, other.weighing)
         if not (self.has_values and other.has_values):
-            # A column of nulls tells nothing of its dtype or kind: a CSV reader makes it text.
+            # An all-null column's dtype and kind mean nothing, since a CSV reader makes it text.
             known = max(self, other, key=lambda each: (each.has_values, each.dtype != pl.Null))
             return replace(known, rows=rows, nulls=nulls, weighing=weighing)
         if {self.kind, other.kind} == {"carried", "category"} and self.dtype in TEXT:
@@ -341,14 +348,15 @@ class Column:
             return self._with_pooled_levels() + other._with_pooled_levels()
         dtype = _common_dtype(self, other)
         if (self.kind == "carried") != (other.kind == "carried"):
-            # A few rows can make a measurement look like an identifier. The many decide.
+            # A few rows can make a measurement look like an identifier, so follow the larger table.
             few, many = sorted((self, other), key=lambda each: each.rows)
             if few.kind == "carried":
                 return replace(
                     many._standing_for(rows - nulls), rows=rows, nulls=nulls, weighing=weighing
                 )
         numbers = [self.numbers, other.numbers]
-        if {self.dtype, other.dtype} == {pl.Float32, pl.Float64}:  # Or 0.1 would be two values.
+        if {self.dtype, other.dtype} == {pl.Float32, pl.Float64}:
+            # Otherwise 0.1 would count as two different values.
             dtype, numbers = pl.Float32(), [each and each.as_float32() for each in numbers]
         both = Column(
             self.name,
@@ -373,7 +381,7 @@ class Column:
         )
 
     def _standing_for(self, values: float) -> Column:
-        """Let the known values stand for so many."""
+        """Scale the summary up to this many non-null values. The added ones have pooled levels."""
         known = self.rows - self.nulls
         levels = self.levels and self.levels + FrequentItems(
             {}, values - known, 1, round(values - known)
@@ -388,7 +396,10 @@ def _added(first: Part | None, second: Part | None) -> Part | None:
 
 
 def _joined_sharing(first: Column, second: Column) -> Sharing:
-    """Two tables may hold the same entities, so a value must have a crowd in one of them alone."""
+    """Keep the values that enough entities share within either table.
+
+    The two tables may hold the same entities, so their counts of entities cannot be added.
+    """
     if first.sharing.values is None and second.sharing.values is None:
         return Sharing()
     one, another = (

@@ -21,12 +21,13 @@ from imbalance_plugin.errors import ImbalanceError, listed
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.table.names import selected, series
 
-# The most cells of a table, and about the most rows that it becomes. So many rows put the standard
-# error of any share under 0.16 points.
+# The most cells that a cross-table may have, and about the most rows that it is expanded to. This
+# many rows put the standard error of any share under 0.16 points.
 _MOST_ROWS = 100_000
 _MOST_DIMENSIONS = 16  # One more column of two values would make over _MOST_ROWS cells.
 _WELL_FILLED = 0.25  # A sample of 50 rows that fills this much of its grid nearly always repeats.
-_SURE_REPEATS = 7  # A sample that should have so many equal pairs has none once in 1,000 times.
+# A sample that is expected to have this many equal pairs has none once in 1,000 times.
+_SURE_REPEATS = 7
 _LEVEL_DECIMALS = 3  # A judgement: a level, such as a dose of 0.125, has no more decimals.
 _COUNT_NAMES = ("count", "len", "n", "proportion", "share")  # As Polars and dplyr name them.
 _PERCENT = range(98, 103)  # Whole numbers with such a total are rounded percentages.
@@ -48,13 +49,13 @@ def as_rows(reference: AnyFrame, weight: WeightOption, current: Collection[str])
     cells = reference.lazy().collect()
     counts = as_floats(series(cells, name))
     if not (pl.select(is_amount(pl.lit(pl.Series(counts))).all()).item() and counts.any()):
-        return reference  # The usual check of the weights says what is wrong.
+        return reference  # The later validation of the weights reports the problem.
     total = math.fsum(counts)
     are_counts = (counts == np.rint(counts)).all() and round(total) not in _PERCENT
     # Shares do not say how many rows they come from, so they are taken to be precise.
     wanted = counts if are_counts and total <= _MOST_ROWS else counts / total * _MOST_ROWS
     repeats = np.ceil(wanted).astype(np.int64)
-    # Sorted rows would be a sign of groups.
+    # Shuffle, since sorted rows would look like groups of related rows.
     places = np.random.default_rng(0).permutation(np.repeat(np.arange(cells.height), repeats))
     return cells[places].with_columns(pl.Series(name, counts[places] / repeats[places]))
 
@@ -82,7 +83,10 @@ def _is_cross_table(reference: AnyFrame, counts: Sequence[str], current: Collect
 
 
 def _are_dimensions(cells: pl.DataFrame) -> bool:
-    """Return whether it takes all these columns to tell the rows apart, and that is no chance."""
+    """Return whether these columns are the dimensions of a cross-table.
+
+    They must form a minimal unique key, in a grid so full that a sample would have had repeats.
+    """
     rows = cells.height
     if not 1 < rows <= _MOST_ROWS:
         return False
@@ -95,12 +99,12 @@ def _are_dimensions(cells: pl.DataFrame) -> bool:
         return False
     if grid.width == 1:
         return _are_levels(varying[0])
-    # A panel has one row for each person and wave, but its other columns are not needed for that.
+    # Every column must be needed. That rules out a panel, whose person and wave are a key alone.
     return all(grid.drop(name).n_unique() < rows for name in grid.columns)
 
 
 def _are_levels(values: pl.Series) -> bool:
-    """Tell a list of levels, such as ages, from measurements that happen not to repeat."""
+    """Return whether distinct values are levels, such as ages, and not measurements or times."""
     if not values.dtype.is_numeric():
         return not values.dtype.is_temporal()
     numbers = as_floats(values)

@@ -15,20 +15,22 @@ from imbalance_plugin.profile.frequent_items import FrequentItems
 from imbalance_plugin.profile.quantile_sketch import Moments, QuantileSketch
 
 PRECISION = 0.01
-"""Two thinned curves can be this far apart although their rows are alike."""
+"""Two quantile sketches of the same distribution can be this far apart."""
 
 CLEAR_OF_SLACK = 3
-"""A level with so many times the rows of any pooled one was not listed by luck."""
+"""A judgement: a level with this many times the rows of any pooled one was not listed by luck."""
 _DEVIATIONS = 3  # Chance passes a one-sided bound at three deviations once in 700 times.
-_MOSTLY_GONE = 0.5  # Rare levels that keep more of their rows may only have been listed by luck.
+# A judgement: rare levels count as gone only if under this share of their rows is left, since their
+# counts in the reference may be high by luck.
+_MOSTLY_GONE = 0.5
 
 
 @dataclass(frozen=True)
 class Cells:
-    """The counts of two columns side by side.
+    """The counts of the current and the reference column, in matching cells.
 
-    They begin with those of ``levels``, among which is null. Further cells hold pooled rows,
-    by hash bucket where both sides know those.
+    The first cells are those of ``levels``, which include null. The others hold the pooled rows,
+    divided by hash bucket if both sides have buckets.
     """
 
     levels: list[Any]
@@ -57,14 +59,15 @@ def distance(current: Column, reference: Column) -> float:
 
 
 def uncovered(current: Column, reference: Column) -> float:
-    """Return the share of the reference in levels, or beyond the range, where we have no row."""
+    """Return the share of the reference in levels or ranges that the current column lacks."""
     if not reference.rows:
         return float("nan")
     rows = 0 if current.nulls else reference.nulls
     if not current.has_values:
         rows += reference.rows - reference.nulls
     elif current.levels is not None and reference.levels is not None:
-        if not current.levels.rest:  # Or else any level might be among our pooled rows.
+        if not current.levels.rest:
+            # Otherwise any level might be among the current column's pooled rows.
             known, listed = current.levels.counts, reference.levels.counts
             rows += sum(count for level, count in listed.items() if level not in known)
             if known.keys() <= listed.keys():
@@ -79,7 +82,7 @@ def uncovered(current: Column, reference: Column) -> float:
 def standardized_gap(
     moments: Sequence[Moments], design_effects: Sequence[float]
 ) -> tuple[float, float, float]:
-    """Return the gap of two means in deviations, its standard error, and a t-test's p-value."""
+    """Return the standardized difference of two means, its standard error, and its p-value."""
     from scipy import special
 
     counts, means, variances = np.array([(m.count, m.mean, m.variance) for m in moments], float).T
@@ -88,7 +91,8 @@ def standardized_gap(
     gap, spread = means[0] - means[1], np.sqrt(variances.mean())
     if not spread:
         spread = abs(gap) / 2 or 1.0
-    # Welch's test and the pooled one are each too eager in one tail of a skewed column.
+    # Welch's test and the pooled t-test each reject too often in one tail of a skewed column, so
+    # use the larger standard error.
     pooled = np.average(variances, weights=sizes) * (1 / sizes).sum()
     error = np.sqrt(max((variances / sizes).sum(), pooled)) / spread
     error = error or float(np.sqrt((1 / sizes).sum()))
@@ -122,9 +126,13 @@ def same_precision(current: Column, reference: Column) -> tuple[QuantileSketch, 
 
 
 def cumulative_shares(current: Column, reference: Column) -> tuple[Floats, Floats, Floats]:
-    """Return values, and each side's shares of rows below them (line 0) and up to them (line 1)."""
+    """Return some values, and the cumulative shares of the current and the reference column.
+
+    Row 0 of each array has the share below each value, and row 1 the share at or below it.
+    """
     current_numbers, reference_numbers = same_precision(current, reference)
-    if not reference_numbers.is_exact:  # Thinned alike, a table is at no distance from its profile.
+    if not reference_numbers.is_exact:
+        # Compress both sketches alike, so that a table has the distance 0 from its own profile.
         current_numbers = current_numbers.shrunk()
     values = np.union1d(current_numbers.knots, reference_numbers.knots)
     current_ranks, reference_ranks = (
@@ -134,10 +142,12 @@ def cumulative_shares(current: Column, reference: Column) -> tuple[Floats, Float
 
 
 def cells(current: Column, reference: Column) -> Cells:
-    """Line up the levels of two columns, commonest first. Without levels, only null is told apart.
+    """Align the levels of two columns, commonest first.
 
-    A level that barely made it into a list was lucky, and its count is too high. So where a side
-    has pooled rows, only the levels that are far too common to have been pooled get a cell.
+    Columns without levels only have cells for null and not null.
+
+    A level that was barely common enough to be listed has a count that is biased upward. So if a
+    side has pooled rows, only the levels that are far too common to have been pooled get a cell.
     """
     first, second = (
         (each.levels if are_categories(current, reference) else None) or FrequentItems()
@@ -166,7 +176,8 @@ def cells(current: Column, reference: Column) -> Cells:
         )
     rarer = [level for level in second.counts if totals[level] < least]
     if (left := _share_left(rarer, current, reference)) < _MOSTLY_GONE:
-        # The rarer levels that are listed are a sample of all those, and stand for the pooled too.
+        # The rare levels that are listed are a sample of all rare levels, so assume that the pooled
+        # ones have shrunk as much.
         reference_rest = reference.rows - sum(found[1])
         current_rest = min(
             current.rows - sum(found[0]), left * reference_rest * current.rows / reference.rows
@@ -187,12 +198,12 @@ def cells(current: Column, reference: Column) -> Cells:
 
 
 def spread_over(buckets: Any, rows: float) -> Floats:
-    """Divide so many pooled rows among the buckets, which may have missed a few of them."""
+    """Scale the bucket counts so that they add up to ``rows``, as they may have missed a few."""
     return np.asarray(buckets * max(rows, 0) / (buckets.sum() or 1))
 
 
 def _with_pooled_rows(counts: list[float], wanted: Floats, column: Column) -> list[float]:
-    """Give listed levels the pooled rows that may be reference, where that explains a shortfall."""
+    """Raise the reference's counts toward ``wanted``, with pooled rows that may belong to them."""
     assert column.levels is not None
     lacking = (wanted - counts).clip(0, column.levels.slack)
     spare = np.clip(wanted.sum() - sum(counts), 0, column.levels.maybe_listed)
@@ -200,12 +211,12 @@ def _with_pooled_rows(counts: list[float], wanted: Floats, column: Column) -> li
 
 
 def _share_left(rarer: list[Any], current: Column, reference: Column) -> float:
-    """Bound our share of some listed levels from above, as a multiple of the reference's."""
+    """Return an upper bound on these levels' current share, divided by their reference share."""
     if current.levels is None or reference.levels is None or not rarer:
         return 1
     counts = np.array([reference.levels.counts[level] for level in rarer], float)
-    # Their counts are too high by luck. After Good (1953), the levels that were seen so often hold
-    # as many new rows as those seen once more hold old ones.
+    # The listed counts are biased upward. By the Good-Turing estimate (Good, 1953), the levels seen
+    # r times will have as many new rows as those seen r + 1 times have now.
     more_often = counts[counts > reference.levels.slack + 1]
     at_least = max(
         more_often.sum() - _DEVIATIONS * np.linalg.norm(more_often),

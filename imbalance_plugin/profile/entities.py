@@ -1,8 +1,8 @@
-"""Find which values of a table enough different entities have, from the values alone.
+"""Find the values that enough different entities share, so that saving them identifies nobody.
 
 Thirty rows can be thirty people, or one patient's thirty visits. Neither a column's name nor the
-label tells which, so every column that *could* identify people is taken to do so. A value is shared
-if its rows have five different values in each such column.
+label says which, so every column that *could* identify people is assumed to do so. A value is
+*shared* if its rows have five different values in each such column.
 
 The search reads the profile's random sample. Only levels that are too rare to judge there take a
 further pass over the table.
@@ -27,18 +27,19 @@ from imbalance_plugin.profile.column import Column, Sharing
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.table import Table
 
-# Below this, a category with its codes, such as the twelve months, is likelier than people.
+# A judgement: a column with fewer values is more likely a category, such as the month, than people.
 _FEWEST_ENTITIES = 20
 # An entity with this share of all rows is a default, such as a guest account, and not a person.
 _FILLER_SHARE = 0.1
-# So is one with this many rows and this many times those of the median, such as a hub airport.
+# Nor is it a person if it has this many rows, and this many times the median, like a hub airport.
 _HUB_ROWS, _HUB_TIMES = 500, 3
 # Five entities of equal size all show in 40 random rows of theirs, 999 times in 1,000.
 _ROWS_A_VALUE = 40
 _NEARLY_ALL = 0.9  # An attribute may change for a few entities, as an address does.
 # These two bound the work on a wide table.
 _MOST_IDENTIFIERS, _TESTED_ENTITIES = 8, 64
-_FIRST_ROWS = 1024  # These settle most questions, and take far less time than the whole sample.
+# This many rows settle most questions, and take far less time than the whole sample.
+_FIRST_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,10 @@ class Identifier:
     attributes: tuple[str, ...]
 
     def entities(self, keys: Words) -> Words:
-        """Give each row its entity. A row with a null or a common value is one of its own."""
+        """Return each row's entity.
+
+        A row with a null or a common value counts as its own entity.
+        """
         is_anyone = np.isin(keys, np.append(self.crowds, np.uint64(0)))
         return np.where(is_anyone, np.arange(len(keys), dtype=np.uint64), keys)
 
@@ -77,9 +81,9 @@ def keys_of(values: pl.Series) -> Words:
 
 
 class Entities:
-    """The entities of a table of so many ``rows``, as seen in the ``keys`` of a random sample.
+    """The entities of a table, as found in the hashed ``keys`` of a random sample of its ``rows``.
 
-    Only the ``candidates`` can identify them. Any column can be an attribute.
+    Only the ``candidates`` can be identifiers. Any column can be an attribute.
     """
 
     def __init__(
@@ -95,7 +99,7 @@ class Entities:
         self._entities = {each.name: each.entities(keys[each.name]) for each in self._identifiers}
 
     def identifiers(self, name: str) -> list[Identifier]:
-        """Return what tells apart the people who have a value of this column."""
+        """Return the identifiers by which to count the people who have a value of this column."""
         return [each for each in self._identifiers if each.name != name or each.attributes]
 
     def rows_each(self, name: str, rows: float) -> float:
@@ -104,7 +108,7 @@ class Entities:
         return max([1.0, *(rows / each.distinct for each in owners)])
 
     def are_shared(self, name: str, codes: Ints, count: int) -> Mask:
-        """Return which values a crowd has, given each row's value as a code from 1 to ``count``."""
+        """Return which values enough entities share. ``codes`` numbers them from 1 to ``count``."""
         entities = [self._entities[each.name] for each in self.identifiers(name)]
         return _are_shared(codes, count, entities)
 
@@ -112,7 +116,7 @@ class Entities:
 def with_sharing(
     table: Table, columns: Mapping[str, Column], sample: pl.DataFrame, entities: Entities
 ) -> dict[str, Column]:
-    """Return the columns that learn which of their values are shared, from a random sample."""
+    """Return the columns with their `Sharing` set, which is estimated from a random sample."""
     shared: dict[str, list[Any]] = {}
     too_rare: dict[str, list[Any]] = {}
     for name, column in columns.items():
@@ -144,7 +148,7 @@ def with_sharing(
 
 
 def _identifier(name: str, names: Sequence[str], lines: Words, rows: float) -> Identifier | None:
-    """Judge one column, given a line of keys for each column."""
+    """Return the column as an `Identifier`, or None. ``lines`` has each column's keys as a row."""
     keys = lines[names.index(name)]
     values, counts = np.unique(keys, return_counts=True)
     values, counts = values[values != 0], counts[values != 0]
@@ -197,7 +201,7 @@ def _are_shared(codes: Ints, count: int, entities: Collection[Words]) -> Mask:
     sizes = np.bincount(codes, minlength=count + 1)
     is_shared = sizes[1:] >= CROWD
     if is_shared.any():
-        # A line for each value holds its first rows, and repeats the last one if it has too few.
+        # Take the first rows of each value, padded with its last row if it has too few.
         offsets = np.minimum(np.arange(_ROWS_A_VALUE), sizes[1:, None] - 1)
         order = np.argsort(codes.astype(np.uint16), kind="stable")
         rows = order[sizes.cumsum()[:-1, None] + offsets]
@@ -209,7 +213,7 @@ def _are_shared(codes: Ints, count: int, entities: Collection[Words]) -> Mask:
 def _shared_in_all_rows(
     table: Table, levels: Mapping[str, list[Any]], entities: Entities
 ) -> dict[str, list[Any]]:
-    """Return those of some rare levels that are shared, by a look at every row that has one."""
+    """Return which of these rare levels are shared, by reading every row that has one."""
     if not levels:
         return {}
     keys = {name: [each.name for each in entities.identifiers(name)] for name in levels}

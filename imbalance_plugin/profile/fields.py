@@ -12,7 +12,8 @@ from imbalance_plugin.columns.dtypes import MOMENTS, TEXT
 from imbalance_plugin.columns.schema.inference import InferredSchema
 from imbalance_plugin.drift.statistic import KINDS, Field, FieldRole, Statistic
 
-_MARKED_COLUMNS = 3  # So many tell two deliveries apart, and more would only take longer to hash.
+# This many columns distinguish two deliveries, and more would only take longer to hash.
+_MARKED_COLUMNS = 3
 _MOST_TELLING_FIRST = ["continuous", "whole", "discrete", "category", "carried", "embedding"]
 
 

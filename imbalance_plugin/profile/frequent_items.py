@@ -1,4 +1,4 @@
-"""The counts of a category's levels, in a bounded size, as something that can be added up."""
+"""A frequent-items summary: the counts of a category's levels, mergeable and of bounded size."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from imbalance_plugin.table.spool import detached
 
 # These bound the size of a saved column to about 25 KB, and of one in memory to some MB.
 STORED_LEVELS = 1000
-WORKING_LEVELS = 100_000
+WORKING_LEVELS = 100_000  # The most levels that are counted in memory.
 
 # Where this share of the values is distinct, most levels of one table are absent from the next.
 _NEARLY_UNIQUE = 0.7
@@ -63,7 +63,7 @@ class FrequentItems:
 
     @property
     def distinct(self) -> int:
-        """About how many levels there are. A sum counts a few pooled levels again for each part."""
+        """The approximate number of levels. A sum of summaries may count pooled levels twice."""
         are_many = self.buckets or self.rest > self.count / 2
         return len(self.counts) + (self.pooled_levels if are_many else 0)
 
@@ -76,7 +76,7 @@ class FrequentItems:
 
     @property
     def is_nearly_unique(self) -> bool:
-        """Whether the levels name rows, as email addresses do, even beside one common filler."""
+        """Whether nearly every row has its own level, apart from one filler such as "none"."""
         distinct = len(self.counts) + self.pooled_levels
         filler = max(self.counts.values(), default=0) if distinct > MANY_LEVELS else 0
         return distinct >= _NEARLY_UNIQUE * (self.count - filler)
@@ -102,7 +102,10 @@ class FrequentItems:
         ).shrunk(WORKING_LEVELS)
 
     def shrunk(self, most: int) -> FrequentItems:
-        """Pool all but the commonest levels. If any are pooled, so are those of a single row."""
+        """Keep at most ``most`` levels, and pool the rest.
+
+        If any level must be pooled, all levels with a single row are pooled too.
+        """
         if len(self.counts) <= most:
             return self
         return self.keeping([at < most and n > 1 for at, n in enumerate(self.counts.values())])
@@ -110,7 +113,8 @@ class FrequentItems:
     def keeping(self, marks: Iterable[bool]) -> FrequentItems:
         """Pool the listed levels that are not marked.
 
-        The buckets of a few levels would hint at each of them, so only many levels get buckets.
+        Hash buckets are kept only if many levels are pooled, since a few could be guessed from
+        them.
         """
         kept = dict(itertools.compress(self.counts.items(), marks))
         pooled = {level: count for level, count in self.counts.items() if level not in kept}
@@ -125,7 +129,7 @@ class FrequentItems:
         )
 
     def thinned(self, rows: float) -> FrequentItems:
-        """Keep so many rows, in the same shares and in whole numbers."""
+        """Scale the counts down to a total of ``rows``, as whole numbers."""
         part = rows / (self.count or 1)
         ends = np.rint(np.cumsum([0, *self.counts.values()]) * part).astype(np.int64)
         kept = zip(self.counts, np.diff(ends).tolist(), strict=True)
@@ -186,7 +190,7 @@ class LevelCounter:
         return replace(self._pooled, counts=commonest_first(counts))
 
     def _without_lone_values(self, values: pl.Series) -> pl.Series:
-        """Pool the values that a batch holds once. Hashes tell them far faster than counting."""
+        """Pool the values that occur once in a batch. Hashing finds them faster than counting."""
         values = values.drop_nulls()
         hashes = values.hash()
         repeated = (
@@ -217,7 +221,7 @@ def _parts(levels: pl.Series) -> list[pl.DataType]:
 
 
 def _unambiguous(level: Any) -> Any:
-    """Fix a time's offset, or the two hours that a clock change repeats would be equal."""
+    """Give a time a fixed UTC offset, so that the hour that a clock change repeats is distinct."""
     if isinstance(level, tuple):
         return tuple(map(_unambiguous, level))
     offset = level.utcoffset() if isinstance(level, datetime) else None

@@ -192,7 +192,7 @@ def _figures_entry(figures: Floats) -> list[float | None]:
 
 
 def _spelled(level: Any, dtype: pl.DataType) -> Any:
-    """Give a level in a form that JSON can hold. `_level` reads it back, given the dtype."""
+    """Convert a level to a form that JSON can hold. `_level` reads it back, given the dtype."""
     if dtype.is_float():
         return float(level) + 0.0 if math.isfinite(level) else str(level)
     if dtype.is_integer():

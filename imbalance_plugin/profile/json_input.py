@@ -16,6 +16,7 @@ MOST_BYTES = 64 * 2**20
 
 # Parsed JSON takes about 25 times its size, so a large file without these words is not parsed.
 _SIGNS = {"profile": '"imbalance-plugin profile"', "report": '"sampling_bias"'}
+# A file under 1 MB is cheap enough to parse anyway, which gives a more exact error.
 _SMALL = 2**20
 
 Loaded = TypeVar("Loaded")

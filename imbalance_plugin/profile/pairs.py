@@ -1,4 +1,4 @@
-"""Find the pairs of columns that go together in a table."""
+"""Find the pairs of columns that are associated in a table."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from imbalance_plugin.profile.relations import Strength, strongest
 # A pair is kept if it is this strong, and this many standard errors from 0, which chance does not
 # give among all the pairs that are tried.
 _WEAKEST, _ERRORS = 0.25, 5
-# Every pair is tried up to about 180 columns. In a wider table, each column meets the next few.
+# All pairs are tried up to about 180 columns. In a wider table, each column is paired with the next
+# few only.
 _TRIED_PAIRS, _FEWEST_NEIGHBORS = 32_000, 32
-_TRIED_ROWS = 1000  # They give a correlation to within 0.03.
+_TRIED_ROWS = 1000  # This many rows give a correlation a standard error of about 0.03.
 
 
 def find_pairs(sample: PeriodSample, names: Sequence[str]) -> dict[Pair, tuple[Strength, Strength]]:
-    """Give each of these columns the few with which it goes together most."""
+    """Return each column's few strongest pairs, measured in all rows and in the largest class."""
     target = sample.target
     names = sorted(names, key=sample.places.__getitem__)
     neighbors = max(_FEWEST_NEIGHBORS, _TRIED_PAIRS // max(len(names), 1))
@@ -29,7 +30,7 @@ def find_pairs(sample: PeriodSample, names: Sequence[str]) -> dict[Pair, tuple[S
     ]
     tried += [[str(target), name] for name in names] if len(sample.labels) > 1 else []
     values = dict(zip(sample.places, sample.values, strict=True))
-    # A correlation has a sign, and so tells more. It suits numbers, and two levels.
+    # A correlation has a sign, so it is more informative. It needs numbers or two-level categories.
     has_order = {
         name: name == target or name not in sample.categories or np.ptp(values[name]) == 1
         for name in sample.places

@@ -21,8 +21,8 @@ from imbalance_plugin.profile.summary import Summary
 
 # These keep a printed profile to one screen.
 _MOST_COLUMNS = 30
-_MOST_LEVELS = 3
-_WIDEST = 30
+_MOST_LEVELS = 3  # The levels that are printed for each column.
+_WIDEST = 30  # The characters at which a printed value is cut.
 
 
 class Profile:
@@ -169,19 +169,19 @@ class Profile:
 
 
 def summary_of(profile: Profile) -> Summary:
-    """Open a profile, for the package's own use."""
+    """Return the `Summary` inside a profile. This is for use within the package."""
     return profile._summary
 
 
 def for_a_model(profile: Profile) -> Profile:
-    """Guard only the features. A model may score any number of rows, of any time."""
+    """Return a profile that checks only the features, not the rows' number or their time."""
     summary = profile._summary
     history, totals = (
         each and each.keeping(lambda key: key.column in summary.columns)
         for each in (summary.history, summary.totals)
     )
     history = history and replace(history, is_delivered=False)
-    # A model passes on the kinds that it inferred, and those say nothing of who a level is.
+    # A model passes the kinds that it inferred, which do not show that a level is safe to save.
     columns = {name: replace(each, is_declared=False) for name, each in summary.columns.items()}
     return Profile(replace(summary, columns=columns, outlines={}, history=history, totals=totals))
 

@@ -1,4 +1,4 @@
-"""The distribution of a column of numbers, in a bounded size, as something that can be added up.
+"""A quantile sketch: the distribution of a numeric column, mergeable and of bounded size.
 
 It is kept as a curve of cumulative counts. At some of the column's values, the *knots*, we know
 how many rows are equal. Between two knots we know how many rows there are, and take them to be
@@ -23,16 +23,17 @@ from imbalance_plugin.arrays import Array, Floats, Ints, Mask
 from imbalance_plugin.columns.privacy import CROWD, are_common, blurred, unit_of
 from imbalance_plugin.columns.values import LARGEST, LARGEST_AVERAGED
 
-WORKING_KNOTS = 2048  # They place any rank to within 0.05 points.
+WORKING_KNOTS = 2048  # This many knots give any rank to within 0.05 percentage points.
 _STORED_CHARACTERS = 3000  # That keeps the error of a saved rank under half a point.
 
-# One row in so many is sorted: one more for each of these rows so far, up to the limit. That
-# keeps the standard error of any rank under 0.15 percentage points.
+# A long column is sampled, at one row in every `step`. The step grows by 1 for each _ROWS_A_STEP
+# rows seen so far, which keeps the standard error of any rank under 0.15 percentage points.
 _ROWS_A_STEP = 2**16
-_LONGEST_STEP = 32
-_FEWEST_SAMPLED = 256
+_LONGEST_STEP = 32  # A judgement: at least one row in this many is sampled.
+_FEWEST_SAMPLED = 256  # A judgement: the step is shortened to sample this many rows of a batch.
 _LAST_BITS = 2**-50  # A few roundings change a float by less than this part of itself.
-_HEAVY = 0.01  # A knot with fewer rows moves a distance by less than its precision.
+# A knot with a smaller share of the rows changes a distance by less than its precision.
+_HEAVY = 0.01
 _BLUR_HALF_WIDTH = 0.5  # In standard deviations. A value further from a knot is a real change.
 
 
@@ -96,7 +97,7 @@ class QuantileSketch:
 
     @cached_property
     def log_size(self) -> tuple[float, float]:
-        """The mean and the deviation of the logs of the sizes, of all values but 0 and infinity."""
+        """The mean and standard deviation of ``log(abs(value))``, without 0 and infinity."""
         values, counts = self.points()
         has_size = (values != 0) & (np.abs(values) < LARGEST_AVERAGED)
         if not has_size.any():
@@ -129,7 +130,7 @@ class QuantileSketch:
         return np.asarray(np.interp(np.multiply(shares, self.count), ranks, self.knots.repeat(2)))
 
     def points(self, steps: int = 8) -> tuple[Floats, Floats]:
-        """Return values and their counts, over which to average any function of the column."""
+        """Return weighted points that approximate the distribution, for computing means over it."""
         parts = (np.arange(steps) + 0.5) / steps
         inner = self.knots[:-1, None] + np.diff(self.knots)[:, None] * parts
         counts = np.append(self.equal, self.between.repeat(steps) / steps)
@@ -173,15 +174,15 @@ class QuantileSketch:
         )
 
     def are_common(self, values: Floats, heaviest: float) -> Mask:
-        """Return which values have rows enough to be saved, if one weighs up to ``heaviest``."""
+        """Return which values are common enough to save, if a person weighs up to ``heaviest``."""
         below, through = self.ranks(values)
         levels = len(self.knots) if self.is_exact else math.inf
         return are_common((through - below) / heaviest, levels, (through - below) / self.count)
 
     def blur(self, values: Floats, heaviest: float, shared: Collection[float] | None) -> Floats:
-        """Return values as they may be saved, if no person weighs more than ``heaviest``.
+        """Round values for privacy, given that no person weighs more than ``heaviest``.
 
-        A common value stays as it is, unless it is known which are ``shared`` and it is not one.
+        A common value is not rounded, unless ``shared`` is given and does not include it.
         """
         is_kept = self.are_common(values, heaviest)
         if shared is not None:
@@ -206,13 +207,13 @@ class QuantileSketch:
         return replace(found, moments=replace(blurry, count=self.moments.count))
 
     def as_float32(self) -> QuantileSketch:
-        """Round the knots as a Float32 column would hold them, so that both have one 0.1."""
+        """Round the knots to Float32, so that they match those of a Float32 column."""
         with np.errstate(over="ignore"):
             rounded = self.knots.astype(np.float32).astype(float).clip(-LARGEST, LARGEST)
         return self._rounded_to(rounded)
 
     def snapped_to(self, other: QuantileSketch) -> QuantileSketch:
-        """Take the other's knot for each that differs only in its last bits, like ``3 * 0.1``."""
+        """Move each knot onto the other sketch's, if the two differ only by a rounding error."""
         if self.whole and other.whole:
             return self
         near = other.knots.take(
@@ -223,14 +224,15 @@ class QuantileSketch:
         return self if is_apart else self._rounded_to(np.sort(places))
 
     def restored_by(self, other: QuantileSketch) -> QuantileSketch:
-        """Move each heavy knot that was blurred back to the other's value that it stands for.
+        """Undo the rounding for privacy of each common knot, using the other sketch's values.
 
-        Otherwise all of its rows would count as a difference between a table and its own profile.
+        Otherwise all rows of that knot would count as a difference between a table and its own
+        profile.
         """
         if not self.is_blurred:
             return self
         places, shares = self.knots.copy(), self.equal / self.count
-        # The other's rows at each value that is no knot here. A value restores one knot at most.
+        # The other's share at each value that is not a knot here. Each restores one knot at most.
         free = np.where(np.isin(other.knots, self.knots), 0, other.equal / other.count)
         strays = np.flatnonzero((shares >= _HEAVY) & ~np.isin(self.knots, other.knots))
         for at in strays[np.argsort(-shares[strays], kind="stable")]:
@@ -249,7 +251,7 @@ class QuantileSketch:
         return replace(curve, moments=Moments(self.moments.count, float(curve.knots[0]), 0.0))
 
     def _moved(self, places: Floats) -> QuantileSketch:
-        """Move each knot to its place. If it passes another, its own rows go with it."""
+        """Move the knots to these places. Each keeps its own rows, even if their order changes."""
         order = np.argsort(places, kind="stable")
         knots, first = np.unique(places[order], return_index=True)
         below, through = replace(self, equal=self.equal[order]).ranks(self.knots)
@@ -279,7 +281,7 @@ def _way_along(values: Floats, start: Floats, end: Floats) -> Floats:
 
 
 def evenly_spaced(through: Floats, most: int) -> Ints:
-    """Pick both ends, and places between that are equally many rows apart."""
+    """Return the indices of both ends, and of points between them at evenly spaced ranks."""
     inner = np.searchsorted(through, np.arange(1, most - 1) * (through[-1] / (most - 1)))
     return _without_repeats(np.concatenate([[0], inner, [len(through) - 1]]))
 
@@ -316,7 +318,10 @@ def _closest_fit(knots: Floats, below: Floats, through: Floats, most: int) -> In
 def with_batch(
     so_far: QuantileSketch | None, values: Floats, weights: Floats | None
 ) -> QuantileSketch:
-    """There is at least one value, none is NaN, and weights are above 0."""
+    """Return the sketch with a batch added.
+
+    The batch must have at least one value and no NaN, and its weights must be positive.
+    """
     least, most = np.clip([values.min(), values.max()], -LARGEST, LARGEST).tolist()
     if max(-least, most) == LARGEST:
         values = values.clip(least, most)
@@ -350,7 +355,7 @@ def _step(so_far: QuantileSketch | None, rows: int) -> int:
 
 @lru_cache(maxsize=4)  # The columns of a batch mostly ask for the same places.
 def _one_of_every(step: int, rows: int) -> Ints:
-    """Draw one place from each run of ``step``. A fixed stride could fall in with a pattern."""
+    """Draw one index from each run of ``step``, since a fixed stride could match a pattern."""
     starts = np.arange(0, rows - step + 1, step)
     return starts + np.random.default_rng(0).integers(step, size=len(starts))
 

@@ -165,9 +165,10 @@ class Reference:
         time: str | None = None,
         every: str | timedelta | float | None = None,
     ) -> Summary:
-        """Return what the reference's profile holds. This reads a frame, in bounded memory.
+        """Return the reference's summary. A frame is read for this, in bounded memory.
 
-        Of a frame, only each feature alone is summarized, unless the ``whole`` profile is wanted.
+        Unless ``whole`` is set, a frame's summary has only single columns, with no pairs and no
+        history.
         """
         choice = self.choice
         kinds = {name: kind for name, kind in choice.kinds.items() if name in self.shared_features}
@@ -182,13 +183,13 @@ class Reference:
             its_choice, segments, grouped, self.weight, self.caller, time, every, looks_for_tie
         )
         read = request.summary if whole else request.columns
-        # A history counts the rows that each period delivered, whatever they stand for.
+        # A history counts the rows as they were delivered, so a cross-table is not expanded for it.
         table = self.rows() if time is None else FrameTable(self.source)
         return read(table).without_unique_levels()
 
     @property
     def stored_numbers(self) -> set[str]:
-        """The columns whose pairs and means a profile took as numbers, however we read them."""
+        """The columns that a profile's pairs and means treat as numbers, despite ``kinds=``."""
         columns = summary_of(self.source).columns if isinstance(self.source, Profile) else {}
         return {name for name, each in columns.items() if each.kind not in ("category", "carried")}
 

@@ -1,6 +1,6 @@
-"""Which columns go together, and where each rare class lies.
+"""The associations between columns, and the means of the features within each rare class.
 
-Both are measured so that they stay as they are when only the shares of the classes change.
+Both are measured so that they do not change when only the shares of the classes do.
 """
 
 from __future__ import annotations
@@ -23,9 +23,9 @@ from imbalance_plugin.drift.statistics.relations import (
 )
 from imbalance_plugin.profile.quantile_sketch import Moments
 
-# A class is rare below this share. The other two numbers bound the size of a profile.
+# A judgement: a class is rare below this share. The limit on rare classes bounds a profile's size.
 _RARE_SHARE, _MOST_RARE = 0.3, 3
-_PARTNERS = 3
+_PARTNERS = 3  # The strongest pairs that are kept for each column, which bounds a profile's size.
 
 
 class Strength(NamedTuple):

@@ -32,7 +32,10 @@ def without(summary: Summary, periods: Iterable[Moment]) -> Summary:
 
 
 def updated(summary: Summary, other: Summary) -> Summary:
-    """Let the other's periods replace those that are held. Pool only its rows of new periods."""
+    """Replace the periods that ``other`` also has, and add its new ones.
+
+    Only the rows of the new periods are added to the summaries of whole columns.
+    """
     for each in (summary, other):
         _history(each, "update")
     unknown_target = None if summary.target in other.outlines else summary.target
@@ -46,7 +49,7 @@ def updated(summary: Summary, other: Summary) -> Summary:
 
     summary = _with_late_labels(summary, other, incoming)
     new_part = _thinned(other, round(incoming.rows[held == 0].sum()), summary.relations)
-    # A rerun that lacks the labels says nothing of them, so those that have come stay.
+    # If the rerun has no labels, keep the statistics of the labels that arrived earlier.
     incoming = incoming.replacing(history, lambda key: _rests_on(key, unknown_target))
     kept = replace(summary, history=history.without(incoming.starts))
     both = kept + replace(new_part, history=incoming)
@@ -67,7 +70,7 @@ def _history(summary: Summary, method: str) -> History:
 
 
 def _with_target_of(summary: Summary, other: Summary) -> Summary:
-    """Give a summary that was made before the labels came the target of the other."""
+    """Add the other summary's target to a summary that was made before any labels arrived."""
     target = other.target
     if summary.target is not None or target is None or summary.history is None:
         return summary
@@ -93,7 +96,7 @@ def _with_target_of(summary: Summary, other: Summary) -> Summary:
 
 
 def _with_late_labels(summary: Summary, other: Summary, incoming: History) -> Summary:
-    """Count the labels of restated rows that had none, so that the classes become known."""
+    """Add the labels that arrived late for rows that the summary has already counted."""
     target, history = summary.target, summary.history
     if target is None or history is None:
         return summary
@@ -113,7 +116,7 @@ def _with_late_labels(summary: Summary, other: Summary, incoming: History) -> Su
 
 
 def _thinned(summary: Summary, rows: int, known: Relations) -> Summary:
-    """Let a summary stand for only so many of its rows, with the relations that are not known."""
+    """Scale a summary down to ``rows`` rows, and drop the relations that are already ``known``."""
     part, relations = rows / summary.rows, summary.relations
     return replace(
         summary,

@@ -42,7 +42,7 @@ from imbalance_plugin.related.search import find_group_column
 from imbalance_plugin.table.names import Names
 from imbalance_plugin.table.table import FrameTable, Table
 
-_FEW_FLOATS = 100  # A sketch with up to so many values is exact, so they may be codes.
+_FEW_FLOATS = 100  # A sketch with up to this many values is exact, so the values may be codes.
 
 
 def profile(frame: AnyFrame | Table, target: str | None, **options: Any) -> Profile:
@@ -95,7 +95,7 @@ class ProfileRequest:
         return cls(choice, chosen, groups, weight, Caller.find(), time, every, group is None)
 
     def columns(self, table: Table) -> Summary:
-        """Read only what is known of each feature alone."""
+        """Summarize each feature on its own, with no pairs and no history."""
         plan = self._plan(table, infer_features(table, self.choice))
         return _with_exact_integers(table, plan, summarize_table(table, plan)).shrunk()
 
@@ -112,7 +112,8 @@ class ProfileRequest:
             if self.looks_for_tie and target is not None
             else None
         )
-        # A history shows how days differ. An entity still decides what may be saved.
+        # A history already shows how days vary, so days are not used as groups then. Entities still
+        # are, since they decide which values may be saved.
         has_history = np.count_nonzero(counts.rows >= FEWEST_ROWS) >= FEWEST_PERIODS
         if tie and not (self.group or (has_history and tie.kind == "day")):
             plan = replace(plan, tie=tie)
@@ -127,7 +128,7 @@ class ProfileRequest:
             totals = History.of(tally.measurements(np.zeros(1)))
             return replace(summary, totals=totals, outlines=self._outlines(totals, keys)).shrunk()
 
-        # Only the summary tells which levels to follow, so they take a pass of their own.
+        # The levels to follow are known only from the summary, so counting them takes another pass.
         levels = replace(measuring, statistics=summary.level_statistics(), marked=())
         sampled = [*pairs, *summary.class_statistics(1), *summary.bucket_statistics()]
         measured = (
@@ -153,7 +154,8 @@ class ProfileRequest:
             return MeasurePlan(
                 schema, Periods.whole_table(), rows, plan.weights, statistics, marked
             )
-        # The levels of these may not be saved, and their repeats still tell how many there are.
+        # These columns' levels may be too private to save. Their share of repeats still shows how
+        # many people a period has.
         categories = (name for name, kind in plan.kinds.items() if kind == "category")
         people = [*self.group, *filter(names_individuals, categories)]
         people += [plan.tie.column] if plan.tie and plan.tie.kind == "entity" else []

@@ -36,18 +36,18 @@ from imbalance_plugin.table.samples import row_bytes, sample_rows
 from imbalance_plugin.table.table import FrameTable, Table
 from imbalance_plugin.threads import parallel_map
 
-# A batch holds up to 32 MB of numbers and 16 MB of text, and rows enough to be worth its overhead.
+# A batch holds up to 32 MB of numbers.
 _BATCH_CELLS = 2**22
-_BATCH_BYTES = 2**24
-_FEWEST_ROWS = 2**12
+_BATCH_BYTES = 2**24  # And up to 16 MB of text.
+_FEWEST_ROWS = 2**12  # A judgement: with fewer rows, a batch is not worth its overhead.
 
 
 @dataclass(frozen=True)
 class SummaryPlan:
-    """What to summarize. ``kinds`` names every column, the target and the segments too.
+    """What to summarize. ``kinds`` names every column, including the target and the segments.
 
-    A ``tie`` that was found stands in for a ``group`` that was not given. The ``declared`` columns
-    are those that the user calls categories.
+    ``tie`` is an inferred grouping, which is used if no ``group`` was given. The ``declared``
+    columns are those that the user calls categories.
     """
 
     kinds: Mapping[str, Kind]
@@ -110,7 +110,7 @@ def summarize(
 def with_groups(
     frame: AnyFrame, group: tuple[str, ...], tie: Grouping | None
 ) -> tuple[AnyFrame, tuple[str, ...]]:
-    """Return the rows and the columns that group them, of which a tie adds one."""
+    """Return the frame and its group columns. An inferred grouping is added as a column."""
     if group or tie is None:
         return frame, group
     name = unused_name("tie", frame.collect_schema())
@@ -189,9 +189,9 @@ def _pairs(batch: pl.DataFrame, first: str, second: str) -> pl.Series:
 
 
 def _equal_batches(frame: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Cut the rows where their number or their text reaches a limit.
+    """Yield batches that end where their rows or their bytes of text reach a limit.
 
-    The places follow from the values, so the result never depends on how the rows are stored.
+    The cuts depend only on the values, so the result never depends on how the rows are stored.
     """
     schema = frame.collect_schema()
     width = sum(len(unpacked_names(name, schema[name])) for name in names)
@@ -210,9 +210,10 @@ def _equal_batches(frame: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFra
 def _with_clustering(
     summary: Summary, frame: AnyFrame, group: Sequence[str], are_people: bool
 ) -> Summary:
-    """Add how large the groups are, and how alike their rows are in each column.
+    """Add the size of the groups, and each column's intraclass correlation.
 
-    A rare class or segment needs every row for that. For a feature, a sample will do.
+    The target and the segments are measured on all rows, since they may have rare levels. The
+    features are measured on a sample.
     """
     schema, found = frame.collect_schema(), {}
     for name in summary.columns.keys() & {summary.target, *summary.segments}:

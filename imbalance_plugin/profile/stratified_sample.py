@@ -32,9 +32,10 @@ from imbalance_plugin.table.spool import detached
 from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import Table
 
-# The rows of a period in the sample. A thousand give its median to within 0.04 standard deviations.
-# A large period gets one row in 16, which costs about a tenth as much as reading them all.
+# The rows that are sampled from a period. A thousand give its median to within 0.04 standard
+# deviations.
 _MOST_ROWS, _USUAL_ROWS, _FEWEST_ROWS = 20_000, 1000, 100
+# A large period gets one row in this many, which costs about a tenth as much as reading them all.
 _ONE_IN = 16
 
 
@@ -125,7 +126,7 @@ def _size(rows: float, periods: int, columns: int) -> float:
 
 @dataclass(frozen=True)
 class _Drawing:
-    """Draws the values of ``names``, and of the ``others`` only keys that tell them apart."""
+    """Samples rows. It keeps the values of ``names``, and only the hashes of the ``others``."""
 
     names: list[str]
     others: list[str]
@@ -138,7 +139,8 @@ class _Drawing:
         self, plan: SummaryPlan, piece: AnyFrame
     ) -> tuple[Summary, list[tuple[pl.DataFrame, Floats]], Tally]:
         rng, drawn, tally = random_stream("sample", 0), [], Tally(self.measuring)
-        # A row is kept if any of the four samples that it might be in wants it.
+        # Keep a row if any of four samples needs it: that of its period or of the whole table, each
+        # for its class or for all classes.
         limits = np.maximum(self.chances, self.chances[:, :1])
         limits = np.maximum(limits, limits[-1])
 

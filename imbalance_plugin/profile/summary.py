@@ -29,17 +29,19 @@ from imbalance_plugin.profile.column import Column
 from imbalance_plugin.profile.frequent_items import STORED_LEVELS, FrequentItems
 from imbalance_plugin.profile.relations import Relations, rare_labels
 
+# The version of the JSON format that profiles are saved in.
 FORMAT_VERSION = 3
 
-# These bound the size of a profile: the levels of a column that are measured within a class, and
-# those that a history follows, in all columns together and at least and at most in each.
+# The levels of a column that are measured within a rare class. This bounds the size of a profile.
 _CLASS_LEVELS = 4
+# The levels that a history follows: in all columns together, and at least and at most in each.
+# These bound the size of a profile too.
 _LEVELS_IN_ALL, _LEAST_LEVELS, _MOST_LEVELS = 360, 8, 100
 
 
 @dataclass(frozen=True)
 class ColumnSchema:
-    """What is known of every column, also of one that is no feature: the name of its ``dtype``.
+    """The name of a column's ``dtype``, which is kept for every column, feature or not.
 
     Attributes
     ----------
@@ -54,7 +56,7 @@ class ColumnSchema:
     repeats: float | None = None
 
     def joined(self, other: ColumnSchema, part: float) -> ColumnSchema:
-        """Stand for two tables, of which the ``other`` has this part of the rows."""
+        """Combine the entries of two tables. ``part`` is the other's share of all rows."""
 
         def mean(one: float | None, another: float | None) -> float | None:
             if one is None or another is None:
@@ -120,7 +122,7 @@ class Summary:
             return self.history if self.history.is_long_enough else self.history.pooled()
         if self.totals is not None:
             return self.totals
-        series = {  # Version 2 has only these.
+        series = {  # A profile of format version 2 has only these statistics.
             key: np.array([share])
             for name, each in self.outlines.items()
             for key, share in ((Nulls(name), each.nulls), (Repeats(name), each.repeats))
@@ -134,7 +136,7 @@ class Summary:
 
     @property
     def is_of_a_model(self) -> bool:
-        """Whether it describes a model's training rows. That has statistics, but no schema."""
+        """Whether it describes a model's training rows. Such a summary has no ``outlines``."""
         return not self.outlines and (self.history or self.totals) is not None
 
     @property
@@ -191,7 +193,7 @@ class Summary:
         ]
 
     def class_statistics(self, most: int | None = None) -> list[ClassMean]:
-        """Return what is worth measuring within the rare classes. A history has only the rarest."""
+        """Return the means to measure within the ``most`` rarest classes."""
         return [
             ClassMean(name, (label, level))
             for label in rare_labels(self.counts_of(self.target))[:most]
@@ -249,7 +251,11 @@ class Summary:
         )
 
     def with_the_schema_of(self, later: Summary) -> Summary:
-        """Drop the columns that it lacks. One that it adds or retypes is taken to have been so."""
+        """Adapt this summary to the schema of a ``later`` one.
+
+        Columns that the later one lacks are dropped. A column that it adds or retypes is assumed to
+        have always been as it is there.
+        """
         outlines, retyped = {}, set()
         for name, new in later.outlines.items():
             old = self.outlines.get(name, new)
@@ -415,7 +421,10 @@ def _mean_the_same(first: str, second: str) -> bool:
 
 
 def _telling_levels(column: Column) -> list[Any]:
-    """Return a category's commonest levels, of which two need only one, or None for numbers."""
+    """Return the levels to measure within a class, or ``[None]`` for a numeric column.
+
+    They are the commonest levels. Of two levels one is enough, since it implies the other.
+    """
     if column.levels is None:
         return [None]
     levels = list(itertools.islice(column.levels.counts, _CLASS_LEVELS))
@@ -463,7 +472,7 @@ def _require_same_features(first: Summary, second: Summary) -> None:
         for name, column in one.columns.items()
         if name not in other.columns
         and column.has_values
-        and proposal(name) != "identifier"  # Profiles up to version 2 hold no summary of those.
+        and proposal(name) != "identifier"  # Format versions 1 and 2 do not summarize identifiers.
     ]
     if lone:
         raise ImbalanceError(
