@@ -44,7 +44,8 @@ from imbalance_plugin.profile.distance import (
 from imbalance_plugin.settings import FEW_ROWS
 from imbalance_plugin.stats import shares as stats
 
-_BEYOND_DOUBT = 1e-9  # No correction for the number of tests makes such a p-value doubtful.
+# No correction for multiple tests can make a p-value this small insignificant.
+_BEYOND_DOUBT = 1e-9
 _FEWEST_GROUPS = 5  # With fewer independent rows, no test can reach the 1% level.
 # A shift of d standard deviations makes a distance of about half of d, or less.
 _DISTANCE_A_DEVIATION = 0.5
@@ -73,12 +74,12 @@ class CovariateShift(SummaryCheck):
         if subject.shared(history_of) is not None:
             yield from broken.values()
             return
-        # The share of the rows that break a constraint is the distance that they make.
+        # A broken constraint's distance is the share of the rows that break it.
         least = subject.given_floors.get("covariate_distance", 0)
         broken = {name: each for name, each in broken.items() if each.evidence["share"] > least}
         compared = subject.shared(feature_pairs)
         _note_limits(subject, compared)
-        # A history that is still short can tell the month from a measurement.
+        # Even a short history shows which columns change with time, such as the month.
         history = subject.shared(reference_summary).history
         moving = moving_columns(history, math.inf) if history else set()
         found = [
@@ -94,16 +95,16 @@ class CovariateShift(SummaryCheck):
                 yield finding
             elif finding.severity == "error":
                 yield replace(finding, rows=constraint.rows)
-            else:  # The broken constraint says best what happened, and in which rows.
+            else:  # Prefer the broken constraint, which says what happened and in which rows.
                 evidence = {**constraint.evidence, **finding.evidence}
                 yield replace(constraint, evidence=evidence)
         yield from (each for name, each in broken.items() if name not in moving)
 
 
 def only_moved_on(subject: Subject, current: Column, reference: Column) -> bool:
-    """Return whether it is a counter, a batch's id or a date, which differs in each table.
+    """Return whether the column is a counter, a batch id or a date, and so is meant to differ.
 
-    A reference that is small, or was stored by 0.2.0, may have read it as a feature.
+    A reference that is small, or was stored by 0.2.0, may have read such a column as a feature.
     """
     if current.levels and reference.levels and current.has_values:
         is_all_new = not current.levels.counts.keys() & reference.levels.counts.keys()
@@ -175,7 +176,7 @@ def _repeats_unlisted(column: Column) -> bool:
 
 
 def _hides_much(subject: Subject, current: Column, reference: Column) -> bool:
-    """Tell whether the pooled levels hold enough rows to hide a distance past the floor."""
+    """Return whether the pooled levels hold enough rows to hide a distance above the floor."""
     if reference.levels is None or not reference.levels.rest or _lists_nothing(reference):
         return False
     table = cells(current, reference)
@@ -186,7 +187,7 @@ def _hides_much(subject: Subject, current: Column, reference: Column) -> bool:
 def _judge(subject: Subject, current: Column, reference: Column) -> Iterator[Finding]:
     floor = subject.options.floors["covariate_shift"]
     means = mean_shift(current, reference)
-    # The mean of codes says nothing, and that of a flag repeats the share of its level.
+    # Skip the mean of a category: it is meaningless for codes, and redundant for a 0/1 column.
     shifts = level_shifts(current, reference) + (means if reference.levels is None else [])
     is_plain = any(abs(each.difference) > floor and each.p_value < _BEYOND_DOUBT for each in shifts)
     if reference.levels is None and not is_plain:
@@ -245,7 +246,7 @@ def _judge(subject: Subject, current: Column, reference: Column) -> Iterator[Fin
 
 
 def _differs_as_codes(subject: Subject, current: Column, reference: Column) -> bool:
-    """Return whether whole numbers that are alike as amounts would differ as categories."""
+    """Return whether a column of whole numbers would differ if it were read as a category."""
     numbers = reference.numbers
     if reference.levels is not None or numbers is None or not (numbers.whole and numbers.is_exact):
         return False

@@ -1,4 +1,4 @@
-"""Checks of the extract as a whole: how many rows came, of which periods, and under which ids."""
+"""Checks of a delivery as a whole: its number of rows, its periods and its identifiers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ from imbalance_plugin.errors import counted
 from imbalance_plugin.plugin_api.check import Finding
 from imbalance_plugin.plugin_api.subject import Subject
 
-# A table that repeats whole periods more often than this is a snapshot, which may stay the same.
+# A judgement: if over this share of the past periods repeat another, the table is a snapshot, and
+# an unchanged period is no fault.
 _SNAPSHOT_SHARE = 0.05
 
 
@@ -124,7 +125,7 @@ def _misdated(subject: Subject, parts: DatedParts, chosen: Mask, why: str, remed
 
 
 def _sent_again(subject: Subject, parts: DatedParts) -> Iterator[Finding]:
-    """Find a period that has the rows of another one, under a new date."""
+    """Report a period whose rows are those of another period, with a new date."""
     history, current = parts.history, subject.shared(judgement).current
     assert history.clock is not None
     pairs = zip(history.marks, history.starts, strict=True)

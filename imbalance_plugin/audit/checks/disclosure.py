@@ -18,5 +18,8 @@ def may_report(subject: Subject, name: str, values: pl.Series, counts: ArrayLike
 
 
 def crowds_of(subject: Subject) -> Crowds:
-    """Return the entities in the audit's sample. Use it through ``subject.shared``."""
+    """Return the entities in the audit's sample.
+
+    Call it through ``subject.shared``, to cache it.
+    """
     return Crowds(subject.sample().rows, subject.rows, subject.target)

@@ -36,7 +36,7 @@ from imbalance_plugin.table.samples import GLANCED_ROWS
 
 # A judgement: one row is worth a note if it makes up this share of the table, and this many rows.
 _LARGE_SHARE, _MIN_REPEATS = 0.1, 20
-# Once chance gives the sample this many equal pairs, it gives none in under 1% of tables.
+# If chance is expected to give this many equal pairs, under 1% of tables have none.
 _FEW_PAIRS = 5
 # The estimate of chance is rough, so a message leaves it out if it explains less than this share.
 _NEGLIGIBLE_CHANCE = 0.05
@@ -157,7 +157,7 @@ class ConflictingLabels(Check):
 
 @dataclass(frozen=True)
 class Duplicates:
-    """For each sampled row, its hash and how many other rows equal it, by whether labels agree."""
+    """For each sampled row, its hash, and its duplicates with the same label and with another."""
 
     hashes: Array
     agreeing: Array
@@ -243,9 +243,9 @@ def duplicates(subject: Subject, columns: tuple[str, ...]) -> Duplicates:
 def unexplained_duplicates(
     subject: Subject, floor: float, *, conflicting: bool
 ) -> tuple[float, dict[str, Any]] | None:
-    """Return the p-value and evidence of the class with the clearest excess of equal rows, if any.
+    """Return the p-value and evidence of the class with the clearest excess of duplicates, if any.
 
-    A double load repeats rows of every class and is still one cause, so one class stands for all.
+    A double load repeats rows of every class but is one cause, so only one class is reported.
     """
     sample, columns = subject.sample(), distinguishing_columns(subject)
     if not compared_columns(subject):
@@ -292,7 +292,7 @@ def unexplained_duplicates(
 
 
 def only_copies_are_equal(subject: Subject) -> bool:
-    """Return whether rows that are equal in every column cannot be separate, real rows."""
+    """Return whether fully equal rows must be copies, and cannot be separate, real events."""
     rows = subject.sample().rows
     distinct = rows.hash_rows().n_unique()
     if any(series(rows, name).n_unique() == distinct for name in subject.identifiers):
@@ -308,7 +308,7 @@ def only_copies_are_equal(subject: Subject) -> bool:
 
 
 def _chance(subject: Subject, across_classes: bool) -> tuple[Chance, Array]:
-    """Return the chance of copies for the distinct rows, and each sampled row's place in those."""
+    """Return the chance duplicates of the distinct rows, and each sampled row's index in them."""
     sample, columns = subject.sample(), distinguishing_columns(subject)
     strata = np.zeros_like(sample.classes) if across_classes else sample.classes
     keys = subject.shared(duplicates, columns).hashes + strata.astype(np.uint64)

@@ -84,7 +84,7 @@ class TargetNotCategorical(Check):
             yield Finding(
                 severity="error",
                 column=subject.target,
-                # A report is saved, so unlike a refusal it gives no value as an example.
+                # Reports are saved and shared, so this message quotes no value, unlike the refusal.
                 message=f"Column {subject.target!r} has "
                 f"{counted(subject.tally.height, 'different value')} in {counted(subject.labelled)}"
                 f", {'some with fractions, ' * has_fractions}so it is an "
@@ -122,7 +122,7 @@ class MissingClass(Check):
 def _missing_class_finding(
     subject: Subject, source: str, label: Any, share: float, p_value: float
 ) -> Finding:
-    # Chance does not explain a label in expected that the frame spells another way.
+    # If the frame spells a label of expected= in another way, its absence is not chance.
     spellings = labels.variants([label, *subject.counts], pl.String())
     misspelt = source == "expected" and any(label in alike for alike in spellings)
     return Finding(

@@ -118,8 +118,8 @@ class Prediction:
     def p_value(self) -> float:
         if self.independent:
             return self.independent.p_value
-        # Each row is both tested and learned from, so a lucky pair of rows scores twice. The
-        # square root corrects for that.
+        # Each row is used both to fit and to test, so a lucky pair of rows scores twice. The square
+        # root corrects for that.
         tails = stats.at_least(self.hits, self.sizes.sum(), self.sizes, self.predicted)
         return min(1.0, float(np.sqrt(tails.min())) * (len(tails) if len(tails) > 2 else 1))
 

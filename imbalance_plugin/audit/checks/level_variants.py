@@ -56,7 +56,7 @@ def _finding(
     else:
         code = f"{column_code(name)}.cast(pl.String).str.strip_chars().str.to_lowercase()"
     including = f", including {'; '.join(map(listed, examples))}" if examples else ""
-    # Against a reference, it is the comparison of the levels that reports a new spelling.
+    # With a reference, a new spelling is reported by the comparison of the levels instead.
     is_notable = share >= _MIN_SHARE_TO_WARN and reference_column(subject, name) is None
     return Finding(
         severity="warning" if is_notable else "info",

@@ -57,7 +57,8 @@ class MinorityOverlap(Check):
         if not features or proportional.sum() <= _NEIGHBORS:
             subject.skip(f"It needs a feature, and more than {_NEIGHBORS} rows.")
             return
-        # So few rows cannot fill a neighborhood, so they look scattered wherever they lie.
+        # These rows are too few to be each other's neighbors, so they would look scattered
+        # anywhere.
         if tiny := [code for code in small if sizes[code] <= _NEIGHBORS]:
             subject.note(f"left out the classes with {_NEIGHBORS} rows or fewer")
             if not (small := small[len(tiny) :]):

@@ -137,7 +137,7 @@ def _strongest_marker(subject: Subject, name: str) -> _Marker | None:
 
 
 def _may_have_a_common_value(values: pl.Series) -> bool:
-    """Rule out a measurement by its sorted hashes, which take far less time than its ranks."""
+    """Return False for a column with no common value. Sorting hashes is faster than ranking."""
     values = values.fill_nan(None) if values.dtype.is_float() else values
     hashes = np.sort(values.hash().to_numpy())
     return bool((hashes[_MIN_ROWS - 1 :] == hashes[: 1 - _MIN_ROWS]).any())

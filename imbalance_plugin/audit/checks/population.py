@@ -1,4 +1,4 @@
-"""Checks that set the classes, the segments and the schema beside those of the population."""
+"""Checks that compare the classes, the segments and the schema with those of the population."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 
 _MOST_LEVELS = 2000  # This bounds the number of exact tests for one segment column.
-_GROSS = 5  # A class rate that is off fivefold is no sampling accident, and the manual says so.
+_GROSS = 5  # A judgement, which the manual states: a class rate that is off fivefold is an error.
 
 
 class PrevalenceMismatch(Check):
@@ -63,7 +63,8 @@ class PrevalenceMismatch(Check):
 
             tested = np.ones(len(ratios), bool)
             if baseline.complete and accounted and len(tested) == 2:
-                tested[baseline.expected.argmax()] = False  # It mirrors the smaller class.
+                # Of two classes, testing the smaller is enough.
+                tested[baseline.expected.argmax()] = False
             subject.tested(p_values[tested])
             # A class with no rows is for missing_class to report.
             effects = np.where(tested & (current.hits > 0), stats.fold_change(ratios), 0)
@@ -120,7 +121,7 @@ class SegmentCoverage(SummaryCheck):
             each for name in shared for each in _compare(subject, current[name], reference[name])
         ]
         yield from found
-        # A segment that is off by itself would be off in each of its combinations.
+        # Skip a segment column that differs on its own, since all its combinations would too.
         even = [name for name in shared if all(each.column != name for each in found)]
         for names in itertools.combinations(even, 2):
             yield from _compare_crossed(subject, names)
@@ -155,7 +156,7 @@ def _compare(
 
 
 def _compare_crossed(subject: Subject, names: tuple[str, str]) -> Iterator[Finding]:
-    """Compare the combinations of two segments, of which one may be absent though neither is."""
+    """Compare the combinations of two segment columns, which can differ when neither does."""
     sides = subject.shared(whole_scan).summary, subject.shared(reference_summary)
     first, second = (side.crossing(*names) for side in sides)
     if first is None or second is None:
@@ -185,7 +186,7 @@ def _compare_crossed(subject: Subject, names: tuple[str, str]) -> Iterator[Findi
 def _uneven(
     subject: Subject, current: Share, reference: Share, remedy: str
 ) -> Iterator[tuple[int, Finding]]:
-    """Yield the place of each segment that differs, and a finding that has yet to name it."""
+    """Yield the index of each segment that differs, and a finding that the caller completes."""
     p_values, ratios = (
         stats.two_share_test(current, reference),
         stats.ratio(current.value, reference.value),
@@ -226,7 +227,7 @@ class SchemaMismatch(SummaryCheck):
         for name, dtype in subject.shared(unlike_columns).items():
             subject.compared(False)
             yield _mismatch(subject, name, dtype)
-        # To ignore a column's drift is not to do without the column.
+        # A column whose drift the user ignores must still have values.
         for name in subject.shared(compared_kinds):
             is_unwatched = f"covariate_shift:{name}" in subject.options.ignore
             if is_unwatched and subject.rows and _is_lost(subject, name):
@@ -242,7 +243,7 @@ class SchemaMismatch(SummaryCheck):
 
 
 def _is_lost(subject: Subject, name: str) -> bool:
-    """Return whether a column has no value, though the reference's nulls could not explain that."""
+    """Return whether a column is all null, and the reference's share of nulls cannot explain it."""
     nulls = subject.shared(reference_summary).baseline.known(Nulls(name))
     if not len(nulls) or nulls[-1] == 1 or nulls.mean() ** subject.rows > stats.BEYOND_CHANCE:
         return False

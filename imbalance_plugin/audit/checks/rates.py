@@ -63,10 +63,10 @@ class LabelDrift(Check):
         for line, p_value, evidence in found:
             start, stop = spans[line]
             lasting, label = stop > start + 1, evidence["label"]
-            # A lasting change explains the single periods that differ, and the other way round.
+            # Report either a lasting change or the single periods that differ, but not both.
             if (label in reported and (lasting or reported[label])) or (label, start) in covered:
                 continue
-            # A high season makes every other period look low.
+            # A high season makes every other period look low, so test again without it.
             if others := [at for each, at in covered if each == label]:
                 rest = table.totals - table.counts[others].sum(axis=0)
                 again = differing_rates(subject, counts[[line]], sizes[[line]], rest, floor)
@@ -103,7 +103,7 @@ class LabelDrift(Check):
 
 
 def _run_of_periods(period: int, alike: set[int]) -> tuple[int, int]:
-    """Return the start and the end of the unbroken run of periods that differ as this one does."""
+    """Return the start and end of the run of consecutive ``alike`` periods around this one."""
     start, stop = period, period + 1
     while start - 1 in alike:
         start -= 1
@@ -126,7 +126,7 @@ class SegmentLabelRate(Check):
             subject.log.rates += _charts(subject, "segment", name, table, _DRAWN_SEGMENTS)
             if table.left_out:
                 subject.note(f"tested the {MAX_LEVELS:,} commonest values of {name!r}")
-            first = int(len(table.levels) == 2)  # Each of two segments is the other's rest.
+            first = int(len(table.levels) == 2)  # Of two segments, testing one is enough.
             for line, p_value, evidence in differing_rates(
                 subject, table.counts[first:], table.group_sizes[first:], table.totals, floor
             ):
@@ -197,13 +197,14 @@ def rates(subject: Subject, counts: Array, group_sizes: Any) -> Share:
 def differing_rates(
     subject: Subject, counts: Array, group_sizes: Array, totals: Array, floor: float
 ) -> Iterator[tuple[int, float, dict[str, Any]]]:
-    """Test each line of ``counts`` against the rest. Yield a line, its p-value and the evidence."""
+    """Test each level of ``counts`` against the rest, and yield its index, p-value and evidence."""
     inside = rates(subject, counts, group_sizes)
     rest = rates(subject, totals - counts, subject.shared(class_clustering)[0])
     p_values = stats.two_share_test(inside, rest)
     ratios = stats.ratio(inside.value, rest.value)
     effects = stats.fold_change(ratios)
-    if len(totals) == 2:  # Two classes mirror each other, so report the smaller one if possible.
+    if len(totals) == 2:
+        # Both classes show the same change, so report the smaller one if possible.
         effects[effects[:, 1] >= floor, 0] = 0
     subject.tested(p_values[:, 1] if len(totals) == 2 else p_values)
 
@@ -226,7 +227,7 @@ def differing_rates(
 
 
 def _count(subject: Subject, key: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Count the ``rows`` of each label in each level, and of each level with its group ``size``."""
+    """Return the rows of each label in each level, and each level's rows and group size."""
     label = known_values(subject.schema, subject.target)
     labelled = subject.frame.lazy().filter(label.is_not_null())
     rows = pl.len().cast(pl.Int64)

@@ -31,7 +31,7 @@ class RelatedRows(Check):
                 f"Test on later rows: .imbalance.split({subject.target!r}, time={found.column!r})."
             )
         yield Finding(
-            # Beside a reference, the rows are on their way to a model, and not to a split.
+            # With a reference, the rows are probably about to be scored, and not split.
             severity="warning" if options.population is None else "info",
             column=found.column,
             message=f"{RelatedGroups(found, None).described()} Scores after a split of single "
@@ -42,7 +42,7 @@ class RelatedRows(Check):
 
 
 def inferred_groups(subject: Subject) -> Grouping | None:
-    """Return what a default split keeps whole. Use it through ``subject.shared``."""
+    """Return the groups that a default split keeps whole. Call it through ``subject.shared``."""
     if not subject.options.looks_for_tie or subject.why_not_categorical:
         return None
     # Duplicates agree in their label too, and have a finding of their own.

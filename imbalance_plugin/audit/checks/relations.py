@@ -1,4 +1,4 @@
-"""Checks of what each column alone does not show: how it goes with another, or with a class."""
+"""Checks of two columns at once: their association, and a feature's mean within a class."""
 
 from __future__ import annotations
 
@@ -74,7 +74,8 @@ def _broken_pairs(subject: Subject, pairs: list[Pair]) -> dict[Statistic, Findin
         effects = [
             max(side[name].clustering.design_effect for name in key.columns) for side in sides
         ]
-        # Two columns may go together only through the class, whose shares may change.
+        # Two columns may be associated only through the class, whose shares may change. So the loss
+        # must show both in all rows and within the largest class.
         views = [
             _loss(before, now, effects)
             for before, now in zip(reference.relations.pairs[key], current, strict=True)
@@ -110,7 +111,10 @@ def _loss(before: Strength, now: Strength, effects: list[float]) -> tuple[float,
 def _blamed(
     broken: Collection[Statistic], pairs: Collection[Statistic]
 ) -> Iterator[tuple[str, list[Statistic]]]:
-    """Gather the broken pairs under the fewest columns: those with the fewest pairs left whole."""
+    """Attribute the broken pairs to as few columns as possible, and yield each with its pairs.
+
+    The column with most broken pairs is taken first. In a tie, it is the one with fewest intact.
+    """
     left = list(broken)
 
     def blame(name: str) -> tuple[int, int]:

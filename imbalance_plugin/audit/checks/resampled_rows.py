@@ -44,7 +44,7 @@ def _by_values(subject: Subject, table: FrameTable) -> str | None:
     features = [name for name in subject.features if name in theirs and ours[name].is_numeric()]
     train = None
     if subject.options.test is not None and comparable(ours[target], theirs[target]):
-        # A split parts an interpolated row from its parents, so those are sought in both frames.
+        # A split separates an interpolated row from its parents, so search both frames for them.
         dtypes = dict.fromkeys(features, pl.Float64()) | {target: theirs[target]}
         columns = (column(name).cast(dtype, strict=False) for name, dtype in dtypes.items())
         train = FrameTable(subject.frame.lazy().select(columns))

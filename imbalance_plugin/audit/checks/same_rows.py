@@ -1,4 +1,4 @@
-"""Group the columns whose trouble lies in the same rows, so that one cause gives one finding."""
+"""Group the columns that are faulty in the same rows, so that one cause gives one finding."""
 
 from __future__ import annotations
 

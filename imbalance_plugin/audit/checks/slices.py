@@ -31,7 +31,8 @@ from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import FrameTable
 
 _LISTED_SLICES = 5  # As many as a default call of `slices` gives, and `print` shows.
-_SEARCHED_CLASSES = 3  # The smallest. Each takes a search of its own, so this bounds the time.
+# Only the smallest classes are searched, one at a time, so this bounds the time.
+_SEARCHED_CLASSES = 3
 
 
 class ClassSlice(Check):
@@ -106,7 +107,7 @@ class SelectiveLabels(Check):
     def findings(self, subject: Subject) -> Iterator[Finding]:
         if subject.rows - subject.labelled < FEWEST_ROWS:
             return
-        # As for null_labels, it is no news if the reference lacks about as many.
+        # As in null_labels, this is no warning if the reference lacks about as many labels.
         known = reference_column(subject, subject.target)
         is_new = not known or 1 - subject.labelled / subject.rows > 2 * known.nulls / (
             known.rows or 1

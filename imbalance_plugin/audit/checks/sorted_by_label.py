@@ -32,7 +32,7 @@ class SortedByLabel(Check):
 
     def findings(self, subject: Subject) -> Iterator[Finding]:
         found = list(self._among(subject, None))
-        # Looking for an entity takes a read of every column, so it waits until it could matter.
+        # The search for entities reads every column, so it runs only if there is a finding.
         if found and not subject.shared(history_of) and subject.entity_tie:
             subject.log.p_values.clear()
             found = list(self._among(subject, subject.entity_tie))
@@ -62,7 +62,7 @@ class SortedByLabel(Check):
             p_values = np.array([2 * special.ndtr(-z), few_runs])
         subject.tested(p_values[:, -1] if table.height == 2 else p_values)
         if table.height == 2:
-            effects[:, 0] = 0  # The larger class mirrors the smaller.
+            effects[:, 0] = 0  # Of two classes, reporting the smaller is enough.
 
         for kind, at in stats.strongest_first(effects, floor, p_values)[:1]:
             label, unit = table["label"][at], "group" if subject.options.group or tie else "row"
@@ -71,8 +71,8 @@ class SortedByLabel(Check):
                 where += f"about {shuffled_runs[at]:,.0f}"
             else:
                 where = f"mostly toward the {'end' if lean[at] > 0 else 'start'} of the table"
-            # Rows that are compared with earlier labelled rows come in the order of their source,
-            # and are on their way to a model, not to a split.
+            # If there is a labelled reference, these rows are probably about to be scored and not
+            # split, so their order does no harm.
             is_routine = subject.shared(history_of) or reference_column(subject, subject.target)
             yield Finding(
                 severity="info" if is_routine else "warning",
@@ -104,7 +104,7 @@ def _remedy(subject: Subject) -> str:
 
 
 def _tally_of_units(subject: Subject, tie: Grouping | None) -> pl.DataFrame:
-    """Tally the labelled rows alone, and let the first row of each group stand for it."""
+    """Tally the labelled rows. If there are groups, count only the first row of each."""
     frame, group = with_groups(subject.frame, subject.options.group, tie)
     label = known_values(subject.schema, subject.target)
     if not group and subject.rows == subject.labelled:

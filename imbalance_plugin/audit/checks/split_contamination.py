@@ -43,9 +43,12 @@ from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.stacked import StackedTable
 from imbalance_plugin.table.table import FrameTable, Table, shards
 
-_ODDS_FLOOR = 1.25  # Smaller excesses of equal rows come from a part's being unlike the whole.
-_MOSTLY = 0.25  # A split of single rows divides far more, and a shifted border far fewer.
-_NEARLY_UNIQUE = 0.99  # An id names rows though a few of them were loaded twice.
+# A judgement: a smaller excess of equal rows can arise just because a part differs from the whole.
+_ODDS_FLOOR = 1.25
+# A judgement: a split of single rows leaves far more of the test rows in a divided group, and a
+# slightly different border between groups leaves far fewer.
+_MOSTLY = 0.25
+_NEARLY_UNIQUE = 0.99  # A judgement: a column is still a row id if a few rows were loaded twice.
 _UNORDERED = ("ambiguous text", "time of day")
 
 
@@ -81,24 +84,24 @@ class SplitContamination(Check):
 
 def _both(subject: Subject, test: AnyFrame, names: Sequence[str]) -> list[AnyFrame]:
     """Select these columns of this frame and of the test frame, in dtypes that both can take."""
-    ours, theirs = subject.schema, test.collect_schema()
+    in_train, in_test = subject.schema, test.collect_schema()
     return [
         frame.select(
-            canonical(schema, name, _common_dtype(ours[name], theirs[name])) for name in names
+            canonical(schema, name, _common_dtype(in_train[name], in_test[name])) for name in names
         )
-        for frame, schema in ((subject.frame, ours), (test, theirs))
+        for frame, schema in ((subject.frame, in_train), (test, in_test))
     ]
 
 
-def _common_dtype(ours: pl.DataType, theirs: pl.DataType) -> pl.DataType:
-    if ours == theirs or theirs == pl.Null:
-        return ours
+def _common_dtype(in_train: pl.DataType, in_test: pl.DataType) -> pl.DataType:
+    if in_train == in_test or in_test == pl.Null:
+        return in_train
     for coarser in (pl.Float32(), pl.Float64()):
-        if coarser in (ours, theirs):
+        if coarser in (in_train, in_test):
             return coarser
-    if ours.is_integer() and theirs.is_integer():
+    if in_train.is_integer() and in_test.is_integer():
         return pl.Int128()
-    return ours if comparable(ours, theirs) or ours.is_nested() else pl.String()
+    return in_train if comparable(in_train, in_test) or in_train.is_nested() else pl.String()
 
 
 def _target_code(subject: Subject) -> str:
@@ -122,12 +125,16 @@ def _resampled_rows(subject: Subject, test: AnyFrame) -> Iterator[Finding]:
 
 
 def _names_the_same_rows(subject: Subject, test: AnyFrame, name: str) -> bool:
-    """Tell a row's own id from a country's, and from a number that each file counts up anew."""
-    ours = series(subject.sample().rows, name).filter(subject.sample().classes == 0)
-    theirs = series(sample_rows(FrameTable(test), [name], seed=subject.options.seed).rows, name)
+    """Return whether equal values of this column in the two frames mean the same row.
+
+    That is false for an id that many rows share, such as a country's, and for a counter that starts
+    again in each frame.
+    """
+    in_train = series(subject.sample().rows, name).filter(subject.sample().classes == 0)
+    in_test = series(sample_rows(FrameTable(test), [name], seed=subject.options.seed).rows, name)
     if (
-        ours.drop_nulls().n_unique() < _NEARLY_UNIQUE * ours.count()
-        or theirs.n_unique() < len(theirs) / 2
+        in_train.drop_nulls().n_unique() < _NEARLY_UNIQUE * in_train.count()
+        or in_test.n_unique() < len(in_test) / 2
     ):
         return False
     ids = column(name).cast(pl.Int64, strict=False)
@@ -137,11 +144,11 @@ def _names_the_same_rows(subject: Subject, test: AnyFrame, name: str) -> bool:
 
 
 def _ids_by_chance(subject: Subject, name: str) -> float:
-    """Return how many ids a fair split may divide, given how many repeat within this frame."""
+    """Return how many ids both frames may share by chance, given how many repeat in this one."""
     ids = series(subject.sample().rows, name).drop_nulls()
     repeats = (len(ids) - ids.n_unique()) * (subject.rows / max(1, len(subject.sample().rows))) ** 2
     assert subject.options.test is not None
-    # A pair lies across the parts twice as often, for each test row, as it lies within this frame.
+    # For each pair within this frame, chance puts 2 * test rows / training rows across the frames.
     expected = 2 * repeats * count_rows(subject.options.test) / subject.rows
     return expected + 4 * math.sqrt(expected) + 2 * bool(repeats)
 
@@ -149,7 +156,7 @@ def _ids_by_chance(subject: Subject, name: str) -> float:
 def _shared_keys(
     subject: Subject, test: AnyFrame, names: tuple[str, ...], noun: str, tolerated: float = 0
 ) -> Iterator[Finding]:
-    ours, theirs = (
+    in_train, in_test = (
         side.lazy()
         .select(
             normalized_id(side.collect_schema(), name).alias(f"key{i}")
@@ -158,8 +165,8 @@ def _shared_keys(
         .drop_nulls()
         for side in _both(subject, test, names)
     )
-    keys = ours.collect_schema().names()
-    sides = (shards(side, pl.struct(keys).hash(), subject.rows) for side in (ours, theirs))
+    keys = in_train.collect_schema().names()
+    sides = (shards(side, pl.struct(keys).hash(), subject.rows) for side in (in_train, in_test))
     common = (a.join(b, on=keys, how="semi").unique() for a, b in zip(*sides, strict=True))
     if (count := sum(both.select(pl.len()).collect().item() for both in common)) > tolerated:
         option = f"group={names[0] if len(names) == 1 else list(names)!r}"
@@ -209,14 +216,14 @@ def _earlier_rows(subject: Subject, test: AnyFrame, time: str) -> Iterator[Findi
 
 
 def _share_before_the_end(subject: Subject, test: AnyFrame, time: str) -> float:
-    ours, theirs = (
+    in_train, in_test = (
         rows.select(time_axis(FrameTable(rows), time).values)
         if subject.schema[time] in TEXT
         else rows
         for rows in _both(subject, test, [time])
     )
-    last = collected(ours.select(pl.first().max())).to_series().alias("last")
-    return float(collected(theirs.select((pl.first() < pl.lit(last).first()).mean())).item() or 0)
+    last = collected(in_train.select(pl.first().max())).to_series().alias("last")
+    return float(collected(in_test.select((pl.first() < pl.lit(last).first()).mean())).item() or 0)
 
 
 def _joined(subject: Subject, test: AnyFrame, shared: tuple[str, ...]) -> tuple[Table, str]:
@@ -243,9 +250,9 @@ def _related(subject: Subject, shared: tuple[str, ...]) -> tuple[Table, RelatedG
     if target is not None and subject.options.looks_for_tie:
         searched = table
         if label != target:  # Only this frame has labels.
-            ours = _both(subject, test, shared)[0].lazy()
+            in_train = _both(subject, test, shared)[0].lazy()
             own_labels = selected(subject.frame, [target]).lazy()
-            searched = FrameTable(pl.concat([ours, own_labels], how="horizontal"))
+            searched = FrameTable(pl.concat([in_train, own_labels], how="horizontal"))
             labels = RowLabels.of(searched, target)
         grouping = find_groups(searched, labels, duplicates)
     return table, RelatedGroups(grouping, duplicates) if grouping or duplicates else None
@@ -253,10 +260,10 @@ def _related(subject: Subject, shared: tuple[str, ...]) -> tuple[Table, RelatedG
 
 def _share_divided(subject: Subject, test: AnyFrame, names: Sequence[str], keys: pl.Expr) -> float:
     """Return the share of the test rows whose group has a row in this frame."""
-    ours, theirs = _both(subject, test, names)
-    rows = sample_rows(FrameTable(theirs), names, seed=subject.options.seed).rows
+    in_train, in_test = _both(subject, test, names)
+    rows = sample_rows(FrameTable(in_test), names, seed=subject.options.seed).rows
     groups = rows.select(keys.hash().filter(keys.is_not_null())).to_series()
-    known = rows_with_hashes(ours, keys.hash().alias("hash"), groups)["hash"]
+    known = rows_with_hashes(in_train, keys.hash().alias("hash"), groups)["hash"]
     return float(groups.is_in(known.implode()).sum() / rows.height)
 
 
@@ -265,7 +272,7 @@ def _divided_groups(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> 
     table, related = subject.shared(_related, tuple(shared))
     if related is None or (found := related.grouping) is None:
         return
-    # After a cut by time, customers may well return, and one day may lie on both sides.
+    # A split by time may leave a customer, or one day, on both sides. That is no leak.
     moments = (n for n in shared if subject.readings[n].time_form not in (None, *_UNORDERED))
     if any(_share_before_the_end(subject, test, name) < floor for name in moments):
         return
@@ -273,9 +280,10 @@ def _divided_groups(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> 
         _share_divided(subject, test, each.columns, each.keys(table))
         for each in (found, *found.others)
     ]
-    # Periods and clusters have no exact borders, so another search may draw them a little apart.
+    # Periods and clusters have no exact borders, so the split may have drawn them differently.
     least = _MOSTLY if found.kind in ("period", "near duplicates") else floor
-    if shares[0] >= max(least, floor) and min(shares) >= floor:  # One split keeps only one whole.
+    if shares[0] >= max(least, floor) and min(shares) >= floor:
+        # A split can keep only one grouping whole, so report only if all are divided.
         yield Finding(
             severity="error",
             column=found.column,
@@ -288,7 +296,7 @@ def _divided_groups(subject: Subject, test: AnyFrame, shared: Sequence[str]) -> 
 
 
 class _LookUp(NamedTuple):
-    """The hashes of the sampled test rows that this frame has too, and the numbers of test rows."""
+    """The hashes of the sampled test rows that this frame also has, and the counts of test rows."""
 
     known: pl.Series
     sampled: int
@@ -298,11 +306,11 @@ class _LookUp(NamedTuple):
 def _look_up(subject: Subject, names: tuple[str, ...]) -> _LookUp:
     """Look for a sample of the test rows in this frame, by their values in these columns."""
     assert subject.options.test is not None
-    ours, theirs = _both(subject, subject.options.test, names)
-    drawn = sample_rows(FrameTable(theirs), names, seed=subject.options.seed)
+    in_train, in_test = _both(subject, subject.options.test, names)
+    drawn = sample_rows(FrameTable(in_test), names, seed=subject.options.seed)
     hashed = row_hash(drawn.rows.schema, names, ignore_spelling=True)
     hashes = drawn.rows.select(hashed)["hash"]
-    found = rows_with_hashes(possible_copies(ours, drawn.rows, names), hashed, hashes)
+    found = rows_with_hashes(possible_copies(in_train, drawn.rows, names), hashed, hashes)
     return _LookUp(hashes.filter(hashes.is_in(found["hash"].implode())), len(hashes), drawn.total)
 
 
@@ -318,7 +326,8 @@ def _equal_rows(
 
     own = subject.shared(duplicates, tuple(names))
     repeated = (own.agreeing + own.conflicting > 0)[subject.sample().proportional]
-    within = Share(repeated.sum(), len(repeated), design_effect=2 * size)  # They come in pairs.
+    # Duplicates come in pairs.
+    within = Share(repeated.sum(), len(repeated), design_effect=2 * size)
     p_value: float | None = float(stats.two_share_test(across, within))
     subject.tested(p_value or 0)
     floor = subject.options.floors["split_contamination"]
@@ -361,7 +370,7 @@ def _divides_duplicates(subject: Subject, test: AnyFrame, shared: Sequence[str])
     if grouping := named_groups(table.schema, subject.options.group) or related.grouping:
         groups = grouping.keys(table)
         if _share_divided(subject, test, grouping.columns, groups) < floor:
-            # Equal rows that link too many whole groups are left divided by any split.
+            # A default split also divides duplicates that link too many groups, so use its keys.
             related = RelatedGroups(grouping, equal)
             return _share_divided(subject, test, related.columns, related.keys(table)) >= floor
     known, sampled, _ = subject.shared(_look_up, equal.columns)
