@@ -118,7 +118,7 @@ class ResamplePlan:
             factors = _weight_factors(source, request, class_sizes, decision, held)
         parents = empty if held is None or not recipes else _parents(held, request, factors)
         builder = prepared_builder(source, request, class_sizes, inferred, held, parents, recipes)
-        # A strategy that knows why its rows are copies has said so already.
+        # Skip this if the strategy has already warned that it makes duplicates.
         if request.strategy.effect == "grow" and "copied_rows" not in log.codes:
             warn_of_duplicates(
                 builder, recipes, [*request.strata_columns, *inferred.features], warn

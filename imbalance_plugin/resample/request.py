@@ -31,7 +31,7 @@ from imbalance_plugin.table.names import Names, refuse_clash, unused_name
 
 # imbalanced-learn's names for our options, so that the error can point to the right one.
 _RENAMED_OPTIONS = {"random_state": "seed=", "sampling_strategy": "balance= or counts="}
-_SIZED = ("grow", "shrink")  # The effects that take balance= or counts=.
+_SIZED = ("grow", "shrink")  # The effects of the strategies that accept balance= or counts=.
 
 Counts = int | Mapping[Any, int]
 

@@ -65,7 +65,7 @@ def draw_by_chance(
     stratum for an error message.
     """
     intervals, is_systematic = _intervals(table, chances, sizes, name)
-    # As fine as it can be, while the lengths of a stratum still add up within 64 bits.
+    # Use the finest step at which a stratum's lengths still add up within 64 bits.
     step = 2 ** min(44, 62 - int(sizes.sum()).bit_length())
     # The odds of the last row vary more in a small sample, so it gets a wider margin.
     likely = np.where(is_systematic, np.inf, _LIKELY_ODDS * (1 + 20 / sizes.clip(1)))

@@ -59,7 +59,8 @@ def _mixed(frame: Frame, request: MixRequest) -> Frame:
     staying = rows_where(rows, plan.times > 0)
     if plan.times.max() < 2:
         return staying
-    repeated = plan.times > 1  # Read only this span again: a corpus is often sorted by class.
+    # Read only this range of rows again, which is short if the table is sorted by class.
+    repeated = plan.times > 1
     start, stop = int(repeated.argmax()), len(repeated) - int(repeated[::-1].argmax())
     return _then_repeats(staying, rows.slice(start, stop - start), plan.times[start:stop])
 

@@ -1,4 +1,4 @@
-"""Fit the rule that a request calls for to the rows, and say what is surprising about the parts."""
+"""Fit the rule that assigns rows to parts, and warn of anything unexpected in the result."""
 
 from __future__ import annotations
 
@@ -27,8 +27,11 @@ from imbalance_plugin.table.keys import require_unique
 from imbalance_plugin.table.names import column_code, series
 from imbalance_plugin.table.table import Table, merged
 
-_GREAT_SURPRISE = math.log(1e6)  # A nightly job tries anew each night.
-_NOTABLE = 0.1  # Groups and timestamps rarely divide evenly. Say so when a size is this far off.
+# The size of a part is refused if its chance is under one in a million. The level is that low
+# because a nightly job repeats the test every night.
+_GREAT_SURPRISE = math.log(1e6)
+# A judgement: groups and timestamps rarely divide evenly, so warn only if a size is this far off.
+_NOTABLE = 0.1
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,10 @@ class Assignment:
 
 
 def assign(whole: Table, request: SplitRequest) -> Assignment:
-    """Read the columns that decide a few times. Every warning and refusal is here."""
+    """Fit the rule, in a few passes over the columns that it needs.
+
+    The warnings and refusals that depend on the rows are all issued from here.
+    """
     table = request.deciding(whole).read_once()
     classes = Classes.of(table, request)
     request = replace(request, sizes=request.sizes.resolved(classes.rows))
@@ -128,7 +134,10 @@ def _warn(
     placed: CrossTable,
     trained: CrossTable | None,
 ) -> None:
-    """``trained`` counts each stratum in the training part of each fold that goes by time."""
+    """Issue the warnings.
+
+    For folds by time, ``trained`` counts the strata of each training part.
+    """
     for name, key in zip(classes.targets, classes.strata.keys, strict=True):
         found, counts = key, classes.strata.counts
         if classes.is_multilabel:
@@ -192,9 +201,9 @@ def _moved_size(request: SplitRequest, rows: int, found: list[int]) -> str | Non
         moved = [size == 0 < goal for size, goal in zip(found, wanted, strict=True)]
         cause = "since stable=True leaves the sizes to chance. Collect more rows or groups."
     elif request.time is not None and (sizes.kind == "folds" or request.group):
-        return None  # These leave rows out, and warn of that.
+        return None  # These splits leave rows out, so their sizes cannot be compared.
     elif request.at is not None:
-        return None  # It asks for no size.
+        return None  # at= sets the cut, so no size was asked for.
     elif request.time is not None or request.group:
         least = sizes.count is None
         moved = [abs(f - w) > max(s, least) for f, w, s in zip(found, wanted, slack, strict=True)]
@@ -233,7 +242,7 @@ def _refuse_resampled(whole: Table, table: Table, request: SplitRequest) -> None
 
 
 def _refuse_related_rows(whole: Table, classes: Classes, request: SplitRequest) -> None:
-    """Stable parts may never move, so they cannot follow what a search finds today."""
+    """Refuse related rows, which a stable split cannot keep together without moving rows."""
     if not request.group and (related := find_related(whole, classes.labels, key=request.key)):
         related.refuse_stable(request.caller)
 
@@ -272,7 +281,10 @@ def _refuse_whole_decimal_ids(table: Table, request: SplitRequest) -> None:
 
 
 def _refuse_reused_seed(table: Table, request: SplitRequest, rule: Rule, rows: Ints) -> None:
-    """Refuse stable parts whose sizes chance cannot explain. The ids are then no fair draw."""
+    """Refuse stable parts whose sizes are too far off for chance.
+
+    That happens if the ids were already selected by the same hash, as by a split with this seed.
+    """
     shares = np.array(request.sizes.shares, float)
     found, noun = rows, "row"
     if request.group and _surprises(rows, shares).max() > _GREAT_SURPRISE:

@@ -65,9 +65,10 @@ class Classes:
 
     @functools.cached_property
     def members(self) -> tuple[Ints, Ints, list[object]]:
-        """Return pairs of a stratum and a class of its rows, then the name of each class.
+        """Return which classes each stratum belongs to, and the name of each class.
 
-        A class's name is None if its rows have no label.
+        The first two arrays list pairs of a stratum and a class. A class's name is None if its rows
+        have no label.
         """
         keys = self.strata.keys
         if self.is_multilabel:

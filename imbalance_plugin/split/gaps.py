@@ -35,7 +35,7 @@ def gap_columns(gap: object) -> list[str]:
 
 
 def check_gap(schema: pl.Schema, time: str | None, gap: object, target: Names) -> None:
-    """Check what the schema can tell. Only their values show whether numbers are dates."""
+    """Validate ``gap`` against the schema. Whether numbers are dates is checked later, by value."""
     if gap is None:
         return
     if time is None:

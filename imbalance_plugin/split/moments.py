@@ -57,7 +57,7 @@ def _in_zone(moments: pl.Series, source: str | None, onto: str | None) -> pl.Ser
     if onto is None:
         return moments.dt.replace_time_zone(None)
     local = moments.cast(pl.Datetime) if moments.dtype == pl.Date else moments
-    # An hour that daylight saving time skips gives way to the next.
+    # A time that daylight saving skips is moved to the next full hour.
     exact, next_hour = (
         each.dt.replace_time_zone(onto, ambiguous="earliest", non_existent="null")
         for each in (local, (local + timedelta(hours=1)).dt.truncate("1h"))

@@ -106,13 +106,13 @@ class SplitRequest:
         return replace(self, group=(name,), found=found, schema=schema)
 
     def deciding(self, table: Table) -> Table:
-        """Return the columns of ``schema``."""
+        """Select the columns of ``schema``, which decide each row's part."""
         rows = table.with_columns(self.found) if self.found else table
         return rows.select(self.schema.names())
 
     @functools.cached_property
     def own_seed(self) -> int:
-        """Give samples, keyed splits and stable parts unrelated draws from one seed."""
+        """A seed derived from ``seed``, so that samples, keyed splits and stable parts differ."""
         if self.stable or not (self.key or self.sizes.kind == "sample"):
             return self.seed
         purpose: Purpose = "subset" if self.sizes.kind == "sample" else "split"
@@ -183,7 +183,7 @@ def _check_stable(
 
 
 def _check_order(names: Sequence[str], time: str | None, stable: bool, caller: Caller) -> None:
-    """Refuse parts whose order matters and is hardly meant, as when a file's keys were sorted."""
+    """Refuse an order of parts that matters and looks unintended, such as alphabetical order."""
     first = next(filter(is_training_part, names), None)
     before = [] if first is None else names[: names.index(first)]
     if stable and before and list(names) == sorted(names):

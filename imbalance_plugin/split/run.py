@@ -89,7 +89,11 @@ def sample(
 
 @dataclass(frozen=True)
 class _Part:
-    """The rows whose part compares so with ``number``. A fold by time trains on earlier stages."""
+    """Selects the rows for which ``keep(part, number)`` is true.
+
+    The training part of a fold by time compares the row's stage instead: the first fold that may
+    train on it.
+    """
 
     number: int
     keep: np.ufunc = np.equal
@@ -132,7 +136,10 @@ class _Marked:
 
 
 class _Places:
-    """The part of each row. Unless an id or a time tells it, all are ``held``, at a byte each."""
+    """Gives the part of each row.
+
+    The parts are ``held`` in memory, unless a lazy query can compute them from an id or a time.
+    """
 
     def __init__(self, frame: AnyFrame, request: SplitRequest) -> None:
         assignment = assign(FrameTable(frame), request)
@@ -183,7 +190,8 @@ def _results(
     # Parts that are collected one after another must see the same rows, or they would overlap.
     lasting = method != "sample"
     rows = FixedInput(frame, lasting=lasting)
-    if request.stable and rows.is_plain:  # A stored id has one part, whatever else changes.
+    if request.stable and rows.is_plain:
+        # A stable part depends only on the id, so the input need not stay fixed.
         rows, lasting = FixedInput(frame), False
     plan = _SharedPlaces(request, lasting).plan
     targets = request.targets[0] if len(request.targets) == 1 else list(request.targets)

@@ -104,7 +104,7 @@ class ByTime:
 def by_time(
     table: Table, request: SplitRequest, classes: Classes
 ) -> tuple[ByTime, CrossTable, CrossTable]:
-    """Return the rule, each stratum's rows in each part, and the same for each fold's train."""
+    """Return the rule, and the rows of each stratum in each part and in each training fold."""
     assert request.time is not None
     time, sizes = time_axis(table, request.time), request.sizes
     if nulls := sum(table.map_batches(functools.partial(_count_nulls, time))):
@@ -187,7 +187,7 @@ def _start_at(table: Table, time: TimeAxis, at: object) -> Words:
 
 
 def _axis_like(time: TimeAxis, table: Table, name: str, option: str) -> TimeAxis:
-    """Read a column that is compared with ``time``. Beside plain numbers, numbers are no dates."""
+    """Read a column to compare with ``time``. If that holds plain numbers, so does this one."""
     if time.dtype.is_numeric():
         return TimeAxis(name, column(name), table.schema[name])
     return time_axis(table, name, option)
@@ -229,13 +229,17 @@ def _check_label_times(table: Table, rule: ByTime, request: SplitRequest) -> Non
 
 
 def _count_label_times(rule: ByTime, target: str, batch: pl.DataFrame) -> tuple[int, int, int]:
-    """Count labels that miss training for lack of a time, those before their row, and all times."""
+    """Count the missing label times that matter, those before their row's time, and all known.
+
+    A missing time matters if the row has a label and could otherwise be trained on.
+    """
     assert rule.label_times is not None
     known_at = rule.label_times.of(batch)
     unknown = (known_at.is_null() & series(batch, target).is_not_null()).to_numpy()
     unknown = unknown & (_times(rule.time, batch) < rule.starts[-1])
     early = 0
-    if known_at.dtype.is_numeric():  # The dtype tells any other delay from a moment.
+    if known_at.dtype.is_numeric():
+        # Only a numeric column can be a delay that was mistaken for a time.
         early = int((known_at.cast(pl.Float64) < rule.time.of(batch).cast(pl.Float64)).sum())
     return int(unknown.sum()), early, known_at.count()
 
@@ -249,7 +253,8 @@ def _less_gap(starts: Words, request: SplitRequest, time: TimeAxis) -> Words:
     if times.dtype.is_float():
         return ordinals(times - gap)
     if isinstance(gap, str):
-        if times.dtype == pl.Date:  # Less 12 hours, a date must not round down to the day before.
+        if times.dtype == pl.Date:
+            # Subtracting part of a day must not round a date down to the day before.
             moments = times.cast(pl.Datetime).dt.offset_by(f"-{gap}")
             return ordinals((moments - timedelta(microseconds=1)).cast(pl.Date)) + 1
         return ordinals(times.dt.offset_by(f"-{gap}"))
@@ -309,7 +314,10 @@ def _first_stages(rule: ByTime, request: SplitRequest, batch: pl.DataFrame) -> p
 
 
 def _count(rule: ByTime, classes: Classes, parts: int, batch: pl.DataFrame) -> CrossTable:
-    """Count each stratum by part, by the part that it left for its group, and by stage."""
+    """Count each stratum's rows by part, its dropped rows by part, and its rows by stage.
+
+    A row is dropped from a part if its group already has a row in an earlier one.
+    """
     codes, shape = classes.codes(batch), (len(classes.strata), parts + 1)
     placed, is_known = rule.place(batch)
     by_time_alone, _ = replace(rule, first_stages=None).place(batch)
