@@ -58,7 +58,7 @@ def reference_summary(subject: Subject) -> Summary:
         options.segments,
         options.group,
         whole=True,
-        looks_for_tie=options.looks_for_tie,
+        infers_groups=options.infers_groups,
         time=options.time if may_learn_history(options) else None,
         every=options.every,
     )
@@ -242,7 +242,7 @@ def grouping_of(subject: Subject) -> Grouping | None:
     if subject.shared(history_of) is not None and subject.options.expected is None:
         return None
     known = subject.options.population and subject.shared(reference_summary).tie
-    if subject.tie is None and subject.options.looks_for_tie and known in subject.schema:
+    if subject.tie is None and subject.options.infers_groups and known in subject.schema:
         return Grouping(str(known), "entity", known_values(subject.schema, str(known)))
     return subject.tie
 

@@ -206,7 +206,7 @@ def _options(
         min_count=None if min_count is None else whole_number("min_count", min_count),
         seed=fixed_seed(given.get("seed")),
         weight=weight,
-        looks_for_tie=is_open and not group,
+        infers_groups=is_open and not group,
         rules=_named_rules(schema, given.get("rules")),
         period=period,
         ignore=frozenset(_as_list(given.get("ignore"))),

@@ -21,7 +21,7 @@ def slice_request(subject: Subject, n: int, but: Collection[str | None] = ()) ->
         options.choice,
         tuple(name for name in columns if can_be_named(name) and name not in but),
         subject.weights,
-        None if options.looks_for_tie else options.group,
+        None if options.infers_groups else options.group,
         n,
         others=tuple(other_columns(options.choice)),
         is_saved=True,

@@ -63,7 +63,7 @@ class AuditOptions:
     min_count: int | None
     seed: int
     weight: WeightOption = False
-    looks_for_tie: bool = False
+    infers_groups: bool = False
     floors: Mapping[str, float] = field(default_factory=dict)
     rules: Mapping[str, UserRule] = field(default_factory=dict)
     period: Moment | None = None
@@ -84,7 +84,7 @@ class AuditOptions:
             return None
         return Profile(
             self.population.summary(
-                self.segments, self.group, whole=True, looks_for_tie=self.looks_for_tie
+                self.segments, self.group, whole=True, infers_groups=self.infers_groups
             )
         )
 
@@ -228,7 +228,7 @@ class Subject:
         """
         if (
             self.options.target is None
-            or not self.options.looks_for_tie
+            or not self.options.infers_groups
             or self.why_not_categorical
         ):
             return None

@@ -161,7 +161,7 @@ class Reference:
         group: Sequence[str] = (),
         *,
         whole: bool = False,
-        looks_for_tie: bool = False,
+        infers_groups: bool = False,
         time: str | None = None,
         every: str | timedelta | float | None = None,
     ) -> Summary:
@@ -180,7 +180,7 @@ class Reference:
         its_choice = FeatureChoice(self.schema, target, self.features, {}, kinds, choice.by_default)
         grouped = tuple(group) if set(group) <= set(self.schema) else ()
         request = ProfileRequest(
-            its_choice, segments, grouped, self.weight, self.caller, time, every, looks_for_tie
+            its_choice, segments, grouped, self.weight, self.caller, time, every, infers_groups
         )
         read = request.summary if whole else request.columns
         # A history counts the rows as they were delivered, so a cross-table is not expanded for it.

@@ -65,7 +65,7 @@ class ProfileRequest:
     caller: Caller
     time: str | None = None
     every: str | timedelta | float | None = None
-    looks_for_tie: bool = False
+    infers_groups: bool = False
 
     @classmethod
     def checked(
@@ -109,7 +109,7 @@ class ProfileRequest:
         counts = PeriodCounts.of(table, clock, classes, most_periods(clock))
         tie = (
             table.once(find_group_column, target)
-            if self.looks_for_tie and target is not None
+            if self.infers_groups and target is not None
             else None
         )
         # A history already shows how days vary, so days are not used as groups then. Entities still

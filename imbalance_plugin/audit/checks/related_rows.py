@@ -43,7 +43,7 @@ class RelatedRows(Check):
 
 def inferred_groups(subject: Subject) -> Grouping | None:
     """Return the groups that a default split keeps whole. Call it through ``subject.shared``."""
-    if not subject.options.looks_for_tie or subject.why_not_categorical:
+    if not subject.options.infers_groups or subject.why_not_categorical:
         return None
     # Duplicates agree in their label too, and have a finding of their own.
     labels = RowLabels.of(subject.table, subject.target)

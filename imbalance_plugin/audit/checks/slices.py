@@ -90,7 +90,7 @@ class ClassSlice(Check):
 
 
 def _groups(subject: Subject, sample: samples.WeightedRows) -> Ints | None:
-    if not subject.options.looks_for_tie:
+    if not subject.options.infers_groups:
         return samples.named_groups(sample.rows, subject.options.group)
     grouping, duplicates = subject.shared(inferred_groups), subject.shared(copied_rows)
     if not (grouping or duplicates):

@@ -74,7 +74,7 @@ class SplitContamination(Check):
                 yield from _shared_keys(subject, test, (name,), "id", _ids_by_chance(subject, name))
         if subject.options.time in shared:
             yield from _earlier_rows(subject, test, subject.options.time)
-        elif subject.options.looks_for_tie:
+        elif subject.options.infers_groups:
             yield from _divided_groups(subject, test, shared)
         if features := [name for name in compared_columns(subject) if name in shared]:
             yield from _equal_rows(subject, test, features, shared)
@@ -247,7 +247,7 @@ def _related(subject: Subject, shared: tuple[str, ...]) -> tuple[Table, RelatedG
     labels = RowLabels.of(table, label)
     duplicates = find_duplicates(table, labels, subject.options.group)
     grouping = None
-    if target is not None and subject.options.looks_for_tie:
+    if target is not None and subject.options.infers_groups:
         searched = table
         if label != target:  # Only this frame has labels.
             in_train = _both(subject, test, shared)[0].lazy()
