@@ -23,6 +23,7 @@ from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.groups import RelatedGroups
 from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.related.search import find_groups
+from imbalance_plugin.related.sources import INTERVAL_SOURCES
 from imbalance_plugin.table.names import known_values, unused_name
 from imbalance_plugin.table.table import FrameTable
 
@@ -57,15 +58,21 @@ def find_error_clusters(
         outcome = unused_name("outcome", table.schema)
         rows = _with_outcome(table, target, is_wrong, scores, outcome)
         if duplicates is not None:  # Each set counts once, so that it cannot pose as an entity.
-            keys = duplicates.keys(table.schema)
-            rows = FrameTable(rows.frame.filter(keys.is_first_distinct() | keys.is_null()))
+            rows = _one_row_of_each(rows, duplicates.keys(table.schema))
         rows = rows.select([*candidates, outcome])
-        grouping = find_groups(rows, RowLabels.of(rows, outcome), None)
+        grouping = find_groups(rows, RowLabels.of(rows, outcome), None, sources=INTERVAL_SOURCES)
     if grouping and grouping.others:
         residuals = _residuals(table.schema, target, predicted, scores)
         rivals = (grouping, *grouping.others)
         grouping = max(rivals, key=lambda each: _clustered_variance(table, each, residuals))
     return RelatedGroups(grouping, duplicates) if grouping or duplicates else None
+
+
+def _one_row_of_each(table: FrameTable, keys: pl.Expr) -> FrameTable:
+    """Keep a random row for each key. The first rows would crowd into the first days."""
+    name = unused_name("draw", table.schema)
+    rows, draw = table.with_columns([pl.int_range(pl.len()).hash().alias(name)]), pl.col(name)
+    return FrameTable(rows.frame.filter((draw == draw.min().over(keys)) | keys.is_null()))
 
 
 def _other_predictions(frame: AnyFrame, target: str, names: Sequence[str]) -> list[str]:

@@ -268,9 +268,11 @@ class SampleDrawer:
     def _sample(self, rows: pl.DataFrame, share: float, has_whole_groups: bool) -> CodedSample:
         classes = self._labels.codes(rows).astype(np.int64)
         is_kept = self._labels.is_labelled[classes]
-        if self._duplicates is not None:
-            pairs = pl.struct(self._duplicates.alias("row"), pl.lit(pl.Series("class", classes)))
-            is_first = pairs.is_first_distinct() | self._duplicates.is_null()
-            is_kept &= rows.select(is_first).to_series().to_numpy()
         sample = CodedSample(rows, self._names, classes, share, has_whole_groups)
+        if self._duplicates is not None:
+            # A random row stands for each set. The first ones would crowd into the first days.
+            order = sample.shuffled
+            pairs = rows.select(row=self._duplicates, label=pl.Series(classes))[order]
+            is_first = pl.struct(pl.all()).is_first_distinct() | pl.col("row").is_null()
+            is_kept[order] &= pairs.select(is_first).to_series().to_numpy()
         return sample if is_kept.all() else sample.take(np.flatnonzero(is_kept))

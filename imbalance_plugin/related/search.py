@@ -118,7 +118,7 @@ def _evidence(
 ) -> Sequence[str] | None:
     """Return the evidence that the groups are related, or None. Weak agreement needs two signs."""
     evidence = proposal.confirm(sample, groups, found.class_number)
-    return evidence if found.is_strong or len(evidence or ()) > 1 else None
+    return evidence if found.is_strong or proposal.may_be_weak or len(evidence or ()) > 1 else None
 
 
 def _preference(proposal: Proposal, correlation: float) -> tuple[float, bool, bool]:

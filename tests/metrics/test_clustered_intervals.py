@@ -245,3 +245,15 @@ def test_an_id_that_equals_its_own_label_is_still_a_group():
     )
     expected = rows.imbalance.class_report("y", "p", group="customer_id")
     assert_frame_equal(rows.imbalance.class_report("y", "p"), expected)
+
+
+def test_9_days_whose_labels_agree_only_weakly_still_count():
+    rng = np.random.default_rng(0)
+    day, x = np.arange(18_000) // 600, rng.normal(size=18_000)
+    y = rng.random(len(day)) < expit(x - 1 + rng.normal(0, 0.4, 30)[day])
+    rows = pl.DataFrame({"day": np.datetime64("2024-01-01") + day, "y": y, "guess": x > 1})
+    found, by_day, by_row = (
+        rows.imbalance.class_report("y", "guess", group=each) for each in (None, "day", False)
+    )
+    assert_frame_equal(found, by_day)
+    assert width(found.filter("y"), "precision") > 1.5 * width(by_row.filter("y"), "precision")

@@ -37,12 +37,15 @@ class Proposal:
     confirm
         Is called if the labels agree, with a sample, its groups and the class that agrees. It
         returns the evidence that the groups are no ordinary feature, or None if they may be.
+    may_be_weak
+        Whether it counts even if the labels agree only weakly.
     """
 
     grouping: Grouping
     sample: CodedSample
     groups: Ints
     confirm: Confirm
+    may_be_weak: bool = False
 
 
 class GroupSource(ABC):

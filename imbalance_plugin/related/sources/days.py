@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ from imbalance_plugin.columns.schema.times import as_day
 from imbalance_plugin.related.agreement import neighbors_differ
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.samples import CodedSample, comparable_values
-from imbalance_plugin.related.sources.base import Confirm, KeySource
+from imbalance_plugin.related.sources.base import Confirm, KeySource, Proposal
 from imbalance_plugin.related.sources.columns import SEVERAL_GROUPS
 
 _DAYS_IN_A_MONTH = 31  # In the longest month.
@@ -38,6 +39,17 @@ class Days(KeySource):
 
     def confirm(self, grouping: Grouping) -> Confirm:
         return _differ_from_day_to_day
+
+
+class DaysOfAnInterval(Days):
+    """Days as clusters for an interval, to which weak agreement matters too.
+
+    A correlation of 0.02 hardly moves a score. With 500 rows a day, it makes the score's variance
+    eleven times as large.
+    """
+
+    def proposals(self) -> Iterator[Proposal]:
+        return (replace(each, may_be_weak=True) for each in super().proposals())
 
 
 def _differ_from_day_to_day(sample: CodedSample, days: Ints, class_number: int) -> list[str] | None:
