@@ -218,7 +218,7 @@ def test_9_of_crossing_groups_the_one_that_the_model_has_not_learned_counts(fram
     rows = pl.DataFrame(
         {
             "route_id": route,
-            "day": np.datetime64("2024-01-01") + day,
+            "day": pl.Series(day).cast(pl.Date),
             "y": rng.random(len(day)) < expit(known + storm),
             "score": expit(known + rng.normal(0, 0.05, len(day))),
         }
@@ -251,7 +251,7 @@ def test_9_days_whose_labels_agree_only_weakly_still_count():
     rng = np.random.default_rng(0)
     day, x = np.arange(18_000) // 600, rng.normal(size=18_000)
     y = rng.random(len(day)) < expit(x - 1 + rng.normal(0, 0.4, 30)[day])
-    rows = pl.DataFrame({"day": np.datetime64("2024-01-01") + day, "y": y, "guess": x > 1})
+    rows = pl.DataFrame({"day": pl.Series(day).cast(pl.Date), "y": y, "guess": x > 1})
     found, by_day, by_row = (
         rows.imbalance.class_report("y", "guess", group=each) for each in (None, "day", False)
     )
