@@ -40,4 +40,7 @@ def _cluster_with_payments():
     payments = pl.DataFrame({"id": range(1000)})
     payments = payments.with_columns(amount=pl.col("id").sin() + 2, fraud=pl.col("id") % 10 == 0)
     payments.write_parquet("payments.parquet")
-    return Client(processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None)
+    # Port 0 asks for a free port. With None, clusters of parallel tests would all take port 8787.
+    return Client(
+        processes=False, protocol="tcp", host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )

@@ -71,7 +71,7 @@ def race_on_dask(rows):
 
     with tempfile.TemporaryDirectory() as scratch:
         write_table(path := Path(scratch) / "table", rows, "hive", "floats")
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with Client(n_workers=2, **options) as client:
 
             def spent():

@@ -25,7 +25,7 @@ def seconds_with(workers, source, output):
         n_workers=workers,
         threads_per_worker=1,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
         env={"POLARS_MAX_THREADS": "1"},
     )
     with cluster, Client(cluster):

@@ -29,7 +29,7 @@ def write_payments(folder, files=4, rows=50_000):
 if __name__ == "__main__":
     # On real machines, connect instead: Client("tcp://scheduler:8786").
     cluster = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     )
     with cluster, Client(cluster), tempfile.TemporaryDirectory() as scratch:
         payments = write_payments(Path(scratch) / "payments")
