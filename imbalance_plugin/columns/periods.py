@@ -94,11 +94,40 @@ class Clock:
         return (self.is_calendar, self.length) == (other.is_calendar, other.length)
 
     def agrees_with(self, other: Clock, starts: Floats) -> bool:
-        """Return whether these periods of a clock in another zone begin when its own do."""
+        """Return whether these periods of a clock in another zone are surely periods of its own."""
         if self.zone == other.zone:
             return True
+        if not (self.zone and other.zone):
+            # A time without a zone may be local time or UTC. It is in no doubt where those agree.
+            zoned = (self if self.zone else other)._as_datetimes(starts)
+            return bool((zoned.dt.base_utc_offset() + zoned.dt.dst_offset() == timedelta()).all())
         rows = self._as_datetimes(starts).to_frame(self.time)
         return np.array_equal(rows.select(self.starts(rows.schema)).to_series(), starts)
+
+    def about_zone_of(self, other: Clock) -> tuple[str, str]:
+        """Say why new rows on a clock that disagrees do not fit this baseline, and what to do."""
+        new, old = (
+            f"the time zone {each.zone!r}" if each.zone else "no time zone"
+            for each in (other, self)
+        )
+        effect = "its times may mean other moments"
+        if not self.zone:
+            step = (
+                "dt.replace_time_zone(None) if the baseline has local times, or with "
+                "dt.convert_time_zone('UTC') if it has UTC"
+            )
+        elif not other.zone:
+            step = (
+                f"dt.replace_time_zone({self.zone!r}) if it has local times, or with "
+                f"dt.replace_time_zone('UTC').dt.convert_time_zone({self.zone!r}) if it has UTC"
+            )
+        else:
+            effect = "its periods begin at other moments"
+            step = f"dt.convert_time_zone({self.zone!r})"
+        return (
+            f"Column {self.time!r} has {new}, and the baseline has {old}, so {effect}.",
+            f"Change the column back with {step}. To keep the change, make a new baseline.",
+        )
 
     def slots(self, starts: Floats) -> list[Ints]:
         """Return the place of each period in each cycle that a table may follow."""

@@ -457,12 +457,7 @@ def _require_alike(first: Summary, second: Summary) -> None:
             )
     one, other = clocks
     if one and other and second.history and not one.agrees_with(other, second.history.starts):
-        raise ImbalanceError(
-            f"Column {one.time!r} has the time zone {one.zone!r} in the first profile and "
-            f"{other.zone!r} in the second, so their periods begin at different moments. Make the "
-            f"second from rows that went through dt.convert_time_zone({one.zone or 'UTC'!r}), or "
-            "make a new baseline in the new zone."
-        )
+        raise ImbalanceError(" ".join(one.about_zone_of(other)))
 
 
 def _require_same_features(first: Summary, second: Summary) -> None:

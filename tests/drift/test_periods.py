@@ -1,6 +1,7 @@
 """Reruns, backfills, late rows and wrong dates, and how a baseline follows them."""
 
 import json
+import re
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -9,7 +10,7 @@ import pytest
 
 import imbalance_plugin as imb
 from imbalance_plugin.audit.gate import Gate
-from imbalance_plugin.profile.profile import summary_of
+from imbalance_plugin.profile.profile import for_a_model, summary_of
 from tests.audit.nights import gate, reloaded
 from tests.drift.orders import (
     DAYS,
@@ -291,3 +292,66 @@ def test_another_zone_joins_a_baseline_only_if_its_periods_begin_at_the_same_mom
     in_tokyo = in_utc.with_columns(at.dt.convert_time_zone("Asia/Tokyo"))
     with pytest.raises(imb.ImbalanceError, match=r"convert_time_zone\('UTC'\)"):
         baseline().update(profile(in_tokyo))
+
+
+NEW_YORK, PARIS = "America/New_York", "Europe/Paris"
+
+
+def in_zone(rows, zone, then="same"):
+    """Read the times as those of a zone, and then show the same moments in another, or in none."""
+    moments = at.dt.replace_time_zone(zone)
+    if then != "same":
+        is_relabelled = None in (zone, then)
+        moments = (
+            at.dt.replace_time_zone(then) if is_relabelled else moments.dt.convert_time_zone(then)
+        )
+    return rows.with_columns(moments)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "every", "is_harmless"),
+    [
+        (NEW_YORK, "UTC", "1d", False),
+        ("UTC", "Asia/Tokyo", "1d", False),
+        (NEW_YORK, None, "1d", False),
+        (None, PARIS, "1d", False),
+        (PARIS, None, "1h", False),  # The hours begin together, but may be other hours.
+        (None, PARIS, "1h", False),
+        ("UTC", "Asia/Kolkata", "1h", False),  # Its hours begin at half past.
+        (PARIS, "Europe/Berlin", "1d", True),
+        ("UTC", "Etc/UTC", "1d", True),
+        ("UTC", None, "1d", True),
+        (None, "UTC", "1d", True),
+        (NEW_YORK, "UTC", "1h", True),
+    ],
+)
+def test_the_gate_stops_the_changes_of_zone_that_update_refuses(old, new, every, is_harmless):
+    def profiled(rows):
+        return rows.imbalance.profile(time="at", every=every)
+
+    past = reloaded(profiled(in_zone(pl.concat(day(n, 300) for n in range(15)), old)))
+    unchanged, changed = in_zone(day(15, 300), old), in_zone(day(15, 300), old, new)
+    findings = changed.lazy().imbalance.audit(reference=past).findings
+    if is_harmless:
+        assert findings == unchanged.imbalance.audit(reference=past).findings
+        assert (
+            past.update(profiled(changed))
+            .limits()
+            .equals(past.update(profiled(unchanged)).limits())
+        )
+        return
+    assert (findings[0].severity, findings[0].code) == ("error", "schema_mismatch")
+    assert findings[0].evidence == {"time_zone": new, "reference_time_zone": old}
+    with pytest.raises(imb.ImbalanceError, match=re.escape(findings[0].message)):
+        past.update(profiled(changed))
+    # The first expression that the remedy names puts the column right.
+    remedy = re.search(r"dt\.(\w+)\('?([\w/]+)'?\)", findings[0].remedy)
+    mended = getattr(at.dt, remedy[1])(None if remedy[2] == "None" else remedy[2])
+    assert changed.with_columns(mended).equals(unchanged)
+
+
+def test_a_model_takes_the_same_moments_in_any_zone():
+    rows = in_zone(pl.concat(day(n, 300) for n in range(15)), NEW_YORK)
+    trained = for_a_model(profile(rows))
+    assert verdict(in_zone(day(15, 300), NEW_YORK, "UTC"), trained) == []
+    assert ("schema_mismatch", "at") in verdict(in_zone(day(15, 300), NEW_YORK, None), trained)

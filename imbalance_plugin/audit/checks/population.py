@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
+import polars as pl
 
 from imbalance_plugin.audit.baselines import baselines
 from imbalance_plugin.audit.judgement import history_findings
@@ -24,6 +25,8 @@ from imbalance_plugin.audit.reference import (
 from imbalance_plugin.audit.slice_coverage import uneven_slices
 from imbalance_plugin.columns.dtypes import dtype_name
 from imbalance_plugin.columns.privacy import are_common
+from imbalance_plugin.drift.history import most_periods
+from imbalance_plugin.drift.periods import NotableClasses, PeriodCounts
 from imbalance_plugin.drift.statistics.missing import Nulls
 from imbalance_plugin.errors import counted, listed, quoted, suggestion
 from imbalance_plugin.phrases import percent, segment_name
@@ -219,7 +222,7 @@ def _uneven(
 
 
 class SchemaMismatch(SummaryCheck):
-    """A column of the reference is missing, or has a type whose values mean something else."""
+    """A column of the reference is missing, or has a type or zone that means something else."""
 
     least_classes = 0
 
@@ -227,6 +230,7 @@ class SchemaMismatch(SummaryCheck):
         for name, dtype in subject.shared(unlike_columns).items():
             subject.compared(False)
             yield _mismatch(subject, name, dtype)
+        yield from _other_time_zone(subject)
         # A column whose drift the user ignores must still have values.
         for name in subject.shared(compared_kinds):
             is_unwatched = f"covariate_shift:{name}" in subject.options.ignore
@@ -240,6 +244,30 @@ class SchemaMismatch(SummaryCheck):
                     f"intended, pass ignore={f'schema_mismatch:{name}'!r} too.",
                     evidence={"dtype": "Null", "rows": subject.rows},
                 )
+
+
+def _other_time_zone(subject: Subject) -> Iterator[Finding]:
+    """Report a zone of the time column with which the table's profile cannot join the baseline."""
+    history = subject.shared(reference_summary).history
+    if history is None or (known := history.clock) is None:
+        return
+    dtype = subject.schema.get(known.time)
+    if not isinstance(dtype, pl.Datetime) or known.time in subject.shared(unlike_columns):
+        return
+    current = replace(known, zone=dtype.time_zone)
+    # No periods are added to a model's history, so it is enough that the moments are known.
+    if current == known or (current.zone and known.zone and not history.is_delivered):
+        return
+    starts = PeriodCounts.of(subject.table, current, NotableClasses(), most_periods(known)).starts
+    if not known.agrees_with(current, starts):
+        message, remedy = known.about_zone_of(current)
+        yield Finding(
+            severity="error",
+            column=known.time,
+            message=message,
+            remedy=remedy,
+            evidence={"time_zone": current.zone, "reference_time_zone": known.zone},
+        )
 
 
 def _is_lost(subject: Subject, name: str) -> bool:
