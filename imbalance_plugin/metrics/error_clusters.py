@@ -18,12 +18,17 @@ import polars as pl
 
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.metrics.error_agreement import (
+    IS_HIGH,
+    IS_WRONG,
+    PER_LABEL,
+    DesignEffectCriterion,
+)
 from imbalance_plugin.related.duplicates import EqualRows, find_duplicates
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.groups import RelatedGroups
 from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.related.search import find_groups
-from imbalance_plugin.related.sources import INTERVAL_SOURCES
 from imbalance_plugin.table.names import known_values, unused_name
 from imbalance_plugin.table.table import FrameTable
 
@@ -57,22 +62,16 @@ def find_error_clusters(
     if candidates:
         outcome = unused_name("outcome", table.schema)
         rows = _with_outcome(table, target, is_wrong, scores, outcome)
-        if duplicates is not None:  # Each set counts once, so that it cannot pose as an entity.
-            rows = _one_row_of_each(rows, duplicates.keys(table.schema))
-        rows = rows.select([*candidates, outcome])
-        grouping = find_groups(rows, RowLabels.of(rows, outcome), None, sources=INTERVAL_SOURCES)
+        outcomes = RowLabels.of(rows, outcome)
+        counted_once = duplicates.keys(table.schema) if duplicates else None
+        criterion = DesignEffectCriterion(rows, outcomes, counted_once)
+        others = set(table.schema).difference(candidates)
+        grouping = find_groups(rows, outcomes, duplicates, but=others, criterion=criterion)
     if grouping and grouping.others:
         residuals = _residuals(table.schema, target, predicted, scores)
         rivals = (grouping, *grouping.others)
         grouping = max(rivals, key=lambda each: _clustered_variance(table, each, residuals))
     return RelatedGroups(grouping, duplicates) if grouping or duplicates else None
-
-
-def _one_row_of_each(table: FrameTable, keys: pl.Expr) -> FrameTable:
-    """Keep a random row for each key. The first rows would crowd into the first days."""
-    name = unused_name("draw", table.schema)
-    rows, draw = table.with_columns([pl.int_range(pl.len()).hash().alias(name)]), pl.col(name)
-    return FrameTable(rows.frame.filter((draw == draw.min().over(keys)) | keys.is_null()))
 
 
 def _other_predictions(frame: AnyFrame, target: str, names: Sequence[str]) -> list[str]:
@@ -147,5 +146,5 @@ def _with_outcome(
     numbers = pl.int_range(classes.height, eager=True)
     numbered = label.replace_strict(classes["label"], numbers, default=None).alias(name)
     is_high = scores > pl.lit(classes["score"]).gather(pl.col(name))
-    outcome = 4 * pl.col(name) + 2 * is_wrong.cast(pl.Int64) + is_high.cast(pl.Int64)
+    outcome = PER_LABEL * pl.col(name) + IS_WRONG * is_wrong + IS_HIGH * is_high
     return table.with_columns([numbered]).with_columns([outcome.alias(name)])

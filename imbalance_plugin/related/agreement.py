@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Array, Floats, Ints
 
 FALSE_ALARMS = 0.002
 """The chance that a table of independent rows passes, over all the groupings that are tried."""
@@ -22,10 +22,11 @@ _STRONG_CORRELATION, _LEAST_CORRELATION = 0.05, 0.01
 # A very rare class has a low correlation even if one row of it makes the rest of its group many
 # times likelier to be in it. A judgement: a lift of this factor counts as agreement too.
 _LEAST_LIFT = 3
-# A class with fewer rows cannot show agreement, and only adds to the number of tests.
-_FEWEST_CLASS_ROWS = 5
-# Neighbors must differ by this many standard errors. It is a second condition, so 1% suffices.
-_CLEARLY = 2.33
+
+FEWEST_CLASS_ROWS = 5
+"""A class with fewer rows cannot show agreement, and only adds to the number of tests."""
+CLEARLY = 2.33
+"""Neighbors must differ by this many standard errors. It is a second condition, so 1% suffices."""
 
 
 @dataclass(frozen=True)
@@ -33,23 +34,27 @@ class Agreement:
     """The intraclass correlation of the class that agrees most clearly, and its p-value.
 
     The p-value is corrected for the number of classes, and is 1 if the correlation is negligible.
+    ``neighbors_differ`` says whether the agreement is more than a trend in the groups' values.
     """
 
     correlation: float = 0.0
     p_value: float = 1.0
     class_number: int = 0
     is_strong: bool = False
+    neighbors_differ: bool = False
 
 
-def agreement(groups: Ints, classes: Ints) -> Agreement:
+def agreement(groups: Ints, classes: Ints, enough: float = math.inf) -> Agreement:
     """Test whether labels agree within groups, given each row's group and class as numbers from 0.
 
-    All rows have the same weight. A row whose group is -1 is left out.
+    All rows have the same weight. A row whose group is -1 is left out. A correlation of
+    ``enough`` counts as strong, however low that is.
     """
     if groups.min(initial=0) < 0:
         groups, classes = groups[groups >= 0], classes[groups >= 0]
     class_rows, sizes = np.bincount(classes), np.bincount(groups)
-    tested = np.flatnonzero((class_rows >= _FEWEST_CLASS_ROWS) & (class_rows < len(classes)))
+    all_groups, all_classes = groups, classes
+    tested = np.flatnonzero((class_rows >= FEWEST_CLASS_ROWS) & (class_rows < len(classes)))
     paired_sizes = sizes.compress(sizes > 1)
     if not len(tested) or not len(paired_sizes):
         return Agreement()
@@ -71,17 +76,18 @@ def agreement(groups: Ints, classes: Ints) -> Agreement:
     products = (both - 2 * rates * one + rates**2 * paired_rows) / 2
     correlations = products / (paired_rows / 2 * variances)
 
-    by_lift = (_LEAST_LIFT - 1) * rates / (1 - rates)
-    is_large = correlations >= np.minimum(_LEAST_CORRELATION, by_lift)
-    is_strong = correlations >= np.minimum(_STRONG_CORRELATION, by_lift)
+    suffices = np.minimum((_LEAST_LIFT - 1) * rates / (1 - rates), enough)
+    is_large = correlations >= np.minimum(_LEAST_CORRELATION, suffices)
+    is_strong = correlations >= np.minimum(_STRONG_CORRELATION, suffices)
     if not is_large.any():
         return Agreement(float(correlations.max()))
-    p_values = np.where(is_large, _p_values(products, rates, paired_sizes), 1)
+    thirds = variances * (1 - 2 * rates)
+    p_values = np.where(is_large, pair_p_values(products, variances, thirds, paired_sizes), 1)
     best = np.lexsort((-correlations, p_values, ~is_strong | (p_values > FALSE_ALARMS)))[0]
     p_value = min(1.0, float(p_values[best]) * len(tested))
-    return Agreement(
-        min(float(correlations[best]), 1.0), p_value, int(tested[best]), bool(is_strong[best])
-    )
+    number, correlation = int(tested[best]), min(float(correlations[best]), 1.0)
+    differ = p_value <= FALSE_ALARMS and _neighbors_differ(all_groups, all_classes == number)
+    return Agreement(correlation, p_value, number, bool(is_strong[best]), differ)
 
 
 def _counted(numbers: Ints) -> tuple[Ints, Ints]:
@@ -92,15 +98,14 @@ def _counted(numbers: Ints) -> tuple[Ints, Ints]:
     return np.flatnonzero(counts), counts[counts > 0]
 
 
-def _p_values(products: Floats, rates: Floats, sizes: Ints) -> Floats:
-    """Return the p-value of each sum of ``products``, if the labels were independent.
+def pair_p_values(products: Floats, variances: Floats, thirds: Floats, sizes: Array) -> Floats:
+    """Return the p-value of each sum of ``products``, if the rows were independent.
 
-    A rare class makes the sum skewed, so it is approximated by a gamma distribution with the same
-    first three cumulants.
+    ``variances`` and ``thirds`` are the central moments of a row's value. A rare class makes the
+    sum skewed, so it is approximated by a gamma distribution with the same first three cumulants.
     """
     from scipy import special
 
-    variances, thirds = rates * (1 - rates), rates * (1 - rates) * (1 - 2 * rates)
     weights, pairs = 1 / (sizes - 1), sizes * (sizes - 1) / 2
     spreads = math.sqrt(weights**2 @ pairs) * variances
     of_pairs, of_triples = weights**3 @ pairs, weights**3 @ (2 * pairs * (sizes - 2))
@@ -110,7 +115,7 @@ def _p_values(products: Floats, rates: Floats, sizes: Ints) -> Floats:
     return np.asarray(special.gammaincc(shapes, np.maximum(0, shapes + scores * np.sqrt(shapes))))
 
 
-def neighbors_differ(groups: Ints, in_class: np.ndarray) -> bool:
+def _neighbors_differ(groups: Ints, in_class: np.ndarray) -> bool:
     """Return whether groups differ in a class's share from the next group, beyond chance.
 
     The groups are numbered in the order of their values. If the share only follows a trend or a
@@ -126,5 +131,5 @@ def neighbors_differ(groups: Ints, in_class: np.ndarray) -> bool:
     squares = (hits[1:] - rows[1:] * shares)[is_mixed] ** 2 / variances[is_mixed]
     # A single step from all of one class to all of the other is only a threshold in a feature, so
     # each pair's statistic is capped. The pairs overlap, which gives each a variance of 3, not 2.
-    excess = np.minimum(squares, 2 * _CLEARLY**2).sum() - len(squares)
-    return bool(len(squares) > 2 and excess > _CLEARLY * math.sqrt(3 * len(squares)))
+    excess = np.minimum(squares, 2 * CLEARLY**2).sum() - len(squares)
+    return bool(len(squares) > 2 and excess > CLEARLY * math.sqrt(3 * len(squares)))

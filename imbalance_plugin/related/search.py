@@ -11,7 +11,8 @@ import polars as pl
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.choice import ADDED_COLUMNS
 from imbalance_plugin.columns.schema.times import time_forms
-from imbalance_plugin.related.agreement import FALSE_ALARMS, Agreement, agreement
+from imbalance_plugin.related.agreement import FALSE_ALARMS, Agreement
+from imbalance_plugin.related.criterion import FOR_A_SPLIT, Criterion
 from imbalance_plugin.related.duplicates import EqualRows, find_duplicates
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.groups import RelatedGroups
@@ -65,10 +66,15 @@ def find_groups(
     duplicates: EqualRows | None,
     *,
     key: Sequence[str] = (),
+    but: Collection[str] = (),
     sources: Sequence[type[GroupSource]] = SOURCES,
+    criterion: Criterion = FOR_A_SPLIT,
 ) -> Grouping | None:
-    """Return the best grouping, if any. Each set of ``duplicates`` counts as one row."""
-    unusable = {*labels.columns, *ADDED_COLUMNS}
+    """Return the best grouping, if any. Each set of ``duplicates`` counts as one row.
+
+    The columns in ``but`` are neither groups nor signs of any.
+    """
+    unusable = {*labels.columns, *ADDED_COLUMNS, *but}
     names = [
         n
         for n, dtype in table.schema.items()
@@ -81,10 +87,11 @@ def find_groups(
     if len(sampler.uniform) < _FEWEST_ROWS:
         return None
     forms = time_forms(FrameTable(sampler.uniform.rows), names)
-    context = Context(table.schema, sampler, forms, order_is_evidence=not key)
+    context = Context(table.schema, sampler, forms, order_is_evidence=not key, criterion=criterion)
     # Each column with enough values is one test, whichever source tries it (Bonferroni).
     level = FALSE_ALARMS / max(1, int((sampler.uniform.levels >= FEWEST_GROUPS).sum()))
-    return _chosen(_confirmed([source(context) for source in sources], level))
+    confirmed = _confirmed([source(context) for source in sources], criterion, level)
+    return _chosen(confirmed, criterion)
 
 
 def find_group_column(table: Table, target: str) -> Grouping | None:
@@ -92,12 +99,17 @@ def find_group_column(table: Table, target: str) -> Grouping | None:
     return find_groups(table, RowLabels.of(table, target), None, sources=COLUMN_SOURCES)
 
 
-def _confirmed(sources: Sequence[GroupSource], level: float) -> list[Proposal]:
+def _confirmed(
+    sources: Sequence[GroupSource], criterion: Criterion, level: float
+) -> list[Proposal]:
     """Return the proposals whose labels agree and that are no ordinary feature, best first."""
     proposals = [each for source in sources for each in source.proposals()]
     proposals = [each for each in proposals if _can_be_split(each.groups)]
-    tested = [(each, agreement(each.groups, each.sample.classes)) for each in proposals]
-    agreeing = [pair for pair in tested if pair[1].p_value <= level]
+    agreeing = [
+        (each, found)
+        for each in proposals
+        if (found := criterion.met_by(each.grouping, each.sample, each.groups, level))
+    ]
     agreeing.sort(key=lambda pair: _preference(pair[0], pair[1].correlation))
     confirmed = []
     for each, found in agreeing[:_MOST_CONFIRMED]:
@@ -117,8 +129,8 @@ def _evidence(
     proposal: Proposal, sample: CodedSample, groups: Ints, found: Agreement
 ) -> Sequence[str] | None:
     """Return the evidence that the groups are related, or None. Weak agreement needs two signs."""
-    evidence = proposal.confirm(sample, groups, found.class_number)
-    return evidence if found.is_strong or proposal.may_be_weak or len(evidence or ()) > 1 else None
+    evidence = proposal.confirm(sample, groups, found)
+    return evidence if found.is_strong or len(evidence or ()) > 1 else None
 
 
 def _preference(proposal: Proposal, correlation: float) -> tuple[float, bool, bool]:
@@ -153,13 +165,13 @@ def _only_names_classes(classes: Ints, groups: Ints) -> bool:
     return bool(2 * rows[rows >= 0.9 * class_rows[cells // width]].sum() > len(classes))
 
 
-def _chosen(confirmed: Sequence[Proposal]) -> Grouping | None:
+def _chosen(confirmed: Sequence[Proposal], criterion: Criterion) -> Grouping | None:
     """Choose the best grouping, or a coarser one that contains it and whose labels still agree."""
     if not confirmed:
         return None
     best = next((each for each in confirmed if _explains(each, confirmed[0])), confirmed[0])
     rest = [each for each in confirmed if each is not best]
-    while outer := next((each for each in rest if _should_widen(best, each)), None):
+    while outer := next((each for each in rest if _should_widen(best, each, criterion)), None):
         rest.remove(outer)
         best = outer
     # Report only the groupings that cross this one, and not those that are nested with it.
@@ -197,7 +209,7 @@ def _share_inside(inner: Proposal, outer: Proposal) -> float:
     return float(np.mean((first == second) & (first >= 0)))
 
 
-def _should_widen(inner: Proposal, outer: Proposal) -> bool:
+def _should_widen(inner: Proposal, outer: Proposal, criterion: Criterion) -> bool:
     if outer.grouping.kind == "near duplicates":
         return False
     share = _share_inside(inner, outer)
@@ -216,5 +228,5 @@ def _should_widen(inner: Proposal, outer: Proposal) -> bool:
     sample, groups = sample.take(places), outer.groups[places]
     if not _can_be_split(groups):
         return False
-    found = agreement(groups, sample.classes)
+    found = criterion.agreement(sample, groups)
     return found.p_value <= FALSE_ALARMS and _evidence(outer, sample, groups, found) is not None

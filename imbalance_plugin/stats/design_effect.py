@@ -139,7 +139,7 @@ def level_clustering(
     )
     known = dict(zip(sums["level"], found, strict=True))
     highest = found.max() if len(found) else 1.0
-    return _mean_group_size(sizes), np.array([known.get(level, highest) for level in levels])
+    return mean_group_size(sizes), np.array([known.get(level, highest) for level in levels])
 
 
 def typical_sizes(frame: AnyFrame, key: pl.Expr, group: Sequence[str], rows: int) -> pl.DataFrame:
@@ -170,7 +170,7 @@ def _cells(
         yield shard.group_by("group", "level").agg(hits=pl.len().cast(pl.Float64)).collect()
 
 
-def _mean_group_size(sizes: Array) -> float:
+def mean_group_size(sizes: Array) -> float:
     """Return the size of the average row's group, which counts each group once for each row."""
     return float((sizes**2).sum() / max(sizes.sum(), 1))
 
@@ -188,7 +188,7 @@ def _intraclass_correlation(between: Any, within: Any, sizes: Array) -> Array:
         return np.ones(np.shape(between))
     between = between / special.chdtri(groups - 1, 0.95)
     within = within / (rows - groups)
-    size = (rows - _mean_group_size(sizes)) / (groups - 1)
+    size = (rows - mean_group_size(sizes)) / (groups - 1)
     spread = between + (size - 1) * within
     estimate = np.divide(between - within, spread, out=np.ones_like(spread), where=spread > 0)
     return np.asarray(estimate.clip(0, 1))

@@ -2,7 +2,7 @@
 
 from imbalance_plugin.related.sources.base import GroupSource
 from imbalance_plugin.related.sources.columns import Columns
-from imbalance_plugin.related.sources.days import Days, DaysOfAnInterval
+from imbalance_plugin.related.sources.days import Days
 from imbalance_plugin.related.sources.near_duplicates import NearDuplicates
 from imbalance_plugin.related.sources.periods import RunsInTime
 from imbalance_plugin.related.sources.stems import Stems
@@ -11,6 +11,3 @@ SOURCES: tuple[type[GroupSource], ...] = (Columns, Stems, NearDuplicates, RunsIn
 
 COLUMN_SOURCES: tuple[type[GroupSource], ...] = (Columns, Days)
 """The sources whose groups a column holds as it is. A profile can name those."""
-
-INTERVAL_SOURCES = tuple(DaysOfAnInterval if each is Days else each for each in SOURCES)
-"""The sources of the clusters that an interval counts."""

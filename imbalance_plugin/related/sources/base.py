@@ -10,10 +10,12 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.schema.times import TimeForm
+from imbalance_plugin.related.agreement import Agreement
+from imbalance_plugin.related.criterion import Criterion
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.samples import CodedSample, SampleDrawer
 
-Confirm = Callable[[CodedSample, Ints, int], Sequence[str] | None]
+Confirm = Callable[[CodedSample, Ints, Agreement], Sequence[str] | None]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Context:
     sampler: SampleDrawer
     time_forms: Mapping[str, TimeForm]
     order_is_evidence: bool
+    criterion: Criterion
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +38,14 @@ class Proposal:
     groups
         The group of each sampled row, as a number from 0, or -1 if it stands alone.
     confirm
-        Is called if the labels agree, with a sample, its groups and the class that agrees. It
+        Is called if the labels agree, with a sample, its groups and their agreement. It
         returns the evidence that the groups are no ordinary feature, or None if they may be.
-    may_be_weak
-        Whether it counts even if the labels agree only weakly.
     """
 
     grouping: Grouping
     sample: CodedSample
     groups: Ints
     confirm: Confirm
-    may_be_weak: bool = False
 
 
 class GroupSource(ABC):

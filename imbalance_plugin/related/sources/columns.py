@@ -18,7 +18,7 @@ from imbalance_plugin.columns.schema.proposals import (
     proposes_individual,
 )
 from imbalance_plugin.columns.texts import PLACEHOLDER
-from imbalance_plugin.related.agreement import FALSE_ALARMS, agreement, neighbors_differ
+from imbalance_plugin.related.agreement import FALSE_ALARMS, Agreement
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.samples import (
     CodedSample,
@@ -60,9 +60,9 @@ class Columns(KeySource):
                 continue
             # Amounts repeat by chance, and each would take a sample of its own.
             is_amount = has_fractions(series(sample.rows, name))
-            if self._is_plainly_unrelated(name, codes, is_amount):
-                continue
             exact = comparable_values(schema, name)
+            if self._is_plainly_unrelated(Grouping(name, "entity", exact), codes, is_amount):
+                continue
             key = _entity_key(sample, name, codes)
             own = sample.coded([key])[0]
             # Exact values are far faster to sample by, and will do unless the spellings vary.
@@ -70,13 +70,14 @@ class Columns(KeySource):
             grouping = Grouping(name, "entity", key, f"share a value of {name!r}", repr(name))
             yield grouping, None if is_amount else exact if is_exact else key, own
 
-    def _is_plainly_unrelated(self, name: str, codes: Ints, is_amount: bool) -> bool:
+    def _is_plainly_unrelated(self, exact: Grouping, codes: Ints, is_amount: bool) -> bool:
         """Return whether a quick test of the exact values already rules out this column."""
-        sampler, is_text = self.context.sampler, self.context.schema[name] in TEXT
+        sampler, is_text = self.context.sampler, self.context.schema[exact.column] in TEXT
         may_be_respelled = is_text and 2 * codes.max() > len(codes)  # Each spelling may be unique.
         if may_be_respelled or not (is_amount or sampler.shows_groups(codes)):
             return False
-        return agreement(_without_default(codes), sampler.uniform.classes).p_value > FALSE_ALARMS
+        groups = _without_default(codes)
+        return not self.context.criterion.met_by(exact, sampler.uniform, groups, FALSE_ALARMS)
 
     def _unlikeliness(self, place: int) -> tuple[bool, bool]:
         name = self.context.sampler.uniform.names[place]
@@ -91,11 +92,11 @@ def entity_evidence(
     order_is_evidence: bool,
     sample: CodedSample,
     groups: Ints,
-    class_number: int,
+    found: Agreement,
 ) -> list[str] | None:
     """Return the signs that the groups are entities, if there are enough of them."""
     is_grouped = groups >= 0
-    known, in_class = groups[is_grouped], sample.classes[is_grouped] == class_number
+    known, in_class = groups[is_grouped], sample.classes[is_grouped] == found.class_number
     sizes = np.bincount(known)
     signs = signs_of(sample, groups, grouping.column)
     evidence = signs.clauses(order_is_evidence=order_is_evidence)
@@ -103,7 +104,7 @@ def entity_evidence(
     by_layout_alone = not signs.clauses(order_is_evidence=False) or (
         signs.key and len(evidence) == 1
     )
-    if evidence and by_layout_alone and not neighbors_differ(known, in_class):
+    if evidence and by_layout_alone and not found.neighbors_differ:
         hits = np.bincount(known, in_class)
         is_pure = hits[hits == sizes].sum() >= _OWN_LABEL * hits.sum()
         evidence = evidence if signs.key and is_pure else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -12,10 +11,10 @@ from imbalance_plugin.arrays import Ints
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.columns.schema.proposals import proposes_day_numbers
 from imbalance_plugin.columns.schema.times import as_day
-from imbalance_plugin.related.agreement import neighbors_differ
+from imbalance_plugin.related.agreement import Agreement
 from imbalance_plugin.related.grouping import Grouping
-from imbalance_plugin.related.samples import CodedSample, comparable_values
-from imbalance_plugin.related.sources.base import Confirm, KeySource, Proposal
+from imbalance_plugin.related.samples import CodedSample, comparable_values, group_sizes
+from imbalance_plugin.related.sources.base import Confirm, KeySource
 from imbalance_plugin.related.sources.columns import SEVERAL_GROUPS
 
 _DAYS_IN_A_MONTH = 31  # In the longest month.
@@ -41,23 +40,10 @@ class Days(KeySource):
         return _differ_from_day_to_day
 
 
-class DaysOfAnInterval(Days):
-    """Days as clusters for an interval, to which weak agreement matters too.
-
-    A correlation of 0.02 hardly moves a score. With 500 rows a day, it makes the score's variance
-    eleven times as large.
-    """
-
-    def proposals(self) -> Iterator[Proposal]:
-        return (replace(each, may_be_weak=True) for each in super().proposals())
-
-
-def _differ_from_day_to_day(sample: CodedSample, days: Ints, class_number: int) -> list[str] | None:
+def _differ_from_day_to_day(sample: CodedSample, days: Ints, found: Agreement) -> list[str] | None:
     """Confirm the days as groups if the class's rate jumps from one day to the next.
 
     A trend or a season also makes the rows of a day agree, but then neighboring days are alike.
     """
-    known = days >= 0
-    are_enough = np.count_nonzero(np.bincount(days[known]) > 1) >= SEVERAL_GROUPS
-    in_class = sample.classes[known] == class_number
-    return [] if are_enough and neighbors_differ(days[known], in_class) else None
+    are_enough = np.count_nonzero(group_sizes(days) > 1) >= SEVERAL_GROUPS
+    return [] if are_enough and found.neighbors_differ else None
