@@ -129,6 +129,8 @@ def to_series(values: Any) -> pl.Series:
         return pl.Series(_in_supported_time_unit(values))
     if _is_sparse_column(values):
         values = np.asarray(values)
+    elif _is_pandas(values, "Series") and values.dtype == np.float64:
+        return pl.Series(values.to_numpy(), nan_to_null=True)  # Arrow takes ten times as long.
     try:
         is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
         array = values if is_arrow else pa.array(values, from_pandas=True)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imbalance_plugin.arrays import Array, Floats, Ints
+from imbalance_plugin.table.strata import sizes_of
 
 FALSE_ALARMS = 0.002
 """The chance that a table of independent rows passes, over all the groupings that are tried."""
@@ -52,7 +53,7 @@ def agreement(groups: Ints, classes: Ints, enough: float = math.inf) -> Agreemen
     """
     if groups.min(initial=0) < 0:
         groups, classes = groups[groups >= 0], classes[groups >= 0]
-    class_rows, sizes = np.bincount(classes), np.bincount(groups)
+    class_rows, sizes = sizes_of(classes, int(classes.max(initial=0)) + 1), np.bincount(groups)
     all_groups, all_classes = groups, classes
     tested = np.flatnonzero((class_rows >= FEWEST_CLASS_ROWS) & (class_rows < len(classes)))
     paired_sizes = sizes.compress(sizes > 1)

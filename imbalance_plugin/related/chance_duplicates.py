@@ -220,7 +220,7 @@ def _lift(column: _Column, others: list[_Column]) -> float:
     """
 
     def pairs(hashes: Array) -> float:
-        counts = pl.Series(hashes).unique_counts().to_numpy().astype(float)
+        counts = np.unique(hashes, return_counts=True)[1].astype(float)
         return float(counts @ (counts - 1))
 
     given = [
@@ -313,7 +313,7 @@ def _codes(keys: Array) -> Ints:
 
 
 def _count(keys: Array) -> int:
-    return pl.Series(keys).n_unique()
+    return len(np.unique(keys, return_counts=True)[1])  # With counts it sorts, which is faster.
 
 
 def _count_same_key(keys: Array, weights: Ints | None = None) -> Floats:

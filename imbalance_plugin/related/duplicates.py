@@ -189,7 +189,7 @@ def _draw(
 
 
 def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
-    if rows["hash"].n_unique() == rows.height:
+    if np.diff(np.sort(rows["hash"].to_numpy())).all():
         return rows
     keys = ("hash", "stratum")
     counted = rows.with_columns(pl.col("times").sum().over(keys))

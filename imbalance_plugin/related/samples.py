@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Array, Floats, Ints
+from imbalance_plugin.arrays import Array, Ints
 from imbalance_plugin.columns.dtypes import TEXT, has_order, is_measurable
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.related.labels import RowLabels
@@ -76,15 +76,9 @@ class CodedSample:
         return round(len(sizes) + unseen), 1 + (of_middle_row - 1) / self.share
 
     @cached_property
-    def codes(self) -> Ints:
-        """A matrix with a row of codes for each column.
-
-        Numbers keep their order, and null is -1.
-        """
-        lines = np.empty((len(self.names), len(self)), np.int64)
-        for line, name in zip(lines, self.names, strict=True):
-            line[:] = dense_ranks(series(self.rows, name), text_in_order=False)
-        return lines
+    def codes(self) -> list[Ints]:
+        """The codes of each column. Numbers keep their order, and null is -1."""
+        return [dense_ranks(series(self.rows, name), text_in_order=False) for name in self.names]
 
     def coded(self, keys: Sequence[pl.Expr]) -> Ints:
         """Number the values of each expression in their order."""
@@ -94,20 +88,21 @@ class CodedSample:
     @cached_property
     def levels(self) -> Ints:
         """The number of different values in each column."""
-        return np.asarray(self.codes.max(axis=1, initial=-1) + 1)
+        return np.array([codes.max(initial=-1) + 1 for codes in self.codes])
 
     @cached_property
     def is_number(self) -> np.ndarray:
         schema = self.rows.schema
         return np.array([schema[n].is_numeric() or schema[n].is_temporal() for n in self.names])
 
-    def ranks(self, columns: Ints) -> Floats:
-        """Return the mid-ranks of these columns, scaled from 0 to 1, with a row for each column."""
-        lines = np.empty((len(columns), len(self)))
-        for line, codes in zip(lines, self.codes[columns] + 1, strict=True):
-            counts = np.bincount(codes)
-            line[:] = ((counts.cumsum() - counts / 2) / len(self))[codes]
-        return lines
+    @cached_property
+    def ranks(self) -> Array:
+        """The mid-rank of each value in its column, with a row for each row of the sample."""
+        lines = np.empty((len(self.names), len(self)), np.float32)  # Exact, even for halves.
+        for line, codes in zip(lines, self.codes, strict=True):
+            counts = np.bincount(codes + 1)
+            line[:] = (counts.cumsum() - counts / 2)[codes + 1]
+        return np.ascontiguousarray(lines.T)
 
     @cached_property
     def shuffled(self) -> Ints:
@@ -138,7 +133,12 @@ def dense_ranks(values: pl.Series, *, text_in_order: bool = True) -> Ints:
     dtype = values.dtype
     if dtype.is_float():
         numbers = values.to_numpy()
-        return np.where(np.isnan(numbers), -1, _ranks_of_numbers(numbers))
+        if not (is_nan := np.isnan(numbers)).any():
+            return _ranks_of_numbers(numbers)
+        # With NaN among the numbers, NumPy sorts eight times slower.
+        ranks = np.full(len(numbers), -1)
+        ranks[~is_nan] = _ranks_of_numbers(numbers[~is_nan])
+        return ranks
     if values.has_nulls():
         ranks, is_known = np.full(len(values), -1), values.is_not_null()
         ranks[is_known.to_numpy()] = dense_ranks(
@@ -164,9 +164,15 @@ def _ranks_of_numbers(numbers: Array) -> Ints:
     """Return dense ranks: by counting for integers in a narrow range, and otherwise by sorting."""
     if numbers.dtype.kind != "f" and int(numbers.max()) - int(numbers.min()) < 4 * len(numbers):
         offsets = numbers.astype(np.int64) - numbers.min().astype(np.int64)
-        return np.asarray(((np.bincount(offsets) > 0).cumsum() - 1)[offsets])
-    order, ranks = numbers.argsort(), np.zeros(len(numbers), np.int64)
-    ordered = numbers[order]
+        is_taken = np.zeros(int(offsets.max()) + 1, bool)
+        is_taken[offsets] = True
+        return offsets if is_taken.all() else np.asarray((is_taken.cumsum() - 1).take(offsets))
+    ranks = np.zeros(len(numbers), np.int64)
+    if (numbers[1:] >= numbers[:-1]).all():  # Times and counters often come in order.
+        np.cumsum(numbers[1:] != numbers[:-1], out=ranks[1:])
+        return ranks
+    order = numbers.argsort()
+    ordered = numbers.take(order)
     ranks[order[1:]] = (ordered[1:] != ordered[:-1]).cumsum()
     return ranks
 
@@ -219,11 +225,10 @@ class SampleDrawer:
         self._drawn: list[CodedSample] = []
         self.uniform = self._uniform(key)
 
-    def shows_groups(self, codes: Ints) -> bool:
-        """Return whether groups with these codes repeat often enough in the uniform sample."""
+    def shows_groups(self, sizes: Ints) -> bool:
+        """Return whether groups with these sizes in the uniform sample repeat often enough."""
         if self.uniform.share == 1:
             return True
-        sizes = group_sizes(codes)
         return bool(np.count_nonzero(sizes == 1) <= (1 - _ENOUGH_PAIRED) * sizes.sum())
 
     def of_groups(self, key: pl.Expr | None, codes: Ints) -> Callable[[], CodedSample] | None:
@@ -235,7 +240,7 @@ class SampleDrawer:
         known, share = np.count_nonzero(codes >= 0), self.uniform.share
         if codes.max() + 1 >= known and (share == 1 or known * share / 20 >= _EXPECTED_REPEATS):
             return None
-        if key is None or self.shows_groups(codes):
+        if key is None or self.shows_groups(group_sizes(codes)):
             return lambda: self.uniform
         if len(self._requests) >= _MOST_GROUP_SAMPLES:
             return None

@@ -8,11 +8,13 @@ of the entities, and seldom shows where the rows are independent.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.related.samples import CodedSample, has_fractions
+from imbalance_plugin.arrays import Array, Floats, Ints
+from imbalance_plugin.related.samples import CodedSample, group_sizes, has_fractions
+from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.table.names import series
 
 _MOST_PAIRS, _MOST_COLUMNS = 2**13, 200  # These only bound the time.
@@ -62,71 +64,74 @@ def signs_of(sample: CodedSample, groups: Ints, column: str) -> Signs:
     """Look for the signs of an entity in groups that are numbered in the order of their values."""
     others = np.array([at for at, name in enumerate(sample.names) if name != column], int)
     others = others[sample.levels[others] > 1][:_MOST_COLUMNS]
-    names, codes = [sample.names[at] for at in others], sample.codes[others]
-    within, adjacent, random = _pairs(sample, groups)
+    names = [sample.names[at] for at in others]
+    rows, *partners = _pairs(sample, groups)
+    own = sample.ranks.take(rows, axis=0)
+    within, adjacent, random = (_differences(sample, others, own, each) for each in partners)
 
-    def differing(pairs: Ints) -> Floats:
-        return np.asarray((codes[:, pairs[0]] != codes[:, pairs[1]]).mean(axis=1))
-
-    repeats, by_chance = ((1 - differing(each)) * within.shape[1] for each in (within, random))
+    repeats, by_chance = (len(rows) - each.unequal for each in (within, random))
     is_key = (by_chance >= _EXPECTED_REPEATS) & (repeats <= _MOST_OF_EXPECTED * by_chance)
     key = names[np.argmax(by_chance * is_key)] if is_key.any() else None
 
-    explained = _explained(sample, others, within, adjacent, random)
+    explained = _explained(within, adjacent, random)
     if has_fractions(series(sample.rows, column)):
         # A score that is computed from other columns makes those constant, and is no entity.
-        explained[differing(within) < 1 - _EXPLAINED] = 0
+        explained[within.unequal / len(rows) < 1 - _EXPLAINED] = 0
     attributes = [names[at] for at in np.argsort(-explained) if explained[at] >= _EXPLAINED]
     return Signs(key, attributes, _is_sorted(groups))
 
 
 def pairs_within(sample: CodedSample, groups: Ints) -> Ints:
     """Return random pairs of rows that share a group, as row numbers of shape (2, pairs)."""
-    return _pairs(sample, groups)[0]
+    return np.array(_pairs(sample, groups)[:2])
 
 
-def _pairs(sample: CodedSample, groups: Ints) -> tuple[Ints, Ints, Ints]:
-    """Pair rows with one of their own group, with one of the next group, and with any row."""
+def _pairs(sample: CodedSample, groups: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Return some rows, and three partners of each: in its group, in the next one, and anywhere."""
     places = sample.shuffled[groups[sample.shuffled] >= 0]
-    ordered = places[groups[places].argsort(kind="stable")]
-    own = groups[ordered]
-    firsts = np.flatnonzero(own[1:] == own[:-1])
+    ordered = places[stable_order(groups[places])]
+    sizes = group_sizes(groups)
+    sizes = sizes[sizes > 0]
+    starts, numbers = sizes.cumsum() - sizes, np.arange(len(sizes)).repeat(sizes)
+    firsts = np.flatnonzero(numbers[1:] == numbers[:-1])
     firsts = firsts[:: len(firsts) // _MOST_PAIRS + 1]
     # The next group's row at the same offset, so that no one row stands for that group. The last
     # group takes the one before it.
-    starts, ends = (own.searchsorted(own[firsts], side) for side in ("left", "right"))
-    following = own.searchsorted(own[np.where(ends < len(own), ends, starts - 1)])
-    lengths = own.searchsorted(own[following], "right") - following
-    in_next = following + (firsts - starts) % lengths
-    return (
-        np.array([ordered[firsts], ordered[firsts + 1]]),
-        np.array([ordered[firsts], ordered[in_next]]),
-        np.array([ordered[firsts], places[: len(firsts)]]),
-    )
+    own = numbers[firsts]
+    following = np.where(own + 1 < len(sizes), own + 1, own - 1)
+    in_next = starts[following] + (firsts - starts[own]) % sizes[following]
+    return ordered[firsts], ordered[firsts + 1], ordered[in_next], places[: len(firsts)]
 
 
-def _explained(
-    sample: CodedSample, columns: Ints, within: Ints, adjacent: Ints, random: Ints
-) -> Floats:
+class _Differences(NamedTuple):
+    """For each column, the number of pairs of rows that are ``unequal``, and their mean distance.
+
+    The distance of two numbers is the squared difference of their ranks. Other values are 0 or 1
+    apart.
+    """
+
+    unequal: Ints
+    distance: Floats
+
+
+def _differences(sample: CodedSample, columns: Ints, own: Array, partners: Ints) -> _Differences:
+    """Compare the ranks of some rows, their ``own``, with those of their partners."""
+    steps = sample.ranks.take(partners, axis=0) - own
+    squares = np.einsum("ij,ij->j", steps, steps, dtype=np.float64) / len(sample) ** 2
+    unequal = (steps != 0).sum(axis=0)
+    distance = np.where(sample.is_number, squares, unequal) / len(steps)
+    return _Differences(unequal[columns], distance[columns])
+
+
+def _explained(within: _Differences, adjacent: _Differences, random: _Differences) -> Floats:
     """Return the share of each column's variance that the rows of a group have in common.
 
     What follows smoothly from the group's own value, as a band does from an amount, counts as none.
     """
-    codes, ranks, is_number = (
-        sample.codes[columns],
-        sample.ranks(columns),
-        sample.is_number[columns],
-    )
-
-    def distances(pairs: Ints) -> tuple[Floats, Floats]:
-        differ = codes[:, pairs[0]] != codes[:, pairs[1]]
-        squares = (ranks[:, pairs[0]] - ranks[:, pairs[1]]) ** 2
-        return np.where(is_number, squares.mean(axis=1), differ.mean(axis=1)), differ.sum(axis=1)
-
-    (inside, _), (beside, unequal_pairs), (anywhere, _) = map(distances, (within, adjacent, random))
+    inside, beside, anywhere = within.distance, adjacent.distance, random.distance
     is_smooth = beside - inside < _SMOOTH * (anywhere - inside)
     explained = 1 - inside / np.maximum(anywhere, 1e-12)
-    return np.asarray(np.where(is_smooth | (unequal_pairs < _FEW_PAIRS), 0, explained))
+    return np.asarray(np.where(is_smooth | (adjacent.unequal < _FEW_PAIRS), 0, explained))
 
 
 def _is_sorted(groups: Ints) -> bool:

@@ -37,9 +37,11 @@ class Classes:
         strata = _strata(table, request.targets, bins)
         for name, key in zip(request.targets, strata.keys, strict=True):
             if name not in request.bins and key.dtype != pl.List:
-                rows = int(strata.counts[key.is_not_null().to_numpy()].sum())
+                distinct, counts = key, strata.counts
+                if key.has_nulls():
+                    distinct, counts = key.drop_nulls(), counts[key.is_not_null().to_numpy()]
+                rows = int(counts.sum())
                 advice = BINS_ADVICE if has_order(key.dtype) else "Name another target."
-                distinct = key.drop_nulls()
                 distinct = distinct.unique().sort() if len(request.targets) > 1 else distinct
                 labels.require_categorical(name, distinct, rows, advice, request.caller)
         return cls(request.targets, bins, strata)
@@ -75,9 +77,13 @@ class Classes:
             pairs = keys.with_row_index().explode("key0").drop_nulls()
             numbers = pairs["key0"].rank("dense").to_numpy().astype(np.int64) - 1
             return pairs["index"].to_numpy(), numbers, pairs["key0"].unique().sort().to_list()
-        shown = keys.select(
-            pl.Series(key, self.bins[name].names()).gather(keys[key]) if name in self.bins else key
-            for name, key in zip(self.targets, keys.columns, strict=True)
+        shown = pl.DataFrame(
+            [
+                pl.Series(key.name, self.bins[name].names()).gather(key)
+                if name in self.bins
+                else key
+                for name, key in zip(self.targets, keys, strict=True)
+            ]
         )
         names = [row if len(row) > 1 else row[0] for row in shown.rows()]
         return np.arange(len(names)), np.arange(len(names)), names

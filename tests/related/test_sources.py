@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -11,6 +12,7 @@ from benchmarks import related_tables as simulated
 from imbalance_plugin.related.agreement import agreement
 from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.related.search import find_related
+from imbalance_plugin.related.sources.near_duplicates import _may_jump
 from imbalance_plugin.table.table import FrameTable
 from tests.audit.cases import found
 from tests.related.tables import customers, independent, loaded_twice, on_both_sides, texts
@@ -216,3 +218,18 @@ def test_ids_give_the_same_parts_as_numbers_and_as_text():
     with warned("related_rows"):
         tests = [split(rows.with_columns(form))[1]["x0"].to_list() for form in forms]
     assert all(each == tests[0] for each in tests)
+
+
+@pytest.mark.parametrize("columns", [2, 5, 24, 200])
+@pytest.mark.parametrize("noise", [0, 1e-6, 1e-3, 0.03])
+def test_the_screen_for_tight_clusters_misses_no_row_with_a_jump(columns, noise):
+    centers = rng().random((200, columns))
+    points = centers[rng(1).integers(200, size=500)] + noise * rng(2).random((500, columns))
+    distances = np.sort(cdist(points, points))[:, 1:13]
+    has_jump = (distances[:, 1:] > 3 * distances[:, :-1]).any(axis=1)
+    assert has_jump.any()
+    assert _may_jump(points, np.arange(500), 12)[has_jump].all()
+
+
+def test_the_screen_for_tight_clusters_rules_out_scattered_rows():
+    assert _may_jump(rng().random((2000, 8)), np.arange(2000), 31).mean() < 0.01

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -23,6 +24,7 @@ from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.samples import (
     CodedSample,
     comparable_values,
+    dense_ranks,
     group_sizes,
     has_fractions,
 )
@@ -70,14 +72,19 @@ class Columns(KeySource):
             grouping = Grouping(name, "entity", key, f"share a value of {name!r}", repr(name))
             yield grouping, None if is_amount else exact if is_exact else key, own
 
-    def _is_plainly_unrelated(self, exact: Grouping, codes: Ints, is_amount: bool) -> bool:
-        """Return whether a quick test of the exact values already rules out this column."""
-        sampler, is_text = self.context.sampler, self.context.schema[exact.column] in TEXT
-        may_be_respelled = is_text and 2 * codes.max() > len(codes)  # Each spelling may be unique.
-        if may_be_respelled or not (is_amount or sampler.shows_groups(codes)):
+    def _is_plainly_unrelated(self, grouping: Grouping, codes: Ints, is_amount: bool) -> bool:
+        """Return whether a quick test on the uniform sample already rules out this column."""
+        sampler, sample = self.context.sampler, self.context.sampler.uniform
+        sizes = group_sizes(codes)
+        if not (is_amount or sampler.shows_groups(sizes)):
             return False
-        groups = _without_default(codes)
-        return not self.context.criterion.met_by(exact, sampler.uniform, groups, FALSE_ALARMS)
+        if self.context.schema[grouping.column] in TEXT and 2 * codes.max() > len(codes):
+            # Each row of an entity may spell it in another way.
+            grouping = replace(grouping, key=_entity_key(sample, grouping.column, codes))
+            codes = dense_ranks(sample.rows.select(grouping.key).to_series(), text_in_order=False)
+        elif (default := _default(sizes, len(codes))) is not None:
+            codes = np.where(codes == default, -1, codes)
+        return not self.context.criterion.met_by(grouping, sample, codes, FALSE_ALARMS)
 
     def _unlikeliness(self, place: int) -> tuple[bool, bool]:
         name = self.context.sampler.uniform.names[place]
@@ -145,11 +152,12 @@ def _entity_key(sample: CodedSample, name: str, codes: Ints) -> pl.Expr:
     """Select a column's entities. A value that stands for "unknown", like a guest's 0, is null."""
     schema, values = sample.rows.schema, series(sample.rows, name)
     key = normalized_id(schema, name) if values.dtype in TEXT else comparable_values(schema, name)
-    unknown = [key.str.contains(PLACEHOLDER)] if values.dtype in TEXT else []
-    if (default := _default(codes)) is not None:
+    if values.dtype in TEXT:
+        # A condition would compute the key twice. Empty text is a placeholder too.
+        key = key.str.replace(PLACEHOLDER, "").replace("", None)
+    if (default := _default(group_sizes(codes), len(codes))) is not None:
         value = sample.rows[[int(np.argmax(codes == default))]].select(key).to_series()
-        unknown.append(key.is_in(value.implode()))
-    key = pl.when(~pl.any_horizontal(unknown)).then(key) if unknown else key
+        key = pl.when(~key.is_in(value.implode())).then(key)
     if values.dtype in TEXT and str(values[int(codes.argmax())]).strip().isdecimal():
         # Numbers give the same parts, whether they are stored as numbers or as text.
         others = pl.when(key.is_not_null()).then(key.hash().reinterpret(signed=True))
@@ -157,12 +165,8 @@ def _entity_key(sample: CodedSample, name: str, codes: Ints) -> pl.Expr:
     return key
 
 
-def _default(codes: Ints) -> int | None:
-    sizes = group_sizes(codes)
-    if (most := sizes.max()) < _DEFAULT_SHARE * len(codes):
+def _default(sizes: Ints, rows: int) -> int | None:
+    """Return the code of a value that is so common that it must stand for "unknown"."""
+    if (most := sizes.max()) < _DEFAULT_SHARE * rows:
         return None
     return int(sizes.argmax()) if most >= _DEFAULT_LEAD * np.partition(sizes, -2)[-2] else None
-
-
-def _without_default(codes: Ints) -> Ints:
-    return codes if (default := _default(codes)) is None else np.where(codes == default, -1, codes)

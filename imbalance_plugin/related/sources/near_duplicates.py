@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.columns.dtypes import as_matrix, is_embedding
 from imbalance_plugin.columns.schema.accumulators import MOST_VALUES
 from imbalance_plugin.columns.schema.proposals import proposal
@@ -25,6 +25,7 @@ from imbalance_plugin.related.samples import CodedSample, has_fractions
 from imbalance_plugin.related.sources.base import Context, GroupSource, Proposal
 from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.table import Table
+from imbalance_plugin.threads import one_blas_thread
 
 _ROWS, _FIRST_QUERIES, _MOST_COLUMNS = 2000, 160, 24  # These bound the time to a few milliseconds.
 # Judgements: a cluster has at most 31 rows of the sample, and at most a fortieth of it. Larger
@@ -41,6 +42,7 @@ _LEAST_GAIN = 0.2
 _LEAST_GAIN_IN_PART = 0.5
 _CLOSE = 0.02  # In ranks. Noise of 0.02 deviations leaves nine in ten pairs this close.
 _LINKS = 10  # Linking each row to so many neighbors connects even a large cluster.
+_BLOCK_ROWS = 80  # The distances of so many rows fit in a CPU cache.
 _REGION_COLUMNS = 4  # A box in more columns is wider in each, so it cuts fewer clusters.
 
 
@@ -78,11 +80,11 @@ class NearDuplicates(GroupSource):
             for name, levels in zip(uniform.names, uniform.levels, strict=True)
             if levels > MOST_VALUES and name not in context.time_forms and not proposal(name)
             if is_embedding(schema[name]) or schema[name].is_numeric()
-            if not _is_counter(uniform, name, levels)
+            if not (schema[name].is_integer() and levels == len(uniform))  # That is a counter.
         ][:_MOST_COLUMNS]
         self._samples: list[Callable[[], CodedSample]] = []
-        if self._names and (all_values := _values(uniform.rows, self._names)).shape[1] > 1:
-            self._sorted_values = np.sort(all_values, axis=0)
+        if len(all_values := _values(uniform.rows, self._names)) > 1:
+            self._sorted_values = [np.sort(values) for values in all_values]
             # A uniform sample breaks up small clusters, and one region holds too few large ones, so
             # both samples are tried.
             self._samples = [*self._region(), lambda: uniform]
@@ -96,15 +98,17 @@ class NearDuplicates(GroupSource):
         if share >= 1 or not names:
             return []
         # Each column in turn narrows the rows that the ones before it left.
-        values, inside = _values(uniform.rows, names), pl.lit(True)
-        for place, name in enumerate(names):
-            own = values[:, place]
+        places, inside = np.arange(len(uniform)), pl.lit(True)
+        for name in names:
+            own = _values(uniform.rows, [name])[0][places]
             if not np.isfinite(own).any():
                 continue
             half = share ** (1 / len(names)) / 2
-            low, high = np.quantile(np.sort(own[~np.isnan(own)]), [0.5 - half, 0.5 + half])
+            known = np.sort(own[~np.isnan(own)])
+            ends = np.array([0.5 - half, 0.5 + half]) * (len(known) - 1)
+            low, high = np.interp(ends, np.arange(len(known)), known)
             inside &= known_values(schema, name).cast(pl.Float64).is_between(low, high)
-            values = values.compress((own >= low) & (own <= high), axis=0)
+            places = places.compress((own >= low) & (own <= high))
         return [sampler.where(inside, share)]
 
     def proposals(self) -> Iterator[Proposal]:
@@ -148,48 +152,69 @@ class NearDuplicates(GroupSource):
         return Proposal(grouping, sample, _connected(points, radius), lambda *_: [])
 
 
-def _is_counter(sample: CodedSample, name: str, levels: int) -> bool:
-    return sample.rows.schema[name].is_integer() and levels == len(sample)
+def _values(rows: pl.DataFrame, names: Sequence[str]) -> list[Floats]:
+    """Return these columns as floats, with NaN for null. An embedding gives its first few."""
+    columns: list[Floats] = []
+    for values in map(functools.partial(series, rows), names):
+        if is_embedding(values.dtype):
+            columns.extend(as_matrix(values).T[:_MOST_COLUMNS].astype(np.float64))
+        else:
+            columns.append(values.cast(pl.Float64).to_numpy())
+    return columns
 
 
-def _values(rows: pl.DataFrame, names: Sequence[str]) -> Floats:
-    """Return these columns as a float matrix, with NaN for null. Long embeddings are truncated."""
-    blocks = [
-        as_matrix(values).T[:_MOST_COLUMNS]
-        if is_embedding(values.dtype)
-        else values.cast(pl.Float64).to_numpy()
-        for values in map(functools.partial(series, rows), names)
-    ]
-    return np.vstack(blocks).T  # Each column is contiguous, which suits sorting.
-
-
-def _ranked(values: Floats, among: Floats | None) -> Floats:
-    """Replace each value by its rank from 0 to 1, in its own column or ``among`` sorted ones.
+def _ranked(columns: Sequence[Floats], among: Sequence[Floats] | None) -> Floats:
+    """Return a matrix of each value's rank from 0 to 1, in its column or ``among`` sorted ones.
 
     NaN is last.
     """
-    ranks = np.empty(values.shape)
-    for place, own in enumerate(values.T):
+    ranks = np.empty((len(columns[0]), len(columns)))
+    for place, own in enumerate(columns):
         order = own.argsort()  # Sorted values are found several times faster.
-        ordered = own[order] if among is None else among[:, place]
+        ordered = own[order] if among is None else among[place]
         ranks[order, place] = ordered.searchsorted(own[order]) / len(ordered)
     return ranks
 
 
-def _tight_clusters(points: Floats, asked: Ints) -> tuple[Ints, Ints, Ints, Floats]:
-    """Find the ``asked`` rows that are in a tight cluster. If too few are, none is returned.
+def _tight_clusters(points: Floats) -> tuple[Ints, Ints, Ints, Floats] | None:
+    """Find the rows that are in a tight cluster, or return None if too few are.
 
     Return those rows, the nearest neighbor of each, its first neighbor beyond the jump in distance,
     and the distance to that neighbor.
     """
-    k = min(_LARGEST_CLUSTER, len(points) // _FEWEST_CLUSTERS)
+    k, every_row = min(_LARGEST_CLUSTER, len(points) // _FEWEST_CLUSTERS), np.arange(len(points))
+    first = every_row[:: len(points) // _FIRST_QUERIES + 1]
+    if _may_jump(points, first, k).mean() < _TIGHT_SHARE:
+        return None
+    asked = np.flatnonzero(_may_jump(points, every_row, k))
     neighbors, distances = nearest_neighbors(points, k, of=asked, approximate=False)
     jumps = distances[:, 1:] > _JUMP * distances[:, :-1]
-    rows = np.flatnonzero(jumps.any(axis=1))
-    rows = rows if len(rows) >= _TIGHT_SHARE * len(asked) else rows[:0]
+    if len(rows := np.flatnonzero(jumps.any(axis=1))) < _TIGHT_SHARE * len(points):
+        return None
     # Take the last jump, since two rows may be especially close within a cluster.
     past = k - 1 - jumps[rows, ::-1].argmax(axis=1)
     return asked[rows], neighbors[rows, 0], neighbors[rows, past], distances[rows, past]
+
+
+def _may_jump(points: Floats, asked: Ints, k: int) -> Mask:
+    """Mark the rows whose ``k`` least distances may have a jump. No row with a jump is missed.
+
+    Rough distances, without the rows that they lead to, cost a fraction of a neighbor search.
+    """
+    centered = (points - 0.5).astype(np.float32)
+    norms = np.einsum("ij,ij->i", centered, centered)
+    # A query's product with these terms is its squared distance to each row, less its own norm.
+    terms = np.vstack([-2 * centered.T, norms])
+    queries = np.hstack([centered[asked], np.ones((len(asked), 1), np.float32)])
+    least = np.empty((len(asked), k + 1))
+    with one_blas_thread():
+        for start in range(0, len(asked), _BLOCK_ROWS):
+            products = queries[start : start + _BLOCK_ROWS] @ terms
+            products.partition(k)
+            least[start : start + _BLOCK_ROWS] = products[:, : k + 1]
+    squared = np.sort(least)[:, 1:] + norms[asked, None]  # The very least is the row's own.
+    error = (points.shape[1] + 2) ** 2 * np.finfo(np.float32).eps  # A bound on the rounding.
+    return np.asarray((squared[:, 1:] + error > _JUMP**2 * (squared[:, :-1] - error)).any(axis=1))
 
 
 def _jump(
@@ -204,10 +229,9 @@ def _jump(
     # have.
     if points.shape[1] == 2 and not all(has_fractions(series(sample.rows, n)) for n in space):
         return 0, 0.0
-    every_row, classes = np.arange(len(points)), sample.classes
-    if not len(_tight_clusters(points, every_row[:: len(points) // _FIRST_QUERIES + 1])[0]):
+    if (tight := _tight_clusters(points)) is None:
         return 0, 0.0
-    rows, nearest, beyond, distances = _tight_clusters(points, every_row)
+    classes, (rows, nearest, beyond, distances) = sample.classes, tight
     inside, outside = (classes[rows] == classes[others] for others in (nearest, beyond))
     gained, lost = np.count_nonzero(inside & ~outside), np.count_nonzero(outside & ~inside)
     differ_by_chance = 1 - np.square(np.bincount(classes) / len(classes)).sum()

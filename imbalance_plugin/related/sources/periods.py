@@ -124,7 +124,7 @@ def _label_memory(classes: Array) -> int | None:
 
 def _slow_features(sample: CodedSample, time: str, order: Array) -> list[str]:
     columns = np.flatnonzero(sample.is_number & (np.array(sample.names) != time))[:_MOST_FEATURES]
-    ranks = sample.ranks(columns)[:, order]
+    ranks = sample.ranks.take(order, axis=0).T[columns].astype(np.float64) / len(sample)
     ranks -= ranks.mean(axis=1, keepdims=True)
     variances = np.maximum(np.square(ranks).mean(axis=1), 1e-12)
 
