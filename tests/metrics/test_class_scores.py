@@ -146,6 +146,42 @@ def test_poor_scores_in_the_right_order_are_measured():
     ).imbalance.metrics("y", score="p")
 
 
+def posteriors(sizes, distance, seed):
+    """Each class is a normal cloud on an axis of its own, so Bayes' rule gives the true scores."""
+    y = np.arange(len(sizes)).repeat(sizes)
+    x = np.random.default_rng(seed).normal(size=(len(y), len(sizes)))
+    x[np.arange(len(y)), y] += distance
+    return y, special.softmax(distance * x + np.log(sizes), axis=1)
+
+
+def is_refused(y, p):
+    try:
+        pl.DataFrame({"y": y, "p": p}).imbalance.metrics("y", score="p")
+    except imb.ImbalanceError as error:
+        return error.code == "unmatched_scores"
+    return False
+
+
+@pytest.mark.parametrize(("gone", "new"), [(4, 6), (7, 4), (2, 6)])
+def test_a_shift_of_a_few_small_classes_is_refused(gone, new):
+    y, p = posteriors([100, 60, *[10] * 8, 60], 3, seed=0)
+    assert not is_refused(y, p)
+    assert is_refused(y[y != gone], np.delete(p[y != gone], new, axis=1))
+
+
+def test_a_weak_model_of_ordered_classes_is_measured_though_it_leans_to_one_side():
+    y = np.arange(8).repeat(100)
+    for seed in range(5):
+        guess = y + 1 + np.random.default_rng(seed).normal(0, 2.5, len(y))
+        assert not is_refused(y, special.softmax(-((guess[:, None] - np.arange(8)) ** 2) / 12, 1))
+
+
+def test_a_model_that_is_worse_than_guessing_is_measured():
+    # In a panel, a row's nearest training rows are the other visits of the same person.
+    y, p = posteriors([100] * 4, 1, seed=0)
+    assert not is_refused(y, (1 - p) / 3)
+
+
 def test_a_class_that_the_model_never_saw_has_a_score_of_zero(frame):
     known = scored(400).cast({"y": pl.String})
     rows = pl.concat([known, known.head(2).with_columns(y=pl.lit("eel"))])
