@@ -111,7 +111,8 @@ class Comparison:
 
         The scores are calibrated in the same way as those of `fit`. At a threshold that you choose
         on them, the fitted model flags about the same share of similar rows. Its recall is often
-        higher with ``time=``, since the early folds learn from few rows.
+        higher with ``time=``, since the early folds learn from few rows. The ``min_recall`` of
+        `fit` allows for that.
 
         Examples
         --------

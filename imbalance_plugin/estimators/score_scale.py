@@ -6,7 +6,8 @@ threshold that is chosen on them would flag too many rows, or too few.
 
 To find the final model's scale, each fold's test rows are scored again, by a model that learns from
 the later periods too. Its scores on its own training rows would not do, since they are overfitted.
-Only the distribution of the new scores is used. How well they predict is never measured.
+Only the distribution of the new scores is used: among all rows, and for ``min_recall`` among the
+positive ones. No reported score rests on them.
 """
 
 from __future__ import annotations

@@ -168,8 +168,10 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         folding = self._with_related(frame, labels) if needs_groups else self.folding
         if held_out is None:
             held_out = self._held_out_scores(folding, frame, labels, weights)
+        rescored = None
         if rescale and folding.time and held_out is not None:
-            self._to_fold_scale = self._fold_scale(folding, frame, labels, weights, held_out)
+            rescored = self._rescored(folding, frame, labels, weights, held_out)
+            self._to_fold_scale = _fold_scale(rescored, held_out, weights)
         scores = self._training_scores(frame) if held_out is None else held_out
         scored = ~np.isnan(scores[:, 0])
         scores, weights = scores[scored], weights_at(weights, scored)
@@ -185,6 +187,10 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             if self._calibration is not None or hasattr(self.estimator, "predict_proba"):
                 self.class_factors_ = tuned_factors(actual, scores, self.metric, weights)
         elif self.goal:
+            if rescored is not None and _asks_only_for_recall(self.goal):
+                # The early folds find less of the class than the fitted model will, so their
+                # threshold for a recall would be too low.
+                scores = self._as_predicted(rescored[scored])
             rows = self._rows_for_goal(folding, frame, scored)
             self.threshold_ = self._threshold_for_goal(
                 rows, actual == index, scores[:, index], weights
@@ -201,11 +207,7 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             return np.empty((0, len(self.classes_)))
         with threads_to_predict(rows.height):
             scores = class_scores(self.estimator_, rows, self.classes_)
-        if self._calibration is None:
-            return scores
-        if self._to_fold_scale is not None:
-            scores = self._to_fold_scale.of(scores)
-        return self._calibration.probabilities(scores)
+        return self._as_predicted(scores)
 
     def predict(self, X: Any) -> Labels:
         """Return the class of each row, by ``threshold_`` or by ``class_factors_``."""
@@ -232,6 +234,14 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
     @property
     def _positive_index(self) -> int | None:
         return None if self.positive is None else self.classes_.tolist().index(self.positive)
+
+    def _as_predicted(self, scores: Floats) -> Floats:
+        """Convert the estimator's own scores to those that the decision is made on."""
+        if self._calibration is None:
+            return scores
+        if self._to_fold_scale is not None:
+            scores = self._to_fold_scale.of(scores)
+        return self._calibration.probabilities(scores)
 
     def _checked_inputs(self, X: Any) -> pl.DataFrame:
         """Read the columns, and warn of those that tell the model far less than in training."""
@@ -313,25 +323,22 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
                 return scores
         return None
 
-    def _fold_scale(
+    def _rescored(
         self,
         folding: Folding,
         frame: pl.DataFrame,
         labels: Labels,
         weights: Floats | None,
         held_out: Floats,
-    ) -> QuantileMap | None:
-        """Learn how the estimator's scores translate to the ``held_out`` ones of folds by time."""
+    ) -> Floats:
+        """Score the test rows of folds by time again, learning from all other periods."""
         folds = next(self._possible_folds(folding, frame, labels))
         keys = _group_keys(folding, frame)
         groups = np.arange(frame.height) if keys is None else keys.to_numpy()
         own = self._scores_in(with_later_periods(folds, groups), frame, labels, weights)
         latest = folds[-1][1]
         own[latest] = held_out[latest]  # The last fold has learned from all other periods already.
-        both = ~np.isnan(own[:, 0]) & ~np.isnan(held_out[:, 0])
-        if not both.any():
-            return None
-        return QuantileMap.between(own[both], held_out[both], weights_at(weights, both))
+        return own
 
     def _scores_in(
         self,
@@ -398,6 +405,24 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             weight=False if weights is None else weight,
             group=None,
         )
+
+
+def _fold_scale(rescored: Floats, held_out: Floats, weights: Floats | None) -> QuantileMap | None:
+    """Learn how the estimator's scores translate to the ``held_out`` ones of folds by time."""
+    both = ~np.isnan(rescored[:, 0]) & ~np.isnan(held_out[:, 0])
+    if not both.any():
+        return None
+    return QuantileMap.between(rescored[both], held_out[both], weights_at(weights, both))
+
+
+def _asks_only_for_recall(goal: Mapping[str, Any]) -> bool:
+    """Return whether a goal is a recall, perhaps within a budget.
+
+    A precision, a gain or a ``confidence`` is never judged by models that saw later periods.
+    """
+    return {name for name, value in goal.items() if value is not None} - {"budget"} == {
+        "min_recall"
+    }
 
 
 def _group_keys(folding: Folding, frame: pl.DataFrame) -> pl.Series | None:

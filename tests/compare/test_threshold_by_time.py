@@ -88,3 +88,23 @@ def test_a_quantile_map_keeps_the_order_where_many_scores_are_equal():
     scores = np.linspace(0.01, 0.99, 200)[:, None]
     for target in (np.zeros_like(scores), scores.round(), np.full_like(scores, 0.3)):
         assert (np.diff(QuantileMap.between(scores, target, None).of(scores)[:, 0]) > 0).all()
+
+
+def many_weak_features(rows, seed):
+    """Nothing drifts, but a model needs many rows to learn the 40 features."""
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(rows, 40)), rng.random(rows) < 0.2
+    table = pl.DataFrame(x + 0.3 * y[:, None], [f"x{at}" for at in range(40)])
+    return table.with_columns(period=np.arange(rows) * 6 // rows, y=y)
+
+
+def test_a_recall_holds_though_the_early_folds_learn_from_few_rows():
+    new, recalls = many_weak_features(20_000, seed=99).filter("y"), []
+    for seed in range(8):
+        result = compare(many_weak_features(900, seed), time="period", k=5)
+        options = {}, {"calibrate": False}, {"confidence": 0.9}
+        recalls.append([result.fit(min_recall=0.7, **x).predict(new).mean() for x in options])
+    calibrated, raw, confident = np.array(recalls).T
+    # Each threshold rests on 150 positive rows, so the mean of eight is known to about 0.013.
+    assert [calibrated.mean(), raw.mean()] == pytest.approx([0.7, 0.7], abs=0.035)
+    assert confident.min() > 0.7
