@@ -18,8 +18,8 @@ from imbalance_plugin.columns.values import (
     level_codes,
 )
 from imbalance_plugin.stats.design_effect import effective_size
-from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.table.names import series
+from imbalance_plugin.table.ordering import stable_order
 
 CODED_LEVELS = 11
 """A category's commonest levels get a code each. More would leave a table of two of them sparse."""

@@ -20,8 +20,8 @@ from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.errors import ImbalanceError, listed, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.predictions import Predictions, weight_unit
-from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
+from imbalance_plugin.table.ordering import stable_order
 
 _RANKED_ROWS = 5000  # This many of each class give the ROC AUC to about 0.01.
 _CLEARLY_FALLING = 0.4  # A ROC AUC. Reversed, the score would be a usable one, at 0.6.

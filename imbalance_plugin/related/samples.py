@@ -22,6 +22,7 @@ from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.group_samples import in_sampled_groups, rows_matching
 from imbalance_plugin.table.names import known_values, series
+from imbalance_plugin.table.ordering import shuffled_order
 from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.table import Table
 
@@ -112,12 +113,7 @@ class CodedSample:
             hashes ^= codes.view(np.uint64)
             hashes *= np.uint64(0x9E3779B97F4A7C15)
             hashes ^= hashes >> np.uint64(29)
-        # With each row's place in the low bits, a plain sort is stable, and many times faster.
-        bits = len(self).bit_length()
-        order = np.sort(hashes >> bits << bits | np.arange(len(self), dtype=np.uint64))
-        # Equal rows have equal hashes, and must not stay next to each other.
-        order = order[random_stream("shuffle", 0).permutation(len(self))]
-        return np.asarray(order & (2**bits - 1), np.int64)
+        return shuffled_order(hashes, random_stream("shuffle", 0))
 
 
 def group_sizes(groups: Ints) -> Ints:

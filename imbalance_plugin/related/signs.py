@@ -14,8 +14,8 @@ import numpy as np
 
 from imbalance_plugin.arrays import Array, Floats, Ints
 from imbalance_plugin.related.samples import CodedSample, group_sizes, has_fractions
-from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.table.names import series
+from imbalance_plugin.table.ordering import stable_order
 
 _MOST_PAIRS, _MOST_COLUMNS = 2**13, 200  # These only bound the time.
 # Two columns form a key if chance would repeat a pair of their values 10 times or more, and they

@@ -25,9 +25,9 @@ from imbalance_plugin.plugin_api.subject import ClassSample, Subject
 from imbalance_plugin.related.samples import dense_ranks
 from imbalance_plugin.settings import INNER_FOLDS
 from imbalance_plugin.stats import shares as stats
-from imbalance_plugin.stats.ordering import stable_order
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import name_code, series
+from imbalance_plugin.table.ordering import stable_order
 from imbalance_plugin.threads import parallel_map
 
 # A bin that straddles the border of two classes then costs at most 3% of one class's recall.

@@ -2,5 +2,6 @@
 
 `discovery` is the entry point. It learns each class's rules from a sample (`evidence`): the values
 that one column may take (`domains`), and the relations between columns (`dependencies` and
-`formulas`). `user_rules` checks those that the user passes. `resample.repair` enforces them.
+`formulas`). `trials` tests the candidates of `dependencies`. `user_rules` checks the rules that the
+user passes. `resample.repair` enforces them all.
 """

@@ -4,24 +4,21 @@
 - An *inequality*: debt is never above assets.
 - A *conditional zero*: the balance is 0 wherever the customer has no card.
 
-All three are approximate, in that a small share of rows may violate them, and all are found in the
-same way. One column is fixed, and every other is tested against it, first on a few rows and then on
-more. A candidate passes if it is seldom violated, and is violated far more often once the rows are
-shuffled, as in a permutation test.
+All three are approximate, in that a small share of rows may violate them. Each search lists its
+candidates, and `trials` tests them.
 """
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints, Mask
-from imbalance_plugin.columns.rules.domains import Domain, is_ordinary
+from imbalance_plugin.columns.rules.domains import Domain
 from imbalance_plugin.columns.rules.evidence import (
     MAX_VIOLATIONS,
     MIN_SUPPORT,
@@ -30,11 +27,9 @@ from imbalance_plugin.columns.rules.evidence import (
     Evidence,
     is_significant,
     row_hashes,
-    tally,
 )
+from imbalance_plugin.columns.rules.trials import Trials, in_blocks
 
-# Candidates are screened on this many rows in turn, to save time. Most fail on the first few.
-_STAGES = (16, 96, 512)
 # A determinant repeats rarely if under a quarter of its rows share a value. Such repeats are taken
 # for near duplicates if they differ in under 30% of their numbers. Both are set by judgment.
 _RARE_REPEATS, _NEAR_DUPLICATES = 0.25, 0.3
@@ -43,52 +38,6 @@ _RARE_REPEATS, _NEAR_DUPLICATES = 0.25, 0.3
 _PAIRED_COLUMNS = 24
 _MAX_LEVELS, _MAX_CONDITIONS = 8, 4000
 _MAX_INEQUALITIES = 200
-
-Violations = Callable[[slice, Floats, Ints], Mask]
-"""Marks the cells that violate a rule.
-
-It takes a slice of the tested rows, the candidates' values in them, and the candidates' indices.
-"""
-
-
-def _passing_columns(
-    evidence: Evidence,
-    violations: Violations,
-    rows: Ints,
-    columns: Ints,
-    *,
-    shuffled: Ints | None = None,
-    share: float = MAX_VIOLATIONS,
-) -> Ints:
-    """Return the candidate ``columns`` that satisfy a rule in these ``rows``, and not by chance.
-
-    At most a ``share`` of the rows may violate it. The ``shuffled`` rows show what chance would
-    give. By default they are the same rows, rotated by half.
-    """
-
-    def count(tested: Ints, size: int) -> Ints:
-        values = evidence.at(tested[:size], columns)
-        return np.asarray(violations(slice(size), values, columns).sum(axis=0, dtype=np.int32))
-
-    def by_chance(size: int) -> Ints:
-        if shuffled is not None:
-            return count(shuffled, size)
-        return count(np.concatenate([rows[-(total // 2) :][:size], rows[:size]]), size)
-
-    total = len(rows)
-    for size in (size for size in _STAGES if size < total):
-        # Allow twice the share and two more, so that a true rule seldom fails by bad luck.
-        columns = columns[count(rows, size) <= 2 + 2 * share * size]
-        if size > _STAGES[0] and len(columns):
-            columns = columns[by_chance(size) > 0]
-        if not len(columns):
-            return columns
-    violated = count(rows, total)
-    is_rare = violated <= share * total
-    if not len(columns := columns[is_rare]):
-        return columns
-    tries = len(evidence.names) ** 2
-    return np.asarray(columns[is_significant(violated[is_rare], by_chance(total), total, tries)])
 
 
 @dataclass(frozen=True)
@@ -109,71 +58,98 @@ def functional_dependencies(
     dependencies among them cannot be violated and are skipped, unless each category is chosen by
     ``votes``.
     """
-    names, repeating = evidence.names, np.flatnonzero(evidence.repeats >= MIN_SUPPORT)
-    changing = repeating if votes else repeating[evidence.is_interpolated[repeating]]
-    dependents: dict[int, list[int]] = {}
+    names, is_repeating = evidence.names, evidence.repeats >= MIN_SUPPORT
+    is_changing = is_repeating & (evidence.is_interpolated | votes)
+    if not is_changing.any():
+        return
     keys, has_levels = {}, evidence.has_levels.copy()
-    for at in repeating.tolist():
-        column, domain = evidence.values[at], domains.get(names[at], Domain())
-        keys[at] = np.unique(column, return_inverse=True)[1]
-        keys[at][~is_ordinary(column, domain.point_masses)] = -1
+    for at in np.flatnonzero(is_repeating).tolist():
+        domain = domains.get(names[at], Domain())
+        keys[at] = evidence.codes(at, without=domain.point_masses)
         has_levels[at] |= domain.closed_set is not None
-        columns = repeating if evidence.is_interpolated[at] else changing
-        dependents[at] = _dependents(evidence, in_class, keys[at], columns[columns != at])
-        yield from (FunctionalDependency((names[at],), names[each]) for each in dependents[at])
 
-    with_levels = repeating[has_levels[repeating]] if len(changing) else changing
+    dependents: dict[int, Mask] = {}
+    for block in in_blocks(list(keys), len(evidence) + len(names)):
+        candidates = np.where(evidence.is_interpolated[block, None], is_repeating, is_changing)
+        candidates[range(len(block)), block] = False
+        found = _dependents(evidence, in_class, np.array([keys[at] for at in block]), candidates)
+        dependents.update(zip(block, found, strict=True))
+        for place, each in np.argwhere(found).tolist():
+            yield FunctionalDependency((names[block[place]],), names[each])
+
+    with_levels = np.flatnonzero(is_repeating & has_levels)
     most_levels_first = with_levels[evidence.repeats[with_levels].argsort(kind="stable")]
     paired = sorted(most_levels_first[:_PAIRED_COLUMNS].tolist())
-    for one, other in itertools.combinations(paired, 2):
-        if one not in dependents[other] and other not in dependents[one]:
-            is_candidate = np.ones(len(names), bool)
-            is_candidate[[one, other, *dependents[one], *dependents[other]]] = False
-            key = np.where(keys[other] < 0, -1, keys[one] * len(evidence) + keys[other])
-            for each in _dependents(evidence, in_class, key, changing[is_candidate[changing]]):
-                yield FunctionalDependency((names[one], names[other]), names[each])
+    pairs = [
+        (one, other)
+        for one, other in itertools.combinations(paired, 2)
+        if not (dependents[one][other] or dependents[other][one])
+    ]
+    for some in in_blocks(pairs, len(evidence) + len(names)):
+        candidates = is_changing & ~np.array([dependents[a] | dependents[b] for a, b in some])
+        np.put_along_axis(candidates, np.array(some), False, axis=1)
+        ones, others = (np.array([keys[at] for at in side]) for side in zip(*some, strict=True))
+        both = ones.astype(np.int64) * (others.max() + 1) + others
+        both[others < 0] = -1
+        for place, each in np.argwhere(_dependents(evidence, in_class, both, candidates)).tolist():
+            yield FunctionalDependency(tuple(names[at] for at in some[place]), names[each])
 
 
-def _dependents(evidence: Evidence, in_class: Mask, key: Ints, columns: Ints) -> list[int]:
-    """Return the ``columns`` in which rows with the same key agree. A negative key is missing."""
-    first, second = _agreeing_rows(key if len(columns) else key[:0])
-    if len(first) < MIN_SUPPORT:
-        return []
+def _dependents(evidence: Evidence, in_class: Mask, keys: Ints, candidates: Mask) -> Mask:
+    """Mark the candidate columns in which rows with the same key agree.
+
+    ``keys`` and ``candidates`` have a row for each determinant. A negative key is missing.
+    """
+    first, second, totals = _agreeing_rows(keys)
     # Shuffling cannot make a nearly constant column differ often, as a row is in two pairs at most.
-    most_differences, tries = 2 * evidence.off_median[columns], len(evidence.names) ** 2
-    columns = columns[is_significant(0, most_differences, len(first), tries)]
+    most_differences, tries = 2 * evidence.off_median, len(evidence.names) ** 2
+    candidates = candidates & is_significant(0, most_differences, totals[:, None], tries)
+    candidates[totals < MIN_SUPPORT] = False
 
-    def differ(cases: slice, values: Floats, places: Ints) -> Mask:
-        partners = evidence.at(first[cases], places)
+    def differ(cases: Ints, values: Floats, columns: Ints) -> Mask:
+        partners = evidence.at(first.take(cases), columns)
         return np.asarray((values < partners) | (values > partners))
 
-    def differences(places: Ints) -> Mask:
-        return differ(slice(None), evidence.at(second, places), places)
+    def differences(cases: Ints, columns: Mask) -> Mask:
+        return differ(cases, evidence.at(second[cases], columns.nonzero()[0]), columns.nonzero()[0])
 
     # One exceptional row spoils two pairs, so twice the usual share may differ.
-    found = _passing_columns(evidence, differ, second, columns, share=2 * MAX_VIOLATIONS)
-    if not len(found):
-        return []
-    # A few near duplicates agree in most columns, which says nothing about the other rows.
-    is_rare = len(first) < _RARE_REPEATS * np.count_nonzero(key >= 0)
-    numbers = np.flatnonzero(evidence.is_interpolated)
-    if is_rare and len(numbers) and differences(numbers).mean() < _NEAR_DUPLICATES:
-        return []
-    of_class = in_class[first] | in_class[second]
-    violated = differences(found)[of_class].sum(axis=0)
-    return list(found[violated <= 2 * MAX_VIOLATIONS * of_class.sum()].tolist())
+    trials, share = Trials(evidence, differ, second, totals), 2 * MAX_VIOLATIONS
+    found, numbers = trials.passing(candidates, share), evidence.is_interpolated
+    for at in np.flatnonzero(found.any(axis=1)):
+        cases = trials.starts[at] + np.arange(totals[at])
+        # A few near duplicates agree in most columns, which says nothing about the other rows.
+        is_rare = len(cases) < _RARE_REPEATS * np.count_nonzero(keys[at] >= 0)
+        if is_rare and numbers.any() and differences(cases, numbers).mean() < _NEAR_DUPLICATES:
+            found[at] = False
+        else:
+            cases = cases[in_class[first[cases]] | in_class[second[cases]]]
+            violated = differences(cases, found[at]).sum(axis=1)
+            found[at, found[at].nonzero()[0]] = violated <= share * len(cases)
+    return found
 
 
-def _agreeing_rows(key: Ints) -> tuple[Ints, Ints]:
-    """Pair each row with the next that has its key. The pairs keep the random order of the rows."""
-    rows = np.flatnonzero(key >= 0)
-    # Sort by key and then by row, in one integer. A sample has fewer than 2**20 rows.
-    ordered = np.sort(key[rows] << 20 | rows)
-    keys, rows = ordered >> 20, ordered & (2**20 - 1)
-    agree, before = keys[1:] == keys[:-1], np.full(len(key), -1)
-    before[rows[1:][agree]] = rows[:-1][agree]
-    second = np.flatnonzero(before >= 0)[::-1]  # Reversed, as the first pairs favor common keys.
-    return before[second], second
+def _agreeing_rows(keys: Ints) -> tuple[Ints, Ints, Ints]:
+    """Pair each row with the next that has its key. The pairs keep the random order of the rows.
+
+    Return the first and the second row of each pair, for one row of ``keys`` after another, and
+    the number of pairs that each gave.
+    """
+    count, rows = keys.shape
+    bits = rows.bit_length()
+    # Sort by key and then by row, in one integer. A narrow one sorts twice as fast.
+    dtype = np.int32 if np.abs(keys).max() < 2 ** (31 - bits) else np.int64
+    ordered = np.sort(keys.astype(dtype) << bits | np.arange(rows, dtype=dtype))
+    keys, places = ordered >> bits, ordered & (2**bits - 1)
+    agree = (keys[:, 1:] == keys[:, :-1]) & (keys[:, 1:] >= 0)
+    # Order the pairs by their second rows, last to first, as the first pairs favor common keys.
+    # Until then, first rows are counted from 1, so that 0 stands for none.
+    firsts = np.zeros(count * rows, dtype)
+    lasts = np.arange(1, count + 1) * rows - 1
+    firsts[lasts[:, None] - places[:, 1:]] = (places[:, :-1] + 1) * agree
+    (pairs,) = (firsts > 0).nonzero()
+    totals = np.diff(pairs.searchsorted(lasts, "right"), prepend=0)
+    return firsts.take(pairs) - 1, lasts.repeat(totals) - pairs, totals
 
 
 @dataclass(frozen=True)
@@ -213,28 +189,34 @@ def inequalities(evidence: Evidence) -> list[Inequality]:
 
     Linear interpolation preserves an inequality, but rounding, noise and other repairs may not.
     """
-
-    def is_above(column: Floats, cases: slice, values: Floats, _: Ints) -> Mask:
-        return np.asarray(column[cases, None] > values)
-
-    numbers, rows, found = np.flatnonzero(evidence.is_number), np.arange(len(evidence)), []
-    first = evidence.values[numbers, :SCREENING_ROWS].T.copy()
-    is_interpolated = evidence.is_interpolated[numbers]
-    for at, low in enumerate(numbers.tolist()):
-        # Screen all pairs at once, which is far cheaper than a first stage for each. The
-        # limit of 3 is what `_passing_columns` would allow on this many rows.
-        is_candidate = (first[:, at, None] > first).sum(axis=0, dtype=np.uint8) <= 3
-        is_candidate &= (is_interpolated | is_interpolated[at]) & (numbers != low)
-        if not is_candidate.any():
+    names, found = evidence.names, []
+    first = evidence.values[:, :SCREENING_ROWS].T.copy()
+    for lows in in_blocks(np.flatnonzero(evidence.is_number).tolist(), first.size // 8):
+        # Screen all pairs at once. The limit of 3 is what `Trials` would allow on this many rows.
+        candidates = (first[:, lows, None] > first[:, None]).sum(axis=0, dtype=np.uint8) <= 3
+        is_interpolated = evidence.is_interpolated | evidence.is_interpolated[lows, None]
+        candidates &= evidence.is_number & is_interpolated
+        candidates[range(len(lows)), lows] = False
+        if not candidates.any():
             continue
-        column, columns = evidence.values[low], numbers[is_candidate]
-        violations = functools.partial(is_above, column)
-        for high in _passing_columns(evidence, violations, rows, columns).tolist():
-            names = evidence.names[low], evidence.names[high]
-            found.append(Inequality(names, not (column == evidence.values[high]).any()))
-        if len(found) >= _MAX_INEQUALITIES:
-            break
+        for low, highs in zip(lows, _never_below(evidence, lows, candidates), strict=True):
+            for high in highs.nonzero()[0].tolist():
+                is_strict = not (evidence.values[low] == evidence.values[high]).any()
+                found.append(Inequality((names[low], names[high]), is_strict))
+            if len(found) >= _MAX_INEQUALITIES:
+                return found
     return found
+
+
+def _never_below(evidence: Evidence, lows: Sequence[int], candidates: Mask) -> Mask:
+    """Mark the candidate columns that are not below each of the columns ``lows``."""
+    low_values = evidence.values.take(lows, axis=0)
+
+    def is_below(cases: Ints, values: Floats, _: Ints) -> Mask:
+        return np.asarray(values < low_values.take(cases))
+
+    rows, totals = np.tile(np.arange(len(evidence)), len(lows)), np.full(len(lows), len(evidence))
+    return Trials(evidence, is_below, rows, totals).passing(candidates)
 
 
 @dataclass(frozen=True)
@@ -257,21 +239,35 @@ class ConditionalZero:
 def conditional_zeros(evidence: Evidence) -> Iterator[ConditionalZero]:
     """Yield the columns that are zero wherever another is zero, null or at a common level."""
 
-    def is_not_zero(_: slice, values: Floats, __: Ints) -> Mask:
+    def is_not_zero(_: Ints, values: Floats, __: Ints) -> Mask:
         return np.asarray(np.abs(values) > 0)
 
-    repeating = np.flatnonzero(evidence.is_interpolated & (evidence.repeats > 0))
-    with_zeros = repeating[(evidence.values[repeating] == 0).sum(axis=1) >= MIN_SUPPORT]
+    names, has_zeros = evidence.names, evidence.is_interpolated & (evidence.repeats > 0)
+    has_zeros[has_zeros] = (evidence.values[has_zeros] == 0).sum(axis=1) >= MIN_SUPPORT
+    for block in in_blocks(_conditions(evidence) if has_zeros.any() else [], len(evidence)):
+        rows = [
+            (np.isnan(column) if value is None else column == value).nonzero()[0]
+            for at, value in block
+            for column in [evidence.values[at]]
+        ]
+        totals = np.array([len(each) for each in rows])
+        trials = Trials(evidence, is_not_zero, np.concatenate(rows), totals, against_any_rows=True)
+        candidates = has_zeros & (np.arange(len(names)) != [[at] for at, _ in block])
+        for place, each in np.argwhere(trials.passing(candidates)).tolist():
+            at, value = block[place]
+            yield ConditionalZero(names[at], value, names[each])
+
+
+def _conditions(evidence: Evidence) -> list[tuple[int, float | None]]:
+    """List each column with those of null, zero and its commonest levels that enough rows have."""
     levels = min(_MAX_LEVELS, _MAX_CONDITIONS // len(evidence.names) + 1)
-    for at, column in enumerate(evidence.values if len(with_zeros) else ()):
-        common, columns = [0.0], with_zeros[with_zeros != at]
+    nulls, zeros = np.isnan(evidence.values).sum(axis=1), (evidence.values == 0).sum(axis=1)
+    found = []
+    for at in range(len(evidence.names)):
+        rows: dict[float | None, int] = {None: nulls[at], 0.0: zeros[at]}
         if evidence.has_levels[at]:
-            values, counts = tally(column)
-            common += values[np.argsort(-counts, kind="stable")[:levels]].tolist()
-        for value in (None, *dict.fromkeys(common)):
-            rows = np.flatnonzero(np.isnan(column) if value is None else column == value)
-            if len(rows) >= MIN_SUPPORT:
-                anywhere = np.arange(len(rows))
-                found = _passing_columns(evidence, is_not_zero, rows, columns, shuffled=anywhere)
-                for each in found:
-                    yield ConditionalZero(evidence.names[at], value, evidence.names[each])
+            values, counts = evidence.tally(at)
+            commonest = np.argsort(-counts, kind="stable")[:levels]
+            rows.update(zip(values[commonest].tolist(), counts[commonest].tolist(), strict=True))
+        found += [(at, value) for value, count in rows.items() if count >= MIN_SUPPORT]
+    return found

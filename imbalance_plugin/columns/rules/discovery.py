@@ -160,7 +160,7 @@ class _RuleFinder:
         )
         features = [column for column, kind in zip(matrix, kinds, strict=True) if kind != "carried"]
         self._distinct = distinct_rows(features)
-        self._tally = cache(lambda at: tally(matrix[at]))
+        self._tally = cache(self._all.tally)
         self._placeholders: dict[str, tuple[float, ...]] = {}
         for at in np.flatnonzero(is_interpolated & (self._all.repeats > 1)).tolist():
             numbers, counts = self._tally(at)
@@ -222,7 +222,7 @@ class _RuleFinder:
         if known is None:
             in_table = domains.spikes(*self._tally(at))
             point_masses = tuple({*codes, *domains.spikes(*tally(column[in_class])), *in_table})
-        elif len(np.unique(column[in_class & ~np.isnan(column)])) == len(known):
+        elif len(tally(column[in_class])[0]) == len(known):
             return Domain(point_masses=codes, placeholders=codes)
         distinct = column[self._distinct]
         is_ordinary = domains.is_ordinary(distinct, point_masses)

@@ -131,7 +131,7 @@ def grid_of(of_class: Floats, of_table: Floats) -> Grid | None:
     """
     # The first rows are enough to tell whether the class has many distinct values.
     if len(set(of_class[: 16 * _ENOUGH_VALUES].tolist())) < _ENOUGH_VALUES:
-        if len(np.unique(of_table)) < MIN_SUPPORT:
+        if len(tally(of_table)[0]) < MIN_SUPPORT:
             return None
         of_class = np.column_stack([np.resize(of_class, len(of_table)), of_table]).ravel()
     for decimals, is_float32 in _precisions(of_class):
@@ -167,8 +167,10 @@ def _step(ticks: Ints, rows: int) -> tuple[int, int]:
     values, most of which have no exception, each propose a step.
     """
     runs = ticks[: len(ticks) // _ENOUGH_VALUES * _ENOUGH_VALUES].reshape(-1, _ENOUGH_VALUES)
-    proposed = np.gcd.reduce(np.diff(runs[:SCREENING_ROWS]), axis=1)
-    for step in sorted({*proposed.tolist(), int(np.gcd.reduce(np.diff(ticks)))}, reverse=True):
+    proposed = set(np.gcd.reduce(np.diff(runs[:SCREENING_ROWS]), axis=1).tolist())
+    if 1 not in proposed:  # If it is, the divisor of all differences is 1 too.
+        proposed.add(int(np.gcd.reduce(np.diff(ticks))))
+    for step in sorted(proposed, reverse=True):
         if step > 1:
             remainders = ticks % step
             origin = int(np.sort(remainders)[len(remainders) // 2])
@@ -185,12 +187,18 @@ def closed_set_of(of_class: Floats, of_table: Floats, grid: Grid | None) -> Floa
     """
     class_values, class_counts = tally(of_class)
     values, counts = tally(of_table)
-    # The values that occur once in the whole sample, and do so in this class.
-    unseen = np.count_nonzero(counts[values.searchsorted(class_values)] == 1)
-    allowed = _CLOSED_IF_SPARSE if _is_sparse(values, counts, grid) else _CLOSED
+
+    def table_is_closed() -> bool:
+        if not _is_closed(counts, _CLOSED_IF_SPARSE):
+            return False
+        allowed = _CLOSED_IF_SPARSE if _is_sparse(values, counts, grid) else _CLOSED
+        # The values that occur once in the whole sample, and do so in this class.
+        unseen = np.count_nonzero(counts[values.searchsorted(class_values)] == 1)
+        return _is_closed(counts, allowed) and bool(unseen <= 1 + 2 * allowed * len(of_class))
+
     if _is_closed(class_counts, _CLOSED):
         values = class_values
-    elif not (_is_closed(counts, allowed) and unseen <= 1 + 2 * allowed * len(of_class)):
+    elif not table_is_closed():
         if _is_closed(class_counts, _CLOSED_IF_SPARSE) and _is_sparse(
             class_values, class_counts, grid
         ):
@@ -228,10 +236,10 @@ def _are_clock_times(values: Floats) -> bool:
     that pattern directly, in values that span more than two hours.
     """
     return bool(
-        np.count_nonzero(values >= 100) >= MIN_ROWS
-        and 0 <= values[0] < values[-1] - 200 <= 2200
+        0 <= values[0] < values[-1] - 200 <= 2200
+        and (values == np.rint(values)).all()
+        and np.count_nonzero(values >= 100) >= MIN_ROWS
         and (values % 100 < 60).all()
-        and not (values % 1).any()
     )
 
 

@@ -19,6 +19,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats, Ints, Mask, Words
 from imbalance_plugin.columns.dtypes import TEXT
 from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.ordering import shuffled_order
 from imbalance_plugin.table.samples import MOST_SAMPLED_CELLS, fixed_cells
 
 # The share of rows that may violate a rule, since real tables have errors. This threshold and the
@@ -55,18 +56,33 @@ def rule_sample_size(schema: pl.Schema) -> int:
 
 def float_values(values: pl.Series) -> Floats:
     """Return a column as floats, with NaN for a null or an infinity, and a hash for text."""
-    if values.dtype in TEXT:
+    dtype = values.dtype
+    if dtype in TEXT:
         # The top 53 bits of the hash fit a float exactly.
-        values = (values.cast(pl.String).hash() // 2**11).set(values.is_null(), None)
-    elif values.dtype.is_temporal():
+        hashes: Floats = (values.cast(pl.String).hash().to_numpy() >> 11).astype(np.float64)
+        if values.has_nulls():
+            hashes[values.is_null().to_numpy()] = np.nan
+        return hashes
+    if dtype.is_temporal():
         values = values.to_physical()
-    floats = (values if values.dtype == pl.Float64 else values.cast(pl.Float64)).to_numpy()
-    return np.where(np.isinf(floats), np.nan, floats) if np.isinf(floats).any() else floats
+    floats = (values if dtype == pl.Float64 else values.cast(pl.Float64)).to_numpy()
+    if dtype.is_float() and (is_infinite := np.isinf(floats)).any():
+        return np.where(is_infinite, np.nan, floats)
+    return floats
 
 
 def tally(column: Floats) -> tuple[Floats, Ints]:
     """Return the sorted distinct values of a column, without NaN, and the count of each."""
-    return np.unique(column[~np.isnan(column)], return_counts=True)
+    return _runs(np.sort(column))
+
+
+def _runs(ordered: Floats) -> tuple[Floats, Ints]:
+    """Return the `tally` of a sorted column. This takes half the time of `np.unique`."""
+    ordered = ordered[: ordered.searchsorted(np.nan)]  # NaN sorts last.
+    is_edge = np.ones(len(ordered) + 1, bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_edge[1:-1])
+    (edges,) = is_edge.nonzero()
+    return ordered[edges[:-1]], edges[1:] - edges[:-1]
 
 
 def row_hashes(columns: Sequence[Floats] | Floats) -> Words:
@@ -89,13 +105,13 @@ def distinct_rows(features: Sequence[Floats]) -> Ints:
     order = hashes.argsort()
     is_first = np.append(True, np.diff(hashes[order]) > 0)
     if _MAX_DUPLICATION * is_first.sum() < len(order):
-        return hashes.argsort(kind="stable")[np.random.default_rng(0).permutation(len(order))]
+        return shuffled_order(hashes, np.random.default_rng(0))
     return np.minimum.reduceat(order, np.flatnonzero(is_first))
 
 
-def is_significant(violations: Any, shuffled_violations: Any, rows: int, tries: int) -> Any:
+def is_significant(violations: Any, shuffled_violations: Any, rows: Any, tries: int) -> Any:
     """Return whether shuffling makes a rule fail far more often, allowing for ``tries`` tests."""
-    least = max(_SHUFFLED_SHARE * rows, math.log(tries) + _SURPRISE)
+    least = np.maximum(_SHUFFLED_SHARE * rows, math.log(tries) + _SURPRISE)
     return shuffled_violations >= np.maximum(least, _SHUFFLED_TIMES * violations)
 
 
@@ -131,10 +147,28 @@ class Evidence:
         return np.asarray(self.values[self._places[name]])
 
     def at(self, rows: Ints, columns: Ints) -> Floats:
-        """Return the cells at these rows and columns, with the smaller intermediate copy."""
-        if len(rows) * len(self.values) < len(columns) * len(self):
-            return self._rows.take(rows, axis=0).take(columns, axis=1)
-        return self.values.take(columns, axis=0).take(rows, axis=1).T
+        """Return the cells at these rows and columns, with the smaller intermediate copy.
+
+        The first axis of the result has the columns, and the others are those of ``rows``.
+        """
+        if rows.size * len(self.values) < len(columns) * len(self):
+            return self._rows.take(rows.T, axis=0).take(columns, axis=-1).T
+        return self.values.take(columns, axis=0).take(rows, axis=1)
+
+    def tally(self, at: int) -> tuple[Floats, Ints]:
+        """Return the `tally` of the column at this index."""
+        return _runs(self._sorted[at])
+
+    def codes(self, at: int, *, without: Sequence[float]) -> Ints:
+        """Number the values of the column at this index. NaN and those ``without`` get -1."""
+        values, counts = self.tally(at)
+        ranks, codes = np.arange(len(values)), np.full(len(self), -1, np.int32)
+        for value in without:
+            ranks[values == value] = -1
+        # NumPy sorts far more slowly if there is a NaN, and no column has an infinity.
+        order = np.fmin(self.values[at], np.inf).argsort()
+        codes[order[: counts.sum()]] = ranks.repeat(counts)
+        return codes
 
     @cached_property
     def repeats(self) -> Ints:

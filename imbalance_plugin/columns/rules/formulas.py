@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -107,9 +107,15 @@ class Formula:
         return f"{self.result!r} = {' '.join(parts)[2:]}"
 
 
+Completion = Callable[[Formula], Formula | None]
+"""Does what `_completed` does, for one sample."""
+
+
 def formulas(evidence: Evidence, steps: Mapping[str, float]) -> list[Formula]:
     """Find formulas with an interpolated column. ``steps`` has the spacing of each known grid."""
     found: list[Formula] = []
+    # The fits of different columns often round to the same formula.
+    completed = functools.cache(functools.partial(_completed, evidence, steps))
     for is_product in (False, True):
         solved = {formula.result for formula in found if len(formula.terms) == 1}
         for window in _windows(np.flatnonzero(evidence.is_number), len(evidence)):
@@ -119,7 +125,7 @@ def formulas(evidence: Evidence, steps: Mapping[str, float]) -> list[Formula]:
             )
             # A few rows are enough to rule out any formula, unless they have nulls.
             if np.isnan(few).any() or _predictable_columns(few, evidence.is_interpolated[window]):
-                new = list(_formulas_in(evidence, window, is_product, steps))
+                new = list(_formulas_in(evidence, window, is_product, completed))
                 solved.update(formula.result for formula in new)
                 found += new
     return found
@@ -196,7 +202,7 @@ def _predictable_columns(matrix: Floats, wanted: Mask) -> dict[int, Floats]:
 
 
 def _formulas_in(
-    evidence: Evidence, window: Ints, is_product: bool, steps: Mapping[str, float]
+    evidence: Evidence, window: Ints, is_product: bool, completed: Completion
 ) -> Iterator[Formula]:
     """Yield the sums, or else the products, among the columns of one window."""
     matrix = _linearized(evidence.values[window, : _FITTED_ROWS + 2 * len(window)], is_product)
@@ -209,7 +215,7 @@ def _formulas_in(
             relation = {names[at]: -1.0} | {
                 names[each]: weight for each, weight in zip(others, fitted, strict=True) if weight
             }
-            formula = _best_formula(evidence, relation, is_product, steps)
+            formula = _best_formula(evidence, relation, is_product, completed)
             if formula is None:
                 # In a wide table of smooth curves, every column is predictable, so give up early.
                 misses += len(window) > _MAX_TERMS
@@ -229,8 +235,8 @@ def _sparse_fit(result: Floats, terms: Floats) -> Floats:
 
     def solve(used: Mask) -> tuple[Floats, float]:
         """Return the weights of the ``used`` terms, and the squared error that they leave."""
-        weights, own = np.zeros(len(used)), gram[used][:, used]
-        weights[used] = np.linalg.solve(own + 1e-13 * np.diag(own.diagonal() + 1), products[used])
+        weights = np.zeros(len(used))
+        weights[used] = np.linalg.solve(gram[used][:, used], products[used])
         return weights, float(np.square(weights @ scaled - wanted)[rows].sum())
 
     used, rows = np.ones(len(scaled), bool), np.ones(len(wanted), bool)
@@ -239,6 +245,7 @@ def _sparse_fit(result: Floats, terms: Floats) -> Floats:
     for _ in range(4):
         kept = scaled.compress(rows, axis=1)
         gram, products = kept @ kept.T, kept @ wanted[rows]
+        gram += 1e-13 * np.diag(gram.diagonal() + 1)
         weights, least = solve(used)
         errors = np.abs(weights @ scaled - wanted)
         rows = errors <= max(np.partition(errors, last_kept)[last_kept], 1e-7)
@@ -250,7 +257,7 @@ def _sparse_fit(result: Floats, terms: Floats) -> Floats:
 
 
 def _best_formula(
-    evidence: Evidence, relation: Mapping[str, float], is_product: bool, steps: Mapping[str, float]
+    evidence: Evidence, relation: Mapping[str, float], is_product: bool, completed: Completion
 ) -> Formula | None:
     """Solve a linear relation for one of its columns, and return the formula if it holds.
 
@@ -266,15 +273,14 @@ def _best_formula(
 
     if len(names) < 2:
         return None
-    relative_error = _relative_error(evidence, names)
+    error = _relative_error(evidence, names)
     # To save time, only the likeliest few results are tried.
     for result in sorted(names, key=rank)[:4]:
         terms = [name for name in names if name != result]
         weights = np.array([relation[name] / -relation[result] for name in terms])
-        for formula in _roundings(evidence, result, terms, weights, is_product):
-            if checked := _verified(
-                evidence, replace(formula, relative_error=relative_error), steps
-            ):
+        for rounded in _roundings(weights, is_product):
+            formula = Formula(result, tuple(terms), rounded, +is_product, is_product, 0, error)
+            if checked := completed(formula):
                 return checked
     return None
 
@@ -287,27 +293,33 @@ def _relative_error(evidence: Evidence, names: Sequence[str]) -> float:
     return 1e-6 if is_float32 else 1e-9
 
 
-def _roundings(
-    evidence: Evidence, result: str, terms: Sequence[str], weights: Floats, is_product: bool
-) -> Iterator[Formula]:
-    """Yield a fitted formula with more and more digits, since real formulas tend to have few."""
+def _roundings(weights: Floats, is_product: bool) -> Iterator[tuple[float, ...]]:
+    """Yield fitted weights with more and more digits, since real formulas tend to have few."""
     if is_product:
         choices = [np.rint(2 * weights) / 2]  # Whole powers, and square roots.
     else:
         choices = [np.rint(weights), *(_to_digits(weights, digits) for digits in (2, 4, 10))]
     for choice in dict.fromkeys(tuple(each.tolist()) for each in choices):  # Many round alike.
         # Rounding that moves a weight by over a tenth gives another formula than was fitted.
-        if not all(choice) or (np.abs(np.divide(choice, weights) - 1) > 0.1).any():
-            continue
-        formula = Formula(result, tuple(terms), choice, +is_product, is_product)
-        yield formula
-        with np.errstate(all="ignore"):
-            undo = np.divide if is_product else np.subtract
-            remainders = undo(evidence.column(result), formula.value(evidence.column))
-        if len(remainders := remainders[np.isfinite(remainders)]):
-            median = np.median(remainders)[None]
-            for digits in (4, 12):
-                yield replace(formula, constant=_to_digits(median, digits).item())
+        if all(choice) and not (np.abs(np.divide(choice, weights) - 1) > 0.1).any():
+            yield choice
+
+
+def _completed(evidence: Evidence, steps: Mapping[str, float], formula: Formula) -> Formula | None:
+    """Return the formula if it holds as it is or with a fitted constant, of few digits or more."""
+    if checked := _verified(evidence, formula, steps):
+        return checked
+    with np.errstate(all="ignore"):
+        undo = np.divide if formula.is_product else np.subtract
+        remainders = undo(evidence.column(formula.result), formula.value(evidence.column))
+    if not len(remainders := np.sort(remainders[np.isfinite(remainders)])):
+        return None
+    # A sort is several times as fast as the selection that `np.median` makes.
+    median = remainders[(len(remainders) - 1) // 2 : len(remainders) // 2 + 1].mean(keepdims=True)
+    for constant in dict.fromkeys(_to_digits(median, digits).item() for digits in (4, 12)):
+        if checked := _verified(evidence, replace(formula, constant=constant), steps):
+            return checked
+    return None
 
 
 def _to_digits(values: Floats, digits: int) -> Floats:
@@ -334,7 +346,8 @@ def _verified(evidence: Evidence, formula: Formula, steps: Mapping[str, float]) 
     formula = replace(formula, tolerance=0 if is_exact else tolerance, is_exact=bool(is_exact))
 
     def shuffled(name: str) -> Floats:
-        return np.roll(column(name)[known], rows // 2 if name == formula.result else 0)
+        values = column(name)[known]
+        return np.roll(values, rows // 2) if name == formula.result else values
 
     by_chance = np.count_nonzero(formula.holds(shuffled))
     is_real = is_significant(violated, rows - by_chance, rows, len(evidence.names) ** 2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from imbalance_plugin.arrays import Array, Ints
+from imbalance_plugin.arrays import Array, Ints, Words
 
 
 def stable_order(values: Array) -> Ints:
@@ -20,3 +20,11 @@ def stable_order(values: Array) -> Ints:
         return order
     offsets = np.append(0, is_new.cumsum()) * len(values)
     return np.asarray(np.sort(offsets + order) - offsets)
+
+
+def shuffled_order(hashes: Words, rng: np.random.Generator) -> Ints:
+    """Return a random order of some rows that depends on their hashes, and not on their places.
+
+    The order of the hashes alone would leave equal rows next to each other.
+    """
+    return stable_order(hashes)[rng.permutation(len(hashes))]
