@@ -22,7 +22,7 @@ from imbalance_plugin.columns.schema.proposals import proposal
 from imbalance_plugin.columns.schema.times import TimeAccumulator
 from imbalance_plugin.related.chance_duplicates import beyond_chance, chance_of_rows
 from imbalance_plugin.related.labels import RowLabels, glance
-from imbalance_plugin.related.samples import has_fractions
+from imbalance_plugin.related.samples import dense_ranks, has_fractions
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.samples import row_cells
@@ -191,9 +191,11 @@ def _draw(
 def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
     if np.diff(np.sort(rows["hash"].to_numpy())).all():
         return rows
-    keys = ("hash", "stratum")
-    counted = rows.with_columns(pl.col("times").sum().over(keys))
-    return counted.filter(pl.struct(keys).is_first_distinct())
+    strata = rows["stratum"].to_numpy().astype(np.int64)
+    sets = dense_ranks(pl.Series(dense_ranks(rows["hash"]) * (strata.max() + 1) + strata))
+    firsts = np.sort(pl.Series(sets).arg_unique().to_numpy())
+    times = np.bincount(sets, rows["times"].to_numpy()).astype(np.int64)
+    return rows[firsts].with_columns(times=times[sets[firsts]])
 
 
 def _repeats(sample: pl.DataFrame, labels: RowLabels) -> Floats:

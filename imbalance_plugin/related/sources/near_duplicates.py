@@ -119,14 +119,12 @@ class NearDuplicates(GroupSource):
             if len(sample) < 2 * _FEWEST_CLUSTERS:
                 continue
             points = _ranked(_values(sample.rows, self._names), self._sorted_values)
-            searched = [
-                (
-                    _jump(sample, points[:, columns], space, len(space) < len(self._names)),
-                    columns,
-                    space,
-                )
-                for space, columns in self._spaces(points)
-            ]
+            searched = []
+            with one_blas_thread():
+                for space, columns in self._spaces(points):
+                    is_part = len(space) < len(self._names)
+                    jump = _jump(sample, points[:, columns], space, is_part)
+                    searched.append((jump, columns, space))
             (gain, radius), columns, space = max(searched, key=lambda each: each[0])
             if gain:
                 yield self._proposal(sample, points[:, columns], space, radius)
@@ -207,11 +205,10 @@ def _may_jump(points: Floats, asked: Ints, k: int) -> Mask:
     terms = np.vstack([-2 * centered.T, norms])
     queries = np.hstack([centered[asked], np.ones((len(asked), 1), np.float32)])
     least = np.empty((len(asked), k + 1))
-    with one_blas_thread():
-        for start in range(0, len(asked), _BLOCK_ROWS):
-            products = queries[start : start + _BLOCK_ROWS] @ terms
-            products.partition(k)
-            least[start : start + _BLOCK_ROWS] = products[:, : k + 1]
+    for start in range(0, len(asked), _BLOCK_ROWS):
+        products = queries[start : start + _BLOCK_ROWS] @ terms
+        products.partition(k)
+        least[start : start + _BLOCK_ROWS] = products[:, : k + 1]
     squared = np.sort(least)[:, 1:] + norms[asked, None]  # The very least is the row's own.
     error = (points.shape[1] + 2) ** 2 * np.finfo(np.float32).eps  # A bound on the rounding.
     return np.asarray((squared[:, 1:] + error > _JUMP**2 * (squared[:, :-1] - error)).any(axis=1))
