@@ -53,11 +53,13 @@ _OLD_HOMES = {
 
 
 _RENAMED = {
+    "columns.features._description": "describe.features._description",
+    "columns.rules.given.GivenRule": "columns.rules.user_rules.UserRule",
     "related.copies.Copies": "related.duplicates.EqualRows",
     "related.ties.Tie": "related.grouping.Grouping",
     "related.together.Related": "related.groups.RelatedGroups",
 }
-"""Classes whose old module is gone, and whose name changed too."""
+"""Functions whose old module is gone, and classes whose name changed too."""
 
 
 def install() -> None:
@@ -81,6 +83,6 @@ def _forward(old_home: str, home: str, new_names: dict[str, str]) -> None:
 
 def _look_up(home: str, new_names: dict[str, str], name: str) -> Any:
     # Tools probe every module for names such as __path__. That must import nothing.
-    if not name.removeprefix("_")[:1].isupper():
+    if name not in new_names and not name.removeprefix("_")[:1].isupper():
         raise AttributeError(name)
     return getattr(importlib.import_module(home), new_names.get(name, name))

@@ -123,6 +123,12 @@ class AuditRequest:
         }
         return cls(options, frozenset(named), checks, floors, options.ignore, Caller.find(), call)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "looks_for_tie" in (old := dict(vars(self.options))):  # A pickle of 0.3.0.
+            old["infers_groups"] = old.pop("looks_for_tie")
+            vars(self)["options"] = AuditOptions(**old, ignore=self.ignore)
+
     def options_for(self, code: str) -> AuditOptions:
         """Return the options that a check reads. A plugin's also gets the time of the profile."""
         options, reference = self.options, self.options.population

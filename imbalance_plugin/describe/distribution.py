@@ -79,8 +79,8 @@ class ClassCounter:
     dtype: pl.DataType
     groups: dict[str, str]
     bins: Bins | int | None
-    weight: str | None
     caller: Caller
+    weight: str | None = None  # Pickles of 0.3.0 need the default.
 
     @classmethod
     def of(
@@ -96,7 +96,7 @@ class ClassCounter:
             (labels.label_list_column if dtype == pl.List else labels.label_column)(schema, target)
         checked = None if bins is None else Bins.or_count(schema, target, bins)
         groups, weights = group_aliases(schema, by, target), weight_column(schema, weight, target)
-        return cls(target, dtype, groups, checked, weights, Caller.find())
+        return cls(target, dtype, groups, checked, Caller.find(), weights)
 
     def of_frame(self, frame: AnyFrame) -> pl.LazyFrame:
         """Count a frame. A Python step is used only for quantiles, spellings and weights."""

@@ -25,6 +25,7 @@ from imbalance_plugin.lazy.polars_api import (
 )
 from imbalance_plugin.lazy.scans import Scan, scans_of
 from imbalance_plugin.lazy.steps import (
+    _named_step,  # noqa: F401 (pickles of 0.3.0 look for it here)
     after_the_rows,
     by_position,
     deferred,

@@ -197,6 +197,11 @@ def _with_probabilities(
     return frame.with_columns(together).with_columns(each)
 
 
+def _plan(frame: Frame, fit_on: AnyFrame, labelled: Predictions, _: pl.Expr, name: str) -> Frame:
+    """The step as the pickles of 0.3.0 call it."""
+    return _with_probabilities(frame, fit_on, labelled, [name])
+
+
 def _class_probabilities(frame: AnyFrame, fit_on: AnyFrame, labelled: Predictions) -> pl.Expr:
     """Return an Array of probabilities that add up to 1, or null where a score is missing."""
     scores = labelled.class_scores

@@ -126,6 +126,11 @@ class Predictions:
             class_scores=class_scores,
         )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "tie" in state:  # Pickles of 0.3.0 hold the clusters under that name.
+            vars(self)["cluster"] = vars(self).pop("tie")
+
     @classmethod
     def of_fit_on(
         cls, fit_on: AnyFrame, target: str, score: Score, *, weight: WeightOption, **options: Any

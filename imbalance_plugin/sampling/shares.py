@@ -121,3 +121,6 @@ def above_zero(name: str, value: object) -> float:
 def shown(total: float) -> str:
     """Format a total for a message."""
     return f"{total:,.0f}" if total == round(total) else f"{total:,.15g}"
+
+
+Mixture = MixtureOptions  # Pickles of 0.3.0 use this name.

@@ -37,14 +37,14 @@ class SplitRequest:
     group: tuple[str, ...]
     time: str | None
     gap: Gap | None
-    at: Moment | None
-    """The moment at which test starts. It overrules the shares in ``sizes``."""
     key: tuple[str, ...]
     stable: bool
     seed: int
     schema: pl.Schema
     """The columns that decide a row's part, or that a warning needs."""
     caller: Caller
+    at: Moment | None = None  # Pickles of 0.3.0 need the default.
+    """The moment at which test starts. It overrules the shares in ``sizes``."""
     looks: bool = False
     """Whether to look for related rows."""
     is_resampled: bool = False

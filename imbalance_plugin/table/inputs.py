@@ -12,6 +12,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -108,11 +109,7 @@ class FixedInput:
         if (file := stamps.first_changed()) is None:
             return
         if self._lasting:
-            raise ImbalanceError(
-                f"The file {file} has changed since this split or quarantine first read it, so its "
-                "parts could overlap. Scan the input again and repeat the call. A split with "
-                "stable=True is not affected."
-            )
+            raise _changed_under_parts(file)
         raise ImbalanceError(
             f"The file {file} changed while the query ran, so its result may mix old "
             "and new rows. Run it again once the file is complete."
@@ -132,7 +129,33 @@ class FixedInput:
         return {**vars(self), "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        vars(self).update(
+            _migrated(state) if "_sources" in state else state, _lock=threading.Lock()
+        )
+
+
+def _migrated(state: dict[str, Any]) -> dict[str, Any]:
+    """Convert the state of a pickle of 0.3.0.
+
+    It says too little of the files to watch them, so they are read once, into a snapshot.
+    """
+    for file, stamp in (state["_stamps"] or {}).items():
+        status = Path(file).stat()
+        if stamp != (status.st_ino, status.st_size, status.st_mtime_ns):
+            raise _changed_under_parts(file)
+    unset = dict.fromkeys(["_listing", "_snapshot", "_stamps"])
+    return {
+        "_lasting": state["_lasting"],
+        "_scans": [] if state["_sources"] == [] else None,
+    } | unset
+
+
+def _changed_under_parts(file: str) -> ImbalanceError:
+    return ImbalanceError(
+        f"The file {file} has changed since this split or quarantine first read it, so its parts "
+        "could overlap. Scan the input again and repeat the call. A split with stable=True is not "
+        "affected."
+    )
 
 
 def _plan_of(frame: pl.LazyFrame) -> list[str]:

@@ -4,6 +4,7 @@ This file also runs on each release, and makes there what that release can store
 
     python tests/compatibility/stored.py files FOLDER      # The JSON files and the stable parts.
     python tests/compatibility/stored.py pickles FOLDER
+    python tests/compatibility/stored.py queries FOLDER    # Pickled LazyFrames, and their input.
 """
 
 import contextlib
@@ -319,6 +320,68 @@ def objects_of_0_3():
     }
 
 
+def queries(file):
+    """Return a function for each kind of lazy step, which builds it on a scan of the file."""
+    rows = pl.scan_parquet(file)
+    step, known = rows.imbalance, rows.collect()
+    other = table(1).select(*NUMBERS, "shop")
+    profile = imb.Profile.from_json(file.with_name("profile.json"))
+    shares = {"shop": {"north": 0.5, "south": 0.25, "east": 0.25}}
+    scores = {"target": "y", "score": "score", "positive": "bad"}
+    return {
+        "split": lambda: step.split("y", seed=0)[1],
+        "split in memory": lambda: known.lazy().imbalance.split("y", seed=0)[0],
+        "stable split": lambda: step.split("y", key="day", stable=True, seed=0)[1],
+        "split by groups": lambda: step.split("y", group="count", seed=0)[1],
+        "split of bins": lambda: step.split("a", bins=[0.0], seed=0)[1],
+        "folds by time": lambda: step.folds("y", time="day", gap="2d", seed=0)[1][0],
+        "with_fold": lambda: step.with_fold("y", seed=0),
+        "with_split": lambda: step.with_split("y", {"train": 0.7, "test": 0.3}, seed=0),
+        "sample": lambda: step.sample("y", fraction=0.5, seed=0),
+        "sample by chance": lambda: step.sample(n=20, chance="score", reweight=True, seed=0),
+        "mix": lambda: step.mix("shop", seed=0),
+        "oversample": lambda: step.oversample("y", by="shop", provenance=True, seed=0),
+        "undersample": lambda: step.undersample("y", reweight=True, key="day", seed=0),
+        "smote": lambda: step.smote("y", features=NUMBERS, rules=[pl.col("a") < 9], seed=0),
+        "smote_tomek": lambda: step.resample("y", "smote_tomek", features=NUMBERS, seed=0),
+        "resample of bins": lambda: step.oversample("a", bins=[1.0], seed=0),
+        "class weights": lambda: step.with_weights("y"),
+        "margins": lambda: step.with_weights(margins=shares),
+        "weights to a frame": lambda: step.with_weights(reference=other),
+        "weights to a profile": lambda: step.with_weights(reference=profile, features=NUMBERS),
+        "differences": lambda: step.differences(other),
+        "check": lambda: step.check("y", max_ratio=10),
+        "check with every input": lambda: step.check(
+            "y",
+            reference=profile,
+            expected={"bad": 0.25, "ok": 0.75},
+            segments="shop",
+            ignore="covariate_shift",
+            group=False,
+        ),
+        "check against a frame": lambda: step.check("y", reference=table(1)),
+        "failed check": lambda: step.check("y", max_ratio=2),
+        "chain": lambda: step.check("y").imbalance.undersample("y", seed=0).filter("flag"),
+        "distribution": lambda: step.distribution("y", by="shop"),
+        "distribution of bins": lambda: step.distribution("a", bins=3),
+        "summary": lambda: step.summary("y"),
+        "features": lambda: step.features("y"),
+        "metrics": lambda: step.metrics(**scores, prediction="guess", intervals=True),
+        "metrics by groups": lambda: step.metrics(
+            **scores, by="shop", group="count", intervals=True
+        ),
+        "confusion": lambda: step.confusion("y", "guess"),
+        "class_report": lambda: step.class_report("y", "guess"),
+        "thresholds": lambda: step.thresholds(**scores),
+        "calibration": lambda: step.calibration(**scores),
+        "with_probability": lambda: step.with_probability(**scores, fit_on=known),
+        "estimate_shares": lambda: step.estimate_shares(**scores, fit_on=known),
+        "with_anomaly_score": lambda: step.with_anomaly_score(
+            "y", "isolation_forest", features=NUMBERS, seed=0
+        ),
+    }
+
+
 def behavior(name, thing, holds_rows=False):
     """Use a stored object, and return what came of it as plain values.
 
@@ -402,10 +465,25 @@ def save_pickles(folder):
         name: (pickle.dumps(thing), behavior(name, as_stored(thing), not HAS_HISTORIES))
         for name, thing in objects().items()
     }
-    (folder / "objects.pickle").write_bytes(pickle.dumps((imb.__file__, saved)))
+    (folder / "pickles.pickle").write_bytes(pickle.dumps((imb.__file__, saved)))
+
+
+def save_queries(folder):
+    score = 1 / (1 + (1 - pl.col("a")).exp())
+    guess = pl.when(score > 0.5).then(pl.lit("bad")).otherwise(pl.lit("ok"))
+    table().with_columns(score=score, guess=guess).write_parquet(folder / "rows.parquet")
+    table(1).imbalance.profile("y").to_json(folder / "profile.json")
+    saved = {name: pickle.dumps(make()) for name, make in queries(folder / "rows.parquet").items()}
+    train, test = pl.scan_parquet(folder / "rows.parquet").imbalance.split("y", seed=0)
+    train.collect()
+    saved_after_a_read = pickle.dumps(test)
+    (folder / "queries.pickle").write_bytes(
+        pickle.dumps((imb.__file__, (saved, saved_after_a_read)))
+    )
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", imb.ImbalanceWarning)
     with imb.allow(*ALLOWED) if hasattr(imb, "allow") else contextlib.nullcontext():
-        {"files": save_files, "pickles": save_pickles}[sys.argv[1]](Path(sys.argv[2]))
+        save = {"files": save_files, "pickles": save_pickles, "queries": save_queries}[sys.argv[1]]
+        save(Path(sys.argv[2]))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
 from imbalance_plugin.profile.json_format import written
@@ -159,8 +160,7 @@ def test_report_json_keeps_each_released_key_and_value(release):
     assert_holds(new, old, "report")
 
 
-@pytest.fixture
-def released_pickles(release, tmp_path):
+def pickled_by(release, kind, tmp_path):
     """Pickles hold only among equal dependencies, so the release makes them here and now."""
     archive = shutil.which("git") and subprocess.run(
         ["git", "archive", COMMITS[release], "imbalance_plugin", "hooks"],
@@ -174,21 +174,42 @@ def released_pickles(release, tmp_path):
         files.extractall(tmp_path, filter="data")
     path = os.pathsep.join([str(tmp_path), str(tmp_path / "hooks")])
     subprocess.run(
-        [sys.executable, stored.__file__, "pickles", tmp_path],
+        [sys.executable, stored.__file__, kind, tmp_path],
         env={**os.environ, "PYTHONPATH": path},
         check=True,
     )
-    maker, saved = pickle.loads((tmp_path / "objects.pickle").read_bytes())
+    maker, saved = pickle.loads((tmp_path / f"{kind}.pickle").read_bytes())
     assert Path(maker).is_relative_to(tmp_path)
     return saved
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("release", COMMITS)
-def test_released_pickles_load_and_behave_as_they_did(released_pickles, release, subtests):
+def test_released_pickles_load_and_behave_as_they_did(release, tmp_path, subtests):
     holds_rows = release in ("0.1.0", "0.2.0")
-    for name, (data, behavior) in released_pickles.items():
+    for name, (data, behavior) in pickled_by(release, "pickles", tmp_path).items():
         with subtests.test(name), imb.allow("weights_dropped"):
             thing = pickle.loads(data)
             assert_holds(stored.behavior(name, thing, holds_rows), behavior, name)
             assert type(pickle.loads(pickle.dumps(thing))) is type(thing)
+
+
+@pytest.mark.slow
+def test_pickles_of_lazy_steps_give_what_the_same_call_gives(tmp_path, subtests):
+    saved, part = pickled_by("0.3.0", "queries", tmp_path)
+    file = tmp_path / "rows.parquet"
+    made = stored.queries(file)
+    with pytest.raises(imb.CheckError, match="ratio"):
+        pickle.loads(saved.pop("failed check")).collect()
+    for name, data in saved.items():
+        with subtests.test(name):
+            query = pickle.loads(data)
+            found, expected = query.collect(), made[name]().collect()
+            assert found.schema == query.collect_schema()
+            assert found.height
+            assert_frame_equal(found, expected[found.columns])
+
+    assert_frame_equal(pickle.loads(part).collect(), made["split"]().collect())
+    pl.read_parquet(file).reverse().write_parquet(file)
+    with pytest.raises(Exception, match="parts could overlap"):
+        pickle.loads(part).collect()

@@ -149,3 +149,6 @@ def _sent_again(subject: Subject, parts: DatedParts) -> Iterator[Finding]:
             )
             return
         known.update(dict.fromkeys(marks, start))
+
+
+RowCount = UnusualRowCount  # Pickles of 0.3.0 use this name.
