@@ -5,13 +5,14 @@ import pickle
 import threading
 import weakref
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import imbalance_plugin as imb
-from imbalance_plugin.lazy import batches, deferred, streamed
+from imbalance_plugin.lazy import batches, deferred, masked, streamed
 from tests.tables import blobs, in_batches, sizes, source, warned
 
 pytestmark = pytest.mark.usefixtures("streaming")
@@ -239,3 +240,32 @@ def test_head_stops_a_stream_at_its_row():
 
     assert_frame_equal(streamed(blobs(1).schema, produce).head(25).collect(), blobs(100).head(25))
     assert len(made) == 3
+
+
+@pytest.mark.parametrize("rows", [0, 1, 1000])
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda q: q,
+        lambda q: q.filter(pl.col("a") > 700),
+        lambda q: q.slice(3, 5),
+        lambda q: q.tail(2),
+        lambda q: q.select(pl.len()),
+        lambda q: pl.concat([q, q.filter(pl.col("a") < 90)]),
+    ],
+    ids=["whole", "filter", "slice", "tail", "len", "twice"],
+)
+def test_a_mask_counts_the_rows_that_an_earlier_filter_leaves(tmp_path, rows, later):
+    table = pl.DataFrame({"a": range(2 * rows)}, {"a": pl.Int64})
+    table.write_parquet(tmp_path / "rows.parquet", row_group_size=64)
+    odd = pl.scan_parquet(tmp_path / "rows.parquet").filter(pl.col("a") % 2 == 1)
+    step = deferred("imbalance.mask()", table.schema, masked, odd, np.arange(rows) % 3 == 0)
+    assert_frame_equal(later(step).collect(), later(table.filter(pl.col("a") % 6 == 1)))
+
+
+def test_adjacent_steps_read_a_file_in_one_query_unless_a_filter_can_skip_rows(tmp_path):
+    blobs(190, 60).write_parquet(tmp_path / "rows.parquet")
+    checked = pl.scan_parquet(tmp_path / "rows.parquet").imbalance.check("y", max_ratio=10)
+    train, _ = checked.imbalance.split("y", seed=0)
+    assert "Parquet SCAN" in train.imbalance.smote("y", seed=0).explain()
+    assert "Parquet SCAN" not in train.filter(pl.col("x0") > 0).explain()

@@ -63,7 +63,7 @@ class _Sorting:
     def good(self, frame: Frame) -> Frame:
         if not self.broken.any():
             return frame
-        return by_position(frame, lambda rows, at: rows_where(rows, self.broken[at] == 0), {})
+        return rows_where(frame, self.broken == 0)
 
     def bad(self, frame: Frame) -> Frame:
         def with_reasons(rows: pl.DataFrame, at: slice) -> pl.DataFrame:

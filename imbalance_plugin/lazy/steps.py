@@ -14,7 +14,7 @@ import functools
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
 
@@ -24,7 +24,18 @@ from imbalance_plugin.lazy.blocking_threads import on_polars_thread, pending_pla
 from imbalance_plugin.lazy.polars_api import AnyFrame, Frame, numbered
 from imbalance_plugin.lazy.scans import wants_only_paths
 from imbalance_plugin.lazy.sinks import Sink, paths_of, sinks_of_call
-from imbalance_plugin.lazy.streams import OUR_NAME, batches, cut, python_source, streamed
+from imbalance_plugin.lazy.streams import (
+    OUR_NAME,
+    batches,
+    concatenated,
+    cut,
+    is_stream,
+    python_source,
+    streamed,
+)
+
+if TYPE_CHECKING:
+    from imbalance_plugin.arrays import Mask
 
 _UNGUARDED = "_imbalance_unguarded"
 _STEP = "_imbalance_step"
@@ -132,6 +143,20 @@ def by_position(
     )
 
 
+def masked(frame: pl.LazyFrame, mask: Mask) -> pl.LazyFrame:
+    """Keep the rows at which a mask is true. The query must give its rows in a fixed order.
+
+    Polars applies the mask itself where it can, since a stream needs a second query, with buffers
+    of its own. It takes a stream to skip rows for a later filter, and to follow another such step
+    without further buffers.
+    """
+    run = _run.get()() or _Run()
+    if run.is_filtered or run.has_positions or is_stream(frame):
+        return by_position(frame, lambda rows, at: rows.filter(pl.Series(mask[at])), {})
+    run.has_positions = True
+    return frame.filter(pl.Series(mask))
+
+
 def after_the_rows(check: Callable[[], None]) -> None:
     """From a plan, register a check to run after the query's last row. The check may raise."""
     if run := _run.get()():
@@ -169,18 +194,18 @@ class _Run:
         self.sinks = sinks
         self.plans: dict[str, pl.LazyFrame] = {}
         self.has_positions = False
+        self.is_filtered = False  # Whether Polars has offered a filter to one of the steps.
+        self.is_nested = False  # Whether a plan has run a query that holds an earlier step.
         self.checks: list[Callable[[], None]] = []
 
     def delivered(self, result: pl.LazyFrame, limit: int | None) -> pl.LazyFrame:
         """Return the last plan in a form that Polars can run outside this run's context."""
         schema = result.collect_schema()
         # Once Polars has the rows of a `head`, it would skip the branch that runs the checks.
-        if len(self.plans) == 1 and (limit is None or not self.checks):
-            return (
-                pl.concat([result, streamed(schema, self._end)], parallel=False)
-                if self.checks
-                else result
-            )
+        if not self.is_nested and (limit is None or not self.checks):
+            if not self.checks:
+                return result
+            return concatenated(result, streamed(schema, self._end), parallel=False)
 
         # Polars would plan the earlier steps again, were it to find them in the result.
         def read(
@@ -228,8 +253,10 @@ class _LazyStep(polars_api.LazyFrameResolver):
             wait_for_room()
             sinks = sinks_of_call()
 
-        def resolve(*, limit: int | None, **_: object) -> tuple[pl.LazyFrame, Any]:
-            return context.run(on_polars_thread, self._resolve, sinks, limit)
+        def resolve(
+            *, limit: int | None, filters: Sequence[object], **_: object
+        ) -> tuple[pl.LazyFrame, Any]:
+            return context.run(on_polars_thread, self._resolve, sinks, limit, bool(filters))
 
         return pending_plan(resolve)
 
@@ -239,9 +266,13 @@ class _LazyStep(polars_api.LazyFrameResolver):
             run.plans[self._key] = self._plan()
         return run.plans[self._key]
 
-    def _resolve(self, sinks: list[Sink], limit: int | None) -> tuple[pl.LazyFrame, Any]:
+    def _resolve(
+        self, sinks: list[Sink], limit: int | None, is_filtered: bool
+    ) -> tuple[pl.LazyFrame, Any]:
         is_last, run = _run.get()() is None, _run.get()() or _Run(sinks)
         _run.set(weakref.ref(run))
+        run.is_filtered |= is_filtered
+        run.is_nested |= not is_last
         result = run.delivered(self.plan_in(run), limit) if is_last else self.plan_in(run)
         # Without a version, Polars would reuse the plan of an earlier collect.
         return result, polars_api.ResolvedLazyFrameProps(version_key=uuid.uuid4().hex)

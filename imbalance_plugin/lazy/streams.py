@@ -42,10 +42,10 @@ def streamed(
     return python_source(schema, lambda columns, *asked: cut(produce(columns), *asked))
 
 
-def concatenated(*frames: pl.LazyFrame) -> pl.LazyFrame:
+def concatenated(*frames: pl.LazyFrame, parallel: bool = True) -> pl.LazyFrame:
     """Concatenate queries of one schema. Streams become one stream, since Polars buffers each."""
-    if not all(hasattr(frame, _STREAM) for frame in frames):
-        return pl.concat(frames)
+    if not all(map(is_stream, frames)):
+        return pl.concat(frames, parallel=parallel)
 
     def read(
         columns: list[str], predicate: pl.Expr | None, limit: int | None
@@ -84,7 +84,7 @@ def python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]]
         while (batch := in_context(on_polars_thread, resume)) is not None:
             # Polars buffers a number of batches after each stage, whatever their size.
             rows = max(
-                1, int(batch.height * capacity.joined_bytes / max(batch.estimated_size(), 1))
+                1, int(batch.height * capacity.streamed_bytes / max(batch.estimated_size(), 1))
             )
             for part in batch.iter_slices(rows):
                 yield part[wanted] if wanted else part.drop("*")
@@ -94,8 +94,18 @@ def python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]]
     return frame
 
 
-def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Generator[pl.DataFrame]:
-    """Yield a frame's rows in order, holding a few batches at most. A DataFrame is one batch."""
+def is_stream(frame: pl.LazyFrame) -> bool:
+    """Return whether this very frame is one of our streams, which is read without a query."""
+    return hasattr(frame, _STREAM)
+
+
+def batches(
+    frame: AnyFrame, columns: Sequence[str] | None = None, *, joins: bool = True
+) -> Generator[pl.DataFrame]:
+    """Yield a frame's rows in order, holding a few batches at most. A DataFrame is one batch.
+
+    With ``joins=False``, the batches of a query are yielded as they come, however small.
+    """
     if isinstance(frame, pl.DataFrame):
         yield frame if columns is None else frame[list(columns)]
         return
@@ -107,30 +117,51 @@ def batches(frame: AnyFrame, columns: Sequence[str] | None = None) -> Generator[
     if not polars_api.CAN_STREAM:
         yield from query.collect().iter_slices(_FALLBACK_BATCH_ROWS)
         return
-    with closing(_read(query)) as stream:
-        yield from joined(stream)
+    with closing(_read(query, joins)) as stream:
+        yield from stream
 
 
 def joined(stream: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Join small batches, as text files give, because a step pays a fixed cost for each."""
-    waiting, rows, size = [], 0, 0.0
+    pending = _Pending()
     for batch in stream:
-        waiting.append(batch)
-        rows, size = rows + batch.height, size + batch.estimated_size()
-        if rows >= capacity.joined_rows or size >= capacity.joined_bytes:
-            yield pl.concat(waiting, rechunk=True)
-            waiting, rows, size = [], 0, 0.0
-    if waiting:
-        yield pl.concat(waiting, rechunk=True)
+        if pending.add(batch):
+            yield pending.take()
+    if pending.batches:
+        yield pending.take()
 
 
-def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
-    """Run a query on another thread, and yield its batches one at a time."""
+class _Pending:
+    """Small batches that wait to be joined."""
+
+    def __init__(self) -> None:
+        self.batches: list[pl.DataFrame] = []
+        self._rows, self._bytes = 0, 0.0
+
+    def add(self, batch: pl.DataFrame) -> bool:
+        """Add a batch, and return whether there are now enough to join."""
+        self.batches.append(batch)
+        self._rows += batch.height
+        self._bytes += batch.estimated_size()
+        return self._rows >= capacity.joined_rows or self._bytes >= capacity.joined_bytes
+
+    def take(self) -> pl.DataFrame:
+        # Without a rechunk, which would copy every column for a step that keeps only a few rows.
+        whole = pl.concat(self.batches, rechunk=False)
+        self.batches, self._rows, self._bytes = [], 0, 0.0
+        return whole
+
+
+def _read(query: pl.LazyFrame, joins: bool) -> Generator[pl.DataFrame]:
+    """Run a query on another thread, and yield its batches one at a time.
+
+    Small batches are joined on that thread, since handing one over costs two switches of thread.
+    """
     # Not a Queue of size one: Ctrl-C can leave its lock held, and the cleanup would wait for it.
     handover: SimpleQueue[pl.DataFrame | BaseException | None] = SimpleQueue()
     room: SimpleQueue[None] = SimpleQueue()
     room.put(None)
-    abandoned = threading.Event()
+    abandoned, pending = threading.Event(), _Pending()
 
     def hand_over(item: pl.DataFrame | BaseException | None) -> bool:
         if not abandoned.is_set():
@@ -139,7 +170,10 @@ def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
         return abandoned.is_set()
 
     def take(batch: pl.DataFrame) -> bool:
-        return on_polars_thread(hand_over, batch) if room.empty() else hand_over(batch)
+        if not pending.add(batch) and joins:
+            return abandoned.is_set()
+        whole = pending.take()
+        return on_polars_thread(hand_over, whole) if room.empty() else hand_over(whole)
 
     def abandon() -> None:
         abandoned.set()
@@ -148,6 +182,8 @@ def _read(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
     def read() -> None:
         try:
             query.sink_batches(take)
+            if pending.batches:
+                hand_over(pending.take())
         except BaseException as error:
             hand_over(error)
         else:

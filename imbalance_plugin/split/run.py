@@ -23,6 +23,7 @@ from imbalance_plugin.lazy import (
 from imbalance_plugin.related.resampled import by_mark, mark_of, mark_parts, refuse_to_split
 from imbalance_plugin.split.assignment import assign
 from imbalance_plugin.split.request import SplitRequest
+from imbalance_plugin.split.rules import Rule
 from imbalance_plugin.split.sizes import Sizes
 from imbalance_plugin.table.inputs import FixedInput
 from imbalance_plugin.table.names import Names, new_column, with_computed
@@ -101,9 +102,7 @@ class _Part:
     def of(self, frame: Frame, places: _Places) -> Frame:
         read = places.stages if self.keep is np.less_equal else places.parts
         if (held := places.held) is not None and self.keep is not np.less_equal:
-            return by_position(
-                frame, lambda rows, at: rows_where(rows, self.keep(held[at], self.number)), {}
-            )
+            return rows_where(frame, self.keep(held, self.number))
         marks = computed(
             lambda rows: pl.Series(self.keep(read(rows), self.number)), places.columns, pl.Boolean()
         )
@@ -143,15 +142,18 @@ class _Places:
 
     def __init__(self, frame: AnyFrame, request: SplitRequest) -> None:
         assignment = assign(FrameTable(frame), request)
-        self.columns, self._rule = request.schema.names(), assignment.rule
+        self.columns = request.schema.names()
         self.held: Ints | None = None
+        self._rule: Rule | None = assignment.rule
         is_told = request.key or request.stable or request.time is not None
         if isinstance(frame, pl.DataFrame) or not is_told or assignment.request.found:
-            parts = map(self._rule.reader(), batches(cast(FrameTable, assignment.table).frame))
+            parts = map(assignment.rule.reader(), batches(cast(FrameTable, assignment.table).frame))
             self.held = np.concatenate([np.empty(0, np.uint8), *parts])
+            if request.time is None:
+                self._rule = None  # It may hold another byte for each row.
 
     def parts(self, rows: pl.DataFrame) -> Ints:
-        return self._rule.reader()(rows)
+        return cast(Rule, self._rule).reader()(rows)
 
     def stages(self, rows: pl.DataFrame) -> Ints:
         return cast("ByTime", self._rule).stages(rows)

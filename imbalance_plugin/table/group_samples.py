@@ -14,7 +14,8 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.table.spool import detached
+from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.table.spool import detached_batches
 from imbalance_plugin.table.table import Table
 
 
@@ -50,20 +51,17 @@ def rows_matching(table: Table, conditions: Sequence[pl.Expr], most: int) -> lis
 
     Only the first ``most`` are kept of each, so that one huge group cannot fill the memory.
     """
-    found: list[list[pl.DataFrame]] = [[] for _ in conditions]
-    in_memory = isinstance(table.frame, pl.DataFrame)
-    room = [most] * len(conditions)
-    for batch in table.map_batches(functools.partial(_matching, list(conditions), most, in_memory)):
-        for place, rows in enumerate(batch):
-            if room[place] or not found[place]:
-                found[place].append(rows.head(room[place]))
-                room[place] -= found[place][-1].height
-    return [pl.concat(parts, rechunk=True) for parts in found]
+    pieces = table.map(functools.partial(_matching, list(conditions), most))
+    return [pl.concat(parts, rechunk=True).head(most) for parts in zip(*pieces, strict=True)]
 
 
-def _matching(
-    conditions: list[pl.Expr], most: int, in_memory: bool, batch: pl.DataFrame
-) -> list[pl.DataFrame]:
-    marks = batch.select(each.fill_null(False).alias(str(at)) for at, each in enumerate(conditions))
-    found = [batch[np.flatnonzero(each.to_numpy())[:most]] for each in marks]
-    return found if in_memory else list(map(detached, found))
+def _matching(conditions: list[pl.Expr], most: int, piece: AnyFrame) -> list[pl.DataFrame]:
+    marks = [each.fill_null(False).alias(str(at)) for at, each in enumerate(conditions)]
+    if isinstance(piece, pl.DataFrame):
+        return [piece[np.flatnonzero(each.to_numpy())[:most]] for each in piece.select(marks)]
+    found = [piece.collect_schema().to_frame() for _ in conditions]
+    # The filter goes down to the scan, which then decodes only the rows that may be wanted.
+    for batch in detached_batches(piece.filter(pl.any_horizontal(conditions))):
+        for rows, more in zip(found, _matching(conditions, most, batch), strict=True):
+            rows.vstack(more.head(most - rows.height), in_place=True)
+    return found

@@ -20,7 +20,7 @@ from typing import IO
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import streamed, to_bytes, write_exactly
+from imbalance_plugin.lazy import batches, streamed, to_bytes, write_exactly
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import column
 
@@ -126,13 +126,30 @@ def _memory_limits() -> Iterator[int]:
 
 def detached(rows: pl.DataFrame) -> pl.DataFrame:
     """Copy text out of its batch, whose buffers a few chosen rows would otherwise keep alive."""
-    schema = rows.schema
-    # Adding a character copies plain text. Other dtypes take a far slower trip through Arrow IPC.
+    texts, others = _copies(rows.schema)
+    rows = _through_ipc(rows, others)
+    return rows.with_columns(texts) if texts else rows
+
+
+def detached_batches(query: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """Yield the `detached` batches of a query that keeps only a few of its source's rows."""
+    texts, others = _copies(query.collect_schema())
+    # Rows that wait to be joined must not keep their batches alive.
+    for rows in batches(query.with_columns(texts), joins=not others):
+        yield _through_ipc(rows, others)
+
+
+def _copies(schema: pl.Schema) -> tuple[list[pl.Expr], list[str]]:
+    """Return expressions that copy the plain text, and the other columns that may share buffers."""
     texts = [(column(name) + " ").str.head(-1) for name in schema if schema[name] == pl.String]
     others = [
         name
         for name, dtype in schema.items()
         if (dtype == pl.Binary or dtype.is_nested() or dtype.is_extension()) and survives_ipc(dtype)
     ]
-    rows = rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[others])))) if others else rows
-    return rows.with_columns(texts) if texts else rows
+    return texts, others
+
+
+def _through_ipc(rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    """Copy columns of any dtype. That is far slower than to add a character to a text."""
+    return rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[names])))) if names else rows

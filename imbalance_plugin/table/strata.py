@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import AnyFrame, Frame, by_position
+from imbalance_plugin.lazy import AnyFrame, Frame, masked
 from imbalance_plugin.table.names import known_series, known_values
 from imbalance_plugin.table.table import Table
 
@@ -157,7 +157,7 @@ def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
 def rows_where(frame: Frame, mask: Mask) -> Frame:
     """Filter a frame by a NumPy mask. A query must give its rows in a fixed order."""
     if isinstance(frame, pl.LazyFrame):
-        return by_position(frame, lambda rows, places: rows_where(rows, mask[places]), {})
+        return masked(frame, mask)
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
         return frame[np.flatnonzero(mask)]
     return frame.filter(pl.Series(mask))

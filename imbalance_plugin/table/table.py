@@ -21,10 +21,10 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.errors import ImbalanceError, type_name
-from imbalance_plugin.lazy import AnyFrame, batches
+from imbalance_plugin.lazy import AnyFrame, batches, numbered
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.names import collected, selected
-from imbalance_plugin.table.spool import Spool, detached
+from imbalance_plugin.table.names import collected, selected, unused_name
+from imbalance_plugin.table.spool import Spool, detached, detached_batches
 from imbalance_plugin.threads import parallel_map
 
 Result = TypeVar("Result")
@@ -175,11 +175,12 @@ def rows_at(frame: AnyFrame, positions: Ints, columns: Sequence[str]) -> pl.Data
     elif isinstance(span, pl.DataFrame):
         rows = span[positions - start]
     else:
-        parts = [span.collect_schema().to_frame()]
-        for batch in batches(span):
-            low, high = positions.searchsorted([start, start + batch.height])
-            parts.append(detached(batch[positions[low:high] - start]))
-            start += batch.height
+        row = unused_name("row", span.collect_schema())
+        is_wanted = pl.col(row).is_in(
+            pl.Series(positions - start, dtype=pl.get_index_type()).implode()
+        )
+        wanted = numbered(span, row).lazy().filter(is_wanted).drop(row)
+        parts = [span.collect_schema().to_frame(), *detached_batches(wanted)]
         rows = pl.concat(parts, rechunk=True)
     if rows.height != len(positions):
         raise ImbalanceError(
