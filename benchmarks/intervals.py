@@ -1,12 +1,14 @@
 """Do intervals and promises hold as often as they say? Simulations in which the truth is known.
 
-    python benchmarks/intervals.py [small] [large] [confidence] [shares]
+    python benchmarks/intervals.py [small] [large] [confidence] [shares] [class_scores] [jackknife]
     python benchmarks/intervals.py [groups] [more_groups] [few_groups] [inferred] [bootstrap]
     python benchmarks/intervals.py [group_confidence] [group_shares]
 
 `small` (20 and 100 positives) and `large` (500 and 2,000) give the coverage of each 95% interval,
 and in brackets its mean width over that of the central 95% of the estimates. `confidence` gives
-how often a threshold keeps its promise. `shares` measures `estimate_shares`.
+how often a threshold keeps its promise. `shares` measures `estimate_shares`. `class_scores` gives
+the coverage with a score for each of many classes, and `jackknife` that of the interval which
+`compare` gives for its winner.
 
 The others do the same for rows that come in groups: 30 positive ones, or 100 in `more_groups`.
 There the width in brackets is over that of a percentile bootstrap of the groups, whose own coverage
@@ -17,14 +19,16 @@ positive ones. `inferred` passes no `group=`, so the groups must be found first.
 import contextlib
 import functools
 import itertools
+import re
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from harness import chosen, print_machine
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 from scipy.stats import betabinom, norm
+from sklearn.metrics import average_precision_score
 
 import imbalance_plugin as imb
 
@@ -257,6 +261,7 @@ GROUPS = {
     "days": Groups((20, 60), 0.3, risk=True),
 }
 GROUP_RATE = 0.15
+WEAK_GROUPS = [(30, 300, 1.5), (30, 300, 2), (30, 300, 4), (100, 1000, 2)]
 
 
 def bootstrap(rng, rows, draws=200):
@@ -341,8 +346,8 @@ def scored(rng, model, rate, unit, *, shared_label=False, shared_noise=0.0):
     return pl.DataFrame({"y": y, "x": x, "s": model.score(x, rate), "p": x > norm.isf(rate)})
 
 
-def inferred(runs=RUNS // 5, rate=0.3):
-    """Give the coverage with no ``group=``, and how often the intervals were widened."""
+def inferred(runs=RUNS // 2, rate=0.3):
+    """Give the coverage with no ``group=``, and how often and how far it widens the intervals."""
     model = Model(1.5)
 
     def patients(rng, count, each, **shared):
@@ -357,6 +362,26 @@ def inferred(runs=RUNS // 5, rate=0.3):
         rows = GROUPS["days"].samples(rng, model, "none", 30, rate, 1)
         return rows.select("y", "x", "s", "p", day=(pl.col("id") + 20_000).cast(pl.Date))
 
+    def weak_days(rng, count, each, effect):
+        """Each day has its own rate, which gives the labels this design effect."""
+        day, spread = np.arange(count).repeat(each), (each - 1) / (effect - 1) - 1
+        rates = rng.beta(rate * spread, (1 - rate) * spread, count)[day]
+        y = rng.random(len(day)) < rates
+        x = model.draw(rng, y)
+        columns = {"y": y, "x": x, "s": model.score(x, rate), "p": x > norm.isf(rate)}
+        return pl.DataFrame(columns).with_columns(day=pl.Series(day).cast(pl.Date))
+
+    def weak_patients(rng, count, each, effect):
+        """The noise of the scores has this design effect. The patients' rows are mixed."""
+        rows = patients(rng, count, each, shared_noise=(effect - 1) / (each - 1))
+        return rows[rng.permutation(rows.height)]
+
+    def with_categories(rng):
+        rows = patients(rng, 30, 200)
+        level = (4 * rows["x"] + rng.normal(0, 4, rows.height)).round().clip(-6, 9).cast(pl.Int8)
+        day = pl.Series(rng.integers(60, size=rows.height)).cast(pl.Date)
+        return rows.with_columns(grade=level.cast(pl.String), product_id=level, day=day)
+
     tables = {
         "10 patients": lambda rng: patients(rng, 10, 50, shared_label=True, shared_noise=0.8),
         "19 patients": lambda rng: patients(rng, 19, 50, shared_label=True, shared_noise=0.8),
@@ -364,20 +389,98 @@ def inferred(runs=RUNS // 5, rate=0.3):
         "60 patients, alike only in errors": lambda rng: patients(rng, 60, 20, shared_noise=0.8),
         "Each row five times": duplicates,
         "Days": days,
+        **{
+            f"{count} {noun} of {each:,} rows, design effect {effect}": functools.partial(
+                draw, count=count, each=each, effect=effect
+            )
+            for noun, draw in (("days", weak_days), ("patients", weak_patients))
+            for count, each, effect in WEAK_GROUPS
+        },
         "Independent rows with an id": lambda rng: patients(rng, 60, 20),
+        "Independent rows with an id, a day and predictive categories": with_categories,
     }
-    print_header("Rows", *FIGURES, "Lowest with group=False", "Widened")
+    print_header("Rows", *FIGURES, "Lowest with group=False", "Widened", "Width over group=False")
     for name, draw in tables.items():
+        rng, found, apart = np.random.default_rng(0), [], []
+        for part in np.array_split(range(runs), runs // 20):
+            drawn = (draw(rng).with_columns(w=1.0, run=run) for run in part)
+            drawn = [rows for rows in drawn if rows["y"].n_unique() == 2]
+            with warnings.catch_warnings(action="ignore"), imb.allow("falling_scores"):
+                found += map(figures_of, drawn)
+                apart.append(figures_of(pl.concat(drawn), group=False))
+        found, apart, truth = pl.concat(found), pl.concat(apart), model.truth(rate)
+        held = (f"{coverage(found, *each)[0]:.1%}" for each in truth.items())
+        lowest = min(coverage(apart, *each)[0] for each in truth.items())
+        widened = (found["brier_high"] > apart["brier_high"] + 1e-9).mean()
+        width = np.mean([coverage(found, *e)[1] / coverage(apart, *e)[1] for e in truth.items()])
+        print_row(name, *held, f"{lowest:.0%}", f"{widened:.0%}", f"{width:.2f}")
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Each class lies ``gap`` out on its own axis, and has ``fall`` times the last one's rows."""
+
+    count: int
+    fall: float
+    gap: float
+
+    @property
+    def shares(self):
+        sizes = self.fall ** np.arange(self.count)
+        return sizes / sizes.sum()
+
+    def draw(self, rng, rows):
+        y = rng.choice(self.count, rows, p=self.shares)
+        return rng.normal(size=(rows, self.count)) + self.gap * np.eye(self.count)[y], y
+
+    def scored(self, rng, rows):
+        x, y = self.draw(rng, rows)
+        return pl.DataFrame({"y": y, "s": softmax(self.gap * x + np.log(self.shares), axis=1)})
+
+
+MANY_CLASSES = [
+    Classes(count, fall, gap)
+    for count, fall in ((4, 0.5), (12, 0.75), (30, 0.93))
+    for gap in (1, 2.5)
+]
+
+
+def class_scores(runs=RUNS // 2, rows=300):
+    figures = ["average_precision", "roc_auc", "brier"]
+    print_header("Classes", "Rows of the rarest", "Gap", *figures)
+    for classes in MANY_CLASSES:
         rng = np.random.default_rng(0)
-        drawn = (draw(rng).with_columns(w=1.0, run=run) for run in range(runs))
-        drawn = [rows for rows in drawn if rows["y"].n_unique() == 2]
-        with warnings.catch_warnings(action="ignore"), imb.allow("falling_scores"):
-            table = pl.concat(map(figures_of, drawn))
-            apart = figures_of(pl.concat(drawn), group=False)
-        held = (f"{coverage(table, *each)[0]:.1%}" for each in model.truth(rate).items())
-        lowest = min(coverage(apart, *each)[0] for each in model.truth(rate).items())
-        widened = (table["brier_high"] > apart["brier_high"] + 1e-9).mean()
-        print_row(name, *held, f"{lowest:.0%}", f"{widened:.0%}")
+        truth = classes.scored(rng, 300_000).imbalance.metrics("y", score="s")
+        drawn = classes.scored(rng, rows * runs).with_columns(run=np.arange(runs).repeat(rows))
+        table = drawn.imbalance.metrics("y", score="s", by="run", group=False, intervals=True)
+        cells = (coverage(table, name, truth[name].item()) for name in figures)
+        cells = (f"{held:.1%} ({wide:.2f})" for held, wide in cells)
+        print_row(classes.count, f"{rows * classes.shares[-1]:.0f}", classes.gap, *cells)
+
+
+def jackknife(runs=RUNS // 10, rows=600):
+    """The truth is the average precision of the fitted winner, on many new rows."""
+    print_header("Classes", "Rows of the rarest", "Gap", "Coverage", "Too high", "Mean width")
+    for classes in MANY_CLASSES:
+        rng, found = np.random.default_rng(0), []
+        new, labels = classes.draw(rng, 20_000)
+        for _ in range(runs):
+            x, y = classes.draw(rng, rows)
+            options = {"model": "logistic_regression", "candidates": [], "group": False, "seed": 0}
+            with warnings.catch_warnings(action="ignore"):
+                comparison = pl.DataFrame(x).with_columns(y=y).imbalance.compare("y", **options)
+                model = comparison.fit()
+            ends = re.search(r"lies between (\S+) and (\S+),", comparison.advice).groups()
+            scores = zip(model.classes_, model.predict_proba(pl.DataFrame(new)).T, strict=True)
+            truth = np.mean([average_precision_score(labels == at, each) for at, each in scores])
+            found.append((*map(float, ends), truth))
+        low, high, truth = np.transpose(found)
+        held, too_high = ((low <= truth) & (truth <= high)).mean(), (low > truth).mean()
+        rarest = f"{rows * classes.shares[-1]:.0f}"
+        print_row(
+            classes.count, rarest, classes.gap, f"{held:.0%}", f"{too_high:.0%}",
+            f"{np.mean(high - low):.3f}",
+        )  # fmt: skip
 
 
 def bootstrap_coverage(runs=200, positives=30):
@@ -437,6 +540,8 @@ JOBS = {
     "large": lambda: intervals([500, 2000]),
     "confidence": confidence,
     "shares": shares,
+    "class_scores": class_scores,
+    "jackknife": jackknife,
     "groups": lambda: in_groups(30, RUNS // 2, bootstrapped=60),
     "more_groups": lambda: in_groups(100, RUNS // 10, bootstrapped=15),
     "few_groups": few_groups,

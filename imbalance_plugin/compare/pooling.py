@@ -26,7 +26,11 @@ def fold_by_fold(measure: Measure, folds: Ints) -> dict[str, Floats]:
 
 
 def pooled(measure: Measure, folds: Ints) -> dict[str, Floats]:
-    """Return each metric as a figure for each fold, whose mean is that of the pooled rows."""
+    """Return each metric as a figure for each fold, whose mean is that of the pooled rows.
+
+    With average precision comes ``average_precision_bias``, whose mean is the jackknife's estimate
+    of how much too high that figure is.
+    """
     numbers = np.unique(folds)
     if len(numbers) == 1:
         return fold_by_fold(measure, folds)
@@ -34,6 +38,10 @@ def pooled(measure: Measure, folds: Ints) -> dict[str, Floats]:
     without = [np.flatnonzero(folds != fold) for fold in numbers]
     figures = measure([np.arange(len(folds)), *without, *alone])
     by_fold = {name: _pseudo_values(each[: -len(alone)]) for name, each in figures.items()}
+    if "average_precision" in figures:
+        # Each row counts itself among those that are flagged, which favors a class of few rows.
+        whole, *others = mean_over_classes(figures["average_precision"][: -len(alone)])
+        by_fold["average_precision_bias"] = (len(others) - 1) * (np.array(others) - whole)
     if "roc_auc" in figures:
         # ROC AUC does not depend on a class's share, so it needs no pooling. Pooling would lower
         # it, since a class scores least in the fold that took most of its rows out of training.

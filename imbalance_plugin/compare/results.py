@@ -107,7 +107,7 @@ class Results:
     def interval(self, candidate: Candidate) -> tuple[float, float]:
         by_fold = self.outcomes[candidate].by_fold(self.metric)
         low, high = Difference.of(by_fold, self.paired_scores.test_over_train).interval(ALPHA)
-        return max(low, 0), high
+        return max(low - self.outcomes[candidate].optimism(self.metric), 0), high
 
 
 def conclusion(

@@ -18,9 +18,8 @@ from imbalance_plugin.estimators.decisions import chosen_classes, recall_and_f1,
 from imbalance_plugin.estimators.fitting import weights_at
 from imbalance_plugin.estimators.tuned_classifier import TunedClassifier
 from imbalance_plugin.metrics import measures
+from imbalance_plugin.metrics.bookkeeping import FOLD, GROUP, MODEL, POSITIVE, REMEDY, ROW
 from imbalance_plugin.metrics.class_calibration import ClassCalibration
-from imbalance_plugin.metrics.clusters import GROUP
-from imbalance_plugin.metrics.predictions import POSITIVE
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, tuned_threshold
 from imbalance_plugin.table.names import unused_name
 
@@ -66,6 +65,11 @@ class CandidateScores:
         if self.figures is None:
             return np.full(self.folds, np.nan)
         return self.figures(folds or self.folds)[metric]
+
+    def optimism(self, metric: str) -> float:
+        """Return how much too high the score is thought to be, or 0 if it has no such bias."""
+        figures = self.figures(self.folds) if self.figures else {}
+        return max(0.0, float(np.mean(figures.get(f"{metric}_bias", 0))))
 
 
 class Scoring:
@@ -199,10 +203,10 @@ class Scoring:
                 probabilities = each.calibration.probabilities(each.scores)
                 predicted = each.predicted
             columns: dict[str, Any] = {
-                "row": pl.int_range(len(labels), dtype=pl.get_index_type()),
-                "model": pl.lit(model),
-                "remedy": pl.lit(remedy),
-                "fold": spread(self._folds[self._folds < each.folds]).cast(pl.Int32),
+                ROW: pl.int_range(len(labels), dtype=pl.get_index_type()),
+                MODEL: pl.lit(model),
+                REMEDY: pl.lit(remedy),
+                FOLD: spread(self._folds[self._folds < each.folds]).cast(pl.Int32),
                 **shared,
                 **{name: spread(probabilities[:, at]) for name, at in scored.items()},
                 "prediction": classes.gather(spread(predicted)),

@@ -33,8 +33,8 @@ from imbalance_plugin.estimators.folding import Folding  # Older pickles look fo
 from imbalance_plugin.estimators.parameters import KeepsAllowed, with_allowed
 from imbalance_plugin.estimators.sampler import label_series
 from imbalance_plugin.estimators.score_scale import QuantileMap, with_later_periods
+from imbalance_plugin.metrics.bookkeeping import GROUP
 from imbalance_plugin.metrics.class_calibration import ClassCalibration
-from imbalance_plugin.metrics.clusters import GROUP
 from imbalance_plugin.metrics.thresholds import ThresholdMetric, best_threshold, tuned_threshold
 from imbalance_plugin.profile.profile import Profile, for_a_model, summary_of
 from imbalance_plugin.profile.run import profile

@@ -126,7 +126,7 @@ def _bins(rows: pl.DataFrame, predictions: Predictions, n_bins: int) -> pl.LazyF
     effect = pl.lit(1.0)
     if predictions.cluster is not None:
         bins = bins.join(_cluster_sums(rows, lines, groups), on=[*groups, "bin"], nulls_equal=True)
-        effect = ClusteredShare.named("observed").effect(hits, misses)
+        effect = ClusteredShare.named("observed").effect(hits, misses, predictions.likeness)
     bins = bins.with_columns(effect=effect)
     return bins.sort(*groups, "bin", descending=True).select(
         *groups,

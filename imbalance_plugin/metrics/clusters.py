@@ -18,8 +18,6 @@ from imbalance_plugin.stats.design_effect import cluster_effect, effective_size
 from imbalance_plugin.stats.share_intervals import WeightSums
 
 CLUSTER = "cluster"
-GROUP = "imb_group"
-"""The column in which a comparison's predictions number their groups."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class ClusteredShare:
         terms = {"part": inside * inside, "rest": outside * outside, "product": inside * outside}
         return {f"{share}_clustered_{name}": term.sum() for name, term in terms.items()}
 
-    def effect(self, part: WeightSums, rest: WeightSums) -> pl.Expr:
+    def effect(self, part: WeightSums, rest: WeightSums, likeness: float = 1.0) -> pl.Expr:
         share = part.total / (part.total + rest.total)
         up, down = (1 - share).pow(2), share.pow(2)
         sides = (part.total, self.part), (rest.total, self.rest)
@@ -54,6 +52,7 @@ class ClusteredShare:
             up * self.part + down * self.rest - 2 * share * (1 - share) * self.product,
             up * part.squares + down * rest.squares,
             size=whole / (part.squares + rest.squares),
+            likeness=likeness,
             clusters=effective_size(part.total + rest.total, whole),
             informative=pl.min_horizontal(
                 pl.when(total > 0).then(effective_size(total, squares)).otherwise(0)
@@ -62,7 +61,7 @@ class ClusteredShare:
         )
 
 
-def effects_on_mean(lines: pl.LazyFrame, keys: Sequence[str]) -> pl.DataFrame:
+def effects_on_mean(lines: pl.LazyFrame, keys: Sequence[str], likeness: float) -> pl.DataFrame:
     """Return the design ``effect`` on the mean of a ``value``, for each key.
 
     Each line of the table stands for the rows of one cluster that have one value. It has their
@@ -80,6 +79,7 @@ def effects_on_mean(lines: pl.LazyFrame, keys: Sequence[str]) -> pl.DataFrame:
         clustered.sum(),
         pl.sum("independent"),
         size=whole / squares.sum(),
+        likeness=likeness,
         clusters=effective_size(total.sum(), whole),
         informative=effective_size(clustered.sum(), clustered.pow(2).sum()),
     )

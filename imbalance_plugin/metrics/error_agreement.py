@@ -38,9 +38,10 @@ IS_HIGH, IS_WRONG, PER_LABEL = 1, 2, 4
 """An outcome is `PER_LABEL` times the number of the label, plus the flags that hold for the row."""
 
 _LEAST_EFFECT = 1.1  # An interval that ignores this design effect still covers 94%.
-# A false alarm only widens an interval a little, while a miss makes it wrong. At this level, the
-# weak groups of benchmarks/intervals.py are covered in 92% of the samples at any strength.
-_FALSE_ALARMS = 0.05
+# A false alarm only widens an interval, while a miss makes it wrong. At half this level, 30 days
+# with a design effect near 2 are missed so often that a precision covers only 90%. The tests are
+# cautious, so about one grouping of independent rows in twenty passes (benchmarks/intervals.py).
+_FALSE_ALARMS = 0.1
 _KINDS = 2 * PER_LABEL  # The signals only ask whether a label is the commonest one.
 
 
@@ -117,7 +118,9 @@ def _agreement_in_signals(counts: Floats) -> Agreement | None:
     products = (sums**2 - counts @ signals**2) / 2  # Their sum over the pairs of rows in a group.
     effects = 1 + 2 * products.sum(axis=0) / (totals.sum() * variances)
     weighted = 1 / (sizes - 1) @ products
-    p_values = pair_p_values(weighted, variances, thirds, sizes) * len(variances)
+    # The labels agree most often, so their test has half of the level, and the others share a half.
+    tests = np.where(np.arange(len(variances)) == 0, 2, 2 * (len(variances) - 1))
+    p_values = pair_p_values(weighted, variances, thirds, sizes) * tests
     passes = (effects >= _LEAST_EFFECT) & (p_values <= _FALSE_ALARMS)
     if not passes.any():
         return None
@@ -132,8 +135,8 @@ def _agreement_in_signals(counts: Floats) -> Agreement | None:
 def _signals(totals: Floats) -> Floats:
     """Return a column for each signal, with its value for each kind of outcome. Its mean is 0.
 
-    One signal is whether the label is the commonest. The others are whether a row is wrong, and
-    whether its score is high, among the rows with that label and among the rest.
+    The first signal is whether the label is the commonest. The others are whether a row is wrong,
+    and whether its score is high, among the rows with that label and among the rest.
     """
     kinds = np.arange(_KINDS)
     is_rare = kinds >= PER_LABEL
@@ -159,6 +162,6 @@ def _neighbors_differ(sums: Floats, sizes: Floats) -> np.ndarray:
     by_chance = (1 / sizes[1:] + 1 / sizes[:-1])[:, None]
     between_neighbors = (np.diff(means, axis=0) ** 2 / by_chance).mean(axis=0) - 1
     between_any = (sums * means).mean(axis=0) - 1
-    # Either the steps are beyond chance, or they make up most of what is.
+    # Either the steps are beyond chance, or they explain most of the strongest agreement.
     beyond_chance = CLEARLY * math.sqrt(3 / len(by_chance))
-    return np.asarray(between_neighbors > np.minimum(beyond_chance, between_any / 2))
+    return np.asarray(between_neighbors > np.minimum(beyond_chance, between_any.max() / 2))

@@ -24,6 +24,7 @@ from imbalance_plugin.metrics.error_agreement import (
     PER_LABEL,
     DesignEffectCriterion,
 )
+from imbalance_plugin.related.agreement import STRONG_CORRELATION
 from imbalance_plugin.related.duplicates import EqualRows, find_duplicates
 from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.groups import RelatedGroups
@@ -72,6 +73,17 @@ def find_error_clusters(
         rivals = (grouping, *grouping.others)
         grouping = max(rivals, key=lambda each: _clustered_variance(table, each, residuals))
     return RelatedGroups(grouping, duplicates) if grouping or duplicates else None
+
+
+def likeness_of(found: RelatedGroups) -> float:
+    """Return how alike an interval must take the rows of a cluster to be at worst, up to 1.
+
+    An interval allows for a cluster on whose every row the model fails. If the rows hardly agree,
+    that would make it far wider than that of single rows, so the allowance shrinks with them.
+    """
+    if found.grouping is None or found.duplicates is not None:
+        return 1.0
+    return min(1.0, found.grouping.correlation / STRONG_CORRELATION)
 
 
 def _other_predictions(frame: AnyFrame, target: str, names: Sequence[str]) -> list[str]:

@@ -204,8 +204,8 @@ def _with_effects(classes: pl.LazyFrame, frame: AnyFrame, predictions: Predictio
         nulls_equal=True,
         maintain_order="left",
     ).with_columns(
-        precision_effect=ClusteredShare.named("precision").effect(tp, fp),
-        recall_effect=ClusteredShare.named("recall").effect(tp, fn),
+        precision_effect=ClusteredShare.named("precision").effect(tp, fp, predictions.likeness),
+        recall_effect=ClusteredShare.named("recall").effect(tp, fn, predictions.likeness),
     )
     found, missed = (each.total.sum().over(keys) for each in (tp, fn))
     influence = ratio(tp.total * missed - fn.total * found, (found + missed).pow(2))

@@ -26,9 +26,10 @@ from imbalance_plugin.describe.distribution import group_aliases
 from imbalance_plugin.errors import Caller, ImbalanceError, SamplingBiasWarning, counted, quoted
 from imbalance_plugin.lazy import AnyFrame, Frame, deferred, step_name
 from imbalance_plugin.log import log_step
+from imbalance_plugin.metrics.bookkeeping import Bookkeeping
 from imbalance_plugin.metrics.class_scores import ClassScores, Score
-from imbalance_plugin.metrics.clusters import CLUSTER, GROUP
-from imbalance_plugin.metrics.error_clusters import find_error_clusters
+from imbalance_plugin.metrics.clusters import CLUSTER
+from imbalance_plugin.metrics.error_clusters import find_error_clusters, likeness_of
 from imbalance_plugin.related.resampled import (
     by_mark,
     by_provenance,
@@ -53,10 +54,6 @@ from imbalance_plugin.table.table import FrameTable
 
 # A judgement: a class whose outputs are null five points more often than the others' is refused.
 _UNEVEN = 0.05
-
-POSITIVE = "imb_positive"
-"""The column in which a comparison's predictions name the class that their score is for."""
-_OF_A_COMPARISON = {"row", "model", "remedy", "fold"}  # The first columns of its predictions.
 
 
 @dataclass(frozen=True)
@@ -84,7 +81,8 @@ class Predictions:
     resampled_by: str | None
     called: str = "This frame"
     class_scores: ClassScores | None = None
-    recorded_positive: Any = None  # From the column `POSITIVE`, once `ready`.
+    recorded_positive: Any = None  # From the frame's `Bookkeeping`, once `ready`.
+    likeness: float = 1.0  # Of the rows in a cluster, as `cluster_effect` takes it.
 
     @classmethod
     def checked(
@@ -152,8 +150,8 @@ class Predictions:
         return pl.get_index_type() if self.weight is None else pl.Float64
 
     @property
-    def _is_of_a_comparison(self) -> bool:
-        return self.schema.keys() >= _OF_A_COMPARISON
+    def _bookkeeping(self) -> Bookkeeping:
+        return Bookkeeping.of(self.schema)
 
     @property
     def _named_columns(self) -> list[str]:
@@ -191,16 +189,16 @@ class Predictions:
         return self._with_recorded_positive(frame)._with_clusters(frame)
 
     def _with_recorded_positive(self, frame: AnyFrame) -> Predictions:
-        if self.positive is not None or POSITIVE not in self.schema:
+        if self.positive is not None or (name := self._bookkeeping.positive) is None:
             return self
-        found = frame.lazy().select(pl.col(POSITIVE).unique()).collect().to_series()
+        found = frame.lazy().select(pl.col(name).unique()).collect().to_series()
         return replace(self, recorded_positive=found.item()) if len(found) == 1 else self
 
     def _with_clusters(self, frame: AnyFrame) -> Predictions:
         if self.group is not None:
             return self
-        if GROUP in self.schema:
-            return replace(self, group=(GROUP,), cluster=group_key(self.schema, (GROUP,)))
+        if name := self._bookkeeping.group:
+            return replace(self, group=(name,), cluster=group_key(self.schema, (name,)))
         return self._with_inferred_clusters(frame)
 
     def _warn_of_selective_labels(self, frame: AnyFrame) -> None:
@@ -209,7 +207,12 @@ class Predictions:
         if frame.lazy().select(unlabelled).collect().item() < FEWEST_ROWS:
             return
         # Each group of ``by`` has figures of its own, so it does no harm if one lacks labels.
-        left_out = [self.weight, *self.groups.values(), *(self.group or ()), GROUP]
+        left_out = [
+            self.weight,
+            *self.groups.values(),
+            *(self.group or ()),
+            self._bookkeeping.group,
+        ]
         choice = FeatureChoice.checked(
             self.schema, target=self.target, features=None, kinds=None, excluded=left_out
         )
@@ -242,8 +245,7 @@ class Predictions:
             is_wrong=is_wrong,
             scores=scores,
             but=self._named_columns,
-            # A comparison has searched its own table, and its numbering of the rows is no time.
-            no_groups=_OF_A_COMPARISON if self._is_of_a_comparison else (),
+            no_groups=self._bookkeeping.numbering,
         )
         if found is None:
             return replace(self, group=())
@@ -260,7 +262,8 @@ class Predictions:
         cluster = pl.when(alone).then(alone.cum_sum().cast(pl.UInt64)).otherwise(clusters.hash())
         # Only a group that one column holds can be applied to other rows too.
         is_column = found.duplicates is None and len(found.columns) == 1
-        return replace(self, group=tuple(found.columns) if is_column else (), cluster=cluster)
+        group = tuple(found.columns) if is_column else ()
+        return replace(self, group=group, cluster=cluster, likeness=likeness_of(found))
 
     def per_group(self, expr: pl.Expr) -> pl.Expr:
         return expr.over(list(self.groups)) if self.groups else expr
@@ -292,8 +295,7 @@ class Predictions:
         def count(condition: pl.Expr) -> int:
             return int(table.select(rows.filter(condition).sum()).item())
 
-        # A comparison leaves rows untested by their time, fold or class, whatever their errors.
-        is_by_design = self._is_of_a_comparison
+        is_by_design = self._bookkeeping.nulls_are_by_design
         for key, source in (("actual", self.target), (alias, name)):
             if key == alias and not is_by_design and (uneven := _uneven_nulls(table, alias, rows)):
                 self.caller.refuse(

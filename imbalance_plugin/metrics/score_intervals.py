@@ -60,9 +60,11 @@ def with_intervals(
 ) -> pl.LazyFrame:
     """Reduce the rows' curve to the figures of each group, and their ``_low`` and ``_high``."""
     curve, influences = _with_influences(curve, figures, predictions)
-    # Each positive row counts itself among those that are flagged, which raises its precision.
-    hits, tp, fp = map(pl.col, ("hits", "tp", "fp"))
-    bias = ratio((pl.col("hits_squares") * fp / (tp + fp).pow(2)).sum(), hits.sum())
+    # Each positive row counts itself among those that are flagged, which raises its precision. In
+    # its place we count a row that is right as often as the average precision says.
+    hits, squares, tp, fp = map(pl.col, ("hits", "hits_squares", "tp", "fp"))
+    own_miss = ratio(squares, hits) * (1 - pl.col("average_precision"))
+    bias = ratio((squares * (fp + own_miss) / (tp + fp).pow(2)).sum(), hits.sum())
     parts, ends = {**figures, "average_precision_bias": bias}, dict[str, pl.Expr]()
     for name, influence in influences.items():
         parts |= {
@@ -77,11 +79,14 @@ def with_intervals(
     curve, groups = curve.collect(engine="in-memory").lazy(), list(predictions.groups)
     table = joined(aggregated(curve, groups, parts), _cluster_sums(curve, rows, groups), groups)
     effects = {
-        f"{name}_effect": _effect(name, each.averaged_over) for name, each in influences.items()
+        f"{name}_effect": _effect(name, each.averaged_over, predictions.likeness)
+        for name, each in influences.items()
     }
     table = table.with_columns(**ends, **effects)
     return table.with_columns(
-        end for name, each in influences.items() for end in _clustered_ends(name, each)
+        end
+        for name, each in influences.items()
+        for end in _clustered_ends(name, each, predictions.likeness)
     )
 
 
@@ -154,28 +159,30 @@ def _cluster_sums(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) ->
     return aggregated(totals_by(lines, [*groups, CLUSTER], **sums), groups, powers | totals)
 
 
-def _effect(name: str, averaged_over: str) -> pl.Expr:
+def _effect(name: str, averaged_over: str, likeness: float) -> pl.Expr:
     squares, hits = pl.col(f"{name}_clustered2"), pl.col("hits_clustered")
     return cluster_effect(
         squares,
         pl.col(f"{name}_squares"),
         size=pl.col(f"{averaged_over}_clustered") / pl.col(f"{averaged_over}_squares"),
+        likeness=likeness,
         clusters=effective_size(pl.col("hits"), hits),
         informative=effective_size(squares, pl.col(f"{name}_clustered4")),
     )
 
 
-def _clustered_ends(name: str, influence: _Influence) -> list[pl.Expr]:
+def _clustered_ends(name: str, influence: _Influence, likeness: float) -> list[pl.Expr]:
     """Widen the interval for independent rows, to allow for clusters.
 
     What the sample may have missed is then a whole cluster of positives, and not a single row.
     That holds even if the sample's clusters look alike, since a model may fail on a rare kind.
+    With a ``likeness`` below 1, it fails on only that share of the cluster.
     """
     figure, effect = pl.col(name), pl.col(f"{name}_effect")
     variance = pl.col(f"{name}_squares") * effect
     # The effect already allows for some of the skew.
     cubes = (pl.col(f"{name}_clustered3") * variance / pl.col(f"{name}_clustered2") / 2).fill_nan(0)
-    missed = pl.col("hits_clustered") / pl.col("hits")
+    missed = likeness * pl.col("hits_clustered") / pl.col("hits")
     leverage = (missed / (pl.col(influence.averaged_over) + missed)).fill_nan(0)
     low = figure - _half_width(variance, -cubes, leverage * figure)
     low -= influence.optimism * pl.col(f"{name}_drop") * (effect - 1)

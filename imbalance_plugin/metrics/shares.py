@@ -78,11 +78,12 @@ def _shares(
     rows = rows.filter(pl.col("weight") > 0)
     edges, mixture = _fit_mixture(rows, labelled)
     rows = rows.with_columns(value=mixture.values[_bins(edges, rows["score"]).to_numpy()])
-    effects = _class_effects(rows)
+    effects = _class_effects(rows, labelled.likeness)
     mixture = Mixture(
         mixture.positives / effects[True], mixture.negatives / effects[False], mixture.values
     )
-    new = dataclasses.replace(new, cluster=_cluster_of_new_rows(new, labelled))
+    cluster = _cluster_of_new_rows(new, labelled)
+    new = dataclasses.replace(new, cluster=cluster, likeness=labelled.likeness)
     keys, counts = _counts(frame, new, scores, edges, mixture.values)
     scored = counts.sum(axis=1) > 0
     figures = np.full((len(_COLUMNS), len(counts)), np.nan)
@@ -159,13 +160,13 @@ def _fit_mixture(rows: pl.DataFrame, labelled: Predictions) -> tuple[Floats, Mix
     return scores[starts[1:]], Mixture(positives, negatives, expected / (positives + negatives))
 
 
-def _class_effects(rows: pl.DataFrame) -> dict[bool, float]:
+def _class_effects(rows: pl.DataFrame, likeness: float) -> dict[bool, float]:
     """Return the design effect of clustered rows on the mean ``value`` of each class."""
     if CLUSTER not in rows:
         return {True: 1.0, False: 1.0}
     weight = pl.col("weight") / weight_unit(rows)
     lines = rows.lazy().with_columns(total=weight, squares=weight.pow(2))
-    return dict(effects_on_mean(lines, ["hit"]).rows())
+    return dict(effects_on_mean(lines, ["hit"], likeness).rows())
 
 
 def _groups_score_differently(
@@ -226,7 +227,7 @@ def _counts(
     spreads = np.bincount(at, squares, len(counts))
     if clusters and len(at):
         lines = lines.with_columns(table[CLUSTER], value=values[numbers])
-        place, effect = effects_on_mean(lines.lazy(), ["place"])
+        place, effect = effects_on_mean(lines.lazy(), ["place"], new.likeness)
         spreads[place.to_numpy()] *= effect.to_numpy()
     sums = counts.sum(axis=1)
     sizes = effective_size(sums, np.where(spreads > 0, spreads, 1))

@@ -19,7 +19,7 @@ FALSE_ALARMS = 0.002
 
 # From the larger correlation on, a split of single rows inflates a forest's ROC AUC by 0.05 or so.
 # Pupils in a school often have less. Below the smaller one, no score moves.
-_STRONG_CORRELATION, _LEAST_CORRELATION = 0.05, 0.01
+STRONG_CORRELATION, _LEAST_CORRELATION = 0.05, 0.01
 # A very rare class has a low correlation even if one row of it makes the rest of its group many
 # times likelier to be in it. A judgement: a lift of this factor counts as agreement too.
 _LEAST_LIFT = 3
@@ -79,7 +79,7 @@ def agreement(groups: Ints, classes: Ints, enough: float = math.inf) -> Agreemen
 
     suffices = np.minimum((_LEAST_LIFT - 1) * rates / (1 - rates), enough)
     is_large = correlations >= np.minimum(_LEAST_CORRELATION, suffices)
-    is_strong = correlations >= np.minimum(_STRONG_CORRELATION, suffices)
+    is_strong = correlations >= np.minimum(STRONG_CORRELATION, suffices)
     if not is_large.any():
         return Agreement(float(correlations.max()))
     thirds = variances * (1 - 2 * rates)

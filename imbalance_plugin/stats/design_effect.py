@@ -57,14 +57,15 @@ def cluster_effect(
     independent: pl.Expr,
     *,
     size: pl.Expr,
+    likeness: float,
     clusters: pl.Expr,
     informative: pl.Expr,
 ) -> pl.Expr:
     """Return the design effect for a 95% interval, from two variances of a figure.
 
     It includes the factor by which Student's interval is wider than the normal one. With no
-    degrees of freedom, as when no prediction is wrong, the rows of a cluster are taken to be
-    duplicates, which is the least that they can tell. Rows that stand alone have an effect of 1.
+    degrees of freedom, as when no prediction is wrong, the rows of a cluster are taken to be as
+    alike as they may be. Rows that stand alone have an effect of 1.
 
     Parameters
     ----------
@@ -72,6 +73,8 @@ def cluster_effect(
         The variance if the rows are counted by cluster, and if they are counted singly.
     size, clusters
         The mean size of a cluster, and the effective number of clusters.
+    likeness
+        The highest intraclass correlation to allow for. With 1, the rows may be duplicates.
     informative
         The effective number of the clusters that contribute to the variance. It bounds the degrees
         of freedom, as in Satterthwaite's approximation.
@@ -81,8 +84,8 @@ def cluster_effect(
     allowance = student_factor(freedom).pow(2)
     # Distances from the clusters' own mean understate the variance, as they do in any sample.
     unbiased = observed * (1 + 1 / spare.clip(_NO_FREEDOM))
-    as_duplicates = pl.max_horizontal(observed, size.fill_nan(1))
-    most = 1 + (as_duplicates - 1) * allowance.clip(1, _MOST_ALLOWANCE)
+    at_worst = pl.max_horizontal(observed, 1 + (size.fill_nan(1) - 1) * likeness)
+    most = 1 + (at_worst - 1) * allowance.clip(1, _MOST_ALLOWANCE)
     return pl.min_horizontal(unbiased * allowance, most)
 
 

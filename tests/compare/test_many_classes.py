@@ -1,5 +1,7 @@
 """Scores and advice for many rare classes, of which a fold may lack some."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -54,6 +56,21 @@ def test_the_pseudo_values_of_a_mean_are_the_means_of_the_folds():
     values, folds = np.random.default_rng(0).random((40, 3)), np.arange(40) // 10
     found = pooled(lambda sets: {"mean": np.array([values[s].mean(axis=0) for s in sets])}, folds)
     assert found["mean"] == pytest.approx(values.reshape(4, -1).mean(axis=1))
+
+
+def test_the_jackknife_finds_a_bias_that_falls_with_the_rows():
+    def measure(sets):
+        return {"average_precision": np.array([[0.3 + 4 / len(each)] for each in sets])}
+
+    found = pooled(measure, np.arange(40) // 10)
+    assert found["average_precision"].mean() == pytest.approx(0.4)
+    assert found["average_precision_bias"].mean() == pytest.approx(0.1)
+
+
+def test_the_interval_of_many_small_classes_of_noise_holds_what_guessing_gets():
+    advice = compare(towns(0, groups=[10] * 30, size=1).drop("zip"), k=5).advice
+    low, high = map(float, re.search(r"lies between (\S+) and (\S+),", advice).groups())
+    assert low <= 1 / 30 <= high
 
 
 def test_many_small_classes_are_enough_rows_to_tell():

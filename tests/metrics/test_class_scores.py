@@ -65,6 +65,16 @@ def test_the_intervals_cover_and_are_not_much_wider_than_needed(shares):
         assert (high - low).mean() < 1.7 * 2 * 1.96 * found[name].std(), name
 
 
+def test_the_interval_of_average_precision_allows_for_its_bias_in_many_small_classes():
+    rng, classes = np.random.default_rng(0), 20
+    # The scores are noise, so each class's true average precision is its share.
+    rows = pl.DataFrame({"y": np.arange(4000) % classes, "p": rng.random((4000, classes))})
+    rows = rows.with_columns(sample=pl.int_range(4000) // 80)
+    found = rows.imbalance.metrics("y", score="p", by="sample", group=False, intervals=True)
+    assert found["average_precision"].mean() > 1.5 / classes
+    assert (found["average_precision_low"] <= 1 / classes).mean() > 0.92
+
+
 def test_copies_in_a_group_do_not_narrow_the_intervals():
     rows = scored(400).with_row_index("unit")
     once = rows.imbalance.metrics("y", score="p", group=False, intervals=True)

@@ -11,7 +11,10 @@ from scipy.stats import norm, t
 from sklearn.metrics import roc_auc_score
 
 import imbalance_plugin as imb
+from imbalance_plugin.related.duplicates import find_duplicates
+from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.stats.design_effect import student_factor
+from imbalance_plugin.table.table import FrameTable
 from tests.tables import collect, warned
 
 RATE, GAP, CUT = 0.2, 1.5, 1.0
@@ -257,3 +260,75 @@ def test_9_days_whose_labels_agree_only_weakly_still_count():
     )
     assert_frame_equal(found, by_day)
     assert width(found.filter("y"), "precision") > 1.5 * width(by_row.filter("y"), "precision")
+
+
+def weak_groups(count, each, spread, seed=0):
+    """The groups shift the log odds of their rows by a little, which the model does not know."""
+    rng = np.random.default_rng(seed)
+    unit, x = rng.permutation(count * each) // each, rng.normal(size=count * each)
+    y = rng.random(len(unit)) < expit(x - 1 + rng.normal(0, spread, count)[unit])
+    return pl.DataFrame({"unit": unit, "y": y, "guess": x > 1})
+
+
+def counts(rows, group):
+    """Return whether the default intervals are those of this group, and not those of rows."""
+    found, by_group, by_row = (
+        collect(rows.imbalance.class_report("y", "guess", group=each))
+        for each in (None, group, False)
+    )
+    ends = found.select(ENDS).to_numpy()
+    return np.allclose(ends, by_group.select(ENDS).to_numpy()) and not found.equals(by_row)
+
+
+def test_9_large_patients_whose_labels_agree_only_weakly_count(frame):
+    assert counts(frame(weak_groups(30, 400, 0.2).rename({"unit": "patient"})), "patient")
+
+
+def test_9_large_entities_count_with_one_sign_and_no_telling_name():
+    assert counts(weak_groups(40, 400, 0.4).sort("unit"), "unit")
+
+
+@pytest.mark.parametrize("name", ["patient", "day"])
+def test_9_agreement_that_a_sample_hides_is_found_in_the_whole_table(frame, resize, name):
+    resize(related_rows=2**11)
+    rows = weak_groups(40, 2000, 0.08).rename({"unit": name})
+    assert counts(frame(rows.cast({name: pl.Date if name == "day" else pl.Int64})), name)
+
+
+def test_a_trend_over_the_days_is_no_reason_to_count_them():
+    rng = np.random.default_rng(0)
+    day, x = np.arange(12_000) // 120, rng.normal(size=12_000)
+    y = rng.random(len(day)) < expit(x - 1.5 + day / 100)
+    rows = pl.DataFrame({"day": pl.Series(day).cast(pl.Date), "y": y, "guess": x > 1})
+    found, by_row = (rows.imbalance.class_report("y", "guess", group=g) for g in (None, False))
+    assert found.equals(by_row)
+
+
+def test_a_category_that_predicts_the_label_is_no_entity():
+    rows = weak_groups(30, 200, 0.5).rename({"unit": "region"}).with_row_index("id")
+    found, by_row = (rows.imbalance.class_report("y", "guess", group=g) for g in (None, False))
+    assert found.equals(by_row)
+
+
+def test_9_rows_that_repeat_each_day_do_not_hide_the_days(frame):
+    """A timetable has the same flights each day, so the first of each is on the first day."""
+    rng = np.random.default_rng(0)
+    day, flight = (each.ravel() for each in np.indices((30, 400)))
+    departure, distance = rng.integers(10**4, size=(2, 400))[:, flight]
+    y = rng.random(len(day)) < expit(departure / 5000 - 2.5 + rng.normal(0, 1, 30)[day])
+    rows = pl.DataFrame({"departure": departure, "distance": distance, "y": y}).with_columns(
+        day=pl.Series(day).cast(pl.Date), guess=pl.col("departure") > 7000
+    )
+    table = FrameTable(rows)
+    assert find_duplicates(table, RowLabels.of(table, "y")).share > 0.9
+    assert counts(frame(rows), "day")
+
+
+def test_groups_that_hardly_agree_widen_the_intervals_only_by_their_design_effect():
+    rows = weak_groups(30, 400, 0.15).rename({"unit": "patient"})
+    noise = np.random.default_rng(1).normal(size=rows.height)
+    rows = rows.select("y", "patient", s=expit(2 * rows["y"].to_numpy() + noise))
+    found, by_row = (
+        rows.imbalance.metrics("y", score="s", intervals=True, group=each) for each in (None, False)
+    )
+    assert 1 < width(found, "roc_auc") / width(by_row, "roc_auc") < 1.6
