@@ -13,6 +13,7 @@ On a Polars that lacks one of the unstable APIs, a step collects its input, and 
 result in memory.
 """
 
+from imbalance_plugin.lazy.detaching import detached, detached_batches, survives_ipc
 from imbalance_plugin.lazy.polars_api import (
     AnyFrame,
     Frame,
@@ -50,6 +51,8 @@ __all__ = [
     "computed",
     "concatenated",
     "deferred",
+    "detached",
+    "detached_batches",
     "guarded",
     "is_row_wise",
     "joined",
@@ -60,6 +63,7 @@ __all__ = [
     "sink_paths",
     "step_name",
     "streamed",
+    "survives_ipc",
     "to_bytes",
     "unguarded",
     "write_exactly",

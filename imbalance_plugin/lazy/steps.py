@@ -21,6 +21,7 @@ import polars as pl
 from imbalance_plugin.errors import Caller
 from imbalance_plugin.lazy import polars_api
 from imbalance_plugin.lazy.blocking_threads import on_polars_thread, pending_plan, wait_for_room
+from imbalance_plugin.lazy.detaching import detached, text_copies
 from imbalance_plugin.lazy.polars_api import AnyFrame, Frame, numbered
 from imbalance_plugin.lazy.scans import wants_only_paths
 from imbalance_plugin.lazy.sinks import Sink, paths_of, sinks_of_call
@@ -39,6 +40,9 @@ if TYPE_CHECKING:
 
 _UNGUARDED = "_imbalance_unguarded"
 _STEP = "_imbalance_step"
+# If a step keeps less than this share of the rows, it copies their text. Any result then holds at
+# most twice its own text, and no step copies more than half of it.
+_FEW_KEPT = 0.5
 
 # Weak, since a run's plans hold this context inside Polars, a cycle that Python could never free.
 _run: contextvars.ContextVar[Callable[[], _Run | None]] = contextvars.ContextVar(
@@ -131,7 +135,8 @@ def by_position(
                 return
             rows = frame.slice(start, last + 1 - start)
         for batch in batches(rows, [n for n in columns if n in schema] or schema.names()[:1]):
-            yield change(batch, slice(start, start := start + batch.height))
+            changed = change(batch, slice(start, start := start + batch.height))
+            yield detached(changed) if changed.height < _FEW_KEPT * batch.height else changed
 
     if not polars_api.CAN_STREAM:
         return streamed(result, produce)
@@ -147,14 +152,16 @@ def masked(frame: pl.LazyFrame, mask: Mask) -> pl.LazyFrame:
     """Keep the rows at which a mask is true. The query must give its rows in a fixed order.
 
     Polars applies the mask itself where it can, since a stream needs a second query, with buffers
-    of its own. It takes a stream to skip rows for a later filter, and to follow another such step
-    without further buffers.
+    of its own. It takes a stream to skip rows for a later filter, to follow another such step
+    without further buffers, and to detach nested values.
     """
-    run = _run.get()() or _Run()
-    if run.is_filtered or run.has_positions or is_stream(frame):
-        return by_position(frame, lambda rows, at: rows.filter(pl.Series(mask[at])), {})
+    run, kept = _run.get()() or _Run(), pl.Series(mask)
+    keeps_few = kept.sum() < _FEW_KEPT * len(kept)
+    texts, others = text_copies(frame.collect_schema()) if keeps_few else ([], [])
+    if run.is_filtered or run.has_positions or is_stream(frame) or others:
+        return by_position(frame, lambda rows, at: rows.filter(kept[at]), {})
     run.has_positions = True
-    return frame.filter(pl.Series(mask))
+    return frame.filter(kept).with_columns(texts)
 
 
 def after_the_rows(check: Callable[[], None]) -> None:

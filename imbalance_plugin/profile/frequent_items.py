@@ -15,7 +15,7 @@ import polars as pl
 from imbalance_plugin.arrays import Floats
 from imbalance_plugin.columns.privacy import BUCKETS, MANY_LEVELS, buckets_of
 from imbalance_plugin.columns.values import commonest_first
-from imbalance_plugin.table.spool import detached
+from imbalance_plugin.lazy import detached
 
 # These bound the size of a saved column to about 25 KB, and of one in memory to some MB.
 STORED_LEVELS = 1000

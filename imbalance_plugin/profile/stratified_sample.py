@@ -21,14 +21,13 @@ from imbalance_plugin.columns.values import (
 from imbalance_plugin.drift.measure import MeasurePlan, Tally
 from imbalance_plugin.drift.periods import NotableClasses, PeriodCounts, Periods
 from imbalance_plugin.drift.sample import PeriodSample
-from imbalance_plugin.lazy import AnyFrame
+from imbalance_plugin.lazy import AnyFrame, detached
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.profile.entities import Entities, can_identify, keys_of, with_sharing
 from imbalance_plugin.profile.scan import SummaryPlan, summarize
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.table.names import series
 from imbalance_plugin.table.samples import MOST_SAMPLED_CELLS
-from imbalance_plugin.table.spool import detached
 from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import Table
 

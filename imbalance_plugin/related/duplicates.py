@@ -20,13 +20,13 @@ from imbalance_plugin.columns.dtypes import TEXT, is_embedding, is_measurable
 from imbalance_plugin.columns.schema.inference import InferredColumn, infer_schema
 from imbalance_plugin.columns.schema.proposals import proposal
 from imbalance_plugin.columns.schema.times import TimeAccumulator
+from imbalance_plugin.lazy import detached
 from imbalance_plugin.related.chance_duplicates import beyond_chance, chance_of_rows
 from imbalance_plugin.related.labels import RowLabels, glance
 from imbalance_plugin.related.samples import dense_ranks, has_fractions
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.names import known_values, series
 from imbalance_plugin.table.samples import row_cells
-from imbalance_plugin.table.spool import detached
 from imbalance_plugin.table.table import Table
 
 LEAST_SHARE = 0.01

@@ -8,6 +8,7 @@ in one pass over the table.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -83,7 +84,12 @@ class CodedSample:
 
     def coded(self, keys: Sequence[pl.Expr]) -> Ints:
         """Number the values of each expression in their order."""
-        columns = self.rows.select(key.alias(str(place)) for place, key in enumerate(keys))
+        named = [key.alias(str(place)) for place, key in enumerate(keys)]
+        # A slice at a time, since each step that tidies a text makes a copy of it.
+        slices = math.ceil(self.rows.estimated_size() / capacity.joined_bytes) or 1
+        size = math.ceil(len(self) / slices)
+        parts = [self.rows.slice(size * i, size).select(named) for i in range(slices)]
+        columns = pl.concat(parts, rechunk=True)  # To gather from several chunks is another copy.
         return np.array([dense_ranks(each) for each in columns], np.int64).reshape(-1, len(self))
 
     @cached_property

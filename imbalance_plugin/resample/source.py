@@ -27,11 +27,10 @@ from imbalance_plugin.columns.schema.accumulators import (
     RunningAccumulators,
     merge_accumulators,
 )
-from imbalance_plugin.lazy import AnyFrame, Frame, batches
+from imbalance_plugin.lazy import AnyFrame, Frame, batches, detached
 from imbalance_plugin.table.exact_sums import added_sums, exact_sums, subtotal
 from imbalance_plugin.table.names import column, selected, unused_name, with_computed
 from imbalance_plugin.table.samples import sample_positions
-from imbalance_plugin.table.spool import detached
 from imbalance_plugin.table.strata import Cursor, Strata, count_strata, rows_where
 from imbalance_plugin.table.table import FrameTable, Table
 

@@ -14,8 +14,7 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Floats, Ints
-from imbalance_plugin.lazy import AnyFrame
-from imbalance_plugin.table.spool import detached_batches
+from imbalance_plugin.lazy import AnyFrame, detached_batches
 from imbalance_plugin.table.table import Table
 
 

@@ -15,11 +15,10 @@ import numpy as np
 import polars as pl
 
 from imbalance_plugin.arrays import Ints
-from imbalance_plugin.lazy import AnyFrame, batches
+from imbalance_plugin.lazy import AnyFrame, batches, detached
 from imbalance_plugin.options import random_stream
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import collected, count_rows, selected, series
-from imbalance_plugin.table.spool import detached
 from imbalance_plugin.table.strata import Cursor, Strata, count_strata, sizes_of, spans
 from imbalance_plugin.table.table import Table
 

@@ -1,7 +1,7 @@
 """Keep batches of rows within the machine's memory.
 
 `Spool` stores batches, and spills them to a temporary file once they are large. `require_memory`
-refuses a result that cannot fit, and `detached` lets a batch be freed once rows are taken from it.
+refuses a result that cannot fit.
 """
 
 from __future__ import annotations
@@ -20,9 +20,8 @@ from typing import IO
 import polars as pl
 
 from imbalance_plugin.errors import ImbalanceError
-from imbalance_plugin.lazy import batches, streamed, to_bytes, write_exactly
+from imbalance_plugin.lazy import streamed, survives_ipc, write_exactly
 from imbalance_plugin.settings import capacity
-from imbalance_plugin.table.names import column
 
 CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
 _SURE_TO_FIT = 2**24  # Bytes. Importing Polars takes more, so the limits need not be read.
@@ -89,15 +88,6 @@ class Spool:
         return pl.read_ipc(data)
 
 
-def survives_ipc(dtype: object) -> bool:
-    """Return whether Polars can write a column of this dtype as Arrow IPC, and read it back."""
-    if isinstance(dtype, pl.Struct):
-        return all(survives_ipc(field.dtype) for field in dtype.fields)
-    if isinstance(dtype, pl.Array):
-        return dtype.size > 0 and survives_ipc(dtype.inner)
-    return survives_ipc(dtype.inner) if isinstance(dtype, pl.List) else dtype != pl.Object
-
-
 def require_memory(needed_bytes: float, what: str, remedy: str) -> None:
     if needed_bytes < _SURE_TO_FIT:
         return
@@ -122,34 +112,3 @@ def _memory_limits() -> Iterator[int]:
     for file in CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # Without a limit, it is absent or says "max".
             yield int(Path(file).read_text())
-
-
-def detached(rows: pl.DataFrame) -> pl.DataFrame:
-    """Copy text out of its batch, whose buffers a few chosen rows would otherwise keep alive."""
-    texts, others = _copies(rows.schema)
-    rows = _through_ipc(rows, others)
-    return rows.with_columns(texts) if texts else rows
-
-
-def detached_batches(query: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    """Yield the `detached` batches of a query that keeps only a few of its source's rows."""
-    texts, others = _copies(query.collect_schema())
-    # Rows that wait to be joined must not keep their batches alive.
-    for rows in batches(query.with_columns(texts), joins=not others):
-        yield _through_ipc(rows, others)
-
-
-def _copies(schema: pl.Schema) -> tuple[list[pl.Expr], list[str]]:
-    """Return expressions that copy the plain text, and the other columns that may share buffers."""
-    texts = [(column(name) + " ").str.head(-1) for name in schema if schema[name] == pl.String]
-    others = [
-        name
-        for name, dtype in schema.items()
-        if (dtype == pl.Binary or dtype.is_nested() or dtype.is_extension()) and survives_ipc(dtype)
-    ]
-    return texts, others
-
-
-def _through_ipc(rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
-    """Copy columns of any dtype. That is far slower than to add a character to a text."""
-    return rows.with_columns(pl.read_ipc(bytes(to_bytes(rows[names])))) if names else rows

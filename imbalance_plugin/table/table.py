@@ -21,10 +21,10 @@ import polars as pl
 
 from imbalance_plugin.arrays import Ints, Words
 from imbalance_plugin.errors import ImbalanceError, type_name
-from imbalance_plugin.lazy import AnyFrame, batches, numbered
+from imbalance_plugin.lazy import AnyFrame, batches, detached, detached_batches, numbered
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import collected, selected, unused_name
-from imbalance_plugin.table.spool import Spool, detached, detached_batches
+from imbalance_plugin.table.spool import Spool
 from imbalance_plugin.threads import parallel_map
 
 Result = TypeVar("Result")
