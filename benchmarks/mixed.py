@@ -10,6 +10,7 @@ the split and SMOTE on real tables, and `lazy` times jobs on Parquet files.
 
 import tempfile
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -56,6 +57,10 @@ def mixed_table(rows, seed=0):
 def with_scores(table):
     noise = np.random.default_rng(1).normal(size=table.height)
     return table.with_columns(score=1 / (1 + (4 - 2 * pl.col("y") - noise).exp()))
+
+
+def with_guesses(table):
+    return with_scores(table).with_columns(guess=pl.col("score") > 0.1)
 
 
 def races(table, target="y"):
@@ -122,42 +127,63 @@ def real():
         print(f"| {name} | {table.height:,} x {table.width} | {ratios[0]:.2g} | {ratios[1]:.2g} |")
 
 
-def method_calls(baseline):
+def method_arguments(earlier):
+    """Return the arguments of each public method that `races` does not time."""
+    scores, guesses = {"target": "y", "score": "score"}, {"target": "y", "prediction": "guess"}
+    gate = {"target": "y", "reference": earlier.imbalance.profile("y")}
+    of_target = [
+        *("distribution", "summary", "plot", "features", "class_weights", "with_weights"),
+        *("with_fold", "folds", "oversample", "smote", "slices", "profile", "audit", "compare"),
+    ]
+    of_scores = [
+        *("metrics", "thresholds", "best_threshold", "calibration"),
+        *("plot_precision_recall", "plot_calibration"),
+    ]
     return {
-        "A plain copy": lambda rows: rows.filter(pl.col("id") % 50 > 0),
-        "`distribution`": lambda rows: rows.imbalance.distribution("y"),
-        "`summary`": lambda rows: rows.imbalance.summary("y"),
-        "`features`": lambda rows: rows.imbalance.features("y"),
-        "`with_fold`": lambda rows: rows.imbalance.with_fold("y"),
-        "`sample`": lambda rows: rows.imbalance.sample("y", fraction=0.1),
-        "`mix`": lambda rows: rows.imbalance.mix("category3"),
-        "`oversample`": lambda rows: rows.imbalance.oversample("y"),
-        "`smote`": lambda rows: rows.imbalance.smote("y"),
-        "`with_weights`": lambda rows: rows.imbalance.with_weights("y"),
-        "`best_threshold`": lambda rows: rows.imbalance.best_threshold("y", score="score"),
-        "`calibration`": lambda rows: rows.imbalance.calibration("y", score="score"),
-        "`profile`": lambda rows: rows.imbalance.profile("y"),
-        "`check`, with a profile": lambda rows: rows.imbalance.check("y", reference=baseline),
-        "`audit`": lambda rows: rows.imbalance.audit("y"),
+        **{name: {"target": "y"} for name in of_target},
+        "with_split": {"target": "y", "sizes": {"train": 0.8, "valid": 0.1, "test": 0.1}},
+        "sample": {"target": "y", "fraction": 0.1},
+        "mix": {"target": "category3"},
+        "resample": {"target": "y", "strategy": "rose"},
+        "batches": {"target": "y", "batch_size": 1024},
+        "with_anomaly_score": {"target": "y", "detector": "isolation_forest"},
+        **dict.fromkeys(["check", "quarantine"], gate),
+        **{name: {"reference": earlier.drop("y")} for name in ("differences", "plot_differences")},
+        **dict.fromkeys(["confusion", "class_report", "plot_confusion"], guesses),
+        **dict.fromkeys(of_scores, scores),
+        **{name: scores | {"fit_on": earlier} for name in ("with_probability", "estimate_shares")},
     }
 
 
-def finished(result):
-    return result.collect() if isinstance(result, pl.LazyFrame) else result
+def finish(result):
+    """Run whatever is still lazy in a result."""
+    if isinstance(result, pl.LazyFrame):
+        result.collect()
+    elif isinstance(result, list | tuple | Iterator):
+        for each in result:
+            finish(each)
 
 
 def methods():
     cells = {}
     for rows in SIZES:
-        table = with_scores(mixed_table(rows))
-        baseline = with_scores(mixed_table(rows, 1)).drop("id").imbalance.profile("y")
-        for name, call in method_calls(baseline).items():
-            jobs = (lambda f=frame, c=call: finished(c(f)) for frame in (table, table.lazy()))
+        table, earlier = (with_guesses(mixed_table(rows, seed)) for seed in (0, 1))
+        calls = {"A plain copy": lambda frame: frame.filter(pl.col("id") % 50 > 0)}
+        for name, arguments in method_arguments(earlier.drop("id")).items():
+            calls[f"`{name}`"] = partial(called, name, arguments)
+        for name, call in calls.items():
+            jobs = (lambda f=frame, c=call: finish(c(f)) for frame in (table, table.lazy()))
             times = (median_seconds(job, runs=5, budget=0.5) * 1000 for job in jobs)
-            cells.setdefault(name, []).append(", ".join(f"{each:,.0f}" for each in times))
+            takes_minutes = name == "`compare`" and rows == SIZES[-1]
+            cell = "Not timed" if takes_minutes else ", ".join(f"{each:,.0f}" for each in times)
+            cells.setdefault(name, []).append(cell)
     print_sizes("Milliseconds, eager and lazy")
     for name, row in cells.items():
         print(f"| {name} | {' | '.join(row)} |")
+
+
+def called(name, arguments, frame):
+    return getattr(frame.imbalance, name)(**arguments)
 
 
 def checks_and_samples(query, steps):
