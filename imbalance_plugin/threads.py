@@ -132,8 +132,13 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-@functools.cache
 def _pools_of(api: str) -> Any:
+    # An import can load another library with a pool, as that of SciPy does.
+    return _loaded_pools(api, len(sys.modules))
+
+
+@functools.lru_cache(maxsize=2)
+def _loaded_pools(api: str, modules: int) -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api=api)

@@ -1,6 +1,8 @@
 """`parallel_map` gives what a loop would, whichever item ends first."""
 
 import contextvars
+import subprocess
+import sys
 import threading
 import time
 
@@ -51,3 +53,17 @@ def test_the_blas_limit_is_lifted_when_the_map_that_set_it_ends_first():
     first_ended.set()
     other.join()
     assert (during, blas_threads()) == ({1}, before)
+
+
+def test_the_blas_limit_covers_a_library_that_is_loaded_after_its_first_use():
+    program = """
+import numpy, threadpoolctl
+from imbalance_plugin.threads import one_blas_thread
+with one_blas_thread():
+    pass
+import scipy.linalg
+with threadpoolctl.threadpool_limits(2), one_blas_thread():
+    pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+assert all(pool["num_threads"] == 1 for pool in pools), pools
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

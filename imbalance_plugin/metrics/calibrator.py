@@ -17,6 +17,7 @@ from scipy import optimize, special
 from imbalance_plugin.arrays import Floats, Mask
 from imbalance_plugin.errors import ImbalanceError, Warn, counted
 from imbalance_plugin.stats.design_effect import effective_size
+from imbalance_plugin.threads import one_blas_thread
 
 _FEW_ROWS = 10  # The usual rule of ten events for a parameter of a logistic regression.
 # The mean of the prior on each slope, in log odds per standard deviation. With few rows, the slopes
@@ -178,5 +179,8 @@ def _logistic_fit(columns: Floats, hits: Floats, misses: Floats) -> tuple[float,
 
     start = [special.logit(targets.sum() / rows.sum()), *[_GENTLE_SLOPE] * len(columns)]
     bounds = [(None, None), *[(_LEAST_SLOPE, None)] * len(columns)]
-    best = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return float(best[0]), best[1:]
+    with one_blas_thread():  # The solver's tiny matrices would wake all threads at each step.
+        fit = optimize.minimize(
+            loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds
+        )
+    return float(fit.x[0]), fit.x[1:]
