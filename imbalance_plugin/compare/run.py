@@ -298,7 +298,7 @@ def _leaks(
         ignore=[code for code in registry.factories("check") if code not in _LEAKS],
         seed=0,
     )
-    shown = (each for each in report.findings if not each.repeats)
+    shown = (each for each in report.findings if each.severity != "info" and not each.repeats)
     related = folding.related
     groups, duplicates = (related.grouping, related.duplicates) if related else (None, None)
     # A date that groups the folds is still learned from, so it can still leak.

@@ -31,6 +31,10 @@ from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import column, column_code, nan_as_null, series
 
+# In the tables of benchmarks/corpus.py, odds of a missing value that differ by less than this
+# factor mostly come from people who skip a question or a test, and not from a leak.
+_LEAKING_ODDS = 4
+
 
 class LabelDependentMissingness(Check):
     """Whether a value is missing depends on the class.
@@ -91,7 +95,9 @@ def _missing_by_class(subject: Subject, name: str) -> Finding | None:
     (at,) = found[0]
     codes = subject.shared(placeholders).get(name)
     counting = f", counting {listed(codes.values, most=4)} as missing" if codes else ""
+    warns_from = subject.given_floors.get("label_dependent_missingness", _LEAKING_ODDS)
     return Finding(
+        severity="warning" if effects[at] >= warns_from else "info",
         column=name,
         message=f"Column {name!r} is missing in {percent(each.value[at])} of class "
         f"{quoted(labels[at + 1])}, against {percent(largest.value)} of class "
