@@ -420,9 +420,8 @@ def _asks_only_for_recall(goal: Mapping[str, Any]) -> bool:
 
     A precision, a gain or a ``confidence`` is never judged by models that saw later periods.
     """
-    return {name for name, value in goal.items() if value is not None} - {"budget"} == {
-        "min_recall"
-    }
+    given = {name for name, value in goal.items() if value is not None}
+    return given - {"budget"} == {"min_recall"}
 
 
 def _group_keys(folding: Folding, frame: pl.DataFrame) -> pl.Series | None:

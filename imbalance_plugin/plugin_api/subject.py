@@ -153,24 +153,36 @@ class ClassSample:
         return cls(sample.rows, by_label[sample.strata], proportional, least, tuple(group), seed)
 
     @cached_property
+    def originals(self) -> Ints:
+        """The positions of the rows that were not made by resampling, shuffled."""
+        positions = random_stream("shuffle", self._seed).permutation(self.rows.height)
+        if provenance.ORIGIN in provenance.present(self.rows.schema):
+            is_new = self.rows.select(provenance.is_new_row().fill_null(False)).to_series()
+            positions = positions[~is_new.to_numpy()[positions]]
+        return positions
+
+    @cached_property
+    def groups(self) -> pl.Series | None:
+        """A key for each row's group, or None if no groups are named and no entity is inferred."""
+        rows, group = with_groups(self.rows, self._group, self._tie)
+        if not group:
+            return None
+        return collected(rows.select(group_key(rows.collect_schema(), group))).to_series()
+
+    @cached_property
     def independent(self) -> Ints:
         """The positions of statistically independent rows, shuffled.
 
         That is one row of each class from each group, and none that was made by resampling.
         """
-        positions = random_stream("shuffle", self._seed).permutation(self.rows.height)
-        if provenance.ORIGIN in provenance.present(self.rows.schema):
-            is_new = self.rows.select(provenance.is_new_row().fill_null(False)).to_series()
-            positions = positions[~is_new.to_numpy()[positions]]
-        rows, group = with_groups(self.rows, self._group, self._tie)
-        if group:
-            keys = collected(rows.select(group_key(rows.collect_schema(), group))).to_series()
-            pairs = pl.DataFrame(
-                {"group": keys.gather(positions), "class": self.classes[positions]}
-            )
-            first = pairs.select(pl.struct("group", "class").is_first_distinct()).to_series()
-            positions = positions[first.to_numpy()]
-        return positions
+        positions = self.originals
+        if self.groups is None:
+            return positions
+        pairs = pl.DataFrame(
+            {"group": self.groups.gather(positions), "class": self.classes[positions]}
+        )
+        first = pairs.select(pl.struct("group", "class").is_first_distinct()).to_series()
+        return np.asarray(positions[first.to_numpy()])
 
 
 class Subject:

@@ -256,3 +256,44 @@ def test_copies_do_not_make_a_class_of_noise_look_safe(frame, rare):
 def test_rows_that_are_equal_by_chance_still_count_as_neighbors():
     table = labelled(a=900, b=100).with_columns(flag=RARE, coin=pl.int_range(pl.len()) % 2)
     assert found(table, "minority_overlap")[0].evidence["safe"] == 1
+
+
+def towns(districts):
+    """Twenty towns, each with so many districts of 15 houses. A district has one altitude."""
+    district = np.arange(20 * districts).repeat(15)
+    altitude = np.random.default_rng(0).normal(size=20 * districts)[district]
+    table = pl.DataFrame({"y": district // districts, "district": district, "altitude": altitude})
+    return with_noise(table.with_columns(copy=pl.format("town {}", "y")))
+
+
+@pytest.mark.parametrize("districts", [2, 3])
+def test_a_proxy_is_told_from_a_trait_of_groups_though_each_class_has_few(districts):
+    table = towns(districts)
+    [finding] = [
+        x for x in found(table, "target_proxy", group="district") if x.column != "district"
+    ]
+    assert finding.column == "copy"
+    assert (finding.evidence["balanced_accuracy"], finding.evidence["chance"]) == (1, 1 / 20)
+    assert "altitude" in columns(found(table, "target_proxy", group=False))
+
+
+def test_a_proxy_is_found_if_each_class_lies_in_one_group():
+    assert "copy" in columns(found(towns(1), "target_proxy", group="district"))
+    assert "copy" in columns(found(towns(1).drop("district"), "target_proxy"))
+
+
+def test_one_rare_group_is_no_ground_for_a_proxy():
+    table = towns(2).with_columns(y=pl.col("district") == 0)
+    assert "target_proxy" in table.imbalance.audit("y", group="district").skipped
+
+
+@pytest.mark.parametrize(
+    ("rare", "floors", "severity"),
+    [(30, {}, "info"), (40, {}, "warning"), (30, {"label_dependent_missingness": 3}, "warning")],
+)
+def test_a_mild_difference_in_missing_values_is_no_warning(rare, floors, severity):
+    # Against 10%, the odds ratio of 30% is 3.9, and that of 40% is 6.
+    is_known = pl.int_range(pl.len()).over("y") % 100 >= pl.when(RARE).then(rare).otherwise(10)
+    table = with_noise(labelled(a=2000, b=500)).with_columns(income=pl.when(is_known).then("x0"))
+    [finding] = found(table, "label_dependent_missingness", floors=floors)
+    assert finding.severity == severity

@@ -135,3 +135,34 @@ def test_columns_that_mark_the_same_rows_are_one_finding(table):
 def test_a_minor_segment_of_a_common_class_in_a_small_table_is_no_warning(size, marked, severity):
     table = labelled(a=size, b=size).with_columns(flag=first(marked))
     assert [finding.severity for finding in found(table, "partial_leak")] == [severity]
+
+
+def test_a_leak_is_found_where_a_few_large_groups_leave_few_independent_rows():
+    table = labelled(a=3000, b=2000, c=1000, d=200).with_columns(
+        state=pl.int_range(pl.len()) % 50, flag=first(40, "d")
+    )
+    [finding] = found(table, "partial_leak", group="state")
+    assert (finding.evidence["count"], finding.evidence["count_elsewhere"]) == (40, 0)
+    # Each marked state counts once, among five times as many, against 150 cases of other classes.
+    states = table.filter("flag")["state"].n_unique()
+    exact = stats.fisher_exact([[states, 4 * states], [0, 150]], alternative="greater").pvalue
+    assert exact <= finding.p_value <= 20 * exact
+    in_few_states = table.with_columns(flag=(pl.col("y") == "d") & (pl.col("state") < 9))
+    assert not found(in_few_states, "partial_leak", group="state")
+
+
+@pytest.mark.parametrize(
+    "stored", [pl.col("size") / 10, pl.col("size").add(15_000).cast(pl.Date).cast(pl.String)]
+)
+def test_a_pure_value_is_ordinary_if_the_other_values_have_classes_of_their_own(stored):
+    rng = np.random.default_rng(0)
+    # Two of ten makes share each engine size, but only make 0 builds the size 44.
+    sizes = np.setdiff1d(np.arange(10, 70, 2), 44)
+    makes = [rng.choice(rng.choice(10, 2, replace=False), 40) for _ in sizes]
+    shared = pl.DataFrame({"size": sizes.repeat(40), "y": np.concatenate(makes)})
+    own = pl.DataFrame({"size": [44] * 30, "y": 0}, shared.schema)
+    table = with_noise(pl.concat([shared, own]).with_columns(stored))
+    assert not found(table, "partial_leak", group=False)
+    unrelated = pl.concat([shared.with_columns(pl.col("y").shuffle(0)), own]).with_columns(stored)
+    [finding] = found(with_noise(unrelated), "partial_leak", group=False)
+    assert finding.evidence["count"] == 30

@@ -92,6 +92,7 @@ class Prediction:
     For each class, ``sizes`` counts its rows, ``hits`` those that were predicted correctly, and
     ``predicted`` the rows of any class that were assigned to it. If rows are related, these count
     them all, and ``independent`` holds the result on independent rows, on which the test rests.
+    ``groups`` then counts the independent rows of each class.
     """
 
     column: str
@@ -99,6 +100,7 @@ class Prediction:
     predicted: Array
     sizes: Array
     independent: Prediction | None = None
+    groups: Array | None = None
 
     @property
     def accuracy(self) -> float:
@@ -121,6 +123,10 @@ class Prediction:
         # Each row is used both to fit and to test, so a lucky pair of rows scores twice. The square
         # root corrects for that.
         tails = stats.at_least(self.hits, self.sizes.sum(), self.sizes, self.predicted)
+        if len(tails) > 2:  # Many small classes can show together what none shows alone.
+            rows = self.sizes.sum()
+            by_chance = np.array((self.sizes * self.predicted).sum() / rows**2)
+            tails = np.append(tails, stats.binomial_test(Share(self.hits.sum(), rows), by_chance))
         return min(1.0, float(np.sqrt(tails.min())) * (len(tails) if len(tails) > 2 else 1))
 
     @property
@@ -132,7 +138,7 @@ class Prediction:
 
     @property
     def evidence(self) -> dict[str, Any]:
-        design_effects = np.maximum(self.sizes / (self.independent or self).sizes, 1)
+        design_effects = 1 if self.groups is None else np.maximum(self.sizes / self.groups, 1)
         recalls = Share(self.hits, self.sizes, design_effects)
         return {
             "balanced_accuracy": self.accuracy,
@@ -151,28 +157,49 @@ def predictors(subject: Subject, columns: Sequence[str], floor: float) -> Iterat
     """
     if not columns:
         return
-    sample, independent = subject.sample(), subject.shared(_independent_rows)
-    usable = np.flatnonzero(np.bincount(sample.classes[independent]) >= INNER_FOLDS)[:_MAX_CLASSES]
+    sample, distinct = subject.sample(), subject.shared(_distinct_rows)
+    usable = np.flatnonzero(np.bincount(sample.classes[distinct]) >= INNER_FOLDS)[:_MAX_CLASSES]
     if len(usable) < len(subject.counts):
         subject.note(
             f"used {len(usable):,} of the {len(subject.counts):,} classes: it tests up to "
-            f"{_MAX_CLASSES} classes, and each needs at least {INNER_FOLDS} independent rows"
+            f"{_MAX_CLASSES} classes, and each needs at least {INNER_FOLDS} distinct rows"
         )
-    if len(usable) < 2:
-        subject.skip(f"It needs two classes with {INNER_FOLDS} independent rows each.")
+    independent, tested = _rows_to_test(subject, usable)
+    if np.isin(sample.classes[independent], tested[1:]).sum() < INNER_FOLDS:
+        subject.skip(f"It needs {INNER_FOLDS} independent rows besides those of the largest class.")
         return
-    folds = _Folds.of(subject, independent, usable)
+    folds = _Folds.of(subject, independent, tested)
     scored = parallel_map(functools.partial(folds.score, sample, subject.identifiers), columns)
     found = [each for each in scored if each.skill >= floor]
     subject.tested([each.p_value for each in found] + [1] * (len(columns) - len(found)))
     if found and len(independent) < sample.rows.height:
         shuffled = random_stream("shuffle", subject.options.seed).permutation(sample.rows.height)
         folds = _Folds.of(subject, shuffled, usable)
+        groups = np.bincount(sample.classes[independent])[usable]
+        on_all = (folds.score(sample, subject.identifiers, each.column) for each in found)
         found = [
-            replace(folds.score(sample, subject.identifiers, each.column), independent=each)
-            for each in found
+            replace(whole, independent=each, groups=groups)
+            for whole, each in zip(on_all, found, strict=True)
         ]
     yield from sorted((each for each in found if each.skill >= floor), key=lambda p: -p.skill)
+
+
+def _rows_to_test(subject: Subject, usable: Ints) -> tuple[Ints, Ints]:
+    """Return independent rows, and those of the ``usable`` classes that can be tested on them."""
+    independent = subject.shared(_independent_rows)
+    groups = np.bincount(subject.sample().classes[independent], minlength=len(subject.counts))
+    groups = groups[usable]
+    if (groups == 1).all():
+        # The groups then give the label away themselves, and may well be made by a copy of it.
+        return subject.shared(_distinct_rows), usable
+    # A class in two groups can be learned from one and tested on the other. That misses a noisy
+    # proxy more often, so it is done only if most classes would otherwise go untested.
+    has_enough = groups >= INNER_FOLDS
+    return independent, usable[has_enough if 2 * has_enough.sum() > len(usable) else groups > 1]
+
+
+def _distinct_rows(subject: Subject) -> Ints:
+    return without_duplicates(subject, subject.sample().originals)
 
 
 def _independent_rows(subject: Subject) -> Ints:

@@ -2,7 +2,8 @@
 
 A *marker* is a condition on one column that holds in a good part of one class and in almost no
 other row. Two kinds are tried: "equals this common value" and "differs from this common value".
-The tail of a strong but legitimate numeric feature is neither.
+The tail of a strong but legitimate numeric feature is neither, nor is one value of a feature whose
+values all have classes of their own.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ from imbalance_plugin.table.names import known_values, name_code, series
 
 # These are judgements, checked against the tables of benchmarks/corpus.py.
 _MIN_ROWS = 20  # Fewer rows are too often of one class by chance, among the many values tried.
+_MIN_GROUPS = 10  # If rows are related, the marked ones must also lie in this many groups.
+_MIN_OTHER_VALUES = 5  # Fewer do not show how far a column's values go with the classes.
 _DOMINANT_SHARE = 2 / 3  # A class with this share of the rows is the normal outcome.
 _COMMON_SHARE = 1 / 3  # From this share on, an ordinary segment may well hold only that class.
 _TAIL_RATIO = 5  # Values this many times as frequent in a class as elsewhere are in its tail.
@@ -87,23 +90,20 @@ class _Marker:
 
 
 def _strongest_marker(subject: Subject, name: str) -> _Marker | None:
+    """Find a column's marker. Its shares are those of all rows, and its test counts groups."""
     sample, floors = subject.sample(), subject.options.floors
-    values = series(sample.rows, name).gather(sample.independent)
-    if not _may_have_a_common_value(values):
+    if not _may_have_a_common_value(values := series(sample.rows, name)):
         return None
-    ranks, classes = value_ranks(values), sample.classes[sample.independent]
-    totals = np.bincount(ranks)
-    common = np.flatnonzero(totals >= _MIN_ROWS)
+    all_ranks, count = value_ranks(values), len(subject.counts)
+    ranks, classes = all_ranks[sample.originals], sample.classes[sample.originals]
+    common = np.flatnonzero(np.bincount(ranks) >= _MIN_ROWS)
     if not len(common):
         return None
 
-    # `hits` has a row for "equals" each common value, then for "differs", and a column per class.
-    sizes = np.bincount(classes, minlength=len(subject.counts))
-    among = totals[ranks] >= _MIN_ROWS
-    cells = np.searchsorted(common, ranks[among]) * len(sizes) + classes[among]
-    equal = np.bincount(cells, minlength=len(common) * len(sizes)).reshape(len(common), -1)
-    nulls = np.outer(common > 0, np.bincount(classes[ranks == 0], minlength=len(sizes)))
-    hits = np.vstack([equal, sizes - equal - nulls])
+    hits, sizes = cases, groups = _hits(ranks, classes, common, count)
+    if sample.groups is not None:
+        alone = sample.independent
+        cases, groups = _hits(all_ranks[alone], sample.classes[alone], common, count)
     shares = hits / np.maximum(sizes, 1)
     true_sizes = subject.tally["count"].to_numpy()
     true_hits = shares * true_sizes
@@ -112,28 +112,80 @@ def _strongest_marker(subject: Subject, name: str) -> _Marker | None:
     marking = (shares >= floors["partial_leak"]) & (hits >= _MIN_ROWS)
     marking &= shares >= floors["partial_leak_ratio"] * elsewhere
     # An absence from the other classes tells little unless they are large enough to show it.
-    marking &= shares * (sizes.sum() - sizes) >= _MIN_ROWS
+    marking &= shares * (groups.sum() - groups) >= _MIN_ROWS
     by_value = marking[: len(common)]
     if true_sizes[0] > _DOMINANT_SHARE * true_sizes.sum():
         # Ordinary segments often lack a rare outcome, so only "differs" counts for this class.
         by_value[:, 0] = False
-    if by_value.any() and not is_category(values.dtype) and subject.kinds[name] != "category":
-        for code in np.flatnonzero(by_value.any(axis=0)):
+    is_number = not is_category(values.dtype) and subject.kinds[name] != "category"
+    if by_value.any() and is_number:
+        for code in np.flatnonzero(by_value.any(axis=0)).tolist():
             candidates = common[by_value[:, code]]
             by_value[by_value[:, code], code] = ~_in_a_tail(ranks, classes == code, candidates)
-    if not marking.any():
-        return None
+    if by_value.any() and (is_number or subject.readings[name].is_time):
+        by_value &= ~_like_other_values(hits[: len(common)], by_value, common > 0)
 
     lines, marked = np.nonzero(marking)
-    found = hits[lines, marked]
-    p_values = stats.at_least(found, sizes.sum(), hits.sum(axis=1)[lines], sizes[marked])
     # Prefer the smallest class, then the marker that covers most of it, then a plain value.
-    best = np.lexsort((lines, -found, -marked))[0]
-    differs, line = divmod(int(lines[best]), len(common))
-    value = values[[int(np.argmax(ranks == common[line]))]]
-    value = value.fill_nan(None) if value.dtype.is_float() else value
-    p_value = min(1.0, float(p_values[best]) * np.count_nonzero(hits >= _MIN_ROWS))
-    return _Marker(name, value, bool(differs), int(marked[best]), p_value)
+    for best in np.lexsort((lines, -hits[lines, marked], -marked)):
+        cell = line, code = int(lines[best]), int(marked[best])
+        differs, rank = line >= len(common), common[line % len(common)]
+        found = hits[cell]
+        if sample.groups is not None:
+            is_marked = (ranks != rank) & (ranks > 0) if differs else ranks == rank
+            found = sample.groups.gather(sample.originals[is_marked & (classes == code)]).n_unique()
+        if found < _MIN_GROUPS:
+            continue
+        # The marked rows of a group count as one, and the class shrinks in proportion.
+        size, others = round(found / shares[cell]), groups.sum() - groups[code]
+        drawn = found + cases[line].sum() - cases[cell]
+        p_value = float(stats.at_least(found, size + others, drawn, size))
+        value = values[[int(np.argmax(all_ranks == rank))]]
+        value = value.fill_nan(None) if value.dtype.is_float() else value
+        tried = np.count_nonzero(hits >= _MIN_ROWS)
+        return _Marker(name, value, differs, code, min(1.0, p_value * tried))
+    return None
+
+
+def _hits(ranks: Array, classes: Array, common: Array, count: int) -> tuple[Array, Array]:
+    """Count the rows of each marker in each of ``count`` classes, and the rows of each class.
+
+    The first array has a row for "equals" each common value, and then one for "differs" from each.
+    """
+    sizes, among = np.bincount(classes, minlength=count), np.isin(ranks, common)
+    cells = np.searchsorted(common, ranks[among]) * count + classes[among]
+    equal = np.bincount(cells, minlength=len(common) * count).reshape(len(common), -1)
+    nulls = np.outer(common > 0, np.bincount(classes[ranks == 0], minlength=count))
+    return np.vstack([equal, sizes - equal - nulls]), sizes
+
+
+def _like_other_values(equal: Array, candidates: Array, is_known: Array) -> Array:
+    """Mark the candidates that are no purer than a column's other common values lead one to expect.
+
+    A number can stand for a product, as an engine's size does, and then each value has classes of
+    its own. That shows as an intraclass correlation: rows of one value agree in their class more
+    often than rows of adjacent values. A beta-binomial test allows for it. ``equal`` counts the
+    rows of each value and class, and ``is_known`` is False for null.
+    """
+    totals, is_ordinary = equal.sum(axis=1, keepdims=True), np.zeros_like(candidates)
+    others = is_known & ~candidates.any(axis=1) & (totals[:, 0] > 1)
+    if others.sum() < _MIN_OTHER_VALUES or not candidates.any():
+        return is_ordinary
+    shares = equal[others] / totals[others]
+    within = (shares * (equal[others] - 1) / (totals[others] - 1)).sum(axis=1).mean()
+    adjacent = (shares[1:] * shares[:-1]).sum(axis=1).mean()
+    if not adjacent < within < 1:
+        return is_ordinary
+    from scipy import stats as distributions
+
+    precision = (1 - within) / (within - adjacent)  # That is 1 / correlation - 1.
+    lines, marked = np.nonzero(candidates & is_known[:, None])
+    rates = equal.sum(axis=0)[marked] / equal.sum()
+    p_values = distributions.betabinom.sf(
+        equal[lines, marked] - 1, totals[lines, 0], precision * rates, precision * (1 - rates)
+    )
+    is_ordinary[lines, marked] = p_values * np.count_nonzero(equal) > stats.BEYOND_CHANCE
+    return is_ordinary
 
 
 def _may_have_a_common_value(values: pl.Series) -> bool:
