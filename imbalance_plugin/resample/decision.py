@@ -87,7 +87,8 @@ def decide(
     """Run the strategy on all groups. If no rows are ``held``, it reads any that it needs."""
     strategy, strata = request.strategy, class_sizes.strata
     mask = None if strategy.effect == "grow" else np.ones(strata.counts.sum(), bool)
-    recipes, totals = Recipes(batch_rows), np.array(class_sizes.sizes, np.float64)
+    recipes = Recipes(batch_rows, class_sizes.added_rows)
+    totals = np.array(class_sizes.sizes, np.float64)
     final_sizes = np.array(class_sizes.sizes)
     weighted: list[tuple[Ints, Floats]] = []
 

@@ -104,7 +104,8 @@ class EditChecker:
             raise PluginError(f"{np.count_nonzero(weights <= 0):,} of its weights are not above 0.")
         if (weights > _MAX_WEIGHT).any():
             raise PluginError(f"its weights must be at most {_MAX_WEIGHT:g}. Scale them down.")
-        self._weighted.append((rows.copy(), weights))
+        # Copies, since the strategy may fill the same arrays again for its next edit.
+        self._weighted.append((rows.copy(), weights.copy()))
 
     @property
     def _takes_sizes(self) -> bool:
@@ -158,8 +159,7 @@ class EditChecker:
 
 def _finite(what: str, given: ArrayLike, shape: tuple[int, ...]) -> Floats:
     try:
-        # A copy, since the strategy may fill the same array again for its next edit.
-        values = np.array(np.broadcast_to(given, shape), np.float64)
+        values = np.asarray(np.broadcast_to(given, shape), np.float64)
     except (TypeError, ValueError):
         raise PluginError(f"its {what} must be numbers of shape {shape}.") from None
     if not np.isfinite(values).all():
@@ -173,10 +173,12 @@ class Recipes:
     """The recipes of all new rows, as frames whose row numbers point into the held rows.
 
     With ``batch_rows``, they are spooled in batches of that size. Without it, they stay in memory.
+    Room is made for the ``expected_rows`` at once, though more may come.
     """
 
-    def __init__(self, batch_rows: int | None) -> None:
+    def __init__(self, batch_rows: int | None, expected_rows: int) -> None:
         self._batch_rows = batch_rows
+        self._room = min(expected_rows, batch_rows or expected_rows)
         # One buffer for each set of columns, so that many small groups still make few batches.
         self._buffers: dict[tuple[str, ...], _RecipeBuffer] = {}
         self.leaves_parents = False
@@ -192,23 +194,22 @@ class Recipes:
         steps = additions.get("step", np.zeros(1))
         if "offsets" in additions or steps.min() < 0 or steps.max() > 1:
             self.leaves_parents = True
-        buffer = self._buffers.setdefault(tuple(additions), _RecipeBuffer())
-        buffer.waiting.append(
+        buffer = self._buffers.setdefault(tuple(additions), _RecipeBuffer(self._room))
+        buffer.append(
             {
                 name: _positions(values, held_rows) if name in _ROW_NUMBERS else values
                 for name, values in additions.items()
             }
         )
-        buffer.waiting_rows += len(additions["source"])
         if len(additions) > 1:
             self.synthetic_rows += len(additions["source"])
         if self._batch_rows and buffer.waiting_rows >= self._batch_rows:
-            for batch in buffer.joined().iter_slices(self._batch_rows):
+            for batch in buffer.taken().iter_slices(self._batch_rows):
                 buffer.spool.append(batch)
 
     def close(self) -> None:
         for buffer in self._buffers.values():
-            buffer.last = [buffer.joined()] if buffer.waiting else []
+            buffer.last = [buffer.taken()] if buffer.waiting_rows else []
 
     def __bool__(self) -> bool:
         return bool(self._buffers)
@@ -250,20 +251,36 @@ def _positions(rows: Ints, held_rows: Ints | None) -> Ints:
 
 
 class _RecipeBuffer:
-    """Recipes that have the same columns: those in the spool, and those that wait to join it."""
+    """Recipes that have the same columns: those in the spool, and those that wait to join it.
 
-    def __init__(self) -> None:
+    The waiting ones are copied into long arrays. A list of short ones would have to be joined, and
+    the system takes far longer to provide its memory.
+    """
+
+    def __init__(self, room: int) -> None:
         self.spool = Spool()
-        self.waiting: list[Additions] = []
         self.waiting_rows = 0
         self.last: list[pl.DataFrame] = []
+        self._room = room
+        self._waiting: Additions = {}
 
-    def joined(self) -> pl.DataFrame:
-        """Remove and return the waiting recipes. NumPy concatenates them faster than Polars."""
-        parts, self.waiting, self.waiting_rows = self.waiting, [], 0
-        if len(parts) > 1:
-            parts = [{name: np.concatenate([each[name] for each in parts]) for name in parts[0]}]
-        return pl.DataFrame(parts[0])
+    def append(self, additions: Additions) -> None:
+        start, end = self.waiting_rows, self.waiting_rows + len(additions["source"])
+        for name, values in additions.items():
+            array = self._waiting.get(name, values[:0])
+            if end > len(array):
+                size = max(self._room, end, 2 * len(array))
+                longer = np.empty((size, *array.shape[1:]), array.dtype)
+                longer[:start] = array[:start]
+                array = self._waiting[name] = longer
+            array[start:end] = values
+        self.waiting_rows = end
+
+    def taken(self) -> pl.DataFrame:
+        """Remove and return the waiting recipes."""
+        waiting = {name: array[: self.waiting_rows] for name, array in self._waiting.items()}
+        self._waiting, self.waiting_rows = {}, 0
+        return pl.DataFrame(waiting)
 
 
 def nearer_parents(recipes: pl.DataFrame, strata: Ints) -> Ints:

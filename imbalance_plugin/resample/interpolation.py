@@ -5,7 +5,7 @@ for ``source + offset``. Each result is then fitted to its column's domain: it i
 grid or the closed set, and clipped to the bounds. `repair` enforces the rules between columns
 afterwards.
 
-Floats are computed in blocks and in place, so that nothing as large as the result is copied.
+Floats are computed in place, so that nothing as large as the result is copied.
 Integers, Decimals and times are computed as integers, so they stay exact and cannot overflow.
 """
 
@@ -31,10 +31,10 @@ from imbalance_plugin.table.names import series
 from imbalance_plugin.table.ranks import count_reached
 from imbalance_plugin.threads import parallel_map
 
-# The sizes of a thread's block, which change no result. With smaller ones, the threads would spend
-# their time waiting for the interpreter's lock.
+# These sizes change no result. With less work than that for each, the threads would spend their
+# time starting, and waiting for the interpreter's lock.
 _BLOCK_ROWS = 2**16
-_SHIFTED_VALUES = 2**18
+_BLOCK_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -267,25 +267,23 @@ def interpolated_floats(
     parents: Sequence[Floats], source: Ints, neighbor: Ints, step: Floats
 ) -> Floats:
     """Return a matrix with a row of interpolated values for each column of the parents."""
-    # Values near the largest float are halved and later doubled, as a difference could overflow.
-    huge = [np.fmax.reduce(np.abs(column), initial=0) > 1e307 for column in parents]
-    columns = [
-        np.ascontiguousarray(column / 2 if half else column, np.float64)
-        for column, half in zip(parents, huge, strict=True)
-    ]
-    interpolate_column = (
-        _interpolate_in_numpy if current_kernel() == "numpy" else _interpolate_compiled
-    )
+    sources, neighbors = source.astype(np.int64), neighbor.astype(np.int64)
+    steps, result = np.ascontiguousarray(step, np.float64), np.empty((len(parents), len(source)))
+    interpolate = _interpolate_in_numpy if current_kernel() == "numpy" else _interpolate_compiled
 
-    def fill(rows: slice, block: Floats) -> None:
-        sources, neighbors = source[rows].astype(np.int64), neighbor[rows].astype(np.int64)
-        steps = step[rows].astype(np.float64)
-        for column, made, half in zip(columns, block, huge, strict=True):
-            interpolate_column(column, sources, neighbors, steps, made)
-            if half:
+    # Each thread writes whole columns. In blocks of rows, both would touch the same new huge page
+    # of memory at once, and the system would clear it for each.
+    def fill(columns: slice) -> None:
+        for column, made in zip(parents[columns], result[columns], strict=True):
+            # Values near the largest float are halved and doubled, as a difference could overflow.
+            is_huge = np.fmax.reduce(np.abs(column), initial=0) > 1e307
+            column = np.ascontiguousarray(column / 2 if is_huge else column, np.float64)
+            interpolate(column, sources, neighbors, steps, made)
+            if is_huge:
                 made *= 2
 
-    return _filled(fill, len(parents), len(source), _BLOCK_ROWS)
+    _in_blocks(fill, len(parents), max(1, 2 * _BLOCK_VALUES // max(1, len(source))))
+    return result
 
 
 def shifted_floats(
@@ -295,25 +293,29 @@ def shifted_floats(
 
     ``places`` has the position of each column in ``offsets``.
     """
+    result = np.empty((len(parents), len(source)))
 
-    def fill(rows: slice, block: Floats) -> None:
+    def fill(rows: slice) -> None:
         sources = source[rows].astype(np.intp)
-        for column, made, place in zip(parents, block, places, strict=True):
+        for column, made, place in zip(parents, result[:, rows], places, strict=True):
             column.take(sources, out=made, mode="clip")
             made += offsets[rows, place]
 
-    return _filled(fill, len(parents), len(source), max(1024, _SHIFTED_VALUES // offsets.shape[1]))
+    _in_blocks(fill, len(source), max(1024, _BLOCK_VALUES // offsets.shape[1]))
+    return result
 
 
 def _interpolate_in_numpy(
     column: Floats, sources: Ints, neighbors: Ints, steps: Floats, made: Floats
 ) -> None:
-    origins = column.take(sources, mode="clip")
-    # In any mode but the default, take writes straight to its output.
-    column.take(neighbors, out=made, mode="clip")
-    made -= origins
-    made *= steps
-    made += origins
+    for start in range(0, len(made), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        origins, block = column.take(sources[rows], mode="clip"), made[rows]
+        # In any mode but the default, take writes straight to its output.
+        column.take(neighbors[rows], out=block, mode="clip")
+        block -= origins
+        block *= steps[rows]
+        block += origins
 
 
 def _interpolate_compiled(*arrays: Array) -> None:
@@ -322,17 +324,14 @@ def _interpolate_compiled(*arrays: Array) -> None:
     _kernel.blend(*arrays)
 
 
-def _filled(fill: Callable[[slice, Floats], None], width: int, height: int, size: int) -> Floats:
-    """Return a matrix that ``fill`` has written in blocks of this ``size``, on threads."""
-    result = np.empty((width, height))
+def _in_blocks(fill: Callable[[slice], None], count: int, size: int) -> None:
+    """Call ``fill`` on threads, for each slice of this ``size`` of ``range(count)``."""
 
     def fill_block(start: int) -> None:
-        rows = slice(start, start + size)
         with np.errstate(over="ignore"):  # Whatever overflows is clipped afterwards.
-            fill(rows, result[:, rows])
+            fill(slice(start, start + size))
 
-    parallel_map(fill_block, range(0, height, size))
-    return result
+    parallel_map(fill_block, range(0, count, size))
 
 
 class IntegerColumn:
