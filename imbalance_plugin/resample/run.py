@@ -21,7 +21,7 @@ from imbalance_plugin.resample.request import ResampleRequest, checked_requests
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.inputs import row_step
 from imbalance_plugin.table.names import collected, selected
-from imbalance_plugin.table.samples import row_cells
+from imbalance_plugin.table.samples import fixed_cells, row_cells
 from imbalance_plugin.table.table import FrameTable
 
 
@@ -74,7 +74,9 @@ def _lazily(frame: pl.LazyFrame, requests: list[ResampleRequest]) -> pl.LazyFram
     rows: AnyFrame = frame.with_columns(request.extra_columns) if request.extra_columns else frame
     rows = collected(rows) if request.strategy.needs == "all" else rows
     with request.caller.gathering() as warn:
-        batch_rows = max(1, capacity.built_cells // row_cells(rows))
+        # Measuring the text takes a read, which a step that builds no rows can do without.
+        cells = fixed_cells(request.schema) if _is_unbiased_sample(request) else row_cells(rows)
+        batch_rows = max(1, capacity.built_cells // cells)
         plan = ResamplePlan.of(FrameTable(rows), request, warn, batch_rows)
     schema = request.result_schema
     staying = selected(_staying(rows.lazy(), request, plan), schema.names()).lazy()

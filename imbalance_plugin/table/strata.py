@@ -27,6 +27,7 @@ from imbalance_plugin.table.table import Table
 _FEW_STRATA = 6
 # From here on, leaving out the commonest value repays its cost. This too affects only speed.
 _MANY_ROWS = 50_000
+_FILTER = "_imbalance_filter"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Strata:
     def of(cls, frame: AnyFrame, columns: Sequence[str]) -> Strata:
         """Count the strata in one pass over those columns."""
         if isinstance(frame, pl.DataFrame) and len(columns) == 1:
-            table = _value_counts(known_series(frame, columns[0]).alias("key0"))
+            key = known_series(frame, columns[0]).alias("key0")
+            if key.dtype == pl.Boolean:
+                return cls(tuple(columns), *_flag_counts(key))
+            table = _value_counts(key)
         else:
             table = frame.lazy().group_by(_keys(frame.collect_schema(), columns)).len().collect()
         names = table.columns[:-1]
@@ -60,7 +64,8 @@ class Strata:
         """Return the code of each row's stratum."""
         dtype = np.min_scalar_type(len(self))
         if len(self.columns) == 1 and len(self) <= _FEW_STRATA:
-            codes, matched = np.zeros(batch.height, dtype), 0
+            numbers = pl.Series(np.arange(len(self), dtype=dtype))
+            chosen, matched = pl.Series(np.zeros(batch.height, dtype)), 0
             values, known = known_series(batch, self.columns[0]), self.keys.to_series()
             # The operator starts no query, which matters in a small call, but cannot match null.
             is_plain = not (values.has_nulls() or known.has_nulls() or values.dtype.is_nested())
@@ -68,8 +73,9 @@ class Strata:
                 key = known.slice(code, 1)
                 match = values == key if is_plain else values.eq_missing(key)
                 matched += int(match.sum())
-                if code:
-                    codes += match.to_numpy().view(np.uint8) * np.uint8(code)
+                # Converting the mask for NumPy would take many times as long.
+                chosen = numbers.slice(code, 1).zip_with(match, chosen) if code else chosen
+            codes = chosen.to_numpy(writable=True)
         else:
             keys = batch.select(_keys(batch.schema, self.columns))
             found = keys.join(
@@ -124,10 +130,12 @@ class Cursor:
         first = self._strata.starts + self._seen
         codes = self.advance(batch)
         sizes = self._strata.starts + self._seen - first
-        found = np.empty(len(codes), values.dtype)
+        found = np.ones(len(codes), values.dtype)
         if len(sizes) <= _FEW_STRATA:
             for code, (start, size) in enumerate(zip(first, sizes, strict=True)):
-                found[codes == code] = values[start : start + size]
+                own = values[start : start + size]
+                if not (own == 1).all():  # A class that stays whole has only ones, so skip it.
+                    found[codes == code] = own
         else:
             found[np.argsort(codes, kind="stable")] = values[spans(first, sizes)]
         return found
@@ -157,10 +165,27 @@ def drawn_from_each(rng: np.random.Generator, lengths: Ints, size: int) -> Ints:
 def rows_where(frame: Frame, mask: Mask) -> Frame:
     """Filter a frame by a NumPy mask. A query must give its rows in a fixed order."""
     if isinstance(frame, pl.LazyFrame):
-        return masked(frame, mask)
+        return _filtered_query(frame, mask)
     if np.count_nonzero(mask) * 20 < len(mask):  # A filter would still walk every column whole.
         return frame[np.flatnonzero(mask)]
     return frame.filter(pl.Series(mask))
+
+
+def _filtered_query(query: pl.LazyFrame, mask: Mask) -> pl.LazyFrame:
+    """Filter a query. A filter of our own filter becomes one, or a chain would take quadratic time.
+
+    That is not done once most rows are gone, as later filters are then cheap and their masks small.
+    """
+    unfiltered, earlier = getattr(query, _FILTER, (None, None))
+    if unfiltered is not None and len(earlier) <= 2 * len(mask):
+        if np.count_nonzero(earlier) != len(mask):
+            raise changed()
+        both = np.zeros_like(earlier)
+        both[earlier] = mask
+        query, mask = unfiltered, both
+    result = masked(query, mask)
+    vars(result)[_FILTER] = query, mask
+    return result
 
 
 def repeated_positions(times: Ints, batch_rows: int) -> Iterator[Ints]:
@@ -171,6 +196,15 @@ def repeated_positions(times: Ints, batch_rows: int) -> Iterator[Ints]:
         positions = np.arange(low, min(high + 1, len(times)))
         reached = np.minimum(ends[positions], start + batch_rows)
         yield positions.repeat(np.diff(reached, prepend=start))
+
+
+def _flag_counts(key: pl.Series) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+    """Return the sorted keys of a Boolean column and their counts, which need no hashing."""
+    trues, nulls = int(key.sum()), key.null_count()
+    counts = {False: key.len() - trues - nulls, True: trues, None: nulls}
+    present = [value for value in counts if counts[value]]
+    keys = pl.Series(key.name, present, pl.Boolean).to_frame()
+    return keys, np.array([counts[value] for value in present], np.int64)
 
 
 def _value_counts(key: pl.Series) -> pl.DataFrame:
