@@ -33,10 +33,13 @@ from imbalance_plugin.lazy.streams import (
     is_stream,
     python_source,
     streamed,
+    with_batches,
 )
 
 if TYPE_CHECKING:
     from imbalance_plugin.arrays import Mask
+
+_Change = Callable[[pl.DataFrame, slice], pl.DataFrame]
 
 _UNGUARDED = "_imbalance_unguarded"
 _STEP = "_imbalance_step"
@@ -106,9 +109,7 @@ def unguarded(frame: AnyFrame) -> AnyFrame:
     return getattr(frame, _UNGUARDED, frame)
 
 
-def by_position(
-    frame: Frame, change: Callable[[pl.DataFrame, slice], pl.DataFrame], added: Mapping[str, Any]
-) -> Frame:
+def by_position(frame: Frame, change: _Change, added: Mapping[str, Any]) -> Frame:
     """Filter rows or add columns, by calling ``change(batch, slice of its row positions)``.
 
     ``added`` has the dtypes of new columns. A lazy input must give its rows in a fixed order.
@@ -134,9 +135,7 @@ def by_position(
             if start is None:
                 return
             rows = frame.slice(start, last + 1 - start)
-        for batch in batches(rows, [n for n in columns if n in schema] or schema.names()[:1]):
-            changed = change(batch, slice(start, start := start + batch.height))
-            yield detached(changed) if changed.height < _FEW_KEPT * batch.height else changed
+        yield from _changed_batches(rows, change, columns, start)
 
     if not polars_api.CAN_STREAM:
         return streamed(result, produce)
@@ -148,6 +147,15 @@ def by_position(
     )
 
 
+def _changed_batches(
+    frame: pl.LazyFrame, change: _Change, columns: list[str], start: int = 0
+) -> Iterator[pl.DataFrame]:
+    schema = frame.collect_schema()
+    for batch in batches(frame, [name for name in columns if name in schema] or schema.names()[:1]):
+        changed = change(batch, slice(start, start := start + batch.height))
+        yield detached(changed) if changed.height < _FEW_KEPT * batch.height else changed
+
+
 def masked(frame: pl.LazyFrame, mask: Mask) -> pl.LazyFrame:
     """Keep the rows at which a mask is true. The query must give its rows in a fixed order.
 
@@ -156,12 +164,18 @@ def masked(frame: pl.LazyFrame, mask: Mask) -> pl.LazyFrame:
     without further buffers, and to detach nested values.
     """
     run, kept = _run.get()() or _Run(), pl.Series(mask)
+
+    def keep(rows: pl.DataFrame, at: slice) -> pl.DataFrame:
+        return rows.filter(kept[at])
+
     keeps_few = kept.sum() < _FEW_KEPT * len(kept)
     texts, others = text_copies(frame.collect_schema()) if keeps_few else ([], [])
     if run.is_filtered or run.has_positions or is_stream(frame) or others:
-        return by_position(frame, lambda rows, at: rows.filter(kept[at]), {})
+        return by_position(frame, keep, {})
     run.has_positions = True
-    return frame.filter(kept).with_columns(texts)
+    # A pass in Python is slower than the scan, and would let the buffers of Polars' filter fill up.
+    in_python = functools.partial(_changed_batches, frame, keep)
+    return with_batches(frame.filter(kept).with_columns(texts), in_python)
 
 
 def after_the_rows(check: Callable[[], None]) -> None:

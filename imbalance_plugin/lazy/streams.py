@@ -23,15 +23,16 @@ OUR_NAME = "imbalance"
 """The name of our streams, and the prefix of our steps, in the output of ``explain``."""
 
 _STREAM = "_imbalance_stream"
+_BATCHES = "_imbalance_batches"
 _FALLBACK_BATCH_ROWS = 2**17  # About the size of a batch of Polars' streaming engine.
 _SECONDS_TO_END_READS = 10  # A stuck read delays the exit of the process by no more than this.
+
+Producer = Callable[[list[str]], Iterator[pl.DataFrame]]
 
 _readers: dict[threading.Thread, Callable[[], None]] = {}  # Each with the way to abandon it.
 
 
-def streamed(
-    schema: pl.Schema, produce: Callable[[list[str]], Iterator[pl.DataFrame]]
-) -> pl.LazyFrame:
+def streamed(schema: pl.Schema, produce: Producer) -> pl.LazyFrame:
     """Return a LazyFrame of the batches that ``produce`` yields, called anew on each read.
 
     ``produce`` is told which columns are wanted, never none. It may yield more of them.
@@ -91,11 +92,17 @@ def python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]]
 
     frame = polars_api.register_io_source(source, schema=schema, explain_name=OUR_NAME)
     vars(frame)[_STREAM] = read
+    return with_batches(frame, lambda columns: read(columns, None, None))
+
+
+def with_batches(frame: pl.LazyFrame, produce: Producer) -> pl.LazyFrame:
+    """Let `batches` take the rows of this very frame from ``produce``, and not from a query."""
+    vars(frame)[_BATCHES] = produce
     return frame
 
 
 def is_stream(frame: pl.LazyFrame) -> bool:
-    """Return whether this very frame is one of our streams, which is read without a query."""
+    """Return whether this very frame is one of our streams."""
     return hasattr(frame, _STREAM)
 
 
@@ -109,9 +116,9 @@ def batches(
     if isinstance(frame, pl.DataFrame):
         yield frame if columns is None else frame[list(columns)]
         return
-    if read := getattr(frame, _STREAM, None):
+    if produce := getattr(frame, _BATCHES, None):
         names = list(frame.collect_schema() if columns is None else columns)
-        yield from joined(batch[names] for batch in read(names, None, None) if batch.height)
+        yield from joined(batch[names] for batch in produce(names) if batch.height)
         return
     query = frame if columns is None else frame.select(pl.selectors.by_name(columns))
     if not polars_api.CAN_STREAM:

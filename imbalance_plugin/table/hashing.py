@@ -65,7 +65,8 @@ def _words(values: pl.Series) -> Words:
             others = _text_words(values)
         words = np.where(fits, _words(small), others)
     elif dtype.is_integer() or dtype.is_temporal() or dtype == pl.Boolean:
-        whole = values.to_physical().cast(pl.Int64, wrap_numerical=True)
+        is_int64 = dtype == pl.Int64  # As most ids are. Converting takes longer than to hash.
+        whole = values if is_int64 else values.to_physical().cast(pl.Int64, wrap_numerical=True)
         words = (whole.fill_null(0) if whole.has_nulls() else whole).to_numpy().view(np.uint64)
         if isinstance(dtype, pl.Datetime | pl.Duration):
             words = words * nanoseconds_in_tick(dtype)
