@@ -77,11 +77,9 @@ def curve(rows: pl.DataFrame, predictions: Predictions, **running: pl.Expr) -> p
     """
     score, per_group = pl.col("score"), predictions.per_group
     running |= weight_sums(1, "tp", "fp")
-    ordered = rows[stable_order(-rows["score"].to_numpy())].lazy()
-    if predictions.groups:
-        ordered = ordered.sort(list(predictions.groups), descending=True, maintain_order=True)
     return (
-        ordered.with_columns(pl.col("weight") / weight_unit(rows))
+        sorted_rows(rows, predictions)
+        .lazy()
         .select(
             *predictions.groups,
             score,
@@ -91,6 +89,23 @@ def curve(rows: pl.DataFrame, predictions: Predictions, **running: pl.Expr) -> p
         .filter(per_group(score.ne_missing(score.shift(-1))))
         .with_columns(hits=step("tp", predictions), misses=step("fp", predictions))
     )
+
+
+def sorted_rows(rows: pl.DataFrame, predictions: Predictions) -> pl.DataFrame:
+    """Sort each group's rows from the highest score down. Give weights in `weight_unit`."""
+    falling = -rows["score"].to_numpy()
+    if predictions.weight is None and set(rows.columns) == {"score", "weight", "hit"}:
+        # Sorting the scores alone is five times as fast as finding the order of their rows.
+        hits, is_hit = np.sort(falling[rows["hit"].to_numpy()]), np.zeros(rows.height, bool)
+        falling.sort()
+        among_equal_hits = np.arange(len(hits)) - hits.searchsorted(hits)
+        is_hit[falling.searchsorted(hits) + among_equal_hits] = True
+        scores = np.negative(falling, out=falling)
+        return pl.DataFrame({"score": scores, "weight": rows["weight"], "hit": is_hit})
+    ordered = rows[stable_order(falling)].with_columns(pl.col("weight") / weight_unit(rows))
+    if predictions.groups:
+        return ordered.sort(list(predictions.groups), descending=True, maintain_order=True)
+    return ordered
 
 
 def weight_sums(power: int, of_hits: str, of_misses: str) -> dict[str, pl.Expr]:

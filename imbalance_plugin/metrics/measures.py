@@ -1,12 +1,11 @@
 """The metrics of predictions and of scores.
 
 Those of predictions are queries over the *cells* of the confusion matrix, which count each pair of
-a label and a prediction. Those of scores are queries over the table of `curve`.
+a label and a prediction. Those of scores are in `ranking`.
 """
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import polars as pl
@@ -16,13 +15,13 @@ from imbalance_plugin.columns.row_weights import WeightOption
 from imbalance_plugin.errors import ImbalanceError, counted, listed
 from imbalance_plugin.lazy import AnyFrame, Frame
 from imbalance_plugin.metrics.clusters import CLUSTER, ClusteredShare, totals_by
-from imbalance_plugin.metrics.curve import curve, has_weight, scored_rows
+from imbalance_plugin.metrics.curve import scored_rows
 from imbalance_plugin.metrics.one_vs_rest import against_the_rest, class_rows, combined
 from imbalance_plugin.metrics.predictions import Predictions, joined, ratio, weight_unit
+from imbalance_plugin.metrics.ranking import Ranking, probability_metrics, ranking_metrics
 from imbalance_plugin.metrics.score_intervals import (
     WITH_INTERVALS,
     row_influences,
-    sums_for_intervals,
     with_intervals,
 )
 from imbalance_plugin.options import one_of
@@ -64,7 +63,7 @@ def metrics(frame: Frame, target: str, *, intervals: bool, **columns: Any) -> Fr
     names = []
     for name in (
         *(() if predictions.prediction is None else _prediction_metrics()),
-        *(() if columns.get("score") is None else _score_metrics()),
+        *(() if columns.get("score") is None else ranking_metrics() | probability_metrics()),
     ):
         has_interval = intervals and name in ("balanced_accuracy", *WITH_INTERVALS)
         names += [name, f"{name}_low", f"{name}_high"] if has_interval else [name]
@@ -104,10 +103,8 @@ def _metrics(
     if predictions.prediction is not None:
         tables.append(_measure_predictions(frame, predictions, intervals))
     if predictions.score is not None:
-        rows = scored_rows(frame, predictions)
-        tables.append(
-            _measure_curve(_lines(rows, predictions, intervals), rows, predictions, intervals)
-        )
+        ranking = Ranking.of(scored_rows(frame, predictions), predictions, intervals=intervals)
+        tables.append(with_intervals(ranking, predictions) if intervals else ranking.measured())
     elif predictions.class_scores:
         tables.append(_measure_class_scores(frame, predictions, intervals))
     groups = list(predictions.groups)
@@ -136,27 +133,12 @@ def _measure_class_scores(
 ) -> pl.LazyFrame:
     all_rows, by_class, influences = class_rows(frame, predictions), [], []
     for rows in against_the_rest(all_rows):
-        lines = _lines(rows, predictions, intervals)
-        by_class.append(_measure_curve(lines, rows, predictions, intervals))
+        numbered = rows.with_row_index("position") if intervals else rows
+        ranking = Ranking.of(numbered, predictions, intervals=intervals)
+        by_class.append(with_intervals(ranking, predictions) if intervals else ranking.measured())
         if intervals:
-            influences.append(row_influences(lines, rows, _score_metrics(), predictions))
+            influences.append(row_influences(ranking))
     return combined(all_rows, by_class, influences, predictions)
-
-
-def _lines(rows: pl.DataFrame, predictions: Predictions, intervals: bool) -> pl.LazyFrame:
-    """Return the lines of the curve that have weight."""
-    sums = sums_for_intervals(predictions) if intervals else {}
-    lines = curve(rows, predictions, **sums).filter(has_weight())
-    # A filter leaves a chunk for each thread, and the chunks would change the last digit of a sum.
-    return lines.collect(engine="in-memory").rechunk().lazy()
-
-
-def _measure_curve(
-    lines: pl.LazyFrame, rows: pl.DataFrame, predictions: Predictions, intervals: bool
-) -> pl.LazyFrame:
-    if intervals:
-        return with_intervals(lines, rows, _score_metrics(), predictions)
-    return aggregated(lines, predictions.groups, _score_metrics())
 
 
 def _classes(counts: pl.LazyFrame, predictions: Predictions) -> pl.LazyFrame:
@@ -297,22 +279,6 @@ def _prediction_metrics() -> dict[str, pl.Expr]:
         "mcc": pl.when(spread > 0).then(covariance / spread.sqrt()).otherwise(0.0),
     }
     return {name: pl.when(total > 0).then(figure) for name, figure in figures.items()}
-
-
-def _score_metrics() -> dict[str, pl.Expr]:
-    score, hits, misses, tp, fp = map(pl.col, ("score", "hits", "misses", "tp", "fp"))
-    total = hits.sum() + misses.sum()
-    is_probability = (score.min() >= 0) & (score.max() <= 1)
-    squared_error = hits * (1 - score).pow(2) + misses * score.pow(2)
-    least = sys.float_info.epsilon
-    log_loss = -hits * score.clip(least).log() - misses * (1 - score).clip(least).log()
-    return {
-        "average_precision": ratio((hits * tp / (tp + fp)).sum(), hits.sum()),
-        # The share of pairs in which the positive row scores higher. A tie counts as half.
-        "roc_auc": ratio((misses * (tp - hits / 2)).sum(), hits.sum() * misses.sum()),
-        "brier": pl.when(is_probability).then(squared_error.sum() / total),
-        "log_loss": pl.when(is_probability).then(log_loss.sum() / total),
-    }
 
 
 def cells(frame: AnyFrame, predictions: Predictions) -> pl.LazyFrame:

@@ -1,4 +1,4 @@
-"""The 95% intervals of average precision, ROC AUC and the Brier score, from the curve alone.
+"""The 95% intervals of average precision, ROC AUC and the Brier score from formulas.
 
 Each row has an *influence*: how far the figure moves when that row is added. The squares of the
 influences add up to the figure's variance, which for ROC AUC is DeLong's (1988). With few
@@ -10,21 +10,30 @@ counted among them. Where it would shrink, it is left as it is.
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from imbalance_plugin.metrics.clusters import CLUSTER, totals_by
-from imbalance_plugin.metrics.curve import step, weight_moments, weight_sums
-from imbalance_plugin.metrics.predictions import Predictions, joined, ratio, weight_unit
+from imbalance_plugin.metrics.predictions import Predictions, joined, ratio
+from imbalance_plugin.metrics.ranking import (
+    POWERS,
+    Ranking,
+    over,
+    probability_metrics,
+    ranking_metrics,
+)
 from imbalance_plugin.stats.design_effect import cluster_effect, effective_size
 from imbalance_plugin.stats.share_intervals import Z
 from imbalance_plugin.table.names import aggregated
 
 WITH_INTERVALS = ("average_precision", "roc_auc", "brier")
 
-_POWERS = {"squares": 2, "cubes": 3}
+# The weight that a missed cluster is set against: that of the positives, or of all rows.
+_AVERAGED_OVER = {"average_precision": "hits", "roc_auc": "hits", "brier": "weight"}
 # The row that the sample may have missed is taken to do this share of the most harm that one row
 # could do. benchmarks/intervals.py measures the coverage that results.
 _HARM = 0.5
@@ -42,112 +51,120 @@ class _Influence:
     most_drop: pl.Expr
     most_rise: pl.Expr
     """For the whole curve: how far one more row could move the figure."""
-    averaged_over: str = "hits"
-    """The weight that a missed cluster is set against: that of positives or of all rows."""
-    optimism: float = 0.0
-    """The share of a missed cluster's harm by which the figure tends to be too high."""
 
 
-def sums_for_intervals(predictions: Predictions) -> dict[str, pl.Expr]:
-    """Return the cumulative sums that `curve` must compute for `with_intervals`."""
-    if predictions.weight is None:
-        return dict.fromkeys(["heaviest_hit", "heaviest_miss"], pl.col("weight").max())
-    return weight_moments() | weight_sums(3, "tp_cubes", "fp_cubes")
+def with_intervals(ranking: Ranking, predictions: Predictions) -> pl.LazyFrame:
+    """Return the figures of each group, and their ``_low`` and ``_high``."""
+    ranking, groups = _with_influences(ranking), list(ranking.groups)
+    if predictions.cluster is not None:  # They are read twice.
+        ranking = ranking.collected()
+    of_lines = aggregated(ranking.lines, groups, _line_sums())
+    table = joined(of_lines, aggregated(ranking.rows, groups, _row_sums()), groups)
+    table = table.with_columns(**_most_moves_of_brier()).with_columns(**_ends())
+    if predictions.cluster is None:
+        return table
+    likeness = predictions.likeness
+    effects = {f"{name}_effect": _effect(name, likeness) for name in WITH_INTERVALS}
+    table = joined(table, _cluster_sums(ranking), groups).with_columns(**effects)
+    return table.with_columns(
+        end for name in WITH_INTERVALS for end in _clustered_ends(name, likeness)
+    )
 
 
-def with_intervals(
-    curve: pl.LazyFrame, rows: pl.DataFrame, figures: dict[str, pl.Expr], predictions: Predictions
-) -> pl.LazyFrame:
-    """Reduce the rows' curve to the figures of each group, and their ``_low`` and ``_high``."""
-    curve, influences = _with_influences(curve, figures, predictions)
+def row_influences(ranking: Ranking) -> pl.LazyFrame:
+    """Return each row's influence on each figure, in the order of their column ``position``."""
+    rows = _of_each_row(_with_influences(ranking)).sort("position")
+    return rows.with_columns(pl.col(*WITH_INTERVALS).fill_nan(0).fill_null(0))
+
+
+def _with_influences(ranking: Ranking) -> Ranking:
+    """Add the influences: on the Brier score to each row, and on the others to each line."""
+    groups = ranking.groups
+    figures = ranking_metrics() | {"positives": pl.last("tp"), "negatives": pl.last("fp")}
+    influences = {}
+    for name, each in _influences().items():
+        influences |= {f"{name}_hit": each.of_hit, f"{name}_miss": each.of_miss}
+    lines = ranking.lines.with_columns(**over(figures, groups))
+    # A row contributes its own squared error.
+    weight, brier = pl.col("weight"), probability_metrics()["brier"]
+    rows = ranking.rows.with_columns(**over({"brier": brier, "total": weight.sum()}, groups))
+    influence = weight * (pl.col("error") - pl.col("brier")) / pl.col("total")
+    return Ranking(
+        rows.with_columns(influence=influence),
+        lines.with_columns(**over(influences, groups)),
+        groups,
+    )
+
+
+@functools.cache
+def _influences() -> dict[str, _Influence]:
+    return {"average_precision": _influence_on_precision(), "roc_auc": _influence_on_auc()}
+
+
+@functools.cache
+def _line_sums() -> dict[str, pl.Expr]:
+    """Return the aggregations of the lines that the ends are computed from."""
     # Each positive row counts itself among those that are flagged, which raises its precision. In
     # its place we count a row that is right as often as the average precision says.
     hits, squares, tp, fp = map(pl.col, ("hits", "hits_squares", "tp", "fp"))
     own_miss = ratio(squares, hits) * (1 - pl.col("average_precision"))
     bias = ratio((squares * (fp + own_miss) / (tp + fp).pow(2)).sum(), hits.sum())
-    parts, ends = {**figures, "average_precision_bias": bias}, dict[str, pl.Expr]()
-    for name, influence in influences.items():
-        parts |= {
-            name: pl.col(name).first(),
-            **{f"{name}_{sums}": _total(name, sums) for sums in _POWERS},
-            f"{name}_drop": influence.most_drop,
-            f"{name}_rise": influence.most_rise,
-        }
-        ends |= _ends(name)
-    if predictions.cluster is None:
-        return aggregated(curve, predictions.groups, parts).with_columns(**ends)
-    curve, groups = curve.collect(engine="in-memory").lazy(), list(predictions.groups)
-    table = joined(aggregated(curve, groups, parts), _cluster_sums(curve, rows, groups), groups)
-    effects = {
-        f"{name}_effect": _effect(name, each.averaged_over, predictions.likeness)
-        for name, each in influences.items()
+    parts = {name: pl.first(name) for name in ("heaviest_hit", "heaviest_miss", *_influences())}
+    parts["average_precision_bias"] = bias
+    for name, influence in _influences().items():
+        parts |= {f"{name}_drop": influence.most_drop, f"{name}_rise": influence.most_rise}
+        for sums, power in POWERS.items():
+            of_hit, of_miss = (pl.col(f"{name}_{kind}").pow(power) for kind in ("hit", "miss"))
+            total = pl.col(f"hits_{sums}") * of_hit + pl.col(f"misses_{sums}") * of_miss
+            parts[f"{name}_{sums}"] = total.sum()
+    return parts
+
+
+@functools.cache
+def _row_sums() -> dict[str, pl.Expr]:
+    """Return the aggregations of the rows that the ends are computed from."""
+    return {
+        **probability_metrics(),
+        **{name: pl.first(name) for name in ("brier", "total")},
+        **{f"brier_{sums}": pl.col("influence").pow(power).sum() for sums, power in POWERS.items()},
+        "highest": pl.first("score"),
+        "lowest": pl.last("score"),
     }
-    table = table.with_columns(**ends, **effects)
-    return table.with_columns(
-        end
-        for name, each in influences.items()
-        for end in _clustered_ends(name, each, predictions.likeness)
-    )
 
 
-def row_influences(
-    curve: pl.LazyFrame, rows: pl.DataFrame, figures: dict[str, pl.Expr], predictions: Predictions
-) -> pl.LazyFrame:
-    """Return each row's influence on each figure, in the order of the rows. It may be 0."""
-    lines = _on_curve(_with_influences(curve, figures, predictions)[0], rows, [*predictions.groups])
-    return lines.with_columns(pl.col(*WITH_INTERVALS).fill_nan(0).fill_null(0))
+@functools.cache
+def _most_moves_of_brier() -> dict[str, pl.Expr]:
+    """Return how far one more row could move the Brier score. It would have an extreme score."""
+    brier, total = pl.col("brier"), pl.col("total")
+    moves = [
+        ((label - pl.col(score)).pow(2) - brier) * weight / (total + weight)
+        for label, weight in ((1, pl.col("heaviest_hit")), (0, pl.col("heaviest_miss")))
+        for score in ("highest", "lowest")
+    ]
+    return {"brier_drop": -pl.min_horizontal(moves), "brier_rise": pl.max_horizontal(moves)}
 
 
-def _with_influences(
-    curve: pl.LazyFrame, figures: dict[str, pl.Expr], predictions: Predictions
-) -> tuple[pl.LazyFrame, dict[str, _Influence]]:
-    """Add the influence of a positive and of a negative row to each line of the curve."""
-    per_group, unweighted = predictions.per_group, predictions.weight is None
-    curve = curve.with_columns(
-        **{name: per_group(figures[name]) for name in WITH_INTERVALS},
-        **{
-            f"{steps}_{sums}": steps if unweighted else step(f"{total}_{sums}", predictions)
-            for steps, total in (("hits", "tp"), ("misses", "fp"))
-            for sums in _POWERS
-        },
-        positives=per_group(pl.col("tp").last()),
-        negatives=per_group(pl.col("fp").last()),
-    )
-    influences = {
-        "average_precision": _influence_on_precision(),
-        "roc_auc": _influence_on_auc(),
-        "brier": _influence_on_brier(),
+def _of_each_row(ranking: Ranking) -> pl.LazyFrame:
+    """Give each row its influence on each figure, in a column with that figure's name."""
+    names = [f"{name}_{kind}" for name in _influences() for kind in ("hit", "miss")]
+    lines = ranking.lines.select("rows", *names).collect(engine="in-memory")
+    own_line = np.arange(lines.height).repeat(lines["rows"].to_numpy())
+    rows = ranking.rows.collect(engine="in-memory").hstack(lines[names][own_line])
+    weight, is_hit = pl.col("weight"), pl.when("hit")
+    of_lines = {
+        name: weight * is_hit.then(f"{name}_hit").otherwise(f"{name}_miss")
+        for name in _influences()
     }
-    lines = {}
-    for name, influence in influences.items():
-        lines[f"{name}_hit"] = per_group(influence.of_hit)
-        lines[f"{name}_miss"] = per_group(influence.of_miss)
-    return curve.with_columns(**lines), influences
+    kept = [name for name in (*ranking.groups, CLUSTER, "position") if name in rows.columns]
+    return rows.lazy().select(*kept, weight, "hit", brier="influence", **of_lines)
 
 
-def _on_curve(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
-    """Give each row its weights and its influences, from its line of the curve."""
-    weight, hit = pl.col("weight") / weight_unit(rows), pl.col("hit")
-    lines = rows.lazy().join(
-        curve, on=[*groups, "score"], how="left", nulls_equal=True, maintain_order="left"
-    )
-    return lines.select(
-        *groups,
-        *([CLUSTER] if CLUSTER in rows.columns else []),
-        weight=weight,
-        weight_squares=weight.pow(2),
-        hits=weight * hit,
-        hits_squares=weight.pow(2) * hit,
-        **{
-            name: weight * pl.when(hit).then(f"{name}_hit").otherwise(f"{name}_miss")
-            for name in WITH_INTERVALS
-        },
-    )
-
-
-def _cluster_sums(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) -> pl.LazyFrame:
+def _cluster_sums(ranking: Ranking) -> pl.LazyFrame:
     """Add up the influences within each cluster, and sum their powers over the clusters."""
-    lines = _on_curve(curve, rows, groups)
+    weight, hit, groups = pl.col("weight"), pl.col("hit"), list(ranking.groups)
+    rows = _of_each_row(ranking).with_columns(
+        weight_squares=weight.pow(2), hits=weight * hit, hits_squares=weight.pow(2) * hit
+    )
     totals = {name: pl.sum(name) for name in ("weight", "weight_squares", "hits", "hits_squares")}
     sums = totals | {name: pl.sum(name) for name in WITH_INTERVALS}
     powers = {
@@ -156,10 +173,11 @@ def _cluster_sums(curve: pl.LazyFrame, rows: pl.DataFrame, groups: list[str]) ->
         for power in (2, 3, 4)
     }
     totals |= {f"{name}_clustered": pl.col(name).pow(2).sum() for name in ("weight", "hits")}
-    return aggregated(totals_by(lines, [*groups, CLUSTER], **sums), groups, powers | totals)
+    return aggregated(totals_by(rows, [*groups, CLUSTER], **sums), groups, powers | totals)
 
 
-def _effect(name: str, averaged_over: str, likeness: float) -> pl.Expr:
+def _effect(name: str, likeness: float) -> pl.Expr:
+    averaged_over = _AVERAGED_OVER[name]
     squares, hits = pl.col(f"{name}_clustered2"), pl.col("hits_clustered")
     return cluster_effect(
         squares,
@@ -171,7 +189,7 @@ def _effect(name: str, averaged_over: str, likeness: float) -> pl.Expr:
     )
 
 
-def _clustered_ends(name: str, influence: _Influence, likeness: float) -> list[pl.Expr]:
+def _clustered_ends(name: str, likeness: float) -> list[pl.Expr]:
     """Widen the interval for independent rows, to allow for clusters.
 
     What the sample may have missed is then a whole cluster of positives, and not a single row.
@@ -183,9 +201,10 @@ def _clustered_ends(name: str, influence: _Influence, likeness: float) -> list[p
     # The effect already allows for some of the skew.
     cubes = (pl.col(f"{name}_clustered3") * variance / pl.col(f"{name}_clustered2") / 2).fill_nan(0)
     missed = likeness * pl.col("hits_clustered") / pl.col("hits")
-    leverage = (missed / (pl.col(influence.averaged_over) + missed)).fill_nan(0)
+    leverage = (missed / (pl.col(_AVERAGED_OVER[name]) + missed)).fill_nan(0)
     low = figure - _half_width(variance, -cubes, leverage * figure)
-    low -= influence.optimism * pl.col(f"{name}_drop") * (effect - 1)
+    if name == "average_precision":
+        low -= _PRECISION_OPTIMISM * pl.col(f"{name}_drop") * (effect - 1)
     high = figure + _half_width(variance, cubes, leverage * (1 - figure))
     return [
         pl.min_horizontal(f"{name}_low", low).clip(0, 1),
@@ -193,17 +212,16 @@ def _clustered_ends(name: str, influence: _Influence, likeness: float) -> list[p
     ]
 
 
-def _total(name: str, sums: str) -> pl.Expr:
-    hits, misses = (pl.col(f"{name}_{kind}").pow(_POWERS[sums]) for kind in ("hit", "miss"))
-    return (pl.col(f"hits_{sums}") * hits + pl.col(f"misses_{sums}") * misses).sum()
-
-
-def _ends(name: str) -> dict[str, pl.Expr]:
-    figure, variance, cubes = pl.col(name), pl.col(f"{name}_squares"), pl.col(f"{name}_cubes")
-    return {
-        f"{name}_low": (figure - _half_width(variance, -cubes, pl.col(f"{name}_drop"))).clip(0, 1),
-        f"{name}_high": (figure + _half_width(variance, cubes, pl.col(f"{name}_rise"))).clip(0, 1),
-    }
+@functools.cache
+def _ends() -> dict[str, pl.Expr]:
+    """Return the ends of the intervals for independent rows."""
+    ends = {}
+    for name in WITH_INTERVALS:
+        figure, variance, cubes = pl.col(name), pl.col(f"{name}_squares"), pl.col(f"{name}_cubes")
+        low = figure - _half_width(variance, -cubes, pl.col(f"{name}_drop"))
+        high = figure + _half_width(variance, cubes, pl.col(f"{name}_rise"))
+        ends |= {f"{name}_low": low.clip(0, 1), f"{name}_high": high.clip(0, 1)}
+    return ends
 
 
 def _half_width(variance: pl.Expr, cubes: pl.Expr, most: pl.Expr) -> pl.Expr:
@@ -234,7 +252,6 @@ def _influence_on_precision() -> _Influence:
         of_miss=-lost / positives,
         most_drop=figure.first() - pl.min_horizontal(with_last_hit, with_first_miss),
         most_rise=with_first_hit - figure.first(),
-        optimism=_PRECISION_OPTIMISM,
     )
 
 
@@ -249,20 +266,4 @@ def _influence_on_auc() -> _Influence:
         of_miss=((tp - hits / 2) / positives - figure) / negatives,
         most_drop=(leverage * figure).first(),
         most_rise=(leverage * (1 - figure)).first(),
-    )
-
-
-def _influence_on_brier() -> _Influence:
-    """A row contributes its own squared error."""
-    score, figure = pl.col("score"), pl.col("brier")
-    total = pl.col("positives") + pl.col("negatives")
-    hit, miss = pl.col("heaviest_hit"), pl.col("heaviest_miss")
-    of_hit, of_miss = (1 - score).pow(2) - figure, score.pow(2) - figure
-    moves = of_hit * hit / (total + hit), of_miss * miss / (total + miss)
-    return _Influence(
-        of_hit=of_hit / total,
-        of_miss=of_miss / total,
-        most_drop=-pl.min_horizontal(moves).min(),
-        most_rise=pl.max_horizontal(moves).max(),
-        averaged_over="weight",
     )
