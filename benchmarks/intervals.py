@@ -261,7 +261,7 @@ GROUPS = {
     "days": Groups((20, 60), 0.3, risk=True),
 }
 GROUP_RATE = 0.15
-WEAK_GROUPS = [(30, 300, 1.5), (30, 300, 2), (30, 300, 4), (100, 1000, 2)]
+WEAK_GROUPS = [(30, 300, 1.5), (30, 300, 2), (30, 300, 4), (50, 1000, 2)]
 
 
 def bootstrap(rng, rows, draws=200):
@@ -346,7 +346,7 @@ def scored(rng, model, rate, unit, *, shared_label=False, shared_noise=0.0):
     return pl.DataFrame({"y": y, "x": x, "s": model.score(x, rate), "p": x > norm.isf(rate)})
 
 
-def inferred(runs=RUNS // 2, rate=0.3):
+def inferred(runs=400, rate=0.3):
     """Give the coverage with no ``group=``, and how often and how far it widens the intervals."""
     model = Model(1.5)
 

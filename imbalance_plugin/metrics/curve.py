@@ -22,6 +22,7 @@ from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.predictions import Predictions, weight_unit
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.ordering import stable_order
+from imbalance_plugin.table.strata import Strata
 
 _RANKED_ROWS = 5000  # This many of each class give the ROC AUC to about 0.01.
 _CLEARLY_FALLING = 0.4  # A ROC AUC. Reversed, the score would be a usable one, at 0.6.
@@ -35,7 +36,8 @@ def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) ->
     score = number_column(predictions.schema, "score", name)
     rows = predictions.rows(frame, score=score, **others).collect().rechunk()
     rows = predictions.complete(rows, "score", name, pl.repeat(1, pl.len()))
-    classes, counts = rows["actual"].value_counts().sort("actual")
+    strata = Strata.of(rows, ["actual"])
+    classes, counts = strata.keys.to_series(), pl.Series(strata.counts)
     if predictions.prediction is None:  # Or else the cells have checked the labels.
         labels.check_classes(predictions.target, classes, counts, predictions.caller, "score")
     found, positive = classes.to_list(), predictions.positive
@@ -45,18 +47,18 @@ def scored_rows(frame: AnyFrame, predictions: Predictions, **others: pl.Expr) ->
         positive = predictions.recorded_positive
     elif positive is None and is_flag:
         positive = True if classes.dtype == pl.Boolean else 1
-        if len(found) == 2 and _is_score_of_rare_zeros(rows):
+        if len(found) == 2 and _is_score_of_rare_zeros(rows, predictions):
             positive = found[0]
     elif positive is None and len(found) == 2:
         is_second = (rows["actual"] == classes.tail(1)).to_numpy()
-        positive = found[rarer_class(is_second.astype(np.int64), rows["weight"].to_numpy())]
+        positive = found[rarer_class(is_second, _weights(rows, predictions))]
     rows = rows.with_columns(hit=_is_positive(rows["actual"], classes, positive, predictions))
     if predictions.positive is None:
         _refuse_falling(rows, predictions, positive, is_expected=is_flag or is_recorded)
     return rows.drop("actual")
 
 
-def rarer_class(codes: Ints, weights: Floats | None) -> int:
+def rarer_class(codes: Ints | Mask, weights: Floats | None) -> int:
     """Return which of the classes 0 and 1 is positive by default: the rarer one by weight.
 
     Weights that about balance the classes do not count. Of equal classes, it is the second.
@@ -130,6 +132,10 @@ def has_weight() -> pl.Expr:
     return pl.col("hits") + pl.col("misses") > 0
 
 
+def _weights(rows: pl.DataFrame, predictions: Predictions) -> Floats | None:
+    return None if predictions.weight is None else rows["weight"].to_numpy()
+
+
 def _is_positive(
     actual: pl.Series, classes: pl.Series, positive: Any, predictions: Predictions
 ) -> pl.Series:
@@ -168,13 +174,13 @@ def _refuse_falling(
         )
 
 
-def _is_score_of_rare_zeros(rows: pl.DataFrame) -> bool:
+def _is_score_of_rare_zeros(rows: pl.DataFrame, predictions: Predictions) -> bool:
     """Return whether 1 is the commoner label, and the scores clearly rise with the other one.
 
     `compare` takes the rarer class to be positive, so its models give such scores.
     """
     is_one = (rows["actual"].cast(pl.Int8) == 1).to_numpy()
-    if rarer_class(is_one.astype(np.int64), rows["weight"].to_numpy()) == 1:
+    if rarer_class(is_one, _weights(rows, predictions)) == 1:
         return False
     return _direction(rows["score"].to_numpy(), is_one)[1]
 

@@ -37,6 +37,7 @@ from imbalance_plugin.table.table import FrameTable
 IS_HIGH, IS_WRONG, PER_LABEL = 1, 2, 4
 """An outcome is `PER_LABEL` times the number of the label, plus the flags that hold for the row."""
 
+
 _LEAST_EFFECT = 1.1  # An interval that ignores this design effect still covers 94%.
 # A false alarm only widens an interval, while a miss makes it wrong. At half this level, 30 days
 # with a design effect near 2 are missed so often that a precision covers only 90%. The tests are

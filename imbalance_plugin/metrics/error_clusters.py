@@ -30,7 +30,7 @@ from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.groups import RelatedGroups
 from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.related.search import find_groups
-from imbalance_plugin.table.names import known_values, unused_name
+from imbalance_plugin.table.names import collected, column, known_values, unused_name
 from imbalance_plugin.table.table import FrameTable
 
 _SCORE_BANDS = 10  # Deciles, as in the goodness-of-fit test of Hosmer and Lemeshow.
@@ -39,12 +39,12 @@ _RIGHT_MORE_OFTEN, _FEWEST_RIGHT = 2, 10
 
 
 def find_error_clusters(
-    frame: AnyFrame,
+    table: FrameTable,
     target: str,
     *,
     predicted: pl.Expr,
     is_wrong: pl.Expr,
-    scores: pl.Expr,
+    scores: pl.Expr | None,
     but: Collection[str],
     no_groups: Collection[str],
 ) -> RelatedGroups | None:
@@ -52,17 +52,17 @@ def find_error_clusters(
 
     ``but`` has the model's outputs. Neither those nor the columns in ``no_groups`` can be a group.
     """
-    table = FrameTable(frame)
-    duplicates = find_duplicates(table, RowLabels.of(table, target))
-    if duplicates is not None and _are_tied_scores(frame, target, duplicates, but):
+    labels = RowLabels.of(table, target)
+    duplicates = find_duplicates(table, labels)
+    if duplicates is not None and _are_tied_scores(table.frame, target, duplicates, but):
         duplicates = None
     candidates = [name for name in table.schema if name not in (target, *but, *no_groups)]
-    guesses = _other_predictions(frame, target, candidates)
+    guesses = _other_predictions(table, labels, candidates)
     candidates = [name for name in candidates if name not in guesses]
     grouping = None
     if candidates:
         outcome = unused_name("outcome", table.schema)
-        rows = _with_outcome(table, target, is_wrong, scores, outcome)
+        rows = _with_outcome(table, labels, is_wrong, scores, outcome)
         outcomes = RowLabels.of(rows, outcome)
         counted_once = duplicates.keys(table.schema) if duplicates else None
         criterion = DesignEffectCriterion(rows, outcomes, counted_once)
@@ -86,12 +86,12 @@ def likeness_of(found: RelatedGroups) -> float:
     return min(1.0, found.grouping.correlation / STRONG_CORRELATION)
 
 
-def _other_predictions(frame: AnyFrame, target: str, names: Sequence[str]) -> list[str]:
+def _other_predictions(table: FrameTable, labels: RowLabels, names: Sequence[str]) -> list[str]:
     """Return the columns that often equal the label, as predictions that the call did not name do.
 
     Rows with the same prediction agree in their label without being one entity.
     """
-    schema = frame.collect_schema()
+    schema, (target,) = table.schema, labels.columns
     is_text = schema[target] in TEXT
     if not (is_text or schema[target].is_integer()):
         return []
@@ -99,24 +99,35 @@ def _other_predictions(frame: AnyFrame, target: str, names: Sequence[str]) -> li
     if not alike:
         return []
     dtype = pl.String() if is_text else pl.Int128()
-    label = known_values(schema, target).cast(dtype)
+    known = labels.strata.keys.to_series().cast(dtype)
+    shares = dict(zip(known, labels.strata.counts / labels.rows, strict=True))
 
-    def is_prediction(name: str) -> pl.Expr:
-        values = known_values(schema, name).cast(dtype, strict=False)
-        by_chance = (values == label.shuffle(seed=0)).sum()
-        is_often_right = (values == label).sum() > _RIGHT_MORE_OFTEN * by_chance + _FEWEST_RIGHT
-        # Patient 1 may well have the label 1 in all rows, but most other ids are no label at all.
-        return is_often_right & (values.is_in(label.unique().implode()).mean() > 0.5)
+    def is_mostly_labels(name: str) -> pl.Expr:
+        """Patient 1 may well have the label 1 in all rows, but most ids are no label at all."""
+        own = dtype if is_text else schema[name]
+        classes = known.cast(own, strict=False).drop_nulls().implode()
+        return column(name).cast(own).is_in(classes).mean() > 0.5
 
-    rows = frame.lazy().select(is_prediction(name).alias(str(at)) for at, name in enumerate(alike))
-    return list(itertools.compress(alike, rows.collect().row(0)))
+    def is_often_right(name: str) -> bool:
+        rows = table.frame.lazy().group_by(label=column(target), value=column(name)).len().collect()
+        cells = rows.cast({"label": dtype, "value": dtype}, strict=False).drop_nulls("value").rows()
+        right = sum(count for label, value, count in cells if label == value)
+        by_chance = sum(count * shares.get(value, 0) for _, value, count in cells)
+        return bool(right > _RIGHT_MORE_OFTEN * by_chance + _FEWEST_RIGHT)
+
+    marks = table.frame.select(
+        is_mostly_labels(name).alias(str(at)) for at, name in enumerate(alike)
+    )
+    return list(filter(is_often_right, itertools.compress(alike, collected(marks).row(0))))
 
 
-def _residuals(schema: pl.Schema, target: str, predicted: pl.Expr, scores: pl.Expr) -> pl.Expr:
+def _residuals(
+    schema: pl.Schema, target: str, predicted: pl.Expr, scores: pl.Expr | None
+) -> pl.Expr:
     """Return whether a row has the commonest label, less the share of rows with like outputs."""
     label = known_values(schema, target)
     is_commonest = (label == label.drop_nulls().mode().sort().first()).cast(pl.Float64)
-    band = scores.rank("min") * _SCORE_BANDS // pl.len()
+    band = pl.lit(0) if scores is None else scores.rank("min") * _SCORE_BANDS // pl.len()
     return is_commonest - is_commonest.mean().over(predicted.alias("label"), band.alias("band"))
 
 
@@ -146,17 +157,24 @@ def _are_tied_scores(
 
 
 def _with_outcome(
-    table: FrameTable, target: str, is_wrong: pl.Expr, scores: pl.Expr, name: str
+    table: FrameTable, labels: RowLabels, is_wrong: pl.Expr, scores: pl.Expr | None, name: str
 ) -> FrameTable:
     """Number the rows by label, by error, and by whether the score is above its class's median.
 
     The new column is null for a row that lacks its label or an output.
     """
-    label = known_values(table.schema, target)
-    rows = table.frame.lazy().select(label=label, score=scores).drop_nulls("label")
-    classes = rows.group_by("label").agg(pl.median("score")).sort("label").collect()
-    numbers = pl.int_range(classes.height, eager=True)
-    numbered = label.replace_strict(classes["label"], numbers, default=None).alias(name)
-    is_high = scores > pl.lit(classes["score"]).gather(pl.col(name))
-    outcome = PER_LABEL * pl.col(name) + IS_WRONG * is_wrong + IS_HIGH * is_high
-    return table.with_columns([numbered]).with_columns([outcome.alias(name)])
+    label = known_values(table.schema, labels.columns[0])
+    classes, number = labels.strata.keys.to_series().drop_nulls(), pl.col(name)
+    numbered: pl.Expr
+    if classes.dtype.is_integer() or classes.dtype == pl.Boolean:  # A search is five times as fast.
+        numbered = pl.when(label.is_not_null()).then(pl.lit(classes).search_sorted(label))
+    else:
+        numbered = label.replace_strict(classes, range(len(classes)), default=None)
+    table = table.with_columns([numbered.cast(pl.Int32).alias(name)])
+    outcome = PER_LABEL * number + IS_WRONG * is_wrong
+    if scores is not None:
+        rows = table.frame.lazy().select(label=number, score=scores)
+        medians = rows.group_by("label").agg(pl.median("score")).collect(engine="in-memory")
+        medians = medians.sort("label", nulls_last=True)
+        outcome += IS_HIGH * (scores > pl.lit(medians["score"]).gather(number))
+    return table.with_columns([outcome.alias(name)])

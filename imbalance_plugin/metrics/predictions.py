@@ -49,7 +49,7 @@ from imbalance_plugin.slices.missing_labels import (
 from imbalance_plugin.slices.samples import searched_columns
 from imbalance_plugin.slices.tables import SliceRequest
 from imbalance_plugin.stats.shares import BEYOND_CHANCE, Share, two_share_test
-from imbalance_plugin.table.names import Names, column, existing, known_values, quotient
+from imbalance_plugin.table.names import Names, collected, column, existing, known_values, quotient
 from imbalance_plugin.table.table import FrameTable
 
 # A judgement: a class whose outputs are null five points more often than the others' is refused.
@@ -181,12 +181,13 @@ class Predictions:
 
     def ready(self, frame: AnyFrame) -> Predictions:
         """Refuse resampled rows, and infer the clusters unless ``group`` settles them."""
-        refuse_to_score(self.caller, self._resampled(frame), self.called)
-        self._warn_of_selective_labels(frame)
+        table = FrameTable(frame)  # It counts the classes once for all the checks.
+        refuse_to_score(self.caller, self._resampled(table), self.called)
+        self._warn_of_selective_labels(table)
         if self.class_scores:
             matched = self.class_scores.matched(frame, self.target, self.caller)
-            return replace(self, class_scores=matched)._with_clusters(frame)
-        return self._with_recorded_positive(frame)._with_clusters(frame)
+            return replace(self, class_scores=matched)._with_clusters(table)
+        return self._with_recorded_positive(frame)._with_clusters(table)
 
     def _with_recorded_positive(self, frame: AnyFrame) -> Predictions:
         if self.positive is not None or (name := self._bookkeeping.positive) is None:
@@ -194,17 +195,18 @@ class Predictions:
         found = frame.lazy().select(pl.col(name).unique()).collect().to_series()
         return replace(self, recorded_positive=found.item()) if len(found) == 1 else self
 
-    def _with_clusters(self, frame: AnyFrame) -> Predictions:
+    def _with_clusters(self, table: FrameTable) -> Predictions:
         if self.group is not None:
             return self
         if name := self._bookkeeping.group:
             return replace(self, group=(name,), cluster=group_key(self.schema, (name,)))
-        return self._with_inferred_clusters(frame)
+        return self._with_inferred_clusters(table)
 
-    def _warn_of_selective_labels(self, frame: AnyFrame) -> None:
+    def _warn_of_selective_labels(self, table: FrameTable) -> None:
         """Warn if labels are missing far more often in some slice, such as that of low scores."""
         unlabelled = known_values(self.schema, self.target).null_count()
-        if frame.lazy().select(unlabelled).collect().item() < FEWEST_ROWS:
+        frame = table.frame
+        if collected(frame.select(unlabelled)).item() < FEWEST_ROWS:
             return
         # Each group of ``by`` has figures of its own, so it does no harm if one lacks labels.
         left_out = [
@@ -218,15 +220,15 @@ class Predictions:
         )
         columns = tuple(filter(can_be_named, searched_columns(choice, left_out)))
         request = SliceRequest(choice, columns, None, self.group, 1)
-        for found in unlabelled_slices(FrameTable(frame), request):
+        for found in unlabelled_slices(table, request):
             share = weighted_share(frame, self.target, self.weight, found) if self.weight else None
             if is_made_up_for(share, found):
                 continue
             message = f"{about_unlabelled(self.target, found)} {REMEDY}"
             self.caller.warn("selective_labels", message, SamplingBiasWarning)
 
-    def _with_inferred_clusters(self, frame: AnyFrame) -> Predictions:
-        predicted, is_wrong, scores = pl.lit(0), pl.lit(False), pl.lit(0.0)
+    def _with_inferred_clusters(self, table: FrameTable) -> Predictions:
+        predicted, is_wrong, scores = pl.lit(0), pl.lit(False), None
         if self.prediction is not None:
             actual, predicted = (
                 known_values(self.schema, name).cast(self.label_dtype)
@@ -239,7 +241,7 @@ class Predictions:
             scores = self.class_scores.of_own_class(self.schema, self.target)
         # Rows with equal outputs agree in their errors without being one entity.
         found = find_error_clusters(
-            frame,
+            table,
             self.target,
             predicted=predicted,
             is_wrong=is_wrong,
@@ -254,7 +256,7 @@ class Predictions:
             "duplicates": found.duplicates is not None,
         }
         log_step("intervals", {"target": self.target}, None, counted_as_one)
-        clusters = found.keys(FrameTable(frame))
+        clusters = found.keys(table)
         if self.groups:  # A group of ``by`` that is one day asks about the rows of that day.
             by = [known_values(self.schema, name) for name in self.groups.values()]
             clusters = pl.when(clusters.n_unique().over(by) > 1).then(clusters)
@@ -315,12 +317,12 @@ class Predictions:
             refuse_bad_weights(self.weight, count(~is_amount(pl.col("weight"))))
         return table
 
-    def _resampled(self, frame: AnyFrame) -> str | None:
+    def _resampled(self, table: FrameTable) -> str | None:
         """Describe the evidence that rows to be scored were resampled, if there is any.
 
         If ``by`` separates a training part from held-out ones, only the held-out rows matter.
         """
-        table, by = FrameTable(frame), list(self.groups.values())
+        frame, by = table.frame, list(self.groups.values())
         trains = []
         for name in find_split_markers(table, by) if by else ():
             values = frame.lazy().select(column(name).unique()).collect().to_series()

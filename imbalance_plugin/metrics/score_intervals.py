@@ -81,7 +81,7 @@ def _with_influences(ranking: Ranking) -> Ranking:
     """Add the influences: on the Brier score to each row, and on the others to each line."""
     groups = ranking.groups
     figures = ranking_metrics() | {"positives": pl.last("tp"), "negatives": pl.last("fp")}
-    influences = {}
+    influences = dict[str, pl.Expr]()
     for name, each in _influences().items():
         influences |= {f"{name}_hit": each.of_hit, f"{name}_miss": each.of_miss}
     lines = ranking.lines.with_columns(**over(figures, groups))
@@ -215,7 +215,7 @@ def _clustered_ends(name: str, likeness: float) -> list[pl.Expr]:
 @functools.cache
 def _ends() -> dict[str, pl.Expr]:
     """Return the ends of the intervals for independent rows."""
-    ends = {}
+    ends = dict[str, pl.Expr]()
     for name in WITH_INTERVALS:
         figure, variance, cubes = pl.col(name), pl.col(f"{name}_squares"), pl.col(f"{name}_cubes")
         low = figure - _half_width(variance, -cubes, pl.col(f"{name}_drop"))

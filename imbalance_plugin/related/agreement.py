@@ -69,10 +69,10 @@ def agreement(groups: Ints, classes: Ints, enough: float = math.inf) -> Agreemen
     # by the group's size minus 1. ``products`` is the sum over all pairs.
     rates, is_paired = rates[tested], sizes[groups] > 1
     cells, rows = _counted((groups * width + classes).compress(is_paired))
-    both = np.bincount(cells % width, rows * (rows - 1) / (sizes[cells // width] - 1), width)[
-        tested
-    ]
-    one = np.bincount(cells % width, rows, width)[tested]
+    cell_groups = cells // width
+    cell_classes = cells - cell_groups * width  # This is twice as fast as a remainder.
+    both = np.bincount(cell_classes, rows * (rows - 1) / (sizes[cell_groups] - 1), width)[tested]
+    one = np.bincount(cell_classes, rows, width)[tested]
     paired_rows, variances = paired_sizes.sum(), rates * (1 - rates)
     products = (both - 2 * rates * one + rates**2 * paired_rows) / 2
     correlations = products / (paired_rows / 2 * variances)
@@ -96,7 +96,8 @@ def _counted(numbers: Ints) -> tuple[Ints, Ints]:
     if numbers.max(initial=0) > 8 * len(numbers):
         return np.unique(numbers, return_counts=True)
     counts = np.bincount(numbers)
-    return np.flatnonzero(counts), counts[counts > 0]
+    found = np.flatnonzero(counts > 0)
+    return found, counts[found]
 
 
 def pair_p_values(products: Floats, variances: Floats, thirds: Floats, sizes: Array) -> Floats:
