@@ -15,6 +15,7 @@ import numpy as np
 from imbalance_plugin.arrays import Floats, Ints, Words
 from imbalance_plugin.neighbors.points import BLOCK_ROWS, Points
 from imbalance_plugin.settings import CACHED_VALUES
+from imbalance_plugin.table.ordering import stable_order
 from imbalance_plugin.table.samples import sample_positions
 
 # A set of duplicates with 1% of the rows is nearly sure to show twice here. It affects only speed.
@@ -101,7 +102,7 @@ def find_duplicates(points: Points, rows: Ints) -> IdenticalRows:
     sample = rows[sample_positions(len(rows), _SAMPLED_ROWS)]
     if np.diff(np.sort(_fingerprints(points, sample))).all():
         return duplicates
-    order = _fingerprints(points, rows).argsort(kind="stable")
+    order = stable_order(_fingerprints(points, rows))
     # A shared fingerprint only brings rows together. Each is then compared with the one before.
     starts_run = np.ones(len(rows), bool)
     for start in range(1, len(rows), BLOCK_ROWS):

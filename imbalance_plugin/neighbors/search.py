@@ -143,7 +143,7 @@ def _untied(
     # put in a random cyclic order, a ring, in which each row takes the k rows that follow it.
     groups = np.full(len(points), -1)
     groups[candidates] = find_duplicates(points, candidates).first
-    ring = candidates[np.lexsort((places[candidates], groups[candidates]))]
+    ring = candidates[np.argsort((groups * len(points) + places)[candidates])]
     starts, ends = (groups[ring].searchsorted(groups[queries], side) for side in ("left", "right"))
     in_ring, at = ends - starts > k, np.empty(len(points), np.int64)
     at[ring] = np.arange(len(ring))

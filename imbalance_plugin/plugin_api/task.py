@@ -15,6 +15,7 @@ from imbalance_plugin.arrays import Ints, Mask
 from imbalance_plugin.errors import PluginError
 from imbalance_plugin.neighbors.points import Points
 from imbalance_plugin.settings import capacity
+from imbalance_plugin.table.ordering import stable_order
 from imbalance_plugin.table.strata import drawn_from_each, repeated_positions
 
 _BATCH_CELLS = 2**21  # Limits the features of one batch to 16 MiB of float64.
@@ -142,7 +143,8 @@ class Task:
         weights = np.ones(among) if weights is None else np.asarray(weights, np.float64)
         quotas = total * weights / weights.sum()
         times = np.floor(quotas).astype(np.int64)
-        by_remainder = np.lexsort((self.rng.random(among), times - quotas))
+        shuffled = stable_order(self.rng.random(among))  # This breaks the ties.
+        by_remainder = shuffled[stable_order((times - quotas)[shuffled])]
         times[by_remainder[: total - times.sum()]] += 1
         yield from repeated_positions(times, self._batch_rows)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from imbalance_plugin.errors import Warn, counted
@@ -31,8 +32,9 @@ def warn_of_duplicates(
     # A duplicate is equal in every column, so a single one often shows that there are few.
     for compared in filter(None, [builder.free_columns[:1], list(dict.fromkeys(columns))]):
         new = pl.concat(builder.rows(part, compared) for part in sample)
-        real = builder.parents[compared]
-        share = new.hash_rows().is_in(real.hash_rows().implode()).sum() / new.height
+        made, real = (rows.hash_rows().to_numpy() for rows in (new, builder.parents[compared]))
+        real = np.sort(real)
+        share = (real.take(real.searchsorted(made), mode="clip") == made).mean()
         if share <= _MOST_DUPLICATES:
             return
     about = "About " if new.height < recipes.synthetic_rows else ""

@@ -140,7 +140,7 @@ def new_numbers(
         inherits = method.any_parent(is_special)
         if point_masses:
             inherits |= np.isin(float_values(made), point_masses)
-        return series(parents, number.name).gather(nearer()).zip_with(pl.Series(inherits), made)
+        return series(parents, number.name)[nearer()].zip_with(pl.Series(inherits), made)
 
     is_slow = recipes.height > _BLOCK_ROWS and any(n.domain != Domain() for n in numbers)
     made = parallel_map(finished, numbers) if is_slow else map(finished, numbers)

@@ -109,10 +109,11 @@ def _rule_sets(
     is_fresh = (class_sizes.group_numbers() > 0)[sample.strata] & ~np.isin(
         sample.numbers, held.numbers[own], assume_unique=True
     )
-    rows = pl.concat([held.frame[names][own], sample.frame[names].filter(is_fresh)])
+    chosen = np.append(own, len(held.strata) + np.flatnonzero(is_fresh))
+    rows = pl.concat([held.frame[names], sample.frame[names]], rechunk=False)[chosen]
     strata = np.append(held.strata[own], sample.strata[is_fresh])
 
     def all_values(number: int, name: str) -> pl.Series:
-        return series(held.frame, name).gather(members[number])
+        return series(held.frame, name)[members[number]]
 
     return discover_rules(rows, set_numbers[strata], with_rules, all_values=all_values, votes=votes)

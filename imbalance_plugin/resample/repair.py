@@ -49,7 +49,7 @@ class NewRows:
         self, columns: dict[str, pl.Series], computed: set[str], parents: pl.DataFrame, nearer: Ints
     ) -> None:
         self.columns = columns
-        self._parents, self._nearer = parents, nearer
+        self._parents, self._nearer = parents, pl.Series(nearer, dtype=pl.get_index_type())
         self._is_computed = {name: np.ones(len(nearer), bool) for name in computed}
         self._floats: dict[str, Floats] = {}
 
@@ -74,7 +74,7 @@ class NewRows:
 
     def of_parent(self, name: str) -> pl.Series:
         """Return the value that each row's nearer parent has in this column."""
-        return series(self._parents, name).gather(self._nearer)
+        return series(self._parents, name)[self._nearer]
 
     def _floats_of(self, name: str) -> Floats:
         if name not in self._floats:

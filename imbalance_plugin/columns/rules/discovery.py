@@ -42,7 +42,7 @@ from imbalance_plugin.columns.rules.evidence import (
 from imbalance_plugin.columns.rules.formulas import Formula, formulas
 from imbalance_plugin.columns.schema.inference import InferredColumn
 from imbalance_plugin.table.names import series
-from imbalance_plugin.threads import parallel_map
+from imbalance_plugin.threads import one_blas_thread, parallel_map
 
 _INTERPOLATED = ("discrete", "whole", "continuous")
 # A class with fewer rows also gets candidates from the table's sample. In this many, the 1% that
@@ -135,10 +135,11 @@ def discover_rules(
     if not count or not any(votes or column.kind in _INTERPOLATED for column in inferred.values()):
         return [RuleSet()] * count
     finder = _RuleFinder(rows, inferred)
-    return [
-        finder.rule_set(set_numbers == number, votes, all_values and partial(all_values, number))
-        for number in range(count)
-    ]
+    with one_blas_thread():  # The regressions are so small that threads would only wait.
+        return [
+            finder.rule_set(set_numbers == each, votes, all_values and partial(all_values, each))
+            for each in range(count)
+        ]
 
 
 class _RuleFinder:

@@ -15,6 +15,7 @@ from imbalance_plugin.plugin_api.task import Task
 from imbalance_plugin.resample.strategies.base import BuiltIn
 
 _HELD_NUMBERS = 2**18  # Bounds the memory of one block, and changes no result.
+_DRAWN_NUMBERS = 2**16  # So much noise stays in the cache until it is recorded. It sets only speed.
 
 
 @dataclass(kw_only=True)
@@ -38,9 +39,11 @@ class Rose(BuiltIn):
             columns = len(spread)
             silverman = (4 / ((columns + 2) * len(rows))) ** (1 / (columns + 4))
             bandwidth = self.shrinkage * silverman * spread
+            step = max(1, _DRAWN_NUMBERS // max(1, columns))
             for chosen in task.spread(len(rows), gain):
-                noise = task.rng.standard_normal((len(chosen), columns), np.float32)
-                yield Shift(rows[chosen], noise * bandwidth)
+                for seeds in np.split(rows[chosen], range(step, len(chosen), step)):
+                    noise = task.rng.standard_normal((len(seeds), columns), np.float32)
+                    yield Shift(seeds, noise * bandwidth)
 
 
 def warn_of_copies(task: Task, code: int) -> None:
