@@ -11,7 +11,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -27,6 +27,7 @@ from imbalance_plugin.table.table import Table
 _FEW_STRATA = 6
 # From here on, leaving out the commonest value repays its cost. This too affects only speed.
 _MANY_ROWS = 50_000
+# The attribute in which a filtered query keeps its input and its mask.
 _FILTER = "_imbalance_filter"
 
 
@@ -177,12 +178,12 @@ def _filtered_query(query: pl.LazyFrame, mask: Mask) -> pl.LazyFrame:
     That is not done once most rows are gone, as later filters are then cheap and their masks small.
     """
     unfiltered, earlier = getattr(query, _FILTER, (None, None))
-    if unfiltered is not None and len(earlier) <= 2 * len(mask):
+    if earlier is not None and len(earlier) <= 2 * len(mask):
         if np.count_nonzero(earlier) != len(mask):
             raise changed()
         both = np.zeros_like(earlier)
         both[earlier] = mask
-        query, mask = unfiltered, both
+        query, mask = cast(pl.LazyFrame, unfiltered), both
     result = masked(query, mask)
     vars(result)[_FILTER] = query, mask
     return result

@@ -67,19 +67,19 @@ def functional_dependencies(
         domain = domains.get(names[at], Domain())
         keys[at] = evidence.codes(at, without=domain.point_masses)
         has_levels[at] |= domain.closed_set is not None
+    with_levels = np.flatnonzero(is_repeating & has_levels)
+    most_levels_first = with_levels[evidence.repeats[with_levels].argsort(kind="stable")]
+    paired = sorted(most_levels_first[:_PAIRED_COLUMNS].tolist())
 
     dependents: dict[int, Mask] = {}
     for block in in_blocks(list(keys), len(evidence) + len(names)):
         candidates = np.where(evidence.is_interpolated[block, None], is_repeating, is_changing)
         candidates[range(len(block)), block] = False
         found = _dependents(evidence, in_class, np.array([keys[at] for at in block]), candidates)
-        dependents.update(zip(block, found, strict=True))
+        dependents |= {at: marks for at, marks in zip(block, found, strict=True) if at in paired}
         for place, each in np.argwhere(found).tolist():
             yield FunctionalDependency((names[block[place]],), names[each])
 
-    with_levels = np.flatnonzero(is_repeating & has_levels)
-    most_levels_first = with_levels[evidence.repeats[with_levels].argsort(kind="stable")]
-    paired = sorted(most_levels_first[:_PAIRED_COLUMNS].tolist())
     pairs = [
         (one, other)
         for one, other in itertools.combinations(paired, 2)
@@ -110,8 +110,9 @@ def _dependents(evidence: Evidence, in_class: Mask, keys: Ints, candidates: Mask
         partners = evidence.at(first.take(cases), columns)
         return np.asarray((values < partners) | (values > partners))
 
-    def differences(cases: Ints, columns: Mask) -> Mask:
-        return differ(cases, evidence.at(second[cases], columns.nonzero()[0]), columns.nonzero()[0])
+    def differences(cases: Ints, is_wanted: Mask) -> Mask:
+        columns = np.flatnonzero(is_wanted)
+        return differ(cases, evidence.at(second[cases], columns), columns)
 
     # One exceptional row spoils two pairs, so twice the usual share may differ.
     trials, share = Trials(evidence, differ, second, totals), 2 * MAX_VIOLATIONS
@@ -191,7 +192,8 @@ def inequalities(evidence: Evidence) -> list[Inequality]:
     """
     names, found = evidence.names, []
     first = evidence.values[:, :SCREENING_ROWS].T.copy()
-    for lows in in_blocks(np.flatnonzero(evidence.is_number).tolist(), first.size // 8):
+    cells = len(evidence) + first.size // first.itemsize  # The screen needs a byte for each value.
+    for lows in in_blocks(np.flatnonzero(evidence.is_number).tolist(), cells):
         # Screen all pairs at once. The limit of 3 is what `Trials` would allow on this many rows.
         candidates = (first[:, lows, None] > first[:, None]).sum(axis=0, dtype=np.uint8) <= 3
         is_interpolated = evidence.is_interpolated | evidence.is_interpolated[lows, None]
