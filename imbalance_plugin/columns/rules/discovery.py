@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 
@@ -52,6 +53,9 @@ _ENOUGH_ROWS = 1000
 _FIRST_LOOK_ROWS = 16
 # With more columns, the searches run on threads. That changes no result.
 _WIDE = 200
+# With more columns, BLAS is limited, as its threads would mostly wait. They wasted a third of a
+# call's CPU time at 39 columns, and none at 17, where setting the limit only costs time.
+_NARROW = 20
 # Each rule set costs a search of all columns, so these bound the time with many classes.
 _MAX_RULE_SETS, _MAX_COLUMNS_IN_ALL_SETS = 16, 2000
 
@@ -135,7 +139,7 @@ def discover_rules(
     if not count or not any(votes or column.kind in _INTERPOLATED for column in inferred.values()):
         return [RuleSet()] * count
     finder = _RuleFinder(rows, inferred)
-    with one_blas_thread():  # The regressions are so small that threads would only wait.
+    with one_blas_thread() if len(inferred) > _NARROW else nullcontext():
         return [
             finder.rule_set(set_numbers == each, votes, all_values and partial(all_values, each))
             for each in range(count)
