@@ -259,7 +259,9 @@ def test_a_mask_counts_the_rows_that_an_earlier_filter_leaves(tmp_path, rows, la
     table = pl.DataFrame({"a": range(2 * rows)}, {"a": pl.Int64})
     table.write_parquet(tmp_path / "rows.parquet", row_group_size=64)
     odd = pl.scan_parquet(tmp_path / "rows.parquet").filter(pl.col("a") % 2 == 1)
-    step = deferred("imbalance.mask()", table.schema, masked, odd, np.arange(rows) % 3 == 0)
+    step = deferred(
+        "imbalance.mask()", table.schema, masked, odd, pl.Series(np.arange(rows) % 3 == 0)
+    )
     assert_frame_equal(later(step).collect(), later(table.filter(pl.col("a") % 6 == 1)))
 
 

@@ -14,7 +14,7 @@ import functools
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import polars as pl
 
@@ -35,9 +35,6 @@ from imbalance_plugin.lazy.streams import (
     streamed,
     with_batches,
 )
-
-if TYPE_CHECKING:
-    from imbalance_plugin.arrays import Mask
 
 _Change = Callable[[pl.DataFrame, slice], pl.DataFrame]
 
@@ -156,26 +153,26 @@ def _changed_batches(
         yield detached(changed) if changed.height < _FEW_KEPT * batch.height else changed
 
 
-def masked(frame: pl.LazyFrame, mask: Mask) -> pl.LazyFrame:
+def masked(frame: pl.LazyFrame, mask: pl.Series) -> pl.LazyFrame:
     """Keep the rows at which a mask is true. The query must give its rows in a fixed order.
 
     Polars applies the mask itself where it can, since a stream needs a second query, with buffers
     of its own. It takes a stream to skip rows for a later filter, to follow another such step
     without further buffers, and to detach nested values.
     """
-    run, kept = _run.get()() or _Run(), pl.Series(mask)
+    run = _run.get()() or _Run()
 
     def keep(rows: pl.DataFrame, at: slice) -> pl.DataFrame:
-        return rows.filter(kept[at])
+        return rows.filter(mask[at])
 
-    keeps_few = kept.sum() < _FEW_KEPT * len(kept)
+    keeps_few = mask.sum() < _FEW_KEPT * len(mask)
     texts, others = text_copies(frame.collect_schema()) if keeps_few else ([], [])
     if run.is_filtered or run.has_positions or is_stream(frame) or others:
         return by_position(frame, keep, {})
     run.has_positions = True
     # A pass in Python is slower than the scan, and would let the buffers of Polars' filter fill up.
     in_python = functools.partial(_changed_batches, frame, keep)
-    return with_batches(frame.filter(kept).with_columns(texts), in_python)
+    return with_batches(frame.filter(mask).with_columns(texts), in_python)
 
 
 def after_the_rows(check: Callable[[], None]) -> None:

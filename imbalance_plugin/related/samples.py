@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -85,12 +85,20 @@ class CodedSample:
     def coded(self, keys: Sequence[pl.Expr]) -> Ints:
         """Number the values of each expression in their order."""
         named = [key.alias(str(place)) for place, key in enumerate(keys)]
-        # A slice at a time, since each step that tidies a text makes a copy of it.
-        slices = math.ceil(self.rows.estimated_size() / capacity.joined_bytes) or 1
-        size = math.ceil(len(self) / slices)
-        parts = [self.rows.slice(size * i, size).select(named) for i in range(slices)]
+        parts = [rows.select(named) for rows in self._slices()]
         columns = pl.concat(parts, rechunk=True)  # To gather from several chunks is another copy.
         return np.array([dense_ranks(each) for each in columns], np.int64).reshape(-1, len(self))
+
+    def unordered_codes(self, key: pl.Expr) -> Ints:
+        """Number the values of an expression in no order, so that only their hashes are held."""
+        parts = (rows.select(key.alias("key")).to_series() for rows in self._slices())
+        return dense_ranks(pl.concat(part.hash().set(part.is_null(), None) for part in parts))
+
+    def _slices(self) -> Iterator[pl.DataFrame]:
+        """Yield the rows in slices, since each step that tidies a text makes a copy of it."""
+        count = math.ceil(self.rows.estimated_size() / capacity.joined_bytes) or 1
+        size = math.ceil(len(self) / count)
+        return (self.rows.slice(size * i, size) for i in range(count))
 
     @cached_property
     def levels(self) -> Ints:

@@ -179,13 +179,14 @@ def _filtered_query(query: pl.LazyFrame, mask: Mask) -> pl.LazyFrame:
     """
     unfiltered, earlier = getattr(query, _FILTER, (None, None))
     if earlier is not None and len(earlier) <= 2 * len(mask):
-        if np.count_nonzero(earlier) != len(mask):
+        if earlier.sum() != len(mask):
             raise changed()
-        both = np.zeros_like(earlier)
-        both[earlier] = mask
+        both = np.zeros(len(earlier), bool)
+        both[earlier.to_numpy()] = mask
         query, mask = cast(pl.LazyFrame, unfiltered), both
-    result = masked(query, mask)
-    vars(result)[_FILTER] = query, mask
+    bits = pl.Series(mask)  # The query holds it, and it takes an eighth of the memory.
+    result = masked(query, bits)
+    vars(result)[_FILTER] = query, bits
     return result
 
 

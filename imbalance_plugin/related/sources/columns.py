@@ -66,11 +66,20 @@ class Columns(KeySource):
             if self._is_plainly_unrelated(Grouping(name, "entity", exact), codes, is_amount):
                 continue
             key = _entity_key(sample, name, codes)
-            own = sample.coded([key])[0]
+            own = self._codes_of(key, codes, schema[name])
             # Exact values are far faster to sample by, and will do unless the spellings vary.
             is_exact = own.max() == codes.max() and (own < 0).sum() == (codes < 0).sum()
             grouping = Grouping(name, "entity", key, f"share a value of {name!r}", repr(name))
             yield grouping, None if is_amount else exact if is_exact else key, own
+
+    def _codes_of(self, key: pl.Expr, exact: Ints, dtype: pl.DataType) -> Ints:
+        """Code the uniform sample. Text that seldom repeats in it is only counted, in any order."""
+        sampler = self.context.sampler
+        if dtype in TEXT and not sampler.shows_groups(group_sizes(exact)):
+            codes = sampler.uniform.unordered_codes(key)
+            if not sampler.shows_groups(group_sizes(codes)):
+                return codes
+        return sampler.uniform.coded([key])[0]
 
     def _is_plainly_unrelated(self, grouping: Grouping, codes: Ints, is_amount: bool) -> bool:
         """Return whether a quick test on the uniform sample already rules out this column."""
