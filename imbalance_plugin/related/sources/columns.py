@@ -79,7 +79,7 @@ class Columns(KeySource):
             codes = sampler.uniform.unordered_codes(key)
             if not sampler.shows_groups(group_sizes(codes)):
                 return codes
-        return sampler.uniform.coded([key])[0]
+        return np.asarray(sampler.uniform.coded([key])[0])
 
     def _is_plainly_unrelated(self, grouping: Grouping, codes: Ints, is_amount: bool) -> bool:
         """Return whether a quick test on the uniform sample already rules out this column."""
