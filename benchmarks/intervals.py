@@ -458,7 +458,7 @@ def class_scores(runs=RUNS // 2, rows=300):
         print_row(classes.count, f"{rows * classes.shares[-1]:.0f}", classes.gap, *cells)
 
 
-def jackknife(runs=RUNS // 10, rows=600):
+def jackknife(runs=RUNS // 20, rows=600):
     """The truth is the average precision of the fitted winner, on many new rows."""
     print_header("Classes", "Rows of the rarest", "Gap", "Coverage", "Too high", "Mean width")
     for classes in MANY_CLASSES:
