@@ -19,7 +19,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from imbalance_plugin.arrays import Floats, Ints
+from imbalance_plugin.arrays import Floats, Ints, Mask
 from imbalance_plugin.related.agreement import (
     CLEARLY,
     FEWEST_CLASS_ROWS,
@@ -136,24 +136,29 @@ def _agreement_in_signals(counts: Floats) -> Agreement | None:
 def _signals(totals: Floats) -> Floats:
     """Return a column for each signal, with its value for each kind of outcome. Its mean is 0.
 
-    The first signal is whether the label is the commonest. The others are whether a row is wrong,
-    and whether its score is high, among the rows with that label and among the rest.
+    The first signal is whether the label is the commonest. The others compare a row with those on
+    its own side of that question: whether it is wrong, and whether its score is high.
     """
     kinds = np.arange(_KINDS)
-    is_rare = kinds >= PER_LABEL
-    questions = [(is_rare, is_rare | ~is_rare)]
-    questions += [
-        (kinds & flag > 0, among) for flag in (IS_HIGH, IS_WRONG) for among in (is_rare, ~is_rare)
-    ]
-    signals = []
-    for holds, among in questions:
+    is_rare, is_wrong, is_high = kinds >= PER_LABEL, kinds & IS_WRONG > 0, kinds & IS_HIGH > 0
+
+    def signal(holds: Mask, among: Mask) -> Floats:
         yes, no = totals[among & holds].sum(), totals[among & ~holds].sum()
-        if min(yes, no) >= FEWEST_CLASS_ROWS:
-            signals.append(among * (holds - yes / (yes + no)))
-    return np.array(signals).T
+        is_testable = min(yes, no) >= FEWEST_CLASS_ROWS
+        return among * (holds - yes / (yes + no)) if is_testable else np.zeros(_KINDS)
+
+    signals = [
+        signal(is_rare, np.ones(_KINDS, bool)),
+        signal(is_wrong, is_rare),
+        signal(is_wrong, ~is_rare),
+        signal(is_high, is_rare),
+        # A group tends to shift the scores of all its rows, which shows best in both sides at once.
+        signal(is_high, is_rare) + signal(is_high, ~is_rare),
+    ]
+    return np.array([each for each in signals if each.any()]).T
 
 
-def _neighbors_differ(sums: Floats, sizes: Floats) -> np.ndarray:
+def _neighbors_differ(sums: Floats, sizes: Floats) -> Mask:
     """Return for each signal whether it jumps from one group to the next, as no trend does.
 
     ``sums`` are in standard deviations of a row. Chance gives a mean squared step of 1, and groups
