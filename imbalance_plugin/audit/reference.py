@@ -36,7 +36,11 @@ from imbalance_plugin.profile.scan import SummaryPlan
 from imbalance_plugin.profile.stratified_sample import TableScan, scan_table
 from imbalance_plugin.profile.summary import Summary
 from imbalance_plugin.related.grouping import Grouping
+from imbalance_plugin.settings import capacity
+from imbalance_plugin.slices.samples import SIDES
 from imbalance_plugin.table.names import known_values
+from imbalance_plugin.table.sampled_table import SampledTable
+from imbalance_plugin.table.table import FrameTable
 
 
 class SummaryCheck(Check):
@@ -52,6 +56,17 @@ def reference_of(subject: Subject) -> Reference:
     return subject.options.population
 
 
+def audited_table(frame: AnyFrame) -> FrameTable:
+    """Return a table that reads at once the samples of the searches for groups and for slices."""
+    return SampledTable(frame, [capacity.related_rows, capacity.sample_rows // SIDES])
+
+
+def reference_table(subject: Subject) -> FrameTable | None:
+    """Return the rows of the reference, or None for a profile. Use ``subject.shared``."""
+    reference = reference_of(subject)
+    return None if reference.frame is None else audited_table(reference.rows().frame)
+
+
 def reference_summary(subject: Subject) -> Summary:
     reference, options = reference_of(subject), subject.options
     summary = reference.summary(
@@ -61,6 +76,7 @@ def reference_summary(subject: Subject) -> Summary:
         infers_groups=options.infers_groups,
         time=options.time if may_learn_history(options) else None,
         every=options.every,
+        rows=subject.shared(reference_table),
     )
     if (history := summary.history) is None:
         return summary

@@ -12,7 +12,7 @@ from typing import Any
 
 from imbalance_plugin.audit.causes import with_known_evidence, with_repeats_marked
 from imbalance_plugin.audit.locating import with_slices
-from imbalance_plugin.audit.reference import reference_summary
+from imbalance_plugin.audit.reference import audited_table, reference_summary
 from imbalance_plugin.audit.report import Report, Verdict, plain
 from imbalance_plugin.audit.request import AuditRequest, floors_of
 from imbalance_plugin.columns.row_weights import weight_in_force
@@ -23,7 +23,7 @@ from imbalance_plugin.plugin_api import registry
 from imbalance_plugin.plugin_api.check import Check, Finding, worst_first
 from imbalance_plugin.plugin_api.subject import Log, Subject, UnlabelledSubject, tally_table
 from imbalance_plugin.stats.shares import holm_cutoff
-from imbalance_plugin.table.table import FrameTable, Table
+from imbalance_plugin.table.table import Table
 
 # So many findings of one check and column, and so many charts of a kind, keep a report readable.
 _MOST_ALIKE, _MOST_SHIFTS = 10, 6
@@ -52,7 +52,7 @@ class Inspection:
 def audit(frame: AnyFrame, target: str | None, **options: Any) -> Report:
     request = AuditRequest.of(frame.collect_schema(), target, **options)
     outcome = inspect_table(
-        FrameTable(frame), request, skip_reasons(request, {*request.named, "features"})
+        audited_table(frame), request, skip_reasons(request, {*request.named, "features"})
     )
     for code in outcome.crashed:
         message = f"The check {code!r} is left out of the report. {outcome.report.skipped[code]}"

@@ -7,7 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from imbalance_plugin.audit.checks.covariate_shift import only_moved_on
-from imbalance_plugin.audit.reference import feature_pairs, reference_of, reference_summary
+from imbalance_plugin.audit.reference import (
+    feature_pairs,
+    reference_of,
+    reference_summary,
+    reference_table,
+)
 from imbalance_plugin.audit.slicing import slice_evidence, slice_fields, slice_request
 from imbalance_plugin.drift.moving_columns import moving_columns
 from imbalance_plugin.errors import counted
@@ -38,7 +43,9 @@ def uneven_slices(subject: Subject) -> Iterator[Finding]:
     )
     if not request.columns:
         return
-    other, weights = reference.weighted_rows(subject.options.target, reference.caller.silent())
+    other = subject.shared(reference_table)
+    assert other is not None
+    _, weights = reference.weighted_rows(subject.options.target, reference.caller.silent())
     for each in reference_slices(subject.table, request, other, weights):
         has_moved = any(only_moved_on(subject, *pairs[name]) for name in each.slice.columns)
         if _is_a_segment(subject, each) and not has_moved:

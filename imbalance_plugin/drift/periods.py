@@ -166,7 +166,7 @@ def _latest(lines: pl.DataFrame, most: int) -> pl.DataFrame:
 
 def _of_latest_periods(lines: pl.DataFrame, most: int) -> pl.DataFrame:
     """Keep the rows whose ``start`` is null, or is one of the ``most`` latest."""
-    starts = np.unique(lines["start"].drop_nulls().to_numpy())
+    starts = lines["start"].drop_nulls().unique().sort()
     if len(starts) <= most:
         return lines
     return lines.filter((pl.col("start") >= starts[-most]).fill_null(True))

@@ -168,7 +168,7 @@ class LevelCounter:
             table = values.alias("level").value_counts().cast({"count": pl.Int64})
         else:
             table = pl.DataFrame({"level": values, "count": weights}).group_by("level").sum()
-        self._tables.append(table.drop_nulls("level"))
+        self._tables.append(table.drop_nulls("level") if values.has_nulls() else table)
         size = sum(each.estimated_size() for each in self._tables)
         if sum(each.height for each in self._tables) > WORKING_LEVELS or size > 2 * _WORKING_BYTES:
             self._tables = [detached(self._gathered())]

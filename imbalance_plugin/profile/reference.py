@@ -164,11 +164,12 @@ class Reference:
         infers_groups: bool = False,
         time: str | None = None,
         every: str | timedelta | float | None = None,
+        rows: FrameTable | None = None,
     ) -> Summary:
         """Return the reference's summary. A frame is read for this, in bounded memory.
 
         Unless ``whole`` is set, a frame's summary has only single columns, with no pairs and no
-        history.
+        history. A caller that has a table of its `rows` may pass it, to share what that has read.
         """
         choice = self.choice
         kinds = {name: kind for name, kind in choice.kinds.items() if name in self.shared_features}
@@ -184,7 +185,9 @@ class Reference:
         )
         read = request.summary if whole else request.columns
         # A history counts the rows as they were delivered, so a cross-table is not expanded for it.
-        table = self.rows() if time is None else FrameTable(self.source)
+        table = rows or self.rows()
+        if time is not None and table.frame is not self.source:
+            table = FrameTable(self.source)
         return read(table).without_unique_levels()
 
     @property

@@ -39,6 +39,8 @@ _MAY_BE_AN_ID = 0.9  # A column with a larger share of distinct values may be le
 # With this many possible combinations for each row, chance repeats are far below LEAST_SHARE.
 _SPARE_VARIETY = 1e4
 _MOST_PROBES, _PROBED_COLUMNS = 12, 40  # These only bound the time.
+# Polars copies rows to hash them. In slices of this size, 28 columns hash three times as fast.
+_HASHED_ROWS = 2**15
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,9 @@ def _sample(
 def _draw(
     labels: RowLabels, hashed: pl.Expr, kept: Sequence[str], shares: Floats, batch: pl.DataFrame
 ) -> pl.DataFrame:
-    hashes, codes = batch.select(hashed).to_series().to_numpy(), labels.codes(batch)
+    parts = [rows.select(hashed) for rows in batch.iter_slices(_HASHED_ROWS)]
+    hashes = pl.concat(parts or [batch.select(hashed)]).to_series().to_numpy()
+    codes = labels.codes(batch)
     last = np.array([(int(share * 2**32) << 32) - 1 for share in shares], np.uint64)
     at = np.flatnonzero(hashes <= last.take(codes))
     rows = {"hash": hashes[at], "stratum": codes[at], "times": np.ones(len(at), np.int64)}

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,7 +23,7 @@ from imbalance_plugin.options import random_stream
 from imbalance_plugin.related.labels import RowLabels
 from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.group_samples import in_sampled_groups, rows_matching
-from imbalance_plugin.table.names import known_values, series
+from imbalance_plugin.table.names import columns_read, known_values, series
 from imbalance_plugin.table.ordering import shuffled_order
 from imbalance_plugin.table.samples import sample_rows
 from imbalance_plugin.table.table import Table
@@ -225,11 +226,8 @@ class SampleDrawer:
     ) -> None:
         self._labels, self._names, self._duplicates = labels, list(names), duplicates
         needed = {*names, *labels.columns, *key}
-        self._table = (
-            table
-            if duplicates is not None
-            else table.select([n for n in table.schema if n in needed])
-        )
+        self._table = table
+        self._columns = [n for n in table.schema if n in needed or duplicates is not None]
         self._size = min(capacity.related_rows, max(_FEWEST_ROWS, _MOST_CELLS // len(needed)))
         self._requests: list[tuple[pl.Expr, float]] = []
         self._drawn: list[CodedSample] = []
@@ -264,10 +262,28 @@ class SampleDrawer:
         self._requests.append((condition, share))
         return functools.partial(self._answer, len(self._requests) - 1)
 
+    @property
+    def can_preview(self) -> bool:
+        """Whether a `preview` could save a read. Duplicates can be told only by whole rows."""
+        is_in_memory = isinstance(self._table.frame, pl.DataFrame)
+        return bool(self._requests) and self._duplicates is None and not is_in_memory
+
+    @contextmanager
+    def preview(self) -> Iterator[None]:
+        """Inside this block, a requested sample has only the labels and what the requests read."""
+        schema, every_column = self._table.schema, self._columns
+        read = (name for each, _ in self._requests for name in columns_read(schema, each))
+        self._columns = list(dict.fromkeys([*self._labels.columns, *read]))
+        yield
+        self._columns, self._drawn = every_column, []
+
+    def _matching(self, conditions: Sequence[pl.Expr]) -> list[pl.DataFrame]:
+        return rows_matching(self._table.select(self._columns), conditions, 2 * self._size)
+
     def _answer(self, number: int) -> CodedSample:
         if number >= len(self._drawn):
             conditions, shares = zip(*self._requests[len(self._drawn) :], strict=True)
-            found = rows_matching(self._table, conditions, 2 * self._size)
+            found = self._matching(conditions)
             self._drawn += (self._sample(*each, True) for each in zip(found, shares, strict=True))
         return self._drawn[number]
 
@@ -275,9 +291,9 @@ class SampleDrawer:
         share = min(1.0, self._size / self._labels.rows)
         if key and share < 1:
             keys = pl.struct(comparable_values(self._table.schema, name) for name in key)
-            rows = rows_matching(self._table, [in_sampled_groups(keys, share)], 2 * self._size)[0]
+            rows = self._matching([in_sampled_groups(keys, share)])[0]
         else:
-            rows = sample_rows(self._table, self._table.schema.names(), self._size).rows
+            rows = sample_rows(self._table, self._columns, self._size).rows
         return self._sample(rows, share, False)
 
     def _sample(self, rows: pl.DataFrame, share: float, has_whole_groups: bool) -> CodedSample:

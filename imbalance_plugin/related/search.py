@@ -69,10 +69,13 @@ def find_groups(
     but: Collection[str] = (),
     sources: Sequence[type[GroupSource]] = SOURCES,
     criterion: Criterion = FOR_A_SPLIT,
+    previews: bool = False,
 ) -> Grouping | None:
     """Return the best grouping, if any. Each set of ``duplicates`` counts as one row.
 
-    The columns in ``but`` are neither groups nor signs of any.
+    The columns in ``but`` are neither groups nor signs of any. ``previews`` first reads only the
+    keys and the labels, which show that most tables have no groups. It suits sources and a
+    criterion that need no other column to measure agreement.
     """
     unusable = {*labels.columns, *ADDED_COLUMNS, *but}
     names = [
@@ -90,19 +93,24 @@ def find_groups(
     context = Context(table.schema, sampler, forms, order_is_evidence=not key, criterion=criterion)
     # Each column with enough values is one test, whichever source tries it (Bonferroni).
     level = FALSE_ALARMS / max(1, int((sampler.uniform.levels >= FEWEST_GROUPS).sum()))
-    confirmed = _confirmed([source(context) for source in sources], criterion, level)
-    return _chosen(confirmed, criterion)
+    started = [source(context) for source in sources]
+    if previews and sampler.can_preview:
+        with sampler.preview():
+            if not _agreeing(started, criterion, level):
+                return None
+    return _chosen(_confirmed(_agreeing(started, criterion, level)), criterion)
 
 
 def find_group_column(table: Table, target: str) -> Grouping | None:
     """Search only for an entity or a day that a column holds. Use it through ``table.once``."""
-    return find_groups(table, RowLabels.of(table, target), None, sources=COLUMN_SOURCES)
+    labels = RowLabels.of(table, target)
+    return find_groups(table, labels, None, sources=COLUMN_SOURCES, previews=True)
 
 
-def _confirmed(
+def _agreeing(
     sources: Sequence[GroupSource], criterion: Criterion, level: float
-) -> list[Proposal]:
-    """Return the proposals whose labels agree and that are no ordinary feature, best first."""
+) -> list[tuple[Proposal, Agreement]]:
+    """Return the proposals whose labels agree, each with its agreement, best first."""
     proposals = [each for source in sources for each in source.proposals()]
     proposals = [each for each in proposals if _can_be_split(each.groups)]
     agreeing = [
@@ -110,7 +118,11 @@ def _confirmed(
         for each in proposals
         if (found := criterion.met_by(each.grouping, each.sample, each.groups, level))
     ]
-    agreeing.sort(key=lambda pair: _preference(pair[0], pair[1].correlation))
+    return sorted(agreeing, key=lambda pair: _preference(pair[0], pair[1].correlation))
+
+
+def _confirmed(agreeing: Sequence[tuple[Proposal, Agreement]]) -> list[Proposal]:
+    """Return those of the proposals that are no ordinary feature."""
     confirmed = []
     for each, found in agreeing[:_MOST_CONFIRMED]:
         if _only_names_classes(each.sample.classes, each.groups):

@@ -31,6 +31,9 @@ from imbalance_plugin.table.table import FrameTable, Table
 _MOST_CELLS = 4 * MOST_SAMPLED_CELLS
 _FEWEST_ROWS = 4000  # However wide the table. It shows a slice with 2% of the rows as 80 rows.
 
+SIDES = 2
+"""A table and its reference share the rows of one sample."""
+
 
 @dataclass(frozen=True, eq=False)
 class WeightedRows:
@@ -71,7 +74,9 @@ def sample_classes(
 
 def sample_side(table: Table, columns: Sequence[str], weights: RowWeights | None) -> WeightedRows:
     """Sample one of two tables that are compared."""
-    sample = sample_rows(table, _with_weights(columns, weights), _most_rows(table, columns) // 2)
+    sample = sample_rows(
+        table, _with_weights(columns, weights), _most_rows(table, columns) // SIDES
+    )
     height = sample.rows.height
     stands_for = np.full(height, sample.total / max(height, 1))
     return WeightedRows.of(sample.rows, stands_for, np.zeros(height, np.int64), weights)

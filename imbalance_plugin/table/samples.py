@@ -59,7 +59,7 @@ def sample_rows(
     table: Table, columns: Sequence[str], size: int | None = None, *, seed: int = 0
 ) -> RowSample:
     """Draw ``size`` rows, or all rows if there are fewer. The default size is `sample_size`."""
-    total = table.once(_count_rows)
+    total = table.once(count_table)
     size = sample_size(table, columns) if size is None else size
     positions = sample_positions(total, size, seed=seed)
     return RowSample(table.take(positions, columns), positions, total)
@@ -112,7 +112,7 @@ def sample_positions(total: int, size: int, *, seed: int = 0) -> Ints:
 def sample_size(table: Table, columns: Sequence[str]) -> int:
     """Return how many rows of these columns a sample may hold. Wide rows allow fewer."""
     if table.frame is None:
-        first = np.arange(min(GLANCED_ROWS, table.once(_count_rows)))
+        first = np.arange(min(GLANCED_ROWS, table.once(count_table)))
         cells = row_cells(table.take(first, columns))
     else:
         cells = row_cells(selected(table.frame, columns))
@@ -146,7 +146,8 @@ def row_bytes(rows: pl.DataFrame) -> Ints:
     return sizes
 
 
-def _count_rows(table: Table) -> int:
+def count_table(table: Table) -> int:
+    """Count the rows of a table. Use it through ``table.once``."""
     return sum(table.map(count_rows))
 
 

@@ -120,6 +120,18 @@ def test_the_tie_does_not_depend_on_order_or_pieces():
     }
 
 
+@pytest.mark.parametrize("labels_follow", ["customer_id", "row"])
+def test_a_preview_of_small_groups_finds_what_whole_rows_show(labels_follow):
+    rows = pl.select(row=pl.int_range(60_000)).with_columns(customer_id=pl.col("row") // 2)
+    rows = rows.select("customer_id", x=pl.col("row").sin(), y=pl.col(labels_follow).hash() % 5 < 1)
+    whole, previewed = (find_group_column(FrameTable(each), "y") for each in (rows, rows.lazy()))
+    if labels_follow == "row":
+        assert (whole, previewed) == (None, None)
+    else:
+        assert previewed.column == "customer_id"
+        assert (previewed.count, previewed.evidence) == (whole.count, whole.evidence)
+
+
 def test_rows_without_an_id_stand_alone():
     guest = pl.int_range(pl.len()) % 3 == 0
     rows = customers().with_columns(pl.when(~guest).then("customer_id"))

@@ -31,7 +31,7 @@ from imbalance_plugin.related.chance_duplicates import (
 from imbalance_plugin.related.duplicates import LEAST_SHARE, is_compared, is_content, row_hash
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
-from imbalance_plugin.table.names import column_code, known_values, series
+from imbalance_plugin.table.names import column_code, count_rows, known_values, series
 from imbalance_plugin.table.samples import GLANCED_ROWS
 
 # A judgement: one row is worth a note if it makes up this share of the table, and this many rows.
@@ -210,13 +210,27 @@ def possible_copies(frame: AnyFrame, rows: pl.DataFrame, columns: Sequence[str])
 
     Only the column that varies most is compared, which is far faster than hashing them all.
     """
-    first = rows.head(GLANCED_ROWS)
-    scalars = [name for name in columns if is_measurable(rows.schema[name])]
-    if not scalars:
+    if (name := _most_varied(rows, columns)) is None:
         return frame.lazy()
-    name = max(scalars, key=lambda name: series(first, name).n_unique())
     hashed = row_hash(rows.schema, [name], ignore_spelling=True)
     return frame.lazy().filter(hashed.is_in(rows.select(hashed)["hash"].implode()))
+
+
+def _most_varied(rows: pl.DataFrame, columns: Sequence[str]) -> str | None:
+    first = rows.head(GLANCED_ROWS)
+    scalars = [name for name in columns if is_measurable(rows.schema[name])]
+    return max(scalars, key=lambda name: series(first, name).n_unique(), default=None)
+
+
+def _may_have_other_copies(frame: AnyFrame, sample: pl.DataFrame, columns: Sequence[str]) -> bool:
+    """Return whether a row outside a frame's sample may equal one inside it.
+
+    A column whose values never repeat rules that out, and saves reading all the others.
+    """
+    name = _most_varied(sample, columns)
+    if name is None or series(sample, name).n_unique() < sample.height:
+        return True
+    return count_rows(possible_copies(frame, sample, [name])) > sample.height
 
 
 def duplicates(subject: Subject, columns: tuple[str, ...]) -> Duplicates:
@@ -226,7 +240,7 @@ def duplicates(subject: Subject, columns: tuple[str, ...]) -> Duplicates:
     rows = subject.sample().rows
     sampled = rows.select(hashed, label)
     source: AnyFrame = sampled
-    if rows.height < subject.labelled:
+    if rows.height < subject.labelled and _may_have_other_copies(subject.frame, rows, columns):
         source = possible_copies(subject.frame, rows, columns).select(hashed, label)
     found = rows_with_hashes(source, pl.col("hash"), sampled["hash"], pl.col("label"))
     found = found.drop_nulls("label")

@@ -39,7 +39,7 @@ from imbalance_plugin.table.names import (
     series,
     unused_name,
 )
-from imbalance_plugin.table.samples import sample_rows
+from imbalance_plugin.table.samples import sample_rows, sample_size
 from imbalance_plugin.table.stacked import StackedTable
 from imbalance_plugin.table.table import FrameTable, Table, shards
 
@@ -195,10 +195,11 @@ def _rows_in_both(
     """
     if any(subject.schema[name] != test.collect_schema()[name] for name in names):
         return None
-    hashed, drawn = hashed.alias("hash"), sample_rows(FrameTable(test), names)
-    if drawn.rows.height < drawn.total:
+    if count_rows(test) > sample_size(FrameTable(test), names):
         return None
-    shared = rows_with_hashes(subject.frame, hashed, drawn.rows.select(hashed)["hash"].drop_nulls())
+    hashed = hashed.alias("hash")
+    in_test = collected(selected(test, names)).select(hashed)["hash"]
+    shared = rows_with_hashes(subject.frame, hashed, in_test.drop_nulls())
     return hashed.is_in(shared["hash"].implode()).fill_null(False)
 
 

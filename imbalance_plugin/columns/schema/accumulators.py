@@ -109,7 +109,7 @@ class ValueAccumulator:
         whole, values = self.whole and _are_whole(new, column.dtype), None
         if not self._has_many and len(np.unique(new)) <= self.most:
             known = [] if self.values is None else [self.values]
-            values = _distinct(pl.concat([*known, column.filter(unseen)]), self.most)
+            values = _distinct(pl.concat([*known, column.filter(unseen).unique()]), self.most)
         limit = np.float64(SMALLEST_DATE)  # A plain number would overflow in Float16.
         no_dates = self.rules_out_dates or bool(((new > 0) & (new < limit)).any())
         return ValueAccumulator(rows, values, whole, False, self.most, no_dates)
