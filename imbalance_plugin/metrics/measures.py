@@ -18,7 +18,7 @@ from imbalance_plugin.metrics.clusters import CLUSTER, ClusteredShare, totals_by
 from imbalance_plugin.metrics.curve import scored_rows
 from imbalance_plugin.metrics.one_vs_rest import against_the_rest, class_rows, combined
 from imbalance_plugin.metrics.predictions import Predictions, joined, ratio, weight_unit
-from imbalance_plugin.metrics.ranking import Ranking, probability_metrics, ranking_metrics
+from imbalance_plugin.metrics.ranking import RankedScores, probability_metrics, ranking_metrics
 from imbalance_plugin.metrics.score_intervals import (
     WITH_INTERVALS,
     row_influences,
@@ -103,7 +103,7 @@ def _metrics(
     if predictions.prediction is not None:
         tables.append(_measure_predictions(frame, predictions, intervals))
     if predictions.score is not None:
-        ranking = Ranking.of(scored_rows(frame, predictions), predictions, intervals=intervals)
+        ranking = RankedScores.of(scored_rows(frame, predictions), predictions, intervals=intervals)
         tables.append(with_intervals(ranking, predictions) if intervals else ranking.measured())
     elif predictions.class_scores:
         tables.append(_measure_class_scores(frame, predictions, intervals))
@@ -134,7 +134,7 @@ def _measure_class_scores(
     all_rows, by_class, influences = class_rows(frame, predictions), [], []
     for rows in against_the_rest(all_rows):
         numbered = rows.with_row_index("position") if intervals else rows
-        ranking = Ranking.of(numbered, predictions, intervals=intervals)
+        ranking = RankedScores.of(numbered, predictions, intervals=intervals)
         by_class.append(with_intervals(ranking, predictions) if intervals else ranking.measured())
         if intervals:
             influences.append(row_influences(ranking))

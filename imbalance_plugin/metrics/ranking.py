@@ -24,7 +24,7 @@ POWERS = {"squares": 2, "cubes": 3}
 
 
 @dataclass(frozen=True)
-class Ranking:
+class RankedScores:
     """The scored rows of each group, from the highest score down.
 
     Attributes
@@ -42,7 +42,7 @@ class Ranking:
     groups: tuple[str, ...]
 
     @classmethod
-    def of(cls, scored: pl.DataFrame, predictions: Predictions, *, intervals: bool) -> Ranking:
+    def of(cls, scored: pl.DataFrame, predictions: Predictions, *, intervals: bool) -> RankedScores:
         rows, groups = sorted_rows(scored, predictions), tuple(predictions.groups)
         weights = None
         if predictions.weight is not None:
@@ -61,9 +61,9 @@ class Ranking:
             groups,
         )
 
-    def collected(self) -> Ranking:
+    def collected(self) -> RankedScores:
         rows, lines = (each.collect(engine="in-memory").lazy() for each in (self.rows, self.lines))
-        return Ranking(rows, lines, self.groups)
+        return RankedScores(rows, lines, self.groups)
 
     def measured(self) -> pl.LazyFrame:
         """Return the metrics of each group."""
@@ -74,7 +74,7 @@ class Ranking:
 
 @functools.cache
 def ranking_metrics() -> dict[str, pl.Expr]:
-    """Return the metrics that aggregate the ``lines`` of a `Ranking`."""
+    """Return the metrics that aggregate the ``lines`` of a `RankedScores`."""
     hits, misses, tp, fp = map(pl.col, ("hits", "misses", "tp", "fp"))
     return {
         "average_precision": ratio((hits * tp / (tp + fp)).sum(), hits.sum()),
@@ -85,7 +85,7 @@ def ranking_metrics() -> dict[str, pl.Expr]:
 
 @functools.cache
 def probability_metrics() -> dict[str, pl.Expr]:
-    """Return the metrics that aggregate the ``rows`` of a `Ranking`."""
+    """Return the metrics that aggregate the ``rows`` of a `RankedScores`."""
     score, weight = pl.col("score"), pl.col("weight")
     is_probability = (score.last() >= 0) & (score.first() <= 1)
     likelihood = pl.when("hit").then(score).otherwise(1 - score).clip(sys.float_info.epsilon)

@@ -21,7 +21,7 @@ from imbalance_plugin.metrics.clusters import CLUSTER, totals_by
 from imbalance_plugin.metrics.predictions import Predictions, joined, ratio
 from imbalance_plugin.metrics.ranking import (
     POWERS,
-    Ranking,
+    RankedScores,
     over,
     probability_metrics,
     ranking_metrics,
@@ -53,7 +53,7 @@ class _Influence:
     """For the whole curve: how far one more row could move the figure."""
 
 
-def with_intervals(ranking: Ranking, predictions: Predictions) -> pl.LazyFrame:
+def with_intervals(ranking: RankedScores, predictions: Predictions) -> pl.LazyFrame:
     """Return the figures of each group, and their ``_low`` and ``_high``."""
     ranking, groups = _with_influences(ranking), list(ranking.groups)
     if predictions.cluster is not None:  # They are read twice.
@@ -71,13 +71,13 @@ def with_intervals(ranking: Ranking, predictions: Predictions) -> pl.LazyFrame:
     )
 
 
-def row_influences(ranking: Ranking) -> pl.LazyFrame:
+def row_influences(ranking: RankedScores) -> pl.LazyFrame:
     """Return each row's influence on each figure, in the order of their column ``position``."""
     rows = _of_each_row(_with_influences(ranking)).sort("position")
     return rows.with_columns(pl.col(*WITH_INTERVALS).fill_nan(0).fill_null(0))
 
 
-def _with_influences(ranking: Ranking) -> Ranking:
+def _with_influences(ranking: RankedScores) -> RankedScores:
     """Add the influences: on the Brier score to each row, and on the others to each line."""
     groups = ranking.groups
     figures = ranking_metrics() | {"positives": pl.last("tp"), "negatives": pl.last("fp")}
@@ -89,7 +89,7 @@ def _with_influences(ranking: Ranking) -> Ranking:
     weight, brier = pl.col("weight"), probability_metrics()["brier"]
     rows = ranking.rows.with_columns(**over({"brier": brier, "total": weight.sum()}, groups))
     influence = weight * (pl.col("error") - pl.col("brier")) / pl.col("total")
-    return Ranking(
+    return RankedScores(
         rows.with_columns(influence=influence),
         lines.with_columns(**over(influences, groups)),
         groups,
@@ -144,7 +144,7 @@ def _most_moves_of_brier() -> dict[str, pl.Expr]:
     return {"brier_drop": -pl.min_horizontal(moves), "brier_rise": pl.max_horizontal(moves)}
 
 
-def _of_each_row(ranking: Ranking) -> pl.LazyFrame:
+def _of_each_row(ranking: RankedScores) -> pl.LazyFrame:
     """Give each row its influence on each figure, in a column with that figure's name."""
     names = [f"{name}_{kind}" for name in _influences() for kind in ("hit", "miss")]
     lines = ranking.lines.select("rows", *names).collect(engine="in-memory")
@@ -159,7 +159,7 @@ def _of_each_row(ranking: Ranking) -> pl.LazyFrame:
     return rows.lazy().select(*kept, weight, "hit", brier="influence", **of_lines)
 
 
-def _cluster_sums(ranking: Ranking) -> pl.LazyFrame:
+def _cluster_sums(ranking: RankedScores) -> pl.LazyFrame:
     """Add up the influences within each cluster, and sum their powers over the clusters."""
     weight, hit, groups = pl.col("weight"), pl.col("hit"), list(ranking.groups)
     rows = _of_each_row(ranking).with_columns(
