@@ -193,7 +193,9 @@ def _with_probabilities(
     together = _class_probabilities(frame, fit_on, labelled.ready(fit_on)).alias(names[0])
     if len(names) == 1:
         return frame.with_columns(together)
-    each = (column(names[0]).arr.get(place).alias(name) for place, name in enumerate(names))
+    # Polars 2.0 reads a value even from an Array that is null.
+    arrays, if_known = column(names[0]).arr, pl.when(column(names[0]).is_not_null())
+    each = (if_known.then(arrays.get(place)).alias(name) for place, name in enumerate(names))
     return frame.with_columns(together).with_columns(each)
 
 
