@@ -169,7 +169,8 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
         if held_out is None:
             held_out = self._held_out_scores(folding, frame, labels, weights)
         rescored = None
-        if rescale and folding.time and held_out is not None:
+        # Folds by time never score the first period. Random ones that stand in for them do.
+        if rescale and folding.time and held_out is not None and np.isnan(held_out).any():
             rescored = self._rescored(folding, frame, labels, weights, held_out)
             self._to_fold_scale = _fold_scale(rescored, held_out, weights)
         scores = self._training_scores(frame) if held_out is None else held_out
@@ -190,7 +191,8 @@ class TunedClassifier(ClassifierMixin, KeepsAllowed):  # type: ignore[misc]
             if rescored is not None and _asks_only_for_recall(self.goal):
                 # The early folds find less of the class than the fitted model will, so their
                 # threshold for a recall would be too low.
-                scores = self._as_predicted(rescored[scored])
+                is_complete = not np.isnan(rescored[scored]).any()
+                scores = self._as_predicted(rescored[scored]) if is_complete else scores
             rows = self._rows_for_goal(folding, frame, scored)
             self.threshold_ = self._threshold_for_goal(
                 rows, actual == index, scores[:, index], weights

@@ -108,3 +108,10 @@ def test_a_recall_holds_though_the_early_folds_learn_from_few_rows():
     # Each threshold rests on 150 positive rows, so the mean of eight is known to about 0.013.
     assert [calibrated.mean(), raw.mean()] == pytest.approx([0.7, 0.7], abs=0.035)
     assert confident.min() > 0.7
+
+
+@pytest.mark.parametrize("calibrate", [True, False])
+def test_a_recall_is_tuned_on_random_folds_if_only_the_first_period_has_the_class(calibrate):
+    result, rows = by_time(periods([-1] * 6, 200)), periods([0, *[-50] * 5], 200)
+    model = result.fit(rows=rows, min_recall=0.7, calibrate=calibrate)
+    assert model.predict(rows.filter("y")).mean() == pytest.approx(0.7, abs=0.1)
