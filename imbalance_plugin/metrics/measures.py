@@ -103,8 +103,7 @@ def _metrics(
     if predictions.prediction is not None:
         tables.append(_measure_predictions(frame, predictions, intervals))
     if predictions.score is not None:
-        ranking = RankedScores.of(scored_rows(frame, predictions), predictions, intervals=intervals)
-        tables.append(with_intervals(ranking, predictions) if intervals else ranking.measured())
+        tables.append(_measure_scores(frame, predictions, intervals))
     elif predictions.class_scores:
         tables.append(_measure_class_scores(frame, predictions, intervals))
     groups = list(predictions.groups)
@@ -126,6 +125,17 @@ def _measure_predictions(
             half_width = (squares * covariance_factor).sqrt() / recall.count()
             figures[f"balanced_accuracy_{end}"] = (recall.mean() + sign * half_width).clip(0, 1)
     return aggregated(classes, predictions.groups, figures)
+
+
+def _measure_scores(frame: AnyFrame, predictions: Predictions, intervals: bool) -> pl.LazyFrame:
+    rows, groups = scored_rows(frame, predictions), list(predictions.groups)
+    ranking = RankedScores.of(rows, predictions, intervals=intervals)
+    table = with_intervals(ranking, predictions) if intervals else ranking.measured()
+    if not groups or predictions.weight is None:
+        return table
+    # A ranking leaves out the rows without weight. A group of only such rows still gets its line.
+    weightless = rows.lazy().filter(pl.col("weight") == 0).select(groups).unique()
+    return joined(table, weightless, groups)
 
 
 def _measure_class_scores(

@@ -237,3 +237,15 @@ def test_mistakes_are_explained(options, message):
     table = outcomes(3, seed=2).with_columns(bad=bad, mcc=1)
     with pytest.raises(imb.ImbalanceError, match=message):
         table.imbalance.metrics("y", **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"intervals": True}, {"intervals": True, "group": "user"}], ids=str
+)
+def test_a_segment_without_weight_has_a_row_of_nulls(options):
+    table = outcomes(2, seed=2).with_columns(
+        pl.col("w") * pl.col("part").ne_missing("b"), user=pl.int_range(pl.len()) // 2
+    )
+    found = table.imbalance.metrics("y", score="s", weight="w", by="part", **options)
+    assert found.height == 3
+    assert found.filter(pl.col("roc_auc").is_null())["part"].to_list() == ["b"]
