@@ -76,11 +76,13 @@ class RankedScores:
 def ranking_metrics() -> dict[str, pl.Expr]:
     """Return the metrics that aggregate the ``lines`` of a `RankedScores`."""
     hits, misses, tp, fp = map(pl.col, ("hits", "misses", "tp", "fp"))
-    return {
+    shares = {
         "average_precision": ratio((hits * tp / (tp + fp)).sum(), hits.sum()),
         # The share of pairs in which the positive row scores higher. A tie counts as half.
         "roc_auc": ratio((misses * (tp - hits / 2)).sum(), hits.sum() * misses.sum()),
     }
+    # Sums of weights are rounded, which could put a perfect ranking just above 1.
+    return {name: share.clip(upper_bound=1) for name, share in shares.items()}
 
 
 @functools.cache
@@ -89,7 +91,7 @@ def probability_metrics() -> dict[str, pl.Expr]:
     score, weight = pl.col("score"), pl.col("weight")
     is_probability = (score.last() >= 0) & (score.first() <= 1)
     likelihood = pl.when("hit").then(score).otherwise(1 - score).clip(sys.float_info.epsilon)
-    losses = {"brier": pl.col("error"), "log_loss": -likelihood.log()}
+    losses = {"brier": pl.col("error"), "log_loss": likelihood.log().abs()}
     return {
         name: pl.when(is_probability).then((weight * loss).sum() / weight.sum())
         for name, loss in losses.items()

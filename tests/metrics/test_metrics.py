@@ -249,3 +249,15 @@ def test_a_segment_without_weight_has_a_row_of_nulls(options):
     found = table.imbalance.metrics("y", score="s", weight="w", by="part", **options)
     assert found.height == 3
     assert found.filter(pl.col("roc_auc").is_null())["part"].to_list() == ["b"]
+
+
+def test_perfect_scores_stay_within_the_range_of_each_metric():
+    rng = np.random.default_rng(0)
+    y = rng.random(2000) < 0.5
+    columns = {"y": y, "s": y * 1.0, "w": rng.random(2000), "part": np.arange(2000) % 50}
+    table = pl.DataFrame(columns).with_columns(spread=pl.col("s") + rng.random(2000))
+    ranked = table.imbalance.metrics("y", score="spread", weight="w", by="part")
+    assert ranked["roc_auc"].max() == ranked["average_precision"].max() == 1
+    for by in (None, "part"):
+        losses = table.imbalance.metrics("y", score="s", by=by)["log_loss"]
+        assert not np.signbit(losses.to_numpy()).any()
