@@ -59,7 +59,7 @@ _RENAMED = {
     "related.ties.Tie": "related.grouping.Grouping",
     "related.together.Related": "related.groups.RelatedGroups",
 }
-"""Functions whose old module is gone, and classes whose name changed too."""
+"""Functions that moved, and classes that both moved and were renamed."""
 
 
 def install() -> None:

@@ -214,8 +214,10 @@ def _scores(scorers: Sequence[Scorer], rows: pl.DataFrame, first: int) -> Floats
 def _plan(
     frame: pl.LazyFrame, fit_on: AnyFrame | None, request: _Scoring, *_: object
 ) -> pl.LazyFrame:
-    """Score the rows. Pickles of 0.3.0 pass one more argument."""
-    """Score every row while the query is planned, so that an error comes before a sink opens."""
+    """Score every row while the query is planned, so that an error comes before a sink opens.
+
+    Pickles of 0.3.0 pass one more argument, which is ignored.
+    """
     scorers = request.fit(frame, fit_on)
     scores = pl.Series(request.name, dtype=pl.Float64)
     for block in _blocks(batches(frame, scorers[0].features)):

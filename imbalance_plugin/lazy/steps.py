@@ -157,8 +157,11 @@ def masked(frame: pl.LazyFrame, mask: pl.Series) -> pl.LazyFrame:
     """Keep the rows at which a mask is true. The query must give its rows in a fixed order.
 
     Polars applies the mask itself where it can, since a stream needs a second query, with buffers
-    of its own. It takes a stream to skip rows for a later filter, to follow another such step
-    without further buffers, and to detach nested values.
+    of its own. A stream is still used in three cases:
+
+    - A filter follows, for which a stream can skip rows.
+    - The input is a stream already, or an earlier step chose rows by position.
+    - Few rows are kept, and they have nested or binary values, which only Python can detach.
     """
     run = _run.get()() or _Run()
 

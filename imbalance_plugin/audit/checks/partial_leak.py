@@ -100,7 +100,9 @@ def _strongest_marker(subject: Subject, name: str) -> _Marker | None:
     if not len(common):
         return None
 
-    hits, sizes = cases, groups = _hits(ranks, classes, common, count)
+    # `hits` and `sizes` count rows. `cases` and `groups` count one row of a class from each group.
+    hits, sizes = _hits(ranks, classes, common, count)
+    cases, groups = hits, sizes
     if sample.groups is not None:
         alone = sample.independent
         cases, groups = _hits(all_ranks[alone], sample.classes[alone], common, count)

@@ -108,7 +108,7 @@ class Formula:
 
 
 Completion = Callable[[Formula], Formula | None]
-"""Does what `_completed` does, for one sample."""
+"""Returns a formula with its constant and tolerance if it holds in the sample, or else None."""
 
 
 def formulas(evidence: Evidence, steps: Mapping[str, float]) -> list[Formula]:
@@ -279,7 +279,9 @@ def _best_formula(
         terms = [name for name in names if name != result]
         weights = np.array([relation[name] / -relation[result] for name in terms])
         for rounded in _roundings(weights, is_product):
-            formula = Formula(result, tuple(terms), rounded, +is_product, is_product, 0, error)
+            formula = Formula(
+                result, tuple(terms), rounded, +is_product, is_product, relative_error=error
+            )
             if checked := completed(formula):
                 return checked
     return None
