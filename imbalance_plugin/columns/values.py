@@ -54,7 +54,8 @@ def level_codes(values: pl.Series, levels: Sequence[Any]) -> Ints:
         return values.replace_strict(distinct, places, default=0).to_numpy()
     found = np.zeros(len(values), np.int64)
     for at, place in enumerate(places):
-        found += place * values.eq_missing(distinct.slice(at, 1)).to_numpy()
+        if place:
+            found += place * values.eq_missing(distinct.slice(at, 1)).to_numpy()
     return found
 
 

@@ -34,7 +34,7 @@ from imbalance_plugin.settings import capacity
 from imbalance_plugin.table.names import known_values, series, unused_name
 from imbalance_plugin.table.samples import row_bytes, sample_rows
 from imbalance_plugin.table.table import FrameTable, Table
-from imbalance_plugin.threads import parallel_map
+from imbalance_plugin.threads import one_blas_thread, parallel_map
 
 # A batch holds up to 32 MB of numbers.
 _BATCH_CELLS = 2**22
@@ -59,6 +59,7 @@ class SummaryPlan:
     declared: frozenset[str] = frozenset()
 
 
+@one_blas_thread()  # Or the threads of each batch would set that limit anew.
 def summarize(
     frame: AnyFrame,
     plan: SummaryPlan,
@@ -86,11 +87,11 @@ def summarize(
             weights = pl.Series(plan.weights.of(batch))
             batch, weights = batch.filter(weights > 0), weights.filter(weights > 0)
         rows += batch.height
-        parallel_map(functools.partial(_ColumnReader.add, batch=batch, weights=weights), readers)
-        for (first, second), counter in pairs.items():
-            counter.add(_pairs(batch, first, second), weights)
-        if watch is not None:
-            watch(batch)
+        # The longest jobs go first, so that no thread is left working alone at the end.
+        jobs = [functools.partial(watch, batch)] if watch else []
+        jobs += (functools.partial(_add_pairs, *each, batch, weights) for each in pairs.items())
+        jobs += (functools.partial(reader.add, batch, weights) for reader in readers)
+        parallel_map(operator.call, jobs)
     summary = Summary(
         rows,
         {x.name: replace(x.column(), is_declared=x.name in plan.declared) for x in readers},
@@ -179,13 +180,15 @@ def _nan_as_null(column: pl.Series) -> pl.Series:
     return column.fill_nan(None) if column.dtype.is_float() else column
 
 
-def _pairs(batch: pl.DataFrame, first: str, second: str) -> pl.Series:
+def _add_pairs(
+    names: tuple[str, str], counter: LevelCounter, batch: pl.DataFrame, weights: pl.Series | None
+) -> None:
+    first, second = names
     both = batch.select(
         first=known_values(batch.schema, first), second=known_values(batch.schema, second)
     )
-    return both.select(
-        pl.when(pl.all_horizontal(pl.all().is_not_null())).then(pl.struct(pl.all()))
-    ).to_series()
+    pairs = pl.when(pl.all_horizontal(pl.all().is_not_null())).then(pl.struct(pl.all()))
+    counter.add(both.select(pairs).to_series(), weights)
 
 
 def _equal_batches(frame: AnyFrame, names: Sequence[str]) -> Iterator[pl.DataFrame]:

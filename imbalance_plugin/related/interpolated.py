@@ -45,6 +45,8 @@ _SIMILAR_SIZE = 0.05  # ADASYN misses the size of the largest class by a few per
 # A judgement: no oversampler grows a class to over three times the size of every other.
 _LEAST_CONTROL_SIZE = 1 / 3
 _MOST_COLUMNS, _MOST_CLASSES = 32, 32  # These only bound the time.
+# A rare class has few rows in a batch, so they wait for one search. 32 such pools hold 32 MB.
+_WAITING_ROWS = 2**12
 
 # The rest were set with benchmarks/resampled_rows.py. Real tables with highly correlated columns,
 # such as abalone, pass the test with 14 bits, and none does with 16.
@@ -291,8 +293,9 @@ def _search_piece(
         for block in batch.iter_slices(MOST_SAMPLED_CELLS // len(columns)):
             for at, search in enumerate(searches):
                 own = _numbers(block.filter(series(block, target) == search.label), columns)
-                pools[at] = search.narrowed(np.vstack([pools[at], own]))
-    return pools
+                pool = np.vstack([pools[at], own])
+                pools[at] = search.narrowed(pool) if len(pool) > _WAITING_ROWS else pool
+    return [search.narrowed(pool) for search, pool in zip(searches, pools, strict=True)]
 
 
 def _numbers(rows: pl.DataFrame, columns: Sequence[str]) -> Floats:

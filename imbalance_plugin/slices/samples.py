@@ -25,6 +25,7 @@ from imbalance_plugin.table.names import selected, series
 from imbalance_plugin.table.samples import MOST_SAMPLED_CELLS, row_cells, sample_rows, sample_strata
 from imbalance_plugin.table.strata import count_strata
 from imbalance_plugin.table.table import FrameTable, Table
+from imbalance_plugin.threads import parallel_map
 
 # A search over many columns has a large correction to overcome, so it needs more rows than other
 # samples of a wide table get. With this, 1,000 columns get 16,000 rows.
@@ -106,21 +107,20 @@ def binned_columns(
     rows: pl.DataFrame, kinds: Kinds, *, with_times: bool = True
 ) -> list[BinnedColumn]:
     """Bin these columns by their kinds. Of one that is no feature, only the nulls count."""
-    columns = []
-    for name, kind in kinds.items():
-        values = series(rows, name)
-        is_time = values.dtype.is_temporal() and (with_times or kind != "carried")
+
+    def binned(name: str) -> BinnedColumn:
+        values, kind = series(rows, name), kinds[name]
         if not is_measurable(values.dtype) or values.null_count() == len(values):
-            columns.append(by_nulls(name, values))
-        elif is_time:
-            columns.append(by_cuts(name, values))
-        elif kind == "carried":
-            columns.append(by_nulls(name, values))
-        elif kind == "category" or not has_order(values.dtype):
-            columns.append(by_levels(name, values))
-        else:
-            columns.append(by_cuts(name, values))
-    return columns
+            return by_nulls(name, values)
+        if values.dtype.is_temporal() and (with_times or kind != "carried"):
+            return by_cuts(name, values)
+        if kind == "carried":
+            return by_nulls(name, values)
+        if kind == "category" or not has_order(values.dtype):
+            return by_levels(name, values)
+        return by_cuts(name, values)
+
+    return parallel_map(binned, list(kinds))
 
 
 def searched_columns(choice: FeatureChoice, but: Collection[str | None] = ()) -> list[str]:

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from benchmarks.audit_simulation import DEPENDENT_COLUMNS
-from imbalance_plugin.audit.checks.duplicates import possible_copies
+from imbalance_plugin.audit.checks.duplicates import _may_have_other_copies, possible_copies
 from tests.audit.cases import codes, found, labelled, with_noise
 
 BOTH = {"duplicate_rows", "conflicting_labels"}
@@ -160,3 +160,11 @@ def test_the_possible_copies_of_some_rows_include_nulls_and_other_spellings(name
     )
     found = possible_copies(frame, frame[[0, 2]], ["flag", name]).collect()
     assert found.equals(frame.head(4))
+
+
+def test_a_copy_outside_a_sample_of_distinct_rows_is_not_ruled_out():
+    rows = pl.select(x=pl.int_range(1000).sin(), z=pl.lit(1))
+    sample = rows.head(100)
+    for extra, expected in ((rows[500], False), (rows[5], True)):
+        frame = pl.concat([rows, extra]).lazy()
+        assert _may_have_other_copies(frame, sample, ["z", "x"]) == expected

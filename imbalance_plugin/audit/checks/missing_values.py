@@ -30,6 +30,7 @@ from imbalance_plugin.plugin_api.subject import Subject
 from imbalance_plugin.stats import shares as stats
 from imbalance_plugin.stats.shares import Share
 from imbalance_plugin.table.names import column, column_code, nan_as_null, series
+from imbalance_plugin.threads import parallel_map
 
 # In the tables of benchmarks/corpus.py, odds of a missing value that differ by less than this
 # factor mostly come from people who skip a question or a test, and not from a leak.
@@ -227,5 +228,5 @@ class NumbersAsText(Check):
 def placeholders(subject: Subject) -> dict[str, Placeholders]:
     """Return the placeholders of each column that has any in the sample."""
     rows = subject.sample().rows
-    found = {name: placeholders_in(series(rows, name)) for name in subject.columns}
-    return {name: each for name, each in found.items() if each}
+    found = parallel_map(placeholders_in, [series(rows, name) for name in subject.columns])
+    return {name: each for name, each in zip(subject.columns, found, strict=True) if each}
