@@ -35,6 +35,8 @@ class Grouping:
         The groupings that stay divided when this one is kept whole.
     is_ordered
         Whether ``time=`` takes the column as it is.
+    is_amount
+        Whether the column has fractions. A name like ``rancid`` then does not suggest an id.
     """
 
     column: str
@@ -47,6 +49,7 @@ class Grouping:
     correlation: float = 0.0
     others: tuple[Grouping, ...] = ()
     is_ordered: bool = False
+    is_amount: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -56,6 +59,7 @@ class Grouping:
     def is_named(self) -> bool:
         """Whether the groups are entities, and the column's name suggests so too."""
         is_identifier = proposal(self.column) in ("identifier", "likely identifier")
+        is_identifier = is_identifier and not self.is_amount
         return self.kind == "entity" and (is_identifier or proposes_entity(self.column))
 
     @property

@@ -233,3 +233,10 @@ def test_the_screen_for_tight_clusters_misses_no_row_with_a_jump(columns, noise)
 
 def test_the_screen_for_tight_clusters_rules_out_scattered_rows():
     assert _may_jump(rng().random((2000, 8)), np.arange(2000), 31).mean() < 0.01
+
+
+def test_a_measurement_whose_name_ends_in_id_is_no_entity():
+    level = rng().integers(130, size=700)
+    rows = pl.DataFrame({"rancid": level / 10, "y": rng(1).random(700) < (level / 130) ** 2})
+    table = FrameTable(rows)
+    assert find_related(table, RowLabels.of(table, "y")) is None

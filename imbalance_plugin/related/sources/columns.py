@@ -63,14 +63,15 @@ class Columns(KeySource):
             # Amounts repeat by chance, and each would take a sample of its own.
             is_amount = has_fractions(series(sample.rows, name))
             exact = comparable_values(schema, name)
-            if self._is_plainly_unrelated(Grouping(name, "entity", exact), codes, is_amount):
+            shared = f"share a value of {name!r}"
+            grouping = Grouping(name, "entity", exact, shared, repr(name), is_amount=is_amount)
+            if self._is_plainly_unrelated(grouping, codes):
                 continue
             key = _entity_key(sample, name, codes)
             own = self._codes_of(key, codes, schema[name])
             # Exact values are far faster to sample by, and will do unless the spellings vary.
             is_exact = own.max() == codes.max() and (own < 0).sum() == (codes < 0).sum()
-            grouping = Grouping(name, "entity", key, f"share a value of {name!r}", repr(name))
-            yield grouping, None if is_amount else exact if is_exact else key, own
+            yield replace(grouping, key=key), None if is_amount else exact if is_exact else key, own
 
     def _codes_of(self, key: pl.Expr, exact: Ints, dtype: pl.DataType) -> Ints:
         """Code the uniform sample. Text that seldom repeats in it is only counted, in any order."""
@@ -81,11 +82,11 @@ class Columns(KeySource):
                 return codes
         return np.asarray(sampler.uniform.coded([key])[0])
 
-    def _is_plainly_unrelated(self, grouping: Grouping, codes: Ints, is_amount: bool) -> bool:
+    def _is_plainly_unrelated(self, grouping: Grouping, codes: Ints) -> bool:
         """Return whether a quick test on the uniform sample already rules out this column."""
         sampler, sample = self.context.sampler, self.context.sampler.uniform
         sizes = group_sizes(codes)
-        if not (is_amount or sampler.shows_groups(sizes)):
+        if not (grouping.is_amount or sampler.shows_groups(sizes)):
             return False
         if self.context.schema[grouping.column] in TEXT and 2 * codes.max() > len(codes):
             # Each row of an entity may spell it in another way.
