@@ -32,7 +32,7 @@ from imbalance_plugin.options import whole_number
 from imbalance_plugin.stats.share_intervals import WeightSums, share_interval
 from imbalance_plugin.stats.shares import BEYOND_CHANCE
 from imbalance_plugin.table.inputs import row_step
-from imbalance_plugin.table.names import column, known_values, new_column, refuse_clash
+from imbalance_plugin.table.names import array_items, known_values, new_column, refuse_clash
 from imbalance_plugin.table.table import other_frame
 
 # The bins grow by the odds against a positive row, to this power, from the first to the last. The
@@ -193,9 +193,7 @@ def _with_probabilities(
     together = _class_probabilities(frame, fit_on, labelled.ready(fit_on)).alias(names[0])
     if len(names) == 1:
         return frame.with_columns(together)
-    # Polars 2.0 reads a value even from an Array that is null.
-    arrays, if_known = column(names[0]).arr, pl.when(column(names[0]).is_not_null())
-    each = (if_known.then(arrays.get(place)).alias(name) for place, name in enumerate(names))
+    each = map(pl.Expr.alias, array_items(names[0], len(names)), names)
     return frame.with_columns(together).with_columns(each)
 
 

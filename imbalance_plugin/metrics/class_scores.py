@@ -14,7 +14,7 @@ from imbalance_plugin.columns.roles import number_column
 from imbalance_plugin.errors import Caller, ImbalanceError, counted, listed, quoted
 from imbalance_plugin.lazy import AnyFrame
 from imbalance_plugin.metrics.score_order import misplaced_label
-from imbalance_plugin.table.names import column, existing, known_values
+from imbalance_plugin.table.names import array_items, existing, known_values
 
 Score = str | Mapping[Any, str]
 
@@ -86,8 +86,8 @@ class ClassScores:
                 f"score: column {self.names[0]!r} is {dtype}, and must be an Array of "
                 f"{self.size} numbers."
             )
-        scores = column(self.names[0]).arr
-        return [scores.get(place).cast(pl.Float64).fill_nan(None) for place in range(self.size)]
+        scores = array_items(self.names[0], self.size)
+        return [each.cast(pl.Float64).fill_nan(None) for each in scores]
 
     def matched(self, frame: AnyFrame, target: str, caller: Caller) -> ClassScores:
         """Find the score of each label that occurs, and refuse if that is in doubt."""

@@ -21,6 +21,12 @@ def column(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr() if is_pattern(name) else pl.col(name)
 
 
+def array_items(name: str, size: int) -> list[pl.Expr]:
+    """Select each item of an Array column. Polars 2.0 would read a value even from a null Array."""
+    if_known = pl.when(column(name).is_not_null())
+    return [if_known.then(column(name).arr.get(place)) for place in range(size)]
+
+
 def column_code(*names: str) -> str:
     """Write the code that selects exactly these columns, for a user to paste."""
     arguments = ", ".join(map(repr, names))

@@ -244,3 +244,11 @@ def test_metrics_and_compare_take_the_same_class_as_positive(labels):
     assert found["average_precision"].mean() == pytest.approx(result.table["average_precision"][0])
     with refused("falling_scores"):
         result.predictions.with_columns(-pl.col("score")).imbalance.metrics("y", score="score")
+
+
+def test_a_null_array_of_scores_is_left_out():
+    rows = scored(300)
+    gappy = rows.with_columns(pl.when(pl.int_range(pl.len()) >= 30).then("p"))
+    with warned("null_predictions"):
+        found = gappy.imbalance.metrics("y", score="p")
+    assert_frame_equal(found, rows[30:].imbalance.metrics("y", score="p"))
