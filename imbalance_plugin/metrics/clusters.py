@@ -43,7 +43,7 @@ class ClusteredShare:
         terms = {"part": inside * inside, "rest": outside * outside, "product": inside * outside}
         return {f"{share}_clustered_{name}": term.sum() for name, term in terms.items()}
 
-    def effect(self, part: WeightSums, rest: WeightSums, likeness: float = 1.0) -> pl.Expr:
+    def effect(self, part: WeightSums, rest: WeightSums, likeness: float) -> pl.Expr:
         share = part.total / (part.total + rest.total)
         up, down = (1 - share).pow(2), share.pow(2)
         sides = (part.total, self.part), (rest.total, self.rest)

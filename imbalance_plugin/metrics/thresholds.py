@@ -96,7 +96,7 @@ def best_threshold(
         )
     if costs is not None and not limits.floors:  # It may be cheapest to call no row positive.
         points = pl.concat([_flagging_nothing(points), points])
-    best = _best(limits.allowed(points, rows.height, score), goals)
+    best = _best(limits.allowed(points, rows.height, score, predictions.likeness), goals)
     if min_precision is not None and confidence is None and best["flagged"] < _FEW_FLAGGED:
         predictions.caller.warn(
             "few_flagged",
@@ -206,10 +206,12 @@ class Limits:
         sums = weight_moments() | {"positives": pl.col("hit").sum()}
         return sums if predictions.cluster is None else sums | _running_clusters()
 
-    def allowed(self, points: pl.DataFrame, rows: int, score: str) -> pl.DataFrame:
+    def allowed(self, points: pl.DataFrame, rows: int, score: str, likeness: float) -> pl.DataFrame:
         """Keep the operating points that meet every limit, or raise and say what is reachable."""
         candidates = (
-            points if self.confidence is None else self._lower_bounds(points, self.confidence)
+            points
+            if self.confidence is None
+            else self._lower_bounds(points, self.confidence, likeness)
         )
         met = []
         if self.budget is not None:
@@ -232,7 +234,9 @@ class Limits:
             return candidates
         return points.filter(pl.col("score").is_in(candidates["score"].implode()))
 
-    def _lower_bounds(self, points: pl.DataFrame, confidence: float) -> pl.DataFrame:
+    def _lower_bounds(
+        self, points: pl.DataFrame, confidence: float, likeness: float
+    ) -> pl.DataFrame:
         """Replace each measure by a lower confidence bound that holds at all thresholds at once."""
         tp, fp = WeightSums.named("tp"), WeightSums.named("fp")
         risk = (1 - confidence) / len(self.floors)
@@ -250,7 +254,9 @@ class Limits:
         for name in self.floors:
             (rest, unseen), clustered = rests[name], ClusteredShare.named(name)
             effect = (
-                clustered.effect(tp, rest) if f"{name}_clustered_part" in points else pl.lit(1.0)
+                clustered.effect(tp, rest, likeness)
+                if f"{name}_clustered_part" in points
+                else pl.lit(1.0)
             )
             points = points.with_columns(effect.alias(f"{name}_effect"))
             bound = functools.partial(exact_bound, risk=risks[name])

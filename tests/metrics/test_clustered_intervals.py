@@ -332,3 +332,12 @@ def test_groups_that_hardly_agree_widen_the_intervals_only_by_their_design_effec
         rows.imbalance.metrics("y", score="s", intervals=True, group=each) for each in (None, False)
     )
     assert 1 < width(found, "roc_auc") / width(by_row, "roc_auc") < 1.6
+
+
+def test_groups_that_hardly_agree_do_not_deny_a_perfect_score_its_precision():
+    rows = weak_groups(30, 400, 0.15).rename({"unit": "patient"})
+    rows = rows.select("y", "patient", s=pl.col("y") * 0.8 + 0.1)
+    promise = {"min_precision": 0.9, "confidence": 0.9}
+    assert rows.imbalance.best_threshold("y", "s", **promise) > 0.1
+    with pytest.raises(imb.ImbalanceError, match="No threshold"):
+        rows.imbalance.best_threshold("y", "s", group="patient", **promise)
