@@ -87,11 +87,12 @@ def summarize(
             weights = pl.Series(plan.weights.of(batch))
             batch, weights = batch.filter(weights > 0), weights.filter(weights > 0)
         rows += batch.height
-        # The longest jobs go first, so that no thread is left working alone at the end.
-        jobs = [functools.partial(watch, batch)] if watch else []
-        jobs += (functools.partial(_add_pairs, *each, batch, weights) for each in pairs.items())
+        jobs = [functools.partial(_add_pairs, *each, batch, weights) for each in pairs.items()]
         jobs += (functools.partial(reader.add, batch, weights) for reader in readers)
         parallel_map(operator.call, jobs)
+        # Not on a worker: what it keeps would stop that thread's freed memory from being returned.
+        if watch is not None:
+            watch(batch)
     summary = Summary(
         rows,
         {x.name: replace(x.column(), is_declared=x.name in plan.declared) for x in readers},

@@ -329,15 +329,14 @@ def _equal_rows(
     repeated = (own.agreeing + own.conflicting > 0)[subject.sample().proportional]
     # Duplicates come in pairs.
     within = Share(repeated.sum(), len(repeated), design_effect=2 * size)
+    floor = subject.options.floors["split_contamination"]
+    # This reads both frames. The exact test may load 50 MB of SciPy, so it comes afterwards.
+    verdict = _divides_duplicates(subject, test, shared) if across.value >= floor else None
     p_value: float | None = float(stats.two_share_test(across, within))
     subject.tested(p_value or 0)
-    floor = subject.options.floors["split_contamination"]
     odds_ratio = float(stats.ratio(stats.odds(across.value), stats.odds(within.value)))
     is_more = across.value - within.value >= floor and odds_ratio >= _ODDS_FLOOR
-    if (
-        across.value >= floor
-        and (verdict := _divides_duplicates(subject, test, shared)) is not None
-    ):
+    if verdict is not None:
         is_more, p_value = verdict, None
     if is_more:
         yield Finding(
