@@ -21,10 +21,8 @@ class Capacity:
     """Memory and batch sizes. Most hold a few tens of MB. Tests shrink them, with `changed`."""
 
     joined_rows: int = 2**17
-    joined_bytes: int = 8 * 2**20
+    joined_bytes: int = 4 * 2**20
     """A step pays a fixed cost for each batch, so smaller ones are joined to reach either."""
-    streamed_bytes: int = 4 * 2**20
-    """A stream gives its rows to Polars in batches of at most this size."""
     spool_bytes: int = 32 * 2**20
     """A spool holds this much in memory, and the rest on disk."""
     held_values: int = 2**20

@@ -85,7 +85,7 @@ def python_source(schema: pl.Schema, read: Callable[..., Iterator[pl.DataFrame]]
         while (batch := in_context(on_polars_thread, resume)) is not None:
             # Polars buffers a number of batches after each stage, whatever their size.
             rows = max(
-                1, int(batch.height * capacity.streamed_bytes / max(batch.estimated_size(), 1))
+                1, int(batch.height * capacity.joined_bytes / max(batch.estimated_size(), 1))
             )
             for part in batch.iter_slices(rows):
                 yield part[wanted] if wanted else part.drop("*")

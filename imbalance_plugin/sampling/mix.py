@@ -23,7 +23,7 @@ from imbalance_plugin.columns.dtypes import is_number
 from imbalance_plugin.columns.roles import key_columns, number_column
 from imbalance_plugin.columns.row_weights import WEIGHT, is_amount
 from imbalance_plugin.errors import Caller, ImbalanceError, Warn, counted, listed, quoted
-from imbalance_plugin.lazy import AnyFrame, Frame, batches, step_name, streamed
+from imbalance_plugin.lazy import AnyFrame, Frame, batches, by_position, step_name, streamed
 from imbalance_plugin.log import log_step
 from imbalance_plugin.options import fixed_seed, one_of, whole_number
 from imbalance_plugin.resample import safeguards
@@ -56,9 +56,11 @@ def _mixed(frame: Frame, request: MixRequest) -> Frame:
     frame = frame.with_columns(request.extra_columns)
     plan = MixPlan.of(FrameTable(frame), request)
     rows = plan.factors.of(frame)
-    staying = rows_where(rows, plan.times > 0)
+    stays = plan.times > 0
     if plan.times.max() < 2:
-        return staying
+        return rows_where(rows, stays)
+    # This is a stream, as the repeats are. Polars' own filter beside one would double the buffers.
+    staying = by_position(rows, lambda batch, at: rows_where(batch, stays[at]), {})
     # Read only this range of rows again, which is short if the table is sorted by class.
     repeated = plan.times > 1
     start, stop = int(repeated.argmax()), len(repeated) - int(repeated[::-1].argmax())
