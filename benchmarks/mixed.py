@@ -173,7 +173,7 @@ def methods():
             calls[f"`{name}`"] = partial(called, name, arguments)
         for name, call in calls.items():
             jobs = (lambda f=frame, c=call: finish(c(f)) for frame in (table, table.lazy()))
-            times = (median_seconds(job, runs=5, budget=0.5) * 1000 for job in jobs)
+            times = (median_seconds(job, runs=5, budget=3) * 1000 for job in jobs)
             takes_minutes = name == "`compare`" and rows == SIZES[-1]
             cell = "Not timed" if takes_minutes else ", ".join(f"{each:,.0f}" for each in times)
             cells.setdefault(name, []).append(cell)
