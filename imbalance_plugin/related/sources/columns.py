@@ -24,7 +24,6 @@ from imbalance_plugin.related.grouping import Grouping
 from imbalance_plugin.related.samples import (
     CodedSample,
     comparable_values,
-    dense_ranks,
     group_sizes,
     has_fractions,
 )
@@ -91,7 +90,7 @@ class Columns(KeySource):
         if self.context.schema[grouping.column] in TEXT and 2 * codes.max() > len(codes):
             # Each row of an entity may spell it in another way.
             grouping = replace(grouping, key=_entity_key(sample, grouping.column, codes))
-            codes = dense_ranks(sample.rows.select(grouping.key).to_series(), text_in_order=False)
+            codes = sample.unordered_codes(grouping.key)
         elif (default := _default(sizes, len(codes))) is not None:
             codes = np.where(codes == default, -1, codes)
         return not self.context.criterion.met_by(grouping, sample, codes, FALSE_ALARMS)
